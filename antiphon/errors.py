@@ -1,0 +1,25 @@
+"""The failures that Antiphon explains to a person rather than with a traceback."""
+
+
+class AntiphonError(Exception):
+    """A failure whose message is one clear line that names the cause."""
+
+
+class StartupError(AntiphonError, ValueError):
+    """A setting, a model or the machine keeps Antiphon from starting."""
+
+
+class RequestError(AntiphonError, ValueError):
+    """A request that is refused. The attributes are those of OpenAI's error object."""
+
+    def __init__(
+        self, message: str, *, status: int = 400, code: str | None = None, param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+
+class EngineError(AntiphonError, RuntimeError):
+    """The engine failed on a valid request, or has stopped."""

@@ -1,0 +1,126 @@
+"""Dataclass fields as the one source of flags, environment variables and keyword options."""
+
+import argparse
+import dataclasses
+import os
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from antiphon.errors import StartupError
+
+T = TypeVar("T")
+
+_TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
+_TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
+
+
+def option(
+    default: T, help: str, *, choices: Sequence[object] = (), least: float | None = None
+) -> T:
+    """A field that is also a flag. `check` holds it to its `choices` and its `least` value."""
+    return dataclasses.field(
+        default=default, metadata={"help": help, "choices": choices, "least": least}
+    )
+
+
+def check(settings: Any) -> None:
+    """Refuse a value that its option does not allow, and name those that it does."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        choices, least = field.metadata.get("choices"), field.metadata.get("least")
+        if choices and value not in choices:
+            allowed = ", ".join(map(str, choices))
+            raise StartupError(f"{field.name} cannot be {value!r}; choose from {allowed}")
+        if least is not None and value is not None and not value >= least:
+            raise StartupError(f"{field.name} must be at least {least}, not {value!r}")
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, cls: type, *, without: Sequence[str] = (), env: bool = False
+) -> None:
+    """Add a flag for each option of `cls` and of the dataclasses nested in it.
+
+    With `env`, a flag such as `--max-num-seqs` defaults to `ANTIPHON_MAX_NUM_SEQS`.
+    """
+    for field, hint in _options(cls):
+        if field.name in without:
+            continue
+        variable = f"ANTIPHON_{field.name.upper()}"
+        many = typing.get_origin(hint) is tuple
+        parse = _parser(hint)
+        default = field.default
+        if env and (text := os.environ.get(variable)):
+            try:
+                default = [parse(part.strip()) for part in text.split(",")] if many else parse(text)
+            except ValueError:
+                raise StartupError(f"{variable} cannot be {text!r}") from None
+
+        details: dict[str, Any] = {"type": parse}
+        if parse is _truth:
+            details = {"action": argparse.BooleanOptionalAction}
+        elif many:
+            details |= {"nargs": "+", "action": _Collect}
+        elif choices := field.metadata["choices"]:
+            details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
+        shown = "" if field.default in (None, ()) else f" (default: {field.default})"
+        parser.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            default=default,
+            help=(field.metadata["help"] + shown).replace("%", "%%"),
+            **details,
+        )
+
+
+def build(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Make `cls` and its nested dataclasses from flat values, ignoring those of no option."""
+    hints = typing.get_type_hints(cls)
+    arguments: dict[str, Any] = {}
+    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        hint = hints[field.name]
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            arguments[field.name] = build(hint, values)
+        elif field.name in values:
+            value = values[field.name]
+            if typing.get_origin(hint) is tuple:
+                value = (value,) if isinstance(value, str) else tuple(value or ())
+            arguments[field.name] = value
+    return cls(**arguments)
+
+
+def names(cls: type) -> set[str]:
+    """The name of every option of `cls` and of the dataclasses nested in it."""
+    return {field.name for field, _ in _options(cls)}
+
+
+def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+    hints = typing.get_type_hints(cls)
+    for field in dataclasses.fields(cls):
+        hint = hints[field.name]
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            yield from _options(hint)
+        elif "help" in field.metadata:
+            yield field, hint
+
+
+def _parser(hint: Any) -> Callable[[str], Any]:
+    if typing.get_origin(hint) in (tuple, types.UnionType):
+        hint = typing.get_args(hint)[0]
+    return _truth if hint is bool else hint
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise ValueError(text)
+    return _TRUTHS[text.lower()]
+
+
+class _Collect(argparse.Action):
+    """Repeats of a flag add up, and together they replace the default."""
+
+    def __call__(
+        self, parser: Any, namespace: Any, values: Any, option_string: str | None = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, [*([] if earlier is self.default else earlier), *values])
