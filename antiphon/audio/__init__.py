@@ -1,0 +1,1 @@
+"""Sound as arrays: decoding, resampling, PCM and G.711, log-mel and voice activity."""

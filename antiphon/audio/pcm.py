@@ -1,0 +1,84 @@
+"""Raw audio as it travels over a socket: 16-bit PCM and G.711, mono."""
+
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+import soxr
+
+Samples = npt.NDArray[np.float32]  # mono, from -1 to 1
+Encoding = Literal["pcm", "pcmu", "pcma"]
+
+SAMPLE_RATE = 16_000  # Hz, for everything that listens
+FULL_SCALE = 32_768
+NO_SAMPLES: Samples = np.zeros(0, np.float32)
+
+
+def _mu_law_levels() -> npt.NDArray[np.int64]:
+    code = 0xFF - np.arange(256)
+    magnitude = (((code & 0x0F) << 3) + 0x84 << (code >> 4 & 7)) - 0x84
+    return np.where(code & 0x80, -magnitude, magnitude)
+
+
+def _a_law_levels() -> npt.NDArray[np.int64]:
+    code = np.arange(256) ^ 0x55
+    step, segment = ((code & 0x0F) << 4) + 8, code >> 4 & 7
+    magnitude = np.where(segment == 0, step, step + 0x100 << np.maximum(segment - 1, 0))
+    return np.where(code & 0x80, magnitude, -magnitude)
+
+
+# The 16-bit level of each G.711 byte.
+_LEVELS = {"pcmu": _mu_law_levels(), "pcma": _a_law_levels()}
+
+
+def decode(data: bytes, encoding: Encoding = "pcm") -> Samples:
+    if encoding == "pcm":
+        return np.frombuffer(data, "<i2").astype(np.float32) / FULL_SCALE
+    return _LEVELS[encoding][np.frombuffer(data, np.uint8)].astype(np.float32) / FULL_SCALE
+
+
+def encode(samples: Samples, encoding: Encoding = "pcm") -> bytes:
+    levels = np.clip(np.rint(samples * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1)
+    if encoding == "pcm":
+        return levels.astype("<i2").tobytes()
+    codes = np.argsort(_LEVELS[encoding], kind="stable")
+    ladder = _LEVELS[encoding][codes]
+    nearest = np.searchsorted((ladder[:-1] + ladder[1:]) / 2, levels, side="right")
+    return codes[nearest].astype(np.uint8).tobytes()
+
+
+class Resampler:
+    """Changes a stream's rate. The output does not depend on how the input is cut."""
+
+    def __init__(self, rate: int, to_rate: int = SAMPLE_RATE) -> None:
+        self._stream = soxr.ResampleStream(rate, to_rate, 1) if rate != to_rate else None
+
+    def push(self, samples: Samples) -> Samples:
+        return self._stream.resample_chunk(samples) if self._stream else samples
+
+    def flush(self) -> Samples:
+        """The samples that the filter still holds. The next push starts a new stream."""
+        if not self._stream:
+            return NO_SAMPLES
+        rest: Samples = self._stream.resample_chunk(NO_SAMPLES, last=True)
+        self._stream.clear()
+        return rest
+
+
+class PcmReader:
+    """Turns a stream of bytes, cut anywhere, into samples at 16 kHz."""
+
+    def __init__(self, rate: int, encoding: Encoding = "pcm") -> None:
+        self._encoding = encoding
+        self._resampler = Resampler(rate)
+        self._odd_byte = b""
+
+    def push(self, data: bytes) -> Samples:
+        data = self._odd_byte + data
+        whole = len(data) - len(data) % 2 if self._encoding == "pcm" else len(data)
+        self._odd_byte = data[whole:]
+        return self._resampler.push(decode(data[:whole], self._encoding))
+
+    def flush(self) -> Samples:
+        """Call before a commit, so that the last sound is not left in the filter."""
+        return self._resampler.flush()

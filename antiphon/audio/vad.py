@@ -1,0 +1,94 @@
+"""Voice activity from Silero's model, batched across streams on one thread."""
+
+import asyncio
+import importlib.util
+import queue
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import onnxruntime
+
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
+
+FRAME = 512  # samples that get one probability: 32 ms
+_LOOKBACK = 64  # samples of the previous frame that the model hears again
+_STATE_SHAPE = (2, 128)
+
+Probabilities = npt.NDArray[np.float32]
+
+
+class VoiceState:
+    """What the model remembers of one stream."""
+
+    def __init__(self) -> None:
+        self.memory = np.zeros(_STATE_SHAPE, np.float32)
+        self.lookback = np.zeros(_LOOKBACK, np.float32)
+
+
+class _Order(NamedTuple):
+    state: VoiceState
+    frames: Samples  # [frames, FRAME]
+    done: list[float]
+    future: Future[Probabilities]
+
+
+class VoiceDetector:
+    """Gives each frame its probability of holding speech.
+
+    Streams advance together, a frame at a time, so a long buffer never holds up a live caller.
+    """
+
+    def __init__(self) -> None:
+        # Importing the package would set torch to one thread, so only its file is used.
+        spec = importlib.util.find_spec("silero_vad")
+        assert spec is not None and spec.origin is not None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        onnxruntime.disable_telemetry_events()
+        self._model = onnxruntime.InferenceSession(
+            Path(spec.origin).parent / "data" / "silero_vad.onnx",
+            options,
+            providers=["CPUExecutionProvider"],
+        )
+        self._orders: queue.SimpleQueue[_Order | None] = queue.SimpleQueue()  # one a stream
+        self._thread = threading.Thread(target=self._serve, name="voice-activity", daemon=True)
+        self._thread.start()
+
+    async def detect(self, state: VoiceState, samples: Samples) -> Probabilities:
+        """Advance a stream by whole frames. A stream has one call open at a time."""
+        if not len(samples):
+            return np.zeros(0, np.float32)
+        order = _Order(state, samples.reshape(-1, FRAME), [], Future())
+        self._orders.put(order)
+        return await asyncio.wrap_future(order.future)
+
+    def close(self) -> None:
+        self._orders.put(None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        active: list[_Order] = []
+        while True:
+            while not active or not self._orders.empty():
+                if (order := self._orders.get()) is None:
+                    return
+                active.append(order)
+            self._advance(active)
+            for order in active:
+                if len(order.done) == len(order.frames):  # noqa: SIM102
+                    if order.future.set_running_or_notify_cancel():
+                        order.future.set_result(np.array(order.done, np.float32))
+            active = [order for order in active if not order.future.done()]
+
+    def _advance(self, orders: list[_Order]) -> None:
+        heard = np.stack([np.append(o.state.lookback, o.frames[len(o.done)]) for o in orders])
+        memory = np.stack([order.state.memory for order in orders], axis=1)
+        inputs = {"input": heard.astype(np.float32), "state": memory, "sr": np.array(SAMPLE_RATE)}
+        probabilities, memory = self._model.run(None, inputs)
+        for index, order in enumerate(orders):
+            order.state.memory, order.state.lookback = memory[:, index], heard[index, -_LOOKBACK:]
+            order.done.append(probabilities[index, 0])
