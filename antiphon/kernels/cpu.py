@@ -1,0 +1,146 @@
+"""The C back end. Its functions release the GIL and run on torch's OpenMP threads."""
+
+import ctypes
+import importlib.util
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Shared, Spans
+from antiphon.kernels.reference import Kernels
+
+INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
+
+_NORM = 3  # follows the activations, as in prepare.h
+_HEAD_SIZES = range(16, 257, 16)
+_CACHE_TYPES = (torch.float32, torch.bfloat16)
+
+# Each function's arguments, as pointers, integers and floats.
+_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "f": ctypes.c_float}
+_SIGNATURES = {
+    "linear": "ppiii pppp ippf",
+    "store": "piipp ppiiii",
+    "attend": "ppii ppiiii ippppiii pppf",
+    "sample": "piipp",
+    "score": "piipp",
+    "use_openmp": "p",
+}
+
+
+def available() -> list[str]:
+    """The instruction sets that were built and that this processor runs."""
+    portable = _library("portable")
+    names = []
+    for name in INSTRUCTION_SETS:
+        if (runs := getattr(portable, f"runs_{name}", None)) is not None:
+            runs.restype = ctypes.c_bool
+            if runs() and _library(name):
+                names.append(name)
+    return names
+
+
+class CpuKernels(Kernels):
+    """Takes contiguous float32 activations. Shapes that it has no code for go to the reference."""
+
+    def __init__(self, instruction_set: str) -> None:
+        self.name = instruction_set
+        library = _library(instruction_set)
+        assert library is not None
+        self._c = library
+        for name, signature in _SIGNATURES.items():
+            function = getattr(library, name)
+            function.argtypes = [_TYPES[code] for code in signature.replace(" ", "")]
+            function.restype = ctypes.c_bool
+        library.use_openmp(_torch_openmp())
+
+    def linear(
+        self,
+        x: Tensor,
+        weight: Tensor | Int8Weight,
+        bias: Tensor | None = None,
+        before: Norm | Activation | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        if not isinstance(weight, Int8Weight):
+            return super().linear(x, weight, bias, before, residual)
+        how: tuple[int, int | None, int | None, float] = (0, None, None, 0.0)
+        if isinstance(before, Norm):
+            how = _NORM, before.weight.data_ptr(), _address(before.bias), before.epsilon
+        elif before is not None:
+            how = before.value, None, None, 0.0
+        x = x.contiguous()
+        rows = x.shape[0]
+        out = x.new_empty((rows, weight.outputs))
+        if not self._c.linear(
+            *(x.data_ptr(), out.data_ptr(), rows, weight.inputs, weight.outputs),
+            *(weight.values.data_ptr(), weight.scales.data_ptr(), _address(bias)),
+            _address(residual),
+            *how,
+        ):
+            raise MemoryError
+        return out
+
+    def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
+        if (cache := _cache(pages)) is None:
+            super().store(qkv, pages, slots, rotary)
+        else:
+            self._c.store(qkv.data_ptr(), *qkv.shape, _address(rotary), slots.data_ptr(), *cache)
+
+    def attend(
+        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None
+    ) -> Tensor:
+        if (cache := _cache(pages)) is None:
+            return super().attend(qkv, heads, pages, spans, shared)
+        tokens, width = qkv.shape
+        out = qkv.new_empty((tokens, heads * cache[3]))
+        extra: tuple[int | None, int | None, int | None, float] = (None, None, None, 0.0)
+        if shared is not None:
+            keys, values = shared.pages
+            extra = keys.data_ptr(), values.data_ptr(), shared.lengths.data_ptr(), shared.bias
+        self._c.attend(
+            *(qkv.data_ptr(), out.data_ptr(), width, heads, *cache, spans.rows.shape[0]),
+            *(spans.starts.data_ptr(), spans.lengths.data_ptr(), spans.rows.data_ptr()),
+            *(spans.blocks.data_ptr(), spans.blocks.stride(0), spans.causal, spans.window),
+            *extra,
+        )
+        return out
+
+    def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
+        rows, width = logits.shape
+        tokens = torch.empty(rows, dtype=torch.int32)
+        if not self._c.sample(logits.data_ptr(), rows, width, draws.data_ptr(), tokens.data_ptr()):
+            raise MemoryError
+        return tokens
+
+    def score(self, logits: Tensor, tokens: Tensor) -> Tensor:
+        rows, width = logits.shape
+        out = logits.new_empty((rows, 3))
+        self._c.score(logits.data_ptr(), rows, width, tokens.data_ptr(), out.data_ptr())
+        return out
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def _cache(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:
+    """The arguments that describe a cache, if the C code can read it."""
+    keys, values = pages
+    _, heads, size, block_size = keys.shape
+    if size not in _HEAD_SIZES or keys.dtype not in _CACHE_TYPES:
+        return None
+    return keys.data_ptr(), values.data_ptr(), heads, size, block_size, keys.itemsize == 2
+
+
+def _library(instruction_set: str) -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec(f"antiphon.kernels._{instruction_set}")
+    return ctypes.CDLL(spec.origin) if spec else None
+
+
+def _torch_openmp() -> int | None:
+    """The address of the function that starts a parallel region in torch's OpenMP."""
+    for path in Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"):
+        if entry := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):
+            return ctypes.cast(entry, ctypes.c_void_p).value
+    return None

@@ -1,0 +1,156 @@
+// Vectors of the widest kind that this build may use. Only this file knows instruction sets.
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512VNNI__)
+#include <immintrin.h>
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(__AVX2__)
+#include <immintrin.h>
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
+enum { LANES = 4, REGISTERS = 32 };
+#else
+enum { LANES = 4, REGISTERS = 16 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+typedef uint16_t bfloat16;
+typedef float Floats VECTOR(4 * LANES);
+typedef int32_t Ints VECTOR(4 * LANES);
+typedef uint32_t Bits VECTOR(4 * LANES);
+typedef bfloat16 Halves VECTOR(2 * LANES);
+typedef int8_t Bytes VECTOR(LANES);
+
+INLINE Floats splat(float x) { return x - (Floats){0}; }
+INLINE Ints splat_int(int32_t x) { return x + (Ints){0}; }
+INLINE Floats load(const float *from) { return *(const Floats *)from; }
+INLINE void save(float *to, Floats x) { *(Floats *)to = x; }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Floats absolute(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+INLINE Floats choose(Ints mask, Floats yes, Floats no) {
+    return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no));
+}
+INLINE Ints lane_numbers(void) {
+    Ints numbers;
+    UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
+// The first `count` floats, then `filler`.
+INLINE Floats load_some(const float *from, int64_t count, float filler) {
+    if (count >= LANES) return load(from);
+    Floats x = splat(filler);
+    memcpy(&x, from, count * sizeof(float));
+    return x;
+}
+
+// Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+INLINE Ints nearest(Floats x) { return (Ints)((Bits)(x + 0x1.8p23f) - 0x4b400000); }
+
+// `dot4` adds to each lane the products of its four int8 weights with the four int8 of `inputs`.
+// Weights first pass through `ready`. Each product is too large by WEIGHT_OFFSET times its input.
+#if defined(__AVX512VNNI__)
+
+enum { WEIGHT_OFFSET = 128 };
+INLINE Ints ready(Ints weights) { return weights ^ (int32_t)0x80808080; }
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+    // As assembly, because GCC copies the accumulator around the intrinsic.
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(inputs));
+    return sums;
+}
+INLINE Floats fmadd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE float largest(Floats x) { return _mm512_reduce_max_ps(x); }
+INLINE float total(Floats x) { return _mm512_reduce_add_ps(x); }
+INLINE Bits widen(Halves x) { return (Bits)_mm512_cvtepu16_epi32((__m256i)x); }
+
+#elif defined(__AVX2__)
+
+enum { WEIGHT_OFFSET = 0 };
+INLINE Ints ready(Ints weights) { return weights; }
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+    // The instruction wants one side unsigned, so the weights' signs move to the inputs.
+    __m256i signs = (__m256i)weights;
+    __m256i pairs =
+        _mm256_maddubs_epi16(_mm256_abs_epi8(signs), _mm256_sign_epi8((__m256i)inputs, signs));
+    sums += (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    __asm__("" : "+x"(sums));  // keeps GCC from regrouping the sums into spilled registers
+    return sums;
+}
+INLINE Floats fmadd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Bits widen(Halves x) { return (Bits)_mm256_cvtepu16_epi32((__m128i)x); }
+
+#elif defined(__ARM_FEATURE_DOTPROD)
+
+enum { WEIGHT_OFFSET = 0 };
+INLINE Ints ready(Ints weights) { return weights; }
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+    return (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)inputs);
+}
+INLINE Floats fmadd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
+INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
+
+#else
+
+enum { WEIGHT_OFFSET = 0 };
+typedef int16_t Shorts VECTOR(4 * LANES);
+typedef uint16_t ShortBits VECTOR(4 * LANES);
+INLINE Shorts low_bytes(Ints x) { return (Shorts)((ShortBits)x << 8) >> 8; }
+INLINE Ints ready(Ints weights) { return weights; }
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+    Ints pairs = (Ints)(low_bytes(weights) * low_bytes(inputs) +
+                        ((Shorts)weights >> 8) * ((Shorts)inputs >> 8));
+    return sums + ((Ints)((Bits)pairs << 16) >> 16) + (pairs >> 16);
+}
+INLINE Floats fmadd(Floats a, Floats b, Floats c) { return a * b + c; }
+INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
+INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
+
+#endif
+
+#if !defined(__AVX512VNNI__)
+INLINE float largest(Floats x) {
+    float best = x[0];
+    UNROLL for (int i = 1; i < LANES; i++) best = MAX(x[i], best);
+    return best;
+}
+INLINE float total(Floats x) {
+    float sum = x[0];
+    UNROLL for (int i = 1; i < LANES; i++) sum += x[i];
+    return sum;
+}
+#endif
+
+INLINE Floats load_halves(const bfloat16 *from) {
+    return (Floats)(widen(*(const Halves *)from) << 16);
+}
+
+INLINE Halves to_halves(Floats x) {  // to nearest, ties to even
+    Bits bits = (Bits)x;
+    return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, Halves);
+}
+
+// e^x for x up to 88. It is exactly 1 at 0, and exactly 0 below -80, well short of denormals.
+INLINE Floats exponential(Floats x) {
+    Ints power = nearest(x * 1.44269504f);
+    Floats rest = fmadd(to_floats(power), splat(-0.693359375f), x);
+    rest = fmadd(to_floats(power), splat(2.12194440e-4f), rest);
+    Floats series = splat(1.f / 720);
+    const float terms[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f};
+    UNROLL for (int i = 0; i < 6; i++) series = fmadd(series, rest, splat(terms[i]));
+    return choose(x < -80.f, splat(0), series * (Floats)((Bits)(power + 127) << 23));
+}

@@ -1,0 +1,133 @@
+"""Every operation in plain torch. It defines them, and serves wherever nothing faster does."""
+
+import itertools
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from antiphon.kernels.operands import GROUP, Activation, Int8Weight, Norm, Pages, Shared, Spans
+
+
+class Kernels:
+    name = "torch"
+
+    def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
+        """Normalise or activate each row."""
+        if how is None:
+            return x
+        if how is Activation.GELU:
+            return functional.gelu(x)
+        if how is Activation.SWIGLU:
+            gate, up = x.chunk(2, dim=-1)
+            return functional.silu(gate) * up
+        if how.bias is None:
+            unit = functional.rms_norm(x.float(), how.weight.shape, eps=how.epsilon)
+            return how.weight * unit.to(x.dtype)
+        return functional.layer_norm(x, how.weight.shape, how.weight, how.bias, how.epsilon)
+
+    def linear(
+        self,
+        x: Tensor,
+        weight: Tensor | Int8Weight,
+        bias: Tensor | None = None,
+        before: Norm | Activation | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        """`residual + prepare(x, before) @ weight.T + bias`. int8 weights round the input too."""
+        x = self.prepare(x, before)
+        if isinstance(weight, Int8Weight):
+            groups = x.unflatten(1, (-1, GROUP))
+            scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+            x, weight = ((groups / scales).round() * scales).flatten(1), weight.unpack()
+        y = functional.linear(x, weight, bias)
+        return y if residual is None else y.add_(residual)
+
+    def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
+        """Write each token's key and value, the last heads of `qkv`, to its slot of the cache.
+
+        `rotary` holds each token's cosines, then its sines; with it, queries and keys are first
+        rotated in place. A negative slot marks a padding token, which is not written.
+        """
+        _, kv_heads, size, block_size = pages.keys.shape
+        heads = qkv.unflatten(1, (-1, size))
+        if rotary is not None:
+            cos, sin = rotary[:, None].chunk(2, dim=-1)
+            low, high = heads[:, :-kv_heads].float().chunk(2, dim=-1)
+            heads[:, :-kv_heads] = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+        real = slots >= 0
+        blocks, offsets = slots[real] // block_size, slots[real] % block_size
+        keys, values = heads[real, -2 * kv_heads :].to(pages.keys.dtype).chunk(2, dim=1)
+        pages.keys[blocks, :, :, offsets] = keys
+        pages.values[blocks, :, offsets] = values
+
+    def attend(
+        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None
+    ) -> Tensor:
+        """Attention of the queries, the first `heads` heads of `qkv`, to cached keys."""
+        size = pages.keys.shape[2]
+        out = qkv.new_zeros(len(qkv), heads, size)
+        queries = qkv.unflatten(1, (-1, size))[:, :heads].transpose(0, 1)
+        for i, (start, end) in enumerate(itertools.pairwise(spans.starts.tolist())):
+            length = int(spans.lengths[i])
+            if not length or start == end:
+                continue
+            keys, values = read(pages, length, spans.blocks[spans.rows[i]])
+            mask = qkv.new_zeros(end - start, length)
+            if spans.causal:
+                places = torch.arange(length, device=qkv.device)
+                age = places[start - end :, None] - places
+                mask.masked_fill_((age < 0) | (age >= (spans.window or length)), -torch.inf)
+            if shared is not None:
+                more_keys, more_values = read(shared.pages, int(shared.lengths[i]))
+                keys, values = torch.cat([keys, more_keys], 1), torch.cat([values, more_values], 1)
+                mask = functional.pad(mask, (0, more_keys.shape[1]), value=shared.bias)
+            out[start:end] = functional.scaled_dot_product_attention(
+                queries[None, :, start:end],
+                keys[None].to(qkv.dtype),
+                values[None].to(qkv.dtype),
+                mask,
+                enable_gqa=True,
+            )[0].transpose(0, 1)
+        return out.flatten(1)
+
+    def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
+        """An int32 token for each row of float32 logits, by its `Draw`; -1 if none is possible.
+
+        min_p, top_k and top_p apply in that order, and each keeps the ties at its edge.
+        """
+        temperature, top_k, top_p, min_p, uniform = draws[:, :, None].unbind(1)
+        best, tokens = logits.max(dim=-1, keepdim=True)
+        if temperature.any():
+            weights = ((logits - best) / temperature.clamp(min=1e-30)).exp().nan_to_num()
+            weights *= weights >= min_p
+            ranked = weights.sort(dim=-1, descending=True).values
+            last = torch.where(top_k > 0, top_k, torch.inf).clamp(max=logits.shape[1]).long() - 1
+            ranked *= ranked >= ranked.gather(1, last)
+            mass = ranked.cumsum(-1)
+            enough = (mass < top_p * mass[:, -1:]).sum(-1, keepdim=True)
+            weights *= weights >= ranked.gather(1, torch.where(top_p < 1, enough, last))
+            mass = weights.cumsum(-1)
+            drawn = (mass <= uniform * mass[:, -1:]).sum(-1, keepdim=True)
+            tokens = torch.where(temperature > 0, drawn, tokens)
+        return torch.where(best.isfinite(), tokens, -1)[:, 0].int()
+
+    def score(self, logits: Tensor, tokens: Tensor) -> Tensor:
+        """For each row: the token's logprob, its rank, and the log of the softmax's divisor."""
+        chosen = logits.gather(1, tokens[:, None].long().clamp(min=0))
+        divisor = logits.logsumexp(-1, keepdim=True)
+        rank = (logits > chosen).sum(-1, keepdim=True) + 1
+        return torch.cat([chosen - divisor, rank, divisor], dim=1)
+
+    def scatter(self, table: Tensor, places: Tensor, values: Tensor) -> None:
+        """Apply staged writes to a flat table. No place appears twice."""
+        table[places] = values
+
+
+def read(pages: Pages, length: int, blocks: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The first `length` keys and values of `blocks`, each as [heads, length, head size]."""
+    count = -(-length // pages.keys.shape[3])
+    chosen = slice(count) if blocks is None else blocks[:count]
+    keys = pages.keys[chosen].permute(1, 0, 3, 2).flatten(1, 2)
+    values = pages.values[chosen].transpose(0, 1).flatten(1, 2)
+    return keys[:, :length], values[:, :length]
