@@ -49,10 +49,10 @@ class VoiceDetector:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         onnxruntime.disable_telemetry_events()
-        self._model = onnxruntime.InferenceSession(
-            Path(spec.origin).parent / "data" / "silero_vad.onnx",
-            options,
-            providers=["CPUExecutionProvider"],
+        folder = Path(spec.origin).parent / "data"
+        self._model, self._sequence_model = (
+            onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
+            for name in ("silero_vad.onnx", "silero_vad_16k_sequence.onnx")
         )
         self._orders: queue.SimpleQueue[_Order | None] = queue.SimpleQueue()  # one a stream
         self._thread = threading.Thread(target=self._serve, name="voice-activity", daemon=True)
@@ -65,6 +65,16 @@ class VoiceDetector:
         order = _Order(state, samples.reshape(-1, FRAME), [], Future())
         self._orders.put(order)
         return await asyncio.wrap_future(order.future)
+
+    def scan(self, state: VoiceState, samples: Samples) -> Probabilities:
+        """As `detect`, for a recording: all its frames in one call, on the caller's thread."""
+        heard = np.concatenate([state.lookback, samples])
+        windows = np.lib.stride_tricks.sliding_window_view(heard, _LOOKBACK + FRAME)[::FRAME]
+        hidden, cell = state.memory[:, None, None]
+        inputs = {"input": np.ascontiguousarray(windows), "h": hidden, "c": cell}
+        probabilities, *memory = self._sequence_model.run(None, inputs)
+        state.memory, state.lookback = np.reshape(memory, _STATE_SHAPE), heard[-_LOOKBACK:]
+        return probabilities
 
     def close(self) -> None:
         self._orders.put(None)

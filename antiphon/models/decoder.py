@@ -1,0 +1,73 @@
+"""What the engine needs of a model that generates tokens."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from antiphon.kernels.operands import Pages, Spans
+from antiphon.models.layers import Weights
+from antiphon.models.platform import Platform
+
+Cache = Sequence[Pages]  # one for each layer
+
+
+class CacheShape(NamedTuple):
+    layers: int
+    heads: int
+    head_size: int
+
+    def bytes_a_token(self, platform: Platform) -> int:
+        return 2 * self.layers * self.heads * self.head_size * platform.cache_dtype.itemsize
+
+    def allocate(self, platform: Platform, blocks: int, block_size: int) -> list[Pages]:
+        """On a CPU, the system backs a block with memory only once it is written."""
+        shape = (2, self.layers, blocks, self.heads, block_size, self.head_size)
+        keys, values = torch.empty(shape, dtype=platform.cache_dtype, device=platform.device)
+        keys = keys.view(*shape[1:4], self.head_size, block_size)
+        return [Pages(*layer) for layer in zip(keys, values, strict=True)]
+
+
+class Batch(NamedTuple):
+    """The tokens of one forward pass, sequence after sequence. All tensors are int32."""
+
+    tokens: Tensor
+    positions: Tensor
+    slots: Tensor  # where each token's key and value go
+    spans: Spans  # each sequence's own tokens
+    context: Spans | None = None  # each sequence's encoder state
+
+
+class Decoder(Protocol):
+    weights: Weights
+    cache_shape: CacheShape
+    vocab_size: int
+    suppressed: Tensor | None  # added to the logits before any token is chosen or scored
+
+    def forward(self, batch: Batch, cache: Cache, contexts: Cache) -> Tensor:
+        """Each token's last hidden state. Its keys and values are written to `cache`."""
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
+
+
+def slots_of(blocks: Sequence[int], start: int, end: int, block_size: int) -> list[int]:
+    """Where the tokens from `start` up to `end` of a sequence lie in the cache."""
+    return [blocks[at // block_size] * block_size + at % block_size for at in range(start, end)]
+
+
+def whole_spans(
+    queries: Sequence[int],
+    lengths: Sequence[int],
+    blocks: Sequence[Sequence[int]],
+    device: torch.device,
+) -> Spans:
+    """Spans for a pass outside the request table, such as an encoder's."""
+    width = max(map(len, blocks))
+    table = [[*row, *[0] * (width - len(row))] for row in blocks]
+    columns = ([0, *itertools.accumulate(queries)], lengths, range(len(lengths)), table)
+    starts, keys, rows, padded = (
+        torch.tensor(c, dtype=torch.int32, device=device) for c in columns
+    )
+    return Spans(starts, keys, rows, padded, max(queries))

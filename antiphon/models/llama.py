@@ -1,0 +1,136 @@
+"""The Llama family: Llama, SmolLM2, Mistral, Qwen2 and Qwen3."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoConfig
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from antiphon.errors import StartupError
+from antiphon.kernels.operands import Activation, Norm, Pages
+from antiphon.models.checkpoint import read_settings
+from antiphon.models.decoder import Batch, Cache, CacheShape
+from antiphon.models.layers import Embedding, Linear, Weights
+from antiphon.models.platform import Platform
+
+FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+# Within the model's own context length, "dynamic" changes nothing.
+_ROPE_TYPES = ("default", "dynamic", "linear", "llama3", "yarn")
+
+
+def read_config(folder: Path) -> Any:
+    """The model's settings, if this file can run it."""
+    settings = read_settings(folder, "config.json")
+    names = settings.get("architectures") or [settings.get("model_type")]
+    if settings.get("model_type") not in FAMILY or "For" in names[0].removesuffix("ForCausalLM"):
+        raise StartupError(
+            f"the chat model's architecture is {names[0]}; Antiphon runs Llama (with SmolLM2), "
+            "Mistral, Qwen2 and Qwen3"
+        )
+    config = AutoConfig.from_pretrained(folder)
+    rope = config.rope_parameters["rope_type"]
+    if rope not in _ROPE_TYPES:
+        raise StartupError(f"rope scaling {rope!r} is not offered; these are: {_ROPE_TYPES}")
+    if config.hidden_act != "silu":
+        raise StartupError(f"the activation {config.hidden_act!r} is not offered; silu is")
+    if "quantization_config" in settings:
+        raise StartupError("the chat model's weights are quantised already; use the original ones")
+    return config
+
+
+class Llama:
+    suppressed: Tensor | None = None
+
+    def __init__(self, config: Any, platform: Platform) -> None:
+        self.weights = weights = Weights(platform)
+        width = config.hidden_size
+        size = getattr(config, "head_dim", None) or width // config.num_attention_heads
+        self.vocab_size: int = config.vocab_size
+        self.cache_shape = CacheShape(config.num_hidden_layers, config.num_key_value_heads, size)
+        self.layers = [_Layer(config, weights, i, size) for i in range(config.num_hidden_layers)]
+        self._embed = Embedding(
+            weights,
+            "model.embed_tokens",
+            None if config.tie_word_embeddings else "lm_head",
+            config.vocab_size,
+            width,
+            weights.norm("model.norm", width, config.rms_norm_eps),
+        )
+
+        rope = config.rope_parameters
+        frequencies = 1 / rope["rope_theta"] ** (torch.arange(0, size, 2).float() / size)
+        self._rotary_scale = 1.0
+        if rope["rope_type"] != "default":
+            frequencies, self._rotary_scale = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+        self._frequencies = frequencies.to(platform.device)
+
+    def forward(self, batch: Batch, cache: Cache, contexts: Cache) -> Tensor:
+        angles = batch.positions[:, None] * self._frequencies
+        rotary = torch.cat([angles.cos(), angles.sin()], dim=1) * self._rotary_scale
+        x = self._embed(batch.tokens)
+        for layer, pages in zip(self.layers, cache, strict=True):
+            x = layer(x, batch, pages, rotary)
+        return x
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._embed.head(hidden)
+
+
+class _Layer:
+    def __init__(self, config: Any, weights: Weights, index: int, size: int) -> None:
+        self._kernels = weights.platform.kernels
+        self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self._size = size
+        kinds = getattr(config, "layer_types", None)
+        slides = config.model_type == "mistral" or (kinds and kinds[index] == "sliding_attention")
+        self._window = (config.sliding_window or 0) if slides else 0
+
+        def norm(name: str, width: int) -> Norm:
+            return weights.norm(f"model.layers.{index}.{name}", width, config.rms_norm_eps)
+
+        width, inner = config.hidden_size, config.intermediate_size
+        queries, keys = self._heads * size, self._kv_heads * size
+        attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
+        attention_bias = getattr(config, "attention_bias", False)
+        mlp_bias = getattr(config, "mlp_bias", False)
+        self._qkv = Linear(
+            weights,
+            {
+                f"{attention}.q_proj": queries,
+                f"{attention}.k_proj": keys,
+                f"{attention}.v_proj": keys,
+            },
+            width,
+            bias=attention_bias or config.model_type == "qwen2",
+            before=norm("input_layernorm", width),
+        )
+        self._head_norms = []
+        if config.model_type == "qwen3":
+            self._head_norms = [norm("self_attn.q_norm", size), norm("self_attn.k_norm", size)]
+        self._out = Linear(weights, {f"{attention}.o_proj": width}, queries, bias=attention_bias)
+        self._gate_up = Linear(
+            weights,
+            {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner},
+            width,
+            bias=mlp_bias,
+            before=norm("post_attention_layernorm", width),
+        )
+        self._down = Linear(
+            weights, {f"{mlp}.down_proj": width}, inner, bias=mlp_bias, before=Activation.SWIGLU
+        )
+
+    def __call__(self, x: Tensor, batch: Batch, pages: Pages, rotary: Tensor) -> Tensor:
+        kernels = self._kernels
+        qkv = self._qkv(x)
+        if self._head_norms:
+            groups = qkv.unflatten(1, (-1, self._size)).split(
+                [self._heads, self._kv_heads, self._kv_heads], dim=1
+            )
+            for heads, norm in zip(groups[:2], self._head_norms, strict=True):
+                heads.copy_(kernels.prepare(heads, norm))
+        kernels.store(qkv, pages, batch.slots, rotary)
+        spans = batch.spans._replace(window=self._window) if self._window else batch.spans
+        x = self._out(kernels.attend(qkv, self._heads, pages, spans), residual=x)
+        return self._down(self._gate_up(x), residual=x)

@@ -1,0 +1,115 @@
+"""Where and how models compute: the device, the number types and the kernels."""
+
+import ctypes
+import logging
+import math
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from antiphon.errors import StartupError
+from antiphon.kernels import cpu
+from antiphon.kernels.reference import Kernels
+
+logger = logging.getLogger(__name__)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+@dataclass(frozen=True)
+class Platform:
+    kernels: Kernels
+    device: torch.device
+    dtype: torch.dtype
+    cache_dtype: torch.dtype
+    int8: bool
+
+    def describe(self) -> dict[str, str]:
+        quantization = "int8" if self.int8 else "none"
+        return {
+            "device": str(self.device),
+            "kernels": self.kernels.name,
+            "quantization": quantization,
+        }
+
+
+def choose_platform(
+    device: str = "auto", dtype: str = "auto", cache_dtype: str = "auto", quantization: str = "auto"
+) -> Platform:
+    place = _device(device)
+    on_cpu = place.type == "cpu"
+    numbers = getattr(torch, dtype.replace("auto", "float32" if on_cpu else "float16"))
+    fits_c = on_cpu and numbers is torch.float32
+    if quantization == "int8" and not fits_c:
+        raise StartupError("int8 quantization needs the device cpu and the dtype float32")
+    kernels = _cpu_kernels() if fits_c else Kernels()
+    int8 = quantization == "int8" or (quantization == "auto" and type(kernels) is cpu.CpuKernels)
+    cached = torch.bfloat16 if int8 else numbers
+    return Platform(
+        kernels,
+        place,
+        numbers,
+        cached if cache_dtype == "auto" else getattr(torch, cache_dtype),
+        int8,
+    )
+
+
+def claim_machine() -> None:
+    """Set up the calling thread, and the allocator, for running models."""
+    torch.set_num_threads(usable_cores())
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large activation is mapped and faulted in afresh.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """torch's thread count, which heeds OMP_NUM_THREADS, within the affinity and the CPU quota."""
+    limits = [torch.get_num_threads()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    own = Path("/proc/self/cgroup")
+    group = Path(own.read_text().rpartition("::/")[2].strip() if own.exists() else "")
+    quotas = [[cgroups / folder / "cpu.max"] for folder in (group, *group.parents)]
+    quotas.append([cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"])
+    for files in quotas:
+        try:
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+        except (OSError, ValueError):  # no such group, or its quota is "max"
+            continue
+        if quota > 0:
+            limits.append(max(1, math.floor(quota / period)))
+    return min(limits)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    present = ["cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
+    if count := torch.cuda.device_count():
+        present += ["cuda", *(f"cuda:{index}" for index in range(count))]
+    if name not in present:
+        raise StartupError(
+            f"device cannot be {name!r} here; choose from auto, {', '.join(present)}"
+        )
+    return torch.device(name)
+
+
+def _cpu_kernels() -> Kernels:
+    built = cpu.available()
+    wanted = os.environ.get("ANTIPHON_KERNELS") or next(iter(built), None)
+    if wanted is None:
+        logger.warning(
+            "The C kernels are not built, so the much slower torch reference runs instead. "
+            "Install a C compiler and then Antiphon again."
+        )
+    elif wanted in built:
+        return cpu.CpuKernels(wanted)
+    elif wanted != Kernels.name:
+        choices = ", ".join([*built, Kernels.name])
+        raise StartupError(f"ANTIPHON_KERNELS cannot be {wanted!r} here; choose from {choices}")
+    return Kernels()
