@@ -1,0 +1,1 @@
+"""One loop that batches every caller's work on every model. See docs/architecture.md."""

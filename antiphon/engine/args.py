@@ -1,0 +1,150 @@
+"""The engine's settings, under vLLM's names."""
+
+import argparse
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from antiphon import flags
+from antiphon.errors import StartupError
+from antiphon.flags import option
+
+T = TypeVar("T")
+
+DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+# Arguments of vLLM for machinery that this engine does not have.
+MEANINGLESS = (
+    "code_revision",
+    "disable_custom_all_reduce",
+    "engine_use_ray",
+    "lora_dtype",
+    "lora_extra_vocab_size",
+    "max_context_len_to_capture",
+    "max_paddings",
+    "max_parallel_loading_workers",
+    "ray_workers_use_nsight",
+    "swap_space",
+    "tokenizer_pool_extra_config",
+    "tokenizer_pool_size",
+    "tokenizer_pool_type",
+)
+
+
+def _warn_meaningless(name: str) -> None:
+    warnings.warn(f"{name} means nothing to Antiphon and is ignored", stacklevel=3)
+
+
+def _tolerating_vllm(cls: type[T]) -> type[T]:
+    """Let the constructor take the meaningless arguments, with a warning for each."""
+    construct: Callable[..., None] = cls.__init__
+
+    @functools.wraps(construct)
+    def tolerant(self: T, *args: Any, **kwargs: Any) -> None:
+        for name in kwargs.keys() & MEANINGLESS:
+            _warn_meaningless(name)
+            del kwargs[name]
+        construct(self, *args, **kwargs)
+
+    cls.__init__ = tolerant  # type: ignore[method-assign, assignment]
+    return cls
+
+
+@_tolerating_vllm
+@dataclass
+class EngineArgs:
+    """Settings of the engine. The first group describes the chat model alone."""
+
+    model: str = option(DEFAULT_CHAT_MODEL, "the chat model: a hub id or a folder")
+    _: dataclasses.KW_ONLY
+    tokenizer: str | None = option(None, "the chat model's tokenizer, if not its own")
+    tokenizer_mode: str = option("auto", "how the tokenizer is loaded", choices=("auto", "hf"))
+    trust_remote_code: bool = option(False, "run tokenizer code that the chat model ships")
+    revision: str | None = option(None, "the chat model's branch, tag or commit")
+    tokenizer_revision: str | None = option(None, "the tokenizer's branch, tag or commit")
+    max_model_len: int | None = option(
+        None, "most tokens in a prompt and its reply (default: the model's limit)", least=2
+    )
+
+    download_dir: str | None = option(None, "where models are kept (default: the hub's cache)")
+    load_format: str = option(
+        "auto", "dummy makes random weights", choices=("auto", "safetensors", "dummy")
+    )
+    device: str = option("auto", "where models run: auto, cpu, cuda, cuda:N or mps")
+    dtype: str = option(
+        "auto",
+        "type of weights and activations; auto is float32 on a CPU",
+        choices=("auto", "float32", "float", "bfloat16", "float16", "half"),
+    )
+    quantization: str | None = option(
+        "auto", "auto is int8 on a CPU", choices=("auto", "int8", "none")
+    )
+    kv_cache_dtype: str = option(
+        "auto",
+        "type of cached keys and values; auto is bfloat16 with int8 and the model's type without",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    enforce_eager: bool = option(False, "never replay CUDA graphs")
+    seed: int = option(0, "seeds the requests that bring no seed of their own")
+
+    block_size: int = option(16, "tokens in a block of the cache", choices=(16, 32, 64, 128))
+    enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")
+    gpu_memory_utilization: float = option(0.9, "share of a GPU's memory that the engine may use")
+    kv_cache_memory_bytes: int | None = option(
+        None, "bound on the chat model's cache (default on a CPU: 384 MiB or one context)", least=1
+    )
+    max_num_batched_tokens: int = option(512, "most tokens in one step", least=1)
+    max_num_seqs: int = option(64, "most requests that run at once on one model", least=1)
+    max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
+    disable_log_stats: bool = option(False, "do not log throughput while busy")
+
+    def __post_init__(self) -> None:
+        self.model = str(self.model)
+        self.tokenizer = str(self.tokenizer or self.model)
+        self.quantization = self.quantization or "none"
+        self.dtype = str(self.dtype).removeprefix("torch.")
+        flags.check(self)
+        if not 0 < self.gpu_memory_utilization <= 1:
+            raise StartupError(
+                "gpu_memory_utilization must be above 0 and at most 1, "
+                f"not {self.gpu_memory_utilization}"
+            )
+
+    @classmethod
+    def add_cli_args(cls, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        flags.add_flags(parser, cls)
+        add_meaningless_flags(parser)
+        return parser
+
+    @classmethod
+    def from_cli_args(cls, args: argparse.Namespace) -> Self:
+        return flags.build(cls, vars(args))
+
+
+@_tolerating_vllm
+@dataclass(kw_only=True)
+class AsyncEngineArgs(EngineArgs):
+    """Settings of an engine that serves concurrent callers."""
+
+    disable_log_requests: bool = option(True, "keep each request's prompt out of the log")
+    max_log_len: int | None = option(None, "most characters of a prompt that are logged", least=0)
+
+
+class _Ignore(argparse.Action):
+    def __call__(self, *_: Any, **__: Any) -> None:
+        _warn_meaningless(self.dest)
+
+
+def add_meaningless_flags(parser: argparse.ArgumentParser) -> None:
+    """Let a command line written for vLLM parse."""
+    for name in MEANINGLESS:
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            nargs="?",
+            action=_Ignore,
+            default=argparse.SUPPRESS,
+            help=argparse.SUPPRESS,
+        )

@@ -1,0 +1,187 @@
+"""The engine on a thread of its own, as coroutines see it."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import logging
+import queue
+import threading
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from typing import Any
+
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.core import EngineCore
+from antiphon.engine.messages import (
+    Abort,
+    Command,
+    Compute,
+    Control,
+    Failure,
+    Generate,
+    Load,
+    Output,
+    Result,
+    Tokens,
+)
+from antiphon.engine.worker import Loader
+from antiphon.errors import EngineError, RequestError
+
+logger = logging.getLogger(__name__)
+
+_serials = itertools.count()
+
+
+def new_id() -> str:
+    """An id that no other command of this process has."""
+    return str(next(_serials))
+
+
+def error_of(failure: Failure) -> RequestError | EngineError:
+    if failure.status == 500:
+        return EngineError(failure.message)
+    return RequestError(failure.message, status=failure.status)
+
+
+class Mailbox:
+    """One caller's unread output. Unread tokens merge, so a slow reader builds no queue."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._unread: Output | None = None
+        self._filled = asyncio.Event()
+
+    def put(self, output: Output) -> None:
+        if isinstance(self._unread, Tokens) and isinstance(output, Tokens):
+            self._unread.extend(output)
+        else:
+            self._unread = output
+        self._filled.set()
+
+    async def get(self) -> Tokens | Result:
+        await self._filled.wait()
+        self._filled.clear()
+        output, self._unread = self._unread, None
+        assert output is not None
+        if isinstance(output, Failure):
+            raise error_of(output)
+        return output
+
+
+class Engine:
+    """Runs an `EngineCore` on a thread. A caller that leaves, in any way, frees its work.
+
+    The constructor returns once the models are loaded and warm.
+    """
+
+    models: Mapping[str, Mapping[str, Any]]  # what each worker says of itself
+    load: Load  # as of the last step
+
+    def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
+        # Each caller has one command here and perhaps its abort, so admission bounds the queue.
+        self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._mailboxes: dict[str, Mailbox] = {}
+        self._ended: str | None = None
+        started: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(args, loaders, started), name="engine", daemon=True
+        )
+        self._thread.start()
+        started.result()
+
+    @property
+    def alive(self) -> bool:
+        return self._ended is None
+
+    def close(self) -> None:
+        """Stop the loop and fail whoever still waits for it."""
+        self._inbox.put(None)
+        self._thread.join()
+
+    async def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
+        """Yield tokens as they come. Close it (`contextlib.aclosing`) when leaving early."""
+        with self.open(command) as mailbox:
+            while True:
+                output = await mailbox.get()
+                assert isinstance(output, Tokens)
+                yield output
+                if output.finish_reason:
+                    return
+
+    async def compute(self, command: Compute | Control) -> Any:
+        with self.open(command) as mailbox:
+            output = await mailbox.get()
+            assert isinstance(output, Result)
+            return output.value
+
+    async def control(self, action: str, **arguments: Any) -> Any:
+        return await self.compute(Control(new_id(), action, arguments))
+
+    def abort(self, id: str) -> None:
+        """End a request early. Its caller gets the output so far, with finish reason "abort"."""
+        self._inbox.put(Abort(id))
+
+    @contextlib.contextmanager
+    def open(self, command: Generate | Compute | Control) -> Iterator[Mailbox]:
+        """Send a command, and free all that it holds on leaving the block."""
+        if command.id in self._mailboxes:
+            raise RequestError(f"A request with the id {command.id!r} is already running.")
+        mailbox = self._mailboxes[command.id] = Mailbox()
+        try:
+            if self._ended:  # checked after registering, so that a dying loop cannot miss us
+                raise EngineError(self._ended)
+            self._inbox.put(command)
+            yield mailbox
+        finally:
+            del self._mailboxes[command.id]
+            if not self._ended:
+                self.abort(command.id)
+
+    def _run(
+        self,
+        args: EngineArgs,
+        loaders: Mapping[str, Loader],
+        started: concurrent.futures.Future[None],
+    ) -> None:
+        # Models load here too: OpenMP keeps a team of threads for every thread that uses it.
+        try:
+            core = EngineCore(args, loaders)
+            self.models, self.load = core.describe(), core.load()
+        except BaseException as error:
+            started.set_exception(error)
+            return
+        started.set_result(None)
+        try:
+            self._serve(core)
+            self._ended = "The engine has stopped."
+        except BaseException as error:
+            logger.exception("The engine has died")
+            self._ended = f"The engine has died: {error}"
+        self._deliver([Failure(id, self._ended) for id in list(self._mailboxes)])
+
+    def _serve(self, core: EngineCore) -> None:
+        while True:
+            while not (core.busy and self._inbox.empty()):
+                if self._inbox.empty():
+                    self.load = core.load()
+                if (command := self._inbox.get()) is None:
+                    return
+                core.submit(command)
+            outputs = core.step(interrupted=lambda: not self._inbox.empty())
+            self.load = core.load()
+            self._deliver(outputs)
+
+    def _deliver(self, outputs: list[Output]) -> None:
+        by_loop = defaultdict(list)
+        for output in outputs:
+            if mailbox := self._mailboxes.get(output.id):
+                by_loop[mailbox.loop].append((mailbox, output))
+        for loop, letters in by_loop.items():
+            with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+                loop.call_soon_threadsafe(_put_all, letters)
+
+
+def _put_all(letters: list[tuple[Mailbox, Output]]) -> None:
+    for mailbox, output in letters:
+        mailbox.put(output)

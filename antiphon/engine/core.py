@@ -1,0 +1,201 @@
+"""The engine's loop, without a thread: submit commands, then step until it is not busy."""
+
+import itertools
+import logging
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.jobs import Job, JobBatch
+from antiphon.engine.messages import (
+    Abort,
+    Command,
+    Compute,
+    Control,
+    Failure,
+    FinishReason,
+    Generate,
+    Load,
+    Output,
+    Result,
+    Tokens,
+)
+from antiphon.engine.request import Chunk, Request
+from antiphon.engine.runner import Sampled
+from antiphon.engine.scheduler import STEP_SECONDS, Decode, Scheduler
+from antiphon.engine.stats import StatsLog, snapshot
+from antiphon.engine.validation import validate
+from antiphon.engine.worker import Assignment, Loader
+from antiphon.errors import RequestError
+from antiphon.models.platform import claim_machine
+
+logger = logging.getLogger(__name__)
+
+_RELEASED = "The audio's encoder state is gone."
+
+
+class EngineCore:
+    """Whatever goes wrong with one request or job fails that one alone."""
+
+    def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
+        self.args = args
+        claim_machine()
+        with torch.inference_mode():
+            self.workers = {name: load(args) for name, load in loaders.items()}
+        self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
+        self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
+        self._outputs: list[Output] = []
+        self._serials = itertools.count()
+        self._seeds = random.Random(args.seed)
+        self._stats = None if args.disable_log_stats else StatsLog()
+
+    def describe(self) -> dict[str, Mapping[str, Any]]:
+        return {name: worker.describe() for name, worker in self.workers.items()}
+
+    def load(self) -> Load:
+        return snapshot(self.scheduler)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._outputs) or self.scheduler.busy
+
+    def submit(self, command: Command) -> None:
+        """Take a command. Even a refusal comes out of `step`."""
+        try:
+            if isinstance(command, Abort):
+                self._abort(command.id)
+            elif isinstance(command, Control):
+                raise RequestError(f"There is no control named {command.action!r}.")
+            else:
+                self.scheduler.add(self._accept(command), time.monotonic())
+        except Exception as error:
+            self._outputs.append(_failure(command.id, error))
+
+    @torch.inference_mode()
+    def step(self, interrupted: Callable[[], bool] = lambda: False) -> list[Output]:
+        """Do the most pressing work. A job gives way as soon as it can once `interrupted`."""
+        started = time.monotonic()
+        plan = None if self._outputs else self.scheduler.plan(started)
+        if isinstance(plan, Decode):
+            self._decode(plan.model, plan.chunks, started)
+            tokens = sum(chunk.size for chunk in plan.chunks)
+            self.scheduler.observe(plan.model, tokens, time.monotonic() - started)
+        elif plan is not None:
+            deadline = started + STEP_SECONDS
+            self._compute(plan, lambda: interrupted() or time.monotonic() > deadline)
+        if self._stats:
+            self._stats.tick(started, self.load)
+        outputs, self._outputs = self._outputs, []
+        return outputs
+
+    def _accept(self, command: Generate | Compute) -> Request | Job:
+        scheduler = self.scheduler
+        if command.id in scheduler.requests or command.id in scheduler.jobs:
+            raise RequestError(f"A request with the id {command.id!r} is already running.")
+        if command.model not in (self.runners if isinstance(command, Generate) else self.workers):
+            raise RequestError(f"The engine has no {command.model} model.", status=404)
+        if command.context is not None:
+            source = scheduler.jobs.get(command.context)
+            if source is None or source.error:
+                raise RequestError(source.error or "" if source else _RELEASED, status=500)
+        if isinstance(command, Compute):
+            runner = self.runners.get(command.model)
+            if command.context_tokens > (runner.capacity.max_context_length if runner else 0):
+                raise RequestError(f"{command.context_tokens} tokens do not fit in a context.")
+            return Job(command)
+        validate(command, self.runners[command.model], self.args.max_logprobs)
+        seed = command.sampling.seed
+        seed = self._seeds.getrandbits(64) if seed is None else seed
+        return Request(command, next(self._serials), seed, time.monotonic())
+
+    def _abort(self, id: str) -> None:
+        if request := self.scheduler.requests.get(id):
+            self._send(request, "abort")
+        elif job := self.scheduler.jobs.get(id):
+            for work in self.scheduler.dependents(job):
+                self._fail(work, RequestError(_RELEASED, status=500))
+            self.scheduler.remove(job)
+
+    def _decode(self, model: str, chunks: Sequence[Chunk], now: float) -> None:
+        try:
+            results = self.runners[model].run(chunks)
+        except Exception as error:
+            if len(chunks) == 1:
+                self._fail(chunks[0].request, error)
+            else:  # find the culprit
+                for chunk in chunks:
+                    self._decode(model, [chunk], now)
+            return
+        for chunk, sampled in zip(chunks, results, strict=True):
+            request = chunk.request
+            if not request.generated and not request.unsent.queued_seconds:
+                request.unsent.queued_seconds = now - request.arrived
+            self._advance(chunk, sampled)
+
+    def _advance(self, chunk: Chunk, sampled: Sampled) -> None:
+        request = chunk.request
+        model, before = request.command.model, request.generated
+        tokens = list(itertools.takewhile(lambda token: token >= 0, sampled.tokens))
+        if sampled.tokens and not tokens:
+            cause = "its constraints allow none, or the model's output is not finite"
+            self._fail(request, RequestError(f"No token can come next: {cause}."))
+            return
+        reason = self.scheduler.lanes[model].advance(chunk, tokens)
+        request.unsent.scores += sampled.scores[: request.generated - before]
+        grammars = self.runners[model].grammars
+        if (
+            tokens
+            and request.sampling.grammar
+            and grammars
+            and grammars.consume(request, tokens[0])
+        ):
+            reason = "stop"
+        if reason or (tokens and request.command.stream):
+            self._send(request, reason)
+
+    def _send(self, request: Request, reason: FinishReason | None) -> None:
+        output, request.unsent = request.unsent, Tokens(request.command.id)
+        output.finish_reason = reason
+        self._outputs.append(output)
+        if reason:
+            self.scheduler.remove(request)
+
+    def _compute(self, batch: JobBatch, should_yield: Callable[[], bool]) -> None:
+        try:
+            if batch.steps is None:
+                assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
+                batch.steps = self.workers[batch.jobs[0].command.model].compute(assignments)
+            next(batch.steps)
+            while not should_yield():
+                next(batch.steps)
+        except StopIteration as finished:
+            values = dict(zip(batch.jobs, finished.value, strict=True))
+            for job in self.scheduler.end(batch):
+                self.scheduler.complete(job)
+                self._outputs.append(Result(job.command.id, values[job]))
+        except Exception as error:
+            for job in self.scheduler.end(batch):
+                job.alone = True
+                if len(batch.jobs) == 1:
+                    self._fail(job, error)
+
+    def _fail(self, work: Request | Job, error: Exception) -> None:
+        failure = _failure(work.command.id, error)
+        self._outputs.append(failure)
+        if isinstance(work, Job) and work.command.context_tokens:
+            for dependent in self.scheduler.dependents(work):
+                self._fail(dependent, RequestError(failure.message, status=failure.status))
+            self.scheduler.complete(work, failure.message)
+        else:
+            self.scheduler.remove(work)
+
+
+def _failure(id: str, error: Exception) -> Failure:
+    if isinstance(error, RequestError):
+        return Failure(id, str(error), error.status)
+    logger.error("A request failed in the engine", exc_info=error)
+    return Failure(id, f"The engine failed on this request: {type(error).__name__}: {error}")

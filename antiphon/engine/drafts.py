@@ -1,0 +1,37 @@
+"""Guesses at a request's next tokens. A step verifies them all at the price of about one."""
+
+from array import array
+from collections.abc import Sequence
+
+_FROM_DRAFT = 20  # tokens a step; beyond these, a miss wastes more than a hit saves
+_FROM_HISTORY = 4
+_HISTORY_MATCH = 3  # tokens that must recur before their sequel is trusted
+
+
+def follow_draft(output: Sequence[int], draft: Sequence[int]) -> list[int]:
+    """How `draft` goes on from the place that the output has reached, after any mismatches."""
+    if not output:
+        return list(draft[:_FROM_DRAFT])
+    # The last tokens recur in the draft, or they do but for one that took another's place.
+    for length, replaced in ((3, 0), (2, 0), (1, 0), (2, 1)):
+        end = len(output) - replaced
+        if end >= length and (places := _ends_of(output[end - length : end], draft)):
+            start = min(places, key=lambda place: abs(place - end)) + replaced
+            return list(draft[start : start + _FROM_DRAFT])
+    return []
+
+
+def follow_history(tokens: Sequence[int]) -> list[int]:
+    """What followed the last tokens when they occurred before."""
+    places = _ends_of(tokens[-_HISTORY_MATCH:], tokens[:-1])
+    return list(tokens[places[-1] : places[-1] + _FROM_HISTORY]) if places else []
+
+
+def _ends_of(phrase: Sequence[int], tokens: Sequence[int]) -> list[int]:
+    """The index after each occurrence of `phrase`. Searching bytes is far faster than a loop."""
+    text, wanted = array("i", tokens), array("i", phrase).tobytes()
+    data, ends, at = text.tobytes(), [], -1
+    while (at := data.find(wanted, at + 1)) >= 0:
+        if at % text.itemsize == 0:
+            ends.append(at // text.itemsize + len(phrase))
+    return ends

@@ -1,0 +1,19 @@
+"""What workers share while they load a model."""
+
+from pathlib import Path
+
+from antiphon.engine.args import EngineArgs
+from antiphon.models import hub
+from antiphon.models.checkpoint import Source, checkpoint_source, random_source
+from antiphon.models.platform import Platform, choose_platform
+
+
+def platform_for(args: EngineArgs) -> Platform:
+    return choose_platform(args.device, args.dtype, args.kv_cache_dtype, str(args.quantization))
+
+
+def fetch(name: str, args: EngineArgs, revision: str | None = None) -> tuple[Path, Source]:
+    """A model's folder, and the source of its weights."""
+    dummy = args.load_format == "dummy"
+    folder = hub.fetch(name, revision=revision, cache=args.download_dir, weights=not dummy)
+    return folder, random_source(args.seed) if dummy else checkpoint_source(folder)

@@ -1,0 +1,185 @@
+"""All that crosses the engine's boundary: plain commands in, plain outputs out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+FinishReason = Literal["stop", "length", "repetition", "abort"]
+
+
+class Urgency(IntEnum):
+    """Who is waiting for a piece of work. Lower goes first."""
+
+    FINAL = 0  # a person waits: a final transcript or a spoken reply
+    PARTIAL = 1  # words shown while a person speaks
+    CHAT = 2
+    BULK = 3  # uploads and batches
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sampling:
+    """How tokens are chosen and when that ends, in terms of token ids alone."""
+
+    max_tokens: int
+    min_tokens: int = 0  # `stop_tokens` cannot be chosen sooner
+    stop_tokens: frozenset[int] = frozenset()
+    stop_looping: bool = False  # finish with "repetition" once the output only repeats itself
+
+    temperature: float = 0.0
+    top_k: int = 0  # 0 keeps all
+    top_p: float = 1.0
+    min_p: float = 0.0
+    seed: int | None = None
+
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    allowed_tokens: Sequence[int] = ()  # empty allows all
+    banned_phrases: Sequence[Sequence[int]] = ()  # none of these is ever completed
+    banned_openings: Sequence[int] = ()  # none of these comes first
+    grammar: str | None = None  # in llguidance's serialised form
+
+    logprobs: int | None = None  # alternatives to report beside each chosen token
+    prompt_logprobs: int | None = None  # the same for each prompt token but the first
+
+
+class Probe(NamedTuple):
+    """Asks how likely each of `tokens` is to follow the prompt's token at `position`."""
+
+    position: int
+    tokens: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Generate:
+    """Continue a prompt. Answered by `Tokens` until one has a finish reason, or by a `Failure`.
+
+    Requests that start alike and have the same `cache_salt` share cache blocks, also while they
+    run. With prefix caching off, or with a `context`, only those of one `family` do.
+    """
+
+    id: str
+    model: str
+    prompt: Sequence[int]
+    sampling: Sampling
+    urgency: Urgency = Urgency.CHAT
+    priority: int = 0  # order within one urgency; lower goes first
+    context: str | None = None  # the `Compute` whose encoder state the model attends to
+    draft: Sequence[int] = ()  # a guess at the output; it saves steps and never changes a token
+    probe: Probe | None = None
+    cache_salt: str | None = None
+    family: str | None = None
+    stream: bool = True  # False holds the tokens back until the last
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Compute:
+    """Run a job on a model's worker. Answered by one `Result` or `Failure`.
+
+    A job with `context_tokens` is given room for that much encoder state. It stays there, for
+    the commands that name the job as their `context`, until the job's id is aborted.
+    """
+
+    id: str
+    model: str
+    task: Any  # plain data that the worker understands
+    urgency: Urgency = Urgency.BULK
+    cost: float = 1.0  # share of a batch; queued tasks of one type run together up to 1
+    context_tokens: int = 0
+    context: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Free whatever `id` holds. A running `Generate` is answered with finish reason "abort"."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """Act on the engine itself, between steps. Answered by one `Result` or `Failure`."""
+
+    id: str
+    action: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+Command = Generate | Compute | Abort | Control
+
+
+class TokenScore(NamedTuple):
+    token: int
+    logprob: float  # before temperature, penalties and masks
+    rank: int  # 1 is the likeliest
+
+
+# The token that stands at a position, then the likeliest there, best first. It may be among them.
+Scores = list[TokenScore]
+
+
+@dataclass(slots=True)
+class Tokens:
+    """What a `Generate` has added since its last output. A stop token is included."""
+
+    id: str
+    tokens: list[int] = field(default_factory=list)
+    scores: list[Scores] = field(default_factory=list)
+    prompt_scores: list[Scores] = field(default_factory=list)  # whole, with the first token
+    probed: list[float] = field(default_factory=list)  # logprobs, with the first token
+    cached_tokens: int = 0  # of the prompt, found in the prefix cache
+    queued_seconds: float = 0.0  # from arrival to its first step
+    finish_reason: FinishReason | None = None
+
+    def extend(self, later: "Tokens") -> None:
+        self.tokens += later.tokens
+        self.scores += later.scores
+        self.finish_reason = later.finish_reason
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: str
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    id: str
+    message: str
+    status: int = 500  # as in HTTP: below 500 the command was at fault
+
+
+Output = Tokens | Result | Failure
+
+
+@dataclass(frozen=True, slots=True)
+class ModelLoad:
+    """What one model holds now, and its counts since the start."""
+
+    running: int
+    waiting: int
+    blocks_used: int
+    blocks: int
+    context_blocks_used: int
+    prompt_tokens: int
+    generated_tokens: int
+    cached_tokens: int
+    preemptions: int
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A snapshot of the engine. `idle` means that nothing is queued, running or held."""
+
+    models: Mapping[str, ModelLoad]
+    jobs: int
+
+    @property
+    def idle(self) -> bool:
+        return not self.jobs and not any(
+            m.running or m.waiting or m.blocks_used or m.context_blocks_used
+            for m in self.models.values()
+        )

@@ -1,0 +1,163 @@
+"""Decides what the next step does. It holds no tensors and reads no clock.
+
+Work waits in queues, one for each urgency and kind (a model's decoding, or jobs). The queue that
+is due first is served, and is then due again after its urgency's patience. So urgent work goes
+first, and nothing starves.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from antiphon.engine.jobs import Job, JobBatch
+from antiphon.engine.lane import Capacity, Lane
+from antiphon.engine.messages import Urgency
+from antiphon.engine.request import Chunk, Request
+from antiphon.engine.worker import Context
+
+PATIENCE = {Urgency.FINAL: 0.0, Urgency.PARTIAL: 0.15, Urgency.CHAT: 0.2, Urgency.BULK: 0.5}  # s
+STEP_SECONDS = 0.04  # what a step aims at while anyone is live
+_LIVE_SECONDS = 10  # how long live work keeps steps short
+_BULK_CONTEXT_SHARE = 0.5  # of the room for encoder state; the rest is kept for live callers
+
+_Queue = tuple[Urgency, str | None]  # the model that decodes, or None for jobs
+
+
+class Decode(NamedTuple):
+    model: str
+    chunks: list[Chunk]
+
+
+Plan = Decode | JobBatch
+
+
+class Scheduler:
+    def __init__(self, capacities: Mapping[str, Capacity]) -> None:
+        self.lanes = {model: Lane(capacity) for model, capacity in capacities.items()}
+        self.requests: dict[str, Request] = {}
+        self.jobs: dict[str, Job] = {}  # by arrival
+        self._due: dict[_Queue, float] = {}
+        self._served: list[_Queue] = []
+        self._live_until = -math.inf
+        self._paces = dict.fromkeys(capacities, 64.0)  # tokens that fit in STEP_SECONDS
+
+    def add(self, work: Request | Job, now: float) -> None:
+        """Queue new work. The context that it names, if any, must be among the jobs."""
+        command = work.command
+        if command.context is not None and self.jobs[command.context].done:
+            work.context = self.jobs[command.context].context
+        if isinstance(work, Request):
+            self.requests[command.id] = work
+            self.lanes[command.model].add(work)
+        else:
+            self.jobs[command.id] = work
+        if command.urgency <= Urgency.PARTIAL:
+            self._live_until = now + _LIVE_SECONDS
+
+    def remove(self, work: Request | Job) -> None:
+        if isinstance(work, Request):
+            self.lanes[work.command.model].remove(self.requests.pop(work.command.id))
+            return
+        del self.jobs[work.command.id]
+        if work.batch is None:
+            self._release(work)
+        elif not any(map(self.holds, work.batch.jobs)):
+            self.end(work.batch)
+        # Otherwise its batch still writes to its blocks, and `end` frees them.
+
+    def holds(self, job: Job) -> bool:
+        return self.jobs.get(job.command.id) is job
+
+    def dependents(self, job: Job) -> list[Request | Job]:
+        everything: list[Request | Job] = [*self.requests.values(), *self.jobs.values()]
+        return [work for work in everything if work.command.context == job.command.id]
+
+    def end(self, batch: JobBatch) -> list[Job]:
+        """Dissolve a batch. Returns the jobs that are still wanted, which are queued again."""
+        for job in batch.jobs:
+            job.batch = None
+            if not self.holds(job):
+                self._release(job)
+        return list(filter(self.holds, batch.jobs))
+
+    def complete(self, job: Job, error: str | None = None) -> None:
+        if not job.command.context_tokens:
+            self.remove(job)
+            return
+        job.done, job.error = True, error
+        for work in self.dependents(job):
+            work.context = job.context
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._runnable_jobs()) or any(lane.ready() for lane in self.lanes.values())
+
+    def plan(self, now: float) -> Plan | None:
+        jobs = self._runnable_jobs()
+        queues: list[_Queue] = [(job.command.urgency, None) for job in jobs]
+        for model, lane in self.lanes.items():
+            queues += [(request.command.urgency, model) for request in lane.ready()]
+        for queue in self._served:
+            self._due.pop(queue, None)
+        self._due = {queue: self._due.get(queue, now + PATIENCE[queue[0]]) for queue in queues}
+        if not queues:
+            return None
+
+        urgency, kind = min(self._due, key=self._due.__getitem__)
+        if kind is None:
+            self._served = [(urgency, None)]
+            return self._batch([job for job in jobs if job.command.urgency is urgency])
+        self._served = [(each, kind) for each in Urgency if each <= urgency]
+        lane = self.lanes[kind]
+        pace = int(self._paces[kind]) if now < self._live_until else lane.capacity.max_step_tokens
+        return Decode(kind, lane.plan(urgency, pace))
+
+    def observe(self, model: str, tokens: int, seconds: float) -> None:
+        """Learn from a step how many tokens fit in one. A short step says little of that."""
+        pace = self._paces[model]
+        if tokens >= pace / 2:
+            fitting = tokens * STEP_SECONDS / max(seconds, 1e-6)
+            most = self.lanes[model].capacity.max_step_tokens
+            self._paces[model] = min((pace + fitting) / 2, most)
+
+    def _runnable_jobs(self) -> list[Job]:
+        """Jobs that could start or go on now. One that waits for room holds back those after it."""
+        runnable = []
+        claimed = dict.fromkeys(self.lanes, 0)
+        waiting = [job for job in self.jobs.values() if not job.done]
+        for job in sorted(waiting, key=lambda job: job.command.urgency):
+            command = job.command
+            if job.context is None and command.context_tokens:
+                pool = self.lanes[command.model].context_pool
+                claimed[command.model] += pool.blocks_for(command.context_tokens)
+                share = _BULK_CONTEXT_SHARE if command.urgency > Urgency.PARTIAL else 1
+                if pool.used + claimed[command.model] > share * pool.count:
+                    continue
+            if job.context or command.context is None:
+                runnable.append(job)
+        return runnable
+
+    def _batch(self, jobs: list[Job]) -> JobBatch:
+        if running := next((job.batch for job in jobs if job.batch), None):
+            return running
+        first = jobs[0].command
+        batch, cost = JobBatch([]), 0.0
+        for job in jobs:
+            command = job.command
+            if (command.model, type(command.task)) != (first.model, type(first.task)):
+                continue
+            cost += math.inf if job.alone else command.cost
+            if batch.jobs and cost > 1:
+                break
+            if job.context is None and command.context_tokens:
+                pool = self.lanes[command.model].context_pool
+                blocks = pool.allocate(pool.blocks_for(command.context_tokens))
+                job.context = Context(blocks, command.context_tokens)
+            job.batch = batch
+            batch.jobs.append(job)
+        return batch
+
+    def _release(self, job: Job) -> None:
+        if job.command.context_tokens and job.context:
+            self.lanes[job.command.model].context_pool.release(job.context.blocks)
+            job.context = None

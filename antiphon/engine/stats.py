@@ -1,0 +1,56 @@
+"""How loaded the engine is, as a snapshot and as a line in the log."""
+
+import logging
+from collections.abc import Callable
+
+from antiphon.engine.messages import Load, ModelLoad
+from antiphon.engine.scheduler import Scheduler
+
+logger = logging.getLogger(__name__)
+
+_LOG_SECONDS = 10
+
+
+def snapshot(scheduler: Scheduler) -> Load:
+    models = {}
+    for name, lane in scheduler.lanes.items():
+        running = lane.capacity.rows - len(lane.free_rows)
+        models[name] = ModelLoad(
+            running=running,
+            waiting=len(lane.requests) - running,
+            blocks_used=lane.pool.used,
+            blocks=lane.pool.count,
+            context_blocks_used=lane.context_pool.used,
+            prompt_tokens=lane.counts["prompt_tokens"],
+            generated_tokens=lane.counts["generated_tokens"],
+            cached_tokens=lane.counts["cached_tokens"],
+            preemptions=lane.counts["preemptions"],
+        )
+    return Load(models, jobs=sum(not job.done for job in scheduler.jobs.values()))
+
+
+class StatsLog:
+    """Logs each busy model's throughput now and then. An idle engine never ticks."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, Load] | None = None
+
+    def tick(self, now: float, load: Callable[[], Load]) -> None:
+        then, before = self._last = self._last or (now, load())
+        if now - then < _LOG_SECONDS:
+            return
+        self._last = now, load()
+        if now - then > 2 * _LOG_SECONDS:  # it was idle for much of that
+            return
+        for name, model in self._last[1].models.items():
+            earlier = before.models[name]
+            if generated := model.generated_tokens - earlier.generated_tokens:
+                logger.info(
+                    "%s: %.0f prompt and %.0f generated tokens/s, %d running, %d waiting, cache %.0f%%",
+                    name,
+                    (model.prompt_tokens - earlier.prompt_tokens) / (now - then),
+                    generated / (now - then),
+                    model.running,
+                    model.waiting,
+                    100 * model.blocks_used / model.blocks,
+                )

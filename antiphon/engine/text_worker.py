@@ -1,0 +1,84 @@
+"""The chat model in the engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from antiphon.engine import loading
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.grammar import Grammars
+from antiphon.engine.lane import Capacity
+from antiphon.engine.runner import Runner
+from antiphon.engine.worker import Worker
+from antiphon.errors import StartupError
+from antiphon.models import hub
+from antiphon.models.checkpoint import read_settings
+from antiphon.models.llama import Llama, read_config
+
+MODEL = "chat"  # the worker's name in the engine
+
+_CACHE_BYTES = 384 * 2**20
+
+
+class TextWorker(Worker):
+    runner: Runner
+
+    def __init__(self, args: EngineArgs) -> None:
+        platform = loading.platform_for(args)
+        folder, source = loading.fetch(args.model, args, args.revision)
+        config = read_config(folder)
+        tokenizer_folder = folder
+        if args.tokenizer != args.model or args.tokenizer_revision:
+            tokenizer_folder = hub.fetch(
+                str(args.tokenizer),
+                revision=args.tokenizer_revision,
+                cache=args.download_dir,
+                weights=False,
+            )
+        ends = read_settings(folder, "generation_config.json").get("eos_token_id")
+        ends = config.eos_token_id if ends is None else ends
+        ends = [ends] if isinstance(ends, int) else list(ends or ())
+
+        model = Llama(config, platform)
+        capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform))
+        model.weights.load(source)
+        self.runner = Runner(model, capacity, Grammars(tokenizer_folder, model.vocab_size, ends))
+        self.runner.warm()
+        self._facts = {
+            "name": args.model,
+            "folder": str(folder),
+            "tokenizer_folder": str(tokenizer_folder),
+            "max_model_len": capacity.max_length,
+            "vocab_size": model.vocab_size,
+            "eos_tokens": [token for token in ends if token < model.vocab_size],
+            **platform.describe(),
+        }
+
+    def describe(self) -> Mapping[str, Any]:
+        return self._facts
+
+
+def _capacity(args: EngineArgs, config: Any, bytes_a_token: int) -> Capacity:
+    limit, rope = config.max_position_embeddings, config.rope_parameters
+    if rope["rope_type"] == "yarn":
+        original = rope.get("original_max_position_embeddings") or limit
+        limit = max(limit, int(original * (rope.get("factor") or 1)))
+    length = args.max_model_len or limit
+    if length > limit:
+        raise StartupError(f"max_model_len is {length}, but the model was made for {limit} tokens")
+
+    bytes_a_block = bytes_a_token * args.block_size
+    needed = -(-length // args.block_size) * bytes_a_block
+    budget = args.kv_cache_memory_bytes or max(_CACHE_BYTES, needed)
+    if budget < needed:
+        raise StartupError(
+            f"one context of {length} tokens needs a cache of {needed} bytes, but it has {budget}; "
+            "raise kv_cache_memory_bytes or lower max_model_len"
+        )
+    return Capacity(
+        rows=args.max_num_seqs,
+        blocks=budget // bytes_a_block,
+        block_size=args.block_size,
+        max_length=length,
+        max_step_tokens=args.max_num_batched_tokens,
+        prefix_caching=args.enable_prefix_caching,
+    )
