@@ -1,0 +1,1 @@
+"""Messages to tokens and back: templates, tool calls and the reply backends."""

@@ -1,0 +1,1 @@
+"""Speech to words and words to speech, on the engine."""

@@ -1,0 +1,55 @@
+"""From cross-attention weights to the time at which each token starts."""
+
+import numpy as np
+import numpy.typing as npt
+from numpy.lib.stride_tricks import sliding_window_view
+
+Matrix = npt.NDArray[np.float32]
+
+_SMOOTHING = 7  # positions in the median filter
+
+
+def token_starts(weights: Matrix) -> list[int]:
+    """The position at which each token starts, from weights [heads, tokens, positions]."""
+    weights = (weights - weights.mean(1, keepdims=True)) / (weights.std(1, keepdims=True) + 1e-12)
+    reach = _SMOOTHING // 2
+    if weights.shape[2] > reach:
+        padded = np.pad(weights, [(0, 0), (0, 0), (reach, reach)], mode="reflect")
+        weights = _median(
+            list(sliding_window_view(padded, _SMOOTHING, axis=2).transpose(3, 0, 1, 2))
+        )
+    return _warp(-weights.mean(0))
+
+
+def _median(layers: list[Matrix]) -> Matrix:
+    """Elementwise, by bubbling up the larger half: far faster than sorting each tiny window."""
+    for _ in range(len(layers) // 2 + 1):
+        top = layers.pop()
+        for index, layer in enumerate(layers):
+            layers[index], top = np.minimum(layer, top), np.maximum(layer, top)
+    return top
+
+
+def _warp(costs: Matrix) -> list[int]:
+    """Dynamic time warping: where the cheapest monotonic path enters each row.
+
+    A row is solved at once: the best way to a cell enters the row at some earlier cell and then
+    walks along it, which is a running minimum over prefix sums.
+    """
+    columns = np.arange(costs.shape[1])
+    best = np.where(columns == 0, 0.0, np.inf)
+    trail = []
+    for row in costs.astype(np.float64):
+        diagonal = np.concatenate([[np.inf], best[:-1]]) if trail else best
+        walked = row.cumsum()
+        entering = np.minimum(best, diagonal) - (walked - row)
+        cheapest = np.minimum.accumulate(entering)
+        entries = np.maximum.accumulate(np.where(entering == cheapest, columns, 0))
+        trail.append((entries, diagonal < best))
+        best = cheapest + walked
+
+    starts, column = [], int(columns[-1])
+    for entries, came_diagonally in reversed(trail):
+        starts.append(int(entries[column]))
+        column = starts[-1] - int(came_diagonally[starts[-1]])
+    return starts[::-1]

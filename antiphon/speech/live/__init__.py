@@ -1,0 +1,1 @@
+"""Recognition of a stream while it is spoken. See docs/architecture.md."""

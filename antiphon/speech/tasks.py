@@ -1,0 +1,34 @@
+"""The jobs that the speech model's worker takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
+
+WINDOW = 30 * SAMPLE_RATE  # the most samples that Whisper hears at once
+POSITION = 320  # samples for each position of the encoder: 20 ms
+POSITIONS = WINDOW // POSITION
+TAIL_POOL = 5  # positions of the silence tail that are averaged into one
+_MARGIN = SAMPLE_RATE // 2  # silence that is encoded with a clip, ahead of the tail
+
+
+def positions_for(samples: int) -> int:
+    """How many positions are encoded for a clip when the silence tail stands for the rest."""
+    pools = -(-(samples + _MARGIN) // (POSITION * TAIL_POOL))
+    return min(pools * TAIL_POOL, POSITIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class Encode:
+    """Fill the job's context with the encoder's state for this audio."""
+
+    samples: Samples
+
+
+@dataclass(frozen=True, slots=True)
+class Align:
+    """Find the position at which each token starts, and the one at which the last ends."""
+
+    opening: Sequence[int]
+    tokens: Sequence[int]
+    positions: int  # those that hold audio

@@ -1,0 +1,53 @@
+"""What recognition produces."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Piece(NamedTuple):
+    """One token of a transcript. Its bytes may be part of a character."""
+
+    token: int
+    data: bytes
+    logprob: float
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A word with its leading space and its punctuation, so that words join to the text.
+
+    In scripts without spaces a word is the fewest tokens that make whole characters.
+    """
+
+    text: str
+    pieces: tuple[Piece, ...]
+    start: float | None = None  # seconds; None unless the words were aligned
+    end: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hypothesis:
+    """One decode of one clip."""
+
+    words: tuple[Word, ...]
+    language: str
+    no_speech_prob: float = 0.0
+    temperature: float = 0.0
+    finish_reason: str | None = "stop"  # None while it is being decoded
+
+    @property
+    def text(self) -> str:
+        return "".join(word.text for word in self.words)
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for word in self.words for piece in word.pieces]
+
+    @property
+    def tokens(self) -> list[int]:
+        return [piece.token for piece in self.pieces]
+
+    @property
+    def avg_logprob(self) -> float:
+        pieces = self.pieces
+        return sum(piece.logprob for piece in pieces) / (len(pieces) + 1)
