@@ -1,0 +1,194 @@
+"""The one way from a caller's request to the engine's commands. It needs no engine."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from antiphon.chat.conversation import Conversation
+from antiphon.chat.generation import Generation, Prompt
+from antiphon.chat.grammars import compile_grammar, reply_grammar
+from antiphon.chat.params import RequestOutputKind, SamplingParams
+from antiphon.chat.reader import ReplyForm
+from antiphon.chat.template import Template
+from antiphon.chat.tokenizer import Tokenizer
+from antiphon.engine.args import AsyncEngineArgs, EngineArgs
+from antiphon.engine.client import new_id
+from antiphon.engine.messages import Generate, Sampling, Urgency
+from antiphon.engine.text_worker import MODEL
+from antiphon.errors import RequestError
+
+logger = logging.getLogger(__name__)
+
+# Text, token ids, or vLLM's {"prompt": ...} and {"prompt_token_ids": ...}.
+PromptLike = str | Sequence[int] | Mapping[str, Any] | Prompt
+
+_SUGGESTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_TOKEN_IDS = pydantic.TypeAdapter(list[int])
+_SEED_STRIDE = 0x9E3779B97F4A7C15  # so that the choices of seeds 1 and 2 do not overlap
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    """A chat as tokens: what to generate from, how, and how to read what comes back."""
+
+    prompt: Prompt
+    params: SamplingParams
+    form: ReplyForm
+
+
+class Frontend:
+    """`tokenize` or `render`, then `prepare`. All use the CPU, so coroutines run them on a thread.
+
+    `facts` is what the engine says of its chat model.
+    """
+
+    def __init__(
+        self, facts: Mapping[str, Any], args: EngineArgs, chat_template: str | None = None
+    ) -> None:
+        self.max_model_len: int = facts["max_model_len"]
+        self.tokenizer = Tokenizer(
+            facts["tokenizer_folder"],
+            vocab_size=facts["vocab_size"],
+            eos_tokens=facts["eos_tokens"],
+            max_model_len=self.max_model_len,
+            trust_remote_code=args.trust_remote_code,
+        )
+        self.template = Template(self.tokenizer, chat_template)
+        self.suggested = _suggested_sampling(Path(facts["folder"]))
+        self._eos_tokens = frozenset(facts["eos_tokens"])
+        self._args = args
+
+    def tokenize(self, prompt: PromptLike, *, add_special_tokens: bool = True) -> Prompt:
+        match prompt:
+            case Prompt():
+                return prompt
+            case str():
+                tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
+                return Prompt(tokens, prompt)
+            case {"prompt_token_ids": content} | {"prompt": content}:
+                if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
+                    raise RequestError(f"A prompt's {min(unknown)} is not supported.")
+                inner = self.tokenize(content, add_special_tokens=add_special_tokens)
+                salt = prompt.get("cache_salt")
+                return dataclasses.replace(inner, cache_salt=None if salt is None else str(salt))
+        try:
+            return Prompt(_TOKEN_IDS.validate_python(prompt))
+        except pydantic.ValidationError:
+            raise RequestError(
+                "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
+            ) from None
+
+    def render(
+        self, conversation: Conversation, params: SamplingParams, template: Template | None = None
+    ) -> Rendered:
+        text, form = (template or self.template).render(conversation)
+        prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
+        grammar = reply_grammar(conversation, form, params.structured_outputs, self.tokenizer)
+        return Rendered(prompt, dataclasses.replace(params, structured_outputs=grammar), form)
+
+    def prepare(
+        self,
+        request_id: str,
+        prompt: PromptLike,
+        params: SamplingParams,
+        *,
+        urgency: Urgency = Urgency.CHAT,
+        priority: int = 0,
+        family: str | None = None,
+    ) -> Generation:
+        """Check a request whole, so that a refusal comes before any work."""
+        params = params.clone()  # the caller may go on changing theirs
+        prompt = self._fitted(self.tokenize(prompt), params.truncate_prompt_tokens)
+        sampling = self._sampling(params, room=self.max_model_len - len(prompt.tokens))
+        first = Generate(
+            id=new_id(),
+            model=MODEL,
+            prompt=prompt.tokens,
+            sampling=sampling,
+            urgency=urgency,
+            priority=int(priority),
+            cache_salt=prompt.cache_salt,
+            family=family or (new_id() if params.n > 1 else None),
+        )
+        others = [
+            dataclasses.replace(first, id=new_id(), sampling=_sibling(sampling, index, params))
+            for index in range(1, params.n)
+        ]
+        self._log(request_id, prompt, params)
+        return Generation(request_id, prompt, params, [first, *others], self.tokenizer)
+
+    def _fitted(self, prompt: Prompt, keep: int | None) -> Prompt:
+        most = self.max_model_len - 1
+        if keep is not None and len(prompt.tokens) > (keep := most if keep == -1 else keep):
+            prompt = dataclasses.replace(prompt, tokens=prompt.tokens[-keep:], text=None)
+        if not prompt.tokens:
+            raise RequestError("The prompt is empty.", param="prompt")
+        if len(prompt.tokens) > most:
+            raise RequestError(
+                f"This model's maximum context length is {self.max_model_len} tokens, for the "
+                f"prompt and its reply, but the prompt alone has {len(prompt.tokens)} tokens.",
+                code="context_length_exceeded",
+            )
+        self.tokenizer.check(prompt.tokens, "prompt")
+        return prompt
+
+    def _sampling(self, params: SamplingParams, room: int) -> Sampling:
+        for name in ("logprobs", "prompt_logprobs"):
+            if (count := getattr(params, name) or 0) > self._args.max_logprobs:
+                raise RequestError(
+                    f"{name} asks for {count} alternatives, and --max-logprobs allows "
+                    f"{self._args.max_logprobs}.",
+                    param=name,
+                )
+        for name in ("logit_bias", "allowed_token_ids", "stop_token_ids"):
+            self.tokenizer.check(list(getattr(params, name) or ()), name)
+        eos_tokens = frozenset() if params.ignore_eos else self._eos_tokens
+        # A word is other tokens after a space than at the start of a line.
+        spellings = [gap + word.strip() for word in params.bad_words or () for gap in ("", " ")]
+        wanted = params.structured_outputs
+        return Sampling(
+            max_tokens=min(params.max_tokens or room, room),
+            min_tokens=min(params.min_tokens, room),
+            stop_tokens=eos_tokens.union(params.stop_token_ids or ()),
+            stop_looping=params.stop_looping,
+            temperature=params.temperature,
+            top_k=max(params.top_k, 0),
+            top_p=params.top_p,
+            min_p=params.min_p,
+            seed=params.seed,
+            presence_penalty=params.presence_penalty,
+            frequency_penalty=params.frequency_penalty,
+            repetition_penalty=params.repetition_penalty,
+            logit_bias=params.logit_bias or {},
+            allowed_tokens=params.allowed_token_ids or (),
+            banned_phrases=[self.tokenizer.encode(word) for word in spellings if word.strip()],
+            grammar=compile_grammar(wanted, self.tokenizer) if wanted else None,
+            logprobs=params.logprobs,
+            prompt_logprobs=params.prompt_logprobs,
+        )
+
+    def _log(self, request_id: str, prompt: Prompt, params: SamplingParams) -> None:
+        if isinstance(self._args, AsyncEngineArgs) and not self._args.disable_log_requests:
+            shown = (prompt.text or prompt.tokens)[: self._args.max_log_len]
+            bare = dataclasses.replace(params, structured_outputs=None)  # a grammar can be pages
+            logger.info("Request %r: prompt %r, %r", request_id, shown, bare)
+
+
+def _sibling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
+    """Only the first choice scores the prompt, unless each may be the first to be reported."""
+    seed = None if sampling.seed is None else (sampling.seed + index * _SEED_STRIDE) % 2**63
+    scoring = sampling.prompt_logprobs if params.output_kind is RequestOutputKind.DELTA else None
+    return dataclasses.replace(sampling, seed=seed, prompt_logprobs=scoring)
+
+
+def _suggested_sampling(folder: Path) -> dict[str, Any]:
+    """The sampling that the model's makers wrote into its generation_config.json."""
+    path = folder / "generation_config.json"
+    config = json.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    return {name: config[name] for name in _SUGGESTED if config.get(name) is not None}

@@ -1,0 +1,225 @@
+"""Structured outputs and tool calls as llguidance grammars."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import llguidance
+from pydantic_core import from_json
+
+from antiphon.chat import intents
+from antiphon.chat.conversation import Conversation, Function
+from antiphon.chat.params import StructuredOutputsParams
+from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
+from antiphon.chat.tokenizer import Tokenizer
+from antiphon.errors import RequestError
+
+MAX_GRAMMAR_CHARACTERS = 256 * 2**10
+MAX_CALLS = 16  # in one reply
+
+# One line, spaced as `json.dumps` spaces it. Left free, a small model can pad without end.
+_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_ANY = "(?s:.*)"
+_WORDS = r"/[^{\s](?s:.*)/"  # text that is not the arguments of a call that missed its label
+
+Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the whole
+
+
+def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
+    """The grammar for the engine, proven to build. This can take a second."""
+    grammar = json.dumps({"grammars": _parts(wanted, tokenizer)}, ensure_ascii=False)
+    _bounded(grammar)
+    limits = llguidance.LLParserLimits(verbose_errors=False)
+    try:
+        problem = llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
+    except ValueError as error:
+        problem = str(error)
+    if problem:
+        raise _unusable(problem)
+    return grammar
+
+
+def reply_grammar(
+    conversation: Conversation,
+    form: ReplyForm,
+    answer: StructuredOutputsParams | None,
+    tokenizer: Tokenizer,
+) -> StructuredOutputsParams | None:
+    """What holds a whole reply to its form: reasoning, then the `answer` or calls that fit."""
+    thinks = form.may_think or form.primer == THINK
+    if not form.markup and not (answer and thinks):
+        return answer
+    lark = _Lark(tokenizer)
+    body = lark.embed(_parts(answer, tokenizer)) if answer else None
+    if form.markup:
+        body = _with_calls(lark, conversation, form, form.markup, body)
+    thought = ""
+    if thinks:
+        thought = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
+        thought = thought if form.primer == THINK else f"({lark.literal(THINK)} {thought})?"
+    return StructuredOutputsParams(grammar=lark.finish(f"{thought} ({body})"))
+
+
+class _Lark:
+    """Collects rules and embedded grammars. Each method returns what to write in a rule."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._rules: list[str] = []
+        self._embedded: Parts = []
+
+    def rule(self, body: str, *, lazy: bool = False) -> str:
+        name = f"rule{len(self._rules)}"
+        self._rules.append(f"{name}{'[lazy]' if lazy else ''}: {body}")
+        return name
+
+    def terminal(self, body: str) -> str:
+        name = f"TEXT{len(self._rules)}"
+        self._rules.append(f"{name}: {body}")
+        return name
+
+    def literal(self, text: str) -> str:
+        token = self._tokenizer.marker(text)
+        return json.dumps(text) if token is None else f"<[{token}]>"
+
+    def without(self, marker: str) -> str:
+        """Some text that does not spell `marker`."""
+        return self.terminal(f"/(?s:.+)/ & ~(/{_ANY}/ {json.dumps(marker)} /{_ANY}/)")
+
+    def until(self, marker: str) -> str:
+        """Any text, up to and with the first `marker`."""
+        if self._tokenizer.marker(marker) is None:
+            return self.rule(f"/{_ANY}/ {json.dumps(marker)}", lazy=True)
+        return f"{self.without(marker)}? {self.literal(marker)}"
+
+    def embed(self, parts: Parts) -> str:
+        name = f"embedded{len(self._embedded)}"
+        self._embedded += [{**parts[0], "name": name}, *parts[1:]]
+        return f"@{name}"
+
+    def finish(self, start: str) -> str:
+        lark = "\n".join([f"start: {start}", *self._rules])
+        return json.dumps({"grammars": [{"lark_grammar": lark}, *self._embedded]})
+
+
+def _with_calls(
+    lark: _Lark, conversation: Conversation, form: ReplyForm, markup: Markup, answer: str | None
+) -> str:
+    offered = conversation.offered
+    if markup is INTENTS and not conversation.must_call:
+        # Shown a result, a small model names the same topic again, and would call for ever.
+        offered = [f for f in offered if f.name not in intents.just_called(conversation)]
+    opening = lark.literal(markup.opening)
+    first = "" if form.primer == markup.opening else opening
+
+    if markup is INTENTS:
+        taken = " | ".join(_heading(markup, label) for label in form.functions)
+        other = lark.terminal(f"/ [A-Za-z_]{{1,24}}\\n/ & ~({taken})")
+        text = f"{first} {other} {answer or _WORDS}"
+    else:
+        text = answer or lark.without(markup.opening)
+        if not answer and not conversation.must_call:
+            first = lark.until(markup.opening)
+    if not offered:
+        return text
+
+    call = lark.rule(" | ".join(_call(lark, form, markup, function) for function in offered))
+    calls = f"{first} {call}"
+    if conversation.may_call_many:
+        calls += f' ("\\n" {opening} {call}){{0,{MAX_CALLS - 1}}}'
+    return calls if conversation.must_call else f"{text} | {calls}"
+
+
+def _call(lark: _Lark, form: ReplyForm, markup: Markup, function: Function) -> str:
+    """A call after its opening. Our own closing is the line break between two calls."""
+    labels = [label for label, name in form.functions.items() if name == function.name]
+    headings = " | ".join(_heading(markup, label) for label in labels)
+    schema = {"type": "object", **function.parameters}
+    if not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        schema.setdefault("additionalProperties", False)  # or the model invents arguments
+    lenient = not function.strict
+    call = f"({headings}) {lark.embed(_json(schema, lenient=lenient, coerce_one_of=lenient))}"
+    if markup is INTENTS:
+        return call
+    return f"{call} {json.dumps(markup.closing.removesuffix(END_CALL))} {lark.literal(END_CALL)}"
+
+
+def _heading(markup: Markup, label: str) -> str:
+    return json.dumps(markup.before_label + label + markup.after_label)
+
+
+def _parts(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> Parts:
+    if wanted.json is not None:
+        return _json(_object(wanted.json, "The JSON schema"))
+    if wanted.json_object:
+        return _json({"type": "object"})
+    if wanted.structural_tag is not None:
+        return _structural(_object(wanted.structural_tag, "structural_tag"), tokenizer)
+    if wanted.choice is not None:
+        return [{"lark_grammar": f"start: CHOICE\nCHOICE: {_either(wanted.choice)}"}]
+    if wanted.regex is not None:
+        return _unpacked(llguidance.grammar_from("regex", _bounded(wanted.regex)))
+    text = _bounded(wanted.grammar or "")
+    try:
+        return _unpacked(text if text.startswith("{") else llguidance.grammar_from("grammar", text))
+    except (ValueError, RecursionError) as error:
+        raise _unusable(str(error)) from None
+
+
+def _unpacked(grammar: str) -> Parts:
+    if not grammar.startswith("{"):
+        return [{"lark_grammar": grammar}]
+    match _object(grammar, "The grammar"):
+        case {"grammars": [dict(), *_] as parts}:
+            return list(parts)
+    raise _unusable("in JSON, a grammar needs a list of `grammars`")
+
+
+def _json(schema: dict[str, Any], **options: bool) -> Parts:
+    return [{"json_schema": {**schema, "x-guidance": _JSON_STYLE | options}}]
+
+
+def _structural(tag: dict[str, Any], tokenizer: Tokenizer) -> Parts:
+    """Free text in which each of `triggers` must go on as one of `structures`."""
+    lark = _Lark(tokenizer)
+    try:
+        spans = []
+        for structure in tag["structures"]:
+            begin, end = structure["begin"], structure["end"]
+            [trigger] = [t for t in tag["triggers"] if t and begin.startswith(t)]
+            rest = [lark.literal(text) if text else "" for text in (begin[len(trigger) :], end)]
+            schema = lark.embed(_json(structure["schema"]))
+            spans.append(f"{lark.until(trigger)} {rest[0]} {schema} {rest[1]}")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise _unusable(
+            "structural_tag needs `triggers` and `structures`; each structure has a `schema`, "
+            "an `end`, and a `begin` that starts with exactly one of the triggers"
+        ) from None
+    return _unpacked(lark.finish(f"({' | '.join(spans)})* /{_ANY}/"))
+
+
+def _either(texts: Sequence[str]) -> str:
+    return " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+
+
+def _object(value: str | dict[str, Any], name: str) -> dict[str, Any]:
+    try:
+        parsed = from_json(_bounded(value)) if isinstance(value, str) else value
+    except RequestError:
+        raise
+    except ValueError as error:
+        raise RequestError(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise RequestError(f"{name} must be a JSON object.")
+    return parsed
+
+
+def _bounded(text: str) -> str:
+    if len(text) > MAX_GRAMMAR_CHARACTERS:
+        raise _unusable(f"it has {len(text)} characters, and the limit is {MAX_GRAMMAR_CHARACTERS}")
+    return text
+
+
+def _unusable(cause: str) -> RequestError:
+    cause = " ".join(cause.split())[:400]
+    return RequestError(f"The schema or grammar cannot be used: {cause}", code="invalid_grammar")

@@ -1,0 +1,152 @@
+"""The chat model on a running engine, as coroutines see it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import AsyncGenerator, Sequence
+
+import pydantic
+
+from antiphon import __version__
+from antiphon.chat.args import ChatArgs
+from antiphon.chat.conversation import Conversation
+from antiphon.chat.frontend import Frontend
+from antiphon.chat.generation import Generation
+from antiphon.chat.merging import merge
+from antiphon.chat.outputs import RequestOutput
+from antiphon.chat.params import RequestOutputKind, SamplingParams
+from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.client import Engine, new_id
+from antiphon.engine.messages import Generate, Tokens
+from antiphon.engine.text_worker import MODEL
+from antiphon.errors import RequestError
+
+
+class ChatModel:
+    """Runs what its `frontend` prepares. It is also the `ReplyBackend` of voice sessions."""
+
+    def __init__(self, engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -> None:
+        facts = engine.models[MODEL]
+        self.name: str = facts["name"]
+        self.frontend = Frontend(facts, engine_args, chat_args.chat_template)
+        self.fingerprint = _fingerprint(engine, engine_args, chat_args)
+        self._engine = engine
+        self._running: set[Generation] = set()
+
+    async def stream(self, generation: Generation) -> AsyncGenerator[RequestOutput, None]:
+        """Yield outputs of the kind that its params ask for. Closing the stream frees the work."""
+        self._running.add(generation)
+        try:
+            choices = [self._follow(generation, command) for command in generation.commands]
+            async with contextlib.aclosing(merge(choices)) as outputs:
+                async for _, output in outputs:
+                    yield output
+        finally:
+            self._running.discard(generation)
+
+    async def complete(self, generation: Generation) -> RequestOutput:
+        [output] = await self.complete_all([generation])
+        return output
+
+    async def complete_all(self, generations: Sequence[Generation]) -> list[RequestOutput]:
+        streams = [self.stream(generation) for generation in generations]
+        async with contextlib.aclosing(merge(streams)) as outputs:
+            async for _ in outputs:
+                pass
+        return [generation.whole() for generation in generations]
+
+    def abort(self, request_id: str) -> None:
+        """End what runs under a caller's id. Its output so far gets finish reason "abort"."""
+        for generation in list(self._running):
+            if generation.request_id == request_id:
+                generation.aborted = True
+                for command in generation.commands:
+                    self._engine.abort(command.id)
+
+    async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
+        generation, form = await asyncio.to_thread(self._prepare_reply, request)
+        reader = ReplyReader(form)
+        async with contextlib.aclosing(self.stream(generation)) as outputs:
+            async for output in outputs:
+                for piece in reader.read(output.outputs[0].text, last=output.finished):
+                    yield piece
+        whole = generation.whole()
+        [choice] = whole.outputs
+        reason = reader.finish_reason(choice.finish_reason or "abort")
+        yield ReplyEnded(
+            "length" if reason == "repetition" else reason,
+            len(whole.prompt_token_ids),
+            len(choice.token_ids),
+            whole.num_cached_tokens,
+        )
+
+    async def room(self, request: ReplyRequest) -> int:
+        def count() -> int:
+            text, _ = self.frontend.template.render(_conversation(request))
+            return len(self.frontend.tokenizer.encode(text))
+
+        return self.frontend.max_model_len - await asyncio.to_thread(count)
+
+    async def _follow(
+        self, generation: Generation, command: Generate
+    ) -> AsyncGenerator[RequestOutput, None]:
+        if generation.aborted:  # before this choice was sent
+            if output := generation.update(Tokens(command.id, finish_reason="abort")):
+                yield output
+            return
+        params = generation.params
+        if params.output_kind is RequestOutputKind.FINAL_ONLY and not params.stop:
+            command = dataclasses.replace(command, stream=False)
+        async with contextlib.aclosing(self._engine.generate(command)) as news:
+            async for new in news:
+                output = generation.update(new)
+                if generation.has_finished(command.id):
+                    break  # at a stop string, so that the engine is freed before the caller reads
+                if output:
+                    yield output
+        if output:
+            yield output
+
+    def _prepare_reply(self, request: ReplyRequest) -> tuple[Generation, ReplyForm]:
+        # Unless its makers say otherwise a small model is best greedy, and then it may loop.
+        sampling = {"temperature": 0.0, **self.frontend.suggested}
+        if request.temperature is not None:
+            sampling["temperature"] = request.temperature
+        params = SamplingParams(
+            **sampling,
+            max_tokens=request.max_tokens,
+            stop_looping=True,
+            output_kind=RequestOutputKind.DELTA,
+        )
+        chat = self.frontend.render(_conversation(request), params)
+        generation = self.frontend.prepare(
+            f"reply-{new_id()}", chat.prompt, chat.params, urgency=request.urgency
+        )
+        return generation, chat.form
+
+
+def _conversation(request: ReplyRequest) -> Conversation:
+    fields = ("messages", "tools", "tool_choice", "parallel_tool_calls")
+    try:
+        return Conversation.model_validate({name: getattr(request, name) for name in fields})
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "The conversation"
+        raise RequestError(f"{where}: {problem['msg']}", code="invalid_value") from None
+
+
+def _fingerprint(engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -> str | None:
+    """Changes with whatever may change the reply to a seeded request."""
+    facts = [engine.models[MODEL][name] for name in ("name", "device", "kernels", "quantization")]
+    names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
+    settings = [getattr(engine_args, name) for name in names]
+    everything = repr([__version__, facts, settings, chat_args.chat_template])
+    digest = hashlib.sha256(everything.encode()).hexdigest()[:8]
+    return {
+        "full": f"antiphon-{__version__}-{digest}",
+        "hash": digest,
+        "custom": chat_args.fingerprint_value,
+    }.get(chat_args.fingerprint_mode)

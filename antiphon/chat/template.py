@@ -1,0 +1,135 @@
+"""A conversation as the text that its model was trained to continue."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from antiphon.chat import intents
+from antiphon.chat.conversation import Conversation, Message
+from antiphon.chat.intents import Turn
+from antiphon.chat.reader import END_THINK, INTENTS, TAGS, THINK, ReplyForm
+from antiphon.chat.tokenizer import Tokenizer
+from antiphon.errors import RequestError, StartupError
+
+_HELLO = {"role": "user", "content": "Hello"}
+
+
+class Template:
+    """The model's own chat template, or `source`: another one, or the file that holds it."""
+
+    def __init__(self, tokenizer: Tokenizer, source: str | None = None) -> None:
+        self._pretrained = tokenizer.pretrained
+        self._reserved = {*inspect.signature(self._pretrained.apply_chat_template).parameters}
+        self._source = _read(source) if source else None
+        if source:
+            try:
+                self._apply([_HELLO])
+            except RequestError as error:
+                raise StartupError(f"chat_template cannot be used. {error}") from None
+
+        call = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {}}}
+        tool = {"type": "function", "function": {"name": "g_tool", "description": ""}}
+        text = self._try([_HELLO, {"role": "assistant", "content": "", "tool_calls": [call]}], tool)
+        tagged = f"{TAGS.opening}{TAGS.before_label}f{TAGS.after_label}"
+        self._knows_tags = "g_tool" in text and tagged in text
+        self._knows_system = "Rules" in self._try([{"role": "system", "content": "Rules"}, _HELLO])
+        self._thinks = tokenizer.marker(THINK) is not None or END_THINK in str(
+            self._source or self._pretrained.chat_template
+        )
+
+    def render(self, conversation: Conversation) -> tuple[str, ReplyForm]:
+        if reserved := sorted(conversation.chat_template_kwargs.keys() & self._reserved):
+            raise RequestError(
+                f"chat_template_kwargs cannot set {reserved[0]}.", param="chat_template_kwargs"
+            )
+        functions = [tool.function for tool in conversation.tools]
+        options = {
+            **conversation.chat_template_kwargs,
+            "add_generation_prompt": conversation.starts_reply,
+            "continue_final_message": conversation.continue_final_message,
+        }
+        if self._knows_tags:
+            turns = [_tagged(message) for message in conversation.messages]
+            described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
+            options["tools"] = [{"type": "function", "function": f} for f in described] or None
+        else:
+            turns = intents.turns(conversation)
+        text = self._apply(turns if self._knows_system else _without_system(turns), **options)
+
+        ending = text.rstrip("\n")
+        primer = THINK if ending.endswith(THINK) and conversation.starts_reply else ""
+        may_think = self._thinks and conversation.starts_reply and not ending.endswith(END_THINK)
+        if not functions or not conversation.starts_reply:
+            return text, ReplyForm(primer=primer, may_think=may_think)
+        by_label = {function.name: function.name for function in functions}
+        markup = TAGS if self._knows_tags else INTENTS
+        if markup is INTENTS:
+            by_label |= {label: name for name, label in intents.labels(functions).items()}
+            if not (may_think or primer):  # cheaper to read than to generate
+                text, primer = text + markup.opening, markup.opening
+        return text, ReplyForm(
+            primer=primer, may_think=may_think, markup=markup, functions=by_label
+        )
+
+    def _apply(self, turns: list[Turn], **options: Any) -> str:
+        if not (self._source or self._pretrained.chat_template):
+            raise RequestError(
+                "This model has no chat template. Give it one with --chat-template, or send "
+                "plain prompts to /v1/completions."
+            )
+        try:
+            return self._pretrained.apply_chat_template(
+                turns, chat_template=self._source, tokenize=False, **options
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise RequestError(
+                f"The chat template refuses these messages: {str(error)[:300]}", param="messages"
+            ) from None
+
+    def _try(self, turns: list[Turn], tool: Turn | None = None) -> str:
+        try:
+            return self._apply(turns, tools=[tool] if tool else None)
+        except RequestError:
+            return ""
+
+
+def _read(source: str) -> str:
+    if "{{" in source or "{%" in source:
+        return source
+    try:
+        return Path(source).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "it is not UTF-8"
+        raise StartupError(f"cannot read the chat template {source}: {cause}") from None
+
+
+def _tagged(message: Message) -> Turn:
+    """A message for a template that writes calls and results itself."""
+    turn = message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
+    turn["role"] = "system" if message.role == "developer" else message.role
+    turn["content"] = message.text
+    if reasoning := message.reasoning or message.reasoning_content:
+        turn["reasoning_content"] = reasoning
+    if message.tool_calls:
+        turn["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.function.name, "arguments": call.function.parsed},
+            }
+            for call in message.tool_calls
+        ]
+    return turn
+
+
+def _without_system(turns: list[Turn]) -> list[Turn]:
+    """For a template with no place for instructions: they open the next message of the user."""
+    merged: list[Turn] = []
+    instructs = False
+    for turn in turns:
+        if instructs and turn["role"] in ("system", "user"):
+            merged[-1]["content"] += "\n\n" + turn["content"]
+        else:
+            merged.append({**turn, "role": "user" if turn["role"] == "system" else turn["role"]})
+        instructs = turn["role"] == "system"
+    return merged

@@ -1,0 +1,88 @@
+"""Text to tokens, and tokens to the bytes that they stand for."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+import llguidance.hf
+import transformers
+
+from antiphon.chat.reader import MARKERS
+from antiphon.errors import RequestError, StartupError
+
+# Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
+_CHARACTERS_ALWAYS_TRIED = 2**21
+_MOST_CHARACTERS_A_TOKEN = 32
+
+
+class Tokenizer:
+    """Safe to use from several threads at once."""
+
+    def __init__(
+        self,
+        folder: Path | str,
+        *,
+        vocab_size: int,
+        eos_tokens: Sequence[int],
+        max_model_len: int,
+        trust_remote_code: bool = False,
+    ) -> None:
+        try:
+            self.pretrained = transformers.AutoTokenizer.from_pretrained(
+                folder, trust_remote_code=trust_remote_code
+            )
+            self._backend = copy.copy(self.pretrained.backend_tokenizer)
+            self.guidance = llguidance.hf.from_tokenizer(
+                self.pretrained, max(vocab_size, len(self.pretrained)), list(eos_tokens) or None
+            )
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise StartupError(f"cannot load the tokenizer in {folder}: {cause}") from None
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._vocab_size = vocab_size
+        self._max_model_len = max_model_len
+        added = self._backend.get_added_tokens_decoder()
+        self._special = {id for id, t in added.items() if t.special and t.content not in MARKERS}
+        self._known = self._backend.get_vocab_size()
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        most = max(_CHARACTERS_ALWAYS_TRIED, _MOST_CHARACTERS_A_TOKEN * self._max_model_len)
+        if len(text) > most:
+            raise RequestError(
+                f"The text has {len(text)} characters, and at most {most} are read for "
+                f"a context of {self._max_model_len} tokens.",
+                code="context_length_exceeded",
+            )
+        try:  # unlike `encode`, this lets other threads run
+            [encoding] = self._backend.encode_batch_fast(
+                [text], add_special_tokens=add_special_tokens
+            )
+        except (TypeError, UnicodeError):
+            raise RequestError("The text is not valid Unicode: it has a lone surrogate.") from None
+        return encoding.ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._backend.decode(tokens, skip_special_tokens=False)
+
+    def piece(self, token: int, *, skip_special: bool = False) -> bytes:
+        """The bytes of one token, which may be part of a character."""
+        if token >= self._known or (skip_special and token in self._special):
+            return b""  # a model's vocabulary is often padded beyond its tokenizer's
+        return self.guidance.decode_bytes([token])
+
+    def text_of(self, token: int) -> str:
+        return self.piece(token).decode(errors="replace")
+
+    def marker(self, text: str) -> int | None:
+        """The token that stands for `text` as a whole, if grammars must name it by its id."""
+        token = self._backend.token_to_id(text)
+        return token if token is not None and self.guidance.is_special_token(token) else None
+
+    def check(self, tokens: Sequence[int], param: str) -> None:
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self._vocab_size:
+            bad = next(token for token in tokens if not 0 <= token < self._vocab_size)
+            raise RequestError(
+                f"{param} has the token id {bad}; ids run from 0 to {self._vocab_size - 1}.",
+                param=param,
+            )

@@ -1,0 +1,1 @@
+"""The chat model from Python, under the names that vLLM uses."""
