@@ -1,0 +1,103 @@
+"""Which recordings a command reads, and where what it makes of them goes."""
+
+import functools
+import os
+import unicodedata
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+# Only for choosing among a folder's files. What a file holds is judged by its content.
+_SUFFIXES = """
+    3g2 3gp aac ac3 aif aifc aiff amr ape asf au avi awb caf dss flac flv m2ts m4a m4b m4v mka mkv
+    mov mp2 mp3 mp4 mpeg mpg mpga mts mxf oga ogg ogv opus rf64 sph spx ts w64 wav wave weba webm
+    wma wmv wv
+"""
+_MEDIA = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+
+
+def find_recordings(paths: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
+    """Each recording once, with its path from the folder that was named; and what went wrong."""
+    found: dict[Path, tuple[Path, Path]] = {}
+    problems: list[str] = []
+    for path in paths:
+        if path.is_dir():
+            files = {file: file.relative_to(path) for file in _media_under(path, problems)}
+        else:
+            files = {path: Path(path.name)} if path.exists() else {}
+        if not files:
+            problems.append(f"{path}: {'holds no recordings' if path.is_dir() else 'not found'}")
+        for file, relative in files.items():
+            found.setdefault(file.parent.resolve() / file.name, (file, relative))
+    return dict(found.values()), problems
+
+
+def name_outputs(recordings: Mapping[Path, Path], folder: Path | None) -> dict[Path, Path]:
+    """For each recording a path of its own, to which a format's suffix is added.
+
+    `talk.wav` gives `talk`, or `talk.wav` beside a `talk.mp3`. Where names from several folders
+    meet in `folder`, those folders are kept. Case does not count, as on some file systems.
+    """
+    stems_in = functools.cache(_stems_in)
+    wanted = {}
+    for file, relative in recordings.items():
+        plain = file.suffix.lower() in _MEDIA and stems_in(file.parent)[_folded(file.stem)] < 2
+        place = folder / relative.parent if folder else file.parent
+        wanted[file] = place / (file.stem if plain else file.name)
+
+    claims = Counter(_folded(path.resolve()) for path in wanted.values())
+    clashing = [file for file, path in wanted.items() if claims[_folded(path.resolve())] > 1]
+    if folder and clashing:
+        root = os.path.commonpath([file.parent.resolve() for file in clashing])
+        for file in clashing:
+            wanted[file] = folder / file.parent.resolve().relative_to(root) / wanted[file].name
+
+    taken = {_folded(file.resolve().with_suffix("")) for file in recordings if _is_output(file)}
+    for file, path in wanted.items():
+        number = 1
+        while _folded(wanted[file].resolve()) in taken:
+            number += 1
+            wanted[file] = path.with_name(f"{path.name}-{number}")
+        taken.add(_folded(wanted[file].resolve()))
+    return wanted
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader sees the whole file or none of it, even after a crash."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _media_under(folder: Path, problems: list[str]) -> Iterator[Path]:
+    def note(error: OSError) -> None:
+        problems.append(f"{error.filename}: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=note):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from filter(_is_media, (Path(parent, name) for name in sorted(names)))
+
+
+def _stems_in(folder: Path) -> Counter[str]:
+    """Of all its recordings, so that a name does not depend on which of them a run is given."""
+    return Counter(_folded(file.stem) for file in folder.glob("*") if _is_media(file))
+
+
+def _is_media(file: Path) -> bool:
+    return file.suffix.lower() in _MEDIA and not file.name.startswith(".")
+
+
+def _is_output(file: Path) -> bool:
+    """Whether a recording is so misnamed that an output could replace it."""
+    return file.suffix.lower() in (".txt", ".json", ".srt", ".vtt")
+
+
+def _folded(name: Path | str) -> str:
+    return unicodedata.normalize("NFC", str(name)).casefold()

@@ -1,0 +1,176 @@
+"""Words placed in a recording, and the segments that they form."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from antiphon.speech.transcript import Hypothesis, Piece
+
+_PAUSE = 1.0  # seconds between words that end a group of them
+_LONGEST_SEGMENT = 15.0  # seconds
+_SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
+_CLOSERS = "\"'”’»)]」』"
+_SENTENCE_ENDS = tuple(".?!…。？！؟।")
+_CLAUSE_ENDS = tuple(",;:，、；：،")
+_TITLES = {"Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Prof.", "Sr.", "Sra."}
+
+
+@dataclass(frozen=True, slots=True)
+class TimedWord:
+    """A word with its leading space and its punctuation. Times are seconds into the recording."""
+
+    text: str
+    start: float
+    end: float
+    pieces: tuple[Piece, ...] = field(repr=False)
+    decode: Hypothesis = field(repr=False, compare=False)  # the one that it came from
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A sentence, or as much of one as was said without a pause."""
+
+    words: tuple[TimedWord, ...]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.words)
+
+    @property
+    def start(self) -> float:
+        return self.words[0].start
+
+    @property
+    def end(self) -> float:
+        return self.words[-1].end
+
+    @property
+    def language(self) -> str:
+        return self.words[0].decode.language
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """All that was said in a recording."""
+
+    segments: tuple[Segment, ...]
+    language: str | None  # the code of the one most spoken; None if unknown for want of speech
+    duration: float
+
+    @property
+    def text(self) -> str:
+        return text_of(self.words).strip()
+
+    @property
+    def words(self) -> list[TimedWord]:
+        return [word for segment in self.segments for word in segment.words]
+
+
+def text_of(words: Sequence[TimedWord]) -> str:
+    return "".join(word.text for word in words)
+
+
+def spaced(text: str) -> str:
+    """Text that can follow other text. Whisper does not always open with a space."""
+    unspaced = not text or text[0].isspace() or unicodedata.east_asian_width(text[0]) in "WF"
+    return text if unspaced else f" {text}"
+
+
+def bare(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+def place(
+    hypothesis: Hypothesis, start: float, end: float, speech: Sequence[tuple[float, float]]
+) -> list[TimedWord]:
+    """The words of the clip from `start` to `end`. Unaligned ones span the whole of it.
+
+    Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
+    `speech` with which it has most in common.
+    """
+    runs = _bridged(speech)
+    words: list[TimedWord] = []
+    for word in hypothesis.words:
+        first, last = start, end
+        if word.start is not None and word.end is not None:
+            first, last = min(start + word.start, end), min(start + word.end, end)
+            shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
+            first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
+        text = word.text if words else spaced(word.text)
+        words.append(TimedWord(text, first, last, word.pieces, hypothesis))
+    return words
+
+
+def beyond(previous: TimedWord | None, words: Sequence[TimedWord]) -> list[TimedWord]:
+    """Of words whose audio overlaps that of `previous`, those that come after it."""
+    if previous is None:
+        return list(words)
+    twins = [
+        (abs(word.start - previous.start), index)
+        for index, word in enumerate(words)
+        if bare(word.text) == bare(previous.text)
+        and min(abs(word.start - previous.start), abs(word.end - previous.end)) < _SAME_WORD
+    ]
+    # The last word before a cut may have been stretched over sound that its clip left unsaid.
+    border = min(previous.end, previous.start + 2 * _SAME_WORD)
+    said = min(twins)[1] + 1 if twins else sum((w.start + w.end) / 2 < border for w in words)
+    return [
+        dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
+        for w in words[said:]
+    ]
+
+
+def segments_of(words: Sequence[TimedWord]) -> list[Segment]:
+    def fits(group: Sequence[TimedWord]) -> bool:
+        return group[-1].end - group[0].start <= _LONGEST_SEGMENT
+
+    return [
+        Segment(tuple(group)) for sentence in _sentences(words) for group in divide(sentence, fits)
+    ]
+
+
+def divide(
+    words: Sequence[TimedWord], fits: Callable[[Sequence[TimedWord]], bool]
+) -> list[Sequence[TimedWord]]:
+    """Halve a run of words until each part fits, at commas and pauses where there are any."""
+    if len(words) == 1 or fits(words):
+        return [words]
+
+    def merit(index: int) -> float:
+        before, after = words[index - 1], words[index]
+        clause = before.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
+        pause = min(max(after.start - before.end, 0.0), 0.5)
+        return 0.25 * clause + 0.5 * pause - abs(index / len(words) - 0.5)
+
+    middle = max(range(1, len(words)), key=merit)
+    return divide(words[:middle], fits) + divide(words[middle:], fits)
+
+
+def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
+    sentences: list[list[TimedWord]] = []
+    for word in words:
+        if not sentences or _ends_sentence(sentences[-1][-1], word):
+            sentences.append([])
+        sentences[-1].append(word)
+    return sentences
+
+
+def _ends_sentence(word: TimedWord, following: TimedWord) -> bool:
+    text = word.text.strip().rstrip(_CLOSERS)
+    abbreviated = text in _TITLES or following.text.lstrip()[:1].islower()
+    return (
+        (text.endswith(_SENTENCE_ENDS) and not abbreviated)
+        or following.start - word.end >= _PAUSE
+        or following.decode is not word.decode
+    )
+
+
+def _bridged(speech: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Runs of speech, widened by the detector's lag and joined across mere breaths."""
+    lag, breath = 0.06, 0.2
+    runs: list[tuple[float, float]] = []
+    for start, end in speech:
+        joined = runs and start - runs[-1][1] < breath + lag
+        runs.append((runs.pop()[0] if joined else start - lag, end))
+    return runs

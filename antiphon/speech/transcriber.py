@@ -1,0 +1,280 @@
+"""Speech to text in this process, without a server."""
+
+import asyncio
+import contextlib
+import functools
+import io
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
+from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
+from antiphon.audio.vad import VoiceDetector
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.client import Engine
+from antiphon.engine.messages import Sampling
+from antiphon.errors import EngineError, RequestError
+from antiphon.speech.args import SpeechArgs
+from antiphon.speech.beam_search import MOST_BEAMS, BeamSearch
+from antiphon.speech.live.events import (
+    Committed,
+    Failed,
+    Final,
+    Listener,
+    Listening,
+    Partial,
+    TurnDetection,
+)
+from antiphon.speech.live.listener import WhisperListener
+from antiphon.speech.recognizer import MODEL, Recognizer
+from antiphon.speech.recordings import Transcription
+from antiphon.speech.segments import Transcript
+from antiphon.speech.stretch_decoder import Options
+from antiphon.speech.vocabulary import MAX_TOKENS
+from antiphon.speech.worker import WhisperWorker
+
+T = TypeVar("T")
+Chunk = bytes | npt.NDArray[Any]
+
+
+class Transcriber:
+    """A Whisper model, loaded once. Its methods block, and several threads may share it.
+
+    `options` are those of `EngineArgs`, such as `device=` and `quantization=`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = SpeechArgs.speech_model,
+        *,
+        encoder_input: str = SpeechArgs.encoder_input,
+        **options: Any,
+    ) -> None:
+        speech = SpeechArgs(speech_model=os.fspath(model), encoder_input=encoder_input)
+        loaders = {MODEL: functools.partial(WhisperWorker, speech)}
+        with contextlib.ExitStack() as stack:
+            engine = stack.enter_context(contextlib.closing(Engine(EngineArgs(**options), loaders)))
+            self._recognizer = Recognizer(engine)
+            self._voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
+            self._loop = stack.enter_context(contextlib.closing(_BackgroundLoop()))
+            self._resources = stack.pop_all()
+
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | bytes | npt.NDArray[Any],
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        language: str | None = None,
+        languages: Sequence[str] = (),
+        language_per_utterance: bool = False,
+        translate: bool = False,
+        prompt: str = "",
+        hotwords: str = "",
+        temperature: float = 0.0,
+        seed: int | None = None,
+        beam_size: int = 1,
+        progress: Callable[[float, float | None], object] | None = None,
+    ) -> Transcript:
+        """Transcribe a file's path, a file's bytes, or an array of samples at `sample_rate`.
+
+        `progress` is called, on this thread, with the seconds done and those expected in all.
+        """
+        if not 1 <= beam_size <= MOST_BEAMS or not 0 <= temperature <= 2:
+            raise RequestError(f"beam_size must be 1 to {MOST_BEAMS}, and temperature 0 to 2.")
+        if beam_size > 1 and temperature:
+            raise RequestError("Beam search takes no temperature.")
+        options = Options(
+            **self._languages(language, languages),
+            language_per_utterance=language_per_utterance,
+            translate=translate,
+            prompt=prompt,
+            hotwords=hotwords,
+            sampling=Sampling(max_tokens=MAX_TOKENS, temperature=temperature, seed=seed),
+            beams=BeamSearch(beam_size) if beam_size > 1 else None,
+            times=True,
+        )
+        with _opened(audio, sample_rate) as source:
+            transcription = Transcription(self._recognizer, self._voice_detector, source, options)
+            reports = transcription.progress()
+            try:
+                while report := self._loop.run(_next(reports)):
+                    if progress:
+                        progress(report.seconds_done, source.seconds)
+            finally:
+                self._loop.run(reports.aclose())
+        return transcription.transcript
+
+    def listen(
+        self,
+        chunks: Iterable[Chunk],
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        language: str | None = None,
+        languages: Sequence[str] = (),
+        prompt: str = "",
+        hotwords: str = "",
+    ) -> Iterator[Partial | Final]:
+        """Recognise live audio: arrays of samples, or bytes of 16-bit mono PCM cut anywhere.
+
+        Yields partials while someone speaks and a final after each pause. `chunks` is read on
+        another thread, so it may block, as a microphone does.
+        """
+        listening = Listening(
+            turns=TurnDetection(),
+            **self._languages(language, languages),
+            prompt=prompt,
+            hotwords=hotwords,
+            word_times=True,
+        )
+        live = self._loop.run(_Live.start(self._recognizer, self._voice_detector, listening))
+        feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
+        threading.Thread(target=feeding, name="live-chunks", daemon=True).start()
+        try:
+            while event := self._loop.run(live.next()):
+                yield event
+        finally:
+            with contextlib.suppress(EngineError):  # closed already
+                self._loop.run(live.close())
+
+    def close(self) -> None:
+        """Free the model."""
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _languages(self, language: str | None, languages: Sequence[str]) -> dict[str, Any]:
+        code = self._recognizer.vocabulary.language
+        return {
+            "language": code(language) if language else None,
+            "languages": tuple(dict.fromkeys(map(code, languages))),
+        }
+
+    def _feed(self, live: "_Live", blocks: Iterator[Samples]) -> None:
+        try:
+            for samples in blocks:
+                if live.closed:
+                    return
+                self._loop.run(live.listener.feed(samples))
+            self._loop.run(live.listener.commit())
+        except BaseException as error:
+            live.fed.set_exception(error)
+        else:
+            live.fed.set_result(None)
+
+
+class _Live:
+    """A listener's words, until its audio has ended and the last utterance has its final."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+        self.fed: Future[None] = Future()
+        self.closed = False
+        self._fed = asyncio.wrap_future(self.fed)
+        self._unanswered: set[int] = set()
+
+    @classmethod
+    async def start(cls, recognizer: Recognizer, detector: VoiceDetector, how: Listening) -> Self:
+        return cls(WhisperListener(recognizer, detector, how))
+
+    async def next(self) -> Partial | Final | None:
+        while True:
+            coming = asyncio.ensure_future(anext(self.listener))
+            try:
+                # The task runs first, so an event that is ready is never mistaken for the end.
+                await asyncio.sleep(0)
+                either: list[asyncio.Future[Any]] = [coming, self._fed]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not coming.done() and not self._unanswered:
+                    return self._fed.result()
+                event = await coming
+            finally:
+                coming.cancel()
+            match event:
+                case Committed():
+                    self._unanswered.add(event.utterance)
+                case Failed():
+                    raise EngineError(event.message)
+                case Partial():
+                    return event
+                case Final():
+                    self._unanswered.discard(event.utterance)
+                    return event
+
+    async def close(self) -> None:
+        self.closed = True
+        self.listener.close()
+
+
+class _BackgroundLoop:
+    """An event loop on a thread of its own, so that callers may have one running or not."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="transcriber", daemon=True)
+        self._closing = asyncio.Event()
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """If the caller is interrupted, the work is cancelled and has ended when this raises."""
+        if self._closing.is_set():
+            work.close()
+            raise EngineError("The transcriber is closed.")
+        future = asyncio.run_coroutine_threadsafe(self._start(work), self._loop)
+        task = future.result()
+        try:
+            return asyncio.run_coroutine_threadsafe(_result(task), self._loop).result()
+        finally:
+            if not task.done():
+                self._loop.call_soon_threadsafe(task.cancel)
+                asyncio.run_coroutine_threadsafe(asyncio.wait([task]), self._loop).result()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    async def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        return asyncio.create_task(work)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())
+
+
+async def _result(task: asyncio.Task[T]) -> T:
+    return await task
+
+
+async def _next(items: AsyncIterator[T]) -> T | None:
+    return await anext(items, None)
+
+
+@contextlib.contextmanager
+def _opened(audio: Any, sample_rate: int) -> Iterator[Audio]:
+    if isinstance(audio, bytes | bytearray | memoryview):
+        yield AudioFile(io.BytesIO(audio))
+    elif isinstance(audio, str | os.PathLike):
+        with Path(audio).open("rb") as file:
+            yield AudioFile(file if file.seekable() else io.BytesIO(file.read()))
+    elif isinstance(audio, Iterator):
+        raise RequestError("An iterator of chunks is live audio: give it to `listen`.")
+    else:
+        yield AudioArray(audio, sample_rate)
+
+
+def _samples(chunks: Iterable[Chunk], rate: int) -> Iterator[Samples]:
+    reader, resampler = PcmReader(SAMPLE_RATE), Resampler(rate)
+    for chunk in chunks:
+        raw = isinstance(chunk, bytes | bytearray | memoryview)
+        yield resampler.push(reader.push(bytes(chunk)) if raw else to_mono(np.asarray(chunk)))
+    yield resampler.flush()

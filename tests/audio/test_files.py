@@ -1,0 +1,225 @@
+import io
+import socket
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.audio.files import BLOCK, AudioArray, AudioFile
+from antiphon.errors import RequestError
+from tests import support
+from tests.media import muxed, sound_file
+
+PITCH = 440
+
+
+def tone(seconds=2.0, rate=16_000):
+    return 0.4 * np.sin(2 * np.pi * PITCH * np.arange(round(seconds * rate)) / rate, dtype="f4")
+
+
+def read(data, **limit):
+    return np.concatenate(list(AudioFile(io.BytesIO(data), **limit).blocks()))
+
+
+def assert_is_tone(samples, seconds=2.0, level=0.2):
+    assert samples.dtype == np.float32
+    assert len(samples) / 16_000 == pytest.approx(seconds, abs=0.15)
+    strongest = np.abs(np.fft.rfft(samples)).argmax() * 16_000 / len(samples)
+    assert strongest == pytest.approx(PITCH, abs=2)
+    assert level < samples.std() < 0.35
+
+
+def refusal(data, **limit):
+    with pytest.raises(RequestError) as caught:
+        read(data, **limit)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype", "rate"),
+    [
+        *[("WAV", kind, 16_000) for kind in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "DOUBLE")],
+        *[("WAV", kind, 8_000) for kind in ("ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM", "GSM610")],
+        *[(kind, "PCM_24", 96_000) for kind in ("WAVEX", "RF64", "W64", "AIFF", "CAF", "FLAC")],
+        ("WAV", "FLOAT", 44_101),
+        ("AU", "PCM_16", 11_025),
+        ("OGG", "VORBIS", 22_050),
+        ("OGG", "OPUS", 48_000),
+        ("MP3", "MPEG_LAYER_III", 44_100),
+    ],
+)
+def test_every_sound_file_is_read_whole(format, subtype, rate):
+    assert_is_tone(read(sound_file(tone(rate=rate), rate, format, subtype)))
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "how"),
+    [
+        ("webm", "libopus", {"piped": True}),
+        ("mp4", "aac", {"piped": True, "movflags": "frag_keyframe+empty_moov"}),
+        ("mp4", "aac", {"video": True}),
+        ("matroska", "flac", {"video": True}),
+        ("mpegts", "mp2", {}),
+        ("adts", "aac", {}),
+        ("wav", "pcm_s16le", {"piped": True}),
+        ("flac", "flac", {"piped": True}),
+    ],
+)
+def test_what_browsers_cameras_and_pipes_write_is_read_whole(format, codec, how):
+    assert_is_tone(read(muxed(tone(rate=48_000), 48_000, format, codec, **how)))
+
+
+def test_a_long_m4a_with_its_index_last_is_read_whole():
+    data = muxed(tone(60, 8_000), 8_000, "ipod", "alac")
+    assert data.rindex(b"moov") > data.index(b"mdat") + 2**16
+    assert_is_tone(read(data), 60)
+    assert "cut short" in str(refusal(data[: len(data) // 2]))
+
+
+def test_amr_is_read():
+    frame = b"\x3c" + bytes(range(31))  # 20 ms at 12.2 kbit/s
+    assert len(read(b"#!AMR\n" + 100 * frame)) == 2 * 16_000
+
+
+@pytest.mark.parametrize("stated", [0, 2, 1_000, 2**31 - 1, 2**32 - 1])
+def test_the_bytes_of_a_wav_count_and_not_its_stated_size(stated):
+    clean = sound_file(tone())
+    size = struct.pack("<I", stated)
+    wrong = clean[:4] + size + clean[8:40] + size + clean[44:]
+    assert np.array_equal(read(wrong, max_seconds=3), read(clean))
+
+
+def test_half_a_sample_and_trailing_tags_are_not_sound():
+    clean = sound_file(tone(1))
+    odd = clean[:40] + struct.pack("<I", 32_001) + clean[44:] + b"\x7f"
+    tagged = clean + b"LIST" + struct.pack("<I", 400) + b"INFO" * 100
+    assert np.array_equal(read(odd), read(clean))
+    assert np.array_equal(read(tagged), read(clean))
+
+
+@pytest.mark.parametrize("channels", [(1, 1), (1, -1), (0, 1), (0, 0, 1, 0, 0, 0), (1, -1) * 6])
+def test_no_layout_of_channels_loses_the_sound(channels):
+    data = sound_file(np.outer(tone(rate=44_100), channels), 44_100)
+    assert_is_tone(read(data), level=0.27 * np.abs(channels).mean())
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [("wav", "pcm_s16le"), ("flac", "flac"), ("mp3", "mp3"), ("webm", "libopus")],
+)
+def test_a_truncated_file_gives_what_it_holds(format, codec):
+    data = muxed(tone(8, 48_000), 48_000, format, codec)
+    assert 3 < len(read(data[: len(data) // 2])) / 16_000 < 4.5
+
+
+def test_a_stream_that_changes_its_rate_is_read_to_the_end():
+    parts = [muxed(tone(2, rate), rate, "adts", "aac") for rate in (48_000, 32_000)]
+    assert len(read(b"".join(parts))) / 16_000 == pytest.approx(4, abs=0.2)
+
+
+def test_a_late_start_and_a_gap_in_a_video_s_sound_keep_their_time():
+    data = muxed(tone(2, 48_000), 48_000, "matroska", "pcm_s16le", video=True, starts=(1, 5))
+    loud = read(data)[: 7 * 16_000].reshape(7, -1).std(axis=1) > 0.1
+    assert loud.tolist() == [False, True, True, False, False, True, True]
+
+
+def test_samples_that_are_not_numbers_become_silence():
+    samples = tone()
+    samples[100:103] = np.nan, np.inf, -np.inf
+    assert_is_tone(read(sound_file(samples, subtype="FLOAT")))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (np.random.default_rng(0).bytes(20_000), "not audio"),
+        (b"<html>404 Not Found</html>", "not audio"),
+        (sound_file(tone(0)), "sound track is empty"),
+        (sound_file(tone(), rate=5), "sample rate"),
+        (muxed(None, 0, "mp4", None, video=True), "no sound track"),
+    ],
+    ids=["empty", "noise", "html", "header", "rate", "mute"],
+)
+def test_a_file_without_sound_is_refused_with_the_cause(data, cause):
+    error = refusal(data)
+    assert (error.status, error.param) == (400, "file")
+    assert cause in str(error)
+
+
+def test_a_playlist_opens_neither_a_file_nor_an_address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.wav").write_bytes(sound_file(tone()))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/other.wav"
+        hls = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
+        for text in (
+            "ffconcat version 1.0\nfile other.wav\n",
+            *map(hls.format, ["other.wav", url]),
+        ):
+            (tmp_path / "list.m3u8").write_text(text)
+            with (tmp_path / "list.m3u8").open("rb") as file, pytest.raises(RequestError):
+                next(AudioFile(file).blocks())
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+@pytest.mark.parametrize(("format", "codec"), [("wav", "pcm_s16le"), ("webm", "libopus")])
+def test_too_long_a_recording_is_refused_before_any_is_decoded(format, codec):
+    data = muxed(tone(5), 16_000, format, codec, piped=True)
+    with pytest.raises(RequestError, match="max-upload-seconds") as caught:
+        next(AudioFile(io.BytesIO(data), max_seconds=4).blocks())
+    assert caught.value.status == 413
+
+
+def test_a_file_is_read_as_it_is_needed():
+    file = io.BytesIO(sound_file(tone(300)))
+    blocks = AudioFile(file).blocks()
+    assert len(next(blocks)) == BLOCK
+    assert file.tell() < len(file.getvalue()) / 4
+
+
+SEEDS = [
+    muxed(tone(0.3), 16_000, format, codec)
+    for format, codec in [
+        ("wav", "pcm_s16le"),
+        ("mp4", "aac"),
+        ("webm", "libopus"),
+        ("ogg", "flac"),
+    ]
+]
+
+
+@given(st.sampled_from(SEEDS), st.dictionaries(st.integers(-700, 700), st.integers(0, 255)))
+def test_a_damaged_file_gives_sound_or_a_refusal(seed, damage):
+    data = bytearray(seed)
+    for at, byte in damage.items():
+        data[at] = byte
+    try:
+        assert np.isfinite(read(bytes(data), max_seconds=60)).all()
+    except RequestError as error:
+        assert error.param == "file"
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        tone(rate=44_100).astype(np.float64),
+        (tone(rate=44_100) * 32_767).astype(np.int16),
+        (tone(rate=44_100) * 127 + 128).astype(np.uint8),
+        np.outer(tone(rate=44_100), [1, 1]),
+        np.outer([1, -1], tone(rate=44_100)),
+    ],
+)
+def test_an_array_of_any_type_and_shape_is_read(array):
+    assert_is_tone(np.concatenate(list(AudioArray(array, 44_100).blocks())))
+
+
+def test_every_real_container_is_read_whole():
+    for line in support.corpus("container"):
+        seconds = len(read(line["path"].read_bytes())) / 16_000
+        # A video's sound may start after its picture, which adds silence.
+        assert -0.02 < seconds - line["seconds"] < 0.5, line["path"].name

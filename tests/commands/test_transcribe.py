@@ -1,0 +1,38 @@
+import json
+
+from antiphon.cli import main
+from tests import support
+from tests.media import sound_file
+from tests.support import speak, words
+
+FIRST, SECOND = "Please remember to close the window.", "The weather is lovely today."
+
+
+def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, capsys):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    (folder / "deep").mkdir(parents=True)
+    (folder / "bad.mp3").write_text("not sound")
+    (folder / "deep/talk.wav").write_bytes(sound_file(speak(FIRST)))
+    (folder / "deep/talk.flac").write_bytes(sound_file(speak(SECOND), format="FLAC"))
+    command = ["transcribe", "--format", "txt,json", "--format", "srt", str(folder)]
+    command += ["--output-dir", str(out), "--model", support.SPEECH_MODEL, "--language", "English"]
+
+    assert main(command) == 1
+    assert "bad.mp3: The file is not audio" in capsys.readouterr().err
+    assert words((out / "deep/talk.wav.txt").read_text()) == words(FIRST)
+    assert words(json.loads((out / "deep/talk.flac.json").read_text())["text"]) == words(SECOND)
+    assert " --> " in (out / "deep/talk.wav.srt").read_text()
+    assert len([file for file in out.rglob("*") if file.is_file()]) == 6
+
+    (folder / "bad.mp3").unlink()
+    (out / "deep/talk.wav.txt").write_text("corrected")
+    assert main(command) == 0
+    assert "Skipping 2" in capsys.readouterr().err
+    assert (out / "deep/talk.wav.txt").read_text() == "corrected"
+
+
+def test_a_missing_path_and_an_empty_folder_are_failures(tmp_path, capsys):
+    assert main(["transcribe", str(tmp_path / "gone.wav"), str(tmp_path)]) == 1
+    errors = capsys.readouterr().err
+    assert "gone.wav: not found" in errors
+    assert "holds no recordings" in errors

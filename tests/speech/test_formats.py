@@ -1,0 +1,85 @@
+import html
+import itertools
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.speech import formats
+from antiphon.speech.segments import Transcript, place, segments_of
+from antiphon.speech.transcript import Hypothesis, Piece, Word
+
+
+def transcript(timed, speech=()):
+    words = tuple(Word(text, (Piece(1, b"", -0.1),), start, end) for text, start, end in timed)
+    duration = timed[-1][2] + 5
+    placed = place(Hypothesis(words, "en"), 0, duration, speech)
+    return Transcript(tuple(segments_of(placed)), "en", duration)
+
+
+def said(text, start=0.0):
+    return [(f" {w}", start + i / 2, start + (i + 1) / 2) for i, w in enumerate(text.split(" "))]
+
+
+def cues(subtitles):
+    """Each as its start, its end and its lines."""
+    clock = r"(\d+):(\d\d):(\d\d[,.]\d{3})"
+    found = []
+    for block in subtitles.removeprefix("WEBVTT\n\n").split("\n\n")[:-1]:
+        *times, text = re.fullmatch(rf"(?:\d+\n)?{clock} --> {clock}\n(.+)", block, re.S).groups()
+        h, m, s, end_h, end_m, end_s = (float(part.replace(",", ".")) for part in times)
+        found.append((3600 * h + 60 * m + s, 3600 * end_h + 60 * end_m + end_s, text.split("\n")))
+    return found
+
+
+def test_subtitles_have_the_usual_shape_also_after_an_hour():
+    spoken = transcript(said("Hello there.") + said("Bye.", 3_725.25))
+    assert formats.subtitles(spoken, "srt") == (
+        "1\n00:00:00,000 --> 00:00:01,000\nHello there.\n\n"
+        "2\n01:02:05,250 --> 01:02:06,050\nBye.\n\n"
+    )
+    assert formats.subtitles(spoken, "vtt").startswith("WEBVTT\n\n00:00:00.000 --> 00:00:01.000\n")
+    assert formats.subtitles(Transcript((), None, 1.0), "vtt") == "WEBVTT\n\n"
+
+
+def test_markup_and_timings_in_the_words_stay_text():
+    text = "<b>bold</b> & {\\an8}\n\n2 --> 3"
+    spoken = transcript(said(text))
+    [(_, _, [srt])], [(_, _, [vtt])] = (cues(formats.subtitles(spoken, f)) for f in ("srt", "vtt"))
+    assert not re.search(r"</?b|{\\|-->", srt + vtt.replace("{\\", ""))
+    assert srt.replace("\u2060", "") == html.unescape(vtt) == " ".join(text.split())
+
+
+def test_segments_end_with_sentences_and_pauses_but_not_with_titles():
+    spoken = transcript(said("Ask Mr. Smith. He knows") + said("or did", 5))
+    assert [s.text for s in spoken.segments] == [" Ask Mr. Smith.", " He knows", " or did"]
+
+
+def test_a_word_does_not_reach_into_the_silence_beside_it():
+    spoken = transcript([(" one", 0, 4), (" two", 4, 9)], speech=[(2.06, 3), (8.06, 8.5)])
+    assert [(round(w.start, 2), w.end) for w in spoken.words] == [(2, 3), (8, 8.5)]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.from_regex(r" [A-Za-z]{1,14}[,.?]?|[好我们]{1,2}。?", fullmatch=True),
+            st.sampled_from([0, 0, 0, 0.3, 2]),
+            st.sampled_from([0, 0.2, 0.6, 9]),
+        ),
+        min_size=1,
+        max_size=50,
+    ),
+    st.sampled_from(["srt", "vtt"]),
+)
+def test_cues_are_readable_in_order_and_hold_every_word(words, format):
+    timed, now = [], 0.0
+    for text, pause, seconds in words:
+        timed.append((text, now + pause, now := now + pause + seconds))
+    spoken = transcript(timed)
+    found = cues(formats.subtitles(spoken, format))
+    shown = "".join(line for *_, lines in found for line in lines)
+    assert shown.replace(" ", "") == spoken.text.replace(" ", "")
+    assert all(0 < end - start <= 7.001 for start, end, _ in found)
+    assert all(len(lines) <= 2 and max(map(len, lines)) <= 42 for *_, lines in found)
+    assert all(one[1] <= following[0] for one, following in itertools.pairwise(found))
