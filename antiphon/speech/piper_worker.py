@@ -1,0 +1,88 @@
+"""Piper voices as jobs on the engine's thread, where they cannot fight the models for cores."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import soxr
+import torch
+
+from antiphon.audio.encode import change_tempo
+from antiphon.audio.pcm import NO_SAMPLES, Samples
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.worker import Assignment, Steps, Worker
+from antiphon.errors import StartupError
+from antiphon.speech.voice_args import VoiceArgs
+from antiphon.speech.voices import config_of, fetch_voices
+
+LOUDNESS = 0.08  # RMS that every voice is brought to
+_AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
+_MARGIN_SECONDS = 0.04  # kept around what is audible, for soft consonants
+_CALIBRATION = "1, 2, 3, 4, 5."  # can be read in any language
+
+
+@dataclass(frozen=True, slots=True)
+class Say:
+    """Answered with samples at `rate`, without silence at either end."""
+
+    text: str
+    voice: str
+    speed: float
+    rate: int
+
+
+class PiperWorker(Worker):
+    def __init__(self, args: VoiceArgs, engine: EngineArgs) -> None:
+        models = fetch_voices(args, engine.download_dir)
+        self._voices = {name: _Voice(model) for name, model in models.items()}
+
+    def describe(self) -> Mapping[str, Any]:
+        return {"name": next(iter(self._voices)), "voices": list(self._voices)}
+
+    def compute(self, assignments: Sequence[Assignment]) -> Steps:
+        spoken: list[Samples] = []
+        for task, _ in assignments:
+            if spoken:
+                yield
+            spoken.append(self._voices[task.voice].say(task))
+        return spoken
+
+
+class _Voice:
+    def __init__(self, model: Path) -> None:
+        from piper import PiperConfig, PiperVoice
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Its threads may spin within a clause, but must sleep once the models have the cores again.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            config = json.loads(config_of(model).read_text(encoding="utf-8-sig"))
+            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            self._piper = PiperVoice(session, PiperConfig.from_dict(config))
+            # One gain for the voice: levelling each clause would make the loudness jump.
+            self._gain = LOUDNESS / max(float(self._render(_CALIBRATION).std()), 1e-3)
+        except Exception as error:
+            raise StartupError(f"cannot load the voice {model}: {error!r}") from None
+
+    def say(self, task: Say) -> Samples:
+        rate = self._piper.config.sample_rate
+        samples = np.clip(self._render(task.text) * self._gain, -1, 1)
+        audible = np.flatnonzero(np.abs(samples) > _AUDIBLE)
+        if not len(audible):
+            return NO_SAMPLES
+        margin = round(_MARGIN_SECONDS * rate)
+        samples = samples[max(0, audible[0] - margin) : audible[-1] + margin]
+        # Piper's own speed rounds each sound up to whole frames, and so falls far short when fast.
+        return soxr.resample(change_tempo(samples, rate, task.speed), rate, task.rate)
+
+    def _render(self, text: str) -> Samples:
+        phonemes = [p for sentence in self._piper.phonemize(text) for p in (*sentence, " ")][:-1]
+        known = [phoneme for phoneme in phonemes if phoneme in self._piper.config.phoneme_id_map]
+        if not known:
+            return NO_SAMPLES
+        return np.asarray(self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(known)))
