@@ -1,0 +1,1 @@
+"""WebSocket sessions: state machines without I/O, and one driver."""

@@ -1,0 +1,57 @@
+"""Short-lived keys for browsers. Each carries its own session, signed, so nothing is stored."""
+
+import base64
+import functools
+import hashlib
+import hmac
+import json
+import os
+import zlib
+from typing import Any
+
+from antiphon.errors import RequestError
+
+PREFIX = "ek_"
+MAX_LENGTH = 7_000  # it travels in a header, and servers and proxies allow those 8 KiB
+
+
+def mint(api_keys: tuple[str, ...], session: dict[str, Any], expires_at: int) -> str:
+    claims = _text(zlib.compress(json.dumps([expires_at, session], ensure_ascii=False).encode(), 9))
+    secret = f"{PREFIX}{claims}.{_signature(api_keys, claims)}"
+    if len(secret) > MAX_LENGTH:
+        raise RequestError(
+            "The session is too large to fit in a client secret. "
+            "Send long instructions and tools in a session.update instead.",
+            code="invalid_value",
+            param="session",
+        )
+    return secret
+
+
+def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]:
+    """The session that the secret was minted for."""
+    claims, _, signature = secret.removeprefix(PREFIX).partition(".")
+    problem = "is not one of this server's"
+    if hmac.compare_digest(signature.encode(), _signature(api_keys, claims).encode()):
+        expires_at, session = json.loads(zlib.decompress(base64.urlsafe_b64decode(claims + "==")))
+        if now < expires_at:
+            return dict(session)
+        problem = "has expired"
+    raise RequestError(f"The client secret {problem}.", status=401, code="invalid_api_key")
+
+
+def _signature(api_keys: tuple[str, ...], claims: str) -> str:
+    return _text(hmac.digest(_signing_key(api_keys), claims.encode(), "sha256"))
+
+
+@functools.cache
+def _signing_key(api_keys: tuple[str, ...]) -> bytes:
+    """Slow to derive, so that a secret is little help in guessing the API keys."""
+    if not api_keys:
+        return os.urandom(32)
+    material = json.dumps(sorted(api_keys)).encode()
+    return hashlib.scrypt(material, salt=b"antiphon client secrets", n=2**14, r=8, p=1)
+
+
+def _text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -1,0 +1,139 @@
+"""What a session asks of its driver, and what it is told of a reply in return."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from antiphon.api.http import describe
+from antiphon.audio.pcm import Encoding
+from antiphon.chat.replies import ReplyEvent
+from antiphon.speech.live.events import Listening
+
+Event = dict[str, Any]  # as on the wire
+Message = Mapping[str, Any]  # as in chat completions
+
+
+class Format(NamedTuple):
+    rate: int
+    encoding: Encoding = "pcm"
+
+    def seconds(self, audio: bytes) -> float:
+        return len(audio) / self.rate / (2 if self.encoding == "pcm" else 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    audio: bytes
+    format: Format
+    listening: Listening
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Clear:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Transcribe:
+    """Hear a clip apart from the stream. Its `Final` or `Failed` is reported under `id`."""
+
+    id: str
+    clip: Feed
+
+
+# These are carried out in order, and all before the client's next event is looked at.
+Hearing = Feed | Commit | Clear | Transcribe
+
+
+class Turn(NamedTuple):
+    """Messages that are kept or dropped together."""
+
+    id: str
+    messages: list[Message]
+
+
+class Voice(NamedTuple):
+    name: str
+    speed: float
+    format: Format
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """All that decides a reply. A reply prepared for one order serves any that equals it."""
+
+    instructions: str
+    turns: list[Turn]
+    tools: list[Message]
+    tool_choice: str | Message
+    parallel_tool_calls: bool
+    max_tokens: int | None
+    retention: float | None  # share of a full context that is kept; None: never drop a turn
+    history_tokens: int | None  # a bound on the turns, if lower than the context's
+    voice: Voice | None  # None: a reply in text
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """Start a reply. While it is `held`, nothing of it is reported."""
+
+    id: str
+    order: Order
+    held: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Warm:
+    """Put the prompt in the cache, for a turn that is yet to come."""
+
+    order: Order
+
+
+Replying = Reply | Release | Drop | Warm
+
+
+@dataclass(frozen=True, slots=True)
+class Spoken:
+    text: str
+    audio: bytes
+    seconds: float
+    level: float  # RMS
+
+
+Progress = ReplyEvent | Spoken | Exception
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(11)}"
+
+
+@dataclass
+class Outputs:
+    """What a session has to say and to have done, until its driver takes it."""
+
+    events: list[Event] = field(default_factory=list)
+    hearing: list[Hearing] = field(default_factory=list)
+    replying: list[Replying] = field(default_factory=list)
+
+    def emit(self, type: str, **fields: Any) -> None:
+        """Send an event in OpenAI's dialect."""
+        self.events.append({"type": type, "event_id": new_id("event"), **fields})
+
+    def emit_error(self, error: Exception, event_id: str | None = None) -> None:
+        self.emit("error", error=describe(error)[1] | {"event_id": event_id})

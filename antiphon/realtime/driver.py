@@ -1,0 +1,247 @@
+"""Connects a session to its socket and to the models."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Coroutine
+from typing import Any, Generic, TypeVar
+
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from antiphon.api.http import dumps
+from antiphon.chat.remote import RemoteChat
+from antiphon.errors import AntiphonError, RequestError
+from antiphon.realtime import commands
+from antiphon.realtime.ear import Ear, transcribe
+from antiphon.realtime.replier import Replier
+from antiphon.realtime.session import Session
+from antiphon.services import Services
+from antiphon.speech.live.events import Listener, NothingToCommit
+
+logger = logging.getLogger(__name__)
+
+Frame = TypeVar("Frame", bound=str | bytes)
+
+NORMAL, POLICY_VIOLATION, INTERNAL_ERROR = 1000, 1008, 1011  # close codes
+_FRAME_BYTES = 64  # what a queued frame weighs beside its content
+_LAPSE_SECONDS = 1.0  # a gap between frames that is no longer jitter
+_FAREWELL_SECONDS = 5.0
+_WARMING = "warming"  # the id of that job
+
+
+class Frames(Generic[Frame]):
+    """A queue that knows its size in bytes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._frames: deque[Frame] = deque()
+        self._changed = asyncio.Event()
+
+    def put(self, frame: Frame) -> None:
+        self._frames.append(frame)
+        self._resize(len(frame) + _FRAME_BYTES)
+
+    async def get(self) -> Frame:
+        while not self._frames:
+            await self._changed.wait()
+        frame = self._frames.popleft()
+        self._resize(-len(frame) - _FRAME_BYTES)
+        return frame
+
+    async def shrunk_to(self, size: int) -> None:
+        while self.size > size:
+            await self._changed.wait()
+
+    def _resize(self, change: int) -> None:
+        self.size += change
+        self._changed.set()
+        self._changed.clear()
+
+
+class Driver:
+    def __init__(self, socket: WebSocket, session: Session, services: Services) -> None:
+        self._socket = socket
+        self._session = session
+        self._services = services
+        self._args = services.settings.sessions
+        remote = services.settings.remote_chat
+        self._remote = RemoteChat(remote) if remote.chat_url else None
+        self._replier = Replier(lambda: self._remote or services.chat(), services.synthesizer)
+        self._inbox: Frames[str | bytes] = Frames()
+        self._outbox: Frames[str] = Frames()
+        self._ear: Ear | None = None  # made for the first audio
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._holds: dict[str, asyncio.Event] = {}
+        self._active_at = time.monotonic()
+        self._close_code: asyncio.Future[int | None] = asyncio.Future()  # None: the client left
+
+    async def run(self) -> None:
+        """Serve until either side ends the session. Nothing outlives this call."""
+        self._dispatch()
+        for work in (self._read(), self._work(), self._write(), self._watch_idleness()):
+            self._spawn(work)
+        try:
+            code = await self._close_code
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            if self._ear:
+                self._ear.listener.close()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._remote:
+                await self._remote.aclose()
+        if code:
+            with contextlib.suppress(TimeoutError, WebSocketDisconnect, RuntimeError):
+                await asyncio.wait_for(self._say_farewell(code), _FAREWELL_SECONDS)
+
+    def _end(self, code: int | None, why: Exception | None = None) -> None:
+        if not self._close_code.done():
+            self._close_code.set_result(code)
+            if why:
+                self._session.refuse(why)
+                self._dispatch()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, WebSocketDisconnect):
+            self._end(None)
+        elif isinstance(error, Exception) and not self._close_code.done():
+            logger.error("A realtime session failed", exc_info=error)
+            self._end(INTERNAL_ERROR, error)
+
+    def _dispatch(self) -> None:
+        """Act on what the session wants, but for its hearing, which `_work` keeps in order."""
+        out = self._session.out
+        if self._outbox.size > self._args.max_unsent_bytes:
+            self._end(POLICY_VIOLATION)
+        for event in out.events:
+            self._outbox.put(dumps(event))
+        for command in out.replying:
+            self._carry_out(command)
+        out.events.clear()
+        out.replying.clear()
+
+    # The socket
+
+    async def _read(self) -> None:
+        """Reads ahead of the work, so that pings and a hang-up are noticed in time."""
+        while (message := await self._socket.receive())["type"] == "websocket.receive":
+            text = message.get("text")
+            self._inbox.put(b"" if text is None else text)
+            await self._inbox.shrunk_to(self._args.max_buffered_bytes)
+        self._end(None)
+
+    async def _write(self) -> None:
+        while True:
+            await self._socket.send_text(await self._outbox.get())
+            self._active_at = time.monotonic()
+
+    async def _say_farewell(self, code: int) -> None:
+        while self._outbox.size and code != POLICY_VIOLATION:
+            await self._socket.send_text(await self._outbox.get())
+        unread = "The client does not read its events (--max-unsent-bytes)."
+        await self._socket.close(code, unread if code == POLICY_VIOLATION else None)
+
+    async def _watch_idleness(self) -> None:
+        limit = self._args.max_idle_seconds
+        while (left := self._active_at + limit - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(left)
+        message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
+        self._end(NORMAL, RequestError(message, code="session_expired"))
+
+    # Hearing
+
+    async def _work(self) -> None:
+        hearing = self._session.out.hearing
+        while True:
+            ready_at = time.monotonic()
+            frame = await self._inbox.get()
+            self._active_at = time.monotonic()
+            if self._active_at - ready_at > _LAPSE_SECONDS:
+                self._session.lapse(self._active_at - ready_at)
+            self._session.receive(frame)
+            self._dispatch()
+            while hearing:
+                await self._hear(hearing.pop(0))
+                for heard in self._ear.listener.take() if self._ear else ():
+                    self._session.hear(heard)
+                self._dispatch()
+            await asyncio.sleep(0)  # a full inbox must not starve other sessions
+
+    async def _hear(self, command: commands.Hearing) -> None:
+        match command:
+            case commands.Feed(listening=listening):
+                if not self._ear:
+                    self._ear = Ear(self._services.listener(listening), listening)
+                    self._spawn(self._listen(self._ear.listener))
+                await self._ear.feed(command)
+            case commands.Commit() if self._ear:
+                await self._ear.commit()
+            case commands.Commit():
+                self._session.hear(NothingToCommit())
+            case commands.Clear() if self._ear:
+                await self._ear.clear()
+            case commands.Transcribe(id, clip):
+                self._session.transcribed(id, await transcribe(self._services.listener, clip))
+
+    async def _listen(self, listener: Listener) -> None:
+        async for heard in listener:
+            self._session.hear(heard)
+            self._dispatch()
+
+    # Replying
+
+    def _carry_out(self, command: commands.Replying) -> None:
+        match command:
+            case commands.Reply(id, order, held):
+                self._stop(_WARMING)
+                if held:
+                    self._holds[id] = asyncio.Event()
+                self._start(id, self._reply(id, order))
+            case commands.Release(id):
+                self._holds.pop(id).set()
+            case commands.Drop(id):
+                self._holds.pop(id, None)
+                self._stop(id)
+            case commands.Warm(order) if not self._remote:
+                self._stop(_WARMING)
+                self._start(_WARMING, self._warm(order))
+
+    def _start(self, id: str, work: Coroutine[Any, Any, None]) -> None:
+        self._jobs = {known: job for known, job in self._jobs.items() if not job.done()}
+        self._jobs[id] = self._spawn(work)
+
+    def _stop(self, id: str) -> None:
+        if job := self._jobs.pop(id, None):
+            job.cancel()
+
+    async def _reply(self, id: str, order: commands.Order) -> None:
+        async def report(progress: commands.Progress) -> None:
+            if hold := self._holds.get(id):
+                await hold.wait()
+            await self._outbox.shrunk_to(0)  # a slow link slows the reply
+            self._session.advance(id, progress)
+            self._dispatch()
+
+        try:
+            async with contextlib.aclosing(self._replier.reply(order)) as reply:
+                async for progress in reply:
+                    await report(progress)
+        except Exception as error:
+            if not isinstance(error, AntiphonError):
+                logger.exception("A reply failed")
+            await report(error)
+
+    async def _warm(self, order: commands.Order) -> None:
+        with contextlib.suppress(AntiphonError):  # the reply itself will say what is wrong
+            await self._replier.warm(order)

@@ -1,0 +1,95 @@
+"""The routes: the realtime socket, and client secrets for it."""
+
+import time
+from typing import Any, Literal
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from antiphon.api.access import presented_key
+from antiphon.api.http import JsonResponse, error_response, read_json, services_of
+from antiphon.errors import RequestError
+from antiphon.realtime import client_secrets
+from antiphon.realtime.commands import new_id
+from antiphon.realtime.driver import Driver
+from antiphon.realtime.offer import Offer
+from antiphon.realtime.schema import Shape
+from antiphon.realtime.session import Session
+from antiphon.realtime.session_setup import Setup
+from antiphon.services import Services
+
+SUBPROTOCOL = "realtime"
+
+
+class Expiry(Shape):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: int = Field(default=600, ge=10, le=7200)
+
+
+class SecretRequest(Shape):
+    expires_after: Expiry = Expiry()
+    session: dict[str, Any] = Field(default_factory=dict)
+
+
+async def create_client_secret(request: Request) -> Response:
+    services, body = services_of(request), await read_json(request, SecretRequest)
+    setup = Setup.initial(Offer(services), body.session)
+    expires_at = int(time.time()) + body.expires_after.seconds
+    value = client_secrets.mint(services.settings.api_key, setup.chosen, expires_at)
+    secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
+    return JsonResponse(secret, headers={"cache-control": "no-store"})
+
+
+async def realtime(socket: WebSocket) -> None:
+    services = services_of(socket)
+    try:
+        session = _admit(socket, services)
+    except RequestError as error:
+        await socket.send_denial_response(error_response(error))
+        return
+    services.open_sessions += 1
+    try:
+        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
+        await Driver(socket, session, services).run()
+    finally:
+        services.open_sessions -= 1
+
+
+def _admit(socket: WebSocket, services: Services) -> Session:
+    settings, now = services.settings, time.time()
+    query, offers = socket.query_params, socket.scope["subprotocols"]
+
+    given: dict[str, Any] = {}
+    if model := query.get("model"):
+        given["model"] = model
+    if query.get("intent") == "transcription":
+        given["type"] = "transcription"
+    key = presented_key(socket)
+    if key.startswith(client_secrets.PREFIX) and not socket.scope.get("has_api_key"):
+        given |= client_secrets.redeem(settings.api_key, key, now)
+
+    if (
+        "realtime=v1" in socket.headers.get("openai-beta", "")
+        or "openai-beta.realtime-v1" in offers
+    ):
+        raise RequestError(
+            "The beta Realtime protocol is retired. Use the GA protocol: drop the OpenAI-Beta "
+            "header or subprotocol, and in the SDK use client.realtime, not client.beta.realtime.",
+            code="beta_api_shape_disabled",
+        )
+    if services.open_sessions >= settings.sessions.max_sessions:
+        message = f"The server already has its {services.open_sessions} sessions (--max-sessions)."
+        raise RequestError(message, status=503, code="too_many_sessions")
+
+    hinted = bool(given) or "intent" in query or SUBPROTOCOL in offers
+    setup = Setup.initial(Offer(services), given)
+    return Session(setup, settings.sessions, created=int(now), hinted=hinted)
+
+
+routes = [
+    WebSocketRoute("/v1/realtime", realtime),
+    Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
+]

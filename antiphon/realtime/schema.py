@@ -1,0 +1,229 @@
+"""The shapes of what a client sends in OpenAI's dialect. Unknown fields are ignored."""
+
+import binascii
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, Discriminator, Field, Tag
+
+from antiphon.api.http import dumps, refusal
+from antiphon.api.speech import VoiceName
+from antiphon.audio.pcm import Encoding
+from antiphon.errors import RequestError
+from antiphon.realtime.commands import Format
+
+S = TypeVar("S", bound=pydantic.BaseModel)
+
+LOGPROBS = "item.input_audio_transcription.logprobs"
+CAPTIONS = "antiphon.captions"
+WORD_TIMES = "antiphon.word_times"
+DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
+
+_ENCODINGS: dict[str, Encoding] = {"audio/pcm": "pcm", "audio/pcmu": "pcmu", "audio/pcma": "pcma"}
+
+
+def parse(schema: type[S], value: Any) -> S:
+    try:
+        return schema.model_validate(value)
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
+
+
+def decode_audio(text: Any) -> bytes:
+    try:
+        return binascii.a2b_base64(text.replace("\n", "").replace("\r", ""), strict_mode=True)
+    except (AttributeError, ValueError):
+        message = "`audio` must be a string in base64."
+        raise RequestError(message, code="invalid_value", param="audio") from None
+
+
+def _finite(value: Any) -> Any:
+    dumps(value)  # refuses a number such as 1e999, which could never be sent back
+    return value
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_finite)]
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+Modalities = Annotated[list[Literal["text", "audio"]], Field(min_length=1, max_length=1)]
+MaxTokens = Annotated[int, Field(ge=1, le=2**31)] | Literal["inf"]
+
+
+class Shape(pydantic.BaseModel):
+    """A null stands for the field's default, but turns off `turn_detection`."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False, frozen=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
+
+
+class AudioFormat(Shape):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Literal[8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000] = 24000
+
+    @property
+    def raw(self) -> Format:
+        encoding = _ENCODINGS[self.type]
+        return Format(self.rate if encoding == "pcm" else 8000, encoding)
+
+    @pydantic.model_serializer
+    def _on_the_wire(self) -> dict[str, Any]:
+        return {"type": self.type} | ({"rate": self.rate} if self.type == "audio/pcm" else {})
+
+
+class Transcription(Shape):
+    model: str | None = None
+    language: str | None = None
+    languages: list[str] | None = None
+    prompt: str | None = None
+    keywords: list[str] | None = None
+
+
+class Vad(Shape):
+    create_response: bool = True
+    interrupt_response: bool = True
+
+
+class ServerVad(Vad):
+    type: Literal["server_vad"] = "server_vad"
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: Milliseconds = 300
+    silence_duration_ms: Milliseconds = 500
+    idle_timeout_ms: int | None = Field(default=None, ge=100, le=3_600_000)
+
+
+class SemanticVad(Vad):
+    type: Literal["semantic_vad"]
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+
+
+def _kind_of_vad(given: Any) -> str:
+    type = given.get("type") if isinstance(given, dict) else getattr(given, "type", None)
+    return "Semantic" if type == "semantic_vad" else "Server"
+
+
+AnyVad = Annotated[
+    Annotated[ServerVad, Tag("Server")] | Annotated[SemanticVad, Tag("Semantic")],
+    Discriminator(_kind_of_vad),
+]
+
+
+class AudioInput(Shape):
+    format: AudioFormat = AudioFormat()
+    transcription: Transcription | None = None
+    turn_detection: AnyVad | None = ServerVad()
+
+
+class AudioOutput(Shape):
+    format: AudioFormat = AudioFormat()
+    voice: VoiceName | None = None
+    speed: float = Field(default=1.0, ge=0.25, le=1.5)
+
+
+class Audio(Shape):
+    input: AudioInput = AudioInput()
+    output: AudioOutput = AudioOutput()
+
+
+class Tool(Shape):
+    type: Literal["function"] = "function"
+    name: Id
+    description: str | None = None
+    parameters: JsonObject | None = None
+
+
+class NamedTool(Shape):
+    type: Literal["function"]
+    name: Id
+
+
+class TokenLimits(Shape):
+    post_instructions: int | None = Field(default=None, ge=1, le=2**31)
+
+
+class Retention(Shape):
+    type: Literal["retention_ratio"]
+    retention_ratio: float = Field(ge=0, le=1)
+    token_limits: TokenLimits | None = None
+
+
+class SessionSettings(Shape):
+    type: Literal["realtime", "transcription"] = "realtime"
+    model: str | None = None
+    include: list[str] | None = None
+    audio: Audio = Audio()
+    instructions: str = ""
+    output_modalities: Modalities | None = None  # None: audio if the server has a voice
+    tools: list[Tool] = Field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
+    max_output_tokens: MaxTokens = "inf"
+    truncation: Literal["auto", "disabled"] | Retention = "auto"
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_stored_prompt(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("prompt"):
+            raise ValueError("this server has no stored prompts; send `instructions` instead")
+        return given
+
+
+class Content(Shape):
+    type: Literal["input_text", "input_audio", "output_text", "output_audio", "text"]
+    text: str | None = None
+    audio: str | None = None
+    transcript: str | None = None
+
+
+class NewItem(Shape):
+    type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
+    id: Id | None = None
+    role: Literal["system", "user", "assistant"] | None = None
+    content: list[Content] | None = None
+    call_id: Id | None = None
+    name: Id | None = None
+    arguments: str | None = None
+    output: str | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _whole(self) -> "NewItem":
+        needs = {
+            "message": ("role", "content"),
+            "function_call": ("name", "arguments"),
+            "function_call_output": ("call_id", "output"),
+            "item_reference": ("id",),
+        }
+        if missing := [name for name in needs[self.type] if getattr(self, name) is None]:
+            raise ValueError(f"an item of type {self.type} needs {' and '.join(missing)}")
+        return self
+
+
+class ItemCreate(Shape):
+    item: NewItem
+    previous_item_id: Id | None = None
+
+
+class ItemNamed(Shape):
+    item_id: Id
+
+
+class ItemTruncate(ItemNamed):
+    content_index: Literal[0] = 0
+    audio_end_ms: int = Field(ge=0, le=2**31)
+
+
+class ResponseOptions(Shape):
+    """The fields that a response does not share with the session."""
+
+    conversation: Literal["auto", "none"] = "auto"
+    input: list[NewItem] | None = None
+    metadata: dict[str, str] | None = None
+
+
+class ResponseCancel(Shape):
+    response_id: Id | None = None

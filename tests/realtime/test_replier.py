@@ -1,0 +1,66 @@
+"""Fitting a conversation to the context, against a model whose tokens are words."""
+
+import dataclasses
+
+import pytest
+
+from antiphon.chat.replies import ReplyEnded
+from antiphon.errors import RequestError
+from antiphon.realtime.commands import Turn
+from antiphon.realtime.replier import Replier
+from antiphon.realtime.session_setup import Setup
+from tests.realtime.script import FakeOffer
+
+
+class WordCounter:
+    def __init__(self):
+        self.prompts = []
+        self.replier = Replier(lambda: self, None)
+
+    async def room(self, request):
+        return 2000 - sum(len(message["content"].split()) for message in request.messages)
+
+    async def reply(self, request):
+        self.prompts.append([message["content"] for message in request.messages])
+        yield ReplyEnded("stop", 2000 - await self.room(request), 0)
+
+    async def tokens_read(self, order):
+        [ended] = [event async for event in self.replier.reply(order)]
+        return ended.prompt_tokens
+
+
+def order(count, **settings):
+    turns = [Turn("rule", [{"role": "system", "content": "Rhyme."}])]
+    turns += [Turn(f"t{n}", [{"role": "user", "content": f"{n} " * 100}]) for n in range(count)]
+    given = {"instructions": "Be kind.", "output_modalities": ["text"]} | settings
+    return Setup.initial(FakeOffer(), given).order(turns)
+
+
+async def test_a_long_conversation_keeps_its_instructions_and_seldom_moves_its_start():
+    model = WordCounter()
+    for count in range(1, 61):
+        assert await model.tokens_read(order(count)) <= 2000 - 256
+        assert model.prompts[-1][0] == "Be kind.\n\nRhyme."
+        assert model.prompts[-1][-1].startswith(f"{count - 1} ")
+    assert 3 < len({prompt[1] for prompt in model.prompts}) < 8
+
+
+async def test_warming_drops_turns_before_a_reply_has_to():
+    model = WordCounter()
+    await model.replier.warm(order(17))
+    await model.tokens_read(order(18))
+    warmed, asked = model.prompts
+    assert len(warmed) < 18
+    assert asked[:-1] == warmed
+
+
+async def test_the_client_can_tighten_or_disable_truncation():
+    limits = {"retention_ratio": 0.8, "token_limits": {"post_instructions": 500}}
+    tight = order(9, truncation={"type": "retention_ratio", **limits})
+    assert await WordCounter().tokens_read(tight) == 303
+    assert await WordCounter().tokens_read(order(30, truncation="disabled")) == 3003
+
+
+async def test_instructions_that_fill_the_context_are_blamed():
+    with pytest.raises(RequestError, match="instructions"):
+        await WordCounter().tokens_read(dataclasses.replace(order(1), instructions="no " * 2001))
