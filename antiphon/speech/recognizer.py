@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import zlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,14 @@ from pathlib import Path
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
+from antiphon.speech.faults import compression_ratio as compression_ratio
+from antiphon.speech.faults import loops as loops
 from antiphon.speech.tasks import POSITION, POSITIONS, WINDOW, Align, Encode, positions_for
 from antiphon.speech.transcript import Hypothesis
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary, group_words
 
 MODEL = "speech"  # the worker's name in the engine
 
-# Whisper's authors call a decode a loop when its text compresses better than this.
-LOOP_COMPRESSION = 2.4
 RETRY_TEMPERATURES = (0.0, 0.4, 0.8)
 _TOKENS_A_SECOND = 25  # more than anyone says, in any script
 _BATCH_POSITIONS = 1_000  # encoder positions beyond which batching gains nothing
@@ -168,6 +167,7 @@ class Clip:
             no_speech_prob=math.exp(output.probed[0]) if output.probed else 0.0,
             temperature=decoding.sampling.temperature,
             finish_reason=output.finish_reason,
+            seconds=self._samples / SAMPLE_RATE,
         )
 
     def _generate(
@@ -184,18 +184,6 @@ class Clip:
             probe=probe,
             stream=False,
         )
-
-
-def compression_ratio(text: str) -> float:
-    data = text.encode()
-    return len(data) / len(zlib.compress(data))
-
-
-def loops(hypothesis: Hypothesis) -> bool:
-    return (
-        hypothesis.finish_reason == "repetition"
-        or compression_ratio(hypothesis.text) > LOOP_COMPRESSION
-    )
 
 
 def _is_punctuation(data: bytes) -> bool:

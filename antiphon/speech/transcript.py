@@ -34,6 +34,7 @@ class Hypothesis:
     no_speech_prob: float = 0.0
     temperature: float = 0.0
     finish_reason: str | None = "stop"  # None while it is being decoded
+    seconds: float = 0.0  # of the clip
 
     @property
     def text(self) -> str:

@@ -85,7 +85,7 @@ class WhisperWorker(Worker):
         return self._facts
 
     def warm(self) -> None:
-        """Compute the silence tail from the weights, and run each part once. No block may be held."""
+        """Compute the silence tail from the weights, and run each part once, while idle."""
         silence = self._mel(torch.zeros(0), POSITIONS * POSITION // HOP)
         collections.deque(self.model.learn_silence(silence))
         context = Context(range(self.runner.capacity.context_blocks), positions_for(0))

@@ -8,7 +8,7 @@ of one never come after a later one's `Final`. An utterance runs:
 or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 from antiphon.audio.pcm import Samples
@@ -36,6 +36,11 @@ class Listening:
     partials: bool = True  # False: decode only at pauses and commits
     word_times: bool = False
     revise: bool = True  # False: a final is exactly its utterance's stable words
+
+    @property
+    def decoding(self) -> "Listening":
+        """The settings that bear on a decode's result."""
+        return replace(self, turns=None)
 
 
 @dataclass(frozen=True, slots=True)

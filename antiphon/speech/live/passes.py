@@ -1,0 +1,88 @@
+"""One pass of Whisper over a live window, and the language that passes agree on."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.engine.messages import Urgency
+from antiphon.speech.faults import is_invented, without_loop
+from antiphon.speech.live.events import Listening
+from antiphon.speech.live.window import Window
+from antiphon.speech.recognizer import Decoding, Recognizer
+from antiphon.speech.transcript import Word
+
+# A language is held once it has this share of the evidence from this many seconds.
+_HOLDING_SHARE, _HOLDING_SECONDS = 0.75, 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    words: tuple[Word, ...] = ()  # with times on the stream's clock, if aligned
+    language: str | None = None
+    evidence: Mapping[str, float] = field(default_factory=dict)  # seconds for each language
+    confident: bool = False  # of the language
+
+
+class Passes:
+    def __init__(self, recognizer: Recognizer) -> None:
+        self._recognizer = recognizer
+        self.draft: Sequence[int] = ()  # the last hypothesis
+        self._evidence: Counter[str] = Counter()
+
+    async def run(
+        self,
+        samples: Samples,
+        window: Window,
+        listening: Listening,
+        urgency: Urgency,
+        *,
+        align: bool = False,
+    ) -> Pass:
+        """Decode the samples of a window, from its start."""
+        with self._recognizer.clip(samples, urgency) as clip:
+            evidence: dict[str, float] = {}
+            language, confident = _leader(self._evidence, listening)
+            if not confident:
+                odds = await clip.languages(listening.languages)
+                evidence = {code: p * len(samples) / SAMPLE_RATE for code, p in odds.items()}
+                language, confident = _leader(self._evidence + Counter(evidence), listening)
+
+            decoding = Decoding(
+                language=language,
+                prompt=listening.prompt,
+                hotwords=listening.hotwords,
+                draft=self.draft,
+            )
+            decode = clip.transcribe if urgency is Urgency.FINAL else clip.decode
+            hypothesis = await decode(decoding)
+            if is_invented(hypothesis, certain_voice=window.certain):
+                return Pass()
+            hypothesis = without_loop(hypothesis)
+            self.draft = hypothesis.tokens
+            words = hypothesis.words
+            if align or listening.word_times:
+                aligned = await clip.align(hypothesis)
+                words = tuple(_later(word, window.start / SAMPLE_RATE) for word in aligned.words)
+        return Pass(words, language, evidence, confident)
+
+    def adopt(self, settled: Pass) -> None:
+        """Only settled passes count, so the language does not depend on which others ran."""
+        self._evidence.update(settled.evidence)
+        self.draft = ()
+
+
+def _leader(evidence: Mapping[str, float], listening: Listening) -> tuple[str, bool]:
+    """The language to decode in, and whether to hold it."""
+    if listening.language:
+        return listening.language, True
+    allowed = {c: s for c, s in evidence.items() if c in (listening.languages or evidence)}
+    seconds = sum(allowed.values())
+    language = max(allowed, key=allowed.__getitem__, default="")
+    return language, seconds >= _HOLDING_SECONDS and allowed[language] >= _HOLDING_SHARE * seconds
+
+
+def _later(word: Word, seconds: float) -> Word:
+    assert word.start is not None and word.end is not None
+    return dataclasses.replace(word, start=word.start + seconds, end=word.end + seconds)

@@ -1,0 +1,108 @@
+"""The words of one utterance, as successive decodes of successive windows reveal them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.speech.transcript import Word
+
+# A word is stable once it has stood through this much further audio and others follow it,
+# or once so many follow that it is unlikely to change for the better.
+_STANDING = SAMPLE_RATE
+_FEWEST_FOLLOWING, _MOST_FOLLOWING = 2, 10
+
+Words = tuple[Word, ...]
+
+
+class Utterance:
+    """Each decode covers the present window. Settling one fixes its words and opens the next."""
+
+    def __init__(self, *, revise: bool) -> None:
+        self.settled: list[Word] = []  # of the windows before this one
+        self.carried: Words = ()  # the last settled words, which this window hears again
+        self._revise = revise
+        self._stable: Words = ()  # of this window
+        self._tentative: list[tuple[Word, int]] = []  # each with the position since which it stands
+        self._opened = False  # whether any word has been given out as stable
+
+    def update(
+        self, decoded: Sequence[Word], position: int, *, firm: bool = True
+    ) -> tuple[Words, Words]:
+        """Take a decode of the window up to `position`. Returns new stable and tentative words.
+
+        A decode that is not `firm` makes no word stable.
+        """
+        words = self._after_stable(decoded)
+        agreed = _agreeing([word for word, _ in self._tentative], words)
+        since = [since for _, since in self._tentative[:agreed]] + [position] * (
+            len(words) - agreed
+        )
+        standing = sum(position - start >= _STANDING for start in since)
+        count = max(0, min(standing, len(words) - _FEWEST_FOLLOWING), len(words) - _MOST_FOLLOWING)
+        count = count if firm else 0
+        self._stable += words[:count]
+        self._tentative = list(zip(words[count:], since[count:], strict=True))
+        shown = self._shown(words, stable=count)
+        return shown[:count], shown[count:]
+
+    def preview(self, decoded: Sequence[Word]) -> Words:
+        """The whole utterance, if `decoded` settled the window."""
+        return _trimmed((*self.settled, *self._best(decoded)))
+
+    def settle(self, decoded: Sequence[Word], carried: int = 0) -> Words:
+        """Close the window and return new stable words. The next hears `carried` words again."""
+        rest = self._after_stable(decoded)
+        self.settled += self._best(decoded)
+        # Stable words may reach beyond what is settled; they then belong to the next window.
+        known = (*self.carried, *self._stable)
+        ahead = known[covered(decoded, known) :] if carried and not rest else ()
+        if ahead and not self._revise:
+            del self.settled[-len(ahead) :]
+        self.carried, self._stable = tuple(decoded[len(decoded) - carried :]), ahead
+        self._tentative = []
+        return self._shown(rest, stable=len(rest))
+
+    def _best(self, decoded: Sequence[Word]) -> Words:
+        if self._revise:
+            return tuple(decoded[covered(self.carried, decoded) :])
+        return self._stable + self._after_stable(decoded)
+
+    def _after_stable(self, decoded: Sequence[Word]) -> Words:
+        return tuple(decoded[covered((*self.carried, *self._stable), decoded) :])
+
+    def _shown(self, words: Words, stable: int) -> Words:
+        shown = words if self._opened else _trimmed(words)
+        self._opened |= stable > 0
+        return shown
+
+
+def covered(known: Sequence[Word], words: Sequence[Word]) -> int:
+    """How many leading `words` say what `known` says, however they are spelled or divided.
+
+    It is the prefix at the least edit distance. A tie takes the shorter, so as to lose no word.
+    """
+    same = _agreeing(known, words)
+    wanted = "".join(map(_letters, known[same:]))
+    spellings = [_letters(word) for word in words[same:]]
+    letters = np.array([ord(letter) for letter in "".join(spellings)], np.int64)
+    skip, swap = 2, 3
+    costs = skipped = skip * np.arange(len(letters) + 1)
+    for letter in wanted:
+        step = np.minimum(costs[1:] + skip, costs[:-1] + swap * (letters != ord(letter)))
+        costs = np.minimum.accumulate(np.append(costs[0] + skip, step) - skipped) + skipped
+    return same + int(costs[np.cumsum([0, *map(len, spellings)])].argmin())
+
+
+def _agreeing(one: Sequence[Word], other: Sequence[Word]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
+
+
+def _letters(word: Word) -> str:
+    return "".join(filter(str.isalnum, word.text.casefold())) or word.text
+
+
+def _trimmed(words: Words) -> Words:
+    return (dataclasses.replace(words[0], text=words[0].text.lstrip()), *words[1:]) if words else ()
