@@ -1,14 +1,14 @@
 """Holds an output to a grammar, through llguidance."""
 
-import functools
 from collections.abc import Sequence
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import llguidance
 import numpy as np
 import torch
+from llguidance.hf import from_tokenizer
 from torch import Tensor
+from transformers import PreTrainedTokenizerFast
 
 from antiphon.engine.request import Request
 from antiphon.errors import RequestError
@@ -17,23 +17,18 @@ from antiphon.errors import RequestError
 class Grammars:
     """The state of each constrained request's grammar."""
 
-    def __init__(self, tokenizer_folder: Path, vocab_size: int, end_tokens: Sequence[int]) -> None:
-        self._folder, self._vocab_size, self._end_tokens = tokenizer_folder, vocab_size, end_tokens
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerFast, vocab_size: int, end_tokens: Sequence[int]
+    ) -> None:
+        self._vocab_size = vocab_size
+        self._tokenizer = from_tokenizer(tokenizer, vocab_size, list(end_tokens) or None)
         self._matchers: WeakKeyDictionary[Request, llguidance.LLMatcher] = WeakKeyDictionary()
-
-    @functools.cached_property
-    def tokenizer(self) -> llguidance.LLTokenizer:
-        from llguidance.hf import from_tokenizer
-        from transformers import AutoTokenizer
-
-        tokenizer = AutoTokenizer.from_pretrained(self._folder)
-        return from_tokenizer(tokenizer, self._vocab_size, list(self._end_tokens) or None)
 
     def forbidden(self, request: Request) -> Tensor:
         """A mask of the tokens that cannot come next."""
         if request not in self._matchers:
             grammar = str(request.sampling.grammar)
-            self._matchers[request] = llguidance.LLMatcher(self.tokenizer, grammar, log_level=0)
+            self._matchers[request] = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
         matcher = self._matchers[request]
         bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
         if matcher.is_error():

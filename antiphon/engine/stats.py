@@ -46,7 +46,7 @@ class StatsLog:
             earlier = before.models[name]
             if generated := model.generated_tokens - earlier.generated_tokens:
                 logger.info(
-                    "%s: %.0f prompt and %.0f generated tokens/s, %d running, %d waiting, cache %.0f%%",
+                    "%s: %.0f tokens/s in, %.0f out; %d running, %d waiting; cache %.0f%%",
                     name,
                     (model.prompt_tokens - earlier.prompt_tokens) / (now - then),
                     generated / (now - then),

@@ -1,7 +1,11 @@
 """The chat model in the engine."""
 
+import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from transformers import AutoTokenizer
 
 from antiphon.engine import loading
 from antiphon.engine.args import EngineArgs
@@ -13,6 +17,8 @@ from antiphon.errors import StartupError
 from antiphon.models import hub
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.llama import Llama, read_config
+
+logger = logging.getLogger(__name__)
 
 MODEL = "chat"  # the worker's name in the engine
 
@@ -41,7 +47,9 @@ class TextWorker(Worker):
         model = Llama(config, platform)
         capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform))
         model.weights.load(source)
-        self.runner = Runner(model, capacity, Grammars(tokenizer_folder, model.vocab_size, ends))
+        self.runner = Runner(
+            model, capacity, _grammars(tokenizer_folder, args, model.vocab_size, ends)
+        )
         self.runner.warm()
         self._facts = {
             "name": args.model,
@@ -55,6 +63,17 @@ class TextWorker(Worker):
 
     def describe(self) -> Mapping[str, Any]:
         return self._facts
+
+
+def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) -> Grammars | None:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=args.trust_remote_code)
+        return Grammars(tokenizer, vocab_size, ends)
+    except Exception as error:  # all but structured output works without it
+        logger.warning(
+            "Structured output is off, as llguidance cannot read the tokenizer: %s", error
+        )
+        return None
 
 
 def _capacity(args: EngineArgs, config: Any, bytes_a_token: int) -> Capacity:

@@ -58,7 +58,7 @@ class Linear:
         without_bias: str = "",
         before: Norm | Activation | None = None,
     ) -> None:
-        """`parts` maps each projection's name to its outputs. A convolution's `inputs` is a shape."""
+        """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape."""
         self._linear = weights.platform.kernels.linear
         self.parts = parts
         self.before = before
