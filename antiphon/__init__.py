@@ -1,0 +1,45 @@
+"""A self-hosted realtime speech and chat server. The names here are its whole Python API."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from antiphon.app import create_app as create_app
+    from antiphon.chat.outputs import CompletionOutput as CompletionOutput
+    from antiphon.chat.outputs import RequestOutput as RequestOutput
+    from antiphon.chat.params import SamplingParams as SamplingParams
+    from antiphon.engine.args import AsyncEngineArgs as AsyncEngineArgs
+    from antiphon.engine.args import EngineArgs as EngineArgs
+    from antiphon.llm.async_llm import AsyncLLM as AsyncLLM
+    from antiphon.llm.async_llm import StreamingInput as StreamingInput
+    from antiphon.llm.llm import LLM as LLM
+    from antiphon.llm.llm_engine import LLMEngine as LLMEngine
+    from antiphon.speech.transcriber import Transcriber as Transcriber
+
+__version__ = "0.1.0"
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# Imported on first use, so that `import antiphon` does not load torch.
+_HOMES = {
+    "AsyncEngineArgs": "engine.args",
+    "AsyncLLM": "llm.async_llm",
+    "CompletionOutput": "chat.outputs",
+    "EngineArgs": "engine.args",
+    "LLM": "llm.llm",
+    "LLMEngine": "llm.llm_engine",
+    "RequestOutput": "chat.outputs",
+    "SamplingParams": "chat.params",
+    "StreamingInput": "llm.async_llm",
+    "Transcriber": "speech.transcriber",
+    "create_app": "app",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'antiphon' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"antiphon.{_HOMES[name]}"), name)

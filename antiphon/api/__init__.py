@@ -1,0 +1,1 @@
+"""HTTP and SSE: one module for each family of routes, with its schemas."""

@@ -1,0 +1,101 @@
+"""Who may use the server: API keys, client secrets, and pages on other origins."""
+
+import hmac
+import ipaddress
+import logging
+from urllib.parse import urlsplit
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from antiphon.api.http import error_response
+from antiphon.config import Settings
+from antiphon.errors import RequestError
+
+logger = logging.getLogger(__name__)
+
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_OPEN_PATHS = ("/", "/health", "/ping")
+_CONSOLE_FILES = "/web/"
+_REALTIME = "/v1/realtime"
+
+
+def presented_key(connection: HTTPConnection) -> str:
+    """The bearer token or, from a browser's socket, the key among the subprotocols."""
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    for offer in connection.scope.get("subprotocols", ()):
+        if offer.startswith(KEY_SUBPROTOCOL):
+            return offer.removeprefix(KEY_SUBPROTOCOL)
+    return ""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+class Access:
+    """Plain ASGI middleware, which leaves a caller's hang-up visible to the route."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._keys = [key.encode() for key in settings.api_key]
+        self._origins = [origin.rstrip("/").lower() for origin in settings.allowed_origins]
+        self._with_cors = CORSMiddleware(
+            self._check_key,
+            allow_origins=self._origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "retry-after"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif origin := self._foreign_origin(HTTPConnection(scope)):
+            message = (
+                f"A page at {origin[:200]!r} may not use this server. "
+                f"To let it in, start with --allowed-origins {origin[:200]!r}."
+            )
+            logger.warning(message)
+            refusal = RequestError(message, status=403, code="origin_not_allowed")
+            await error_response(refusal)(scope, receive, send)
+        else:
+            await self._with_cors(scope, receive, send)
+
+    def _foreign_origin(self, connection: HTTPConnection) -> str | None:
+        origin = connection.headers.get("origin", "").lower()
+        if not origin or "*" in self._origins or origin in self._origins:
+            return None
+        if origin.partition("://")[2] != connection.headers.get("host", "").lower():
+            return origin
+        # A page can point its own name at this machine (DNS rebinding), but cannot bring a key.
+        return None if self._keys or _cannot_be_rebound(origin) else origin
+
+    async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        key = presented_key(HTTPConnection(scope)).encode()
+        matches = [hmac.compare_digest(key, known) for known in self._keys]
+        is_open = path in _OPEN_PATHS or path.startswith(_CONSOLE_FILES)
+        # The realtime endpoint checks client secrets itself.
+        brings_secret = path == _REALTIME and scope["type"] == "websocket" and key[:3] == b"ek_"
+        scope["has_api_key"] = any(matches)
+        if not self._keys or any(matches) or is_open or brings_secret:
+            await self._app(scope, receive, send)
+        else:
+            message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+            refusal = RequestError(message, status=401, code="invalid_api_key")
+            await error_response(refusal)(scope, receive, send)
+
+
+def _cannot_be_rebound(origin: str) -> bool:
+    try:
+        host = urlsplit(origin).hostname or ""
+        return is_loopback(host) or bool(ipaddress.ip_address(host))
+    except ValueError:
+        return False

@@ -1,0 +1,180 @@
+"""What every HTTP route shares: bodies, errors, event streams, and callers who hang up."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from typing import Any, TypeVar
+
+import pydantic
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from antiphon.errors import AntiphonError, RequestError
+from antiphon.services import Services
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Schema = TypeVar("Schema", bound=pydantic.BaseModel)
+
+MAX_JSON_BYTES = 32 * 2**20
+CALLER_LEFT = 499  # nginx's status for it; nobody receives it
+
+
+def services_of(connection: HTTPConnection) -> Services:
+    return connection.app.state.services
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON in ASCII, so that no text can break a frame or fail to encode."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content).encode()
+
+
+async def read_body(request: Request) -> bytes:
+    too_large = RequestError(f"The body is larger than {MAX_JSON_BYTES} bytes.", status=413)
+    if int(request.headers.get("content-length", 0)) > MAX_JSON_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_JSON_BYTES:
+            raise too_large
+    return bytes(body).removeprefix(b"\xef\xbb\xbf")
+
+
+async def read_json(request: Request, schema: type[Schema]) -> Schema:
+    """The body as `schema`. An empty body counts as an empty object."""
+    try:
+        return schema.model_validate_json(await read_body(request) or b"{}")
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
+
+
+def refusal(error: pydantic.ValidationError) -> RequestError:
+    """A schema's complaint, naming the field. Of a union's, the one that got furthest."""
+    problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
+    # Pydantic puts the names of a union's types among those of the fields.
+    path = [str(part) for part in problem["loc"]]
+    param = ".".join(p for p in path if (p.islower() and "[" not in p) or p.isdigit())
+    message = problem["msg"].removeprefix("Value error, ")
+    return RequestError(
+        f"{param}: {message}" if param else message, code="invalid_value", param=param or None
+    )
+
+
+def describe(error: Exception) -> tuple[int, dict[str, Any]]:
+    """The status and OpenAI's error object for any exception."""
+    status, code, param, message = 500, None, None, str(error)
+    if isinstance(error, RequestError):
+        status, code, param = error.status, error.code, error.param
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif not isinstance(error, AntiphonError):
+        message = "The server failed; its log says why."
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return status, {"message": message, "type": kind, "param": param, "code": code}
+
+
+def error_response(error: Exception) -> Response:
+    status, body = describe(error)
+    headers = {"retry-after": "1"} if status in (429, 503) else getattr(error, "headers", None)
+    return JsonResponse({"error": body}, status, headers)
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    return error_response(error)
+
+
+async def _on_hang_up(_: Request, __: Exception) -> Response:
+    return Response(status_code=CALLER_LEFT)
+
+
+EXCEPTION_HANDLERS: Mapping[Any, Any] = {
+    AntiphonError: _on_error,
+    HTTPException: _on_error,
+    ClientDisconnect: _on_hang_up,
+    Exception: _on_error,
+}
+
+
+async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
+    """Await `work`, and cancel it the moment the caller hangs up. Read the body first."""
+
+    async def hang_up() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        watching.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+    if working.cancelled():
+        raise ClientDisconnect
+    return working.result()
+
+
+class Stream(StreamingResponse):
+    """A streamed body whose generator is closed as soon as the caller hangs up.
+
+    The headers wait for the first chunk, so a refusal raised before it keeps its status.
+    """
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        media_type: str,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        super().__init__(chunks, headers={**unbuffered, **(headers or {})}, media_type=media_type)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(ClientDisconnect):
+            async with contextlib.aclosing(self._chunks):
+                await while_connected(receive, self._send_all(send))
+
+    async def _send_all(self, send: Send) -> None:
+        chunk = await anext(self._chunks, None)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while chunk is not None:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            chunk = await anext(self._chunks, None)
+        await send({"type": "http.response.body", "body": b""})
+
+
+def event_stream(
+    events: AsyncGenerator[Any, None], headers: Mapping[str, str] | None = None
+) -> Stream:
+    """Server-sent events, one JSON object each, then `[DONE]`. A late failure is an error frame."""
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        started = False
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    started = True
+                    yield f"data: {dumps(event)}\n\n".encode()
+        except Exception as error:
+            if not started:
+                raise
+            if not isinstance(error, AntiphonError):
+                logger.exception("A stream failed")
+            yield f"data: {dumps({'error': describe(error)[1]})}\n\n".encode()
+        yield b"data: [DONE]\n\n"
+
+    return Stream(frames(), "text/event-stream", headers)

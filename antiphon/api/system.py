@@ -1,0 +1,75 @@
+"""Routes about the server itself."""
+
+import dataclasses
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from antiphon import __version__
+from antiphon.api.http import JsonResponse, services_of
+from antiphon.services import Services
+
+
+async def health(request: Request) -> Response:
+    return Response(status_code=200 if services_of(request).engine.alive else 503)
+
+
+async def version(_: Request) -> Response:
+    return JsonResponse({"version": __version__})
+
+
+async def list_models(request: Request) -> Response:
+    services = services_of(request)
+    cards = [_card(services, kind) for kind in services.catalog.served]
+    return JsonResponse({"object": "list", "data": cards})
+
+
+async def retrieve_model(request: Request) -> Response:
+    services, name = services_of(request), request.path_params["name"]
+    catalog = services.catalog
+    kinds = [kind for kind in catalog.served if catalog.accepts(kind, name)]
+    kind = next(iter(kinds or catalog.served), "chat")
+    catalog.resolve(kind, name)
+    return JsonResponse(_card(services, kind))
+
+
+async def load(request: Request) -> Response:
+    services = services_of(request)
+    engine = services.engine.load
+    running = sum(model.running for model in engine.models.values())
+    waiting = sum(model.waiting for model in engine.models.values())
+    return JsonResponse(
+        {
+            "server_load": running + waiting + engine.jobs,
+            "sessions": services.open_sessions,
+            "running": running,
+            "waiting": waiting + engine.jobs,
+            "idle": engine.idle,
+            "models": {kind: dataclasses.asdict(model) for kind, model in engine.models.items()},
+        }
+    )
+
+
+def _card(services: Services, kind: str) -> dict[str, Any]:
+    facts = services.engine.models[kind]
+    shown = ("device", "kernels", "quantization", "max_model_len", "languages", "voices")
+    return {
+        "id": services.catalog.served[kind],
+        "object": "model",
+        "created": services.started,
+        "owned_by": "antiphon",
+        "kind": kind,
+        **{name: facts[name] for name in shown if name in facts},
+    }
+
+
+routes = [
+    Route("/health", health),
+    Route("/ping", health, methods=["GET", "POST"]),
+    Route("/version", version),
+    Route("/load", load),
+    Route("/v1/models", list_models),
+    Route("/v1/models/{name:path}", retrieve_model),
+]

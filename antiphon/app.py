@@ -1,0 +1,50 @@
+"""The Starlette application, assembled."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+
+from antiphon import flags
+from antiphon.api import chat, completions, console, speech, system, tokenize, transcriptions
+from antiphon.api.access import Access
+from antiphon.api.http import EXCEPTION_HANDLERS
+from antiphon.config import Settings
+from antiphon.errors import StartupError
+from antiphon.realtime import endpoint
+from antiphon.services import Services
+
+ROUTE_FAMILIES = (system, endpoint, transcriptions, speech, chat, completions, tokenize, console)
+
+
+def create_app(**options: Any) -> Starlette:
+    """An ASGI application. Options are the flags of `antiphon serve`, such as `speech_model=`.
+
+    The models load in the application's lifespan, so the server that runs it must run that too.
+    """
+    if unknown := sorted(options.keys() - flags.names(Settings)):
+        raise StartupError(f"unknown options: {', '.join(unknown)}; see `antiphon serve --help`")
+    return assemble(Settings.from_options(options))
+
+
+def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
+    """The application over services that are `loaded` already, or else over its own."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        app.state.services = loaded or await asyncio.to_thread(Services, settings)
+        try:
+            yield
+        finally:
+            if not loaded:
+                app.state.services.close()
+
+    return Starlette(
+        routes=[route for family in ROUTE_FAMILIES for route in family.routes],
+        middleware=[Middleware(Access, settings)],
+        exception_handlers=EXCEPTION_HANDLERS,
+        lifespan=lifespan,
+    )

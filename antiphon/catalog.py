@@ -1,0 +1,52 @@
+"""Which models are served, and the names by which a request may ask for them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from antiphon.errors import RequestError, StartupError
+
+# For each kind of model: the flag that loads it, and OpenAI's names for its own of that kind.
+KINDS = {
+    "speech": ("--speech-model", r"whisper-1|gpt-.*(transcribe|whisper).*"),
+    "chat": ("--chat-model", r"(?!.*(transcribe|whisper|tts))((chat)?gpt-.*|o\d(-.*)?)"),
+    "voice": ("--voice", r"tts-1.*|gpt-.*tts.*"),
+}
+
+
+class Catalog:
+    def __init__(self, served: Mapping[str, str], aliases: Sequence[str]) -> None:
+        """`served` maps each loaded kind to its id."""
+        self.served = dict(served)
+        self._aliases: set[tuple[str, str]] = set()
+        for alias in aliases:
+            name, _, target = alias.partition("=")
+            kinds = [kind for kind, id in served.items() if target in ("", id, kind)]
+            if not kinds:
+                raise StartupError(
+                    f"--model-alias {alias} names no served model; served: {self._listing}"
+                )
+            self._aliases |= {(name, kind) for kind in kinds}
+
+    def resolve(self, kind: str, name: str | None = None) -> str:
+        """The id of the model of this kind, if `name` is absent or stands for it."""
+        if kind not in self.served:
+            problem = f"This server has no {kind} model. Start it with {KINDS[kind][0]}."
+        elif not name or self.accepts(kind, name):
+            return self.served[kind]
+        else:
+            problem = (
+                f"The model {name[:200]!r} is not this server's {kind} model. "
+                f"Served: {self._listing}. To accept another name, start with --model-alias."
+            )
+        raise RequestError(problem, status=404, code="model_not_found", param="model")
+
+    def accepts(self, kind: str, name: str) -> bool:
+        return (
+            name == self.served.get(kind)
+            or (name, kind) in self._aliases
+            or re.fullmatch(KINDS[kind][1], name[:200]) is not None
+        )
+
+    @property
+    def _listing(self) -> str:
+        return ", ".join(f"{id} ({kind})" for kind, id in self.served.items()) or "nothing"

@@ -1,0 +1,65 @@
+"""The server's settings. Each option is a flag of `antiphon serve` and a keyword of `create_app`."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from antiphon import flags
+from antiphon.chat.args import ChatArgs
+from antiphon.chat.remote_args import RemoteChatArgs
+from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meaningless_flags
+from antiphon.flags import option
+from antiphon.session_args import SessionArgs
+from antiphon.speech.args import SpeechArgs
+from antiphon.speech.upload_args import UploadArgs
+from antiphon.speech.voice_args import VoiceArgs
+
+NO_MODEL = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = option("127.0.0.1", "address to listen on")
+    port: int = option(8000, "port to listen on; 0 picks a free one", least=0)
+    allowed_origins: tuple[str, ...] = option(
+        (), "pages elsewhere that may use this server, such as https://example.org, or *"
+    )
+    api_key: tuple[str, ...] = option((), "keys of which every request must bring one")
+    model_alias: tuple[str, ...] = option(
+        (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
+    )
+    chat_model: str = option(DEFAULT_CHAT_MODEL, "a chat model's hub id, a folder, or none")
+
+    speech: SpeechArgs = field(default_factory=SpeechArgs)
+    voices: VoiceArgs = field(default_factory=VoiceArgs)
+    chat: ChatArgs = field(default_factory=ChatArgs)
+    remote_chat: RemoteChatArgs = field(default_factory=RemoteChatArgs)
+    sessions: SessionArgs = field(default_factory=SessionArgs)
+    uploads: UploadArgs = field(default_factory=UploadArgs)
+    engine: AsyncEngineArgs = field(default_factory=AsyncEngineArgs)
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+
+    @property
+    def has_speech(self) -> bool:
+        return self.speech.speech_model != NO_MODEL
+
+    @property
+    def has_chat(self) -> bool:
+        return self.chat_model != NO_MODEL
+
+    @classmethod
+    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
+        parser.epilog = "Each flag is also a variable: --speech-model is ANTIPHON_SPEECH_MODEL."
+        flags.add_flags(parser, cls, without=["model"], env=True)
+        parser.add_argument(  # vLLM's name for it
+            "--model", dest="chat_model", default=argparse.SUPPRESS, help=argparse.SUPPRESS
+        )
+        add_meaningless_flags(parser)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        model = str(options.get("chat_model", options.get("model", DEFAULT_CHAT_MODEL)))
+        return flags.build(cls, {**options, "chat_model": model, "model": model})

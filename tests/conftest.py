@@ -1,0 +1,53 @@
+import contextlib
+import functools
+
+import openai
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import support
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One real server with the three small models, shared by every test that can share."""
+    with support.serve(*support.SMALL_MODELS) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as sdk:
+        yield sdk
+
+
+@pytest.fixture(scope="session")
+def recognizer():
+    """The small speech model on an engine in this process."""
+    from antiphon.engine.args import EngineArgs
+    from antiphon.engine.client import Engine
+    from antiphon.speech.args import SpeechArgs
+    from antiphon.speech.recognizer import MODEL, Recognizer
+    from antiphon.speech.worker import WhisperWorker
+
+    loader = functools.partial(WhisperWorker, SpeechArgs(speech_model=support.SPEECH_MODEL))
+    with contextlib.closing(Engine(EngineArgs(), {MODEL: loader})) as engine:
+        yield Recognizer(engine)
+
+
+@pytest.fixture(scope="session")
+def voice_detector():
+    from antiphon.audio.vad import VoiceDetector
+
+    with contextlib.closing(VoiceDetector()) as detector:
+        yield detector
