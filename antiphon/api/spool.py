@@ -37,7 +37,7 @@ class Spool:
         async def metered() -> AsyncGenerator[bytes, None]:
             nonlocal received
             chunks = request.stream()
-            while chunk := await asyncio.wait_for(anext(chunks), _STALL_SECONDS):
+            while chunk := await _next_in_time(chunks):
                 received += len(chunk)
                 self._bytes += len(chunk)
                 self._check_size(received - _FIELD_BYTES)
@@ -73,6 +73,11 @@ class Spool:
             raise _busy("Other uploads fill the room set by --upload-spool-bytes.")
         if self._uploads > self._args.max_running_uploads + _MOST_WAITING:
             raise _busy("Too many uploads are waiting.")
+
+
+async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:
+    async with asyncio.timeout(_STALL_SECONDS):
+        return await anext(chunks, b"")
 
 
 async def _parse(request: Request, body: AsyncGenerator[bytes, None]) -> FormData:

@@ -1,6 +1,7 @@
 """Words placed in a recording, and the segments that they form."""
 
 import dataclasses
+import itertools
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from antiphon.speech.transcript import Hypothesis, Piece
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
+_SHORTEST_WORD = 0.05  # seconds
 _SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 _CLOSERS = "\"'”’»)]」』"
 _SENTENCE_ENDS = tuple(".?!…。？！؟।")
@@ -91,10 +93,12 @@ def place(
     """
     runs = _bridged(speech)
     words: list[TimedWord] = []
-    for word in hypothesis.words:
+    for word, following in itertools.zip_longest(hypothesis.words, hypothesis.words[1:]):
         first, last = start, end
-        if word.start is not None and word.end is not None:
+        if word.start is not None:
             first, last = min(start + word.start, end), min(start + word.end, end)
+            if last - first < _SHORTEST_WORD:  # its punctuation has taken its time
+                last = min(start + following.start if following else end, first + _PAUSE, end)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
         text = word.text if words else spaced(word.text)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.speech.beam_search import BeamSearch
-from antiphon.speech.cutting import Cutting, Stretch, audible
+from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible
 from antiphon.speech.recognizer import Clip, Decoding, Recognizer, loops
 from antiphon.speech.segments import TimedWord, bare, beyond, place
 from antiphon.speech.transcript import Hypothesis, Word
@@ -20,7 +20,9 @@ _UNSAID = 2.5  # seconds of speech in which some word must start
 _ALWAYS_CHECKED = 12.0  # seconds of speech from which a count of tokens cannot show an omission
 _TOKENS_A_SECOND = 2.5  # slow speech
 _RECOVERED = 4  # tokens that a second try must add to replace the first
-_CLEARLY_SPOKEN = 2.0  # seconds of certain voice that no music or noise was seen to reach
+_CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
+_CERTAIN_VOICE = 0.99
+_SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
 _PHRASE = 3  # words whose return may be the start of a loop
 _HELD_BACK = 6  # words of a growing decode; enough for a short loop to show itself
 
@@ -113,7 +115,7 @@ async def _decode(
 
 
 def _clearly_spoken(stretch: Stretch) -> bool:
-    return float((stretch.voice > 0.9).sum()) * 0.032 >= _CLEARLY_SPOKEN
+    return float((stretch.voice > 0.9).sum()) * FRAME_SECONDS >= _CLEARLY_SPOKEN
 
 
 def _invented(hypothesis: Hypothesis, stretch: Stretch) -> bool:
@@ -122,7 +124,10 @@ def _invented(hypothesis: Hypothesis, stretch: Stretch) -> bool:
         return True
     if _clearly_spoken(stretch):
         return False
-    return hypothesis.no_speech_prob > 0.6 and hypothesis.avg_logprob < -1
+    if bare(hypothesis.text) in _SAID_TO_SILENCE and stretch.voice.max() < _CERTAIN_VOICE:
+        return True
+    # Whisper's authors draw the second line at -1, but a lone real word can score that low.
+    return hypothesis.no_speech_prob > 0.6 and hypothesis.avg_logprob < -1.2
 
 
 def _may_omit(hypothesis: Hypothesis, stretch: Stretch) -> bool:

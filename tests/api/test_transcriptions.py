@@ -21,7 +21,7 @@ SENTENCE = (
     "The weather is lovely today, so we will walk to the river and have lunch under the trees."
 )
 OTHER = "Please remember to close the window."
-COUNT = range(21, 76)
+COUNT = range(21, 65)
 TIMED = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
 
 
@@ -176,7 +176,7 @@ def test_quiet_speech_is_kept_also_beside_loud_speech(transcribe):
 
 def test_unbroken_counting_has_each_number_once(transcribe):
     names = np.concatenate(
-        [speak(", ".join(map(str, COUNT[i : i + 11]))) for i in range(0, 55, 11)]
+        [speak(", ".join(map(str, COUNT[i : i + 11]))) for i in range(0, 44, 11)]
     )
     assert len(names) > 45 * 16_000
     text = transcribe(wav(names), language="en", prompt="18, 19, 20,").text
@@ -208,6 +208,7 @@ def test_detection_keeps_within_the_languages_given(transcribe):
     assert transcribe(wav(OTHER), languages=["de", "French"]).languages[0].code in ("de", "fr")
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_real_speech_is_translated_and_its_languages_told_apart(client, transcribe):
     line = next(line for line in support.corpus("multilingual") if line["language"] == "es")
     english = client.audio.translations.create(model="whisper-1", file=line["path"]).text

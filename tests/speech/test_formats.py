@@ -60,6 +60,11 @@ def test_a_word_does_not_reach_into_the_silence_beside_it():
     assert [(round(w.start, 2), w.end) for w in spoken.words] == [(2, 3), (8, 8.5)]
 
 
+def test_a_word_whose_comma_took_its_time_gets_it_back():
+    spoken = transcript([(" 22,", 1, 1), (" 23", 2, 2.5)], speech=[(1, 1.6), (2, 2.5)])
+    assert [(word.start, word.end) for word in spoken.words] == [(1, 1.6), (2, 2.5)]
+
+
 @given(
     st.lists(
         st.tuples(
