@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
 from pydantic_core import from_json
 
 from antiphon.errors import RequestError
@@ -72,7 +72,7 @@ class Message(Schema):
     name: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_TOOLS)] = []
     tool_call_id: str | None = None
 
     @field_validator("content", mode="before")
@@ -102,11 +102,15 @@ class Tool(Schema):
     function: Function
 
 
+Tools = Annotated[list[Tool], Field(max_length=MAX_TOOLS)]
+_TOOLS = TypeAdapter(Tools)
+
+
 class Conversation(Schema):
     """All that decides a chat's prompt, and which tools its reply may call."""
 
     messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES)]
-    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS)] = []
+    tools: Tools = []
     tool_choice: str | dict[str, Any] = "auto"
     parallel_tool_calls: bool = True
     add_generation_prompt: bool | None = None  # by default, unless a message is continued
@@ -144,7 +148,7 @@ class Conversation(Schema):
             case {"function": {"name": str(name)}}:
                 return "required", [name]
             case {"allowed_tools": {"mode": "auto" | "required" as mode, "tools": list(tools)}}:
-                return mode, [Tool.model_validate(tool).function.name for tool in tools]
+                return mode, [tool.function.name for tool in _TOOLS.validate_python(tools)]
         raise ValueError("tool_choice must be none, auto, required, a function or allowed_tools")
 
     @model_validator(mode="after")

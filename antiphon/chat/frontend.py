@@ -166,7 +166,7 @@ class Frontend:
             frequency_penalty=params.frequency_penalty,
             repetition_penalty=params.repetition_penalty,
             logit_bias=params.logit_bias or {},
-            allowed_tokens=params.allowed_token_ids or (),
+            allowed_tokens=sorted(set(params.allowed_token_ids or ())),
             banned_phrases=[self.tokenizer.encode(word) for word in spellings if word.strip()],
             grammar=compile_grammar(wanted, self.tokenizer) if wanted else None,
             logprobs=params.logprobs,

@@ -1,5 +1,6 @@
 """Structured outputs and tool calls as llguidance grammars."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -28,15 +29,18 @@ Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the wh
 def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
     """The grammar for the engine, proven to build. This can take a second."""
     grammar = json.dumps({"grammars": _parts(wanted, tokenizer)}, ensure_ascii=False)
-    _bounded(grammar)
-    limits = llguidance.LLParserLimits(verbose_errors=False)
-    try:
-        problem = llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
-    except ValueError as error:
-        problem = str(error)
-    if problem:
+    if problem := _problem(_bounded(grammar), tokenizer):
         raise _unusable(problem)
     return grammar
+
+
+@functools.lru_cache(maxsize=32)  # a batch or a conversation brings the same one again and again
+def _problem(grammar: str, tokenizer: Tokenizer) -> str:
+    limits = llguidance.LLParserLimits(verbose_errors=False)
+    try:
+        return llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
+    except ValueError as error:
+        return str(error)
 
 
 def reply_grammar(
@@ -108,7 +112,8 @@ def _with_calls(
     offered = conversation.offered
     if markup is INTENTS and not conversation.must_call:
         # Shown a result, a small model names the same topic again, and would call for ever.
-        offered = [f for f in offered if f.name not in intents.just_called(conversation)]
+        called = intents.just_called(conversation)
+        offered = [function for function in offered if function.name not in called]
     opening = lark.literal(markup.opening)
     first = "" if form.primer == markup.opening else opening
 

@@ -18,16 +18,88 @@ from antiphon.chat.reader import INTENTS
 Turn = dict[str, Any]
 
 # A model that is asked about rain says "weather", and does not think of "get_current_weather".
-_LOOKING_UP = re.compile(
-    r"^((get|fetch|look_?up|check|find|read|query|retrieve|current|the)([_-]|(?=[A-Z])))+"
-)
+_LOOKING_UP = {"check", "current", "fetch", "find", "get", "look", "lookup", "retrieve", "up"}
+_GREETING, _STOCK, _TRIVIA, _REPLY = ("greeting", "stock", "trivia", "reply")
 
 
-def labels(functions: Sequence[Function]) -> dict[str, str]:
-    """The intent that stands for each function: its topic, where that is its own."""
-    topics = {f.name: _LOOKING_UP.sub("", f.name).lower() or f.name for f in functions}
-    uses = Counter([*topics.values(), *(name for name, topic in topics.items() if name != topic)])
-    return {name: topic if uses[topic] == 1 else name for name, topic in topics.items()}
+class Intents:
+    """The labels of a set of tools, and a conversation written with them."""
+
+    def __init__(self, functions: Sequence[Function]) -> None:
+        self._functions = functions
+        guesses = {function.name: _guesses(function.name) for function in functions}
+        uses = Counter([*guesses, *itertools.chain(*guesses.values()), _GREETING, _TRIVIA, _REPLY])
+        own = {name: [g for g in each if uses[g] == 1] for name, each in guesses.items()}
+        topics = {name: _topic(name) for name in own}
+        self._label = {
+            name: topic if topic in own[name] else name for name, topic in topics.items()
+        }
+        # Every label that calls a function: its name, and the guesses that fit nothing else.
+        self.functions = {label: name for name, labels in own.items() for label in (name, *labels)}
+
+    def turns(self, messages: Sequence[Message]) -> list[Turn]:
+        """The conversation in system, user and assistant text alone.
+
+        A message is written the same whatever follows it, so a history stays in the prefix cache.
+        """
+        written: list[Turn] = []
+        if self._functions:
+            system = list(
+                itertools.takewhile(lambda m: m.role in ("system", "developer"), messages)
+            )
+            messages = messages[len(system) :]
+            rules = "\n\n".join([*(message.text for message in system), self._instructions()])
+            written = [_turn("system", rules), *self._examples()]
+        called: dict[str | None, str] = {}
+        for earlier, message in zip([None, *messages], messages, strict=False):
+            called |= {call.id: call.function.name for call in message.tool_calls}
+            if message.role != "tool":
+                written.append(self._written(message))
+                continue
+            result = _result(called.get(message.tool_call_id, "the tool"), message.text)
+            if earlier and earlier.role == "tool":  # many templates want speakers to alternate
+                written[-1]["content"] += "\n" + result
+            else:
+                written.append(_turn("user", result))
+        return written
+
+    def _written(self, message: Message) -> Turn:
+        if message.role != "assistant":
+            return _turn("system" if message.role == "developer" else message.role, message.text)
+        calls = [call.function for call in message.tool_calls]
+        lines = [_labelled(self._label.get(c.name, c.name), _json(c.parsed)) for c in calls]
+        if message.text or not calls:
+            lines.insert(0, self._plain(_REPLY, message.text) if self._functions else message.text)
+        return _turn("assistant", INTENTS.closing.join(lines))
+
+    def _instructions(self) -> str:
+        lines = ["Start each reply with the user's intent. These intents call a tool:"]
+        for function in self._functions:
+            lines.append(f"- {self._label[function.name]}: {function.description}".rstrip(": "))
+            properties = function.parameters.get("properties")
+            if isinstance(properties, dict):
+                lines += [f"  {name}: {_described(schema)}" for name, schema in properties.items()]
+        return "\n".join(lines)
+
+    def _examples(self) -> list[Turn]:
+        """Only an imaginary tool is shown with arguments: any made up for a real one get copied."""
+        exchanges = [
+            ("Hi there!", self._plain(_GREETING, "Hello! How can I help?")),
+            ("How much is Nokia stock?", self._plain(_STOCK, '{"company": "Nokia"}')),
+            (
+                _result("get_stock", '{"price": 4, "currency": "euro"}'),
+                self._plain(_REPLY, "Nokia stock costs 4 euros."),
+            ),
+            *((_request(f), _labelled(self._label[f.name], "")) for f in self._functions),
+            ("Who wrote Hamlet?", self._plain(_TRIVIA, "Shakespeare did.")),
+        ]
+        roles = itertools.cycle(("user", "assistant"))
+        return list(map(_turn, roles, itertools.chain(*exchanges)))
+
+    def _plain(self, label: str, text: str) -> str:
+        while label in self.functions:
+            label += "_only"
+        return _labelled(label, text)
 
 
 def just_called(conversation: Conversation) -> set[str]:
@@ -36,47 +108,18 @@ def just_called(conversation: Conversation) -> set[str]:
     return {call.function.name for message in since for call in message.tool_calls}
 
 
-def turns(conversation: Conversation) -> list[Turn]:
-    """The conversation in system, user and assistant text alone.
-
-    A message is written the same whatever follows it, so a history stays in the prefix cache.
-    """
-    functions = [tool.function for tool in conversation.tools]
-    label_of = labels(functions)
-    messages = conversation.messages
-    written: list[Turn] = []
-    if functions:
-        opening = list(itertools.takewhile(lambda m: m.role in ("system", "developer"), messages))
-        messages = messages[len(opening) :]
-        system = "\n\n".join([*(m.text for m in opening), _instructions(functions, label_of)])
-        written = [_turn("system", system), *_examples(functions, label_of)]
-
-    free_label = _free("reply", label_of) if functions else None
-    for is_result, group in itertools.groupby(messages, key=lambda m: m.role == "tool"):
-        if is_result:  # one turn, since many templates want the speakers to alternate
-            written.append(_turn("user", _results([message.text for message in group])))
-        else:
-            written += [_written(message, label_of, free_label) for message in group]
-    return written
+def _guesses(name: str) -> list[str]:
+    """What a model may call a function's topic: all of it, or a word of it that is not its verb."""
+    nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKING_UP]
+    return [guess for guess in dict.fromkeys([_topic(name), *nouns]) if guess and guess != name]
 
 
-def _written(message: Message, label_of: dict[str, str], free_label: str | None) -> Turn:
-    if message.role != "assistant":
-        return _turn("system" if message.role == "developer" else message.role, message.text)
-    calls = [call.function for call in message.tool_calls]
-    lines = [_reply(label_of.get(call.name, call.name), _json(call.parsed)) for call in calls]
-    if message.text or not lines:
-        lines.insert(0, _reply(free_label, message.text) if free_label else message.text)
-    return _turn("assistant", INTENTS.closing.join(lines))
+def _topic(name: str) -> str:
+    return "_".join(itertools.dropwhile(_LOOKING_UP.__contains__, _words(name)))
 
 
-def _instructions(functions: Sequence[Function], label_of: dict[str, str]) -> str:
-    lines = ["Start each reply with the user's intent. These intents call a tool:"]
-    for function in functions:
-        lines.append(f"- {label_of[function.name]}: {function.description}".rstrip(": "))
-        for name, schema in _properties(function).items():
-            lines.append(f"  {name}: {_described(schema)}")
-    return "\n".join(lines)
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
 
 
 def _described(schema: Any) -> str:
@@ -84,44 +127,22 @@ def _described(schema: Any) -> str:
     match schema:
         case {"enum": list(values)}:
             kind = " or ".join(map(_json, values))
-        case {"type": "string" | "integer" | "number" | "boolean" as kind}:
-            pass
+        case {"type": "string" | "integer" | "number" | "boolean"}:
+            kind = schema["type"]
         case _:
             return _json(schema)
     return f"{kind}. {schema.get('description', '')}".rstrip(". ")
 
 
-def _examples(functions: Sequence[Function], label_of: dict[str, str]) -> list[Turn]:
-    exchanges = [("Hi there!", _reply(_free("greeting", label_of), "Hello! How can I help?"))]
-    for function in functions:
-        request = function.description.strip().partition("\n")[0] or function.name.replace("_", " ")
-        blanks = _json(dict.fromkeys(_properties(function), "..."))
-        exchanges.append((request, _reply(label_of[function.name], blanks)))
-    exchanges.append(("Who wrote Hamlet?", _reply(_free("trivia", label_of), "Shakespeare did.")))
-    return [
-        turn
-        for request, reply in exchanges
-        for turn in (_turn("user", request), _turn("assistant", reply))
-    ]
+def _request(function: Function) -> str:
+    return function.description.strip().partition("\n")[0] or function.name.replace("_", " ")
 
 
-def _results(results: Sequence[str]) -> str:
-    return "\n".join(f"Tool result: {result}" for result in results)
+def _result(name: str, text: str) -> str:
+    return f"Result of {name}: {text}"
 
 
-def _free(label: str, label_of: dict[str, str]) -> str:
-    """`label`, changed if a tool has it."""
-    while label in label_of or label in label_of.values():
-        label += "_only"
-    return label
-
-
-def _properties(function: Function) -> dict[str, Any]:
-    properties = function.parameters.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
-def _reply(label: str, body: str) -> str:
+def _labelled(label: str, body: str) -> str:
     return f"{INTENTS.opening}{INTENTS.before_label}{label}{INTENTS.after_label}{body}"
 
 

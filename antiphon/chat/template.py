@@ -4,9 +4,8 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from antiphon.chat import intents
 from antiphon.chat.conversation import Conversation, Message
-from antiphon.chat.intents import Turn
+from antiphon.chat.intents import Intents, Turn
 from antiphon.chat.reader import END_THINK, INTENTS, TAGS, THINK, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import RequestError, StartupError
@@ -49,11 +48,14 @@ class Template:
             "continue_final_message": conversation.continue_final_message,
         }
         if self._knows_tags:
+            markup, by_label = TAGS, {function.name: function.name for function in functions}
             turns = [_tagged(message) for message in conversation.messages]
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
             options["tools"] = [{"type": "function", "function": f} for f in described] or None
         else:
-            turns = intents.turns(conversation)
+            intents = Intents(functions)
+            markup, by_label = INTENTS, intents.functions
+            turns = intents.turns(conversation.messages)
         text = self._apply(turns if self._knows_system else _without_system(turns), **options)
 
         ending = text.rstrip("\n")
@@ -61,12 +63,8 @@ class Template:
         may_think = self._thinks and conversation.starts_reply and not ending.endswith(END_THINK)
         if not functions or not conversation.starts_reply:
             return text, ReplyForm(primer=primer, may_think=may_think)
-        by_label = {function.name: function.name for function in functions}
-        markup = TAGS if self._knows_tags else INTENTS
-        if markup is INTENTS:
-            by_label |= {label: name for name, label in intents.labels(functions).items()}
-            if not (may_think or primer):  # cheaper to read than to generate
-                text, primer = text + markup.opening, markup.opening
+        if markup is INTENTS and not (may_think or primer):  # cheaper to read than to generate
+            text, primer = text + markup.opening, markup.opening
         return text, ReplyForm(
             primer=primer, may_think=may_think, markup=markup, functions=by_label
         )

@@ -1,6 +1,5 @@
 """The engine, stepped by its caller."""
 
-from collections import deque
 from collections.abc import Iterable
 from typing import Self
 
@@ -24,7 +23,7 @@ class LLMEngine:
         self.frontend = Frontend(self._core.describe()[MODEL], engine_args)
         self._requests: dict[str, Generation] = {}
         self._by_command: dict[str, Generation] = {}
-        self._failures: deque[tuple[str, Failure]] = deque()
+        self._failures: dict[str, Failure] = {}  # not yet raised
 
     @classmethod
     def from_engine_args(cls, engine_args: EngineArgs) -> Self:
@@ -45,6 +44,7 @@ class LLMEngine:
     def abort_request(self, request_ids: str | Iterable[str]) -> None:
         """Drop requests, with no further output. An id that is not running is ignored."""
         for request_id in [request_ids] if isinstance(request_ids, str) else request_ids:
+            self._failures.pop(request_id, None)
             if generation := self._requests.pop(request_id, None):
                 for command in generation.commands:
                     self._release(command.id)
@@ -62,7 +62,7 @@ class LLMEngine:
         other request's output is lost, and stepping may go on.
         """
         if self._failures:
-            request_id, failure = self._failures.popleft()
+            request_id, failure = self._failures.popitem()
             error = error_of(failure)
             error.add_note(f"The request {request_id!r} was dropped.")
             raise error
@@ -72,8 +72,8 @@ class LLMEngine:
                 continue
             request_id = generation.request_id
             if isinstance(answer, Failure):
-                self._failures.append((request_id, answer))
                 self.abort_request(request_id)
+                self._failures[request_id] = answer
             elif isinstance(answer, Tokens) and (output := generation.update(answer)):
                 if (
                     request_id in outputs

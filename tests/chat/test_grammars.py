@@ -1,0 +1,128 @@
+import llguidance
+import pytest
+
+from antiphon import SamplingParams
+from antiphon.chat.conversation import Conversation
+from antiphon.chat.template import Template
+from antiphon.errors import RequestError
+from tests.chat.support import TAGGED_TEMPLATE, WEATHER, assistant, result, tool, user
+
+ROME = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Rome"}}\n</tool_call>'
+THOUGHT = "<think>\nHm.\n</think>\n\n"
+
+
+def allowing(frontend, template=None, answer=None, messages=None, **fields):
+    """A test of whether a whole reply fits the grammar that the engine would be given."""
+    conversation = Conversation(messages=messages or [user("Hi")], **fields)
+    template = template and Template(frontend.tokenizer, template)
+    chat = frontend.render(conversation, SamplingParams(structured_outputs=answer), template)
+    [command] = frontend.prepare("id", chat.prompt, chat.params).commands
+
+    def allows(reply):
+        tokenizer = frontend.tokenizer
+        matcher = llguidance.LLMatcher(tokenizer.guidance, command.sampling.grammar, log_level=0)
+        return matcher.consume_tokens(tokenizer.encode(reply)) and matcher.is_accepting()
+
+    return allows
+
+
+@pytest.fixture(params=["frontend", "marked_frontend"])
+def tagged(request):
+    """Tags are one token each in some vocabularies, and are spelt out in others."""
+    frontend = request.getfixturevalue(request.param)
+    return lambda **fields: allowing(frontend, TAGGED_TEMPLATE, **fields)
+
+
+def test_auto_allows_text_and_calls_that_fit(tagged):
+    allows = tagged(tools=[WEATHER])
+    assert all(map(allows, ["1 < 2", ROME, f"Wait.\n{ROME}\n{ROME}", THOUGHT + ROME]))
+    wrong = [ROME.replace(a, b) for a, b in [('"Rome"', "1"), ("get", "set"), ("city", "town")]]
+    assert not any(map(allows, [*wrong, "<tool_call> no", ROME.replace('"}', '", "x": 1}')]))
+
+
+def test_required_allows_nothing_but_calls_after_reasoning(tagged):
+    allows = tagged(tools=[WEATHER], tool_choice="required", parallel_tool_calls=False)
+    assert allows(ROME) and allows(THOUGHT + ROME)
+    assert not any(map(allows, ["Hello", f"Wait.\n{ROME}", f"{ROME}\n{ROME}"]))
+
+
+def test_none_allows_no_call(tagged):
+    allows = tagged(tools=[WEATHER], tool_choice="none")
+    assert allows("Hello") and not allows(ROME)
+
+
+def test_an_answer_s_form_applies_after_reasoning_and_beside_calls(tagged):
+    allows = tagged(tools=[WEATHER], answer={"regex": "[0-9]+"})
+    assert all(map(allows, ["12", THOUGHT + "12", ROME])) and not allows("twelve")
+
+
+def test_reasoning_that_the_prompt_opened_must_close(tagged):
+    allows = tagged(answer={"choice": ["yes"]}, chat_template_kwargs={"thinking": True})
+    assert allows("Hm.\n</think>\n\nyes") and not allows("yes")
+
+
+def test_a_tool_s_label_is_followed_by_its_arguments_and_any_other_by_words(frontend):
+    allows = allowing(frontend, tools=[WEATHER])
+    call = ' weather\n{"city": "Rome"}'
+    assert all(map(allows, [call, f"{call}\nIntent:{call}", " weatherman\nHi", " joke\nHa"]))
+    assert not any(map(allows, [" weather\nSunny", ' joke\n{"city": "Rome"}', "Hello"]))
+
+
+def test_a_labelled_call_is_not_repeated_before_the_user_speaks(frontend):
+    messages = [user("Rain?"), assistant(get_weather="{}"), result("get_weather", "no")]
+    call = ' weather\n{"city": "Rome"}'
+    assert not allowing(frontend, tools=[WEATHER], messages=messages)(call)
+    assert allowing(frontend, tools=[WEATHER], messages=messages, tool_choice="required")(call)
+    assert allowing(frontend, tools=[WEATHER], messages=[*messages, user("And now?")])(call)
+
+
+def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(frontend):
+    tagging = tool("tag", names={"type": "array", "uniqueItems": True})
+    assert allowing(frontend, tools=[tagging])(' tag\n{"names": [1]}')
+    tagging["function"]["strict"] = True
+    with pytest.raises(RequestError, match="uniqueItems"):
+        allowing(frontend, tools=[tagging])
+
+
+SPAN = {"begin": "<sum=a>", "schema": {"type": "integer"}, "end": "</sum>"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "good", "bad"),
+    [
+        ({"json": '{"type": "array", "maxItems": 2}'}, "[1, 2]", "[1, 2, 3]"),
+        ({"json_object": True}, '{"a": null}', "[]"),
+        ({"regex": "a/b+"}, "a/bb", "ab"),
+        ({"choice": ['"sí"', "😀\n", "no", "none"]}, "😀\n", "non"),
+        ({"grammar": 'root ::= "a" [0-9]+'}, "a12", "a"),
+        ({"grammar": 'start: "(" start ")" | "x"'}, "((x))", "((x)"),
+        (
+            {"structural_tag": {"triggers": ["<sum"], "structures": [SPAN]}},
+            "So <sum=a>3</sum> it is",
+            "So <sum=a>x</sum>",
+        ),
+    ],
+)
+def test_each_kind_of_structured_output_holds(frontend, answer, good, bad):
+    allows = allowing(frontend, answer=answer)
+    assert allows(good) and not allows(bad)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ({"json": "{"}, "not valid JSON"),
+        ({"json": "[]"}, "must be a JSON object"),
+        ({"json": {"type": "colour"}}, "colour"),
+        ({"json": {"$ref": "#/nowhere"}}, "nowhere"),
+        ({"regex": "(a"}, "unclosed group"),
+        ({"regex": "a" * 300_000}, "300000 characters"),
+        ({"grammar": "start: missing"}, "missing"),
+        ({"grammar": "root ::= ("}, "cannot be used"),
+        ({"grammar": '{"grammars": [{"lark_grammar": 1}]}'}, "cannot be used"),
+        ({"structural_tag": {"structures": [SPAN]}}, "triggers"),
+    ],
+)
+def test_a_bad_grammar_is_refused_with_its_cause(frontend, answer, cause):
+    with pytest.raises(RequestError, match=cause):
+        allowing(frontend, answer=answer)
