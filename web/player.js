@@ -1,0 +1,141 @@
+// A player for the user's file, with a waveform that is also its slider.
+
+import { clock, drawBars, partsOf } from "./dom.js";
+
+const PEAKS = 1200;
+const BAR_PIXELS = 5;
+const ARROW_SECONDS = 5;
+// A browser decodes a file whole, into 23 MB a minute. Past these limits the words are drawn.
+const MOST_DECODED_SECONDS = 20 * 60;
+const MOST_DECODED_BYTES = 2 ** 28;
+const MOST_UNMEASURED_BYTES = 2 ** 23; // of a file that does not tell its length
+
+export class Player {
+  #audio = new Audio();
+  #parts;
+  #onTime;
+  #file = null;
+  #duration = 0;
+  #peaks = null; // from the sound itself
+  #words = [];
+  #frame = 0;
+
+  /** `onTime` gets the position in seconds, for every frame that is drawn while it moves. */
+  constructor(root, onTime) {
+    this.#onTime = onTime;
+    const { play, position, waveform, unplayable } = (this.#parts = partsOf(root));
+    const audio = this.#audio;
+
+    play.onclick = () => (audio.paused ? this.#play() : audio.pause());
+    position.oninput = () => this.seek(position.valueAsNumber);
+    position.onkeydown = (event) => {
+      const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (!direction) return;
+      event.preventDefault();
+      this.seek(audio.currentTime + direction * ARROW_SECONDS);
+    };
+    audio.onplay = audio.onpause = audio.onemptied = () => {
+      play.ariaLabel = audio.paused ? "Play" : "Pause";
+      this.#tick();
+    };
+    audio.onloadedmetadata = () => this.#measure(this.#file);
+    audio.onerror = () => {
+      play.disabled = position.disabled = true;
+      unplayable.hidden = false;
+    };
+    new ResizeObserver(() => this.#draw()).observe(waveform.parentElement);
+  }
+
+  get playing() {
+    return !this.#audio.paused;
+  }
+
+  load(file) {
+    const { play, position, unplayable } = this.#parts;
+    play.disabled = position.disabled = false;
+    unplayable.hidden = true;
+    URL.revokeObjectURL(this.#audio.src);
+    this.#audio.src = URL.createObjectURL(file);
+    this.#file = file;
+    this.#peaks = null;
+    this.#duration = 0;
+    this.describe(0, []);
+  }
+
+  /** What the server has found, which stands in for whatever the browser cannot tell. */
+  describe(duration, words) {
+    this.#duration = duration || this.#duration;
+    this.#words = words;
+    this.#parts.position.max = this.#duration;
+    this.#draw();
+    this.#tick();
+  }
+
+  seek(seconds) {
+    if (this.#audio.error) return;
+    this.#audio.currentTime = Math.max(0, seconds);
+    this.#tick();
+  }
+
+  #play() {
+    this.#audio.play().catch(() => {}); // a pause came first, or `onerror` has told the user
+  }
+
+  #tick() {
+    const { position, time, waveform } = this.#parts;
+    const seconds = this.#audio.currentTime;
+    position.value = seconds;
+    position.ariaValueText = `${clock(seconds)} of ${clock(this.#duration)}`;
+    time.textContent = `${clock(seconds)} / ${clock(this.#duration)}`;
+    waveform.style.setProperty("--played", `${(100 * seconds) / (this.#duration || 1)}%`);
+    this.#onTime(seconds);
+    cancelAnimationFrame(this.#frame);
+    if (this.playing) this.#frame = requestAnimationFrame(() => this.#tick());
+  }
+
+  async #measure(file) {
+    const seconds = this.#audio.duration;
+    const known = Number.isFinite(seconds);
+    if (known) this.describe(seconds, this.#words);
+    const small = known
+      ? seconds <= MOST_DECODED_SECONDS && file.size <= MOST_DECODED_BYTES
+      : file.size <= MOST_UNMEASURED_BYTES;
+    const peaks = small ? await peaksOf(file).catch(() => null) : null;
+    if (file !== this.#file) return;
+    this.#peaks = peaks;
+    this.#draw();
+  }
+
+  #draw() {
+    const { waveform } = this.#parts;
+    const count = Math.floor(waveform.parentElement.clientWidth / BAR_PIXELS);
+    if (!count) return;
+    const bars = new Array(count).fill(0);
+    if (this.#peaks) {
+      this.#peaks.forEach((peak, index) => {
+        const bar = Math.floor((index * count) / PEAKS);
+        bars[bar] = Math.max(bars[bar], peak);
+      });
+    } else if (this.#duration) {
+      for (const { start } of this.#words) {
+        bars[Math.min(count - 1, Math.floor((start / this.#duration) * count))]++;
+      }
+    }
+    const highest = Math.max(...bars) || 1;
+    const levels = bars.map((bar) => bar / highest);
+    drawBars(waveform, levels);
+  }
+}
+
+/** The loudness of `PEAKS` equal parts of the file. */
+async function peaksOf(file) {
+  const sound = await new OfflineAudioContext(1, 1, 8000).decodeAudioData(await file.arrayBuffer());
+  const energy = new Float32Array(PEAKS);
+  for (let channel = 0; channel < sound.numberOfChannels; channel++) {
+    const samples = sound.getChannelData(channel);
+    for (let at = 0; at < samples.length; at++) {
+      energy[Math.floor((at * PEAKS) / samples.length)] += samples[at] ** 2;
+    }
+  }
+  return energy.map(Math.sqrt);
+}
