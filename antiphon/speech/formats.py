@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from antiphon.speech.recognizer import compression_ratio
+from antiphon.speech.faults import compression_ratio
 from antiphon.speech.segments import Segment, TimedWord, Transcript, divide, text_of
 from antiphon.speech.vocabulary import language_name
 

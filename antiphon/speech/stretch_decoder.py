@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.speech.beam_search import BeamSearch
 from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible
-from antiphon.speech.recognizer import Clip, Decoding, Recognizer, loops
+from antiphon.speech.faults import is_invented, loops, without_loop
+from antiphon.speech.recognizer import Clip, Decoding, Recognizer
 from antiphon.speech.segments import TimedWord, bare, beyond, place
 from antiphon.speech.transcript import Hypothesis, Word
 from antiphon.speech.vocabulary import MAX_TOKENS
@@ -21,8 +22,7 @@ _ALWAYS_CHECKED = 12.0  # seconds of speech from which a count of tokens cannot 
 _TOKENS_A_SECOND = 2.5  # slow speech
 _RECOVERED = 4  # tokens that a second try must add to replace the first
 _CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
-_CERTAIN_VOICE = 0.99
-_SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
+_CERTAIN_FRAMES = 3  # or this many frames of which the detector has no doubt
 _PHRASE = 3  # words whose return may be the start of a loop
 _HELD_BACK = 6  # words of a growing decode; enough for a short loop to show itself
 
@@ -70,12 +70,12 @@ async def decode_stretch(
             sampling=options.sampling,
         )
         hypothesis = await _decode(clip, decoding, stretch, options, watcher)
-        if _invented(hypothesis, stretch):
+        if is_invented(hypothesis, certain_voice=_certain_voice(stretch)):
             return []
         capped = hypothesis.finish_reason == "length" and options.sampling.max_tokens < MAX_TOKENS
         ran_on = loops(hypothesis) or (hypothesis.finish_reason == "length" and not capped)
         if ran_on and not divisible:
-            hypothesis, ran_on = _without_loop(await clip.transcribe(decoding)), False
+            hypothesis, ran_on = without_loop(await clip.transcribe(decoding)), False
         # Whether to look for omissions never depends on `times`: all formats get the same words.
         checked = divisible and not (ran_on or capped) and _may_omit(hypothesis, stretch)
         overlaps = stretch.shares_start or stretch.seam is not None
@@ -118,16 +118,8 @@ def _clearly_spoken(stretch: Stretch) -> bool:
     return float((stretch.voice > 0.9).sum()) * FRAME_SECONDS >= _CLEARLY_SPOKEN
 
 
-def _invented(hypothesis: Hypothesis, stretch: Stretch) -> bool:
-    """Whether this is what Whisper makes of music or noise that passed for a voice."""
-    if not bare(hypothesis.text):
-        return True
-    if _clearly_spoken(stretch):
-        return False
-    if bare(hypothesis.text) in _SAID_TO_SILENCE and stretch.voice.max() < _CERTAIN_VOICE:
-        return True
-    # Whisper's authors draw the second line at -1, but a lone real word can score that low.
-    return hypothesis.no_speech_prob > 0.6 and hypothesis.avg_logprob < -1.2
+def _certain_voice(stretch: Stretch) -> bool:
+    return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
 
 
 def _may_omit(hypothesis: Hypothesis, stretch: Stretch) -> bool:
@@ -152,13 +144,6 @@ def _halves(stretch: Stretch, near: float) -> list[Stretch]:
         near = stretch.seconds / 2
     halves = stretch.split(max(near - reach, _SHORTEST_HALF), min(near + reach, latest))
     return [half for half in halves if half.voiced()]
-
-
-def _without_loop(hypothesis: Hypothesis) -> Hypothesis:
-    """A decode that ended by itself is kept whole: people do repeat themselves."""
-    if hypothesis.finish_reason == "stop":
-        return hypothesis
-    return dataclasses.replace(hypothesis, words=_before_repetition(hypothesis.words[:-1]))
 
 
 def _before_repetition(words: tuple[Word, ...]) -> tuple[Word, ...]:

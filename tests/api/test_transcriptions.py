@@ -21,7 +21,7 @@ SENTENCE = (
     "The weather is lovely today, so we will walk to the river and have lunch under the trees."
 )
 OTHER = "Please remember to close the window."
-COUNT = range(21, 65)
+COUNT = range(11, 55)
 TIMED = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
 
 
@@ -178,8 +178,8 @@ def test_unbroken_counting_has_each_number_once(transcribe):
     names = np.concatenate(
         [speak(", ".join(map(str, COUNT[i : i + 11]))) for i in range(0, 44, 11)]
     )
-    assert len(names) > 45 * 16_000
-    text = transcribe(wav(names), language="en", prompt="18, 19, 20,").text
+    assert len(names) > 40 * 16_000
+    text = transcribe(wav(names), language="en", prompt="8, 9, 10,").text
     assert list(map(int, re.findall(r"\d+", text))) == list(COUNT)
 
 

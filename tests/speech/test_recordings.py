@@ -81,7 +81,9 @@ class Clip:
 
     async def decode(self, decoding):
         await asyncio.sleep(0.001)
-        return self.fault(Hypothesis(self.words, decoding.language), self.seconds, decoding)
+        return self.fault(
+            Hypothesis(self.words, decoding.language, seconds=self.seconds), self.seconds, decoding
+        )
 
     transcribe = decode
 
