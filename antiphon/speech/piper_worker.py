@@ -58,8 +58,8 @@ class _Voice:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        # Its threads may spin within a clause, but must sleep once the models have the cores again.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Its idle threads would otherwise take the cores from the models.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             config = json.loads(config_of(model).read_text(encoding="utf-8-sig"))
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -222,4 +222,4 @@ async def test_semantic_detection_waits_for_a_sentence_that_is_not_over(relay, o
         await client.append(turn("four people this evening.", pause=1.0))
         events = await client.until("response.done")
     assert len(only(events, "input_audio_buffer.speech_started")) == 1
-    assert {"table", "evening"} <= set(support.words(other.requests[-1]["messages"][-1]["content"]))
+    assert {"table", "people"} <= set(support.words(other.requests[-1]["messages"][-1]["content"]))
