@@ -1,4 +1,4 @@
-"""The stretch of a stream that is still being decoded, and where it is cut. Positions are samples."""
+"""The stretch of a stream that is still being decoded, and where it is cut, in samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

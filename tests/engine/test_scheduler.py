@@ -1,0 +1,62 @@
+from collections import Counter
+
+from antiphon.engine.lane import Capacity
+from antiphon.engine.messages import Urgency
+from antiphon.engine.request import Request
+from antiphon.engine.scheduler import STEP_SECONDS, Scheduler
+from tests.engine.toy import generate
+
+CAPACITY = Capacity(rows=4, blocks=900, block_size=16, max_length=9000, max_step_tokens=512)
+
+
+def scheduler_with(*commands):
+    scheduler = Scheduler({"toy": CAPACITY, "other": CAPACITY})
+    for serial, command in enumerate(commands):
+        scheduler.add(Request(command, serial, seed=0, arrived=0), now=0)
+    return scheduler
+
+
+def step(scheduler, now):
+    """Carry out a plan without a model. Returns the tokens that each request was given."""
+    model, chunks = scheduler.plan(now)
+    for chunk in chunks:
+        scheduler.lanes[model].advance(chunk, [chunk.end][: chunk.samples])
+    return {chunk.request.command.id: chunk.size for chunk in chunks}
+
+
+def test_a_final_goes_first_and_takes_no_passengers():
+    scheduler = scheduler_with(
+        generate("upload", [1], 99, urgency=Urgency.BULK),
+        generate("final", [1], 99, urgency=Urgency.FINAL),
+    )
+    assert step(scheduler, 0) == {"final": 1}
+
+
+def test_endless_urgent_work_starves_nobody():
+    scheduler = scheduler_with(
+        generate("final", [1], 999, urgency=Urgency.FINAL),
+        generate("upload", [1], 999, urgency=Urgency.BULK, model="other"),
+    )
+    served = Counter(id for tick in range(300) for id in step(scheduler, tick / 100))
+    assert 3 <= served["upload"] <= 10
+
+
+def test_a_long_prompt_is_chunked_beside_a_stream():
+    scheduler = scheduler_with(generate("stream", [1], 99), generate("long", [2] * 2000, 1))
+    assert [step(scheduler, 0) for _ in range(2)] == [{"stream": 1, "long": 511}] * 2
+
+
+def test_steps_keep_to_their_time_only_while_someone_is_live():
+    scheduler = scheduler_with(generate("long", [2] * 8000, 1, urgency=Urgency.PARTIAL))
+    for _ in range(10):
+        tokens = step(scheduler, 0)["long"]
+        scheduler.observe("toy", tokens, tokens * STEP_SECONDS / 30)
+    assert tokens == 30
+    assert step(scheduler, 60) == {"long": 512}
+
+
+def test_a_lower_priority_number_takes_the_row_of_a_higher_one():
+    scheduler = scheduler_with(*(generate(id, [1], 99, priority=5) for id in "abcd"))
+    step(scheduler, 0)
+    scheduler.add(Request(generate("vip", [1], 99), 9, seed=0, arrived=0), now=0)
+    assert set(step(scheduler, 0)) == {"a", "b", "c", "vip"}

@@ -1,0 +1,246 @@
+import asyncio
+import contextlib
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from antiphon.engine.messages import Tokens
+from antiphon.errors import EngineError
+from antiphon.speech.live import events
+from antiphon.speech.live.events import Listening, TurnDetection
+from antiphon.speech.live.listener import WhisperListener
+from antiphon.speech.recognizer import Clip
+from tests.support import corpus, error_rate, silence, speak, words
+
+FOX = "The quick brown fox jumps over the lazy dog."
+LIGHT = "Please turn on the kitchen light."
+STORY = (
+    "my grandmother kept a small garden behind the house where she grew beans and onions and "
+    "every morning before the sun was up she walked down to the river with two buckets and "
+    "carried water back along the narrow path while the neighbors were still sleeping and "
+    "when the summer ended we helped her gather everything into baskets and took them to the "
+    "market in the next town where people knew her name and waited in line to buy whatever "
+    "she had brought that day and afterwards she would give each of us a coin to spend on "
+    "candy before the long ride home through the hills"
+)
+MANUAL, TURNS = Listening(language="en"), Listening(TurnDetection(), language="en")
+
+
+@pytest.fixture
+def listener(recognizer, voice_detector):
+    with contextlib.ExitStack() as stack:
+        yield lambda listening: stack.enter_context(
+            contextlib.closing(WhisperListener(recognizer, voice_detector, listening))
+        )
+
+
+@pytest.fixture
+def hear(listener):
+    async def hear(listening, *sounds, chunk=16_000):
+        ear, audio, heard = listener(listening), np.concatenate(sounds), []
+        for at in range(0, len(audio), chunk):
+            await ear.feed(audio[at : at + chunk])
+            heard += ear.take()
+        if not listening.turns:
+            await ear.commit()
+        return heard + ear.take()
+
+    return hear
+
+
+def only(kind, heard):
+    return [event for event in heard if isinstance(event, kind)]
+
+
+def finals(heard):
+    return [event.text for event in only(events.Final, heard)]
+
+
+def stable(heard):
+    return "".join(word.text for event in only(events.Partial, heard) for word in event.stable)
+
+
+async def until(ear, kind):
+    async with asyncio.timeout(30):
+        async for event in ear:
+            if isinstance(event, kind):
+                return event
+
+
+async def test_turns_are_found_in_order_and_timed(hear):
+    heard = await hear(TURNS, silence(1), speak(FOX), silence(60), speak(LIGHT), silence(1))
+    course = only(
+        (events.SpeechStarted, events.SpeechStopped, events.Committed, events.Final), heard
+    )
+    assert [type(e).__name__ for e in course] == [
+        "SpeechStarted",
+        "SpeechStopped",
+        "Committed",
+        "Final",
+    ] * 2
+    assert list(map(words, finals(heard))) == [words(FOX), words(LIGHT)]
+    assert course[0].start == pytest.approx(0.7, abs=0.15)
+    assert course[1].end == pytest.approx(1.5 + len(speak(FOX)) / 16_000, abs=0.25)
+
+
+async def test_finals_do_not_depend_on_the_chunks(hear):
+    sounds = speak(FOX), silence(0.8), speak(LIGHT), silence(1)
+    results = [only(events.Final, await hear(TURNS, *sounds, chunk=n)) for n in (167, 512, 10**6)]
+    assert results[0] == results[1] == results[2] != []
+
+
+async def test_words_become_stable_during_speech_and_cover_it(listener):
+    ear, audio, heard = (
+        listener(dataclasses.replace(MANUAL, revise=False)),
+        speak(FOX + " " + LIGHT),
+        [],
+    )
+    for at in range(0, len(audio) - 8_000, 8_000):
+        await ear.feed(audio[at : at + 8_000])
+        with contextlib.suppress(TimeoutError):
+            heard.append(await asyncio.wait_for(until(ear, events.Partial), 3 if at else 0.5))
+    assert words(stable(heard))[:4] == words(FOX)[:4]
+    await ear.feed(audio[at + 8_000 :])
+    await ear.commit()
+    heard += ear.take()
+    assert finals(heard) == [stable(heard)]
+    assert error_rate(FOX + " " + LIGHT, stable(heard)) < 0.1
+
+
+async def test_the_final_is_ready_during_the_pause_and_withdrawn_if_speech_resumes(listener):
+    ear = listener(Listening(TurnDetection(silence=1.2), language="en"))
+    await ear.feed(np.concatenate([speak(FOX), silence(0.5)]))
+    assert words((await until(ear, events.Paused)).text) == words(FOX)
+    await ear.feed(np.concatenate([speak(LIGHT), silence(0.5)]))
+    await until(ear, events.Resumed)
+    paused = await until(ear, events.Paused)
+    await ear.feed(silence(1))
+    assert (await until(ear, events.Final)).text == paused.text
+    assert words(paused.text) == words(FOX) + words(LIGHT)
+
+
+async def test_unfinished_words_earn_a_longer_pause(hear):
+    patient = Listening(TurnDetection(patience=4), language="en")
+    rest = silence(1.2), speak(LIGHT), silence(1)
+    assert len(finals(await hear(patient, speak("I would like to book a table and"), *rest))) == 1
+    assert len(finals(await hear(patient, speak("What time is it?"), *rest))) == 2
+
+
+async def test_speech_without_a_pause_loses_and_doubles_no_word_at_its_cuts(hear):
+    audio = speak(STORY)
+    loud = np.convolve(np.abs(audio) > 0.02, np.ones(1_600), "same") > 0
+    heard = await hear(dataclasses.replace(MANUAL, word_times=True), audio[loud], audio[loud])
+    [final] = only(events.Final, heard)
+    assert loud.sum() > 25 * 16_000
+    assert error_rate(f"{STORY} {STORY}", final.text) < 0.03
+    assert abs(len(words(final.text)) - 2 * len(words(STORY))) <= 1
+    assert stable(heard) == final.text
+    assert final.words[-1].end == pytest.approx(2 * loud.sum() / 16_000, abs=0.5)
+
+
+async def test_a_commit_right_on_the_last_sound_keeps_the_last_word(hear):
+    audio = speak(LIGHT)
+    heard = await hear(MANUAL, audio[: np.flatnonzero(np.abs(audio) > 0.01)[-1]])
+    assert words(finals(heard)[0]) == words(LIGHT)
+
+
+async def test_quiet_speech_is_kept(hear):
+    assert words(finals(await hear(TURNS, speak(LIGHT) * 0.03, silence(1)))[0]) == words(LIGHT)
+
+
+def noises():
+    random, time = np.random.default_rng(0), np.arange(4_000) / 16_000
+    tones = [np.sin(2 * np.pi * f * time) + np.sin(2 * np.pi * 1_336 * time) for f in (697, 852)]
+    tune = [
+        sum(np.sin(2 * np.pi * f * k * time) / k for k in (1, 2, 3)) for f in (262, 330, 392) * 5
+    ]
+    cough = random.normal(size=4_000) * np.exp(-time * 14)
+    parts = [silence(10), 0.01 * random.normal(size=48_000), *tones, cough, silence(1), *tune]
+    return 0.2 * np.concatenate([*parts, silence(2)]).astype(np.float32)
+
+
+async def test_silence_and_noise_give_no_text_and_start_no_turn(hear):
+    assert await hear(TURNS, noises()) == []
+    assert finals(await hear(MANUAL, noises())) == [""]
+
+
+async def test_real_music_and_noise_start_no_turn(hear):
+    for line in corpus("nonspeech"):
+        samples, rate = soundfile.read(line["path"], dtype="float32", always_2d=True)
+        assert await hear(TURNS, soxr.resample(samples.mean(1), rate, 16_000), silence(1)) == []
+
+
+async def test_an_echo_starts_no_turn_but_a_voice_over_it_does(hear):
+    reply = speak(FOX)
+    playing = Listening(TurnDetection(echo_level=float(np.sqrt(np.mean(reply**2)))), language="en")
+    assert await hear(playing, 0.1 * reply, silence(1)) == []
+    assert len(finals(await hear(playing, 0.1 * reply, speak(LIGHT), silence(1)))) == 1
+
+
+async def test_a_confident_language_is_held(hear, monkeypatch):
+    guesses = iter([{"de": 0.9, "en": 0.1}])  # a second guess would raise StopIteration
+
+    async def languages(self, among):
+        return next(guesses)
+
+    monkeypatch.setattr(Clip, "languages", languages)
+    quiet = Listening(TurnDetection(), partials=False)
+    heard = await hear(quiet, speak(FOX), silence(1), speak(LIGHT), silence(1))
+    assert [final.language for final in only(events.Final, heard)] == ["de", "de"]
+
+
+async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypatch):
+    run = Clip.run
+
+    async def loop_when_prompted(self, command):
+        if len(command.prompt) == 4:
+            return await run(self, command)
+        return Tokens("", finish_reason="repetition")
+
+    monkeypatch.setattr(Clip, "run", loop_when_prompted)
+    heard = await hear(dataclasses.replace(MANUAL, prompt="Lights."), speak(LIGHT))
+    assert words(finals(heard)[0]) == words(LIGHT)
+
+
+async def test_a_failed_decode_fails_its_utterance_alone(listener, monkeypatch):
+    async def fail(self, command):
+        raise EngineError("out of luck")
+
+    ear = listener(MANUAL)
+    with monkeypatch.context() as broken:
+        broken.setattr(Clip, "run", fail)
+        await ear.feed(speak(FOX))
+        await ear.commit()
+    await ear.feed(speak(LIGHT))
+    await ear.commit()
+    heard = ear.take()
+    assert only(events.Failed, heard) == [events.Failed(0, "out of luck")]
+    assert list(map(words, finals(heard))) == [words(LIGHT)]
+
+
+async def test_clear_forgets_the_audio(listener):
+    ear = listener(MANUAL)
+    await ear.feed(speak(FOX))
+    await ear.clear()
+    await ear.commit()
+    assert ear.take()[-2:] == [events.Cleared(0), events.NothingToCommit()]
+
+
+async def test_memory_stays_flat_through_endless_room_tone(listener):
+    ear, room = (
+        listener(MANUAL),
+        np.random.default_rng(0).normal(0, 1e-3, 16_000).astype(np.float32),
+    )
+    tracemalloc.start()
+    for _ in range(120):
+        await ear.feed(room)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 20 * room.nbytes
+    await ear.feed(speak(LIGHT))
+    await ear.commit()
+    assert words(finals(ear.take())[0]) == words(LIGHT)
