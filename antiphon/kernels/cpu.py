@@ -24,7 +24,7 @@ _SIGNATURES = {
     "attend": "ppii ppiiii ippppiii pppf",
     "sample": "piipp",
     "score": "piipp",
-    "use_openmp": "p",
+    "use_openmp": "ppp",
 }
 
 
@@ -52,7 +52,7 @@ class CpuKernels(Kernels):
             function = getattr(library, name)
             function.argtypes = [_TYPES[code] for code in signature.replace(" ", "")]
             function.restype = ctypes.c_bool
-        library.use_openmp(_torch_openmp())
+        library.use_openmp(*_torch_openmp() or [None] * 3)
 
     def linear(
         self,
@@ -138,9 +138,11 @@ def _library(instruction_set: str) -> ctypes.CDLL | None:
     return ctypes.CDLL(spec.origin) if spec else None
 
 
-def _torch_openmp() -> int | None:
-    """The address of the function that starts a parallel region in torch's OpenMP."""
+def _torch_openmp() -> list[int | None]:
+    """The addresses of the functions that team.c needs in torch's OpenMP, if it has them."""
+    names = "GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num"
     for path in Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"):
-        if entry := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):
-            return ctypes.cast(entry, ctypes.c_void_p).value
-    return None
+        library = ctypes.CDLL(str(path))
+        if all(hasattr(library, name) for name in names):
+            return [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in names]
+    return []

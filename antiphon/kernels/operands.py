@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from antiphon.kernels.memory import prefer_huge_pages
+
 GROUP = 32  # inputs that share one int8 scale
 PANEL = 32  # outputs that are packed side by side
 _QUAD = 4  # inputs that one lane of a dot-product instruction sums
@@ -45,7 +47,8 @@ class Int8Weight:
     def empty(cls, outputs: int, inputs: int, allocate: Allocate = torch.empty) -> Self:
         panels, groups = -(-outputs // PANEL), inputs // GROUP
         values = allocate((panels, groups, GROUP // _QUAD, PANEL, _QUAD), dtype=torch.int8)
-        return cls(values, allocate((panels, groups, PANEL), dtype=torch.bfloat16), outputs, inputs)
+        scales = allocate((panels, groups, PANEL), dtype=torch.bfloat16)
+        return cls(prefer_huge_pages(values), prefer_huge_pages(scales), outputs, inputs)
 
     @classmethod
     def pack(cls, weight: Tensor) -> Self:

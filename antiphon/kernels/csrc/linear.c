@@ -11,7 +11,7 @@ enum {
     TILE_ROWS = REGISTERS == 32 ? 6 : 4,
     TILE_VECTORS = 2,
     TASK_ROWS = 16 * TILE_ROWS,  // their int8 inputs stay in the second-level cache
-    TASK_WEIGHTS = 96 * 1024,
+    TASK_WEIGHTS = 64 * 1024,
     ROWS_TO_QUANTIZE = 8,  // in one task
     PREFETCH_BYTES = 4096,
 };
@@ -77,6 +77,7 @@ INLINE void multiply_tile(const Problem *p, const int rows, int64_t row, int64_t
 
     Floats totals[TILE_ROWS][TILE_VECTORS] = {0};
     for (int64_t g = 0; g < p->groups; g++, scales += PANEL, inputs += TILE_ROWS) {
+        __builtin_prefetch(scales + PREFETCH_BYTES / 8);
         Ints sums[TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
