@@ -22,6 +22,7 @@ T = TypeVar("T")
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
 MAX_JSON_BYTES = 32 * 2**20
+_SMALL_BODY = 2**16  # bytes; a larger one is validated off the event loop
 CALLER_LEFT = 499  # nginx's status for it; nobody receives it
 
 
@@ -55,8 +56,11 @@ async def read_body(request: Request) -> bytes:
 
 async def read_json(request: Request, schema: type[Schema]) -> Schema:
     """The body as `schema`. An empty body counts as an empty object."""
+    body = await read_body(request) or b"{}"
     try:
-        return schema.model_validate_json(await read_body(request) or b"{}")
+        if len(body) > _SMALL_BODY:
+            return await asyncio.to_thread(schema.model_validate_json, body)
+        return schema.model_validate_json(body)
     except pydantic.ValidationError as error:
         raise refusal(error) from None
 
