@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from antiphon.app import create_app as create_app
+    from antiphon.chat.lora import LoRARequest as LoRARequest
     from antiphon.chat.outputs import CompletionOutput as CompletionOutput
     from antiphon.chat.outputs import RequestOutput as RequestOutput
     from antiphon.chat.params import SamplingParams as SamplingParams
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from antiphon.llm.async_llm import StreamingInput as StreamingInput
     from antiphon.llm.llm import LLM as LLM
     from antiphon.llm.llm_engine import LLMEngine as LLMEngine
+    from antiphon.models.checksums import weight_checksums as weight_checksums
     from antiphon.speech.transcriber import Transcriber as Transcriber
 
 __version__ = "0.1.0"
@@ -30,11 +32,13 @@ _HOMES = {
     "EngineArgs": "engine.args",
     "LLM": "llm.llm",
     "LLMEngine": "llm.llm_engine",
+    "LoRARequest": "chat.lora",
     "RequestOutput": "chat.outputs",
     "SamplingParams": "chat.params",
     "StreamingInput": "llm.async_llm",
     "Transcriber": "speech.transcriber",
     "create_app": "app",
+    "weight_checksums": "models.checksums",
 }
 __all__ = list(_HOMES)
 

@@ -9,7 +9,17 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 
 from antiphon import flags
-from antiphon.api import chat, completions, console, speech, system, tokenize, transcriptions
+from antiphon.api import (
+    chat,
+    completions,
+    console,
+    controls,
+    lora,
+    speech,
+    system,
+    tokenize,
+    transcriptions,
+)
 from antiphon.api.access import Access
 from antiphon.api.http import EXCEPTION_HANDLERS
 from antiphon.config import Settings
@@ -39,11 +49,15 @@ def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
         try:
             yield
         finally:
+            app.state.services.controls.close_transfers()  # after SIGTERM, nothing else runs
             if not loaded:
                 app.state.services.close()
 
+    families = [*ROUTE_FAMILIES]
+    families += [controls] if settings.controls.enable_controls else []
+    families += [lora] if settings.engine.enable_lora else []
     return Starlette(
-        routes=[route for family in ROUTE_FAMILIES for route in family.routes],
+        routes=[route for family in families for route in family.routes],
         middleware=[Middleware(Access, settings)],
         exception_handlers=EXCEPTION_HANDLERS,
         lifespan=lifespan,

@@ -40,6 +40,13 @@ class Catalog:
             )
         raise RequestError(problem, status=404, code="model_not_found", param="model")
 
+    def kind_of(self, name: str) -> str:
+        """The kind of model that a name stands for, which may be the kind itself."""
+        kinds = [kind for kind in self.served if name == kind or self.accepts(kind, name)]
+        kind = "chat" if "chat" in kinds or not kinds else kinds[0]
+        self.resolve(kind, None if kinds else name)
+        return kind
+
     def accepts(self, kind: str, name: str) -> bool:
         return (
             name == self.served.get(kind)

@@ -1,6 +1,7 @@
 """The server's settings. Each option is a flag of `antiphon serve` and a keyword of `create_app`."""
 
 import argparse
+import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,7 +9,9 @@ from typing import Any, Self
 from antiphon import flags
 from antiphon.chat.args import ChatArgs
 from antiphon.chat.remote_args import RemoteChatArgs
+from antiphon.control_args import ControlArgs
 from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meaningless_flags
+from antiphon.errors import StartupError
 from antiphon.flags import option
 from antiphon.session_args import SessionArgs
 from antiphon.speech.args import SpeechArgs
@@ -16,6 +19,13 @@ from antiphon.speech.upload_args import UploadArgs
 from antiphon.speech.voice_args import VoiceArgs
 
 NO_MODEL = "none"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +47,20 @@ class Settings:
     remote_chat: RemoteChatArgs = field(default_factory=RemoteChatArgs)
     sessions: SessionArgs = field(default_factory=SessionArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
+    controls: ControlArgs = field(default_factory=ControlArgs)
     engine: AsyncEngineArgs = field(default_factory=AsyncEngineArgs)
 
     def __post_init__(self) -> None:
         flags.check(self)
+        controls = self.controls
+        guarded = controls.admin_key or self.api_key or is_loopback(self.host)
+        if (controls.enable_controls or controls.weights_dir) and not guarded:
+            raise StartupError(
+                f"on {self.host}, anyone could change the models: "
+                "--enable-controls and --weights-dir need --admin-key or --api-key there"
+            )
+        if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
+            raise StartupError("--lora-modules needs --enable-lora and a chat model")
 
     @property
     def has_speech(self) -> bool:

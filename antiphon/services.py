@@ -1,16 +1,24 @@
 """The loaded models, and all else that routes and sessions share."""
 
+import asyncio
 import contextlib
+import dataclasses
 import functools
+import itertools
 import time
+from pathlib import Path
 
 from antiphon.audio.vad import VoiceDetector
 from antiphon.catalog import Catalog
+from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
 from antiphon.config import Settings
 from antiphon.engine import text_worker
+from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine
-from antiphon.engine.worker import Loader
+from antiphon.engine.worker import Loader, Worker
+from antiphon.errors import RequestError, StartupError
+from antiphon.llm.async_controller import AsyncController
 from antiphon.speech import recognizer, synthesizer
 from antiphon.speech.live.events import Listener, Listening
 from antiphon.speech.live.listener import WhisperListener
@@ -32,7 +40,8 @@ class Services:
         if settings.has_speech:
             loaders[recognizer.MODEL] = functools.partial(WhisperWorker, settings.speech)
         if settings.has_chat:
-            loaders[text_worker.MODEL] = text_worker.TextWorker
+            trained = settings.controls.enable_controls
+            loaders[text_worker.MODEL] = _trainable_chat if trained else text_worker.TextWorker
         if load_voices := synthesizer.loader(settings.voices):
             loaders[synthesizer.MODEL] = load_voices
 
@@ -47,6 +56,15 @@ class Services:
                 self._chat = ChatModel(self.engine, settings.engine, settings.chat)
             if load_voices:
                 self._synthesizer = synthesizer.Synthesizer(self.engine)
+            locate = settings.controls.allowed_folder
+            self.controls = AsyncController(self.engine, settings.engine, locate)
+            stack.callback(self.controls.close_transfers)
+            self._lora_ids = itertools.count(1)
+            for name, folder in settings.controls.adapters.items():
+                try:
+                    asyncio.run(self.load_lora(name, Path(folder)))
+                except RequestError as error:
+                    raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
             self.close = stack.pop_all().close
 
     def recognizer(self, model: str | None = None) -> recognizer.Recognizer:
@@ -57,10 +75,24 @@ class Services:
         return WhisperListener(self.recognizer(), self.voice_detector, listening)
 
     def chat(self, model: str | None = None) -> ChatModel:
+        if model and (lora := self.controls.loras.get(model)):
+            return self._chat.adapted(lora)
         self.catalog.resolve(text_worker.MODEL, model)
         return self._chat
+
+    async def load_lora(self, name: str, folder: Path) -> None:
+        """Serve an adapter as a chat model of this name, in the place of any that has it."""
+        if name in self.catalog.served.values():
+            raise RequestError(f"{name!r} is the name of a served model.", param="lora_name")
+        await self.controls.add_lora(LoRARequest(name, next(self._lora_ids), str(folder)))
 
     def synthesizer(self, model: str | None = None) -> synthesizer.Synthesizer:
         synthesizer.require_piper(self.settings.voices)
         self.catalog.resolve(synthesizer.MODEL, model)
         return self._synthesizer
+
+
+def _trainable_chat(args: EngineArgs) -> Worker:
+    """A trainer wants logprobs that match its own, so int8 must be asked for."""
+    quantization = "none" if args.quantization == "auto" else args.quantization
+    return text_worker.TextWorker(dataclasses.replace(args, quantization=quantization))

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.api.http import error_response
-from antiphon.config import Settings
+from antiphon.config import Settings, is_loopback
 from antiphon.errors import RequestError
 
 logger = logging.getLogger(__name__)
@@ -32,19 +32,14 @@ def presented_key(connection: HTTPConnection) -> str:
     return ""
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
 class Access:
     """Plain ASGI middleware, which leaves a caller's hang-up visible to the route."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        self._keys = [key.encode() for key in settings.api_key]
+        # An admin's key opens all that an API key does, but alone it closes nothing more.
+        keys = settings.api_key and settings.api_key + settings.controls.admin_key
+        self._keys = [key.encode() for key in keys]
         self._origins = [origin.rstrip("/").lower() for origin in settings.allowed_origins]
         self._with_cors = CORSMiddleware(
             self._check_key,

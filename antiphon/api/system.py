@@ -23,11 +23,14 @@ async def version(_: Request) -> Response:
 async def list_models(request: Request) -> Response:
     services = services_of(request)
     cards = [_card(services, kind) for kind in services.catalog.served]
+    cards += [_adapter_card(services, name) for name in services.controls.loras]
     return JsonResponse({"object": "list", "data": cards})
 
 
 async def retrieve_model(request: Request) -> Response:
     services, name = services_of(request), request.path_params["name"]
+    if name in services.controls.loras:
+        return JsonResponse(_adapter_card(services, name))
     catalog = services.catalog
     kinds = [kind for kind in catalog.served if catalog.accepts(kind, name)]
     kind = next(iter(kinds or catalog.served), "chat")
@@ -63,6 +66,11 @@ def _card(services: Services, kind: str) -> dict[str, Any]:
         "kind": kind,
         **{name: facts[name] for name in shown if name in facts},
     }
+
+
+def _adapter_card(services: Services, name: str) -> dict[str, Any]:
+    base = _card(services, "chat")
+    return base | {"id": name, "parent": base["id"]}
 
 
 routes = [

@@ -101,12 +101,29 @@ class EngineArgs:
     max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
     disable_log_stats: bool = option(False, "do not log throughput while busy")
 
+    enable_lora: bool = option(False, "let requests choose a LoRA adapter for the chat model")
+    max_loras: int = option(4, "most different adapters in one step", least=1)
+    max_lora_rank: int = option(64, "highest rank that an adapter may have", least=1)
+    max_cpu_loras: int | None = option(
+        None, "most adapters in memory; others are read when used (default: max_loras)", least=1
+    )
+
+    weight_staging_dir: str | None = option(
+        None, "where updated weights are kept (default: the system's temporary folder)"
+    )
+    weight_transfer_timeout: float = option(
+        120.0, "seconds to wait for a trainer to join, or to send one tensor", least=0.1
+    )
+    profile_dir: str | None = option(None, "where the profiler writes its traces")
+
     def __post_init__(self) -> None:
         self.model = str(self.model)
         self.tokenizer = str(self.tokenizer or self.model)
         self.quantization = self.quantization or "none"
         self.dtype = str(self.dtype).removeprefix("torch.")
         flags.check(self)
+        if (self.max_cpu_loras or self.max_loras) < self.max_loras:
+            raise StartupError(f"max_cpu_loras must be at least max_loras, {self.max_loras}")
         if not 0 < self.gpu_memory_utilization <= 1:
             raise StartupError(
                 "gpu_memory_utilization must be above 0 and at most 1, "

@@ -1,7 +1,6 @@
 """The engine's loop, without a thread: submit commands, then step until it is not busy."""
 
 import itertools
-import logging
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,19 +9,20 @@ from typing import Any
 import torch
 
 from antiphon.engine.args import EngineArgs
+from antiphon.engine.controls import Controls
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import (
     Abort,
     Command,
     Compute,
     Control,
-    Failure,
     FinishReason,
     Generate,
     Load,
     Output,
     Result,
     Tokens,
+    failure_of,
 )
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.runner import Sampled
@@ -33,9 +33,8 @@ from antiphon.engine.worker import Assignment, Loader
 from antiphon.errors import RequestError
 from antiphon.models.platform import claim_machine
 
-logger = logging.getLogger(__name__)
-
 _RELEASED = "The audio's encoder state is gone."
+_CUT_SHORT = "The server's operator aborted this transcription; send it again."
 
 
 class EngineCore:
@@ -48,6 +47,7 @@ class EngineCore:
             self.workers = {name: load(args) for name, load in loaders.items()}
         self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
         self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
+        self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)
         self._outputs: list[Output] = []
         self._serials = itertools.count()
         self._seeds = random.Random(args.seed)
@@ -61,7 +61,7 @@ class EngineCore:
 
     @property
     def busy(self) -> bool:
-        return bool(self._outputs) or self.scheduler.busy
+        return bool(self._outputs) or self.scheduler.busy or self.controls.waiting
 
     def submit(self, command: Command) -> None:
         """Take a command. Even a refusal comes out of `step`."""
@@ -69,11 +69,11 @@ class EngineCore:
             if isinstance(command, Abort):
                 self._abort(command.id)
             elif isinstance(command, Control):
-                raise RequestError(f"There is no control named {command.action!r}.")
+                self._outputs.extend(self.controls.submit(command))
             else:
                 self.scheduler.add(self._accept(command), time.monotonic())
         except Exception as error:
-            self._outputs.append(_failure(command.id, error))
+            self._outputs.append(failure_of(command.id, error))
 
     @torch.inference_mode()
     def step(self, interrupted: Callable[[], bool] = lambda: False) -> list[Output]:
@@ -87,6 +87,7 @@ class EngineCore:
         elif plan is not None:
             deadline = started + STEP_SECONDS
             self._compute(plan, lambda: interrupted() or time.monotonic() > deadline)
+        self._outputs.extend(self.controls.after_step())
         if self._stats:
             self._stats.tick(started, self.load)
         outputs, self._outputs = self._outputs, []
@@ -119,6 +120,12 @@ class EngineCore:
             for work in self.scheduler.dependents(job):
                 self._fail(work, RequestError(_RELEASED, status=500))
             self.scheduler.remove(job)
+
+    def _cut_short(self, request: Request) -> None:
+        if request.command.context is None:
+            self._send(request, "abort")
+        else:  # part of a transcript would pass for the whole
+            self._fail(request, RequestError(_CUT_SHORT, status=503))
 
     def _decode(self, model: str, chunks: Sequence[Chunk], now: float) -> None:
         try:
@@ -184,7 +191,7 @@ class EngineCore:
                     self._fail(job, error)
 
     def _fail(self, work: Request | Job, error: Exception) -> None:
-        failure = _failure(work.command.id, error)
+        failure = failure_of(work.command.id, error)
         self._outputs.append(failure)
         if isinstance(work, Job) and work.command.context_tokens:
             for dependent in self.scheduler.dependents(work):
@@ -192,10 +199,3 @@ class EngineCore:
             self.scheduler.complete(work, failure.message)
         else:
             self.scheduler.remove(work)
-
-
-def _failure(id: str, error: Exception) -> Failure:
-    if isinstance(error, RequestError):
-        return Failure(id, str(error), error.status)
-    logger.error("A request failed in the engine", exc_info=error)
-    return Failure(id, f"The engine failed on this request: {type(error).__name__}: {error}")

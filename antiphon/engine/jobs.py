@@ -11,6 +11,7 @@ class Job:
     command: Compute
     context: Context | None = None  # the encoder state that it writes or reads
     batch: "JobBatch | None" = None  # while it runs
+    held: bool = False  # by a pause
     alone: bool = False  # a batch with it has failed, and the culprit is being found
     done: bool = False  # it is kept only for its encoder state
     error: str | None = None  # why there is none

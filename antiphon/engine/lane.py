@@ -24,6 +24,7 @@ class Capacity:
     prefix_caching: bool = True
     context_blocks: int = 0  # for encoder state
     max_context_length: int = 0
+    adapters: int = 0  # different ones in a step
 
 
 class Lane:
@@ -34,22 +35,31 @@ class Lane:
         self.requests: list[Request] = []  # by rank
         self.free_rows = list(reversed(range(capacity.rows)))
         self.counts: Counter[str] = Counter()
+        self.version = "default"  # of the weights
 
     def add(self, request: Request) -> None:
         command = request.command
         shared = self.capacity.prefix_caching and command.context is None
         if shared or command.family is not None:
             circle = None if shared else (command.family, command.context)
-            request.origin = repr((circle, command.cache_salt)).encode()
+            request.origin = repr((circle, command.cache_salt, command.adapter)).encode()
+        request.unsent.versions.append((0, self.version))
         bisect.insort(self.requests, request, key=lambda request: request.rank)
 
     def remove(self, request: Request) -> None:
         self._vacate(request)
         self.requests.remove(request)
 
+    def label(self, version: str) -> None:
+        """Name the weights that make the tokens from now on."""
+        self.version = version
+        for request in self.requests:
+            earlier = [mark for mark in request.unsent.versions if mark[0] < request.generated]
+            request.unsent.versions = [*earlier, (request.generated, version)]
+
     def ready(self) -> list[Request]:
-        """Those that do not wait for their encoder."""
-        return [r for r in self.requests if r.context or r.command.context is None]
+        """Those that wait neither for their encoder nor for the end of a pause."""
+        return [r for r in self.requests if (r.context or r.command.context is None) and not r.held]
 
     def plan(self, urgency: Urgency, pace: int) -> list[Chunk]:
         """About `pace` tokens of the requests that are at least this urgent.
@@ -57,6 +67,8 @@ class Lane:
         Decoding comes first, so that a long prompt never stalls a stream.
         """
         eligible = [request for request in self.ready() if request.command.urgency <= urgency]
+        if self.capacity.adapters:
+            eligible = _with_first_adapters(eligible, self.capacity.adapters)
         decoding = [request for request in eligible if request.decoding]
         prefilling = [request for request in eligible if not request.decoding]
         budget = min(self.capacity.max_step_tokens, max(pace, len(decoding) + _LEAST_PREFILL))
@@ -175,3 +187,10 @@ class Lane:
         )
         self._grow(request, chunk.end + len(guess[:most]))
         return guess[:most]
+
+
+def _with_first_adapters(requests: list[Request], most: int) -> list[Request]:
+    """Without those whose adapter must wait, as `most` others are wanted sooner."""
+    wanted = dict.fromkeys(r.command.adapter for r in requests if r.command.adapter)
+    allowed = {None, *list(wanted)[:most]}
+    return [request for request in requests if request.command.adapter in allowed]

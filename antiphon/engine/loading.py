@@ -9,7 +9,13 @@ from antiphon.models.platform import Platform, choose_platform
 
 
 def platform_for(args: EngineArgs) -> Platform:
-    return choose_platform(args.device, args.dtype, args.kv_cache_dtype, str(args.quantization))
+    return choose_platform(
+        args.device,
+        args.dtype,
+        args.kv_cache_dtype,
+        str(args.quantization),
+        eager=args.enforce_eager,
+    )
 
 
 def fetch(name: str, args: EngineArgs, revision: str | None = None) -> tuple[Path, Source]:

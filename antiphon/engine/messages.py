@@ -1,9 +1,14 @@
 """All that crosses the engine's boundary: plain commands in, plain outputs out."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
+
+from antiphon.errors import RequestError
+
+logger = logging.getLogger(__name__)
 
 FinishReason = Literal["stop", "length", "repetition", "abort"]
 
@@ -52,12 +57,19 @@ class Probe(NamedTuple):
     tokens: Sequence[int]
 
 
+class Adapter(NamedTuple):
+    """A LoRA adapter that the control `load_adapter` has checked."""
+
+    folder: str
+    digest: str  # of its files as they were then
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Generate:
     """Continue a prompt. Answered by `Tokens` until one has a finish reason, or by a `Failure`.
 
-    Requests that start alike and have the same `cache_salt` share cache blocks, also while they
-    run. With prefix caching off, or with a `context`, only those of one `family` do.
+    Requests that start alike and have the same `cache_salt` and `adapter` share cache blocks, also
+    while they run. With prefix caching off, or with a `context`, only those of one `family` do.
     """
 
     id: str
@@ -71,6 +83,8 @@ class Generate:
     probe: Probe | None = None
     cache_salt: str | None = None
     family: str | None = None
+    adapter: Adapter | None = None
+    live: bool = False  # a session's reply; like urgent work, it is spared when all are aborted
     stream: bool = True  # False holds the tokens back until the last
 
 
@@ -131,11 +145,14 @@ class Tokens:
     probed: list[float] = field(default_factory=list)  # logprobs, with the first token
     cached_tokens: int = 0  # of the prompt, found in the prefix cache
     queued_seconds: float = 0.0  # from arrival to its first step
+    # Where each version of the weights took over, counted in tokens from the output's start.
+    versions: list[tuple[int, str]] = field(default_factory=list)
     finish_reason: FinishReason | None = None
 
     def extend(self, later: "Tokens") -> None:
         self.tokens += later.tokens
         self.scores += later.scores
+        self.versions += later.versions
         self.finish_reason = later.finish_reason
 
 
@@ -150,6 +167,13 @@ class Failure:
     id: str
     message: str
     status: int = 500  # as in HTTP: below 500 the command was at fault
+
+
+def failure_of(id: str, error: Exception) -> Failure:
+    if isinstance(error, RequestError):
+        return Failure(id, str(error), error.status)
+    logger.error("A request failed in the engine", exc_info=error)
+    return Failure(id, f"The engine failed on this request: {type(error).__name__}: {error}")
 
 
 Output = Tokens | Result | Failure

@@ -26,6 +26,7 @@ class Request:
         self.prompt_length = len(command.prompt)
         self.unsent = Tokens(command.id)
         self.context: Context | None = None
+        self.held = False  # by a pause
 
         # Set while it runs; preemption takes them back.
         self.row: int | None = None

@@ -36,6 +36,7 @@ class Scheduler:
         self.lanes = {model: Lane(capacity) for model, capacity in capacities.items()}
         self.requests: dict[str, Request] = {}
         self.jobs: dict[str, Job] = {}  # by arrival
+        self.paused = False  # new work is held
         self._due: dict[_Queue, float] = {}
         self._served: list[_Queue] = []
         self._live_until = -math.inf
@@ -43,7 +44,7 @@ class Scheduler:
 
     def add(self, work: Request | Job, now: float) -> None:
         """Queue new work. The context that it names, if any, must be among the jobs."""
-        command = work.command
+        command, work.held = work.command, self.paused
         if command.context is not None and self.jobs[command.context].done:
             work.context = self.jobs[command.context].context
         if isinstance(work, Request):
@@ -69,8 +70,7 @@ class Scheduler:
         return self.jobs.get(job.command.id) is job
 
     def dependents(self, job: Job) -> list[Request | Job]:
-        everything: list[Request | Job] = [*self.requests.values(), *self.jobs.values()]
-        return [work for work in everything if work.command.context == job.command.id]
+        return [work for work in self._everything() if work.command.context == job.command.id]
 
     def end(self, batch: JobBatch) -> list[Job]:
         """Dissolve a batch. Returns the jobs that are still wanted, which are queued again."""
@@ -87,6 +87,30 @@ class Scheduler:
         job.done, job.error = True, error
         for work in self.dependents(job):
             work.context = job.context
+
+    def hold(self) -> None:
+        """Stop all work where it stands."""
+        for work in self._everything():
+            work.held = True
+
+    def resume(self) -> None:
+        self.paused = False
+        for work in self._everything():
+            work.held = False
+
+    def invalidate(self, model: str) -> None:
+        """Drop all that a model has cached. Whoever needs it has it computed again."""
+        lane = self.lanes[model]
+        for request in lane.requests:
+            request.context = None
+            if request.row is not None:
+                lane.preempt(request)
+        lane.pool.forget()
+        for job in [job for job in self.jobs.values() if job.command.model == model]:
+            if job.batch:
+                self.end(job.batch)
+            self._release(job)
+            job.context, job.done = None, job.error is not None
 
     @property
     def busy(self) -> bool:
@@ -120,11 +144,14 @@ class Scheduler:
             most = self.lanes[model].capacity.max_step_tokens
             self._paces[model] = min((pace + fitting) / 2, most)
 
+    def _everything(self) -> list[Request | Job]:
+        return [*self.requests.values(), *self.jobs.values()]
+
     def _runnable_jobs(self) -> list[Job]:
         """Jobs that could start or go on now. One that waits for room holds back those after it."""
         runnable = []
         claimed = dict.fromkeys(self.lanes, 0)
-        waiting = [job for job in self.jobs.values() if not job.done]
+        waiting = [job for job in self.jobs.values() if not job.done and not job.held]
         for job in sorted(waiting, key=lambda job: job.command.urgency):
             command = job.command
             if job.context is None and command.context_tokens:

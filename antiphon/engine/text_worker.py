@@ -8,7 +8,9 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from antiphon.engine import loading
+from antiphon.engine.adapters import Adapters
 from antiphon.engine.args import EngineArgs
+from antiphon.engine.cache_size import spare_bytes
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.lane import Capacity
 from antiphon.engine.runner import Runner
@@ -45,11 +47,12 @@ class TextWorker(Worker):
         ends = [ends] if isinstance(ends, int) else list(ends or ())
 
         model = Llama(config, platform)
-        capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform))
+        spare = spare_bytes(platform.device, args, model.vocab_size)
+        capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform), spare)
         model.weights.load(source)
-        self.runner = Runner(
-            model, capacity, _grammars(tokenizer_folder, args, model.vocab_size, ends)
-        )
+        grammars = _grammars(tokenizer_folder, args, model.vocab_size, ends)
+        adapters = Adapters(model.weights, args) if args.enable_lora else None
+        self.runner = Runner(model, capacity, grammars, adapters)
         self.runner.warm()
         self._facts = {
             "name": args.model,
@@ -76,7 +79,7 @@ def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) 
         return None
 
 
-def _capacity(args: EngineArgs, config: Any, bytes_a_token: int) -> Capacity:
+def _capacity(args: EngineArgs, config: Any, bytes_a_token: int, spare: int | None) -> Capacity:
     limit, rope = config.max_position_embeddings, config.rope_parameters
     if rope["rope_type"] == "yarn":
         original = rope.get("original_max_position_embeddings") or limit
@@ -87,11 +90,11 @@ def _capacity(args: EngineArgs, config: Any, bytes_a_token: int) -> Capacity:
 
     bytes_a_block = bytes_a_token * args.block_size
     needed = -(-length // args.block_size) * bytes_a_block
-    budget = args.kv_cache_memory_bytes or max(_CACHE_BYTES, needed)
+    budget = args.kv_cache_memory_bytes or (max(_CACHE_BYTES, needed) if spare is None else spare)
     if budget < needed:
         raise StartupError(
             f"one context of {length} tokens needs a cache of {needed} bytes, but it has {budget}; "
-            "raise kv_cache_memory_bytes or lower max_model_len"
+            "raise kv_cache_memory_bytes (on a GPU, gpu_memory_utilization) or lower max_model_len"
         )
     return Capacity(
         rows=args.max_num_seqs,
@@ -100,4 +103,5 @@ def _capacity(args: EngineArgs, config: Any, bytes_a_token: int) -> Capacity:
         max_length=length,
         max_step_tokens=args.max_num_batched_tokens,
         prefix_caching=args.enable_prefix_caching,
+        adapters=args.max_loras if args.enable_lora else 0,
     )

@@ -22,6 +22,8 @@ def validate(command: Generate, runner: Runner, max_logprobs: int) -> None:
             raise RequestError(f"From 0 to {max_logprobs} logprobs are offered, not {count}.")
     if sampling.grammar and not runner.grammars:
         raise RequestError("This model cannot be held to a grammar.")
+    if command.adapter and not runner.capacity.adapters:
+        raise RequestError("LoRA adapters are off: start with --enable-lora.")
     if bool(runner.capacity.context_blocks) != (command.context is not None):
         raise RequestError("A request names a context if, and only if, its model has an encoder.")
     if not all(sampling.banned_phrases):

@@ -36,6 +36,14 @@ class Worker:
         """Plain facts about the model, for callers outside the loop."""
         return {}
 
+    def warm(self) -> None:
+        """Get ready to serve from memory that has just been allocated. No block may be held."""
+        if self.runner:
+            self.runner.warm()
+
+    def refresh(self) -> None:
+        """Compute again whatever is derived from the weights, as they have changed."""
+
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         """Run a batch of jobs whose tasks are all of one type."""
         raise TypeError(f"{type(self).__name__} runs no jobs")

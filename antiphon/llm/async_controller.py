@@ -4,11 +4,13 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from antiphon.chat.lora import Lora
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine
+from antiphon.engine.updates import Locate
 from antiphon.llm.controller import Controller
 
 P = ParamSpec("P")
@@ -31,17 +33,17 @@ def _threaded(
 class AsyncController:
     """A control that has begun is carried out even if its caller is cancelled."""
 
-    def __init__(self, engine: Engine, args: EngineArgs) -> None:
+    def __init__(self, engine: Engine, args: EngineArgs, locate: Locate = Path) -> None:
         def control(action: str, **arguments: Any) -> Any:
             return asyncio.run(engine.control(action, **arguments))
 
         self._engine = engine
-        self._blocking = Controller(control, engine.models, args)
+        self._blocking = Controller(control, engine.models, args, locate)
 
     @property
     def loras(self) -> Mapping[str, Lora]:
         """The loaded adapters, by name."""
-        return dict(self._blocking._loras)
+        return self._blocking._loras.copy()
 
     def close_transfers(self) -> None:
         """End any weight transfer and delete the staged weights, as the engine is stopping."""

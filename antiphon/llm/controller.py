@@ -7,7 +7,7 @@ from typing import Any
 from antiphon.chat.lora import Lora, LoRARequest
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.text_worker import MODEL
-from antiphon.engine.updates import WeightUpdates
+from antiphon.engine.updates import Locate, WeightUpdates
 from antiphon.errors import RequestError
 from antiphon.models.checksums import mismatches
 
@@ -19,10 +19,14 @@ class Controller:
     """`control` runs one action in the engine. `model` is a kind of model: chat or speech."""
 
     def __init__(
-        self, control: Callable[..., Any], models: Mapping[str, Mapping[str, Any]], args: EngineArgs
+        self,
+        control: Callable[..., Any],
+        models: Mapping[str, Mapping[str, Any]],
+        args: EngineArgs,
+        locate: Locate = Path,
     ) -> None:
         self._control = control
-        self._updates = WeightUpdates(control, models, args)
+        self._updates = WeightUpdates(control, models, args, locate)
         self._loras: dict[str, Lora] = {}
 
     def sleep(self, level: int = 1, mode: str | None = None) -> None:
@@ -121,9 +125,11 @@ class Controller:
         return self._lora(lora_request) is not known
 
     def remove_lora(self, lora_id: int) -> bool:
-        """Forget an adapter; requests that use it run to their end. Returns whether it was known."""
+        """Returns whether it was loaded. Requests that use it run to their end."""
         names = [n for n, lora in list(self._loras.items()) if lora.request.lora_int_id == lora_id]
-        return any([self._loras.pop(name, None) for name in names])  # noqa: C419
+        for name in names:
+            self._loras.pop(name, None)
+        return bool(names)
 
     def list_loras(self) -> set[int]:
         return {lora.request.lora_int_id for lora in list(self._loras.values())}

@@ -1,7 +1,8 @@
 """The parts that models are built from, and the register of their weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,9 +23,19 @@ class Weight:
 class Weights:
     """Allocates a model's weights and knows their names, so that loading is always in place."""
 
+    source: Source  # where they were last loaded from
+
     def __init__(self, platform: Platform) -> None:
         self.platform = platform
         self.all: list[Weight] = []
+        self.linears: list[Linear] = []
+        self.tensors: list[Tensor] = []  # all the memory behind them
+        self._zeroed: set[str] = set()
+
+    @property
+    def layout(self) -> dict[str, Shape]:
+        """The shape of each tensor that a checkpoint must hold."""
+        return {name: shape for weight in self.all for name, shape in weight.parts.items()}
 
     def tensor(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         value = self.allocate(shape, dtype)
@@ -36,13 +47,43 @@ class Weights:
         return Norm(self.tensor(f"{name}.weight", width), bias, epsilon)
 
     def allocate(self, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.empty(shape, dtype=dtype or self.platform.dtype, device=self.platform.device)
+        value = torch.empty(shape, dtype=dtype or self.platform.dtype, device=self.platform.device)
+        self.tensors.append(value)
+        return value
 
-    def load(self, source: Source) -> None:
+    def load(self, source: Source, names: Collection[str] | None = None) -> None:
+        """Copy in every weight, or those of `names`. The source must hold the others too."""
+        wanted = set(self.layout if names is None else names)
+        self._zeroed -= wanted
         for weight in self.all:
-            parts = [source(name, shape) for name, shape in weight.parts.items()]
-            whole = torch.cat(parts) if len(parts) > 1 else parts[0]
-            weight.value.copy_(whole.flatten(1) if whole.ndim > 1 else whole)
+            if not wanted.isdisjoint(weight.parts):
+                parts = [
+                    torch.zeros(shape) if name in self._zeroed else source(name, shape)
+                    for name, shape in weight.parts.items()
+                ]
+                whole = torch.cat(parts) if len(parts) > 1 else parts[0]
+                weight.value.copy_(whole.flatten(1) if whole.ndim > 1 else whole)
+        self.source = source
+
+    def zero(self) -> None:
+        """Each weight stays zero until it is loaded by name, even if it is stacked with others."""
+        self._zeroed = set(self.layout)
+        for tensor in self.tensors:
+            tensor.zero_()
+
+
+class LowRank(NamedTuple):
+    """What an adapter adds to a projection's weight: `up @ down`."""
+
+    down: Tensor  # [rank, inputs]
+    up: Tensor  # [outputs, rank]
+
+
+class Adapted(NamedTuple):
+    """An adapter, and the tokens of a batch that use it."""
+
+    factors: Mapping["Linear", LowRank]
+    tokens: Tensor
 
 
 class Linear:
@@ -59,7 +100,8 @@ class Linear:
         before: Norm | Activation | None = None,
     ) -> None:
         """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape."""
-        self._linear = weights.platform.kernels.linear
+        self._kernels = weights.platform.kernels
+        weights.linears.append(self)
         self.parts = parts
         self.before = before
         tail = inputs if isinstance(inputs, tuple) else (inputs,)
@@ -78,8 +120,15 @@ class Linear:
                 if name != without_bias:
                     weights.all.append(Weight(view, {f"{name}.bias": (len(view),)}))
 
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return self._linear(x, self.weight, self.bias, self.before, residual)
+    def __call__(
+        self, x: Tensor, residual: Tensor | None = None, adapters: Sequence[Adapted] = ()
+    ) -> Tensor:
+        y = self._kernels.linear(x, self.weight, self.bias, self.before, residual)
+        for factors, tokens in adapters:
+            if pair := factors.get(self):
+                inputs = self._kernels.prepare(x.index_select(0, tokens), self.before)
+                y.index_add_(0, tokens, inputs @ pair.down.T @ pair.up.T)
+        return y
 
 
 class Embedding:
@@ -90,7 +139,7 @@ class Embedding:
     ) -> None:
         self._dtype = weights.platform.dtype
         self.head = Linear(weights, {head or name: size}, width, before=norm)
-        if head is None and isinstance(self.head.weight, Tensor):
+        if head is None and not weights.platform.int8 and isinstance(self.head.weight, Tensor):
             self._table = self.head.weight
         else:
             small = torch.bfloat16 if weights.platform.int8 else None
@@ -98,3 +147,12 @@ class Embedding:
 
     def __call__(self, tokens: Tensor) -> Tensor:
         return self._table.index_select(0, tokens).to(self._dtype)
+
+
+def tied_heads(names: Collection[str]) -> dict[str, str]:
+    """Where `names` lack a head: its name in a `state_dict`, and the embeddings that it is."""
+    tables = {
+        "lm_head.weight": "model.embed_tokens.weight",
+        "proj_out.weight": "model.decoder.embed_tokens.weight",
+    }
+    return {head: table for head, table in tables.items() if table in names and head not in names}

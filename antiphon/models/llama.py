@@ -122,8 +122,8 @@ class _Layer:
         )
 
     def __call__(self, x: Tensor, batch: Batch, pages: Pages, rotary: Tensor) -> Tensor:
-        kernels = self._kernels
-        qkv = self._qkv(x)
+        kernels, adapters = self._kernels, batch.adapters
+        qkv = self._qkv(x, None, adapters)
         if self._head_norms:
             groups = qkv.unflatten(1, (-1, self._size)).split(
                 [self._heads, self._kv_heads, self._kv_heads], dim=1
@@ -132,5 +132,5 @@ class _Layer:
                 heads.copy_(kernels.prepare(heads, norm))
         kernels.store(qkv, pages, batch.slots, rotary)
         spans = batch.spans._replace(window=self._window) if self._window else batch.spans
-        x = self._out(kernels.attend(qkv, self._heads, pages, spans), residual=x)
-        return self._down(self._gate_up(x), residual=x)
+        x = self._out(kernels.attend(qkv, self._heads, pages, spans), x, adapters)
+        return self._down(self._gate_up(x, None, adapters), x, adapters)

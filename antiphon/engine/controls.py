@@ -1,0 +1,287 @@
+"""What a `Control` does inside the loop: pause, sleep, swap weights, clear caches, inspect."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.messages import Adapter, Control, Output, Result, Urgency, failure_of
+from antiphon.engine.profiling import Profile
+from antiphon.engine.request import Request
+from antiphon.engine.runner import Runner
+from antiphon.engine.scheduler import Scheduler
+from antiphon.engine.worker import Worker
+from antiphon.errors import RequestError
+from antiphon.models.checkpoint import Shape, checkpoint_source
+from antiphon.models.checksums import model_checksums
+from antiphon.models.memory import Released, trim
+
+PAUSE_MODES = ("abort", "wait", "keep")
+TAGS = ("weights", "kv_cache", "scheduling")  # what can sleep
+
+Waiting = Generator[None, None, None]  # an action that yields until later steps have run
+
+
+class Controls:
+    """Each public method but `submit`, `waiting` and `after_step` is an action.
+
+    Work is held while a pause stands or any memory is released.
+    """
+
+    def __init__(
+        self,
+        args: EngineArgs,
+        workers: Mapping[str, Worker],
+        scheduler: Scheduler,
+        abort: Callable[[Request], None],
+    ) -> None:
+        self._args = args
+        self._workers = workers
+        self._runners = {name: w.runner for name, w in workers.items() if w.runner}
+        self._scheduler = scheduler
+        self._abort = abort
+        self._paused = False
+        self._released: dict[str, dict[str, Released]] = {}  # by tag, then by model
+        self._interrupted: list[Request] = []  # those that the present pause found
+        self._folders: dict[str, str] = {}  # of the models whose weights have been updated
+        self._waiting: dict[str, Waiting] = {}
+        self._profile: Profile | None = None
+
+    @torch.inference_mode()
+    def submit(self, command: Control) -> list[Output]:
+        """Its answer, unless that must wait for `after_step`."""
+        if command.action not in _ACTIONS:
+            raise RequestError(f"There is no control named {command.action!r}.")
+        value = getattr(self, command.action)(**command.arguments)
+        if inspect.isgenerator(value):
+            return self._advance(command.id, value)
+        return [Result(command.id, value)]
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def after_step(self) -> list[Output]:
+        if self._profile:
+            self._profile.step()
+        waiting, self._waiting = self._waiting, {}
+        return [output for id, action in waiting.items() for output in self._advance(id, action)]
+
+    # Pausing and sleeping
+
+    def pause(self, mode: str = "abort", clear_cache: bool = True) -> Waiting:
+        _check("mode", [mode], PAUSE_MODES)
+        self._paused = True
+        yield from self._stop(mode)
+        if clear_cache and mode != "keep":
+            for lane in self._scheduler.lanes.values():
+                lane.pool.forget()
+
+    def sleep(self, level: int = 1, mode: str | None = None) -> Waiting:
+        _check("level", [level], (0, 1, 2))
+        yield from self._release(mode, TAGS[:2] if level else (), offload=level == 1)
+
+    def release_kv_cache(self) -> Waiting:
+        yield from self._release("keep", ["kv_cache"], offload=False)
+
+    def wake_up(self, tags: Sequence[str] | None = None) -> list[str]:
+        """Returns what still sleeps."""
+        _check("tags", tags or (), TAGS)
+        for tag in tags or TAGS:
+            if tag == "scheduling":
+                self._paused = False
+            elif tag in self._released:
+                self._restore(tag)
+        if self._scheduler.paused and not self._paused and not self._released:
+            self._scheduler.resume()
+            self._interrupted = []
+        return self.sleeping()
+
+    def sleeping(self) -> list[str]:
+        return [*self._released, "scheduling"] if self._scheduler.paused else []
+
+    def abort_all(self) -> int:
+        return self._abort_each(list(self._scheduler.requests.values()))
+
+    # Caches
+
+    def reset_prefix_cache(self, model: str, reset_running_requests: bool = False) -> bool:
+        """Fails, changing nothing, if requests hold blocks that they may keep."""
+        self._runner(model)
+        lane = self._scheduler.lanes[model]
+        if lane.pool.used and not reset_running_requests:
+            return False
+        self._scheduler.invalidate(model)
+        return True
+
+    def reset_encoder_cache(self) -> None:
+        for model, runner in self._runners.items():
+            if runner.capacity.context_blocks:
+                self._scheduler.invalidate(model)
+
+    # Weights
+
+    def weight_info(self, model: str) -> dict[str, str | None]:
+        """`folder` is None until the first update."""
+        self._runner(model)
+        return {"version": self._scheduler.lanes[model].version, "folder": self._folders.get(model)}
+
+    def weight_layout(self, model: str) -> dict[str, Shape]:
+        return self._runner(model).model.weights.layout
+
+    def set_weight_version(self, model: str, version: str) -> None:
+        self._runner(model)
+        self._scheduler.lanes[model].label(version)
+
+    def load_weights(
+        self,
+        model: str,
+        folder: str,
+        version: str,
+        names: Sequence[str] | None = None,
+        keep_cache: bool = False,
+    ) -> None:
+        """Take a folder that holds every weight as the model's, where `names` have changed."""
+        weights = self._runner(model).model.weights
+        source, earlier = checkpoint_source(Path(folder)), weights.source
+        if "weights" in self._released:
+            weights.source = source
+            self._released["weights"][model].discard()
+        else:
+            try:
+                weights.load(source, names)
+            except Exception:
+                weights.load(earlier, names)
+                raise
+            self._renew(model, keep_cache)
+        self._folders[model] = folder
+        self._scheduler.lanes[model].label(version)
+
+    def reload_weights(self, model: str) -> None:
+        weights = self._awake(model).model.weights
+        weights.load(weights.source)
+        self._renew(model)
+
+    def zero_weights(self, model: str) -> None:
+        self._awake(model).model.weights.zero()
+        self._renew(model)
+
+    def weight_checksums(self, model: str) -> dict[str, str]:
+        return model_checksums(self._awake(model).model.weights)
+
+    def load_adapter(self, model: str, folder: str) -> Adapter:
+        if (adapters := self._runner(model).adapters) is None:
+            raise RequestError("LoRA adapters are off: start with --enable-lora.")
+        return adapters.load(folder)
+
+    # Profiling
+
+    def start_profile(self) -> None:
+        if self._profile:
+            raise RequestError("A profile is being recorded already.", status=409)
+        self._profile = Profile(self._args.profile_dir)
+
+    def stop_profile(self) -> str:
+        """Returns the trace's path."""
+        profile, self._profile = self._profile, None
+        if profile is None:
+            raise RequestError("No profile is being recorded.", status=409)
+        return profile.save()
+
+    def _advance(self, id: str, action: Waiting) -> list[Output]:
+        try:
+            with contextlib.suppress(StopIteration):
+                next(action)
+                self._waiting[id] = action
+                return []
+        except Exception as error:
+            return [failure_of(id, error)]
+        return [Result(id)]
+
+    def _stop(self, mode: str) -> Waiting:
+        """Hold new work, and deal with the work that came before by `mode`."""
+        scheduler = self._scheduler
+        if not scheduler.paused:
+            scheduler.paused = True
+            self._interrupted = list(scheduler.requests.values())
+        while mode == "wait" and scheduler.busy:
+            yield
+            if not scheduler.paused:
+                raise RequestError("Generation was resumed before it had paused.", status=409)
+        if mode == "abort":
+            self._abort_each(self._interrupted)
+        scheduler.hold()
+
+    def _abort_each(self, requests: Iterable[Request]) -> int:
+        """Live sessions are spared."""
+        running = self._scheduler.requests
+        doomed = [
+            request
+            for request in requests
+            if running.get(request.command.id) is request
+            and request.command.urgency > Urgency.PARTIAL
+            and not request.command.live
+        ]
+        for request in doomed:
+            self._abort(request)
+        return len(doomed)
+
+    def _release(self, mode: str | None, tags: Sequence[str], *, offload: bool) -> Waiting:
+        mode = mode or ("keep" if self._scheduler.paused else "abort")
+        _check("mode", [mode], PAUSE_MODES)
+        self._paused |= not tags
+        yield from self._stop(mode)
+        for tag in tags:
+            if tag not in self._released:
+                self._released[tag] = {m: self._free(m, tag, offload) for m in self._runners}
+        trim()
+
+    def _free(self, model: str, tag: str, offload: bool) -> Released:
+        runner = self._runners[model]
+        self._scheduler.invalidate(model)
+        runner.drop_graphs()
+        if tag == "weights":
+            return Released(runner.model.weights.tensors, offload=offload)
+        return Released([t for pages in (*runner.cache, *runner.contexts) for t in pages])
+
+    def _restore(self, tag: str) -> None:
+        """Should this fail, the tag still sleeps and waking can be tried again."""
+        for model, released in self._released[tag].items():
+            if not released.restore() and tag == "weights":
+                weights = self._runners[model].model.weights
+                weights.zero()  # a part of a stacked bias may have no name to be loaded by
+                weights.load(weights.source)
+            if len(self._released) == 1:
+                self._workers[model].warm()
+        del self._released[tag]
+
+    def _renew(self, model: str, keep_cache: bool = False) -> None:
+        self._workers[model].refresh()
+        if not keep_cache:
+            self._scheduler.invalidate(model)
+
+    def _runner(self, model: str) -> Runner:
+        if model not in self._runners:
+            raise RequestError(f"The engine has no {model} model with weights.", status=404)
+        return self._runners[model]
+
+    def _awake(self, model: str) -> Runner:
+        if "weights" in self._released:
+            raise RequestError("The weights are asleep; wake them up first.", status=409)
+        return self._runner(model)
+
+
+_ACTIONS = {name for name in vars(Controls) if name[0] != "_"} - {"submit", "waiting", "after_step"}
+
+
+def _check(name: str, values: Iterable[Any], allowed: Sequence[Any]) -> None:
+    for value in values:
+        if value not in allowed:
+            choices = ", ".join(map(str, allowed))
+            raise RequestError(
+                f"{name} cannot be {value!r:.80}; choose from {choices}.", param=name
+            )

@@ -1,0 +1,133 @@
+"""Receives a trainer's broadcasts in a process of its own, and writes each tensor to a file.
+
+gloo and NCCL abort their process when a peer misbehaves, and a collective cannot be cancelled.
+A child can die or be killed without harm to the server. Orders and answers are lines of JSON.
+"""
+
+import contextlib
+import datetime
+import json
+import os
+import select
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+import safetensors.torch
+import torch
+from torch import distributed
+
+from antiphon.errors import RequestError
+
+_START_SECONDS = 120  # for the child to import torch
+
+
+class Group(pydantic.BaseModel):
+    """Where the trainer, which is rank 0, waits, under vLLM's names."""
+
+    master_address: str
+    master_port: int = pydantic.Field(ge=1, le=65535)
+    rank_offset: int = pydantic.Field(1, ge=1)
+    world_size: int = pydantic.Field(2, ge=2)
+    backend: Literal["gloo", "nccl"] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _holds_its_rank(self) -> Self:
+        if self.rank_offset >= self.world_size:
+            raise ValueError("rank_offset must be below world_size, which counts the trainer too")
+        return self
+
+
+class Receiver:
+    """Its methods block. After a failure it is closed, and the trainer's next call fails too."""
+
+    def __init__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is for the server, which then closes this
+        )
+
+    @property
+    def closed(self) -> bool:
+        return self._child.poll() is not None
+
+    def join(self, group: Group, device: str, seconds: float) -> None:
+        backend = group.backend or ("nccl" if device.startswith("cuda") else "gloo")
+        place = device if backend == "nccl" else "cpu"
+        self._ask({}, _START_SECONDS, "The receiver did not start")
+        order = group.model_dump() | {"backend": backend, "device": place, "seconds": seconds}
+        self._ask(order, seconds, "Cannot join the trainer's group")
+
+    def receive(
+        self, name: str, shape: Sequence[int], dtype: str, path: Path | None, seconds: float
+    ) -> None:
+        """Take the next broadcast. Without a `path` it is thrown away."""
+        order = {"name": name, "shape": shape, "dtype": dtype, "path": path and str(path)}
+        self._ask(order, seconds, f"{name} did not arrive, and the trainer's group is closed")
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+    def __del__(self) -> None:
+        with self._child:  # closes its pipes
+            self._child.kill()
+
+    def _ask(self, order: dict[str, Any], seconds: float, failure: str) -> None:
+        orders, answers = self._child.stdin, self._child.stdout
+        assert orders is not None and answers is not None
+        with contextlib.suppress(BrokenPipeError):
+            orders.write(json.dumps(order).encode() + b"\n")
+        if select.select([answers], [], [], seconds)[0]:
+            cause, status = json.loads(answers.readline() or '"the transfer broke off"'), 502
+        else:
+            cause, status = f"nothing came for {seconds:g} s", 504
+        if cause is not None:
+            self.close()
+            raise RequestError(f"{failure}: {cause}.", status=status)
+
+
+def _join(order: dict[str, Any]) -> None:
+    host = order["master_address"]
+    if host in ("127.0.0.1", "localhost", "::1"):  # or gloo listens on the machine's own name
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.set_default_device(order["device"])
+    distributed.init_process_group(
+        order["backend"],
+        f"tcp://{f'[{host}]' if ':' in host else host}:{order['master_port']}",
+        timeout=datetime.timedelta(seconds=2 * order["seconds"]),  # the parent gives up first
+        world_size=order["world_size"],
+        rank=order["rank_offset"],
+    )
+
+
+def _receive(order: dict[str, Any]) -> None:
+    tensor = torch.empty(order["shape"], dtype=getattr(torch, order["dtype"]))
+    if order["path"]:
+        tensor.fill_(torch.nan)  # gloo lets a short message pass, but staging refuses a NaN
+    distributed.broadcast(tensor, 0)
+    if order["path"]:
+        safetensors.torch.save_file({order["name"]: tensor.cpu()}, order["path"], {"format": "pt"})
+
+
+def _main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # gloo prints
+    torch.set_num_threads(1)
+    for order in map(json.loads, sys.stdin):
+        try:
+            if order:
+                (_receive if "shape" in order else _join)(order)
+            print("null", file=answers)
+        except Exception as error:
+            print(json.dumps(str(error).partition("\n")[0][:300]), file=answers)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,44 @@
+"""Gives tensors' memory back to the system, and takes it again under the same tensors."""
+
+import ctypes
+import platform
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from antiphon.kernels.memory import prefer_huge_pages
+
+
+class Released:
+    """Memory that has been given back. Its tensors must not be touched until `restore`."""
+
+    def __init__(self, tensors: Sequence[Tensor], *, offload: bool = False) -> None:
+        """With `offload`, what lies on an accelerator is kept in the host's memory meanwhile."""
+        self._packed = [tensor for tensor in tensors if tensor.dtype is torch.int8]
+        storages = {tensor.untyped_storage() for tensor in tensors if tensor.numel()}
+        self._sizes = {storage: storage.nbytes() for storage in storages}
+        self._copies = {s: s.cpu() for s in storages if offload and s.device.type != "cpu"}
+        for storage in storages:
+            storage.resize_(0)
+
+    def discard(self) -> None:
+        """Drop what was offloaded, as it is out of date."""
+        self._copies = {}
+
+    def restore(self) -> bool:
+        """Returns whether the contents came back too."""
+        for storage, size in self._sizes.items():
+            storage.resize_(size)
+        for tensor in self._packed:
+            prefer_huge_pages(tensor)
+        for storage, copy in self._copies.items():
+            storage.copy_(copy)
+        return bool(self._copies)
+
+
+def trim() -> None:
+    """Allocators keep what is freed for later, unless they are told not to."""
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,114 @@
+"""A model's next weights, gathered and checked in a folder before any of them is used.
+
+Each tensor has a file of its own, so that a version shares the unchanged ones with the last.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from antiphon.errors import RequestError
+from antiphon.models.checkpoint import Shape, Source
+from antiphon.models.layers import tied_heads
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+_INDEX = "model.safetensors.index.json"
+_SETTINGS = (".json", ".jinja", ".txt", ".model")
+
+
+class Stage:
+    def __init__(self, folder: Path, layout: Mapping[str, Shape]) -> None:
+        self.folder = folder
+        self.names: set[str] = set()  # of the tensors that have come
+        self._layout = layout
+        self._heads = tied_heads(layout)  # a state_dict lists these beside the embeddings
+        folder.mkdir()
+
+    def check(self, name: str, shape: Sequence[int], dtype: str) -> None:
+        wanted = self._layout.get(self._heads.get(name, name))
+        if wanted is None:
+            raise RequestError(f"The model has no weight named {name!r:.200}.")
+        if tuple(shape) != wanted:
+            raise RequestError(f"{name} has the shape {list(wanted)}, not {list(shape)}.")
+        if dtype not in DTYPES:
+            raise RequestError(f"{name} cannot be {dtype:.40}; choose from {', '.join(DTYPES)}.")
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def adopt(self, name: str) -> None:
+        """Count in the tensor that has been written to its `path`."""
+        if not self._read(name).isfinite().all():
+            raise RequestError(f"{name} is not finite, or is smaller than was declared.")
+        self.names.add(name)
+
+    def add_folder(self, folder: Path) -> None:
+        """Take every tensor of a folder's safetensors files."""
+        if not (files := sorted(folder.glob("*.safetensors"))):
+            raise RequestError(f"There are no .safetensors files in {folder}.")
+        seen: set[str] = set()
+        copy = self.folder / "incoming"  # a mapped file that its writer shortens kills the reader
+        for file in files:
+            try:
+                shutil.copyfile(file, copy)
+                tensors = safetensors.torch.load_file(copy)
+            except (safetensors.SafetensorError, OSError) as error:
+                raise RequestError(f"Cannot read {file.name}: {error}.") from None
+            for name, tensor in tensors.items():
+                self.check(name, tensor.shape, str(tensor.dtype).removeprefix("torch."))
+                if name in seen:
+                    raise RequestError(f"{name} is in more than one file of {folder}.")
+                seen.add(name)
+                self._write(name, tensor)
+                self.adopt(name)
+            copy.unlink()
+
+    def seal(self, version: str, last: Path | None, original: Path, source: Source) -> None:
+        """Make it a whole checkpoint, from the `last` stage or else from the original's weights."""
+        if not self.names:
+            raise RequestError("The update holds no weights.")
+        for head in self.names & self._heads.keys():
+            self._untie(head)
+        for name in self._layout.keys() - self.names:
+            if last is None:
+                self._write(name, source(name, self._layout[name]))
+            else:
+                _share(last / self.path(name).name, self.path(name))
+        for file in (last or original).iterdir():
+            if file.suffix in _SETTINGS and file.is_file():
+                shutil.copyfile(file, self.folder / file.name)
+        homes = {name: self.path(name).name for name in self._layout}
+        index = {"metadata": {"weight_version": version}, "weight_map": homes}
+        (self.folder / _INDEX).write_text(json.dumps(index))
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _untie(self, head: str) -> None:
+        table, tensor = self._heads[head], self._read(head)
+        if table not in self.names:
+            self._write(table, tensor)
+        elif not torch.equal(tensor.float(), self._read(table).float()):
+            raise RequestError(f"{head} and {table} are one weight in this model, but they differ.")
+        self.path(head).unlink()
+        self.names = self.names - {head} | {table}
+
+    def _read(self, name: str) -> Tensor:
+        return safetensors.torch.load_file(self.path(name))[name]
+
+    def _write(self, name: str, tensor: Tensor) -> None:
+        safetensors.torch.save_file({name: tensor.contiguous()}, self.path(name), {"format": "pt"})
+
+
+def _share(file: Path, link: Path) -> None:
+    try:
+        os.link(file, link)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(file, link)
