@@ -71,7 +71,7 @@ class Frontend:
             case str():
                 tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
                 return Prompt(tokens, prompt)
-            case {"prompt_token_ids": content} | {"prompt": content}:
+            case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
                     raise RequestError(f"A prompt's {min(unknown)} is not supported.")
                 inner = self.tokenize(content, add_special_tokens=add_special_tokens)

@@ -8,7 +8,7 @@ from typing import Any
 import llguidance
 from pydantic_core import from_json
 
-from antiphon.chat import intents
+from antiphon.chat import intents, trial
 from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
@@ -20,6 +20,8 @@ MAX_CALLS = 16  # in one reply
 
 # One line, spaced as `json.dumps` spaces it. Left free, a small model can pad without end.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Or llguidance spells out, within one step, all the text that must come next: a{1000000000} too.
+_NO_FORCING = {"name": "no_forcing", "lark_grammar": '%llguidance {"no_forcing": true}\nstart: ""'}
 _ANY = "(?s:.*)"
 _WORDS = r"/[^{\s](?s:.*)/"  # text that is not the arguments of a call that missed its label
 
@@ -28,7 +30,9 @@ Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the wh
 
 def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
     """The grammar for the engine, proven to build. This can take a second."""
-    grammar = json.dumps({"grammars": _parts(wanted, tokenizer)}, ensure_ascii=False)
+    grammar = json.dumps(
+        {"grammars": [*_parts(wanted, tokenizer), _NO_FORCING]}, ensure_ascii=False
+    )
     if problem := _problem(_bounded(grammar), tokenizer):
         raise _unusable(problem)
     return grammar
@@ -36,6 +40,8 @@ def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> st
 
 @functools.lru_cache(maxsize=32)  # a batch or a conversation brings the same one again and again
 def _problem(grammar: str, tokenizer: Tokenizer) -> str:
+    if danger := trial.danger(grammar, tokenizer.marker_names):
+        return danger
     limits = llguidance.LLParserLimits(verbose_errors=False)
     try:
         return llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import llguidance.hf
 import transformers
@@ -28,7 +29,7 @@ class Tokenizer:
         trust_remote_code: bool = False,
     ) -> None:
         try:
-            self.pretrained = transformers.AutoTokenizer.from_pretrained(
+            self.pretrained: Any = transformers.AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=trust_remote_code
             )
             self._backend = copy.copy(self.pretrained.backend_tokenizer)
@@ -44,6 +45,7 @@ class Tokenizer:
         self._max_model_len = max_model_len
         added = self._backend.get_added_tokens_decoder()
         self._special = {id for id, t in added.items() if t.special and t.content not in MARKERS}
+        self.marker_names = [t.content for t in added.values() if t.content.startswith("<")]
         self._known = self._backend.get_vocab_size()
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:

@@ -84,6 +84,7 @@ def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(fro
         allowing(frontend, tools=[tagging])
 
 
+CHAIN = "start: r0\n" + "".join(f"r{n}: r{n + 1}\n" for n in range(12_000)) + 'r12000: "a"'
 SPAN = {"begin": "<sum=a>", "schema": {"type": "integer"}, "end": "</sum>"}
 
 
@@ -108,6 +109,15 @@ def test_each_kind_of_structured_output_holds(frontend, answer, good, bad):
     assert allows(good) and not allows(bad)
 
 
+@pytest.mark.timeout(60, method="thread")  # a signal cannot interrupt llguidance
+def test_a_billion_forced_letters_are_taken_a_token_at_a_time(frontend):
+    params = SamplingParams(structured_outputs={"regex": "[xy]((a{1000}){1000}){1000}"})
+    [command] = frontend.prepare("id", "Hi", params).commands
+    matcher = llguidance.LLMatcher(frontend.tokenizer.guidance, command.sampling.grammar)
+    assert matcher.consume_tokens(frontend.tokenizer.encode("x"))
+    assert any(matcher.compute_bitmask())
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
@@ -117,6 +127,11 @@ def test_each_kind_of_structured_output_holds(frontend, answer, good, bad):
         ({"json": {"$ref": "#/nowhere"}}, "nowhere"),
         ({"regex": "(a"}, "unclosed group"),
         ({"regex": "a" * 300_000}, "300000 characters"),
+        (
+            {"grammar": "start: <|im_start|> <[9]> | /" + "a?" * 60_000 + "/"},
+            "more than 1 s|too large",
+        ),
+        ({"grammar": CHAIN}, "nested too deeply"),
         ({"grammar": "start: missing"}, "missing"),
         ({"grammar": "root ::= ("}, "cannot be used"),
         ({"grammar": '{"grammars": [{"lark_grammar": 1}]}'}, "cannot be used"),
