@@ -1,13 +1,15 @@
 """Whisper's log-mel spectrogram."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers.audio_utils import mel_filter_bank
 
 SAMPLE_RATE = 16_000
 FFT = 400  # samples in a window: 25 ms
 HOP = 160  # samples between frames: 10 ms
+_REACH = FFT // 2  # samples on each side of a frame's centre
 _RANGE = 8  # decades below a clip's peak at which its spectrum is cut off
 
 
@@ -21,8 +23,30 @@ class LogMel:
 
     def __call__(self, samples: Tensor, frames: int) -> Tensor:
         """[frames, bins] of the samples followed by silence."""
-        padded = functional.pad(samples.to(self._window.device), (0, frames * HOP - len(samples)))
-        spectrum = torch.stft(padded, FFT, HOP, window=self._window, return_complex=True).T[:-1]
-        power = spectrum.real.square() + spectrum.imag.square()
+        return self._together([samples], [frames])[0]
+
+    def batch(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
+        """The same for many clips. A CPU would only lose by padding them to one length."""
+        if self._window.is_cpu:
+            return list(map(self, clips, frames))
+        return self._together(clips, frames)
+
+    def _together(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
+        # Each clip is mirrored at its own ends, as it would be alone.
+        waves = torch.zeros(len(clips), max(frames) * HOP + FFT)
+        for wave, samples, count in zip(waves, clips, frames, strict=True):
+            end, heard = _REACH + count * HOP, samples[: count * HOP]
+            wave[_REACH : _REACH + len(heard)] = heard
+            wave[:_REACH] = wave[_REACH + 1 : FFT + 1].flip(0)
+            wave[end : end + _REACH] = wave[end - _REACH - 1 : end - 1].flip(0)
+        waves = waves.to(self._window.device)
+        spectra = torch.stft(
+            waves, FFT, HOP, window=self._window, center=False, return_complex=True
+        )
+        spectra = spectra.mT[:, :-1]
+        power = spectra.real.square() + spectra.imag.square()
         decades = (power @ self._filters).clamp_(min=1e-10).log10_()
-        return (decades.clamp_(min=decades.max() - _RANGE) + 4) / 4
+        own = [clip[:count] for clip, count in zip(decades, frames, strict=True)]
+        floors = torch.stack([clip.max() for clip in own]) - _RANGE
+        decades.clamp_(min=floors[:, None, None]).add_(4).div_(4)
+        return own

@@ -5,17 +5,19 @@ shares its batch, survives preemption, and is the same with a draft as without.
 """
 
 import hashlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.messages import Scores, TokenScore
-from antiphon.engine.request import Chunk
+from antiphon.engine.request import Chunk, Request
 from antiphon.kernels.operands import Draw
 from antiphon.kernels.reference import Kernels
+from antiphon.models.transfer import upload
 
 _GREEDY = Draw(0, 0, 1, 0, 0)
 
@@ -31,79 +33,104 @@ class Choice(NamedTuple):
         return self.chunk.request.generated + self.guessed
 
 
+def rules_for(choices: Sequence[Choice], vocab_size: int) -> tuple[Sequence[int], list[int]]:
+    """What a step sends ahead for `sample`: the bits of each `Draw`, and the banned logits."""
+    draws, banned = array("f"), []
+    for row, choice in enumerate(choices):
+        draws.extend(_draw(choice))
+        banned += [row * vocab_size + token for token in _banned(choice)]
+    return array("i", draws.tobytes()), banned
+
+
+def scores_from(found: Mapping[str, Any], alternatives: Sequence[int]) -> list[Scores]:
+    """From what `score` found: each row's score for its token, then for so many likeliest."""
+    scores = []
+    for row, count in enumerate(alternatives):
+        logprob, rank, divisor = found["measured"][row]
+        scores.append([TokenScore(found["tokens"][row], logprob, int(rank))])
+        if count:
+            best = zip(found["best_tokens"][row][:count], found["best_logits"][row], strict=False)
+            for place, (token, logit) in enumerate(best, 1):
+                scores[row].append(TokenScore(token, logit - divisor, place))
+    return scores
+
+
 class Sampler:
+    """Its results stay on the device, so that a step can fetch them all at once."""
+
     def __init__(self, kernels: Kernels, history: Tensor, grammars: Grammars | None) -> None:
         """`history` holds each row's tokens."""
         self._kernels = kernels
         self._history = history
         self._grammars = grammars
 
-    def sample(self, logits: Tensor, choices: Sequence[Choice]) -> tuple[list[int], list[Scores]]:
+    def sample(
+        self, logits: Tensor, choices: Sequence[Choice], draws: Tensor, banned: Tensor
+    ) -> dict[str, Tensor]:
         """A token for each row of logits, -1 where none is possible, and the scores asked for."""
         wanted = [choice.chunk.request.sampling.logprobs for choice in choices]
         scored = any(count is not None for count in wanted)
-        shaped = logits
-        for row, choice in enumerate(choices):
-            banned = _banned(choice)
-            if banned or _is_shaped(choice):
-                if shaped is logits and scored:
-                    shaped = logits.clone()  # scores are of the model's own logits
-                self._shape(shaped[row], choice, banned)
-        draws = torch.tensor(list(map(_draw, choices)), dtype=torch.float32, device=logits.device)
-        tokens = self._kernels.sample(shaped, draws)
-        scores = self.score(logits, tokens, [count or 0 for count in wanted]) if scored else []
-        return tokens.tolist(), scores
+        rows, bans = [row for row, c in enumerate(choices) if _is_shaped(c)], banned.numel()
+        # Scores are of the model's own logits.
+        shaped = logits.clone() if scored and (rows or bans) else logits
+        for row in rows:
+            self._shape(shaped[row], choices[row])
+        if bans:
+            shaped.view(-1).index_fill_(0, banned.long(), -torch.inf)
+        tokens = self._kernels.sample(shaped, draws.view(torch.float32).view(len(choices), -1))
+        if not scored:
+            return {"tokens": tokens}
+        return self.score(logits, tokens, max(count or 0 for count in wanted))
 
-    def score(self, logits: Tensor, tokens: Tensor, alternatives: Sequence[int]) -> list[Scores]:
-        """Each row's score for its token, then for so many of its likeliest."""
-        measured = self._kernels.score(logits, tokens).tolist()
-        scores = [
-            [TokenScore(token, logprob, int(rank))]
-            for token, (logprob, rank, _) in zip(tokens.tolist(), measured, strict=True)
-        ]
-        if most := min(max(alternatives), logits.shape[1]):
-            values, ids = (part.tolist() for part in logits.topk(most))
-            for row, count in enumerate(alternatives):
-                divisor = measured[row][2]
-                for rank in range(min(count, most)):
-                    scores[row].append(
-                        TokenScore(ids[row][rank], values[row][rank] - divisor, rank + 1)
-                    )
-        return scores
+    def score(self, logits: Tensor, tokens: Tensor, alternatives: int) -> dict[str, Tensor]:
+        found = {"tokens": tokens, "measured": self._kernels.score(logits, tokens)}
+        if most := min(alternatives, logits.shape[1]):
+            found["best_logits"], found["best_tokens"] = logits.topk(most)
+        return found
 
-    def _shape(self, logits: Tensor, choice: Choice, banned: list[int]) -> None:
+    def _shape(self, logits: Tensor, choice: Choice) -> None:
         """Apply one request's penalties and masks to its row, in place."""
-        request = choice.chunk.request
+        request, device = choice.chunk.request, logits.device
         sampling = request.sampling
-        if sampling.logit_bias:
-            logits[list(sampling.logit_bias)] += logits.new_tensor(
-                list(sampling.logit_bias.values())
-            )
-        seen = self._history[request.row, : choice.chunk.end + choice.guessed].to(logits.device)
-        if (penalty := sampling.repetition_penalty) != 1:
-            values = logits[seen]
-            logits[seen] = torch.where(values > 0, values / penalty, values * penalty)
-        output = seen[request.prompt_length :]
-        if sampling.presence_penalty:
-            logits[output] -= sampling.presence_penalty
-        if sampling.frequency_penalty:
-            logits.index_add_(
-                0, output, logits.new_ones(len(output)), alpha=-sampling.frequency_penalty
-            )
-        if allowed := list(sampling.allowed_tokens):
+        if bias := sampling.logit_bias:
+            amounts = torch.tensor(list(bias.values()), dtype=logits.dtype)
+            logits[upload(torch.tensor(list(bias)), device)] += upload(amounts, device)
+        if _is_penalized(choice):
+            seen = upload(self._history[request.row, : choice.chunk.end + choice.guessed], device)
+            _penalize(logits, seen, request)
+        if sampling.allowed_tokens:
+            allowed = upload(torch.tensor(list(sampling.allowed_tokens)), device)
             kept = logits[allowed]
             logits.fill_(-torch.inf)[allowed] = kept
         if sampling.grammar and self._grammars:
-            logits.masked_fill_(self._grammars.forbidden(request).to(logits.device), -torch.inf)
-        if banned:
-            logits[banned] = -torch.inf
+            logits.masked_fill_(upload(self._grammars.forbidden(request), device), -torch.inf)
+
+
+def _penalize(logits: Tensor, seen: Tensor, request: Request) -> None:
+    sampling = request.sampling
+    if (penalty := sampling.repetition_penalty) != 1:
+        values = logits[seen]
+        logits[seen] = torch.where(values > 0, values / penalty, values * penalty)
+    output = seen[request.prompt_length :]
+    if sampling.presence_penalty:
+        logits[output] -= sampling.presence_penalty
+    if sampling.frequency_penalty:
+        logits.index_add_(
+            0, output, logits.new_ones(len(output)), alpha=-sampling.frequency_penalty
+        )
+
+
+def _is_penalized(choice: Choice) -> bool:
+    sampling = choice.chunk.request.sampling
+    return bool(
+        sampling.presence_penalty or sampling.frequency_penalty or sampling.repetition_penalty != 1
+    )
 
 
 def _is_shaped(choice: Choice) -> bool:
     sampling = choice.chunk.request.sampling
-    penalized = sampling.presence_penalty or sampling.frequency_penalty
     masked = sampling.logit_bias or sampling.allowed_tokens or sampling.grammar
-    return bool(penalized or masked or sampling.repetition_penalty != 1)
+    return bool(masked) or _is_penalized(choice)
 
 
 def _banned(choice: Choice) -> list[int]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from antiphon.kernels.operands import Pages, Spans
-from antiphon.models.layers import Weights
+from antiphon.models.layers import Adapted, Weights
 from antiphon.models.platform import Platform
 
 Cache = Sequence[Pages]  # one for each layer
@@ -38,6 +38,7 @@ class Batch(NamedTuple):
     slots: Tensor  # where each token's key and value go
     spans: Spans  # each sequence's own tokens
     context: Spans | None = None  # each sequence's encoder state
+    adapters: Sequence[Adapted] = ()  # the tokens that use each LoRA adapter
 
 
 class Decoder(Protocol):

@@ -1,6 +1,7 @@
 """Where and how models compute: the device, the number types and the kernels."""
 
 import ctypes
+import functools
 import logging
 import math
 import os
@@ -12,6 +13,7 @@ import torch
 
 from antiphon.errors import StartupError
 from antiphon.kernels import cpu
+from antiphon.kernels.check import check
 from antiphon.kernels.reference import Kernels
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ class Platform:
     dtype: torch.dtype
     cache_dtype: torch.dtype
     int8: bool
+    graphs: bool = False  # whether steps replay CUDA graphs
 
     def describe(self) -> dict[str, str]:
         quantization = "int8" if self.int8 else "none"
@@ -37,24 +40,33 @@ class Platform:
 
 
 def choose_platform(
-    device: str = "auto", dtype: str = "auto", cache_dtype: str = "auto", quantization: str = "auto"
+    device: str = "auto",
+    dtype: str = "auto",
+    cache_dtype: str = "auto",
+    quantization: str = "auto",
+    *,
+    eager: bool = False,
 ) -> Platform:
     place = _device(device)
-    on_cpu = place.type == "cpu"
-    numbers = getattr(torch, dtype.replace("auto", "float32" if on_cpu else "float16"))
-    fits_c = on_cpu and numbers is torch.float32
+    numbers = _natural_dtype(place) if dtype == "auto" else getattr(torch, dtype)
+    fits_c = place.type == "cpu" and numbers is torch.float32
     if quantization == "int8" and not fits_c:
         raise StartupError("int8 quantization needs the device cpu and the dtype float32")
     kernels = _cpu_kernels() if fits_c else Kernels()
     int8 = quantization == "int8" or (quantization == "auto" and type(kernels) is cpu.CpuKernels)
     cached = torch.bfloat16 if int8 else numbers
-    return Platform(
-        kernels,
-        place,
-        numbers,
-        cached if cache_dtype == "auto" else getattr(torch, cache_dtype),
-        int8,
-    )
+    if cache_dtype != "auto":
+        cached = getattr(torch, cache_dtype)
+    if place.type != "cuda":
+        return Platform(kernels, place, numbers, cached, int8)
+
+    if place.index is not None:
+        torch.cuda.set_device(place)  # Triton and graphs use the thread's current device
+    if _wanted_kernels(["triton"]) == "triton":
+        kernels = _triton_kernels(place, numbers, cached)
+    # The reference reads lengths on the host, which a graph cannot do.
+    graphs = not eager and type(kernels) is not Kernels
+    return Platform(kernels, place, numbers, cached, int8, graphs)
 
 
 def claim_machine() -> None:
@@ -99,17 +111,47 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def _natural_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cpu":
+        return torch.float32
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if has_bfloat16 else torch.float16
+
+
+def _wanted_kernels(offered: list[str]) -> str | None:
+    """The back end that ANTIPHON_KERNELS names, or else the first that is offered."""
+    wanted = os.environ.get("ANTIPHON_KERNELS") or next(iter(offered), None)
+    if wanted not in (*offered, Kernels.name, None):
+        choices = ", ".join([*offered, Kernels.name])
+        raise StartupError(f"ANTIPHON_KERNELS cannot be {wanted!r} here; choose from {choices}")
+    return wanted
+
+
 def _cpu_kernels() -> Kernels:
-    built = cpu.available()
-    wanted = os.environ.get("ANTIPHON_KERNELS") or next(iter(built), None)
+    wanted = _wanted_kernels(cpu.available())
     if wanted is None:
         logger.warning(
             "The C kernels are not built, so the much slower torch reference runs instead. "
             "Install a C compiler and then Antiphon again."
         )
-    elif wanted in built:
-        return cpu.CpuKernels(wanted)
-    elif wanted != Kernels.name:
-        choices = ", ".join([*built, Kernels.name])
-        raise StartupError(f"ANTIPHON_KERNELS cannot be {wanted!r} here; choose from {choices}")
-    return Kernels()
+    return Kernels() if wanted in (None, Kernels.name) else cpu.CpuKernels(str(wanted))
+
+
+@functools.cache
+def _triton_kernels(device: torch.device, dtype: torch.dtype, cached: torch.dtype) -> Kernels:
+    """Triton's kernels if they compile and are right on this GPU, or else the reference."""
+    try:
+        from antiphon.kernels.triton.backend import TritonKernels
+
+        kernels = TritonKernels(torch.cuda.get_device_properties(device).multi_processor_count)
+        check(kernels, device, dtype, cached)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            cause += "; install antiphon[gpu]"
+        logger.warning(
+            "The Triton kernels cannot be used, so the much slower torch reference runs instead. %s",
+            cause,
+        )
+        return Kernels()
+    return kernels

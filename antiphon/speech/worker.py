@@ -26,6 +26,7 @@ from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary
 TAIL_HOLDS = ("openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small")
 
 _MOST_ALIGNMENT_HEADS = 32
+_BATCH_POSITIONS = {"cpu": 1_000, "cuda": 8 * POSITIONS}  # beyond which batching gains nothing
 
 
 class WhisperWorker(Worker):
@@ -77,6 +78,7 @@ class WhisperWorker(Worker):
             "name": name,
             "folder": str(folder),
             "encoder_input": encoder_input,
+            "batch_positions": _BATCH_POSITIONS.get(platform.device.type, _BATCH_POSITIONS["cpu"]),
             "languages": list(vocabulary.languages),
             **platform.describe(),
         }
@@ -84,10 +86,14 @@ class WhisperWorker(Worker):
     def describe(self) -> Mapping[str, Any]:
         return self._facts
 
-    def warm(self) -> None:
-        """Compute the silence tail from the weights, and run each part once, while idle."""
+    def refresh(self) -> None:
+        """Compute the silence tail from the weights."""
         silence = self._mel(torch.zeros(0), POSITIONS * POSITION // HOP)
         collections.deque(self.model.learn_silence(silence))
+
+    def warm(self) -> None:
+        """Run each part once, while idle."""
+        self.refresh()
         context = Context(range(self.runner.capacity.context_blocks), positions_for(0))
         collections.deque(self.compute([Assignment(Encode(NO_SAMPLES), context)]))
         self.runner.warm(context._replace(blocks=context.blocks[:2]))
@@ -96,11 +102,13 @@ class WhisperWorker(Worker):
         work = [(task, context) for task, context in assignments if context]
         if isinstance(assignments[0].task, Align):
             return [self._align(task, context) for task, context in work]
-        mels, slots = [], []
+        clips, frames, slots = [], [], []
         for task, context in work:
-            mels.append(self._mel(torch.tensor(task.samples), context.length * POSITION // HOP))
+            clips.append(torch.tensor(task.samples))
+            frames.append(context.length * POSITION // HOP)
             slots += slots_of(context.blocks, 0, context.length, self.runner.capacity.block_size)
         places = torch.tensor(slots, dtype=torch.int32, device=self._platform.device)
+        mels = self._mel.batch(clips, frames)
         yield from self.model.encode(mels, self.runner.contexts, places)
         return [None] * len(work)
 
