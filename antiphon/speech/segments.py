@@ -93,12 +93,15 @@ def place(
     """
     runs = _bridged(speech)
     words: list[TimedWord] = []
-    for word, following in itertools.zip_longest(hypothesis.words, hypothesis.words[1:]):
-        first, last = start, end
-        if word.start is not None:
-            first, last = min(start + word.start, end), min(start + word.end, end)
+    starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
+    for word, (first, following) in zip(
+        hypothesis.words, itertools.pairwise([*starts, end]), strict=True
+    ):
+        last = end
+        if word.end is not None:
+            last = min(start + word.end, end)
             if last - first < _SHORTEST_WORD:  # its punctuation has taken its time
-                last = min(start + following.start if following else end, first + _PAUSE, end)
+                last = min(following, first + _PAUSE)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
         text = word.text if words else spaced(word.text)

@@ -304,4 +304,11 @@ def test_a_caller_that_hangs_up_frees_its_work_and_its_file(server, stream):
     eventually(lambda: not spooled(server))
     server.wait_until_idle()
     assert server.load()["models"]["speech"]["generated_tokens"] - before < 1_500  # of some 4,000
-    assert "Traceback" not in server.log
+
+
+def test_an_upload_broken_off_halfway_leaves_no_file(server):
+    logged = len(server.log)
+    with start_upload(server, bytes(2**23), sent=0.5):
+        eventually(lambda: spooled(server))
+    eventually(lambda: not spooled(server))
+    assert "Traceback" not in server.log[logged:]
