@@ -34,10 +34,13 @@ export class Player {
       event.preventDefault();
       this.seek(audio.currentTime + direction * ARROW_SECONDS);
     };
-    audio.onplay = audio.onpause = audio.onemptied = () => {
-      play.ariaLabel = audio.paused ? "Play" : "Pause";
-      this.#tick();
-    };
+    audio.onplay =
+      audio.onpause =
+      audio.onemptied =
+        () => {
+          play.ariaLabel = audio.paused ? "Play" : "Pause";
+          this.#tick();
+        };
     audio.onloadedmetadata = () => this.#measure(this.#file);
     audio.onerror = () => {
       play.disabled = position.disabled = true;

@@ -9,7 +9,7 @@ const METER_DECIBELS = 50;
 export const INSECURE = window.isSecureContext
   ? null
   : "Browsers only give the microphone to pages on HTTPS or localhost. Put the server behind " +
-    "HTTPS, or forward its port over SSH and open it as localhost. Upload and Chat work here.";
+    "HTTPS, or forward its port over SSH and open it as localhost.";
 
 let holder = null; // the recorder that has the microphone
 
@@ -113,7 +113,9 @@ export class Recorder {
   async #listMicrophones() {
     const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
     const named = devices
-      .filter(({ kind, label, deviceId }) => kind === "audioinput" && label && deviceId !== "default")
+      .filter(
+        ({ kind, label, deviceId }) => kind === "audioinput" && label && deviceId !== "default",
+      )
       .map(({ deviceId, label }) => [deviceId, label]);
     fillSelect(this.#parts.microphone, [["", "Default microphone"], ...named]);
   }

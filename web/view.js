@@ -2,7 +2,7 @@
 
 import { element, partsOf } from "./dom.js";
 
-const NEAR_THE_END = 48; // pixels
+const NEAR_THE_END = 16; // pixels
 
 export class View {
   #limit = element("p", { className: "notice", hidden: true });
@@ -15,7 +15,7 @@ export class View {
     this.parts.sheet.before(this.#limit, this.#problem);
   }
 
-  /** Says what this server or this address cannot do. Nothing takes it away. */
+  /** Says what this server or this address cannot do. Without a sentence, there is no limit. */
   limit(sentence) {
     this.#limit.textContent = sentence ?? "";
     this.#limit.hidden = !sentence;
@@ -38,12 +38,18 @@ export class View {
     this.#problem.replaceChildren();
   }
 
-  /** Makes a change to the sheet, and follows its end unless the reader has scrolled away. */
-  write(change) {
-    const { sheet } = this.parts;
-    const following = sheet.scrollHeight - sheet.scrollTop - sheet.clientHeight < NEAR_THE_END;
-    change();
-    if (following) sheet.scrollTop = sheet.scrollHeight;
+  /** Keeps the end of the sheet in sight, except while the reader has scrolled back from it. */
+  followEnd() {
+    const { list, sheet } = this.parts;
+    let [following, top] = [true, 0];
+    sheet.onscroll = () => {
+      const atEnd = sheet.scrollHeight - sheet.scrollTop - sheet.clientHeight < NEAR_THE_END;
+      following = atEnd || (following && sheet.scrollTop >= top);
+      top = sheet.scrollTop;
+    };
+    const sizes = new ResizeObserver(() => following && sheet.scrollTo(0, sheet.scrollHeight));
+    sizes.observe(sheet);
+    sizes.observe(list);
   }
 }
 

@@ -5,7 +5,7 @@ import { events } from "../server.js";
 import { modelIsOff, turn, View } from "../view.js";
 
 export const view = new View("chat");
-const { clear, form, list, message, send, sheet, starters } = view.parts;
+const { clear, form, instructions, list, message, send, sheet, starters } = view.parts;
 
 let messages = [];
 let running = null; // the controller of the reply that is streaming
@@ -49,7 +49,8 @@ async function ask(question) {
 
 async function stream(conversation, { text, note }, signal) {
   const stream_options = { include_usage: true, continuous_usage_stats: true };
-  const body = { messages: conversation, stream: true, stream_options };
+  const system = instructions.value.trim() ? [{ role: "system", content: instructions.value }] : [];
+  const body = { messages: [...system, ...conversation], stream: true, stream_options };
   const [wait, speed] = [element("span"), element("span")];
   note.append(wait, speed);
   const askedAt = performance.now();
@@ -58,15 +59,13 @@ async function stream(conversation, { text, note }, signal) {
   for await (const { choices, usage } of events("v1/chat/completions", body, signal)) {
     const { delta, finish_reason } = choices[0] ?? {};
     const [now, tokens] = [performance.now(), usage?.completion_tokens];
-    view.write(() => {
-      if (finish_reason === "length") note.append(element("span", {}, "Out of room"));
-      if (!delta?.content) return;
-      text.append(delta.content);
-      first ??= { at: now, tokens };
-      wait.textContent = `First token in ${delay(first.at - askedAt)}`;
-      const rate = (1000 * (tokens - first.tokens)) / (now - first.at);
-      if (Number.isFinite(rate)) speed.textContent = `${Math.round(rate)} tokens/s`;
-    });
+    if (finish_reason === "length") note.append(element("span", {}, "Cut off at the length limit"));
+    if (!delta?.content) continue;
+    text.append(delta.content);
+    first ??= { at: now, tokens };
+    wait.textContent = `First token in ${delay(first.at - askedAt)}`;
+    const rate = (1000 * (tokens - first.tokens)) / (now - first.at);
+    if (Number.isFinite(rate)) speed.textContent = `${rate.toFixed(rate < 10 ? 1 : 0)} tokens/s`;
   }
   text.normalize();
 }
@@ -78,6 +77,7 @@ function setRunning(controller) {
   clear.disabled = !list.childElementCount;
 }
 
+view.followEnd();
 form.onsubmit = (event) => {
   event.preventDefault();
   const question = message.value.trim();

@@ -31,7 +31,7 @@ const recorder = new Recorder(view, {
       if (said) session.send({ type: "conversation.item.create", item: { id, role, content } });
     }
   },
-  onEvent: (event) => view.write(() => handlers[event.type]?.(event)),
+  onEvent: (event) => handlers[event.type]?.(event),
   onLevel() {
     if (!reply) return;
     recorder.state = speaker.playing ? "Speaking" : replying() ? "Thinking" : "Listening";
@@ -150,6 +150,7 @@ function remove(id) {
   clear.disabled = !turns.size;
 }
 
+view.followEnd();
 instructions.onchange = voice.onchange = () => recorder.session?.update(settings());
 interrupt.onclick = () => {
   if (!reply.done) recorder.session.send({ type: "response.cancel" });

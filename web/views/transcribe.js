@@ -26,7 +26,11 @@ class Line {
   get words() {
     const { offset } = this;
     const words = fillTimes(this.caption.words, this.start, this.end ?? listenedSeconds());
-    return words.map(({ text, start, end }) => ({ text, start: offset + start, end: offset + end }));
+    return words.map(({ text, start, end }) => ({
+      text,
+      start: offset + start,
+      end: offset + end,
+    }));
   }
 }
 
@@ -40,7 +44,7 @@ const recorder = new Recorder(view, {
   echoCancellation: false, // so that what the loudspeaker plays can be transcribed too
   onStart: (session) => session.update(settings()),
   onEvent(event) {
-    view.write(() => handlers[event.type]?.(event));
+    handlers[event.type]?.(event);
     if (closing === "draining" && !unfinished.size) recorder.session.close();
   },
   onStop(session) {
@@ -129,6 +133,7 @@ function enableButtons() {
   exports.disabled = clear.disabled = !lines.size;
 }
 
+view.followEnd();
 language.onchange = () => recorder.session?.update(settings());
 clear.onclick = () => {
   lines.forEach(remove);

@@ -9,7 +9,7 @@ import { modelIsOff, View } from "../view.js";
 const LINGER = 0.4; // seconds that a word stays lit into a pause
 
 export const view = new View("upload");
-const { another, cancel, choose, dock, exports, language, list, name, outcome } = view.parts;
+const { action, choose, dock, exports, language, list, name, outcome } = view.parts;
 const { picker, progress, translate, unplaced } = view.parts;
 
 let file = null;
@@ -22,7 +22,7 @@ const player = new Player(dock, light);
 
 export function offer({ speech }) {
   view.limit(speech ? null : modelIsOff("speech"));
-  choose.disabled = another.disabled = !speech;
+  choose.disabled = !speech;
   fillLanguages(language, speech?.languages);
 }
 
@@ -156,16 +156,16 @@ function isShown(node) {
 
 function report(text, { busy = false } = {}) {
   outcome.textContent = text;
-  progress.hidden = cancel.hidden = !busy;
-  another.hidden = busy;
+  progress.hidden = !busy;
+  action.textContent = busy ? "Stop" : "Another file";
 }
 
-choose.onclick = another.onclick = () => picker.click();
+choose.onclick = () => picker.click();
+action.onclick = () => (progress.hidden ? picker.click() : running.abort());
 picker.onchange = () => {
   open(picker.files[0]);
   picker.value = ""; // so that the same file can be chosen again
 };
-cancel.onclick = () => running.abort();
 language.onchange = translate.onchange = () => file && transcribe();
 addExports(view, () => ({ name: file.name.replace(/\.[^.]*$/, "") || "transcript", passages }));
 

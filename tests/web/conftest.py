@@ -1,0 +1,88 @@
+import contextlib
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect, sync_playwright
+
+from tests import support
+from tests.web.helpers import FOREIGN_HOST, Relay
+
+RATE = 48_000
+PATIENCE_MS = 60_000  # for a busy machine; nothing waits this long when all is well
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="package")
+def recording(tmp_path_factory):
+    """The file that the browser takes for its microphone. It reads it anew at each opening."""
+    return tmp_path_factory.mktemp("web") / "microphone.wav"
+
+
+@pytest.fixture
+def say(recording):
+    """Sets what the microphone will hear: texts, and pauses in seconds. Silence follows."""
+
+    def say(*script):
+        parts = [
+            support.speak(part, RATE) if isinstance(part, str) else support.silence(part, RATE)
+            for part in (0.6, *script)
+        ]
+        soundfile.write(recording, np.concatenate(parts), RATE)
+        return recording
+
+    say()
+    return say
+
+
+# Not for the session: while Playwright runs, its event loop keeps asynchronous tests from theirs.
+@pytest.fixture(scope="package")
+def browser(recording):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        support.unavailable("needs Chromium on the PATH")
+    flags = [
+        "--disable-background-networking",
+        f"--host-resolver-rules=MAP {FOREIGN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+        "--deny-permission-prompts",
+        "--use-fake-device-for-media-stream",
+        f"--use-file-for-fake-audio-capture={recording}%noloop",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def page(browser, say):
+    """Fails its test if a script throws or the Content-Security-Policy has to step in."""
+    faults = []
+    allowed = ["microphone", "clipboard-read", "clipboard-write"]
+    with browser.new_context(
+        permissions=allowed, viewport={"width": 900, "height": 640}
+    ) as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture
+def visit(page, server):
+    """Opens a view of the console, and gives its panel once the server has answered."""
+
+    def visit(view, url=server.url):
+        page.goto(f"{url}/#/{view}")
+        expect(page.get_by_role("status")).to_have_text("Ready")
+        return page.get_by_role("tabpanel")
+
+    return visit
+
+
+@pytest.fixture
+def relay(server):
+    with contextlib.closing(Relay(server.url)) as relay:
+        yield relay

@@ -1,0 +1,90 @@
+"""The frame around the views, and how its files are served."""
+
+import httpx
+import pytest
+from playwright.sync_api import Error, expect
+
+from tests import support
+from tests.web.helpers import FOREIGN_HOST, button, expect_words
+
+KEY = "a key/with=odd,characters"
+
+
+def test_files_are_served_with_their_types_and_revalidated(server):
+    script = httpx.get(f"{server.url}/web/main.js")
+    assert script.headers["content-type"].startswith("text/javascript")
+    again = httpx.get(script.url, headers={"if-none-match": script.headers["etag"]})
+    assert again.status_code == 304
+    assert httpx.get(f"{server.url}/web/%2e%2e/pyproject.toml").status_code == 404
+
+
+def test_the_page_loads_nothing_from_elsewhere_and_no_string_can_become_markup(page, server):
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
+    response = page.goto(server.url)
+    assert "default-src 'none'" in response.headers["content-security-policy"]
+    expect(page.get_by_role("contentinfo")).to_contain_text("whisper-tiny")
+    assert [url for url in urls if not url.startswith(server.url)] == []
+    with pytest.raises(Error, match="TrustedHTML"):
+        page.evaluate("document.body.innerHTML = '<b>bold</b>'")
+
+
+def test_every_view_is_reached_by_keyboard_has_named_controls_and_fits_a_phone(page, visit):
+    page.set_viewport_size({"width": 320, "height": 568})
+    panel = visit("transcribe")
+    page.keyboard.press("Tab")
+    for name in ("Talk", "Upload", "Chat", "Transcribe"):
+        page.keyboard.press("ArrowRight")
+        expect(page.get_by_role("tab", name=name, selected=True)).to_be_focused()
+        expect(panel).to_have_accessible_name(name)
+        for control in panel.locator(":is(button, select, textarea, input):visible").all():
+            expect(control).not_to_have_accessible_name("")
+            expect(control).to_be_in_viewport(ratio=0.99)
+        assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_the_server_is_not_polled_from_a_hidden_tab(page, visit):
+    page.clock.install()
+    visit("chat")
+    page.evaluate("""() => {
+      window.polls = 0;
+      window.fetch = () => new Promise(() => polls++);
+      window.setHidden = (value) => {
+        Object.defineProperty(document, "hidden", { value, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+      };
+      setHidden(true);
+    }""")
+    page.clock.run_for(60_000)
+    assert page.evaluate("polls") == 0
+    assert page.evaluate("setHidden(false), polls") == 1
+
+
+def test_an_insecure_origin_is_told_how_to_get_a_microphone(visit, server):
+    url = server.url.replace("127.0.0.1", FOREIGN_HOST)
+    panel = visit("transcribe", url)
+    expect(panel).to_contain_text("HTTPS or localhost")
+    expect(button(panel, "Start listening")).to_be_disabled()
+
+    button(visit("chat", url), "Why is the sky blue?").click()
+    expect(panel.get_by_role("alert")).to_contain_text(f"--allowed-origins '{url}'")
+
+
+def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit, say):
+    say("Please close the door.")
+    flags = (*support.NO_MODELS, "--speech-model", support.SPEECH_MODEL, "--api-key", KEY)
+    with support.serve(*flags) as guarded:
+        page.goto(guarded.url)
+        for attempt, sentence in [("wrong", "needs an API key"), (KEY, "did not accept that key")]:
+            expect(page.get_by_text(sentence)).to_be_visible()
+            page.get_by_label("API key").fill(attempt)
+            page.keyboard.press("Enter")
+        expect(page.get_by_label("API key")).to_be_hidden()
+
+        page.reload()
+        for view, control in [("chat", "Send"), ("talk", "Start talking")]:
+            panel = visit(view, guarded.url)
+            expect(panel).to_contain_text("no chat model. Start it with --chat-model")
+            expect(button(panel, control)).to_be_disabled()
+        button(visit("transcribe", guarded.url), "Start listening").click()
+        expect_words(panel, "please close the door")
