@@ -4,7 +4,6 @@ from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
-import soxr
 
 Samples = npt.NDArray[np.float32]  # mono, from -1 to 1
 Encoding = Literal["pcm", "pcmu", "pcma"]
@@ -51,6 +50,8 @@ class Resampler:
     """Changes a stream's rate. The output does not depend on how the input is cut."""
 
     def __init__(self, rate: int, to_rate: int = SAMPLE_RATE) -> None:
+        import soxr  # here, since the engine needs this module's constants but no audio library
+
         self._stream = soxr.ResampleStream(rate, to_rate, 1) if rate != to_rate else None
 
     def push(self, samples: Samples) -> Samples:

@@ -10,8 +10,7 @@ from pathlib import Path
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
-from antiphon.speech.faults import compression_ratio as compression_ratio
-from antiphon.speech.faults import loops as loops
+from antiphon.speech.faults import loops
 from antiphon.speech.tasks import POSITION, POSITIONS, WINDOW, Align, Encode, positions_for
 from antiphon.speech.transcript import Hypothesis
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary, group_words
@@ -20,7 +19,6 @@ MODEL = "speech"  # the worker's name in the engine
 
 RETRY_TEMPERATURES = (0.0, 0.4, 0.8)
 _TOKENS_A_SECOND = 25  # more than anyone says, in any script
-_BATCH_POSITIONS = 1_000  # encoder positions beyond which batching gains nothing
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,6 +39,7 @@ class Recognizer:
         self.name: str = facts["name"]
         self.vocabulary = Vocabulary(Path(facts["folder"]))
         self._encoder_input: str = facts["encoder_input"]
+        self._batch_positions: int = facts["batch_positions"]
 
     @contextlib.contextmanager
     def clip(self, samples: Samples, urgency: Urgency) -> Iterator["Clip"]:
@@ -56,7 +55,7 @@ class Recognizer:
             model=MODEL,
             task=Encode(samples),
             urgency=urgency,
-            cost=positions / _BATCH_POSITIONS,
+            cost=positions / self._batch_positions,
             context_tokens=positions,
         )
         with self.engine.open(encode):  # if it fails, so does each command that names it

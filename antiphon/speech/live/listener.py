@@ -65,9 +65,10 @@ class WhisperListener:
             self._tape.append(second)
             self._pacing.heard(len(second) / SAMPLE_RATE, time.monotonic())
             frames = self._tape.read(self._voice.position, self._tape.end // FRAME * FRAME)
+            levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1)).tolist()
+            frames = self._voice.without_echo(frames, levels, self._listening.turns)
             probabilities = await self._detector.detect(self._detector_state, frames)
-            levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1))
-            for probability, level in zip(probabilities.tolist(), levels.tolist(), strict=True):
+            for probability, level in zip(probabilities.tolist(), levels, strict=True):
                 await self._hear(probability, level)
             self._tape.forget(min(self._window.start, self._voice.position))
         self._advanced.set()

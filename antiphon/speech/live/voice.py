@@ -1,6 +1,10 @@
 """Where speech starts and stops in a stream. Positions are in samples."""
 
-from antiphon.audio.pcm import SAMPLE_RATE
+import math
+
+import numpy as np
+
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME
 from antiphon.speech.live.events import TurnDetection
 
@@ -8,8 +12,13 @@ from antiphon.speech.live.events import TurnDetection
 _MANUAL_THRESHOLD = 0.3
 _HYSTERESIS = 0.15
 _FRAMES_TO_START = 2
-# Speech soon reaches this probability; coughs, clicks, tones and music hardly ever do.
-_CERTAIN, _FRAMES_TO_BE_CERTAIN = 0.98, 4
+# Speech soon adds up to this much in log odds; coughs, clicks and tones do not. Music can, so a
+# sound that does not stand out from what came before it needs far more.
+_CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
+_STANDING_OUT = 3.0  # times the background's level
+_BACKGROUND_PACE = 0.08  # a frame
+_SUREST_FRAME = 0.99
+_ECHO_HOLD = 3  # frames after a loud one that are still heard
 _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
@@ -26,7 +35,9 @@ class Voice:
         self.end = 0  # where speech was last heard
         self.certain = False  # whether the last frame was speech beyond doubt
         self._frames = 0  # of the present stretch that passed the threshold
-        self._peak = 0.0
+        self._evidence = 0.0
+        self._peak = self._background = 0.0
+        self._since_loud = 0  # frames
 
     @property
     def speaking(self) -> bool:
@@ -37,21 +48,39 @@ class Voice:
         """The length of the silence so far; 0 if speech is on, or may be starting."""
         return 0 if self._frames else self.position - self.end
 
+    def without_echo(
+        self, frames: Samples, levels: list[float], turns: TurnDetection | None
+    ) -> Samples:
+        """Frames for the detector. An echo would convince it that any noise on top is speech."""
+        audible = []
+        for level in levels:
+            self._since_loud = self._since_loud + 1 if _is_echo(level, turns) else 0
+            audible.append(self._since_loud <= _ECHO_HOLD)
+        return frames * np.repeat(np.array(audible, np.float32), FRAME)
+
     def hear(self, probability: float, level: float, turns: TurnDetection | None) -> None:
         """Advance by a frame with this probability of speech and this RMS level."""
         self.position += FRAME
         threshold = turns.threshold if turns else _MANUAL_THRESHOLD
         floor = max(threshold - _HYSTERESIS, threshold / 2) if self.speaking else threshold
-        is_echo = turns is not None and level < turns.echo_level * _ABOVE_ECHO
-        if probability < floor or (is_echo and self._frames < _FRAMES_TO_BE_CERTAIN):
-            self._frames, self.certain = 0, False
+        is_echo = _is_echo(level, turns)
+        if probability < floor or (is_echo and not self.speaking):
+            self._frames, self._evidence, self.certain = 0, 0.0, False
+            self._background += (level - self._background) * _BACKGROUND_PACE
             return
 
         self._frames += probability >= threshold
-        self.certain = probability >= _CERTAIN and self._frames >= _FRAMES_TO_BE_CERTAIN
+        odds = min(max(probability, 0.5), _SUREST_FRAME)
+        self._evidence += 0 if is_echo else math.log(odds / (1 - odds))
         if self._frames == 1:
             self.onset = self.position - FRAME
         if self.speaking:
             self._peak = max(level, self._peak * _PEAK_DECAY)
+            stands_out = self._peak >= _STANDING_OUT * self._background
+            self.certain = self._evidence >= (_CERTAIN if stands_out else _CERTAIN_IN_NOISE)
             faded = level < self._peak * _FADED
             self.end = max(self.end, self.position - _LONGEST_HOLD * faded)
+
+
+def _is_echo(level: float, turns: TurnDetection | None) -> bool:
+    return turns is not None and level < turns.echo_level * _ABOVE_ECHO
