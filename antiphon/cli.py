@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from antiphon import __version__
-from antiphon.commands import download, serve, transcribe
+from antiphon.commands import bench, download, serve, transcribe
 from antiphon.errors import AntiphonError
 
 # Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
-COMMANDS = {"serve": serve, "transcribe": transcribe, "download": download}
+COMMANDS = {"serve": serve, "transcribe": transcribe, "download": download, "bench": bench}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,5 @@
 """What the benchmarks share: the corpus, scoring, and the faster-whisper yardstick."""
 
-import functools
 import json
 import os
 import subprocess
@@ -9,69 +8,30 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import jiwer
-import numpy as np
-import soundfile
-import soxr
-
-from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.bench.corpus import Recording, read_corpus
+from antiphon.bench.figures import percentile as percentile
+from antiphon.bench.figures import word_error_rate as word_error_rate
 from antiphon.models import hub
 
 ROOT = Path(__file__).parents[1]
-PEER_PYTHON = ROOT / ".venv-peers/bin/python"  # made by `make peers`
+PEERS = ROOT / ".venv-peers"  # made by `make peers`
 LIBRISPEECH = ("librispeech-clean", "librispeech-other")
-
-
-@dataclass(frozen=True)
-class Recording:
-    path: Path
-    kind: str
-    language: str | None
-    text: str | None
-    seconds: float
-    chapter: str | None  # set when the clips of this chapter join to the whole of it
-
-    def samples(self, rate: int = SAMPLE_RATE) -> Samples:
-        samples, native = soundfile.read(self.path, dtype="float32", always_2d=True)
-        return soxr.resample(samples.mean(axis=1), native, rate)
+SPEECH_MODEL = "openai/whisper-base"
+SPEECH_ONLY = ("--chat-model", "none", "--voice", "none")
 
 
 def corpus(*kinds: str) -> list[Recording]:
     """The recordings of these kinds in the folder that `SPEECH_CORPUS` names."""
     if "SPEECH_CORPUS" not in os.environ:
         sys.exit("Set SPEECH_CORPUS to a folder of recordings; see docs/performance.md.")
-    folder = Path(os.environ["SPEECH_CORPUS"]).resolve()
-    lines = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
-    return [
-        Recording(
-            folder / line["path"],
-            line["kind"],
-            line["language"],
-            line["text"],
-            line["seconds"],
-            line["chapter"] if line.get("whole_chapter") else None,
-        )
-        for line in lines
-        if line["kind"] in kinds
-    ]
+    everything = read_corpus(Path(os.environ["SPEECH_CORPUS"]).resolve())
+    return [recording for recording in everything if recording.kind in kinds]
 
 
-@functools.cache
-def _english_normalizer():  # type: ignore[no-untyped-def]
-    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
-
-    spellings = hub.fetch("openai/whisper-tiny") / "normalizer.json"
-    return EnglishTextNormalizer(json.loads(spellings.read_text()))
-
-
-def word_error_rate(references: list[str], texts: list[str]) -> float:
-    """In percent, after Whisper's own normalisation of English."""
-    normal = _english_normalizer()
-    return 100 * jiwer.wer([normal(text) for text in references], [normal(t) for t in texts])
-
-
-def percentile(values: list[float], share: float) -> float:
-    return float(np.percentile(values, share))
+def sentences(count: int | None = None) -> list[Recording]:
+    """LibriSpeech clips, spread evenly over the speakers."""
+    clips = [recording for recording in corpus(*LIBRISPEECH) if not recording.chapter]
+    return [clips[index * len(clips) // count] for index in range(count)] if count else clips
 
 
 @dataclass(frozen=True)
@@ -90,10 +50,14 @@ def faster_whisper(
     time.sleep(0.5)  # lets our own threads stop spinning
     order = {"folder": str(hub.fetch(model)), "mode": mode, "clips": clips}
     done = subprocess.run(
-        [PEER_PYTHON, ROOT / "benchmarks/peers/whisper.py"],
+        [PEERS / "bin/python", ROOT / "benchmarks/peers/whisper.py"],
         input=json.dumps(order, default=str),
         stdout=subprocess.PIPE,
         text=True,
         check=True,
     )
     return [Pass(**line) for line in json.loads(done.stdout)]
+
+
+def peer_passes(recordings: list[Recording], model: str = SPEECH_MODEL) -> list[Pass]:
+    return faster_whisper(model, [(each.path, each.language) for each in recordings])

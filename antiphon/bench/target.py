@@ -1,0 +1,136 @@
+"""The server under test, and the ways to call it."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+import numpy as np
+from websockets.asyncio.client import ClientConnection, connect
+
+from antiphon.audio import pcm
+from antiphon.audio.pcm import Encoding, Samples
+from antiphon.errors import AntiphonError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+FRAME = 0.02  # seconds of audio in an append
+PAUSE = 0.5  # seconds of silence that end a turn
+PATIENCE = 300  # seconds after which a silent server is given up on
+RATES: dict[Encoding, int] = {"pcm": 24_000, "pcmu": 8_000, "pcma": 8_000}
+
+now = time.perf_counter
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str  # without /v1
+    model: str | None = None
+    api_key: str | None = None
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+
+    def http(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            base_url=f"{self.url}/v1",
+            headers=self._headers,
+            timeout=PATIENCE,
+            limits=httpx.Limits(max_connections=None),
+            event_hooks={"response": [_raise_for_status]},
+        )
+
+    @contextlib.asynccontextmanager
+    async def session(
+        self, query: str, settings: dict[str, Any], encoding: Encoding = "pcm"
+    ) -> AsyncIterator["Line"]:
+        url = f"{self.url.replace('http', 'ws', 1)}/v1/realtime?{query}"
+        async with connect(url, additional_headers=self._headers, compression=None) as socket:
+            line = Line(socket, encoding)
+            listening = asyncio.create_task(line.listen())
+            try:
+                await line.send("session.update", session=settings)
+                await line.until("session.updated")
+                yield line
+            finally:
+                listening.cancel()
+
+
+class Line:
+    """A realtime session. Every event is kept with its time of arrival."""
+
+    def __init__(self, socket: ClientConnection, encoding: Encoding) -> None:
+        self.encoding, self.rate = encoding, RATES[encoding]
+        self.events: list[tuple[float, dict[str, Any]]] = []
+        self._socket = socket
+        self._unread: asyncio.Queue[tuple[float, dict[str, Any]]] = asyncio.Queue()
+
+    async def listen(self) -> None:
+        try:
+            async for frame in self._socket:
+                self.events.append((now(), json.loads(frame)))
+                self._unread.put_nowait(self.events[-1])
+        finally:
+            self._unread.put_nowait((now(), {"type": "error", "error": "the socket closed"}))
+
+    async def send(self, type: str, **fields: Any) -> None:
+        await self._socket.send(json.dumps({"type": type, **fields}))
+
+    async def until(self, type: str) -> tuple[float, dict[str, Any]]:
+        while True:
+            at, event = await asyncio.wait_for(self._unread.get(), PATIENCE)
+            if "error" in event:
+                raise AntiphonError(f"the server reports an error: {event['error']}")
+            if event["type"] == type:
+                return at, event
+
+    async def speak(self, samples: Samples, start: float) -> None:
+        """Send audio that began at `start`, each frame at the moment when it is over."""
+        size = round(FRAME * self.rate)
+        for at in range(0, len(samples), size):
+            frame = samples[at : at + size]
+            await asyncio.sleep(start + (at + len(frame)) / self.rate - now())
+            audio = base64.b64encode(pcm.encode(frame, self.encoding)).decode()
+            await self.send("input_audio_buffer.append", audio=audio)
+
+    @contextlib.asynccontextmanager
+    async def talking(self, samples: Samples) -> AsyncIterator[float]:
+        """Send these samples and then silence, as a microphone would. Gives the time of the start."""
+        start = now()
+        sending = asyncio.create_task(self.speak(np.pad(samples, (0, PATIENCE * self.rate)), start))
+        try:
+            yield start
+        finally:
+            sending.cancel()
+
+
+def speech_end(samples: Samples, rate: int) -> float:
+    """Seconds up to the last 10 ms that are within 30 dB of the loudest and well above the noise."""
+    frames = samples[: len(samples) // (rate // 100) * (rate // 100)].reshape(-1, rate // 100)
+    levels = np.sqrt(np.square(frames).mean(axis=1))
+    floor = min(max(levels.max() / 32, 4 * np.percentile(levels, 5)), levels.max())
+    return float(np.flatnonzero(levels >= floor)[-1] + 1) / 100
+
+
+async def share_out(items: Sequence[T], callers: int, call: Callable[[T], Awaitable[R]]) -> list[R]:
+    """Each item's result, in order, with this many calls open at a time."""
+    places = asyncio.Semaphore(callers)
+
+    async def one(item: T) -> R:
+        async with places:
+            return await call(item)
+
+    return await asyncio.gather(*map(one, items))
+
+
+async def _raise_for_status(response: httpx.Response) -> None:
+    if response.is_error:
+        body = (await response.aread()).decode(errors="replace")[:300]
+        raise AntiphonError(f"{response.url} answers {response.status_code}: {body}")

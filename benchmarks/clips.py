@@ -1,0 +1,46 @@
+"""Whole clips over HTTP beside faster-whisper: speed and word errors.
+
+python -m benchmarks.clips [--count N] [--model ID] [flags of antiphon serve]
+"""
+
+import argparse
+import asyncio
+
+from antiphon.bench import upload
+from antiphon.bench.target import Target
+from benchmarks import common
+from tests import support
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, help="LibriSpeech clips (default: all)")
+    parser.add_argument("--model", default=common.SPEECH_MODEL)
+    args, flags = parser.parse_known_args()
+    clips = common.sentences(args.count) if args.count else common.corpus(*common.LIBRISPEECH)
+    work = {
+        "LibriSpeech": (clips, (1, 16)),
+        "commands": (common.corpus("short")[: args.count], (1,)),
+    }
+
+    with support.serve("--speech-model", args.model, *common.SPEECH_ONLY, *flags) as server:
+        for name, (recordings, crowds) in work.items():
+            references = [each.text for each in recordings]
+            passes = common.peer_passes(recordings, args.model)
+            theirs = sum(each.seconds for each in passes)
+            errors = common.word_error_rate(references, [each.text for each in passes])
+            print(f"{name}, {len(passes)} clips")
+            print(
+                f"  faster-whisper  {1e3 * theirs / len(passes):5.0f} ms a clip, WER {errors:.2f}"
+            )
+            for callers in crowds:
+                uploads, ours = asyncio.run(upload.measure(Target(server.url), recordings, callers))
+                errors = common.word_error_rate(references, [each.text for each in uploads])
+                print(
+                    f"  {callers:2} at once      {1e3 * ours / len(passes):5.0f} ms a clip, "
+                    f"WER {errors:.2f}, {theirs / ours:.1f} times as fast"
+                )
+
+
+if __name__ == "__main__":
+    main()
