@@ -19,6 +19,8 @@ _MOST_CHARACTERS_A_TOKEN = 32
 class Tokenizer:
     """Safe to use from several threads at once."""
 
+    pretrained: Any  # transformers' own
+
     def __init__(
         self,
         folder: Path | str,
@@ -29,9 +31,8 @@ class Tokenizer:
         trust_remote_code: bool = False,
     ) -> None:
         try:
-            self.pretrained: Any = transformers.AutoTokenizer.from_pretrained(
-                folder, trust_remote_code=trust_remote_code
-            )
+            load: Any = transformers.AutoTokenizer.from_pretrained
+            self.pretrained = load(folder, trust_remote_code=trust_remote_code)
             self._backend = copy.copy(self.pretrained.backend_tokenizer)
             self.guidance = llguidance.hf.from_tokenizer(
                 self.pretrained, max(vocab_size, len(self.pretrained)), list(eos_tokens) or None
