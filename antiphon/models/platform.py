@@ -150,7 +150,7 @@ def _triton_kernels(device: torch.device, dtype: torch.dtype, cached: torch.dtyp
         if isinstance(error, ModuleNotFoundError):
             cause += "; install antiphon[gpu]"
         logger.warning(
-            "The Triton kernels cannot be used, so the much slower torch reference runs instead. %s",
+            "The Triton kernels failed, so the much slower torch reference runs instead. %s",
             cause,
         )
         return Kernels()

@@ -156,8 +156,9 @@ def _sweep(
     steps = tl.cdiv(last, KEYS)
     share = tl.cdiv(steps - first // KEYS, tl.num_programs(2))
     begin = first // KEYS + tl.program_id(2) * share
-    for step in range(begin, tl.minimum(begin + share, steps)):
-        places = step * KEYS + tl.arange(0, KEYS)
+    # Unless the loop counts from 0, Triton neither widens its loads nor pipelines them.
+    for step in range(0, tl.minimum(share, steps - begin)):  # noqa: PIE808
+        places = (begin + step) * KEYS + tl.arange(0, KEYS)
         block = tl.minimum(places // BLOCK, (last - 1) // BLOCK)
         if table is not None:
             block = tl.load(table + block)

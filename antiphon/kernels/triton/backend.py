@@ -27,7 +27,7 @@ class TritonKernels(Kernels):
         self._processors = processors
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *operands: Any, **constants: Any) -> None:
-        kernel[grid](*operands, **constants)
+        kernel[grid](*operands, **constants, enable_fp_fusion=True)
 
     def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
         if how is None:
@@ -111,7 +111,8 @@ class TritonKernels(Kernels):
             CAUSAL=spans.causal,
             LINES=lines,
             KEYS=min(_KEY_TILE_BYTES // head_bytes, 64),
-            num_stages=3 if head_bytes <= 256 else 2,
+            # Looking blocks up takes every other stage. More would leave room for fewer programs.
+            num_stages=3 if few or head_bytes > 128 else 5,
         )
         if splits > 1:
             operands = out, partials, divisors, splits

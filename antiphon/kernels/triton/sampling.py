@@ -10,7 +10,7 @@ import triton.language as tl
 _ONE = tl.constexpr(0x3F800000)  # the bits of 1.0; positive floats are ordered as their bits are
 
 
-@triton.jit(do_not_specialize=["logits", "draws"])
+@triton.jit(do_not_specialize=["draws"])
 def sample(logits, draws, tokens, WIDTH: tl.constexpr, TILE: tl.constexpr):
     """Grid: rows."""
     row = tl.program_id(0).to(tl.int64)
@@ -34,7 +34,7 @@ def sample(logits, draws, tokens, WIDTH: tl.constexpr, TILE: tl.constexpr):
     tl.store(tokens + row, token)
 
 
-@triton.jit(do_not_specialize=["logits", "tokens"])
+@triton.jit(do_not_specialize=["tokens"])
 def score(logits, tokens, out, WIDTH: tl.constexpr, TILE: tl.constexpr):
     """Grid: rows."""
     row = tl.program_id(0).to(tl.int64)
