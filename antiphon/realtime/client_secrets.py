@@ -13,19 +13,22 @@ from antiphon.errors import RequestError
 
 PREFIX = "ek_"
 MAX_LENGTH = 7_000  # it travels in a header, and servers and proxies allow those 8 KiB
+_MAX_PLAIN_BYTES = 2**17  # however well it compresses
 
 
 def mint(api_keys: tuple[str, ...], session: dict[str, Any], expires_at: int) -> str:
-    claims = _text(zlib.compress(json.dumps([expires_at, session], ensure_ascii=False).encode(), 9))
-    secret = f"{PREFIX}{claims}.{_signature(api_keys, claims)}"
-    if len(secret) > MAX_LENGTH:
-        raise RequestError(
-            "The session is too large to fit in a client secret. "
-            "Send long instructions and tools in a session.update instead.",
-            code="invalid_value",
-            param="session",
-        )
-    return secret
+    plain = json.dumps([expires_at, session], ensure_ascii=False).encode()
+    if len(plain) <= _MAX_PLAIN_BYTES:
+        claims = _text(zlib.compress(plain, 9))
+        secret = f"{PREFIX}{claims}.{_signature(api_keys, claims)}"
+        if len(secret) <= MAX_LENGTH:
+            return secret
+    raise RequestError(
+        "The session is too large to fit in a client secret. "
+        "Send long instructions and tools in a session.update instead.",
+        code="invalid_value",
+        param="session",
+    )
 
 
 def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]:

@@ -154,8 +154,11 @@ class Driver:
 
     async def _watch_idleness(self) -> None:
         limit = self._args.max_idle_seconds
-        while (left := self._active_at + limit - time.monotonic()) > 0:  # noqa: ASYNC110
+        while (left := self._active_at + limit - time.monotonic()) > 0:
             await asyncio.sleep(left)
+            awaits_a_model = any(not job.done() for job in self._jobs.values())
+            if awaits_a_model and not self._outbox.size and not self._holds:
+                self._active_at = time.monotonic()
         message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
         self._end(NORMAL, RequestError(message, code="session_expired"))
 

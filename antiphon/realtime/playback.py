@@ -3,6 +3,7 @@
 from collections import deque
 
 ECHO_SECONDS = 0.8  # how long after its turn a sound may still come back
+_SOUNDS = 4096  # hours of clauses
 
 
 class Playback:
@@ -10,7 +11,7 @@ class Playback:
 
     def __init__(self) -> None:
         self._now = 0.0
-        self._sounds: deque[tuple[float, float, float]] = deque()  # start, end, RMS
+        self._sounds: deque[tuple[float, float, float]] = deque(maxlen=_SOUNDS)  # start, end, RMS
 
     @property
     def playing(self) -> bool:
@@ -31,7 +32,9 @@ class Playback:
 
     def stop(self) -> None:
         if self.playing:
-            self._sounds = deque([(self._now, self._now, self.level)])
+            fading = self._now, self._now, self.level
+            self._sounds.clear()
+            self._sounds.append(fading)
 
     @property
     def _end(self) -> float:

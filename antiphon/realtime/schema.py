@@ -79,7 +79,7 @@ class AudioFormat(Shape):
 class Transcription(Shape):
     model: str | None = None
     language: str | None = None
-    languages: list[str] | None = None
+    languages: list[str] | None = Field(default=None, max_length=128)
     prompt: str | None = None
     keywords: list[str] | None = None
 
@@ -159,7 +159,7 @@ class SessionSettings(Shape):
     audio: Audio = Audio()
     instructions: str = ""
     output_modalities: Modalities | None = None  # None: audio if the server has a voice
-    tools: list[Tool] = Field(default_factory=list)
+    tools: list[Tool] = Field(default_factory=list, max_length=128)
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = "inf"
@@ -184,7 +184,7 @@ class NewItem(Shape):
     type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
     id: Id | None = None
     role: Literal["system", "user", "assistant"] | None = None
-    content: list[Content] | None = None
+    content: list[Content] | None = Field(default=None, max_length=128)
     call_id: Id | None = None
     name: Id | None = None
     arguments: str | None = None
@@ -221,7 +221,7 @@ class ResponseOptions(Shape):
     """The fields that a response does not share with the session."""
 
     conversation: Literal["auto", "none"] = "auto"
-    input: list[NewItem] | None = None
+    input: list[NewItem] | None = Field(default=None, max_length=2048)
     metadata: dict[str, str] | None = None
 
 

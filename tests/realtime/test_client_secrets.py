@@ -1,4 +1,4 @@
-import os
+import random
 
 import pytest
 
@@ -23,6 +23,9 @@ def test_other_keys_or_other_claims_void_a_secret():
             redeem(keys, offered, now=0)
 
 
-def test_a_session_too_large_for_a_header_is_refused():
+@pytest.mark.parametrize(
+    "instructions", [random.Random(0).randbytes(8000).hex(), "a" * 2**20], ids=len
+)
+def test_a_session_too_large_for_a_header_is_refused(instructions):
     with pytest.raises(RequestError, match=r"session\.update"):
-        mint((), {"instructions": os.urandom(8000).hex()}, 100)
+        mint((), {"instructions": instructions}, 100)

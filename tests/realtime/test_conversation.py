@@ -1,5 +1,6 @@
 """Voice agents through the socket, with real models."""
 
+import asyncio
 import base64
 
 import pytest
@@ -71,6 +72,7 @@ async def test_nothing_prepared_in_a_pause_leaks_if_the_person_goes_on(server):
         events = []
         while server.load()["models"]["chat"]["generated_tokens"] < before + 4:
             events += await client.caught_up()
+            await asyncio.sleep(0.05)
         await client.append(turn("And what about Spain?", pause=0.1))
         events += await client.caught_up()
         assert types(events) == ["input_audio_buffer.speech_started"]

@@ -95,6 +95,7 @@ async def test_the_beta_protocol_and_unknown_models_are_refused_at_the_door(serv
     assert (status, "GA protocol" in why) == (400, True)
     status, why = await refusal(server, "?model=llama")
     assert (status, "--model-alias" in why) == (404, True)
+    assert "handshake" not in server.log
 
 
 async def test_a_malformed_frame_gets_an_error_and_the_session_goes_on(server):
@@ -115,7 +116,7 @@ async def test_sessions_are_counted_bounded_and_closed_when_idle(strict):
 
 
 async def test_a_client_that_never_reads_is_dropped(strict):
-    with pytest.raises(ConnectionClosed):
+    with pytest.raises(ConnectionClosed, match=r"1008.*max-unsent-bytes"):
         async with session(strict, settings={"instructions": "x" * 400_000}, max_queue=1) as client:
             for _ in range(100):
                 await client.send("session.update", session={})
@@ -218,8 +219,8 @@ async def test_semantic_detection_waits_for_a_sentence_that_is_not_over(relay, o
     other.script = lambda _: says("Yes.")
     settings = TEXT | listening(turn_detection={"type": "semantic_vad"})
     async with session(relay, settings=settings, **KEY) as client:
-        await client.append(turn("I would like to book a table for", pause=1.2))
-        await client.append(turn("four people this evening.", pause=1.0))
+        await client.append(turn("I would like to book a table, and", pause=1.2))
+        await client.append(turn("a room with a window.", pause=1.0))
         events = await client.until("response.done")
     assert len(only(events, "input_audio_buffer.speech_started")) == 1
-    assert {"table", "people"} <= set(support.words(other.requests[-1]["messages"][-1]["content"]))
+    assert {"table", "window"} <= set(support.words(other.requests[-1]["messages"][-1]["content"]))

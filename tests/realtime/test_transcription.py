@@ -101,6 +101,7 @@ async def test_a_minute_of_quiet_between_two_turns_loses_neither(server):
         await client.append(np.concatenate([turn(FOX, pause=60), turn(RAIN)]), piece=48_000)
         events = await client.until(COMPLETED) + await client.until(COMPLETED)
     assert support.error_rate(RAIN, events[-1]["transcript"]) < 0.3
+    assert not only(events, "response.created")
     second = only(events, "input_audio_buffer.speech_started")[1]
     assert second["audio_start_ms"] / 1e3 == pytest.approx(len(turn(FOX, pause=60)) / RATE, abs=0.3)
 
