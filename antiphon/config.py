@@ -1,4 +1,4 @@
-"""The server's settings. Each option is a flag of `antiphon serve` and a keyword of `create_app`."""
+"""The server's settings. Each is a flag of `antiphon serve` and a keyword of `create_app`."""
 
 import argparse
 import ipaddress

@@ -64,6 +64,8 @@ class Access:
             await self._with_cors(scope, receive, send)
 
     def _foreign_origin(self, connection: HTTPConnection) -> str | None:
+        if _path(connection.scope).startswith(_CONSOLE_FILES):  # module scripts bring an origin
+            return None
         origin = connection.headers.get("origin", "").lower()
         if not origin or "*" in self._origins or origin in self._origins:
             return None
@@ -73,7 +75,7 @@ class Access:
         return None if self._keys or _cannot_be_rebound(origin) else origin
 
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = _path(scope)
         key = presented_key(HTTPConnection(scope)).encode()
         matches = [hmac.compare_digest(key, known) for known in self._keys]
         is_open = path in _OPEN_PATHS or path.startswith(_CONSOLE_FILES)
@@ -86,6 +88,10 @@ class Access:
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             refusal = RequestError(message, status=401, code="invalid_api_key")
             await error_response(refusal)(scope, receive, send)
+
+
+def _path(scope: Scope) -> str:
+    return scope["path"].removeprefix(scope.get("root_path", ""))
 
 
 def _cannot_be_rebound(origin: str) -> bool:

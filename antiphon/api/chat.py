@@ -149,6 +149,7 @@ class ChatWriter:
 
     def _choice(self, choice: CompletionOutput, **content: Json) -> Json:
         reason, scores = choice.finish_reason, choice.logprobs
+        spans = [span._asdict() for span in choice.weight_versions]
         return {
             "index": choice.index,
             **content,
@@ -158,6 +159,7 @@ class ChatWriter:
             "finish_reason": reason and self._readers[choice.index].finish_reason(reason),
             "stop_reason": choice.stop_reason,
             "token_ids": choice.token_ids if self._body.return_token_ids else None,
+            "weight_versions": spans if reason else None,
         }
 
     def _delta(self, choice: CompletionOutput) -> Json:

@@ -142,6 +142,7 @@ class CompletionWriter:
                 scored = self._logprobs.for_completion(tokens, scores, starts)
             wanted_scores = output.prompt_logprobs if body.prompt_logprobs is not None else None
             with_ids = body.return_token_ids
+            spans = [span._asdict() for span in choice.weight_versions]
             yield {
                 "index": index,
                 "text": text,
@@ -149,6 +150,7 @@ class CompletionWriter:
                 "finish_reason": choice.finish_reason,
                 "stop_reason": choice.stop_reason,
                 "token_ids": choice.token_ids if with_ids else None,
+                "weight_versions": spans if choice.finished() else None,
                 "prompt_token_ids": output.prompt_token_ids if with_ids and begins else None,
                 "prompt_logprobs": logprobs.for_prompt(wanted_scores) if begins else None,
             }

@@ -1,18 +1,20 @@
 """The one way from a caller's request to the engine's commands. It needs no engine."""
 
+import copy
 import dataclasses
 import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pydantic
 
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
+from antiphon.chat.lora import Lora
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.reader import ReplyForm
 from antiphon.chat.template import Template
@@ -63,6 +65,13 @@ class Frontend:
         self.suggested = _suggested_sampling(Path(facts["folder"]))
         self._eos_tokens = frozenset(facts["eos_tokens"])
         self._args = args
+        self._lora: Lora | None = None
+
+    def adapted(self, lora: Lora | None) -> Self:
+        """The same front end, for requests that use this adapter."""
+        view = copy.copy(self)
+        view._lora = lora
+        return view
 
     def tokenize(self, prompt: PromptLike, *, add_special_tokens: bool = True) -> Prompt:
         match prompt:
@@ -101,11 +110,13 @@ class Frontend:
         urgency: Urgency = Urgency.CHAT,
         priority: int = 0,
         family: str | None = None,
+        live: bool = False,
     ) -> Generation:
         """Check a request whole, so that a refusal comes before any work."""
         params = params.clone()  # the caller may go on changing theirs
         prompt = self._fitted(self.tokenize(prompt), params.truncate_prompt_tokens)
         sampling = self._sampling(params, room=self.max_model_len - len(prompt.tokens))
+        lora_request, adapter = self._lora or (None, None)
         first = Generate(
             id=new_id(),
             model=MODEL,
@@ -115,13 +126,17 @@ class Frontend:
             priority=int(priority),
             cache_salt=prompt.cache_salt,
             family=family or (new_id() if params.n > 1 else None),
+            adapter=adapter,
+            live=live,
         )
         others = [
             dataclasses.replace(first, id=new_id(), sampling=_sibling(sampling, index, params))
             for index in range(1, params.n)
         ]
         self._log(request_id, prompt, params)
-        return Generation(request_id, prompt, params, [first, *others], self.tokenizer)
+        return Generation(
+            request_id, prompt, params, [first, *others], self.tokenizer, lora_request
+        )
 
     def _fitted(self, prompt: Prompt, keep: int | None) -> Prompt:
         most = self.max_model_len - 1

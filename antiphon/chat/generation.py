@@ -6,7 +6,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from antiphon.chat.outputs import CompletionOutput, Logprob, Logprobs, RequestMetrics, RequestOutput
+from antiphon.chat.lora import LoRARequest
+from antiphon.chat.outputs import (
+    CompletionOutput,
+    Logprob,
+    Logprobs,
+    RequestMetrics,
+    RequestOutput,
+    weight_versions,
+)
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.scanner import scan
 from antiphon.chat.tokenizer import Tokenizer
@@ -32,6 +40,7 @@ class Choice:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""  # may be the start of a stop string
         self._reported_text = self._reported_tokens = 0
+        self._versions: list[tuple[int, str]] = []
         self._output = CompletionOutput(index, "", [])
         if params.logprobs is not None:
             self._output.logprobs, self._output.cumulative_logprob = [], 0.0
@@ -43,6 +52,7 @@ class Choice:
     def extend(self, new: Tokens) -> int:
         """Returns how many of the tokens were taken: those after a stop string are not."""
         output, params = self._output, self._params
+        self._versions += new.versions
         for position, token in enumerate(new.tokens):
             output.token_ids.append(token)
             if output.logprobs is not None:
@@ -72,6 +82,7 @@ class Choice:
             text=output.text[characters:],
             token_ids=output.token_ids[tokens:],
             logprobs=None if output.logprobs is None else output.logprobs[tokens:],
+            weight_versions=weight_versions(self._versions, len(output.token_ids)),
         )
 
     def _write(self, text: str) -> None:
@@ -102,8 +113,10 @@ class Generation:
         params: SamplingParams,
         commands: Sequence[Generate],
         tokenizer: Tokenizer,
+        lora_request: LoRARequest | None = None,
     ) -> None:
         self.request_id = request_id
+        self._lora_request = lora_request
         self.prompt = prompt
         self.params = params
         self.commands = commands
@@ -157,6 +170,8 @@ class Generation:
             self._prompt_logprobs = [None, *scored]
 
     def _report(self, outputs: list[CompletionOutput]) -> RequestOutput:
+        for output in outputs:
+            output.lora_request = self._lora_request
         return RequestOutput(
             self.request_id,
             self.prompt.text,
@@ -165,6 +180,7 @@ class Generation:
             self.finished,
             prompt_logprobs=self._prompt_logprobs,
             metrics=dataclasses.replace(self._metrics),
+            lora_request=self._lora_request,
             num_cached_tokens=self.cached_tokens,
         )
 

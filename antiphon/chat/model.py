@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
+from typing import Self
 
 import pydantic
 
@@ -13,6 +15,7 @@ from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.frontend import Frontend
 from antiphon.chat.generation import Generation
+from antiphon.chat.lora import Lora
 from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
@@ -36,6 +39,12 @@ class ChatModel:
         self._engine = engine
         self._running: set[Generation] = set()
 
+    def adapted(self, lora: Lora) -> Self:
+        """The same model with an adapter, under the adapter's name."""
+        view = copy.copy(self)
+        view.name, view.frontend = lora.request.lora_name, self.frontend.adapted(lora)
+        return view
+
     async def stream(self, generation: Generation) -> AsyncGenerator[RequestOutput, None]:
         """Yield outputs of the kind that its params ask for. Closing the stream frees the work."""
         self._running.add(generation)
@@ -58,13 +67,15 @@ class ChatModel:
                 pass
         return [generation.whole() for generation in generations]
 
-    def abort(self, request_id: str) -> None:
-        """End what runs under a caller's id. Its output so far gets finish reason "abort"."""
-        for generation in list(self._running):
-            if generation.request_id == request_id:
-                generation.aborted = True
-                for command in generation.commands:
-                    self._engine.abort(command.id)
+    def abort(self, *request_ids: str) -> int:
+        """End what runs under callers' ids, with finish reason "abort". Counts the ids found."""
+        wanted = set(request_ids)
+        found = [each for each in self._running if each.request_id in wanted and not each.aborted]
+        for generation in found:
+            generation.aborted = True
+            for command in generation.commands:
+                self._engine.abort(command.id)
+        return len({generation.request_id for generation in found})
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         generation, form = await asyncio.to_thread(self._prepare_reply, request)
@@ -123,7 +134,7 @@ class ChatModel:
         )
         chat = self.frontend.render(_conversation(request), params)
         generation = self.frontend.prepare(
-            f"reply-{new_id()}", chat.prompt, chat.params, urgency=request.urgency
+            f"reply-{new_id()}", chat.prompt, chat.params, urgency=request.urgency, live=True
         )
         return generation, chat.form
 

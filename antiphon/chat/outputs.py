@@ -1,7 +1,10 @@
 """What a caller gets back, under vLLM's names."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import NamedTuple
+
+from antiphon.chat.lora import LoRARequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,25 @@ class RequestMetrics:
     finished_time: float | None = None
 
 
+class WeightVersion(NamedTuple):
+    """The weights that made a continuation's tokens from `start` up to `end`."""
+
+    version: str
+    start: int
+    end: int
+
+
+def weight_versions(changes: Sequence[tuple[int, str]], tokens: int) -> list[WeightVersion]:
+    """The spans of a continuation of this length, from where each version took over."""
+    spans: list[WeightVersion] = []
+    for index, (start, version) in enumerate(changes, 1):
+        end = min(changes[index][0], tokens) if index < len(changes) else tokens
+        if start < end:
+            start = spans.pop().start if spans and spans[-1].version == version else start
+            spans.append(WeightVersion(version, start, end))
+    return spans
+
+
 @dataclass
 class CompletionOutput:
     """One of a request's `n` continuations."""
@@ -37,7 +59,8 @@ class CompletionOutput:
     stop_reason: int | str | None = None  # the caller's own stop token or string, if one ended it
     cumulative_logprob: float | None = None
     logprobs: list[Logprobs] | None = None
-    lora_request: Any = None
+    lora_request: LoRARequest | None = None
+    weight_versions: Sequence[WeightVersion] = ()  # of all its tokens so far, even in a delta
 
     def finished(self) -> bool:
         return self.finish_reason is not None
@@ -55,5 +78,5 @@ class RequestOutput:
     _: KW_ONLY
     prompt_logprobs: list[Logprobs | None] | None = None  # the first token has none
     metrics: RequestMetrics | None = None
-    lora_request: Any = None
+    lora_request: LoRARequest | None = None
     num_cached_tokens: int = 0  # of the prompt, found in the prefix cache

@@ -1,7 +1,7 @@
 """What a `Control` does inside the loop: pause, sleep, swap weights, clear caches, inspect."""
 
 import contextlib
-import inspect
+import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ class Controls:
         if command.action not in _ACTIONS:
             raise RequestError(f"There is no control named {command.action!r}.")
         value = getattr(self, command.action)(**command.arguments)
-        if inspect.isgenerator(value):
+        if isinstance(value, Generator):
             return self._advance(command.id, value)
         return [Result(command.id, value)]
 
@@ -148,9 +148,9 @@ class Controls:
         """Take a folder that holds every weight as the model's, where `names` have changed."""
         weights = self._runner(model).model.weights
         source, earlier = checkpoint_source(Path(folder)), weights.source
-        if "weights" in self._released:
+        if released := self._released.get("weights", {}).get(model):
             weights.source = source
-            self._released["weights"][model].discard()
+            released.discard()
         else:
             try:
                 weights.load(source, names)
@@ -235,9 +235,9 @@ class Controls:
         _check("mode", [mode], PAUSE_MODES)
         self._paused |= not tags
         yield from self._stop(mode)
-        for tag in tags:
-            if tag not in self._released:
-                self._released[tag] = {m: self._free(m, tag, offload) for m in self._runners}
+        for tag, model in itertools.product(tags, self._runners):
+            if model not in self._released.setdefault(tag, {}):
+                self._released[tag][model] = self._free(model, tag, offload)
         trim()
 
     def _free(self, model: str, tag: str, offload: bool) -> Released:

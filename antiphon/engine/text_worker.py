@@ -70,7 +70,8 @@ class TextWorker(Worker):
 
 def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) -> Grammars | None:
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=args.trust_remote_code)
+        trusted = args.trust_remote_code
+        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
         return Grammars(tokenizer, vocab_size, ends)
     except Exception as error:  # all but structured output works without it
         logger.warning(

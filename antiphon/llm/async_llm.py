@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from antiphon.chat.args import ChatArgs
-from antiphon.chat.frontend import PromptLike
+from antiphon.chat.frontend import Frontend, PromptLike
 from antiphon.chat.generation import Generation, Prompt
+from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
-from antiphon.chat.outputs import CompletionOutput, RequestOutput
+from antiphon.chat.outputs import CompletionOutput, RequestOutput, weight_versions
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
+from antiphon.llm.async_controller import AsyncController
 
 
 @dataclass
@@ -27,13 +29,14 @@ class StreamingInput:
     sampling_params: SamplingParams | None = None
 
 
-class AsyncLLM:
+class AsyncLLM(AsyncController):
     def __init__(self, engine_args: EngineArgs) -> None:
         with contextlib.ExitStack() as stack:
-            self._engine = Engine(engine_args, {MODEL: TextWorker})
-            stack.callback(self._engine.close)
-            self._model = ChatModel(self._engine, engine_args, ChatArgs())
+            engine = Engine(engine_args, {MODEL: TextWorker})
+            stack.callback(engine.close)
+            self._model = ChatModel(engine, engine_args, ChatArgs())
             stack.pop_all()
+        super().__init__(engine, engine_args)
         self._aborts: dict[str, asyncio.Event] = {}
 
     @classmethod
@@ -47,6 +50,7 @@ class AsyncLLM:
     def shutdown(self) -> None:
         """Stop the engine. Requests that still run raise an error."""
         self._engine.close()
+        self.close_transfers()
 
     async def generate(
         self,
@@ -54,6 +58,7 @@ class AsyncLLM:
         sampling_params: SamplingParams,
         request_id: str,
         *,
+        lora_request: LoRARequest | None = None,
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yield outputs until one is `finished`. Cancelling or closing this frees the work."""
@@ -61,10 +66,16 @@ class AsyncLLM:
             raise RequestError(f"A request with the id {request_id!r} is already running.")
         self._aborts[request_id] = asyncio.Event()
         try:
+            lora = await self._lora(lora_request) if lora_request else None
+            frontend = self._model.frontend.adapted(lora)
             if isinstance(prompt, AsyncIterable):
-                outputs = self._extend(request_id, aiter(prompt), sampling_params, priority)
+                outputs = self._extend(
+                    frontend, request_id, aiter(prompt), sampling_params, priority
+                )
             else:
-                generation = await self._prepare(request_id, prompt, sampling_params, priority)
+                generation = await self._prepare(
+                    frontend, request_id, prompt, sampling_params, priority
+                )
                 outputs = self._model.stream(generation)
             async with contextlib.aclosing(outputs):
                 async for output in outputs:
@@ -81,6 +92,7 @@ class AsyncLLM:
 
     async def _prepare(
         self,
+        frontend: Frontend,
         request_id: str,
         prompt: PromptLike,
         params: SamplingParams,
@@ -88,7 +100,7 @@ class AsyncLLM:
         family: str | None = None,
     ) -> Generation:
         generation = await asyncio.to_thread(
-            self._model.frontend.prepare,
+            frontend.prepare,
             request_id,
             prompt,
             params,
@@ -100,6 +112,7 @@ class AsyncLLM:
 
     async def _extend(
         self,
+        frontend: Frontend,
         request_id: str,
         inputs: AsyncIterator[StreamingInput],
         params: SamplingParams,
@@ -109,7 +122,6 @@ class AsyncLLM:
         _check_extendable(params)
         cumulative = params.output_kind is RequestOutputKind.CUMULATIVE
         aborted, family = self._aborts[request_id], new_id()
-        tokenize = self._model.frontend.tokenize
         history = Prompt([])
         total = CompletionOutput(0, "", [], "stop")
         last = RequestOutput(request_id, None, [], [], False)
@@ -117,12 +129,12 @@ class AsyncLLM:
             each = _check_extendable(chunk.sampling_params or params)
             each = dataclasses.replace(each, output_kind=RequestOutputKind.DELTA)
             more = await asyncio.to_thread(
-                tokenize, chunk.prompt, add_special_tokens=not history.tokens
+                frontend.tokenize, chunk.prompt, add_special_tokens=not history.tokens
             )
             prompt = Prompt(
                 history.tokens + more.tokens, None, history.cache_salt or more.cache_salt
             )
-            generation = await self._prepare(request_id, prompt, each, priority, family)
+            generation = await self._prepare(frontend, request_id, prompt, each, priority, family)
             async with contextlib.aclosing(self._model.stream(generation)) as outputs:
                 async for last in outputs:
                     total = _joined(total, last.outputs[0])
@@ -147,8 +159,14 @@ def _check_extendable(params: SamplingParams) -> SamplingParams:
 
 def _joined(earlier: CompletionOutput, later: CompletionOutput) -> CompletionOutput:
     logprobs = [*(earlier.logprobs or ()), *(later.logprobs or ())]
+    tokens = len(earlier.token_ids) + len(later.token_ids)
+    # The spans of a delta count from the start of its own input's output.
+    shift = tokens - max((span.end for span in later.weight_versions), default=0)
+    changes = [(span.start, span.version) for span in earlier.weight_versions if span.start < shift]
+    changes += [(span.start + shift, span.version) for span in later.weight_versions]
     return dataclasses.replace(
         later,
+        weight_versions=weight_versions(changes, tokens),
         text=earlier.text + later.text,
         token_ids=earlier.token_ids + later.token_ids,
         logprobs=logprobs or None,

@@ -134,6 +134,10 @@ class Controller:
     def list_loras(self) -> set[int]:
         return {lora.request.lora_int_id for lora in list(self._loras.values())}
 
+    def _share(self, other: "Controller") -> None:
+        """Instead of the constructor: act on the engine, and share the state, of another."""
+        self._control, self._updates, self._loras = other._control, other._updates, other._loras
+
     def _lora(self, request: LoRARequest) -> Lora:
         known = self._loras.get(request.lora_name)
         if known and known.request == request and not request.load_inplace:

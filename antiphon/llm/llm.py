@@ -10,26 +10,30 @@ from tqdm.auto import tqdm
 
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.frontend import PromptLike
+from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.template import Template
 from antiphon.engine.args import DEFAULT_CHAT_MODEL, EngineArgs
 from antiphon.errors import RequestError
+from antiphon.llm.controller import Controller
 from antiphon.llm.llm_engine import LLMEngine
 
 T = TypeVar("T")
 
 Messages = Sequence[Mapping[str, Any]]
 Params = SamplingParams | Sequence[SamplingParams] | None
+Loras = LoRARequest | Sequence[LoRARequest | None] | None
 Progress = bool | Callable[..., Any]  # or something that makes a bar as `tqdm` does
 
 
-class LLM:
+class LLM(Controller):
     """A chat model in this process. `engine_args` are the fields of `EngineArgs`."""
 
     def __init__(self, model: str = DEFAULT_CHAT_MODEL, **engine_args: Any) -> None:
         engine_args.setdefault("disable_log_stats", True)
         self.llm_engine = LLMEngine.from_engine_args(EngineArgs(model, **engine_args))
+        self._share(self.llm_engine)
         self._frontend = self.llm_engine.frontend
         self._serials = itertools.count()
 
@@ -46,17 +50,23 @@ class LLM:
         sampling_params: Params = None,
         use_tqdm: Progress = True,
         *,
+        lora_request: Loras = None,
         priority: Sequence[int] | None = None,
     ) -> list[RequestOutput]:
         """Continue one prompt or many: text, token ids, or vLLM's dicts of either."""
         batch = _batch(prompts)
         params = self._params(sampling_params, len(batch))
         priorities = _one_each(priority, 0, len(batch), "priorities")
+        if isinstance(lora_request, LoRARequest):
+            lora_request = [lora_request] * len(batch)
+        loras = _one_each(lora_request, None, len(batch), "LoRA requests")
         ids = [str(next(self._serials)) for _ in batch]
         try:
-            for id, prompt, each, rank in zip(ids, batch, params, priorities, strict=True):
+            for id, prompt, each, lora, rank in zip(
+                ids, batch, params, loras, priorities, strict=True
+            ):
                 each = dataclasses.replace(each, output_kind=RequestOutputKind.FINAL_ONLY)
-                self.llm_engine.add_request(id, prompt, each, priority=rank)
+                self.llm_engine.add_request(id, prompt, each, lora_request=lora, priority=rank)
             return self._run(ids, use_tqdm)
         finally:  # after a bad prompt or Ctrl-C, the next call must not inherit the rest
             self.llm_engine.abort_request(ids)
@@ -67,6 +77,7 @@ class LLM:
         sampling_params: Params = None,
         use_tqdm: Progress = True,
         *,
+        lora_request: Loras = None,
         chat_template: str | None = None,
         add_generation_prompt: bool | None = None,
         continue_final_message: bool = False,
@@ -88,7 +99,12 @@ class LLM:
             )
             for each, params in zip(batch, self._params(sampling_params, len(batch)), strict=True)
         ]
-        return self.generate([c.prompt for c in chats], [c.params for c in chats], use_tqdm)
+        return self.generate(
+            [c.prompt for c in chats],
+            [c.params for c in chats],
+            use_tqdm,
+            lora_request=lora_request,
+        )
 
     def _params(self, params: Params, count: int) -> Sequence[SamplingParams]:
         if isinstance(params, SamplingParams):

@@ -1,25 +1,28 @@
 """The engine, stepped by its caller."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from antiphon.chat.frontend import Frontend, PromptLike
 from antiphon.chat.generation import Generation
+from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import error_of
 from antiphon.engine.core import EngineCore
-from antiphon.engine.messages import Abort, Failure, Tokens
+from antiphon.engine.messages import Abort, Control, Failure, Result, Tokens
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
+from antiphon.llm.controller import Controller
 
 
-class LLMEngine:
+class LLMEngine(Controller):
     """Add requests, then call `step` until none is unfinished. It starts no thread."""
 
     def __init__(self, engine_args: EngineArgs) -> None:
         self._core = EngineCore(engine_args, {MODEL: TextWorker})
+        super().__init__(self._run_control, self._core.describe(), engine_args)
         self.frontend = Frontend(self._core.describe()[MODEL], engine_args)
         self._requests: dict[str, Generation] = {}
         self._by_command: dict[str, Generation] = {}
@@ -30,12 +33,19 @@ class LLMEngine:
         return cls(engine_args)
 
     def add_request(
-        self, request_id: str, prompt: PromptLike, params: SamplingParams, *, priority: int = 0
+        self,
+        request_id: str,
+        prompt: PromptLike,
+        params: SamplingParams,
+        *,
+        lora_request: LoRARequest | None = None,
+        priority: int = 0,
     ) -> None:
         """Queue a request. Of two that wait, the lower `priority` goes first."""
         if request_id in self._requests:
             raise RequestError(f"A request with the id {request_id!r} is already running.")
-        generation = self.frontend.prepare(request_id, prompt, params, priority=priority)
+        frontend = self.frontend.adapted(self._lora(lora_request) if lora_request else None)
+        generation = frontend.prepare(request_id, prompt, params, priority=priority)
         self._requests[request_id] = generation
         for command in generation.commands:
             self._by_command[command.id] = generation
@@ -66,6 +76,8 @@ class LLMEngine:
             error = error_of(failure)
             error.add_note(f"The request {request_id!r} was dropped.")
             raise error
+        if self._requests and not self._core.busy and self.is_sleeping():
+            raise RequestError("The engine is asleep: call wake_up first.", status=409)
         outputs: dict[str, RequestOutput] = {}
         for answer in self._core.step() if self._requests else ():
             if (generation := self._by_command.get(answer.id)) is None:
@@ -86,6 +98,15 @@ class LLMEngine:
             if generation.finished:
                 del self._requests[request_id]
         return list(outputs.values())
+
+    def _run_control(self, action: str, **arguments: Any) -> Any:
+        if arguments.get("mode") == "wait":
+            raise RequestError("Nothing runs between calls of step, so mode cannot be 'wait'.")
+        [answer] = self._core.controls.submit(Control("", action, arguments))
+        if isinstance(answer, Failure):
+            raise error_of(answer)
+        assert isinstance(answer, Result)
+        return answer.value
 
     def _release(self, command_id: str) -> None:
         if self._by_command.pop(command_id, None):

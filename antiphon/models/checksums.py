@@ -56,4 +56,8 @@ def _is_packed(name: str, value: Tensor) -> bool:
 
 
 def _digest(value: Tensor) -> str:
-    return hashlib.sha256(value.float().cpu().contiguous().numpy().data).hexdigest()
+    digest = hashlib.sha256()
+    for piece in value.flatten().split(2**18):
+        # Always a copy: memory that numpy has seen can never be released for sleep.
+        digest.update(piece.to("cpu", torch.float32, copy=True).numpy().data)
+    return digest.hexdigest()
