@@ -7,15 +7,23 @@ from antiphon.kernels import cpu
 from antiphon.kernels.operands import Activation, Draw, Int8Weight, Norm, Pages
 from antiphon.kernels.reference import Kernels
 from tests.kernels.cases import attention_case, ints, random_pages
+from tests.kernels.replay import BUILDS, replayed
 
 reference = Kernels()
 cache_types = st.sampled_from([torch.float32, torch.bfloat16])
 sizes = st.sampled_from([16, 24, 64, 80, 128])
 
 
-@pytest.fixture(scope="module", params=cpu.available())
-def kernels(request):
-    return cpu.CpuKernels(request.param)
+@pytest.fixture(
+    scope="module",
+    params=[*cpu.available(), *(pytest.param(build, marks=pytest.mark.slow) for build in BUILDS)],
+)
+def kernels(request, tmp_path_factory):
+    if request.param in BUILDS:
+        with replayed(request.param, tmp_path_factory.mktemp("build")) as elsewhere:
+            yield elsewhere
+    else:
+        yield cpu.CpuKernels(request.param)
 
 
 def test_the_c_kernels_are_built_and_find_the_threads_of_torch():
