@@ -69,13 +69,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(*flags, env=None):
+def serve(*flags, env=None, python=(sys.executable,)):
     """`antiphon serve` on a free port of loopback. Of repeated single flags the last wins."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "server.log")
         with log_path.open("w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "antiphon", "serve", "--port", "0", *map(str, flags)],
+                [*python, "-m", "antiphon", "serve", "--port", "0", *map(str, flags)],
                 stdout=log,
                 stderr=log,
                 env=os.environ | (env or {}),

@@ -102,7 +102,7 @@ class Line:
 
     @contextlib.asynccontextmanager
     async def talking(self, samples: Samples) -> AsyncIterator[float]:
-        """Send these samples and then silence, as a microphone would. Gives the time of the start."""
+        """Send these samples and then silence, as a microphone would. Gives the starting time."""
         start = now()
         sending = asyncio.create_task(self.speak(np.pad(samples, (0, PATIENCE * self.rate)), start))
         try:
@@ -112,7 +112,7 @@ class Line:
 
 
 def speech_end(samples: Samples, rate: int) -> float:
-    """Seconds up to the last 10 ms that are within 30 dB of the loudest and well above the noise."""
+    """Seconds up to the last sound within 30 dB of the loudest and well above the noise."""
     frames = samples[: len(samples) // (rate // 100) * (rate // 100)].reshape(-1, rate // 100)
     levels = np.sqrt(np.square(frames).mean(axis=1))
     floor = min(max(levels.max() / 32, 4 * np.percentile(levels, 5)), levels.max())
