@@ -53,9 +53,8 @@ def english(model: str, peer: bool) -> None:
     recordings = [r for r in common.corpus(*common.LIBRISPEECH) if len(r.samples()) <= WINDOW]
     references = [each.text for each in recordings]
     texts = [text for text, _ in recognize(model, "tail", recordings)]
-    print(
-        f"{model}, {len(texts)} clips: WER {common.word_error_rate(references, texts):.2f} with the tail"
-    )
+    errors = common.word_error_rate(references, texts)
+    print(f"{model}, {len(texts)} clips: WER {errors:.2f} with the tail")
     if peer:
         texts = [each.text for each in common.peer_passes(recordings, model)]
         print(f"  faster-whisper: {common.word_error_rate(references, texts):.2f}")
@@ -74,9 +73,7 @@ def languages(model: str) -> None:
                 [letters(r.text) for r, _, _ in rows], [letters(t) for _, t, _ in rows]
             )
             right = sum(r.language == found for r, _, found in rows)
-            print(
-                f"{encoder_input}, {kind}: CER {100 * errors:.2f}, language in {right} of {len(rows)}"
-            )
+            print(f"{encoder_input}, {kind}: CER {100 * errors:.2f}, found {right} of {len(rows)}")
 
 
 def perplexity(model: str) -> None:

@@ -1,0 +1,153 @@
+"""Live transcription at speaking pace, on the client's clock, in units of P.
+
+python -m benchmarks.live [PART ...] [--count N] [--model ID] [flags of antiphon serve]
+"""
+
+import argparse
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+import numpy as np
+import psutil
+
+from antiphon.audio.pcm import Samples
+from antiphon.bench import chat, live, upload
+from antiphon.bench.corpus import Recording
+from antiphon.bench.target import RATES, Target, now, speech_end
+from benchmarks import common
+from tests import support
+
+RATE = RATES["pcm"]
+
+
+class Bench:
+    def __init__(self, server: support.Server, model: str, count: int) -> None:
+        self.target, self.process = Target(server.url), psutil.Process(server.process.pid)
+        self.recordings = common.sentences(count)
+        self.clips = [each.samples(RATE) for each in self.recordings]
+        self.p = [each.seconds for each in common.peer_passes(self.recordings, model)]
+        print(f"{model}, {count} clips, P: median {median(self.p):.2f} s")
+
+    async def commit(self) -> None:
+        """The commit comes right on the last sound, so no pause gives the final a head start."""
+        with self.cpu():
+            spoken = await live.measure(self.target, [_to_last_sound(c) for c in self.clips], "en")
+        self.waits("commit to final", spoken)
+
+    async def pause(self) -> None:
+        spoken = await live.measure(self.target, self.clips, "en", server_vad=True)
+        self.waits("end of the pause to final", spoken)
+        await self.words(self.clips, spoken)
+
+    async def unbroken(self) -> None:
+        """Five minutes of a chapter as one utterance, with the silence between its clips cut."""
+        chapter = [each for each in common.corpus(*common.LIBRISPEECH) if each.chapter]
+        clips = [_to_last_sound(_to_last_sound(each.samples(RATE))[::-1])[::-1] for each in chapter]
+        count = int(np.searchsorted(np.cumsum([len(clip) for clip in clips]), 300 * RATE)) + 1
+        audio = np.concatenate(clips[:count])
+        with self.cpu():
+            [spoken] = await live.measure(self.target, [audio], "en")
+        await self.words([audio], [spoken])
+        reference = [" ".join(each.text for each in chapter[:count])]
+        whole, _ = await upload.measure(self.target, chapter[:count], 16)
+        _errors(reference, [" ".join(each.text for each in whole)], [spoken])
+
+    async def accuracy(self) -> None:
+        """Every speaker-balanced clip. A few streams at once, to be done sooner."""
+        await self._crowd(common.sentences(), 6)
+
+    async def crowd(self) -> None:
+        spoken, clips = await self._crowd(self.recordings * 4, 12)
+        self.waits("commit to final", spoken)
+        await self.words(clips, spoken)
+
+    async def chats(self) -> None:
+        """Commit to final when idle, and beside 8 chats. Needs --chat-model."""
+        clips = [_to_last_sound(clip) for clip in self.clips]
+        idle = await live.measure(self.target, clips, "en")
+        load = asyncio.create_task(chat.run(self.target, 4_000, 8, 64, 128))
+        await asyncio.sleep(5)
+        busy = await live.measure(self.target, clips, "en")
+        assert load.cancel(), load.exception()
+        waits = [median(each.wait for each in spoken) for spoken in (idle, busy)]
+        print(
+            f"  idle {waits[0]:.3f} s, beside 8 chats {waits[1]:.3f} s: {waits[1] / waits[0]:.2f} times"
+        )
+
+    async def streams(self) -> None:
+        """Commit to final as streams are added."""
+        for count in (1, 4, 12, 24, 40):
+            clips = [
+                _to_last_sound(self.clips[i % len(self.clips)]) for i in range(max(4, 3 * count))
+            ]
+            self.waits(
+                f"{count} streams", await live.measure(self.target, clips, "en", streams=count)
+            )
+
+    async def _crowd(
+        self, recordings: list[Recording], streams: int
+    ) -> tuple[list[live.Spoken], list[Samples]]:
+        clips = [each.samples(RATE) for each in recordings]
+        spoken = await live.measure(self.target, clips, "en", streams=streams)
+        whole, _ = await upload.measure(self.target, recordings, 16)
+        _errors([each.text for each in recordings], [each.text for each in whole], spoken)
+        return spoken, clips
+
+    def waits(self, name: str, spoken: Sequence[live.Spoken]) -> None:
+        _show(name, [each.wait / self.p[i % len(self.p)] for i, each in enumerate(spoken)])
+
+    async def words(self, clips: Sequence[Samples], spoken: Sequence[live.Spoken]) -> None:
+        delays = []
+        for clip, each in zip(clips, spoken, strict=True):
+            delays += await live.word_delays(self.target, clip, each, "en")
+        _show(f"word to shown ({len(delays)} words)", [delay / median(self.p) for delay in delays])
+
+    @contextlib.contextmanager
+    def cpu(self) -> Iterator[None]:
+        started, used = now(), sum(self.process.cpu_times()[:2])
+        yield
+        share = (sum(self.process.cpu_times()[:2]) - used) / (now() - started) / psutil.cpu_count()
+        print(f"  CPU: {share:.0%} of the machine")
+
+
+def _to_last_sound(clip: Samples) -> Samples:
+    return clip[: round(speech_end(clip, RATE) * RATE)]
+
+
+def _show(name: str, values: list[float]) -> None:
+    print(f"  {name}: median {median(values):.2f} P, p95 {common.percentile(values, 95):.2f} P")
+
+
+def _errors(references: list[str], whole: list[str], spoken: Sequence[live.Spoken]) -> None:
+    texts = {
+        "whole clips": whole,
+        "finals": [s.final for s in spoken],
+        "deltas": [s.deltas for s in spoken],
+    }
+    print(
+        "  WER:",
+        ", ".join(
+            f"{name} {common.word_error_rate(references, t):.2f}" for name, t in texts.items()
+        ),
+    )
+
+
+def main() -> None:
+    parts = ("commit", "pause", "unbroken", "accuracy", "crowd", "chats", "streams")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--count", type=int, default=12, help="clips (default: %(default)s)")
+    parser.add_argument("--model", default=common.SPEECH_MODEL)
+    args, flags = parser.parse_known_args()
+    others = ("--voice", "none") if "chats" in args.parts else common.SPEECH_ONLY
+    with support.serve("--speech-model", args.model, *others, *flags) as server:
+        bench = Bench(server, args.model, args.count)
+        for part in args.parts:
+            print(part)
+            asyncio.run(getattr(bench, part)())
+
+
+if __name__ == "__main__":
+    main()
