@@ -88,3 +88,15 @@ def test_the_end_is_followed_until_the_reader_scrolls_back(page, visit):
     page.set_viewport_size({"width": 360, "height": 500})
     page.evaluate(two_frames)
     expect(panel.locator(".assistant .note")).not_to_be_in_viewport()
+
+
+def test_a_conversation_that_outgrows_the_model_can_start_afresh(page, visit):
+    with_options(page, max_tokens=1)
+    panel = visit("chat")
+    ask(panel, "Hello.")
+    expect(button(panel, "Clear")).to_be_enabled()
+    expect(button(panel, "Send")).to_be_visible()
+    ask(panel, "1" * 9000)
+    button(panel, "Start afresh").click()
+    expect(panel.get_by_role("listitem")).to_have_count(0)
+    expect(panel.get_by_label("Message")).to_have_value("1" * 9000)

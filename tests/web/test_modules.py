@@ -13,7 +13,8 @@ from tests.web.helpers import expect_words
 
 RESAMPLE = """async ([rate, hertz, chunk]) => {
   const { Resampler } = await import("./web/audio.js");
-  const tone = Array.from({ length: rate / 10 }, (_, i) => Math.sin(2 * Math.PI * hertz * i / rate));
+  const turn = (2 * Math.PI * hertz) / rate;
+  const tone = Array.from({ length: rate / 10 }, (_, index) => Math.sin(turn * index));
   const [resampler, output] = [new Resampler(rate), []];
   while (tone.length) output.push(...resampler.push(tone.splice(0, chunk)));
   return output;

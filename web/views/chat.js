@@ -42,7 +42,9 @@ async function ask(question) {
     mine.node.remove();
     theirs.node.remove();
     message.value = [question, message.value].filter(Boolean).join("\n");
-    if (failure) view.complain(failure.message, "Try again", () => form.requestSubmit());
+    const tooLong = failure?.status === 400 && history.length > 0; // for the model's context
+    if (tooLong) view.complain(failure.message, "Start afresh", () => clear.click());
+    else if (failure) view.complain(failure.message, "Try again", () => form.requestSubmit());
   }
   setRunning(null);
 }
