@@ -100,7 +100,7 @@ def logprobs_of(model: Any, rollouts: list[dict[str, Any]]) -> Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=12)
     steps = parser.parse_args().steps
 
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
