@@ -98,6 +98,13 @@ def test_attention_equals_the_reference(agree, name):
     agree("attend", qkv.to(options["dtype"]), *rest, dtype=options["dtype"])
 
 
+@pytest.mark.slow
+def test_attention_finds_its_sequence_among_hundreds(agree):
+    sequences = [(1, 3), *[(0, 0)] * 256, (9, 20), (1, 5)]
+    case = attention_case(sequences, group=2, size=16, block_size=16, dtype=F32, causal=True)
+    agree("attend", *case)
+
+
 def test_attention_reads_a_cache_of_another_type(agree):
     agree(
         "attend",

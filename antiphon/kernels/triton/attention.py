@@ -5,6 +5,8 @@ lie in one tile, so the cache is read once for all of them. When that makes too 
 fill the GPU, each takes only a split of the keys, and `merge` joins their results.
 """
 
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
 import triton
 import triton.language as tl
 

@@ -1,5 +1,7 @@
 """The kernels between the matmuls. They compute in float32, whatever they read and write."""
 
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
 import triton
 import triton.language as tl
 

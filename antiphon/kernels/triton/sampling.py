@@ -4,6 +4,8 @@ A token's weight is its probability over the likeliest's. Each of min_p, top_k a
 raises the floor below which weights are dropped.
 """
 
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
 import triton
 import triton.language as tl
 
