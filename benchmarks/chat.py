@@ -71,10 +71,8 @@ def main() -> None:
                 [asyncio.run(chat.run(Target(url), *shape))[figure] for url in (ours.url, theirs)]
                 for _ in range(ROUNDS)
             ]
-            antiphon, peer = map(median, zip(*rounds, strict=True))
-            print(
-                f"{name}: {antiphon:.0f} tokens/s, llama.cpp {peer:.0f}: {antiphon / peer:.2f} times"
-            )
+            rate, peer = map(median, zip(*rounds, strict=True))
+            print(f"{name}: {rate:.0f} tokens/s, llama.cpp {peer:.0f}: {rate / peer:.2f} times")
 
 
 if __name__ == "__main__":

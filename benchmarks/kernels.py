@@ -49,9 +49,7 @@ def limits() -> list[float]:
 def shares() -> None:
     int8, floats, memory = limits()
     kernels = cpu.CpuKernels(cpu.available()[0])
-    print(
-        f"{kernels.name}: {int8 / 1e9:.0f} int8 GOP/s, {floats / 1e9:.0f} GFLOP/s, {memory / 1e9:.0f} GB/s"
-    )
+    print(f"{int8 / 1e9:.0f} int8 GOP/s, {floats / 1e9:.0f} GFLOP/s, {memory / 1e9:.0f} GB/s")
 
     def show(name: str, amount: float, limit: float, work: Callable[[], object]) -> None:
         rate = amount / fastest(work)

@@ -71,10 +71,8 @@ class Bench:
         await asyncio.sleep(5)
         busy = await live.measure(self.target, clips, "en")
         assert load.cancel(), load.exception()
-        waits = [median(each.wait for each in spoken) for spoken in (idle, busy)]
-        print(
-            f"  idle {waits[0]:.3f} s, beside 8 chats {waits[1]:.3f} s: {waits[1] / waits[0]:.2f} times"
-        )
+        alone, beside = (median(each.wait for each in spoken) for spoken in (idle, busy))
+        print(f"  idle {alone:.3f} s, beside 8 chats {beside:.3f} s: {beside / alone:.2f} times")
 
     async def streams(self) -> None:
         """Commit to final as streams are added."""

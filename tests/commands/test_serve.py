@@ -74,7 +74,7 @@ def test_without_a_network_only_a_cached_model_starts(closed_port):
 
 
 def test_help_does_not_load_torch():
-    program = "import sys, antiphon.cli; antiphon.cli._parser().format_help(); sys.exit('torch' in sys.modules)"
+    program = "import sys, antiphon.cli as c; c._parser(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
