@@ -152,8 +152,9 @@ class WhisperListener:
             self._partials = asyncio.create_task(self._run_partials())
 
     async def _pause_ends_turn(self, turns: TurnDetection) -> bool:
-        pause = self._voice.pause / SAMPLE_RATE
-        if not pause or pause < turns.silence:
+        # Both ends of a pause are known only to the frame, each half a frame late on average.
+        pause = (self._voice.pause + FRAME) / SAMPLE_RATE
+        if not self._voice.pause or pause < turns.silence:
             return False
         if pause >= turns.patience:
             return True

@@ -23,7 +23,7 @@ _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB 
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
 # peak count as silence, up to a point.
-_FADED = 0.02
+_FADED = 0.03
 _PEAK_DECAY = 0.98  # a frame
 _LONGEST_HOLD = SAMPLE_RATE // 5
 
