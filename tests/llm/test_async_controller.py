@@ -8,7 +8,7 @@ from antiphon import AsyncEngineArgs, AsyncLLM, SamplingParams, StreamingInput
 from tests import training
 from tests.training import PROMPT, small_llama
 
-ENDLESS = 16_000  # tokens
+LONG, ENDLESS = 1_000, 16_000  # tokens; even on a busy machine, a pause comes before either ends
 
 
 @pytest.fixture
@@ -95,8 +95,8 @@ async def test_only_a_pause_that_clears_the_cache_clears_it(llm, how, cached):
 
 
 async def test_a_kept_request_goes_on_exactly_where_it_stopped(llm):
-    alone = await last(llm.generate(PROMPT, params(300), "alone"))
-    kept = await begun(llm, "kept", 300)
+    alone = await last(llm.generate(PROMPT, params(LONG), "alone"))
+    kept = await begun(llm, "kept", LONG)
     await llm.pause_generation(mode="keep")
     assert await llm.reset_prefix_cache() is False  # it is indeed under way
     await llm.resume_generation()
@@ -107,14 +107,14 @@ async def test_a_kept_request_computes_its_cache_again_and_says_which_weights_ma
     llm, tmp_path
 ):
     models = {"default": small_llama(0), "new": small_llama(1)}
-    kept = await begun(llm, "kept", 300)
+    kept = await begun(llm, "kept", LONG)
     await llm.pause_generation(mode="keep")
     await push(llm, models["new"], tmp_path / "new", "new")
     await llm.resume_generation()
 
     [choice] = (await last(kept)).outputs
     (_, _, switch), _ = choice.weight_versions
-    assert choice.weight_versions == [("default", 0, switch), ("new", switch, 300)]
+    assert choice.weight_versions == [("default", 0, switch), ("new", switch, LONG)]
     served = [at[t].logprob for t, at in zip(choice.token_ids, choice.logprobs, strict=True)]
     for version, start, end in choice.weight_versions:
         expected = training.logprobs(models[version], PROMPT, choice.token_ids)
