@@ -15,9 +15,14 @@ from antiphon.api import (
     console,
     controls,
     lora,
+    pooling,
+    refused,
+    responses,
+    sagemaker,
     speech,
     system,
     tokenize,
+    tokens,
     transcriptions,
 )
 from antiphon.api.access import Access
@@ -27,7 +32,21 @@ from antiphon.errors import StartupError
 from antiphon.realtime import endpoint
 from antiphon.services import Services
 
-ROUTE_FAMILIES = (system, endpoint, transcriptions, speech, chat, completions, tokenize, console)
+ROUTE_FAMILIES = (
+    system,
+    endpoint,
+    transcriptions,
+    speech,
+    chat,
+    completions,
+    responses,
+    tokenize,
+    tokens,
+    pooling,
+    sagemaker,
+    refused,
+    console,
+)
 
 
 def create_app(**options: Any) -> Starlette:

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from antiphon.errors import RequestError, StartupError
 
-# For each kind of model: the flag that loads it, and OpenAI's names for its own of that kind.
+# For each kind of model: the flag that loads it, and OpenAI's or Cohere's names for theirs.
 KINDS = {
     "speech": ("--speech-model", r"whisper-1|gpt-.*(transcribe|whisper).*"),
     "chat": ("--chat-model", r"(?!.*(transcribe|whisper|tts))((chat)?gpt-.*|o\d(-.*)?)"),
     "voice": ("--voice", r"tts-1.*|gpt-.*tts.*"),
+    "embedding": ("--embedding-model", r"text-embedding-.*|embed-.*"),
+    "rerank": ("--rerank-model", r"rerank-.*"),
+    "classify": ("--classify-model", r"(?!)"),
 }
 
 

@@ -6,11 +6,17 @@ import sys
 from collections.abc import Sequence
 
 from antiphon import __version__
-from antiphon.commands import bench, download, serve, transcribe
+from antiphon.commands import bench, download, run_batch, serve, transcribe
 from antiphon.errors import AntiphonError
 
 # Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
-COMMANDS = {"serve": serve, "transcribe": transcribe, "download": download, "bench": bench}
+COMMANDS = {
+    "serve": serve,
+    "transcribe": transcribe,
+    "run-batch": run_batch,
+    "download": download,
+    "bench": bench,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

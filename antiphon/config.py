@@ -13,6 +13,7 @@ from antiphon.control_args import ControlArgs
 from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meaningless_flags
 from antiphon.errors import StartupError
 from antiphon.flags import option
+from antiphon.pooling.args import PoolingArgs
 from antiphon.session_args import SessionArgs
 from antiphon.speech.args import SpeechArgs
 from antiphon.speech.upload_args import UploadArgs
@@ -45,6 +46,7 @@ class Settings:
     voices: VoiceArgs = field(default_factory=VoiceArgs)
     chat: ChatArgs = field(default_factory=ChatArgs)
     remote_chat: RemoteChatArgs = field(default_factory=RemoteChatArgs)
+    pooling: PoolingArgs = field(default_factory=PoolingArgs)
     sessions: SessionArgs = field(default_factory=SessionArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
     controls: ControlArgs = field(default_factory=ControlArgs)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from antiphon.audio.vad import VoiceDetector
@@ -19,6 +20,8 @@ from antiphon.engine.client import Engine
 from antiphon.engine.worker import Loader, Worker
 from antiphon.errors import RequestError, StartupError
 from antiphon.llm.async_controller import AsyncController
+from antiphon.pooling import worker as pooling_worker
+from antiphon.pooling.model import PoolingModel
 from antiphon.speech import recognizer, synthesizer
 from antiphon.speech.live.events import Listener, Listening
 from antiphon.speech.live.listener import WhisperListener
@@ -39,6 +42,7 @@ class Services:
         loaders: dict[str, Loader] = {}
         if settings.has_speech:
             loaders[recognizer.MODEL] = functools.partial(WhisperWorker, settings.speech)
+        loaders |= pooling_worker.loaders(settings.pooling.models)
         if settings.has_chat:
             trained = settings.controls.enable_controls
             loaders[text_worker.MODEL] = _trainable_chat if trained else text_worker.TextWorker
@@ -56,6 +60,7 @@ class Services:
                 self._chat = ChatModel(self.engine, settings.engine, settings.chat)
             if load_voices:
                 self._synthesizer = synthesizer.Synthesizer(self.engine)
+            self._poolers = {k: PoolingModel(self.engine, k) for k in settings.pooling.models}
             locate = settings.controls.allowed_folder
             self.controls = AsyncController(self.engine, settings.engine, locate)
             stack.callback(self.controls.close_transfers)
@@ -79,6 +84,14 @@ class Services:
             return self._chat.adapted(lora)
         self.catalog.resolve(text_worker.MODEL, model)
         return self._chat
+
+    def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
+        """The first of these kinds of pooling model that is served under this name."""
+        served = [kind for kind in kinds if kind in self._poolers]
+        named = [kind for kind in served if not model or self.catalog.accepts(kind, model)]
+        kind = (named or served or kinds)[0]
+        self.catalog.resolve(kind, model)
+        return self._poolers[kind]
 
     async def load_lora(self, name: str, folder: Path) -> None:
         """Serve an adapter as a chat model of this name, in the place of any that has it."""

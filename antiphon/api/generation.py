@@ -203,11 +203,7 @@ def endpoint(
 
     async def respond(request: Request) -> Response:
         body = await read_json(request, schema)
-        body.request_id = request.headers.get("x-request-id") or body.request_id or new_request_id()
-        if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", body.request_id):
-            raise RequestError(
-                "A request's id is at most 256 printable ASCII characters.", param="request_id"
-            )
+        body.request_id = identify(request, body.request_id)
         headers = {"x-request-id": body.request_id}
         reply = await while_connected(request.receive, answer(services_of(request), body))
         if isinstance(reply, dict):
@@ -215,6 +211,16 @@ def endpoint(
         return event_stream(reply, headers)
 
     return respond
+
+
+def identify(request: Request, given: str | None) -> str:
+    """A request's id: its header's, the one `given` in its body, or a new one."""
+    id = request.headers.get("x-request-id") or given or new_request_id()
+    if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", id):
+        raise RequestError(
+            "A request's id is at most 256 printable ASCII characters.", param="request_id"
+        )
+    return id
 
 
 def new_request_id() -> str:

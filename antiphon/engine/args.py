@@ -20,6 +20,7 @@ DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MEANINGLESS = (
     "code_revision",
     "disable_custom_all_reduce",
+    "enable_scale_out",
     "engine_use_ray",
     "lora_dtype",
     "lora_extra_vocab_size",
@@ -33,8 +34,20 @@ MEANINGLESS = (
     "tokenizer_pool_type",
 )
 
+# Arguments of vLLM that ask for what is not offered, so that ignoring them would mislead.
+REFUSED = {
+    "enable_elastic_ep": "expert parallelism",
+    "enable_expert_parallel": "expert parallelism",
+    "enable_prompt_embeds": "prompt embeddings",
+    "io_processor_plugin": "processor plugins",
+    "limit_mm_per_prompt": "images",
+    "logits_processors": "processor plugins",
+}
 
-def _warn_meaningless(name: str) -> None:
+
+def _warn_or_refuse(name: str) -> None:
+    if name in REFUSED:
+        raise StartupError(f"{name} cannot be used: Antiphon does not offer {REFUSED[name]}")
     warnings.warn(f"{name} means nothing to Antiphon and is ignored", stacklevel=3)
 
 
@@ -44,9 +57,9 @@ def _tolerating_vllm(cls: type[T]) -> type[T]:
 
     @functools.wraps(construct)
     def tolerant(self: T, *args: Any, **kwargs: Any) -> None:
-        for name in kwargs.keys() & MEANINGLESS:
-            _warn_meaningless(name)
-            del kwargs[name]
+        for name in kwargs.keys() & {*MEANINGLESS, *REFUSED}:
+            if kwargs.pop(name) or name in MEANINGLESS:
+                _warn_or_refuse(name)
         construct(self, *args, **kwargs)
 
     cls.__init__ = tolerant  # type: ignore[method-assign, assignment]
@@ -152,12 +165,12 @@ class AsyncEngineArgs(EngineArgs):
 
 class _Ignore(argparse.Action):
     def __call__(self, *_: Any, **__: Any) -> None:
-        _warn_meaningless(self.dest)
+        _warn_or_refuse(self.dest)
 
 
 def add_meaningless_flags(parser: argparse.ArgumentParser) -> None:
     """Let a command line written for vLLM parse."""
-    for name in MEANINGLESS:
+    for name in (*MEANINGLESS, *REFUSED):
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             nargs="?",

@@ -1,23 +1,35 @@
 """Offline generation: a batch of prompts in, their outputs back in order."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from tqdm.auto import tqdm
 
 from antiphon.chat.conversation import Conversation
-from antiphon.chat.frontend import PromptLike
+from antiphon.chat.frontend import Frontend, PromptLike
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.template import Template
 from antiphon.engine.args import DEFAULT_CHAT_MODEL, EngineArgs
-from antiphon.errors import RequestError
+from antiphon.errors import RequestError, StartupError
 from antiphon.llm.controller import Controller
 from antiphon.llm.llm_engine import LLMEngine
+from antiphon.llm.pooler import (
+    ClassificationOutput,
+    EmbeddingOutput,
+    Pooler,
+    PoolingRequestOutput,
+    ScoringOutput,
+)
+from antiphon.models import hub
+from antiphon.pooling.args import CLASSIFY, EMBEDDING, RERANK
+from antiphon.pooling.frontend import Reading
+from antiphon.pooling.recipe import kind_of
 
 T = TypeVar("T")
 
@@ -28,16 +40,39 @@ Progress = bool | Callable[..., Any]  # or something that makes a bar as `tqdm` 
 
 
 class LLM(Controller):
-    """A chat model in this process. `engine_args` are the fields of `EngineArgs`."""
+    """A model in this process. `engine_args` are the fields of `EngineArgs`.
 
-    def __init__(self, model: str = DEFAULT_CHAT_MODEL, **engine_args: Any) -> None:
+    A chat model can `generate` and `chat`; a pooling model can `embed`, `classify` or `score`.
+    The checkpoint says which it is, unless `runner` is "generate" or "pooling".
+    """
+
+    def __init__(
+        self, model: str = DEFAULT_CHAT_MODEL, *, runner: str = "auto", **engine_args: Any
+    ) -> None:
         engine_args.setdefault("disable_log_stats", True)
-        self.llm_engine = LLMEngine.from_engine_args(EngineArgs(model, **engine_args))
-        self._share(self.llm_engine)
-        self._frontend = self.llm_engine.frontend
+        args = EngineArgs(model, **engine_args)
         self._serials = itertools.count()
+        self._model: Pooler | LLMEngine
+        if kind := _pooling_kind(args, runner):
+            self._model = Pooler(kind, args)
+            super().__init__(_no_controls, {}, args)
+        else:
+            self._model = LLMEngine.from_engine_args(args)
+            self._share(self._model)
+
+    @property
+    def llm_engine(self) -> LLMEngine:
+        if isinstance(self._model, Pooler):
+            raise RequestError("A pooling model generates no text; use embed, classify or score.")
+        return self._model
+
+    @property
+    def _frontend(self) -> Frontend:
+        return self.llm_engine.frontend
 
     def get_tokenizer(self) -> Any:
+        if isinstance(self._model, Pooler):
+            return self._model.frontend.tokenizer
         return self._frontend.tokenizer.pretrained
 
     def get_default_sampling_params(self) -> SamplingParams:
@@ -106,6 +141,50 @@ class LLM(Controller):
             lora_request=lora_request,
         )
 
+    def embed(
+        self,
+        prompts: PromptLike | Sequence[PromptLike],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        dimensions: int | None = None,
+        use_tqdm: Progress = True,
+    ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
+        """A vector for each prompt, in `outputs.embedding`."""
+        pooler, reading = self._pooler("embed", EMBEDDING), Reading(truncate=truncate_prompt_tokens)
+        return pooler.embed(_batch(prompts), reading, dimensions, _bar(use_tqdm))
+
+    def classify(
+        self,
+        prompts: PromptLike | Sequence[PromptLike],
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: Progress = True,
+    ) -> list[PoolingRequestOutput[ClassificationOutput]]:
+        """Each prompt's classes, in `outputs.probs` and `outputs.label`."""
+        pooler = self._pooler("classify", CLASSIFY, RERANK)
+        reading = Reading(truncate=truncate_prompt_tokens)
+        return pooler.classify(_batch(prompts), reading, _bar(use_tqdm))
+
+    def score(
+        self,
+        queries: str | Sequence[str],
+        documents: str | Sequence[str],
+        /,
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: Progress = True,
+    ) -> list[PoolingRequestOutput[ScoringOutput]]:
+        """How well each document fits the one query, or its own, in `outputs.score`."""
+        pooler = self._pooler("score", RERANK, EMBEDDING)
+        reading = Reading(truncate=truncate_prompt_tokens)
+        return pooler.score(_batch(queries), _batch(documents), reading, _bar(use_tqdm))
+
+    def _pooler(self, method: str, *kinds: str) -> Pooler:
+        if isinstance(self._model, Pooler) and self._model.frontend.kind in kinds:
+            return self._model
+        kind = self._model.frontend.kind if isinstance(self._model, Pooler) else "chat"
+        raise RequestError(f"{method} needs a model of the kind {' or '.join(kinds)}, not {kind}.")
+
     def _params(self, params: Params, count: int) -> Sequence[SamplingParams]:
         if isinstance(params, SamplingParams):
             return [params] * count
@@ -113,14 +192,30 @@ class LLM(Controller):
 
     def _run(self, ids: Sequence[str], use_tqdm: Progress) -> list[RequestOutput]:
         finished: dict[str, RequestOutput] = {}
-        make_bar = use_tqdm if callable(use_tqdm) else tqdm
-        with make_bar(total=len(ids), desc="Prompts", disable=not use_tqdm) as bar:
+        with _bar(use_tqdm)(total=len(ids), desc="Prompts") as bar:
             while self.llm_engine.has_unfinished_requests():
                 for output in self.llm_engine.step():
                     if output.finished:
                         finished[output.request_id] = output
                         bar.update()
         return [finished[id] for id in ids]
+
+
+def _pooling_kind(args: EngineArgs, runner: str) -> str | None:
+    if runner not in ("auto", "generate", "pooling"):
+        raise StartupError(f"runner cannot be {runner!r}; choose from auto, generate, pooling")
+    if runner == "generate":
+        return None
+    folder = hub.fetch(args.model, revision=args.revision, cache=args.download_dir, weights=False)
+    return kind_of(folder) or (EMBEDDING if runner == "pooling" else None)
+
+
+def _no_controls(action: str, **_: Any) -> NoReturn:
+    raise RequestError(f"A pooling model has no controls, so it cannot {action}.")
+
+
+def _bar(use_tqdm: Progress) -> Callable[..., Any]:
+    return functools.partial(use_tqdm if callable(use_tqdm) else tqdm, disable=not use_tqdm)
 
 
 def _batch(prompts: Any) -> Sequence[PromptLike]:

@@ -1,0 +1,123 @@
+"""The bodies of the pooling routes: OpenAI's, vLLM's and Cohere's."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
+
+from antiphon.chat.conversation import Schema
+from antiphon.pooling.frontend import Reading
+
+MAX_INPUTS = 2048  # in one request, as with OpenAI
+
+# Ignoring these would give a reply that looks right and is not.
+_UNSUPPORTED = {
+    "messages": "pooling models read plain text, so send input",
+    "images": "these models read text alone",
+    "data": "there are no processor plugins",
+    "prompt_embeds": "send text or token ids",
+    "instruction": "put it in the query",
+}
+
+
+def _as_batch(given: Any) -> Any:
+    is_tokens = isinstance(given, list) and given and isinstance(given[0], int)
+    return given if isinstance(given, list) and not is_tokens else [given]
+
+
+def _as_text(given: Any) -> Any:
+    """Rerankers' clients send a document as {"text": ...} too, and Cohere's as parts."""
+    match given:
+        case {"content": list(parts)}:
+            texts = [_as_text(part) for part in parts]
+            return "\n".join(texts) if all(isinstance(t, str) for t in texts) else texts
+        case {"text": text}:
+            return text
+        case dict():
+            raise ValueError("an object here needs a text; images are not supported")
+    return given
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+_BATCH = BeforeValidator(_as_batch)
+_SIZE = Field(min_length=1, max_length=MAX_INPUTS)
+Texts = Annotated[list[Text], _SIZE, _BATCH]
+Inputs = Annotated[list[str | list[StrictInt]], _SIZE, _BATCH]
+
+
+class PoolingBody(Schema):
+    model_config = ConfigDict(extra="allow")
+
+    model: str | None = None
+    truncate_prompt_tokens: int | None = None
+    truncation_side: Literal["left", "right"] = "right"
+    add_special_tokens: bool = True
+    use_activation: bool | None = Field(
+        None, validation_alias=AliasChoices("use_activation", "activation", "normalize", "softmax")
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_supported(cls, fields: Any) -> Any:
+        for name, advice in _UNSUPPORTED.items():
+            if isinstance(fields, dict) and fields.get(name):
+                raise ValueError(f"{name} is not supported; {advice}")
+        return fields
+
+    def reading(self, **more: Any) -> Reading:
+        return Reading(
+            truncate=self.truncate_prompt_tokens,
+            cut=self.truncation_side,
+            special_tokens=self.add_special_tokens,
+            **more,
+        )
+
+
+class ClassifyRequest(PoolingBody):
+    input: Inputs
+
+
+class EmbeddingRequest(ClassifyRequest):
+    encoding_format: Literal["float", "base64"] = "float"
+    embed_dtype: Literal["float32", "float16"] = "float32"
+    endianness: Literal["native", "little", "big"] = "native"
+    dimensions: int | None = None
+
+
+class PoolingRequest(EmbeddingRequest):
+    task: Literal["embed", "token_embed", "classify"] | None = None
+
+
+class PairsBody(PoolingBody):
+    max_tokens_per_doc: Annotated[int, Field(ge=0)] = 0  # 0 keeps all
+    task: str = "score"
+
+    @model_validator(mode="after")
+    def _scores_whole_texts(self) -> Self:
+        if self.task not in ("score", "embed", "classify"):
+            raise ValueError("task must be score; late-interaction scoring is not supported")
+        return self
+
+
+class ScoreRequest(PairsBody):
+    queries: Texts = Field(validation_alias=AliasChoices("queries", "text_1", "data_1"))
+    documents: Texts = Field(
+        validation_alias=AliasChoices("documents", "items", "text_2", "data_2")
+    )
+
+
+class RerankRequest(PairsBody):
+    query: Text
+    documents: Texts
+    top_n: Annotated[int, Field(ge=0)] = 0  # 0 keeps all
+    return_documents: bool = True
+
+
+class CohereEmbedRequest(PoolingBody):
+    texts: Texts = Field(validation_alias=AliasChoices("texts", "inputs"))
+    input_type: str | None = None
+    embedding_types: list[Literal["float", "base64", "binary", "ubinary"]] = Field(
+        default=["float"]
+    )
+    output_dimension: int | None = None
+    truncate: Literal["NONE", "START", "END"] = "END"
+    max_tokens: Annotated[int, Field(ge=1)] | None = None

@@ -1,0 +1,214 @@
+"""The Responses API: a streamed chat completion, retold as items and events."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+import pydantic
+from pydantic import Field
+from pydantic_core import from_json, to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from antiphon.api import chat
+from antiphon.api.generation import Answer, Json, identify
+from antiphon.api.http import (
+    JsonResponse,
+    Stream,
+    describe,
+    dumps,
+    read_json,
+    refusal,
+    services_of,
+    while_connected,
+)
+from antiphon.api.responses_request import ResponseRequest, without_oldest
+from antiphon.api.responses_store import Record, ResponseStore
+from antiphon.api.responses_writer import ResponseWriter, item_id
+from antiphon.engine.messages import Urgency
+from antiphon.errors import AntiphonError, RequestError
+from antiphon.services import Services
+
+logger = logging.getLogger(__name__)
+
+Events = AsyncGenerator[Json, None]
+
+
+class Query(pydantic.BaseModel):
+    stream: bool = False
+    starting_after: Annotated[int, Field(ge=-1)] = -1
+    after: str | None = None
+    limit: Annotated[int, Field(ge=1, le=100)] = 20
+    order: Literal["asc", "desc"] = "desc"
+
+
+async def answer(
+    store: ResponseStore, services: Services, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
+) -> Answer:
+    model = services.chat(body.model)
+    items, chunks = await _start(services, body, _conversation(store, body), urgency)
+    tokenizer = model.frontend.tokenizer
+    writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
+    for index, item in enumerate(items):
+        item.setdefault("id", item_id("in", writer.response["id"], index))
+    record = Record(writer.response, to_json(items))
+
+    if body.background:
+        queued = {**writer.response, "output": []}
+        await store.run(record, _events(writer, chunks, detached=True))
+        return record.follow() if body.stream else queued
+
+    async def events() -> Events:
+        async with contextlib.aclosing(_events(writer, chunks, raising=not body.stream)) as all:
+            async for event in all:
+                if body.store and "response" in event and record.response["usage"]:
+                    store.keep(record)  # before the caller hears of the end, and goes on from it
+                yield event
+
+    if body.stream:
+        return events()
+    async for _ in events():
+        pass
+    return writer.response
+
+
+def _conversation(store: ResponseStore, body: ResponseRequest) -> list[Json]:
+    items = []
+    if body.previous_response_id:
+        previous = store.get(body.previous_response_id, "previous_response_id")
+        if previous.task:
+            raise RequestError(
+                "The previous response is still running.", param="previous_response_id"
+            )
+        items = previous.items
+    return items + [
+        store.item(str(item.id)) if item.type == "item_reference" else item.stored()
+        for item in body.input
+    ]
+
+
+async def _start(
+    services: Services, body: ResponseRequest, items: list[Json], urgency: Urgency
+) -> tuple[list[Json], Events]:
+    """The items that fit in the context, and the chat's chunks, which start it when read."""
+    while True:
+        try:
+            chunks = await chat.answer(
+                services, await asyncio.to_thread(body.as_chat, items), urgency
+            )
+        except RequestError as error:
+            may_cut = body.truncation == "auto" and error.code == "context_length_exceeded"
+            if not may_cut or (fewer := without_oldest(items)) is None:
+                raise
+            items = fewer
+        else:
+            assert not isinstance(chunks, dict)
+            return items, chunks
+
+
+async def _events(
+    writer: ResponseWriter, chunks: Events, *, raising: bool = False, detached: bool = False
+) -> Events:
+    """A failure ends the response unless `raising`; being cancelled does if it is `detached`."""
+    failure = None
+    try:
+        async with contextlib.aclosing(chunks):
+            for event in writer.begin():
+                yield event
+            async for chunk in chunks:
+                for event in writer.read(chunk):
+                    yield event
+    except asyncio.CancelledError:
+        if not detached:
+            raise
+    except Exception as error:
+        if raising:
+            raise
+        if not isinstance(error, AntiphonError):
+            logger.exception("A response failed")
+        failure = describe(error)[1]
+    for event in writer.end(failure):
+        yield event
+
+
+async def create(request: Request) -> Response:
+    body = await read_json(request, ResponseRequest)
+    body.request_id = identify(request, body.request_id)
+    headers = {"x-request-id": body.request_id}
+    work = answer(_store_of(request), services_of(request), body)
+    reply = await while_connected(request.receive, work)
+    if isinstance(reply, dict):
+        return JsonResponse(reply, headers=headers)
+    return Stream(_frames(reply), "text/event-stream", headers)
+
+
+async def retrieve(request: Request) -> Response:
+    query, record = _query(request), _store_of(request).get(request.path_params["id"])
+    if not query.stream:
+        return JsonResponse(record.response)
+    if not record.response["background"]:
+        raise RequestError("Only a background response can be streamed again.", param="stream")
+    return Stream(_frames(record.follow(query.starting_after)), "text/event-stream")
+
+
+async def cancel(request: Request) -> Response:
+    record = await _store_of(request).cancel(request.path_params["id"])
+    if not record.response["background"]:
+        raise RequestError("Only a background response can be cancelled; hang up on any other.")
+    return JsonResponse(record.response)
+
+
+async def delete(request: Request) -> Response:
+    await _store_of(request).delete(id := request.path_params["id"])
+    return JsonResponse({"id": id, "object": "response", "deleted": True})
+
+
+async def list_input_items(request: Request) -> Response:
+    query, record = _query(request), _store_of(request).get(request.path_params["id"])
+    items = from_json(record.inputs)[:: 1 if query.order == "asc" else -1]
+    ids = [None, *(item["id"] for item in items)]
+    if query.after not in ids:
+        raise RequestError("after names no input item of this response.", param="after")
+    rest = items[len(items) - ids[::-1].index(query.after) :]
+    page = rest[: query.limit]
+    return JsonResponse(
+        {
+            "object": "list",
+            "data": page,
+            "first_id": page[0]["id"] if page else None,
+            "last_id": page[-1]["id"] if page else None,
+            "has_more": len(rest) > len(page),
+        }
+    )
+
+
+async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(events):
+        async for event in events:
+            yield f"event: {event['type']}\ndata: {dumps(event)}\n\n".encode()
+
+
+def _query(request: Request) -> Query:
+    try:
+        return Query.model_validate(dict(request.query_params))
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
+
+
+def _store_of(request: Request) -> ResponseStore:
+    state = request.app.state
+    if not hasattr(state, "responses"):
+        state.responses = ResponseStore()
+    return state.responses
+
+
+routes = [
+    Route("/v1/responses", create, methods=["POST"]),
+    Route("/v1/responses/{id}", retrieve),
+    Route("/v1/responses/{id}", delete, methods=["DELETE"]),
+    Route("/v1/responses/{id}/cancel", cancel, methods=["POST"]),
+    Route("/v1/responses/{id}/input_items", list_input_items),
+]

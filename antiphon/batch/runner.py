@@ -1,0 +1,45 @@
+"""Keeps the engine full from a batch's lines, and writes each result as it comes."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Iterator
+from typing import IO, Any
+
+from antiphon.api.http import describe
+from antiphon.batch import journal
+from antiphon.batch.answers import Answerer
+from antiphon.batch.lines import Line
+from antiphon.errors import AntiphonError
+
+logger = logging.getLogger(__name__)
+
+_FAILURES_SHOWN = 10  # the output file has them all
+
+
+async def run_lines(
+    answerer: Answerer, lines: Iterator[Line], output: IO[bytes], bar: Any, at_once: int
+) -> int:
+    """Returns how many failed."""
+    failures = 0
+
+    async def work() -> None:
+        nonlocal failures
+        for line in lines:
+            try:
+                result = journal.encode(line.id, line.custom_id, 200, await answerer.answer(line))
+            except Exception as cause:
+                if not isinstance(cause, AntiphonError):
+                    logger.exception("Line %d failed", line.number)
+                status, error = describe(cause)
+                located = error | {"line": line.number}
+                result = journal.encode(line.id, line.custom_id, status, {"error": error}, located)
+                failures += 1
+                if failures <= _FAILURES_SHOWN:
+                    bar.write(f"antiphon: line {line.number}: {error['message']}", file=sys.stderr)
+            output.write(result)
+            output.flush()
+            bar.update()
+
+    await asyncio.gather(*(work() for _ in range(at_once)))
+    return failures

@@ -1,0 +1,108 @@
+"""Answer a file of requests in OpenAI's batch format, without a server."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from antiphon import flags
+from antiphon.batch import journal
+from antiphon.batch.lines import Line, read_lines
+from antiphon.chat.args import ChatArgs
+from antiphon.config import NO_MODEL, Settings
+from antiphon.engine.args import EngineArgs, add_meaningless_flags
+from antiphon.errors import StartupError
+from antiphon.pooling.args import PoolingArgs
+from antiphon.speech.args import SpeechArgs
+
+_OPTIONS = {
+    "chat_model",
+    "model_alias",
+    "lora_modules",
+    "max_upload_seconds",
+    "max_running_uploads",
+}
+_OPTIONS = _OPTIONS.union(*map(flags.names, (SpeechArgs, ChatArgs, PoolingArgs, EngineArgs)))
+_OPTIONS -= {"model", "weight_staging_dir", "weight_transfer_timeout", "profile_dir"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-i", "--input-file", type=Path, required=True, help="the requests, one a line")
+    add("-o", "--output-file", type=Path, required=True, help="the results; a rerun adds to it")
+    add("--allowed-local-media-path", type=Path, help="a folder whose recordings lines may name")
+    flags.add_flags(parser, Settings, without=list(flags.names(Settings) - _OPTIONS), env=True)
+    add("--model", dest="chat_model", default=argparse.SUPPRESS, help="as --chat-model")
+    add_meaningless_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        with _rereadable(args.input_file) as file:
+            return _run(file, args)
+    except OSError as error:
+        raise StartupError(f"{error.filename or args.output_file}: {error.strerror}") from None
+
+
+def _run(file: IO[bytes], args: argparse.Namespace) -> int:
+    wanted = {line.id: line.custom_id for line in read_lines(file)}
+    if not wanted:
+        raise StartupError(f"{args.input_file} has no requests")
+    args.output_file.parent.mkdir(parents=True, exist_ok=True)
+    done = journal.resume(args.output_file, wanted)
+    if done:
+        print(f"Skipping {len(done)} already done in {args.output_file}.", file=sys.stderr)
+    if len(done) == len(wanted):
+        return 0
+
+    def remaining() -> Iterator[Line]:
+        return (line for line in read_lines(file) if line.id not in done)
+
+    unused = dict.fromkeys(["voice", *_unused_models(remaining())], NO_MODEL)
+    settings = Settings.from_options(
+        vars(args) | unused | ({"lora_modules": ()} if "chat_model" in unused else {})
+    )
+    with args.output_file.open("ab") as output:
+        from tqdm import tqdm
+
+        from antiphon.batch.answers import Answerer
+        from antiphon.batch.runner import run_lines
+        from antiphon.services import Services
+
+        with (
+            contextlib.closing(Services(settings)) as services,
+            tqdm(total=len(wanted), initial=len(done), unit="line", disable=None) as bar,
+        ):
+            answerer = Answerer(services, args.allowed_local_media_path)
+            at_once = 2 * settings.engine.max_num_seqs  # so that a freed row is filled at once
+            failures = asyncio.run(run_lines(answerer, remaining(), output, bar, at_once))
+    print(f"{len(wanted) - failures} done, {failures} failed.", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _unused_models(lines: Iterable[Line]) -> set[str]:
+    """Of those that load by default."""
+    unused = {"speech_model", "chat_model"}
+    for line in lines:
+        if line.path.endswith(("completions", "responses")):
+            unused.discard("chat_model")
+        if line.path.startswith("/v1/audio/") or '"input_audio"' in json.dumps(line.body):
+            unused.discard("speech_model")
+    return unused
+
+
+@contextlib.contextmanager
+def _rereadable(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file:
+        if file.seekable():
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:  # of a pipe
+            shutil.copyfileobj(file, copy)
+            yield copy

@@ -1,0 +1,1 @@
+"""Models that read a text and answer with numbers: embeddings, relevance and classes."""
