@@ -128,7 +128,7 @@ def test_cancelling_deleting_or_hanging_up_frees_the_engine(server, client, resp
 
 def test_truncation_drops_the_oldest_exchanges(respond):
     overlong = [user("word " * 9000), {"role": "assistant", "content": "Yes."}, user(FRANCE)]
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError, match="maximum context length"):
         respond(input=overlong)
     assert "Paris" in respond(input=overlong, truncation="auto").output_text
 
