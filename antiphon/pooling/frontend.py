@@ -70,10 +70,12 @@ class PoolingFrontend:
                 f"There are {len(queries)} queries for {len(documents)} documents; "
                 "give one query, or one for each."
             )
-        if self.kind == EMBEDDING:
-            return self.read([*queries, *documents], reading)
+        alone = self.kind == EMBEDDING
         pairs = zip(itertools.cycle(queries), documents)
-        return [self._input(index, pair, reading) for index, pair in enumerate(pairs)]
+        return self.read(queries if alone else [], reading) + [
+            self._input(index, pair[1:] if alone else pair, reading, reading.document_tokens)
+            for index, pair in enumerate(pairs)
+        ]
 
     def jobs(
         self, inputs: Sequence[Input], urgency: Urgency, *, per_token: bool = False
@@ -128,12 +130,15 @@ class PoolingFrontend:
         firsts = {sample.sequence_ids.index(index) for index in range(len(texts))}
         return [place for at, place in enumerate(places) if place[0] is None or at in firsts]
 
-    def _input(self, index: int, texts: Sequence[Text], reading: Reading) -> Input:
+    def _input(
+        self, index: int, texts: Sequence[Text], reading: Reading, keep: int | None = None
+    ) -> Input:
+        """Of the last text, at most `keep` tokens are read."""
         layout = self._layouts[len(texts)]
         if not (reading.special_tokens and isinstance(texts[0], str)):
             layout = [place for place in layout if place[0] is not None]
         parts = [self._tokens(index, text, reading) for text in texts]
-        parts[1:] = [part[: reading.document_tokens] for part in parts[1:]]
+        parts[-1] = parts[-1][:keep]
         parts = self._fitted(index, parts, len(layout) - len(texts), reading)
         read = Input([], [])
         for part, token, segment in layout:

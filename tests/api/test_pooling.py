@@ -115,6 +115,13 @@ def test_reranking_puts_the_answer_first(post, path):
     close(results[0]["relevance_score"], reference(RERANKER, QUERY, DOCUMENTS[1])[0])
 
 
+@pytest.mark.parametrize("model", [RERANKER, EMBEDDER])
+def test_documents_can_be_cut_to_their_first_tokens(post, model):
+    cut = post("/score", model=model, queries=QUERY, documents=LONG, max_tokens_per_doc=3)
+    short = post("/score", model=model, queries=QUERY, documents="one two three")
+    assert (cut["data"], cut["usage"]) == (short["data"], short["usage"])
+
+
 def test_scores_come_from_the_cross_encoder_or_are_cosines(post):
     crossed = post("/v1/score", text_1=QUERY, text_2=DOCUMENTS)["data"]
     close([e["score"] for e in crossed], [reference(RERANKER, QUERY, d)[0] for d in DOCUMENTS])

@@ -7,7 +7,9 @@ import pydantic
 import pytest
 from agents import Agent, ModelSettings, OpenAIProvider, RunConfig, Runner, function_tool
 
-BRIEF = ModelSettings(temperature=0, max_tokens=40)
+GREEDY = ModelSettings(
+    temperature=0, max_tokens=500
+)  # the Runner takes a cut-off reply for a failure
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ async def test_the_runner_goes_on_from_a_response_to_typed_output(config):
     class Capital(pydantic.BaseModel):
         city: Literal["Paris", "Rome"]
 
-    agent = Agent(name="Assistant", model_settings=BRIEF)
+    agent = Agent(name="Assistant", instructions="Be brief.", model_settings=GREEDY)
     first = await Runner.run(agent, "What is the capital of France?", run_config=config)
     second = await Runner.run(
         agent.clone(output_type=Capital),
