@@ -1,6 +1,8 @@
 """What recognition produces."""
 
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -52,3 +54,16 @@ class Hypothesis:
     def avg_logprob(self) -> float:
         pieces = self.pieces
         return sum(piece.logprob for piece in pieces) / (len(pieces) + 1)
+
+
+def bare(text: str) -> str:
+    """Only its letters and digits, by which two spellings of a word are compared."""
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
+    """Words that can follow other text. Whisper does not always open with a space."""
+    opening = words[0].text[0] if words else " "
+    if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
+        return tuple(words)
+    return (replace(words[0], text=f" {words[0].text}"), *words[1:])

@@ -4,15 +4,20 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from antiphon.audio.pcm import SAMPLE_RATE
-from antiphon.speech.transcript import Word
+from antiphon.speech.transcript import Word, bare
 
-# A word is stable once it has stood through this much further audio and others follow it,
-# or once so many follow that it is unlikely to change for the better.
+# A word is stable once it has stood through this much further audio and others follow it. One
+# decode alone never makes it so, since Whisper may invent a long sequel to a broken-off word.
 _STANDING = SAMPLE_RATE
-_FEWEST_FOLLOWING, _MOST_FOLLOWING = 2, 10
+_FEWEST_FOLLOWING = 2
+_MOST_FOLLOWING = 25  # but an early word that keeps changing must not hold back all the others
+_ANCHOR = 40  # letters at the end of the known words by which their place is found
+_SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
 
+Integers = npt.NDArray[np.int64]
 Words = tuple[Word, ...]
 
 
@@ -81,18 +86,30 @@ class Utterance:
 def covered(known: Sequence[Word], words: Sequence[Word]) -> int:
     """How many leading `words` say what `known` says, however they are spelled or divided.
 
-    It is the prefix at the least edit distance. A tie takes the shorter, so as to lose no word.
+    Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
+    first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
+    to lose no word.
     """
-    same = _agreeing(known, words)
-    wanted = "".join(map(_letters, known[same:]))
-    spellings = [_letters(word) for word in words[same:]]
+    if _agreeing(known, words) == len(known):
+        return len(known)
+    wanted = "".join(map(_letters, known))
+    spellings = [_letters(word) for word in words]
     letters = np.array([ord(letter) for letter in "".join(spellings)], np.int64)
-    skip, swap = 2, 3
-    costs = skipped = skip * np.arange(len(letters) + 1)
+    places, ends = np.arange(len(letters) + 1), np.cumsum([0, *map(len, spellings)])
+    if (expected := len(wanted) - _ANCHOR) > 0:
+        costs = _distances(wanted[expected:], letters, np.abs(places - expected))[ends]
+        if costs.min() < _SKIP * _ANCHOR / 2:
+            return int(costs.argmin())
+    return int(_distances(wanted, letters, _SKIP * places)[ends].argmin())
+
+
+def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
+    """The edit distance of `wanted` if it ends at each place, given the cost of starting there."""
+    skipped = _SKIP * np.arange(len(costs))
     for letter in wanted:
-        step = np.minimum(costs[1:] + skip, costs[:-1] + swap * (letters != ord(letter)))
-        costs = np.minimum.accumulate(np.append(costs[0] + skip, step) - skipped) + skipped
-    return same + int(costs[np.cumsum([0, *map(len, spellings)])].argmin())
+        step = np.minimum(costs[1:] + _SKIP, costs[:-1] + _SWAP * (letters != ord(letter)))
+        costs = np.minimum.accumulate(np.append(costs[0] + _SKIP, step) - skipped) + skipped
+    return costs
 
 
 def _agreeing(one: Sequence[Word], other: Sequence[Word]) -> int:
@@ -101,7 +118,7 @@ def _agreeing(one: Sequence[Word], other: Sequence[Word]) -> int:
 
 
 def _letters(word: Word) -> str:
-    return "".join(filter(str.isalnum, word.text.casefold())) or word.text
+    return bare(word.text) or word.text
 
 
 def _trimmed(words: Words) -> Words:

@@ -6,6 +6,10 @@ from antiphon.speech.live.endings import doubt
 from antiphon.speech.live.utterance import Utterance, covered
 from antiphon.speech.transcript import Word
 
+FIRST = "my grandmother kept a small garden behind the old house"
+SECOND = "every morning she walked down to the river with buckets"
+THIRD = "when summer ended we helped her gather everything into baskets"
+
 
 def words(text):
     return tuple(Word(f" {word}", ()) for word in text.split())
@@ -25,6 +29,9 @@ def text_of(words):
         ("someone came", "some one came home", 3),
         ("no no", "no no no no", 2),
         ("well um I", "well I think", 2),
+        (f"{FIRST} {SECOND}", f"{SECOND} {THIRD}", 10),
+        (SECOND, f"{FIRST} {SECOND} {THIRD}", 20),
+        (f"{FIRST} {SECOND}", FIRST, 10),
     ],
 )
 def test_known_words_are_found_in_a_decode_that_differs(known, decoded, count):
@@ -40,7 +47,7 @@ def test_stable_words_only_append_and_cover_the_utterance_across_overlaps(steps,
         stable, tentative = utterance.update(said[start:end], tick * 8_000)
         given_out += stable
         assert text_of(given_out + tentative) == text_of(said[:end]).lstrip()
-        if end - start > 25:  # a full window, whose last words are left to the next
+        if end - start > 35:  # a full window, whose last words are left to the next
             given_out += utterance.settle(said[start : end - 4], carried)
             start = end - 4 - carried
     given_out += utterance.settle(said[start:])
@@ -56,6 +63,10 @@ def test_a_final_corrects_stable_words_only_where_it_may(revise, final):
     assert text_of(utterance.update(words("Ice cream four it"), 16_000)[0]) == "Ice cream"
     assert text_of(utterance.settle(words("I scream for it"))) == " for it"
     assert text_of(utterance.preview(())) == final
+
+
+def test_a_sequel_that_one_decode_invents_never_becomes_stable():
+    assert Utterance(revise=True).update(words(f"{FIRST} {SECOND}"), 0)[0] == ()
 
 
 def test_words_that_lead_on_sound_unfinished():
