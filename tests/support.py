@@ -78,7 +78,8 @@ def serve(*flags, env=None, python=(sys.executable,)):
                 [*python, "-m", "antiphon", "serve", "--port", "0", *map(str, flags)],
                 stdout=log,
                 stderr=log,
-                env=os.environ | (env or {}),
+                # A busy machine must not make the server refuse a test's streams.
+                env=os.environ | {"ANTIPHON_MAX_LIVE_STREAMS": "256"} | (env or {}),
             )
         try:
             while not (ready := re.search(r"Open (https?://\S+)\n", log_path.read_text())):

@@ -24,4 +24,6 @@ def run(args: argparse.Namespace) -> int:
             print(hub.fetch(name, revision=revision, cache=engine.download_dir, weights=False))
     for path in fetch_voices(settings.voices, engine.download_dir).values():
         print(path)
+    for name in settings.pooling.models.values():
+        print(hub.fetch(name, cache=engine.download_dir))
     return 0
