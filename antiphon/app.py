@@ -8,13 +8,14 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 
-from antiphon import flags
+from antiphon import flags, openapi
 from antiphon.api import (
     chat,
     completions,
     console,
     controls,
     lora,
+    monitoring,
     pooling,
     refused,
     responses,
@@ -26,6 +27,7 @@ from antiphon.api import (
     transcriptions,
 )
 from antiphon.api.access import Access
+from antiphon.api.gate import Admit, Record
 from antiphon.api.http import EXCEPTION_HANDLERS
 from antiphon.config import Settings
 from antiphon.errors import StartupError
@@ -34,6 +36,8 @@ from antiphon.services import Services
 
 ROUTE_FAMILIES = (
     system,
+    monitoring,
+    openapi,
     endpoint,
     transcriptions,
     speech,
@@ -75,9 +79,14 @@ def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
     families = [*ROUTE_FAMILIES]
     families += [controls] if settings.controls.enable_controls else []
     families += [lora] if settings.engine.enable_lora else []
+    spared = {route.path for route in (*system.routes, *controls.routes, *lora.routes)}
     return Starlette(
         routes=[route for family in families for route in family.routes],
-        middleware=[Middleware(Access, settings)],
+        middleware=[
+            Middleware(Record, settings.serving.logs_access),
+            Middleware(Access, settings),
+            Middleware(Admit, spared),
+        ],
         exception_handlers=EXCEPTION_HANDLERS,
         lifespan=lifespan,
     )

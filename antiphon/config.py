@@ -14,6 +14,7 @@ from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meanin
 from antiphon.errors import StartupError
 from antiphon.flags import option
 from antiphon.pooling.args import PoolingArgs
+from antiphon.serving.args import ServingArgs
 from antiphon.session_args import SessionArgs
 from antiphon.speech.args import SpeechArgs
 from antiphon.speech.upload_args import UploadArgs
@@ -42,6 +43,7 @@ class Settings:
     )
     chat_model: str = option(DEFAULT_CHAT_MODEL, "a chat model's hub id, a folder, or none")
 
+    serving: ServingArgs = field(default_factory=ServingArgs)
     speech: SpeechArgs = field(default_factory=SpeechArgs)
     voices: VoiceArgs = field(default_factory=VoiceArgs)
     chat: ChatArgs = field(default_factory=ChatArgs)

@@ -16,12 +16,14 @@ from antiphon.chat.model import ChatModel
 from antiphon.config import Settings
 from antiphon.engine import text_worker
 from antiphon.engine.args import EngineArgs
-from antiphon.engine.client import Engine
 from antiphon.engine.worker import Loader, Worker
 from antiphon.errors import RequestError, StartupError
 from antiphon.llm.async_controller import AsyncController
 from antiphon.pooling import worker as pooling_worker
 from antiphon.pooling.model import PoolingModel
+from antiphon.serving.admission import Admission
+from antiphon.serving.metrics import MeteredEngine
+from antiphon.serving.streams import try_a_sentence
 from antiphon.speech import recognizer, synthesizer
 from antiphon.speech.live.events import Listener, Listening
 from antiphon.speech.live.listener import WhisperListener
@@ -37,7 +39,6 @@ class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.started = int(time.time())
-        self.open_sessions = 0
 
         loaders: dict[str, Loader] = {}
         if settings.has_speech:
@@ -50,7 +51,8 @@ class Services:
             loaders[synthesizer.MODEL] = load_voices
 
         with contextlib.ExitStack() as stack:
-            self.engine = stack.enter_context(contextlib.closing(Engine(settings.engine, loaders)))
+            self.engine = MeteredEngine(settings.engine, loaders)
+            stack.callback(self.engine.close)
             self.voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
             served = {kind: facts["name"] for kind, facts in self.engine.models.items()}
             self.catalog = Catalog(served, settings.model_alias)
@@ -70,7 +72,15 @@ class Services:
                     asyncio.run(self.load_lora(name, Path(folder)))
                 except RequestError as error:
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
+            self.admission = self._admission()
+            self.engine.watch(settings.serving.max_step_seconds)
             self.close = stack.pop_all().close
+
+    def _admission(self) -> Admission:
+        args, cost = self.settings.serving, 0.0
+        if self.settings.has_speech and not args.max_live_streams:
+            cost = asyncio.run(try_a_sentence(self._recognizer))
+        return Admission(args, self.settings.sessions.max_sessions, self.engine, cost)
 
     def recognizer(self, model: str | None = None) -> recognizer.Recognizer:
         self.catalog.resolve(recognizer.MODEL, model)

@@ -16,7 +16,7 @@ from antiphon.errors import RequestError
 logger = logging.getLogger(__name__)
 
 KEY_SUBPROTOCOL = "openai-insecure-api-key."
-_OPEN_PATHS = ("/", "/health", "/ping")
+OPEN_PATHS = ("/", "/health", "/ping")
 _CONSOLE_FILES = "/web/"
 _REALTIME = "/v1/realtime"
 
@@ -64,21 +64,35 @@ class Access:
             await self._with_cors(scope, receive, send)
 
     def _foreign_origin(self, connection: HTTPConnection) -> str | None:
-        if _path(connection.scope).startswith(_CONSOLE_FILES):  # module scripts bring an origin
+        if path_of(connection.scope).startswith(_CONSOLE_FILES):  # module scripts bring an origin
             return None
         origin = connection.headers.get("origin", "").lower()
-        if not origin or "*" in self._origins or origin in self._origins:
+        if "*" in self._origins or origin in self._origins:
             return None
+        if not origin:
+            return self._rebound_reader(connection)
         if origin.partition("://")[2] != connection.headers.get("host", "").lower():
             return origin
         # A page can point its own name at this machine (DNS rebinding), but cannot bring a key.
         return None if self._keys or _cannot_be_rebound(origin) else origin
 
+    def _rebound_reader(self, connection: HTTPConnection) -> str | None:
+        """A page sends no origin with a GET to its own name, so there only the name betrays it."""
+        scope, host = connection.scope, connection.headers.get("host", "").lower()
+        reads = scope.get("method") in ("GET", "HEAD")
+        is_local = is_loopback((scope.get("server") or [""])[0])
+        # With the list of models, a console that is reached by name can say what is wrong.
+        is_private = path_of(scope) not in (*OPEN_PATHS, "/v1/models")
+        is_named = any(origin.partition("://")[2] == host for origin in self._origins)
+        origin = f"{scope['scheme']}://{host}"
+        at_risk = host and reads and is_local and is_private and not (self._keys or is_named)
+        return origin if at_risk and not _cannot_be_rebound(origin) else None
+
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = _path(scope)
+        path = path_of(scope)
         key = presented_key(HTTPConnection(scope)).encode()
         matches = [hmac.compare_digest(key, known) for known in self._keys]
-        is_open = path in _OPEN_PATHS or path.startswith(_CONSOLE_FILES)
+        is_open = path in OPEN_PATHS or path.startswith(_CONSOLE_FILES)
         # The realtime endpoint checks client secrets itself.
         brings_secret = path == _REALTIME and scope["type"] == "websocket" and key[:3] == b"ek_"
         scope["has_api_key"] = any(matches)
@@ -90,7 +104,7 @@ class Access:
             await error_response(refusal)(scope, receive, send)
 
 
-def _path(scope: Scope) -> str:
+def path_of(scope: Scope) -> str:
     return scope["path"].removeprefix(scope.get("root_path", ""))
 
 

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from antiphon.engine.client import EngineEnded
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.services import Services
 
@@ -21,7 +22,8 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
-MAX_JSON_BYTES = 32 * 2**20
+MAX_JSON_VALUES = 2**21
+_MOST_PROBLEMS = 10_000  # listing more would take seconds
 _SMALL_BODY = 2**16  # bytes; a larger one is validated off the event loop
 CALLER_LEFT = 499  # nginx's status for it; nobody receives it
 
@@ -43,15 +45,37 @@ class JsonResponse(Response):
 
 
 async def read_body(request: Request) -> bytes:
-    too_large = RequestError(f"The body is larger than {MAX_JSON_BYTES} bytes.", status=413)
-    if int(request.headers.get("content-length", 0)) > MAX_JSON_BYTES:
+    """A JSON body that is safe to parse. A large one holds its room until the request ends."""
+    admission = services_of(request).admission
+    limit, patience = admission.args.max_body_bytes, admission.args.max_stall_seconds
+    message = f"The body is larger than {limit} bytes (--max-body-bytes)."
+    too_large = RequestError(message, status=413, code="body_too_large")
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_JSON_BYTES:
-            raise too_large
+    body, hold = bytearray(), request.scope["held"].enter_context(admission.room())
+    try:
+        async with asyncio.timeout(patience) as stall:
+            async for chunk in request.stream():
+                stall.reschedule(asyncio.get_running_loop().time() + patience)
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                if len(body) > _SMALL_BODY:
+                    hold(len(chunk))
+    except TimeoutError:
+        message = f"The body stalled for {patience:g} s (--max-stall-seconds)."
+        raise RequestError(message, status=408) from None
+    check_values(body)
     return bytes(body).removeprefix(b"\xef\xbb\xbf")
+
+
+def check_values(text: str | bytearray) -> None:
+    """Refuse JSON of so many small values that it would take many times its size, once parsed."""
+    if len(text) > MAX_JSON_VALUES:
+        data = text.encode() if isinstance(text, str) else text
+        if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
+            message = f"The JSON has more than {MAX_JSON_VALUES} commas and brackets."
+            raise RequestError(message, status=413, code="too_many_values")
 
 
 async def read_json(request: Request, schema: type[Schema]) -> Schema:
@@ -67,6 +91,8 @@ async def read_json(request: Request, schema: type[Schema]) -> Schema:
 
 def refusal(error: pydantic.ValidationError) -> RequestError:
     """A schema's complaint, naming the field. Of a union's, the one that got furthest."""
+    if (count := error.error_count()) > _MOST_PROBLEMS:
+        return RequestError(f"{count} values do not fit the schema.", code="invalid_value")
     problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
     # Pydantic puts the names of a union's types among those of the fields.
     path = [str(part) for part in problem["loc"]]
@@ -82,6 +108,8 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     status, code, param, message = 500, None, None, str(error)
     if isinstance(error, RequestError):
         status, code, param = error.status, error.code, error.param
+    elif isinstance(error, EngineEnded):
+        status, code = 503, "server_shutting_down"
     elif isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif not isinstance(error, AntiphonError):
@@ -108,7 +136,6 @@ EXCEPTION_HANDLERS: Mapping[Any, Any] = {
     AntiphonError: _on_error,
     HTTPException: _on_error,
     ClientDisconnect: _on_hang_up,
-    Exception: _on_error,
 }
 
 

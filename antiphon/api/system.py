@@ -1,6 +1,7 @@
 """Routes about the server itself."""
 
 import dataclasses
+import time
 from typing import Any
 
 from starlette.requests import Request
@@ -13,7 +14,7 @@ from antiphon.services import Services
 
 
 async def health(request: Request) -> Response:
-    return Response(status_code=200 if services_of(request).engine.alive else 503)
+    return Response(status_code=200 if services_of(request).admission.healthy else 503)
 
 
 async def version(_: Request) -> Response:
@@ -40,15 +41,17 @@ async def retrieve_model(request: Request) -> Response:
 
 async def load(request: Request) -> Response:
     services = services_of(request)
-    engine = services.engine.load
+    engine, admission = services.engine.load, services.admission
     running = sum(model.running for model in engine.models.values())
-    waiting = sum(model.waiting for model in engine.models.values())
     return JsonResponse(
         {
-            "server_load": running + waiting + engine.jobs,
-            "sessions": services.open_sessions,
+            "server_load": running + engine.waiting,
+            "sessions": admission.sessions,
+            "streams": admission.streams.count(time.monotonic()),
+            "stream_capacity": admission.streams.capacity,
+            "requests": admission.requests,
             "running": running,
-            "waiting": waiting + engine.jobs,
+            "waiting": engine.waiting,
             "idle": engine.idle,
             "models": {kind: dataclasses.asdict(model) for kind, model in engine.models.items()},
         }

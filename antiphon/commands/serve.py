@@ -2,11 +2,17 @@
 
 import argparse
 import contextlib
+import logging
 import os
+import signal
 import socket
 
-from antiphon.config import Settings
+from antiphon.config import Settings, is_loopback
 from antiphon.errors import StartupError
+from antiphon.serving import logs
+from antiphon.serving.tls import Certificate
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,25 +21,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = Settings.from_options(vars(args))
-    # The port is taken first, so that a clash is reported before any download.
+    serving = settings.serving
+    logs.use_format(serving.log_format)
+    if not settings.api_key and not is_loopback(settings.host):
+        logger.warning("Anyone who can reach %s may use this server: set --api-key.", settings.host)
+    _allow_all_files()
+    # The certificate and the port come first, so that a mistake is reported before any download.
+    certificate = None
+    if serving.ssl_certfile:
+        certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
     with _listen(settings.host, settings.port) as listener:
-        import uvicorn
-
         from antiphon.app import assemble
         from antiphon.services import Services
+        from antiphon.serving.server import Server
 
         with contextlib.closing(Services(settings)) as services:
-            config = uvicorn.Config(
-                assemble(settings, services),
-                log_level="warning",
-                ws="websockets-sansio",
-                ws_max_size=settings.sessions.max_frame_bytes,
-                ws_per_message_deflate=False,  # audio does not compress, and trying costs time
-                timeout_graceful_shutdown=3,
-            )
-            print(_welcome(settings.host, listener.getsockname()[1]), flush=True)
-            uvicorn.Server(config).run(sockets=[listener])
-    return 0
+            app, frame_bytes = assemble(settings, services), settings.sessions.max_frame_bytes
+            server = Server(app, services.engine, services.admission, certificate, frame_bytes)
+            print(_welcome(settings.host, listener.getsockname()[1], bool(certificate)), flush=True)
+            server.run(sockets=[listener])
+    if server.failed:
+        logging.shutdown()
+        os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
+    return 128 + signal.SIGINT if signal.SIGINT in server.signals else 0
+
+
+def _allow_all_files() -> None:
+    """The usual soft limit of 1,024 open files would be met before any limit of ours."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -50,11 +69,12 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _welcome(host: str, port: int) -> str:
+def _welcome(host: str, port: int, secure: bool) -> str:
+    s = "s" if secure else ""
     name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
     return (
-        f"Antiphon is ready. Open http://{address}\n"
-        f"  OpenAI base URL  http://{address}/v1\n"
-        f"  Realtime socket  ws://{address}/v1/realtime"
+        f"Antiphon is ready. Open http{s}://{address}\n"
+        f"  OpenAI base URL  http{s}://{address}/v1\n"
+        f"  Realtime socket  ws{s}://{address}/v1/realtime"
     )

@@ -6,7 +6,9 @@ import contextlib
 import itertools
 import logging
 import queue
+import sys
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any
@@ -31,6 +33,7 @@ from antiphon.errors import EngineError, RequestError
 logger = logging.getLogger(__name__)
 
 _serials = itertools.count()
+_NAPS = 20  # that the watchdog takes within its limit
 
 
 def new_id() -> str:
@@ -44,12 +47,17 @@ def error_of(failure: Failure) -> RequestError | EngineError:
     return RequestError(failure.message, status=failure.status)
 
 
+class EngineEnded(EngineError):
+    """The engine has stopped, died or stuck. Another server could still answer."""
+
+
 class Mailbox:
     """One caller's unread output. Unread tokens merge, so a slow reader builds no queue."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self._unread: Output | None = None
+        self._ended: str | None = None
         self._filled = asyncio.Event()
 
     def put(self, output: Output) -> None:
@@ -59,11 +67,17 @@ class Mailbox:
             self._unread = output
         self._filled.set()
 
+    def end(self, reason: str) -> None:
+        self._ended = reason
+        self._filled.set()
+
     async def get(self) -> Tokens | Result:
-        await self._filled.wait()
+        if not self._ended:
+            await self._filled.wait()
         self._filled.clear()
         output, self._unread = self._unread, None
-        assert output is not None
+        if output is None:
+            raise EngineEnded(self._ended)
         if isinstance(output, Failure):
             raise error_of(output)
         return output
@@ -83,6 +97,8 @@ class Engine:
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._mailboxes: dict[str, Mailbox] = {}
         self._ended: str | None = None
+        self._step: int | None = None  # the number of the step in progress
+        self._stuck = False
         started: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._thread = threading.Thread(
             target=self._run, args=(args, loaders, started), name="engine", daemon=True
@@ -96,8 +112,21 @@ class Engine:
 
     def close(self) -> None:
         """Stop the loop and fail whoever still waits for it."""
+        self.end("The engine has stopped.")
+        while self._thread.is_alive() and not self._stuck:
+            self._thread.join(0.1)
+
+    def end(self, reason: str) -> None:
+        """As `close`, from any thread, but without waiting for the step in progress."""
+        self._ended = self._ended or reason
         self._inbox.put(None)
-        self._thread.join()
+        for mailbox in list(self._mailboxes.values()):
+            with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+                mailbox.loop.call_soon_threadsafe(mailbox.end, self._ended)
+
+    def watch(self, seconds: float) -> None:
+        """From now on, end the engine if a step takes this long. One that is paused takes none."""
+        threading.Thread(target=self._watch, args=(seconds,), name="watchdog", daemon=True).start()
 
     async def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
         """Yield tokens as they come. Close it (`contextlib.aclosing`) when leaving early."""
@@ -130,7 +159,7 @@ class Engine:
         mailbox = self._mailboxes[command.id] = Mailbox()
         try:
             if self._ended:  # checked after registering, so that a dying loop cannot miss us
-                raise EngineError(self._ended)
+                raise EngineEnded(self._ended)
             self._inbox.put(command)
             yield mailbox
         finally:
@@ -154,22 +183,37 @@ class Engine:
         started.set_result(None)
         try:
             self._serve(core)
-            self._ended = "The engine has stopped."
         except BaseException as error:
             logger.exception("The engine has died")
-            self._ended = f"The engine has died: {error}"
-        self._deliver([Failure(id, self._ended) for id in list(self._mailboxes)])
+            self.end(f"The engine has died: {error}")
+
+    def _watch(self, seconds: float) -> None:
+        # Counts its own naps and reads no clock, so a process that was suspended is not blamed.
+        seen, naps = None, 0
+        while naps < _NAPS:
+            self._thread.join(seconds / _NAPS)
+            if not self._thread.is_alive():
+                return
+            step = self._step
+            seen, naps = step, naps + 1 if step is not None and step == seen else 0
+        reason = f"The engine is stuck: a step has taken over {seconds:g} s (--max-step-seconds)."
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        logger.error("%s It is at:\n%s", reason, "".join(traceback.format_stack(frame)).rstrip())
+        self._stuck = True
+        self.end(reason)
 
     def _serve(self, core: EngineCore) -> None:
-        while True:
+        for step in itertools.count():
             while not (core.busy and self._inbox.empty()):
                 if self._inbox.empty():
                     self.load = core.load()
                 if (command := self._inbox.get()) is None:
                     return
                 core.submit(command)
+            # A control, such as loading weights, may rightly take minutes.
+            self._step = None if core.controls.waiting else step
             outputs = core.step(interrupted=lambda: not self._inbox.empty())
-            self.load = core.load()
+            self._step, self.load = None, core.load()
             self._deliver(outputs)
 
     def _deliver(self, outputs: list[Output]) -> None:

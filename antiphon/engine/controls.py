@@ -27,7 +27,7 @@ Waiting = Generator[None, None, None]  # an action that yields until later steps
 
 
 class Controls:
-    """Each public method but `submit`, `waiting` and `after_step` is an action.
+    """Each public method but `submit` and `after_step` is an action.
 
     Work is held while a pause stands or any memory is released.
     """
@@ -45,6 +45,7 @@ class Controls:
         self._scheduler = scheduler
         self._abort = abort
         self._paused = False
+        self._sleep_level = 0  # of the last sleep that took the weights
         self._released: dict[str, dict[str, Released]] = {}  # by tag, then by model
         self._interrupted: list[Request] = []  # those that the present pause found
         self._folders: dict[str, str] = {}  # of the models whose weights have been updated
@@ -65,6 +66,10 @@ class Controls:
     def waiting(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def sleep_level(self) -> int:
+        return self._sleep_level if "weights" in self._released else 0
+
     def after_step(self) -> list[Output]:
         if self._profile:
             self._profile.step()
@@ -83,6 +88,7 @@ class Controls:
 
     def sleep(self, level: int = 1, mode: str | None = None) -> Waiting:
         _check("level", [level], (0, 1, 2))
+        self._sleep_level = self.sleep_level or level
         yield from self._release(mode, TAGS[:2] if level else (), offload=level == 1)
 
     def release_kv_cache(self) -> Waiting:

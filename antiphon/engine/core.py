@@ -22,11 +22,12 @@ from antiphon.engine.messages import (
     Output,
     Result,
     Tokens,
+    Urgency,
     failure_of,
 )
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.runner import Sampled
-from antiphon.engine.scheduler import STEP_SECONDS, Decode, Scheduler
+from antiphon.engine.scheduler import STEP_SECONDS, Decode, Plan, Scheduler
 from antiphon.engine.stats import StatsLog, snapshot
 from antiphon.engine.validation import validate
 from antiphon.engine.worker import Assignment, Loader
@@ -49,6 +50,7 @@ class EngineCore:
         self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
         self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)
         self._outputs: list[Output] = []
+        self._urgent_seconds = 0.0
         self._serials = itertools.count()
         self._seeds = random.Random(args.seed)
         self._stats = None if args.disable_log_stats else StatsLog()
@@ -57,7 +59,7 @@ class EngineCore:
         return {name: worker.describe() for name, worker in self.workers.items()}
 
     def load(self) -> Load:
-        return snapshot(self.scheduler)
+        return snapshot(self.scheduler, self._urgent_seconds, self.controls.sleep_level)
 
     @property
     def busy(self) -> bool:
@@ -80,6 +82,7 @@ class EngineCore:
         """Do the most pressing work. A job gives way as soon as it can once `interrupted`."""
         started = time.monotonic()
         plan = None if self._outputs else self.scheduler.plan(started)
+        urgent = _urgent_share(plan)
         if isinstance(plan, Decode):
             self._decode(plan.model, plan.chunks, started)
             tokens = sum(chunk.size for chunk in plan.chunks)
@@ -87,6 +90,7 @@ class EngineCore:
         elif plan is not None:
             deadline = started + STEP_SECONDS
             self._compute(plan, lambda: interrupted() or time.monotonic() > deadline)
+        self._urgent_seconds += urgent * (time.monotonic() - started)
         self._outputs.extend(self.controls.after_step())
         if self._stats:
             self._stats.tick(started, self.load)
@@ -151,6 +155,8 @@ class EngineCore:
             cause = "its constraints allow none, or the model's output is not finite"
             self._fail(request, RequestError(f"No token can come next: {cause}."))
             return
+        if tokens and not before:
+            request.unsent.first_token_seconds = time.monotonic() - request.arrived
         reason = self.scheduler.lanes[model].advance(chunk, tokens)
         request.unsent.scores += sampled.scores[: request.generated - before]
         grammars = self.runners[model].grammars
@@ -199,3 +205,11 @@ class EngineCore:
             self.scheduler.complete(work, failure.message)
         else:
             self.scheduler.remove(work)
+
+
+def _urgent_share(plan: Plan | None) -> float:
+    """How much of a step is for a person who waits."""
+    if not isinstance(plan, Decode):
+        return float(plan is not None and plan.jobs[0].command.urgency is Urgency.FINAL)
+    urgent = sum(c.size for c in plan.chunks if c.request.command.urgency is Urgency.FINAL)
+    return urgent and urgent / sum(chunk.size for chunk in plan.chunks)

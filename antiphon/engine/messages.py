@@ -145,6 +145,7 @@ class Tokens:
     probed: list[float] = field(default_factory=list)  # logprobs, with the first token
     cached_tokens: int = 0  # of the prompt, found in the prefix cache
     queued_seconds: float = 0.0  # from arrival to its first step
+    first_token_seconds: float = 0.0  # from arrival to its first token
     # Where each version of the weights took over, counted in tokens from the output's start.
     versions: list[tuple[int, str]] = field(default_factory=list)
     finish_reason: FinishReason | None = None
@@ -193,6 +194,10 @@ class ModelLoad:
     cached_tokens: int
     preemptions: int
 
+    @property
+    def cache_usage(self) -> float:
+        return self.blocks_used / self.blocks
+
 
 @dataclass(frozen=True, slots=True)
 class Load:
@@ -200,6 +205,12 @@ class Load:
 
     models: Mapping[str, ModelLoad]
     jobs: int
+    urgent_seconds: float = 0.0  # spent since the start on work that a person waited for
+    sleep_level: int = 0  # of the weights
+
+    @property
+    def waiting(self) -> int:
+        return self.jobs + sum(model.waiting for model in self.models.values())
 
     @property
     def idle(self) -> bool:

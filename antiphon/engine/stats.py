@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 _LOG_SECONDS = 10
 
 
-def snapshot(scheduler: Scheduler) -> Load:
+def snapshot(scheduler: Scheduler, urgent_seconds: float, sleep_level: int) -> Load:
     models = {}
     for name, lane in scheduler.lanes.items():
         running = lane.capacity.rows - len(lane.free_rows)
@@ -26,7 +26,8 @@ def snapshot(scheduler: Scheduler) -> Load:
             cached_tokens=lane.counts["cached_tokens"],
             preemptions=lane.counts["preemptions"],
         )
-    return Load(models, jobs=sum(not job.done for job in scheduler.jobs.values()))
+    jobs = sum(not job.done for job in scheduler.jobs.values())
+    return Load(models, jobs, urgent_seconds, sleep_level)
 
 
 class StatsLog:
@@ -52,5 +53,5 @@ class StatsLog:
                     generated / (now - then),
                     model.running,
                     model.waiting,
-                    100 * model.blocks_used / model.blocks,
+                    100 * model.cache_usage,
                 )

@@ -4,60 +4,32 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections import deque
 from collections.abc import Coroutine
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from antiphon.api.http import dumps
 from antiphon.chat.remote import RemoteChat
-from antiphon.errors import AntiphonError, RequestError
+from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
 from antiphon.realtime.ear import Ear, transcribe
+from antiphon.realtime.frames import Frames
+from antiphon.realtime.meter import Meter
+from antiphon.realtime.ration import Ration
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
 from antiphon.services import Services
-from antiphon.speech.live.events import Listener, NothingToCommit
+from antiphon.serving.admission import FINALS_SECONDS
+from antiphon.speech.live.events import Heard, Listener, NothingToCommit
 
 logger = logging.getLogger(__name__)
 
-Frame = TypeVar("Frame", bound=str | bytes)
-
-NORMAL, POLICY_VIOLATION, INTERNAL_ERROR = 1000, 1008, 1011  # close codes
-_FRAME_BYTES = 64  # what a queued frame weighs beside its content
+NORMAL, GOING_AWAY, POLICY_VIOLATION, INTERNAL_ERROR, TRY_LATER = 1000, 1001, 1008, 1011, 1013
+_FRAME_SECONDS = 5e-5  # what reading a frame costs the event loop
 _LAPSE_SECONDS = 1.0  # a gap between frames that is no longer jitter
 _FAREWELL_SECONDS = 5.0
 _WARMING = "warming"  # the id of that job
-
-
-class Frames(Generic[Frame]):
-    """A queue that knows its size in bytes."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._frames: deque[Frame] = deque()
-        self._changed = asyncio.Event()
-
-    def put(self, frame: Frame) -> None:
-        self._frames.append(frame)
-        self._resize(len(frame) + _FRAME_BYTES)
-
-    async def get(self) -> Frame:
-        while not self._frames:
-            await self._changed.wait()
-        frame = self._frames.popleft()
-        self._resize(-len(frame) - _FRAME_BYTES)
-        return frame
-
-    async def shrunk_to(self, size: int) -> None:
-        while self.size > size:
-            await self._changed.wait()
-
-    def _resize(self, change: int) -> None:
-        self.size += change
-        self._changed.set()
-        self._changed.clear()
 
 
 class Driver:
@@ -71,7 +43,10 @@ class Driver:
         self._replier = Replier(lambda: self._remote or services.chat(), services.synthesizer)
         self._inbox: Frames[str | bytes] = Frames()
         self._outbox: Frames[str] = Frames()
+        self._meter, self._ration = Meter(services), Ration()
+        self._working = asyncio.Lock()  # held while a frame is in hand
         self._ear: Ear | None = None  # made for the first audio
+        self._uncommitted = False  # whether audio has come since the client last ended a turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._holds: dict[str, asyncio.Event] = {}
@@ -81,16 +56,19 @@ class Driver:
     async def run(self) -> None:
         """Serve until either side ends the session. Nothing outlives this call."""
         self._dispatch()
-        for work in (self._read(), self._work(), self._write(), self._watch_idleness()):
+        leaving = self._leave_with_server(reader=self._spawn(self._read()))
+        for work in (self._work(), self._write(), self._watch_idleness(), leaving):
             self._spawn(work)
         try:
             code = await self._close_code
         finally:
             for task in self._tasks:
                 task.cancel()
+            self._meter.close()
             if self._ear:
                 self._ear.listener.close()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._tasks:
+                await asyncio.wait(self._tasks)
             if self._remote:
                 await self._remote.aclose()
         if code:
@@ -139,6 +117,8 @@ class Driver:
             text = message.get("text")
             self._inbox.put(b"" if text is None else text)
             await self._inbox.shrunk_to(self._args.max_buffered_bytes)
+            if rest := self._ration.spend(_FRAME_SECONDS, time.monotonic()):
+                await asyncio.sleep(rest)
         self._end(None)
 
     async def _write(self) -> None:
@@ -162,6 +142,22 @@ class Driver:
         message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
         self._end(NORMAL, RequestError(message, code="session_expired"))
 
+    async def _leave_with_server(self, reader: asyncio.Task[None]) -> None:
+        """Hear out the audio that has come, as if the client had committed it."""
+        await self._services.admission.closing.wait()
+        if not self._services.engine.alive:
+            self._end(INTERNAL_ERROR, EngineError("The engine has failed; its log says why."))
+            return
+        reader.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FINALS_SECONDS):
+                await self._inbox.shrunk_to(0)
+                async with self._working:
+                    self._meter.began_frame(time.monotonic())
+                    if self._ear and self._uncommitted:
+                        await self._hear(commands.Commit())
+        self._end(GOING_AWAY)
+
     # Hearing
 
     async def _work(self) -> None:
@@ -169,38 +165,57 @@ class Driver:
         while True:
             ready_at = time.monotonic()
             frame = await self._inbox.get()
-            self._active_at = time.monotonic()
-            if self._active_at - ready_at > _LAPSE_SECONDS:
-                self._session.lapse(self._active_at - ready_at)
-            self._session.receive(frame)
-            self._dispatch()
-            while hearing:
-                await self._hear(hearing.pop(0))
-                for heard in self._ear.listener.take() if self._ear else ():
-                    self._session.hear(heard)
+            async with self._working:
+                self._meter.began_frame(self._inbox.arrived)
+                self._active_at, used = time.monotonic(), time.thread_time()
+                if self._active_at - ready_at > _LAPSE_SECONDS:
+                    self._session.lapse(self._active_at - ready_at)
+                self._session.receive(frame)
                 self._dispatch()
-            await asyncio.sleep(0)  # a full inbox must not starve other sessions
+                rest = self._ration.spend(time.thread_time() - used, self._active_at)
+                while hearing:
+                    await self._hear(hearing.pop(0))
+                self._meter.ended_frame()
+            await asyncio.sleep(rest)  # even of no length: a full inbox must not starve others
 
     async def _hear(self, command: commands.Hearing) -> None:
         match command:
-            case commands.Feed(listening=listening):
+            case commands.Feed(listening=listening) if self._admits(command):
+                self._uncommitted = True
                 if not self._ear:
                     self._ear = Ear(self._services.listener(listening), listening)
                     self._spawn(self._listen(self._ear.listener))
                 await self._ear.feed(command)
             case commands.Commit() if self._ear:
+                self._uncommitted = False
                 await self._ear.commit()
             case commands.Commit():
                 self._session.hear(NothingToCommit())
             case commands.Clear() if self._ear:
+                self._uncommitted = False
                 await self._ear.clear()
-            case commands.Transcribe(id, clip):
+            case commands.Transcribe(id, clip) if self._admits(clip):
                 self._session.transcribed(id, await transcribe(self._services.listener, clip))
+        for heard in self._ear.listener.take() if self._ear else ():
+            self._tell(heard)
+        self._dispatch()
+
+    def _admits(self, feed: commands.Feed) -> bool:
+        try:
+            self._meter.admit(feed)
+        except RequestError as refusal:
+            self._end(TRY_LATER, refusal)
+            return False
+        return True
 
     async def _listen(self, listener: Listener) -> None:
         async for heard in listener:
-            self._session.hear(heard)
+            self._tell(heard)
             self._dispatch()
+
+    def _tell(self, heard: Heard) -> None:
+        self._meter.heard(heard)
+        self._session.hear(heard)
 
     # Replying
 
@@ -210,9 +225,11 @@ class Driver:
                 self._stop(_WARMING)
                 if held:
                     self._holds[id] = asyncio.Event()
+                self._meter.asked(id)
                 self._start(id, self._reply(id, order))
             case commands.Release(id):
                 self._holds.pop(id).set()
+                self._meter.asked(id)
             case commands.Drop(id):
                 self._holds.pop(id, None)
                 self._stop(id)
@@ -233,6 +250,8 @@ class Driver:
             if hold := self._holds.get(id):
                 await hold.wait()
             await self._outbox.shrunk_to(0)  # a slow link slows the reply
+            if isinstance(progress, commands.Spoken):
+                self._meter.sounded(id)
             self._session.advance(id, progress)
             self._dispatch()
 

@@ -1,5 +1,6 @@
 """The routes: the realtime socket, and client secrets for it."""
 
+import contextlib
 import time
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from antiphon.realtime.schema import Shape
 from antiphon.realtime.session import Session
 from antiphon.realtime.session_setup import Setup
 from antiphon.services import Services
+from antiphon.serving import metrics
 
 SUBPROTOCOL = "realtime"
 
@@ -45,20 +47,19 @@ async def create_client_secret(request: Request) -> Response:
 
 async def realtime(socket: WebSocket) -> None:
     services = services_of(socket)
-    try:
-        session = _admit(socket, services)
-    except RequestError as error:
-        await socket.send_denial_response(error_response(error))
-        return
-    services.open_sessions += 1
-    try:
+    with contextlib.ExitStack() as place:
+        try:
+            session = _session_for(socket, services)
+            place.enter_context(services.admission.session())
+        except RequestError as error:
+            await socket.send_denial_response(error_response(error))
+            return
+        metrics.SOCKETS.inc()
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         await Driver(socket, session, services).run()
-    finally:
-        services.open_sessions -= 1
 
 
-def _admit(socket: WebSocket, services: Services) -> Session:
+def _session_for(socket: WebSocket, services: Services) -> Session:
     settings, now = services.settings, time.time()
     query, offers = socket.query_params, socket.scope["subprotocols"]
 
@@ -80,9 +81,6 @@ def _admit(socket: WebSocket, services: Services) -> Session:
             "header or subprotocol, and in the SDK use client.realtime, not client.beta.realtime.",
             code="beta_api_shape_disabled",
         )
-    if services.open_sessions >= settings.sessions.max_sessions:
-        message = f"The server already has its {services.open_sessions} sessions (--max-sessions)."
-        raise RequestError(message, status=503, code="too_many_sessions")
 
     hinted = bool(given) or "intent" in query or SUBPROTOCOL in offers
     setup = Setup.initial(Offer(services), given)

@@ -8,6 +8,7 @@ import logging
 
 import pydantic_core
 
+from antiphon.api.http import check_values
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.realtime.commands import Event, Outputs, Progress, new_id
 from antiphon.realtime.openai_dialect import OpenAIDialect
@@ -106,6 +107,7 @@ def _json_object(frame: str | bytes) -> Event:
     if isinstance(frame, bytes):
         message = "Binary frames are not read. Send JSON text, with the audio in base64."
         raise RequestError(message, code="invalid_json")
+    check_values(frame)
     try:
         event = pydantic_core.from_json(frame, allow_inf_nan=False)
     except ValueError as error:

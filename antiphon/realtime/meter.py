@@ -1,0 +1,70 @@
+"""What a session tells admission and /metrics of itself."""
+
+import time
+from typing import ClassVar
+
+from antiphon.realtime.commands import Feed
+from antiphon.services import Services
+from antiphon.serving import metrics
+from antiphon.speech.live.events import Final, Heard
+
+_LIVE_SECONDS = metrics.AUDIO_SECONDS.labels("live")
+_WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, final or not
+
+
+class Meter:
+    """Waits count from the arrival of the frame in hand, so they include any backlog."""
+
+    busy: ClassVar[set["Meter"]] = set()  # those with a frame in hand
+
+    def __init__(self, services: Services) -> None:
+        self._admission, self._engine = services.admission, services.engine
+        self._admitted = False
+        self._arrived = time.monotonic()
+        self._unsettled = 0.0  # seconds of audio whose cost is not yet known
+        self._asked: dict[str, float] = {}  # by reply, until its first sound
+
+    def began_frame(self, arrived: float) -> None:
+        self._arrived = arrived
+        self.busy.add(self)
+
+    def ended_frame(self) -> None:
+        self.busy.discard(self)
+
+    def admit(self, feed: Feed) -> None:
+        """Raises if this is the session's first audio, and the engine can hear no more streams."""
+        if not self._admitted:
+            self._admission.admit_stream(self)
+            self._admitted = True
+        seconds = feed.format.seconds(feed.audio)
+        _LIVE_SECONDS.inc(seconds)
+        # A long silence must not make speech look cheap.
+        self._unsettled = min(self._unsettled, _WINDOW_SECONDS) + seconds
+
+    def heard(self, heard: Heard) -> None:
+        now, streams = time.monotonic(), self._admission.streams
+        streams.spoke(self, now)
+        if isinstance(heard, Final):
+            metrics.COMMIT_TO_FINAL.observe(now - self._arrived)
+        if isinstance(heard, Final) or self._unsettled >= _WINDOW_SECONDS:
+            streams.learn(self._unsettled, self._engine.load.urgent_seconds)
+            self._unsettled = 0.0
+
+    def asked(self, reply: str) -> None:
+        self._asked = {reply: self._arrived}
+
+    def sounded(self, reply: str) -> None:
+        if (asked := self._asked.pop(reply, None)) is not None:
+            metrics.FIRST_SOUND.observe(time.monotonic() - asked)
+
+    def close(self) -> None:
+        self.ended_frame()
+        self._admission.streams.leave(self)
+
+    @classmethod
+    def backlog(cls) -> float:
+        now = time.monotonic()
+        return max((now - meter._arrived for meter in cls.busy), default=0.0)
+
+
+metrics.BACKLOG.set_function(Meter.backlog)

@@ -1,0 +1,1 @@
+"""What keeps a server fit to leave running: admission, metrics, logs, TLS and an orderly end."""

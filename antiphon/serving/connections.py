@@ -1,0 +1,79 @@
+"""uvicorn's protocols, with the bounds that they lack on clients that stall."""
+
+import asyncio
+from collections.abc import Callable
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+
+class Deadline:
+    """Calls `expire` unless it is stopped in time."""
+
+    def __init__(self, seconds: float, expire: Callable[[], None]) -> None:
+        self._seconds, self._expire = seconds, expire
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self.stop()
+        self._timer = asyncio.get_running_loop().call_later(self._seconds, self._expire)
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
+    """Those for HTTP and for WebSockets."""
+
+    class DropsWhoDoesNotRead(asyncio.Protocol):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            assert isinstance(transport, asyncio.Transport)
+            self._unread = Deadline(stall_seconds, transport.abort)
+            super().connection_made(transport)
+
+        def pause_writing(self) -> None:
+            self._unread.start()
+            super().pause_writing()
+
+        def resume_writing(self) -> None:
+            self._unread.stop()
+            super().resume_writing()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._unread.stop()
+            super().connection_lost(exc)
+
+    class Http(DropsWhoDoesNotRead, H11Protocol):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            super().connection_made(transport)
+            self._headless = Deadline(stall_seconds, self._drop_unless_asking)
+            self._headless.start()
+
+        def on_response_complete(self) -> None:
+            self._headless.start()
+            super().on_response_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._headless.stop()
+            super().connection_lost(exc)
+
+        def send_400_response(self, msg: str) -> None:
+            limit = self.config.h11_max_incomplete_event_size
+            super().send_400_response(
+                f"The request is not HTTP, or its head is over {limit} bytes."
+            )
+
+        def _drop_unless_asking(self) -> None:
+            upgraded = self not in self.connections
+            if not upgraded and (self.cycle is None or self.cycle.response_complete):
+                self.transport.close()
+
+    class WebSocket(DropsWhoDoesNotRead, WebSocketsSansIOProtocol):
+        def handle_ping(self) -> None:
+            if self.writable.is_set():
+                super().handle_ping()
+            else:  # pongs that nobody reads must not pile up
+                self.conn.data_to_send()
+
+    return Http, WebSocket

@@ -1,0 +1,144 @@
+"""How the process starts and ends, and its TLS."""
+
+import asyncio
+import json
+import logging
+import shutil
+import signal
+import sys
+import time
+
+import httpx
+import psutil
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from antiphon.cli import main
+from antiphon.errors import StartupError
+from tests import support
+from tests.realtime.wire import COMPLETED, session, turn
+from tests.serving.certificates import self_signed
+
+TEXT = "Please close the door."
+ENDLESS = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True}
+SABOTAGED = """
+import sys, time
+from antiphon.cli import main
+from antiphon.engine.core import EngineCore
+EngineCore.step = lambda *_, **__: {}
+sys.exit(main(sys.argv[3:]))
+"""
+
+
+def eventually(check):
+    deadline = time.monotonic() + 30
+    while not check():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+async def last_words(call):
+    heard = (await call.until(COMPLETED))[-1]["transcript"]
+    await call.socket.wait_closed()
+    return support.words(heard), call.socket.close_code
+
+
+@pytest.mark.slow
+async def test_sigterm_lets_callers_go_on_until_its_time_is_up():
+    speech = turn(TEXT, pause=0)
+    models = ("--speech-model", support.SPEECH_MODEL, "--chat-model", support.CHAT_MODEL)
+    with support.serve(*models, "--voice", "none", "--drain-seconds", 6) as server:
+        http = httpx.AsyncClient(base_url=server.url, timeout=60)
+        async with http, session(server, "?intent=transcription") as call:
+            whole, streamed = (
+                asyncio.create_task(http.post("/v1/completions", json=ENDLESS | {"stream": stream}))
+                for stream in (False, True)
+            )
+            await asyncio.to_thread(eventually, lambda: server.load()["running"] == 2)
+            server.process.terminate()
+            eventually(lambda: httpx.get(f"{server.url}/health").status_code == 503)
+
+            late = await http.post("/v1/completions", json=ENDLESS)
+            assert late.status_code == 503 and late.headers["retry-after"]
+            with pytest.raises(InvalidStatus, match="503"):
+                async with session(server):
+                    pass
+
+            await call.append(speech)  # and is never committed
+            assert await last_words(call) == (support.words(TEXT), 1001)
+            assert (await whole).status_code == 503
+            *_, error, done = (await streamed).text.split("data: ")
+            assert json.loads(error)["error"]["code"] == "server_shutting_down" and "DONE" in done
+        assert server.process.wait(30) == 0 and "Traceback" not in server.log
+
+
+@pytest.mark.slow
+async def test_ctrl_c_skips_the_drain_and_leaves_nothing_behind():
+    flags = ("--speech-model", support.SPEECH_MODEL, "--drain-seconds", 1000)
+    with support.serve(*support.NO_MODELS, *flags, env={"ANTIPHON_MAX_LIVE_STREAMS": ""}) as server:
+        assert server.load()["stream_capacity"] >= 4
+        async with session(server, "?intent=transcription") as call:
+            await call.append(turn(TEXT, pause=0))
+            await call.caught_up()
+            children = psutil.Process(server.process.pid).children(recursive=True)
+            server.process.send_signal(signal.SIGINT)
+            assert await last_words(call) == (support.words(TEXT), 1001)
+        assert server.process.wait(30) == 130 and "Traceback" not in server.log
+        assert not any(child.is_running() for child in children)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "cause"), [("1 / 0", "died"), ("time.sleep(999)", "stuck")])
+async def test_a_lost_engine_fails_its_callers_and_ends_the_process(step, cause):
+    python = (sys.executable, "-c", SABOTAGED.format(step))
+    flags = (*support.NO_MODELS, "--enable-controls", "--max-step-seconds", 0.5)
+    with support.serve(*flags, python=python) as server:
+        async with httpx.AsyncClient(base_url=server.url) as http, session(server) as call:
+            reply = await http.get("/is_paused", timeout=30)
+            assert reply.status_code == 503 and cause in reply.text
+            assert (await http.get("/health")).status_code == 503
+            await call.socket.wait_closed()
+            assert call.socket.close_code == 1011
+        assert server.process.wait(30) == 1 and cause in server.log
+
+
+@pytest.mark.slow
+async def test_a_renewed_certificate_is_served_without_dropping_a_call(tmp_path):
+    certificate, key, old = self_signed(tmp_path, "old")
+    new_certificate, new_key, new = self_signed(tmp_path, "new")
+    flags = ("--ssl-certfile", certificate, "--ssl-keyfile", key, "--drain-seconds", 1000)
+    with support.serve(*support.NO_MODELS, *flags) as server:
+        async with session(server, ssl=old) as call, httpx.AsyncClient(verify=old) as trusts_old:
+            shutil.copy(new_certificate, certificate)
+            eventually(lambda: "The old certificate stays" in server.log)
+            assert (await trusts_old.get(f"{server.url}/health")).status_code == 200
+
+            shutil.copy(new_key, key)
+            eventually(lambda: "Loaded the new certificate" in server.log)
+            async with session(server, ssl=new):
+                server.process.terminate()
+                await call.update(instructions="Still here.")
+        assert server.process.wait(30) == 0  # as soon as the last caller has left
+
+
+@pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), ("junk", "PEM certificate")])
+def test_a_bad_certificate_ends_in_one_line(tmp_path, capsys, text, cause):
+    if text:
+        (tmp_path / "a.pem").write_text(text)
+    assert main(["serve", "--port", "0", "--ssl-certfile", str(tmp_path / "a.pem")]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert cause in line and "a.pem" in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "warns"),
+    [(["--host", "0.0.0.0"], True), (["--host", "0.0.0.0", "--api-key", "k"], False), ([], False)],
+)
+def test_listening_beyond_loopback_without_a_key_warns(monkeypatch, caplog, flags, warns):
+    def refuse(*_):
+        raise StartupError("far enough")
+
+    monkeypatch.setattr("antiphon.commands.serve._listen", refuse)
+    with caplog.at_level(logging.WARNING):
+        assert main(["serve", *flags]) == 1
+    assert ("--api-key" in caplog.text) == warns
