@@ -1,6 +1,6 @@
 """What the silence tail and int8 cost in accuracy. Nothing here is timed.
 
-python -m benchmarks.accuracy english [--model ID] [--peer]
+python -m benchmarks.accuracy english [--model ID] [--peer] [--padded]
 python -m benchmarks.accuracy languages [--model ID]
 python -m benchmarks.accuracy perplexity [--model ID]
 """
@@ -49,12 +49,12 @@ def recognize(
         return asyncio.run(share_out(recordings, 16, one))
 
 
-def english(model: str, peer: bool) -> None:
+def english(model: str, encoder_input: str, peer: bool) -> None:
     recordings = [r for r in common.corpus(*common.LIBRISPEECH) if len(r.samples()) <= WINDOW]
     references = [each.text for each in recordings]
-    texts = [text for text, _ in recognize(model, "tail", recordings)]
+    texts = [text for text, _ in recognize(model, encoder_input, recordings)]
     errors = common.word_error_rate(references, texts)
-    print(f"{model}, {len(texts)} clips: WER {errors:.2f} with the tail")
+    print(f"{model}, {len(texts)} clips: WER {errors:.2f}, {encoder_input}")
     if peer:
         texts = [each.text for each in common.peer_passes(recordings, model)]
         print(f"  faster-whisper: {common.word_error_rate(references, texts):.2f}")
@@ -101,9 +101,10 @@ def main() -> None:
     parser.add_argument("part", choices=("english", "languages", "perplexity"))
     parser.add_argument("--model")
     parser.add_argument("--peer", action="store_true", help="also run faster-whisper")
+    parser.add_argument("--padded", action="store_true", help="instead of the tail")
     args = parser.parse_args()
     if args.part == "english":
-        english(args.model or common.SPEECH_MODEL, args.peer)
+        english(args.model or common.SPEECH_MODEL, "padded" if args.padded else "tail", args.peer)
     elif args.part == "languages":
         languages(args.model or common.SPEECH_MODEL)
     else:

@@ -40,6 +40,8 @@ class Bench:
         spoken = await live.measure(self.target, self.clips, "en", server_vad=True)
         self.waits("end of the pause to final", spoken)
         await self.words(self.clips, spoken)
+        whole, _ = await upload.measure(self.target, self.recordings, 16)
+        _errors([each.text for each in self.recordings], [each.text for each in whole], spoken)
 
     async def unbroken(self) -> None:
         """Five minutes of a chapter as one utterance, with the silence between its clips cut."""
@@ -55,8 +57,8 @@ class Bench:
         _errors(reference, [" ".join(each.text for each in whole)], [spoken])
 
     async def accuracy(self) -> None:
-        """Every speaker-balanced clip. A few streams at once, to be done sooner."""
-        await self._crowd(common.sentences(), 6)
+        """Every speaker-balanced clip. Twelve streams at once, to be done sooner."""
+        await self._crowd(common.sentences(), 12)
 
     async def crowd(self) -> None:
         spoken, clips = await self._crowd(self.recordings * 4, 12)
@@ -76,10 +78,8 @@ class Bench:
 
     async def streams(self) -> None:
         """Commit to final as streams are added."""
-        for count in (1, 4, 12, 24, 40):
-            clips = [
-                _to_last_sound(self.clips[i % len(self.clips)]) for i in range(max(4, 3 * count))
-            ]
+        for count in (4, 12, 24, 40):
+            clips = [_to_last_sound(self.clips[i % len(self.clips)]) for i in range(3 * count)]
             self.waits(
                 f"{count} streams", await live.measure(self.target, clips, "en", streams=count)
             )
@@ -140,7 +140,8 @@ def main() -> None:
     parser.add_argument("--model", default=common.SPEECH_MODEL)
     args, flags = parser.parse_known_args()
     others = ("--voice", "none") if "chats" in args.parts else common.SPEECH_ONLY
-    with support.serve("--speech-model", args.model, *others, *flags) as server:
+    admit_all = "--max-live-streams", "256"
+    with support.serve("--speech-model", args.model, *others, *admit_all, *flags) as server:
         bench = Bench(server, args.model, args.count)
         for part in args.parts:
             print(part)

@@ -23,7 +23,7 @@ def spread(values: Sequence[float]) -> dict[str, float] | None:
 def word_error_rate(references: Sequence[str | None], texts: Sequence[str]) -> float | None:
     """In percent, after Whisper's normalisation of English, over the texts with a reference."""
     pairs = [(_normal(r), _normal(text)) for r, text in zip(references, texts, strict=True) if r]
-    return 100 * jiwer.wer(*map(list, zip(*pairs, strict=True))) if pairs else None
+    return 100 * jiwer.wer([r for r, _ in pairs], [text for _, text in pairs]) if pairs else None
 
 
 def table(figures: Mapping[str, Any]) -> str:
