@@ -108,8 +108,7 @@ class TranscriptionRequest(BaseModel):
         self._refuse_the_impossible()
         if self.to_language and _code(vocabulary, self.to_language, "to_language") != "en":
             raise _unsupported("to_language", "Whisper translates only into English.")
-        detect = not self.language or self.language.strip().lower() == "auto"
-        language = None if detect else _code(vocabulary, str(self.language), "language")
+        language = vocabulary.language_if_given(self.language)
         if language and self.language_detection == "utterance":
             raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
         into_english = bool(self.to_language) and vocabulary.multilingual and language != "en"

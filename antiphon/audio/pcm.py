@@ -32,8 +32,10 @@ _LEVELS = {"pcmu": _mu_law_levels(), "pcma": _a_law_levels()}
 
 def decode(data: bytes, encoding: Encoding = "pcm") -> Samples:
     if encoding == "pcm":
-        return np.frombuffer(data, "<i2").astype(np.float32) / FULL_SCALE
-    return _LEVELS[encoding][np.frombuffer(data, np.uint8)].astype(np.float32) / FULL_SCALE
+        levels = np.frombuffer(data, "<i2")
+    else:
+        levels = _LEVELS[encoding][np.frombuffer(data, np.uint8)]
+    return (levels / FULL_SCALE).astype(np.float32)
 
 
 def encode(samples: Samples, encoding: Encoding = "pcm") -> bytes:

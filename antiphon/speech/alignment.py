@@ -38,7 +38,7 @@ def _warp(costs: Matrix) -> list[int]:
     """
     columns = np.arange(costs.shape[1])
     best = np.where(columns == 0, 0.0, np.inf)
-    trail = []
+    trail: list[tuple[npt.NDArray[np.intp], npt.NDArray[np.bool_]]] = []
     for row in costs.astype(np.float64):
         diagonal = np.concatenate([[np.inf], best[:-1]]) if trail else best
         walked = row.cumsum()

@@ -3,10 +3,11 @@
 import dataclasses
 import zlib
 
-from antiphon.speech.transcript import Hypothesis
+from antiphon.speech.transcript import Hypothesis, bare
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
 _TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this
+_IDEOGRAPHS = "\u2e80"  # alphabets come before it
 _SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
 
 
@@ -19,7 +20,12 @@ def loops(hypothesis: Hypothesis) -> bool:
     if hypothesis.finish_reason == "repetition":
         return True
     hurried = len(hypothesis.tokens) > _TOKENS_A_SECOND * hypothesis.seconds
-    return hurried and compression_ratio(hypothesis.text) > _LOOP_COMPRESSION
+    return hurried and compression_ratio(_narrowed(hypothesis.text)) > _LOOP_COMPRESSION
+
+
+def _narrowed(text: str) -> str:
+    """With a byte for each letter. In UTF-8, any Hindi or Thai compresses as well as a loop."""
+    return "".join(chr(ord(c) % 128) if c < _IDEOGRAPHS else c for c in text)
 
 
 def without_loop(hypothesis: Hypothesis) -> Hypothesis:
@@ -39,7 +45,7 @@ def without_loop(hypothesis: Hypothesis) -> Hypothesis:
 
 def is_invented(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
     """Whether this is what Whisper makes of a sound that only passed for a voice."""
-    letters = "".join(filter(str.isalnum, hypothesis.text.casefold()))
+    letters = bare(hypothesis.text)
     if not letters or certain_voice:
         return not letters
     # Whisper's authors draw the second line at -1, but a lone real word can score that low.

@@ -18,17 +18,9 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.speech.cutting import Stretch, audible, cut, frames
 from antiphon.speech.recognizer import Recognizer
-from antiphon.speech.segments import (
-    Segment,
-    TimedWord,
-    Transcript,
-    bare,
-    beyond,
-    segments_of,
-    spaced,
-)
+from antiphon.speech.segments import Segment, TimedWord, Transcript, beyond, segments_of
 from antiphon.speech.stretch_decoder import Options, decode_stretch, likeliest
-from antiphon.speech.transcript import Piece, Word
+from antiphon.speech.transcript import Piece, Word, bare, spaced
 from antiphon.speech.upload_args import UploadArgs
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
@@ -215,9 +207,7 @@ class _Job:
     async def early_words(self) -> Sequence[Word]:
         """The next words that are known before the end; none once that has come."""
         while not self.task.done():
-            if words := list(self._early[len(self.sent) :]):
-                if not self.sent:
-                    words[0] = dataclasses.replace(words[0], text=spaced(words[0].text))
+            if words := self._early[len(self.sent) :]:
                 self.sent = self._early
                 return words
             await self._changed.wait()
@@ -225,7 +215,7 @@ class _Job:
         return ()
 
     def _watch(self, words: Sequence[Word]) -> None:
-        self._early = words
+        self._early = spaced(words)
         self._changed.set()
 
 

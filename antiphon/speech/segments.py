@@ -2,11 +2,10 @@
 
 import dataclasses
 import itertools
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from antiphon.speech.transcript import Hypothesis, Piece
+from antiphon.speech.transcript import Hypothesis, Piece, bare, spaced
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
@@ -73,16 +72,6 @@ def text_of(words: Sequence[TimedWord]) -> str:
     return "".join(word.text for word in words)
 
 
-def spaced(text: str) -> str:
-    """Text that can follow other text. Whisper does not always open with a space."""
-    unspaced = not text or text[0].isspace() or unicodedata.east_asian_width(text[0]) in "WF"
-    return text if unspaced else f" {text}"
-
-
-def bare(text: str) -> str:
-    return "".join(filter(str.isalnum, text)).casefold()
-
-
 def place(
     hypothesis: Hypothesis, start: float, end: float, speech: Sequence[tuple[float, float]]
 ) -> list[TimedWord]:
@@ -95,7 +84,7 @@ def place(
     words: list[TimedWord] = []
     starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
     for word, (first, following) in zip(
-        hypothesis.words, itertools.pairwise([*starts, end]), strict=True
+        spaced(hypothesis.words), itertools.pairwise([*starts, end]), strict=True
     ):
         last = end
         if word.end is not None:
@@ -104,8 +93,7 @@ def place(
                 last = min(following, first + _PAUSE)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
-        text = word.text if words else spaced(word.text)
-        words.append(TimedWord(text, first, last, word.pieces, hypothesis))
+        words.append(TimedWord(word.text, first, last, word.pieces, hypothesis))
     return words
 
 

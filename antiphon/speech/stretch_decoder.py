@@ -11,8 +11,8 @@ from antiphon.speech.beam_search import BeamSearch
 from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible
 from antiphon.speech.faults import is_invented, loops, without_loop
 from antiphon.speech.recognizer import Clip, Decoding, Recognizer
-from antiphon.speech.segments import TimedWord, bare, beyond, place
-from antiphon.speech.transcript import Hypothesis, Word
+from antiphon.speech.segments import TimedWord, beyond, place
+from antiphon.speech.transcript import Hypothesis, Word, bare
 from antiphon.speech.vocabulary import MAX_TOKENS
 
 _MOST_SPLITS = 3  # one within another

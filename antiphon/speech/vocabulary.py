@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from antiphon.errors import RequestError
+from antiphon.errors import RequestError, StartupError
 from antiphon.speech.transcript import Piece, Word
 
 MAX_TOKENS = 448  # positions of every Whisper decoder
@@ -30,15 +30,15 @@ class Vocabulary:
         # Turbo and distil models, with their shallow decoders, were not trained to translate.
         self.translates = self.multilingual and config["decoder_layers"] == config["encoder_layers"]
 
-        special = self._tokenizer.token_to_id
-        self.end: int = special("<|endoftext|>")
-        self.start: int = special("<|startoftranscript|>")
-        self.no_speech: int = special("<|nospeech|>") or special("<|nocaptions|>")
+        find = self._tokenizer.token_to_id
+        self.end = self._special("endoftext")
+        self.start = self._special("startoftranscript")
+        self.no_speech: int = find("<|nospeech|>") or self._special("nocaptions")
         self.space: int = self.encode(" ")[0]
         self.languages: dict[str, int] = {
             code: token
             for code in (LANGUAGES if self.multilingual else ["en"])
-            if (token := special(f"<|{code}|>")) is not None
+            if (token := find(f"<|{code}|>")) is not None
         }
 
     def language(self, name: str) -> str:
@@ -55,6 +55,10 @@ class Vocabulary:
             )
         return code
 
+    def language_if_given(self, name: str | None) -> str | None:
+        """As `language`, but None for no name and for "auto", which both ask for detection."""
+        return self.language(name) if name and name.strip().lower() != "auto" else None
+
     def encode(self, text: str) -> list[int]:
         text = text.encode(errors="replace").decode()  # JSON can carry lone surrogates
         tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -68,21 +72,30 @@ class Vocabulary:
         favoured = self.encode(f" {hotwords}") if hotwords else []
         favoured = favoured[: max(HINT_TOKENS // 2, HINT_TOKENS - len(earlier))]
         tokens = favoured + earlier[max(0, len(earlier) + len(favoured) - HINT_TOKENS) :]
-        return [self._tokenizer.token_to_id("<|startofprev|>"), *tokens] if tokens else []
+        return [self._special("startofprev"), *tokens] if tokens else []
 
     def opening(self, language: str, translate: bool = False) -> list[int]:
         """The tokens that start a transcript."""
         task = "translate" if translate else "transcribe"
         names = [language, task, "notimestamps"] if self.multilingual else ["notimestamps"]
-        return [self.start, *(self._tokenizer.token_to_id(f"<|{name}|>") for name in names)]
+        return [self.start, *map(self._special, names)]
 
     def pieces(self, tokens: Sequence[int], logprobs: Sequence[float]) -> list[Piece]:
         """The tokens that stand for text, with their bytes."""
         return [
-            Piece(token, bytes(_BYTE_OF[c] for c in self._tokenizer.id_to_token(token)), logprob)
+            Piece(token, self._bytes(token), logprob)
             for token, logprob in zip(tokens, logprobs, strict=True)
             if token < self.end
         ]
+
+    def _bytes(self, token: int) -> bytes:
+        return bytes(_BYTE_OF[character] for character in self._tokenizer.id_to_token(token) or "")
+
+    def _special(self, name: str) -> int:
+        token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")
+        if token is None:
+            raise StartupError(f"the speech model's tokenizer lacks Whisper's <|{name}|>")
+        return token
 
 
 def language_name(code: str) -> str:

@@ -46,3 +46,17 @@ def test_a_loop_is_cut_after_its_first_round_but_a_speaker_may_repeat():
     hurried, spoken = (Hypothesis(group_words(pieces, "en"), "en", seconds=s) for s in (3, 25))
     assert without_loop(hurried).text == " So I said go on"
     assert not loops(spoken)
+
+
+def test_a_script_of_many_bytes_a_letter_is_not_taken_for_a_loop():
+    text = (
+        "இன்று காலை நான் என் குடும்பத்துடன் சந்தைக்குச் சென்றேன் அங்கே நாங்கள் புதிய "
+        "காய்கறிகளையும் பழங்களையும் வாங்கினோம். வழியில் கூட்டம் அதிகமாக இருந்ததால் "
+        "வீட்டிற்குத் திரும்ப தாமதமானது. மாலையில் என் சகோதரி எல்லோருக்கும் சமைத்தாள்."
+    )
+    spoken, looping = (
+        Hypothesis(group_words(bytewise(said.encode()), "ta"), "ta", seconds=15)
+        for said in (text, text[:25] * 9)
+    )
+    assert not loops(spoken)
+    assert loops(looping)

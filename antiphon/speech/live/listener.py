@@ -111,7 +111,8 @@ class WhisperListener:
     async def _hear(self, probability: float, level: float) -> None:
         voice, window, turns = self._voice, self._window, self._listening.turns
         voice.hear(probability, level, turns)
-        if voice.speaking and voice.end > window.start:
+        # A commit falls inside a frame, whose speech belongs to the utterance before it.
+        if voice.speaking and voice.end - FRAME >= window.start:
             await self._hear_speech()
         elif not window.has_speech:
             window.skip_to(voice.position - _MOST_LEAD)
@@ -175,6 +176,7 @@ class WhisperListener:
         self._stop_partials()
         self._turn, self._window = Turn(self._turn.number + 1, start, self._emit), Window(start)
         self._passes.draft = ()
+        self._voice.reconsider()
 
     async def _settle(self, limit: int) -> None:
         """Fix the window's words, from the audio before `limit`, and open the next window."""

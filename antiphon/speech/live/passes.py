@@ -11,10 +11,11 @@ from antiphon.speech.faults import is_invented, without_loop
 from antiphon.speech.live.events import Listening
 from antiphon.speech.live.window import Window
 from antiphon.speech.recognizer import Decoding, Recognizer
-from antiphon.speech.transcript import Word
+from antiphon.speech.transcript import Word, spaced
 
-# A language is held once it has this share of the evidence from this many seconds.
-_HOLDING_SHARE, _HOLDING_SECONDS = 0.75, 1.5
+# A language is trusted once it has this share of the evidence from this many seconds.
+_TRUSTED_SHARE, _TRUSTED_SECONDS = 0.75, 1.5
+_HOLDING_SECONDS = 3.0  # it is then held, but not for an opening "okay", which anyone may say
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,8 @@ class Passes:
         with self._recognizer.clip(samples, urgency) as clip:
             evidence: dict[str, float] = {}
             language, confident = _leader(self._evidence, listening)
-            if not confident:
+            held = confident and self._evidence.total() >= _HOLDING_SECONDS
+            if not (held or listening.language):
                 odds = await clip.languages(listening.languages)
                 evidence = {code: p * len(samples) / SAMPLE_RATE for code, p in odds.items()}
                 language, confident = _leader(self._evidence + Counter(evidence), listening)
@@ -65,7 +67,7 @@ class Passes:
             if align or listening.word_times:
                 aligned = await clip.align(hypothesis)
                 words = tuple(_later(word, window.start / SAMPLE_RATE) for word in aligned.words)
-        return Pass(words, language, evidence, confident)
+        return Pass(spaced(words), language, evidence, confident)
 
     def adopt(self, settled: Pass) -> None:
         """Only settled passes count, so the language does not depend on which others ran."""
@@ -74,13 +76,13 @@ class Passes:
 
 
 def _leader(evidence: Mapping[str, float], listening: Listening) -> tuple[str, bool]:
-    """The language to decode in, and whether to hold it."""
+    """The language to decode in, and whether to trust it."""
     if listening.language:
         return listening.language, True
     allowed = {c: s for c, s in evidence.items() if c in (listening.languages or evidence)}
     seconds = sum(allowed.values())
     language = max(allowed, key=allowed.__getitem__, default="")
-    return language, seconds >= _HOLDING_SECONDS and allowed[language] >= _HOLDING_SHARE * seconds
+    return language, seconds >= _TRUSTED_SECONDS and allowed[language] >= _TRUSTED_SHARE * seconds
 
 
 def _later(word: Word, seconds: float) -> Word:

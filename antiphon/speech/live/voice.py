@@ -17,7 +17,7 @@ _FRAMES_TO_START = 2
 _CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
 _STANDING_OUT = 3.0  # times the background's level
 _BACKGROUND_PACE = 0.08  # a frame
-_SUREST_FRAME = 0.99
+_LEAST_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
 _ECHO_HOLD = 3  # frames after a loud one that are still heard
 _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
 
@@ -48,6 +48,10 @@ class Voice:
         """The length of the silence so far; 0 if speech is on, or may be starting."""
         return 0 if self._frames else self.position - self.end
 
+    def reconsider(self) -> None:
+        """Make what follows prove itself anew, for the detector holds on after a sound."""
+        self._evidence, self.certain = 0.0, False
+
     def without_echo(
         self, frames: Samples, levels: list[float], turns: TurnDetection | None
     ) -> Samples:
@@ -70,8 +74,9 @@ class Voice:
             return
 
         self._frames += probability >= threshold
-        odds = min(max(probability, 0.5), _SUREST_FRAME)
-        self._evidence += 0 if is_echo else math.log(odds / (1 - odds))
+        if probability >= _LEAST_SURE_FRAME and not is_echo:
+            sureness = min(probability, _SUREST_FRAME)
+            self._evidence += math.log(sureness / (1 - sureness))
         if self._frames == 1:
             self.onset = self.position - FRAME
         if self.speaking:

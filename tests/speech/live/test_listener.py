@@ -14,6 +14,7 @@ from antiphon.speech.live import events
 from antiphon.speech.live.events import Listening, TurnDetection
 from antiphon.speech.live.listener import WhisperListener
 from antiphon.speech.recognizer import Clip
+from antiphon.speech.transcript import Hypothesis, Word
 from tests.support import corpus, error_rate, silence, speak, words
 
 FOX = "The quick brown fox jumps over the lazy dog."
@@ -193,6 +194,18 @@ async def test_a_confident_language_is_held(hear, monkeypatch):
     assert [final.language for final in only(events.Final, heard)] == ["de", "de"]
 
 
+async def test_an_opening_word_does_not_fix_the_language(hear, monkeypatch):
+    guesses = iter([{"en": 0.95, "de": 0.05}, {"en": 0.01, "de": 0.99}])
+
+    async def languages(self, among):
+        return next(guesses)
+
+    monkeypatch.setattr(Clip, "languages", languages)
+    quiet = Listening(TurnDetection(prefix_padding=1), partials=False)
+    heard = await hear(quiet, silence(1), speak("Okay."), silence(1), speak(FOX), silence(1))
+    assert [final.language for final in only(events.Final, heard)] == ["en", "de"]
+
+
 async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypatch):
     run = Clip.run
 
@@ -204,6 +217,16 @@ async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypa
     monkeypatch.setattr(Clip, "run", loop_when_prompted)
     heard = await hear(dataclasses.replace(MANUAL, prompt="Lights."), speak(LIGHT))
     assert words(finals(heard)[0]) == words(LIGHT)
+
+
+async def test_windows_are_joined_by_a_space_where_whisper_gives_none(hear, monkeypatch):
+    async def transcribe(self, decoding):
+        return Hypothesis((Word("Yes.", ()),), "en")
+
+    monkeypatch.setattr(Clip, "transcribe", transcribe)
+    quiet = dataclasses.replace(MANUAL, partials=False)
+    heard = await hear(quiet, speak(LIGHT), silence(2), speak(LIGHT))
+    assert finals(heard) == [stable(heard)] == ["Yes. Yes."]
 
 
 async def test_a_failed_decode_fails_its_utterance_alone(listener, monkeypatch):
@@ -228,6 +251,25 @@ async def test_clear_forgets_the_audio(listener):
     await ear.clear()
     await ear.commit()
     assert ear.take()[-2:] == [events.Cleared(0), events.NothingToCommit()]
+
+
+@pytest.mark.parametrize("end", ["clear", "commit"])
+@pytest.mark.parametrize(("cut", "hiss"), [(24_000, 0), (17_000, 0.003), (30_720, 0.02)])
+async def test_quiet_after_speech_that_was_broken_off_gives_no_text(listener, end, cut, hiss):
+    ear = listener(MANUAL)
+    await ear.feed(speak(FOX)[:cut])
+    await getattr(ear, end)()
+    await ear.feed(np.random.default_rng(0).normal(0, hiss, 32_000).astype(np.float32))
+    await ear.commit()
+    assert finals(ear.take())[-1] == ""
+
+
+async def test_speech_goes_on_across_a_commit(listener):
+    ear, audio = listener(MANUAL), speak(FOX)
+    for part in np.split(audio, [int(1.95 * 16_000)]):
+        await ear.feed(part)
+        await ear.commit()
+    assert words(finals(ear.take())[-1])[-2:] == ["lazy", "dog"]
 
 
 async def test_memory_stays_flat_through_endless_room_tone(listener):
