@@ -28,6 +28,7 @@ _SEALED = {
 }
 _CLOCKED = {"mov", "matroska"}  # containers whose timestamps tell of real gaps in the sound
 _JITTER = 0.5  # seconds by which a recorder's clock may jump while its sound goes on
+_MOST_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
 _CODEC_DELAY = SAMPLE_RATE // 10  # samples; a sound track that starts later than this is late
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
 _WAV_CHUNKS = 64  # more than any recorder writes before the samples
@@ -106,17 +107,20 @@ class AudioFile:
         return container
 
     def _measure(self, container: InputContainer) -> float | None:
-        seconds = 0.0
+        """The length of the sound, with the gaps that the clock tells of if they are credible."""
+        seconds = clock = 0.0
         for packet in _packets(container):
-            seconds += (packet.duration or 0) * float(packet.time_base or 0)
+            tick = float(packet.time_base or 0)
+            seconds += (packet.duration or 0) * tick
             self._check_length(seconds)
-        return seconds or None
+            if packet.pts is not None:
+                clock = (packet.pts + (packet.duration or 0)) * tick - _origin(container)
+        credible = seconds < clock <= min(seconds + _MOST_GAPS, self._max_seconds)
+        return clock if credible and _is_clocked(container) else seconds or None
 
     def _decode(self, container: InputContainer) -> Iterator[Samples]:
-        clocked = container.format.name.partition(",")[0] in _CLOCKED
-        origin = (container.start_time or 0) / av.time_base
-        decoded = 0
-        for start, frames in _unbroken(_frames(container), clocked):
+        origin, decoded = _origin(container), 0
+        for start, frames in _unbroken(_frames(container), _is_clocked(container)):
             # A jump past the stated end is damage, not a gap.
             plausible = start is not None and start - origin <= (self.seconds or 0)
             gap = round((start - origin) * SAMPLE_RATE) - decoded if start and plausible else 0
@@ -185,6 +189,14 @@ def _outgrows_wav_header(file: IO[bytes], size: int) -> bool:
             name, length = struct.unpack("<4sI", following)
             return not (name.strip(b" _").isalnum() and end + length <= size)
     return False
+
+
+def _is_clocked(container: InputContainer) -> bool:
+    return container.format.name.partition(",")[0] in _CLOCKED
+
+
+def _origin(container: InputContainer) -> float:
+    return (container.start_time or 0) / av.time_base
 
 
 def _packets(container: InputContainer) -> Iterator["av.Packet[Any]"]:

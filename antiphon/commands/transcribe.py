@@ -4,9 +4,9 @@ import argparse
 import functools
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from antiphon import flags
 from antiphon.commands.outputs import find_recordings, name_outputs, write_atomically
@@ -89,7 +89,8 @@ def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Name
                 failures += 1
                 bar.write(f"antiphon: {recording}: {error}", file=sys.stderr)
             else:
-                bar.write("\n".join(map(str, outputs.values())))
+                # A name in another encoding must not stop the run where stdout is strict.
+                bar.write("\n".join(map(str, outputs.values())).encode(errors="replace").decode())
             advance(index + 1)
     return failures
 
@@ -99,7 +100,7 @@ def _transcribe(
     recording: Path,
     outputs: Mapping[str, Path],
     args: argparse.Namespace,
-    progress: Any,
+    progress: Callable[[float, float | None], object],
 ) -> None:
     for output in outputs.values():
         output.parent.mkdir(parents=True, exist_ok=True)  # first, so that it fails early

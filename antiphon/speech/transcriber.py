@@ -23,15 +23,7 @@ from antiphon.engine.messages import Sampling
 from antiphon.errors import EngineError, RequestError
 from antiphon.speech.args import SpeechArgs
 from antiphon.speech.beam_search import MOST_BEAMS, BeamSearch
-from antiphon.speech.live.events import (
-    Committed,
-    Failed,
-    Final,
-    Listener,
-    Listening,
-    Partial,
-    TurnDetection,
-)
+from antiphon.speech.live.events import Failed, Final, Listening, Partial, TurnDetection
 from antiphon.speech.live.listener import WhisperListener
 from antiphon.speech.recognizer import MODEL, Recognizer
 from antiphon.speech.recordings import Transcription
@@ -126,6 +118,8 @@ class Transcriber:
         Yields partials while someone speaks and a final after each pause. `chunks` is read on
         another thread, so it may block, as a microphone does.
         """
+        if isinstance(chunks, str | bytes | os.PathLike) or getattr(chunks, "ndim", None) == 1:
+            raise RequestError("`listen` takes chunks: give a whole recording to `transcribe`.")
         listening = Listening(
             turns=TurnDetection(),
             **self._languages(language, languages),
@@ -154,21 +148,20 @@ class Transcriber:
         self.close()
 
     def _languages(self, language: str | None, languages: Sequence[str]) -> dict[str, Any]:
-        code = self._recognizer.vocabulary.language
+        vocabulary = self._recognizer.vocabulary
         return {
-            "language": code(language) if language else None,
-            "languages": tuple(dict.fromkeys(map(code, languages))),
+            "language": vocabulary.language_if_given(language),
+            "languages": tuple(dict.fromkeys(map(vocabulary.language, languages))),
         }
 
     def _feed(self, live: "_Live", blocks: Iterator[Samples]) -> None:
         try:
             for samples in blocks:
-                if live.closed:
-                    return
-                self._loop.run(live.listener.feed(samples))
-            self._loop.run(live.listener.commit())
+                self._loop.run(live.hear(samples))
+            self._loop.run(live.hear(None))
         except BaseException as error:
-            live.fed.set_exception(error)
+            if not live.closed:
+                live.fed.set_exception(error)
         else:
             live.fed.set_result(None)
 
@@ -176,44 +169,51 @@ class Transcriber:
 class _Live:
     """A listener's words, until its audio has ended and the last utterance has its final."""
 
-    def __init__(self, listener: Listener) -> None:
-        self.listener = listener
+    def __init__(self, listener: WhisperListener) -> None:
         self.fed: Future[None] = Future()
         self.closed = False
+        self._listener = listener
         self._fed = asyncio.wrap_future(self.fed)
-        self._unanswered: set[int] = set()
+        self._hearing: asyncio.Task[Any] | None = None
+        self._shown: int | None = None  # the utterance of the last partial
 
     @classmethod
     async def start(cls, recognizer: Recognizer, detector: VoiceDetector, how: Listening) -> Self:
         return cls(WhisperListener(recognizer, detector, how))
 
+    async def hear(self, samples: Samples | None) -> None:
+        """None ends the audio. On return, the final of each utterance that has ended is ready."""
+        if self.closed:
+            raise EngineError("Nobody is listening.")
+        self._hearing = asyncio.current_task()
+        await (self._listener.commit() if samples is None else self._listener.feed(samples))
+
     async def next(self) -> Partial | Final | None:
         while True:
-            coming = asyncio.ensure_future(anext(self.listener))
+            coming = asyncio.ensure_future(anext(self._listener))
             try:
                 # The task runs first, so an event that is ready is never mistaken for the end.
                 await asyncio.sleep(0)
                 either: list[asyncio.Future[Any]] = [coming, self._fed]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-                if not coming.done() and not self._unanswered:
+                if not coming.done():
                     return self._fed.result()
-                event = await coming
             finally:
                 coming.cancel()
-            match event:
-                case Committed():
-                    self._unanswered.add(event.utterance)
+            match event := coming.result():
                 case Failed():
                     raise EngineError(event.message)
                 case Partial():
+                    self._shown = event.utterance
                     return event
-                case Final():
-                    self._unanswered.discard(event.utterance)
+                case Final() if event.words or event.utterance == self._shown:
                     return event
 
     async def close(self) -> None:
         self.closed = True
-        self.listener.close()
+        if self._hearing:
+            self._hearing.cancel()
+        self._listener.close()
 
 
 class _BackgroundLoop:

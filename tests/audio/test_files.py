@@ -119,8 +119,10 @@ def test_a_stream_that_changes_its_rate_is_read_to_the_end():
     assert len(read(b"".join(parts))) / 16_000 == pytest.approx(4, abs=0.2)
 
 
-def test_a_late_start_and_a_gap_in_a_video_s_sound_keep_their_time():
-    data = muxed(tone(2, 48_000), 48_000, "matroska", "pcm_s16le", video=True, starts=(1, 5))
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_late_start_and_a_gap_in_a_video_s_sound_keep_their_time(piped):
+    how = {"video": True, "starts": (1, 5), "piped": piped}
+    data = muxed(tone(2, 48_000), 48_000, "matroska", "pcm_s16le", **how)
     loud = read(data)[: 7 * 16_000].reshape(7, -1).std(axis=1) > 0.1
     assert loud.tolist() == [False, True, True, False, False, True, True]
 

@@ -1,4 +1,8 @@
 import json
+import os
+import sys
+
+import pytest
 
 from antiphon.cli import main
 from tests import support
@@ -29,6 +33,16 @@ def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, ca
     assert main(command) == 0
     assert "Skipping 2" in capsys.readouterr().err
     assert (out / "deep/talk.wav.txt").read_text() == "corrected"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_in_another_encoding_is_no_obstacle(tmp_path, capsys):
+    recording = tmp_path / os.fsdecode(b"caf\xe9.wav")
+    recording.write_bytes(sound_file(speak(FIRST)))
+    command = ["transcribe", str(tmp_path), "--model", support.SPEECH_MODEL, "--language", "auto"]
+    assert main(command) == 0
+    assert words(recording.with_suffix(".txt").read_text()) == words(FIRST)
+    assert "caf?.txt" in capsys.readouterr().out
 
 
 def test_a_missing_path_and_an_empty_folder_are_failures(tmp_path, capsys):

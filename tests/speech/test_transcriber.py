@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,8 @@ def test_bad_input_is_explained_and_does_no_harm(transcriber):
         transcriber.transcribe(b"words, not sound")
     with pytest.raises(RequestError, match="listen"):
         transcriber.transcribe(iter([silence(1)]))
+    with pytest.raises(RequestError, match="transcribe"):
+        next(transcriber.listen(silence(1)))
     assert transcriber.transcribe(silence(0)).text == ""
 
 
@@ -53,7 +57,7 @@ def test_live_chunks_give_a_final_for_each_utterance(transcriber):
     chunks = (data[at : at + 3_333] for at in range(0, len(data), 3_333))
     events = transcriber.listen(chunks, sample_rate=24_000, language="en")
     finals = [words(event.text) for event in events if isinstance(event, Final)]
-    assert [final for final in finals if final] == [words(FIRST), words(SECOND)]
+    assert finals == [words(FIRST), words(SECOND)]
 
 
 def test_listening_ends_with_its_source_and_passes_on_its_failure(transcriber):
@@ -61,6 +65,18 @@ def test_listening_ends_with_its_source_and_passes_on_its_failure(transcriber):
         yield silence(0.1)
         raise OSError("unplugged")
 
-    assert list(transcriber.listen([])) == []
+    assert list(transcriber.listen([])) == list(transcriber.listen([silence(1)])) == []
     with pytest.raises(OSError, match="unplugged"):
         list(transcriber.listen(unplugged()))
+
+
+def test_a_listener_that_leaves_stops_the_work_on_its_audio(transcriber):
+    long = (pcm.encode(speak(FIRST)) + bytes(32_000)) * 500
+    events = transcriber.listen([long], language="en")
+    next(events)
+    feeders = [thread for thread in threading.enumerate() if thread.name == "live-chunks"]
+    events.close()
+    for feeder in feeders:
+        feeder.join(10)
+    assert feeders
+    assert not any(feeder.is_alive() for feeder in feeders)
