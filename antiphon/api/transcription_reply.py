@@ -12,6 +12,7 @@ from antiphon.api.transcription_request import TranscriptionRequest
 from antiphon.audio.files import AudioFile
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.services import Services
+from antiphon.serving import metrics
 from antiphon.speech import formats
 from antiphon.speech.recordings import Progress, Transcription
 from antiphon.speech.segments import Transcript
@@ -46,6 +47,7 @@ class TranscriptionReply:
 
     async def whole(self) -> Json | str:
         transcript = await self._transcription.run()
+        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
         if len(transcript.segments) < _MANY_SEGMENTS:
             return self._render(transcript)
         return await asyncio.to_thread(self._render, transcript)
@@ -84,6 +86,7 @@ class TranscriptionReply:
                 yield frame
 
         transcript = self._transcription.transcript
+        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
         if cues:
             deltas.append(cues.flush(transcript.duration))
             yield self._delta(deltas[-1])

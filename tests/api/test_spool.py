@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 from antiphon.api import transcription_reply, transcriptions
 from antiphon.api.http import EXCEPTION_HANDLERS
 from antiphon.errors import StartupError
+from antiphon.serving import metrics
 from antiphon.speech import recordings
 from antiphon.speech.upload_args import UploadArgs
 from tests.media import sound_file
@@ -102,6 +103,17 @@ async def test_a_stream_keeps_talking_while_the_work_is_slow(http, monkeypatch):
     response = await http.post(URL, files={"file": data}, data={"stream": "true"})
     assert response.text.count('"delta":""') > 3  # its start, its one stretch and its end
     assert response.text.endswith("[DONE]\n\n")
+
+
+@pytest.mark.parametrize("stream", ["false", "true"])
+async def test_a_recording_s_seconds_are_counted(http, stream):
+    def counted():
+        samples = metrics.AUDIO_SECONDS.labels("upload").collect()[0].samples
+        return samples[0].value
+
+    before = counted()
+    await http.post(URL, files={"file": sound_file(silence(2))}, data={"stream": stream})
+    assert counted() - before == pytest.approx(2)
 
 
 def test_a_spool_smaller_than_one_upload_is_refused():
