@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
 from antiphon.chat.lora import Lora
 from antiphon.chat.params import RequestOutputKind, SamplingParams
-from antiphon.chat.reader import ReplyForm
+from antiphon.chat.reader import INTENTS, ReplyForm
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.engine.args import AsyncEngineArgs, EngineArgs
@@ -97,6 +98,7 @@ class Frontend:
         self, conversation: Conversation, params: SamplingParams, template: Template | None = None
     ) -> Rendered:
         text, form = (template or self.template).render(conversation)
+        _check_calls(form, params)
         prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
         grammar = reply_grammar(conversation, form, params.structured_outputs, self.tokenizer)
         return Rendered(prompt, dataclasses.replace(params, structured_outputs=grammar), form)
@@ -193,6 +195,21 @@ class Frontend:
             shown = (prompt.text or prompt.tokens)[: self._args.max_log_len]
             bare = dataclasses.replace(params, structured_outputs=None)  # a grammar can be pages
             logger.info("Request %r: prompt %r, %r", request_id, shown, bare)
+
+
+def _check_calls(form: ReplyForm, params: SamplingParams) -> None:
+    """Refuse sampling under which a reply cannot keep the form that tools give it."""
+    if form.markup and (params.allowed_token_ids or params.ignore_eos):
+        message = "Chats that offer or have called tools exclude allowed_token_ids and ignore_eos."
+        raise RequestError(message, param="tools")
+    if form.markup is INTENTS:
+        for stop, label in itertools.product(params.stop or (), form.functions):
+            if stop in (heading := INTENTS.heading(label)):
+                raise RequestError(
+                    f"With tools, this model's replies open with a label such as {heading!r}, "
+                    f"and the stop string {stop!r} would end them there.",
+                    param="stop",
+                )
 
 
 def _sibling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:

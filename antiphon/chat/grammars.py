@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import llguidance
@@ -124,7 +124,7 @@ def _with_calls(
     first = "" if form.primer == markup.opening else opening
 
     if markup is INTENTS:
-        taken = " | ".join(_heading(markup, label) for label in form.functions)
+        taken = _either(map(markup.heading, form.functions))
         other = lark.terminal(f"/ [A-Za-z_]{{1,24}}\\n/ & ~({taken})")
         text = f"{first} {other} {answer or _WORDS}"
     else:
@@ -144,7 +144,7 @@ def _with_calls(
 def _call(lark: _Lark, form: ReplyForm, markup: Markup, function: Function) -> str:
     """A call after its opening. Our own closing is the line break between two calls."""
     labels = [label for label, name in form.functions.items() if name == function.name]
-    headings = " | ".join(_heading(markup, label) for label in labels)
+    headings = _either(map(markup.heading, labels))
     schema = {"type": "object", **function.parameters}
     if not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         schema.setdefault("additionalProperties", False)  # or the model invents arguments
@@ -153,10 +153,6 @@ def _call(lark: _Lark, form: ReplyForm, markup: Markup, function: Function) -> s
     if markup is INTENTS:
         return call
     return f"{call} {json.dumps(markup.closing.removesuffix(END_CALL))} {lark.literal(END_CALL)}"
-
-
-def _heading(markup: Markup, label: str) -> str:
-    return json.dumps(markup.before_label + label + markup.after_label)
 
 
 def _parts(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> Parts:
@@ -209,7 +205,7 @@ def _structural(tag: dict[str, Any], tokenizer: Tokenizer) -> Parts:
     return _unpacked(lark.finish(f"({' | '.join(spans)})* /{_ANY}/"))
 
 
-def _either(texts: Sequence[str]) -> str:
+def _either(texts: Iterable[str]) -> str:
     return " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon.chat.conversation import Conversation, Function, Message
+from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
 from antiphon.chat.reader import INTENTS
 
 Turn = dict[str, Any]
@@ -102,6 +102,13 @@ class Intents:
         return _labelled(label, text)
 
 
+def ever_called(conversation: Conversation) -> list[Function]:
+    """The functions of the history's calls, of which only the names are known."""
+    calls = (call for message in conversation.messages for call in message.tool_calls)
+    names = list(dict.fromkeys(call.function.name for call in calls))
+    return [Function.model_construct(name=name) for name in names[:MAX_TOOLS]]
+
+
 def just_called(conversation: Conversation) -> set[str]:
     """The functions that have been called since the user last spoke."""
     since = itertools.takewhile(lambda m: m.role != "user", reversed(conversation.messages))
@@ -143,7 +150,7 @@ def _result(name: str, text: str) -> str:
 
 
 def _labelled(label: str, body: str) -> str:
-    return f"{INTENTS.opening}{INTENTS.before_label}{label}{INTENTS.after_label}{body}"
+    return INTENTS.opening + INTENTS.heading(label) + body
 
 
 def _turn(role: str, content: str) -> Turn:

@@ -27,6 +27,9 @@ class Markup:
     after_label: str
     closing: str
 
+    def heading(self, label: str) -> str:
+        return self.before_label + label + self.after_label
+
 
 TAGS = Markup(CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL)  # Qwen's and Hermes'
 INTENTS = Markup("Intent:", " ", "\n", "\n")  # ours, for templates that know no tags

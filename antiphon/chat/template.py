@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.chat.conversation import Conversation, Message
-from antiphon.chat.intents import Intents, Turn
+from antiphon.chat.intents import Intents, Turn, ever_called
 from antiphon.chat.reader import END_THINK, INTENTS, TAGS, THINK, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import RequestError, StartupError
@@ -29,7 +29,7 @@ class Template:
         call = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {}}}
         tool = {"type": "function", "function": {"name": "g_tool", "description": ""}}
         text = self._try([_HELLO, {"role": "assistant", "content": "", "tool_calls": [call]}], tool)
-        tagged = f"{TAGS.opening}{TAGS.before_label}f{TAGS.after_label}"
+        tagged = TAGS.opening + TAGS.heading("f")
         self._knows_tags = "g_tool" in text and tagged in text
         self._knows_system = "Rules" in self._try([{"role": "system", "content": "Rules"}, _HELLO])
         self._thinks = tokenizer.marker(THINK) is not None or END_THINK in str(
@@ -53,6 +53,8 @@ class Template:
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
             options["tools"] = [{"type": "function", "function": f} for f in described] or None
         else:
+            # A model copies the labels in its history, so they are read even with no tools offered.
+            functions = functions or ever_called(conversation)
             intents = Intents(functions)
             markup, by_label = INTENTS, intents.functions
             turns = intents.turns(conversation.messages)

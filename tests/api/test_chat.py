@@ -146,6 +146,8 @@ def test_a_streamed_call_is_the_whole_one_and_its_result_can_be_sent_back(client
     messages = [*fields["messages"], message, result(call.id, "done")]
     answer = chat(messages=messages, tools=[LAMP], tool_choice="none").choices[0].message
     assert answer.content and not answer.tool_calls
+    bare = chat(messages=messages).choices[0].message  # as many clients send the result
+    assert bare.content and "Intent" not in bare.content and not bare.tool_calls
 
 
 def test_audio_in_a_message_is_heard(chat, server):
@@ -190,6 +192,9 @@ def test_too_long_a_prompt_is_refused_with_both_numbers(chat, stream):
         ({"tool_choice": "always"}, "tool_choice must be"),
         ({"tools": [LAMP], "tool_choice": {"function": {"name": "f"}}}, "not among tools"),
         ({"tools": [LAMP, LAMP]}, "two functions"),
+        ({"tools": [LAMP], "ignore_eos": True}, "tools exclude"),
+        ({"tools": [LAMP], "allowed_token_ids": [5]}, "tools exclude"),
+        ({"tools": [LAMP], "stop": ["END", "\n"]}, "would end them there"),
         ({"tools": [tool("f", a="colour")]}, "colour"),
         ({"structured_outputs": {"regex": "a", "choice": ["b"]}}, "exactly one"),
         ({"response_format": {"type": "json_schema"}}, "lacks json_schema"),

@@ -68,6 +68,13 @@ def test_a_tool_s_label_is_followed_by_its_arguments_and_any_other_by_words(fron
     assert not any(map(allows, [" weather\nSunny", ' joke\n{"city": "Rome"}', "Hello"]))
 
 
+def test_a_history_s_calls_cannot_be_copied_once_their_tools_are_gone(frontend):
+    earlier = assistant(**{"get_weather": "{}", 'odd "náme"\n': "{"})
+    messages = [user("Rain?"), earlier, result("get_weather", "no"), user("And in Rome?")]
+    allows = allowing(frontend, messages=messages)
+    assert allows(" reply\nIt is dry.") and not allows(' weather\n{"city": "Rome"}')
+
+
 def test_a_labelled_call_is_not_repeated_before_the_user_speaks(frontend):
     messages = [user("Rain?"), assistant(get_weather="{}"), result("get_weather", "no")]
     call = ' weather\n{"city": "Rome"}'
