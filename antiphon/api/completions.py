@@ -29,6 +29,7 @@ from antiphon.errors import RequestError
 from antiphon.services import Services
 
 MAX_COMPLETIONS = 1024  # in one request: its prompts times `n`
+MAX_VALUES = 2**21  # that its completions copy between them: rules for tokens, and prompts' scores
 
 
 class CompletionRequest(GenerationRequest):
@@ -66,7 +67,7 @@ async def answer(
         return stream_chunks(
             envelope, "text_completion", generations, writer.chunks, body.stream_options
         )
-    return writer.whole(await model.complete_all(generations))
+    return await asyncio.to_thread(writer.whole, await model.complete_all(generations))
 
 
 def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], SamplingParams]:
@@ -82,11 +83,26 @@ def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], S
             f"The request asks for {count} completions, and the limit is {MAX_COMPLETIONS}.",
             param="n",
         )
-    prompts = (
+    prompts = [
         frontend.tokenize(prompt, add_special_tokens=body.add_special_tokens)
         for prompt in body.prompt
-    )
+    ]
+    if count > 1 and (values := _copied_values(prompts, params)) > MAX_VALUES:
+        raise RequestError(
+            f"Each of the {count} completions has its own copy of the lists of tokens and words, "
+            f"and of its prompt's logprobs. That makes {values} values, and the limit is "
+            f"{MAX_VALUES}: split the request.",
+            param="prompt",
+        )
     return [dataclasses.replace(prompt, cache_salt=body.cache_salt) for prompt in prompts], params
+
+
+def _copied_values(prompts: Sequence[Prompt], params: SamplingParams) -> int:
+    """What a small body can multiply into gigabytes."""
+    rules = params.allowed_token_ids, params.logit_bias, params.stop_token_ids
+    listed = sum(len(rule or ()) for rule in (*rules, *(params.bad_words or ())))
+    scores = 0 if params.prompt_logprobs is None else 1 + params.prompt_logprobs
+    return params.n * sum(listed + scores * len(prompt.tokens) for prompt in prompts)
 
 
 class CompletionWriter:
@@ -120,7 +136,10 @@ class CompletionWriter:
     def _as_asked(self, output: RequestOutput) -> RequestOutput:
         if self._body.max_tokens != 0:
             return output
-        nothing = [CompletionOutput(choice.index, "", [], "length") for choice in output.outputs]
+        nothing = [
+            CompletionOutput(choice.index, "", [], "length" if choice.token_ids else "abort")
+            for choice in output.outputs
+        ]
         return dataclasses.replace(output, outputs=nothing)
 
     def _choices(self, prompt_index: int, output: RequestOutput) -> Iterator[Json]:

@@ -126,6 +126,8 @@ class GenerationRequest(Schema):
             "output_kind": kind,
             **own,
         }
+        if values.get("top_p") == 0:  # OpenAI's way to keep the likeliest token alone
+            values |= {"top_p": 1, "top_k": 1}
         try:
             return SamplingParams(**values)
         except pydantic.ValidationError as error:

@@ -64,7 +64,7 @@ def test_streamed_logprobs_are_those_of_the_whole(complete):
     assert len(whole.top_logprobs[-1]) == 2
 
 
-@pytest.mark.parametrize("fields", [{"top_k": 1}, {"top_p": 0.001}, {"min_p": 1}])
+@pytest.mark.parametrize("fields", [{"top_k": 1}, {"top_p": 0.001}, {"top_p": 0}, {"min_p": 1}])
 def test_each_filter_can_narrow_sampling_to_greedy(complete, fields):
     assert complete(temperature=2, **fields).choices[0].text == complete().choices[0].text
 
@@ -112,6 +112,8 @@ def test_output_follows_a_regex(complete):
         ({"prompt": [-1]}, "token id -1"),
         ({"prompt": ["a", [2**70]]}, "token id"),
         ({"prompt": ["a"] * 9, "n": 128}, "1152 completions"),
+        ({"prompt": ["a"] * 1024, "allowed_token_ids": [*range(4000)]}, "split the request"),
+        ({"prompt": [5] * 1000, "n": 128, "echo": True, "logprobs": 20}, "split the request"),
         ({"max_tokens": 0}, "except with echo"),
         ({"suffix": "end"}, "suffix is not supported"),
         ({"best_of": 3}, "best_of is not supported"),
