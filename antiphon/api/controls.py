@@ -221,7 +221,7 @@ async def weight_info(services: Services, given: OnModel) -> Json:
     return {"weight_version": await services.controls.get_weight_version(given.kind(services))}
 
 
-class Rpc(BaseModel):
+class Rpc(OnModel):
     method: str
     args: list[Any] = []
     kwargs: Json = {}
@@ -230,7 +230,10 @@ class Rpc(BaseModel):
 
 @_route("/collective_rpc", Rpc)
 async def collective_rpc(services: Services, given: Rpc) -> Json:
-    call = services.controls.collective_rpc(given.method, args=given.args, kwargs=given.kwargs)
+    args, kwargs = given.args, given.kwargs
+    names = [given.model, kwargs.pop("model", None), *args[:1]]
+    kind = services.catalog.kind_of(str(next(filter(None, names), MODEL)))
+    call = services.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
     try:
         return {"results": await asyncio.wait_for(call, given.timeout)}
     except TimeoutError:

@@ -178,6 +178,15 @@ def test_bad_input_is_a_400_and_changes_nothing(server, path, body):
     assert httpx.get(f"{server.url}/is_paused", headers=ADMIN).json() == {"is_paused": False}
 
 
+@pytest.mark.parametrize(
+    "naming",
+    [{"model": "speech"}, {"kwargs": {"model": "whisper-1"}}, {"args": [support.SPEECH_MODEL]}],
+)
+def test_an_rpc_finds_its_model_by_any_of_its_names(admin, naming):
+    [layout] = admin.do("/collective_rpc", method="weight_layout", **naming)["results"]
+    assert "model.encoder.conv1.weight" in layout
+
+
 def test_compare_lists_keys_that_differ_or_that_one_side_lacks(admin):
     baseline = admin.checksums()
     first, second, *_ = baseline
@@ -197,6 +206,14 @@ async def test_aborts_go_by_the_callers_ids_and_take_every_child(server, admin):
     assert [choice["finish_reason"] for choice in (await mine)["choices"]] == ["abort"] * 2
     assert admin.post("/abort_requests").json() == {"status": "aborted", "aborted": 2}
     assert [choice["finish_reason"] for choice in (await other)["choices"]] == ["abort"] * 2
+
+
+async def test_a_scoring_that_is_aborted_does_not_pass_for_a_whole_one(server, admin):
+    admin.do("/pause")
+    scoring = background(admin.do, "/v1/completions", **rollout(0), echo=True)
+    await until_held(server, "chat", 1)
+    admin.do("/abort_requests")
+    assert (await scoring)["choices"][0]["finish_reason"] == "abort"
 
 
 async def test_aborting_all_fails_an_upload_clearly_and_spares_a_session(server, admin):
