@@ -64,7 +64,7 @@ class AsyncLLM(AsyncController):
         """Yield outputs until one is `finished`. Cancelling or closing this frees the work."""
         if request_id in self._aborts:
             raise RequestError(f"A request with the id {request_id!r} is already running.")
-        self._aborts[request_id] = asyncio.Event()
+        aborted = self._aborts[request_id] = asyncio.Event()
         try:
             lora = await self._lora(lora_request) if lora_request else None
             frontend = self._model.frontend.adapted(lora)
@@ -79,9 +79,12 @@ class AsyncLLM(AsyncController):
                 outputs = self._model.stream(generation)
             async with contextlib.aclosing(outputs):
                 async for output in outputs:
+                    if output.finished:  # the caller may break here, and use the id again
+                        del self._aborts[request_id]
                     yield output
         finally:
-            del self._aborts[request_id]
+            if self._aborts.get(request_id) is aborted:
+                del self._aborts[request_id]
 
     async def abort(self, request_id: str | list[str]) -> None:
         """End requests early. Each yields a last output, with finish reason "abort"."""

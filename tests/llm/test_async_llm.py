@@ -65,6 +65,16 @@ async def test_closing_a_stream_frees_its_id(llm):
             assert not (await anext(outputs)).finished
 
 
+async def test_an_id_is_free_with_its_last_output_though_the_stream_is_still_open(llm):
+    first = llm.generate("Hi", SamplingParams(max_tokens=1), "same")
+    assert (await anext(first)).finished
+    second = llm.generate("Hi", ENDLESS, "same")
+    await anext(second)
+    await first.aclose()
+    await llm.abort("same")
+    assert (await collect(second))[-1].outputs[0].finish_reason == "abort"
+
+
 async def test_logged_prompts_are_cut_and_stay_on_one_line(llm, caplog):
     caplog.set_level(logging.INFO, "antiphon")
     await collect(llm.generate("Dear\ndiary, a secret", GREEDY, "id"))
