@@ -30,5 +30,8 @@ class Offer:
     def language(self, name: str) -> str:
         return self._services.recognizer().vocabulary.language(name)
 
+    def language_if_given(self, name: str) -> str | None:
+        return self._services.recognizer().vocabulary.language_if_given(name)
+
     def voice(self, name: str | None) -> str:
         return self._services.synthesizer().voice(name)

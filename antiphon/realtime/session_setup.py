@@ -189,7 +189,7 @@ def _listening(settings: SessionSettings, offer: Offer) -> Listening:
         offer.check_speech_model(hints.model)
     return Listening(
         turns=_turns(settings),
-        language=offer.language(hints.language) if hints and hints.language else None,
+        language=offer.language_if_given(hints.language) if hints and hints.language else None,
         languages=tuple(dict.fromkeys(map(offer.language, (hints and hints.languages) or ()))),
         prompt=(hints and hints.prompt) or "",
         hotwords=", ".join((hints and hints.keywords) or ()),

@@ -25,6 +25,9 @@ class FakeOffer:
     def language(self, name):
         return name[:2].lower()
 
+    def language_if_given(self, name):
+        return None if name == "auto" else self.language(name)
+
     def voice(self, name):
         return "mouth"
 

@@ -136,3 +136,10 @@ async def test_a_caller_that_vanishes_disturbs_nobody_and_leaves_nothing(server)
         client.socket.transport.abort()
     assert support.error_rate(RAIN, await other) < 0.3
     server.wait_until_idle()
+
+
+async def test_the_language_auto_asks_for_detection(server):
+    settings = listening(transcription={"language": "auto"})
+    async with session(server, "?intent=transcription", settings=settings) as client:
+        await client.append(turn("Please close the door."))
+        assert "door" in (await client.until(COMPLETED))[-1]["transcript"]
