@@ -2,7 +2,7 @@
 
 Partials thin out under load, but finals and spoken replies must all be computed. So a stream's
 cost is the engine's time on such urgent work for each second of its audio. It is first guessed from
-one trial pass, since a crowd can arrive before anyone has finished a sentence, and then learned.
+a trial pass, since a crowd can arrive before anyone has finished a sentence, and then learned.
 """
 
 import math
@@ -19,17 +19,20 @@ _FEWEST = 4  # streams that are let in whatever was measured, which a busy momen
 _QUIET_SECONDS = 30.0  # after which a stream in which nobody speaks gives up its place
 _MEMORY_SECONDS = 300.0  # of audio, over which an old cost is forgotten
 _TRIAL_SECONDS, _TRIAL_TOKENS = 6, 20  # a sentence
-_TRIAL_REPEATS = 1.5  # a sentence is decoded again after each pause within it
+_TRIAL_REPEATS = 2  # a sentence is decoded again after each pause within it
 
 
 async def try_a_sentence(recognizer: Recognizer) -> float:
     """A first guess at a stream's cost, from an engine that has nothing else to do."""
-    before = recognizer.engine.load.urgent_seconds
     sampling = Sampling(max_tokens=_TRIAL_TOKENS, min_tokens=_TRIAL_TOKENS)
     samples = np.zeros(_TRIAL_SECONDS * SAMPLE_RATE, np.float32)
-    with recognizer.clip(samples, Urgency.FINAL) as clip:
-        await clip.decode(Decoding(language="en", sampling=sampling))
-    return _TRIAL_REPEATS * (recognizer.engine.load.urgent_seconds - before) / _TRIAL_SECONDS
+    took = []
+    for _ in range(2):  # the first may have to wait for its memory
+        before = recognizer.engine.load.urgent_seconds
+        with recognizer.clip(samples, Urgency.FINAL) as clip:
+            await clip.decode(Decoding(language="en", sampling=sampling))
+        took.append(recognizer.engine.load.urgent_seconds - before)
+    return _TRIAL_REPEATS * min(took) / _TRIAL_SECONDS
 
 
 class LiveStreams:
