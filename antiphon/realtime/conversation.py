@@ -1,5 +1,6 @@
 """The items of a conversation, and the chat messages that they make."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -127,7 +128,7 @@ class Conversation:
 
 
 def turns_of(items: Sequence[Item]) -> list[Turn]:
-    """Chat messages that any template and any server accepts, grouped by the user's turns."""
+    """Chat messages, grouped by the user's items. Each group can be dropped by itself."""
     turns: list[Turn] = []
     for id, message in _messages(items):
         if not turns or message["role"] in ("user", "system"):
@@ -136,8 +137,20 @@ def turns_of(items: Sequence[Item]) -> list[Turn]:
     return turns
 
 
+def messages_of(turns: Sequence[Turn]) -> list[Message]:
+    """What any template and any server accepts: the user never speaks twice in a row."""
+    everything = (message for turn in turns for message in turn.messages)
+    messages: list[Message] = []
+    for role, run in itertools.groupby(everything, lambda message: message["role"]):
+        if role == "user":
+            messages.append({"role": role, "content": "\n".join(m["content"] for m in run)})
+        else:
+            messages += run
+    return messages
+
+
 def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
-    """Neighbours of one role become one message, and each call is followed by its result."""
+    """Neighbours of one role but the user's are joined, and each call is followed by its result."""
     results = {i.call_id: i.payload for i in items if i.type == "function_call_output"}
     groups: list[tuple[str, dict[str, Any]]] = []
     answered = False  # whether a result has come since the last group began
@@ -148,7 +161,8 @@ def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
             continue
         role = "assistant" if is_call else item.role
         last = groups[-1][1] if groups else {}
-        if last.get("role") != role or ("tool_calls" in last and (answered or not is_call)):
+        after_calls = "tool_calls" in last and (answered or not is_call)
+        if role == "user" or last.get("role") != role or after_calls:
             last, answered = {"role": role, "content": ""}, False
             groups.append((item.id, last))
         if is_call:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 
 from antiphon.audio import pcm
 from antiphon.chat.replies import (
@@ -15,7 +15,8 @@ from antiphon.chat.replies import (
 )
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Message, Order, Progress, Spoken, Turn
+from antiphon.realtime.commands import Order, Progress, Spoken, Turn
+from antiphon.realtime.conversation import messages_of
 from antiphon.speech.clauses import Clauses
 from antiphon.speech.synthesizer import Synthesizer
 
@@ -97,7 +98,7 @@ class Replier:
 
 def _request(order: Order, first: int) -> ReplyRequest:
     """System messages outlive the turns around them, as part of the instructions."""
-    dropped, kept = _flatten(order.turns[:first]), _flatten(order.turns[first:])
+    dropped, kept = messages_of(order.turns[:first]), messages_of(order.turns[first:])
     while kept and kept[0]["role"] == "system":
         dropped.append(kept.pop(0))
     standing = [order.instructions, *(m["content"] for m in dropped if m["role"] == "system")]
@@ -111,7 +112,3 @@ def _request(order: Order, first: int) -> ReplyRequest:
         max_tokens=order.max_tokens,
         urgency=Urgency.FINAL if order.voice else Urgency.CHAT,
     )
-
-
-def _flatten(turns: Sequence[Turn]) -> list[Message]:
-    return [message for turn in turns for message in turn.messages]

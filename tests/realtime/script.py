@@ -5,6 +5,7 @@ import json
 
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Reply, Spoken
+from antiphon.realtime.conversation import messages_of
 from antiphon.realtime.session import Session
 from antiphon.realtime.session_setup import Setup
 from antiphon.session_args import SessionArgs
@@ -91,7 +92,7 @@ class Script:
     @property
     def prompt(self):
         """The latest reply's messages, as (role, content)."""
-        return [(m["role"], m["content"]) for turn in self.reply.order.turns for m in turn.messages]
+        return [(m["role"], m["content"]) for m in messages_of(self.reply.order.turns)]
 
     def _events(self):
         out = self.session.out

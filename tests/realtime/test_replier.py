@@ -7,6 +7,7 @@ import pytest
 from antiphon.chat.replies import ReplyEnded
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Turn
+from antiphon.realtime.conversation import Item, Part, turns_of
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session_setup import Setup
 from tests.realtime.script import FakeOffer
@@ -21,7 +22,7 @@ class WordCounter:
         return 2000 - sum(len(message["content"].split()) for message in request.messages)
 
     async def reply(self, request):
-        self.prompts.append([message["content"] for message in request.messages])
+        self.prompts.append([line for m in request.messages for line in m["content"].split(" \n")])
         yield ReplyEnded("stop", 2000 - await self.room(request), 0)
 
     async def tokens_read(self, order):
@@ -51,7 +52,7 @@ async def test_warming_drops_turns_before_a_reply_has_to():
     await model.tokens_read(order(18))
     warmed, asked = model.prompts
     assert len(warmed) < 18
-    assert asked[:-1] == warmed
+    assert asked[:-1] == [line.rstrip() for line in warmed]
 
 
 async def test_the_client_can_tighten_or_disable_truncation():
@@ -59,6 +60,14 @@ async def test_the_client_can_tighten_or_disable_truncation():
     tight = order(9, truncation={"type": "retention_ratio", **limits})
     assert await WordCounter().tokens_read(tight) == 303
     assert await WordCounter().tokens_read(order(30, truncation="disabled")) == 3003
+
+
+@pytest.mark.parametrize("unanswered", [["word " * 100] * 30, ["word " * 3000]])
+async def test_what_was_never_answered_is_dropped_like_any_other_turn(unanswered):
+    items = [Item(role="user", parts=[Part("input_text", t)]) for t in [*unanswered, "Well?"]]
+    model = WordCounter()
+    assert await model.tokens_read(dataclasses.replace(order(0), turns=turns_of(items))) < 2000
+    assert model.prompts[-1][-1] == "Well?"
 
 
 async def test_instructions_that_fill_the_context_are_blamed():
