@@ -37,6 +37,7 @@ class Server(uvicorn.Server):
             log_config=None,
             log_level="warning",
             access_log=False,
+            loop="asyncio",  # not uvloop, if installed: the protocols are written for this one
             http=http,
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
             ws=ws,
