@@ -87,11 +87,17 @@ class VoiceDetector:
                 if (order := self._orders.get()) is None:
                     return
                 active.append(order)
-            self._advance(active)
-            for order in active:
-                if len(order.done) == len(order.frames):  # noqa: SIM102
+            try:
+                self._advance(active)
+            except Exception as error:  # the thread must live on for other streams
+                for order in active:
                     if order.future.set_running_or_notify_cancel():
-                        order.future.set_result(np.array(order.done, np.float32))
+                        order.future.set_exception(error)
+                active = []
+            for order in active:
+                is_whole = len(order.done) == len(order.frames)
+                if is_whole and order.future.set_running_or_notify_cancel():
+                    order.future.set_result(np.array(order.done, np.float32))
             active = [order for order in active if not order.future.done()]
 
     def _advance(self, orders: list[_Order]) -> None:
