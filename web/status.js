@@ -29,7 +29,8 @@ export function watchServer(onModels) {
     } catch (error) {
       known = false;
       if (error.status === 401) return askForKey();
-      showState("down", "No answer from the server. Trying again…");
+      const refused = error.status === 403; // its message names the flag that lets this page in
+      showState("down", refused ? error.message : "No answer from the server. Trying again…");
     }
     clearTimeout(timer);
     if (!document.hidden) timer = setTimeout(poll, POLL_MS);

@@ -74,9 +74,9 @@ def page(browser, say):
 def visit(page, server):
     """Opens a view of the console, and gives its panel once the server has answered."""
 
-    def visit(view, url=server.url):
+    def visit(view, url=server.url, state="Ready"):
         page.goto(f"{url}/#/{view}")
-        expect(page.get_by_role("status")).to_have_text("Ready")
+        expect(page.get_by_role("status")).to_contain_text(state)
         return page.get_by_role("tabpanel")
 
     return visit

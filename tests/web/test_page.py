@@ -62,12 +62,13 @@ def test_the_server_is_not_polled_from_a_hidden_tab(page, visit):
 
 def test_an_insecure_origin_is_told_how_to_get_a_microphone(visit, server):
     url = server.url.replace("127.0.0.1", FOREIGN_HOST)
-    panel = visit("transcribe", url)
+    advice = f"--allowed-origins '{url}'"
+    panel = visit("transcribe", url, advice)
     expect(panel).to_contain_text("HTTPS or localhost")
     expect(button(panel, "Start listening")).to_be_disabled()
 
-    button(visit("chat", url), "Why is the sky blue?").click()
-    expect(panel.get_by_role("alert")).to_contain_text(f"--allowed-origins '{url}'")
+    button(visit("chat", url, advice), "Why is the sky blue?").click()
+    expect(panel.get_by_role("alert")).to_contain_text(advice)
 
 
 def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit, say):
