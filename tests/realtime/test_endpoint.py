@@ -207,12 +207,15 @@ async def test_on_a_telephone_line_only_the_caller_interrupts(relay, other, law)
             "conversation.item.truncate", item_id=item, content_index=0, audio_end_ms=2000
         )
         await client.append(caller[8000:], law)
-        await client.until("response.done")
-    asked, heard, follow_up = (m["content"] for m in other.requests[-1]["messages"][1:])
+        # The pause after "Sorry" may have begun a reply, or even been a turn of its own.
+        async with asyncio.timeout(60):
+            await client.until("response.done")
+            while not (last := [r for r in other.requests if "weekend" in str(r).lower()]):
+                await client.until("response.done")
+    asked, heard, *_ = (m["content"] for m in last[-1]["messages"][1:])
     assert asked == "When are you open?"
     assert SPEECH.startswith(heard)
     assert 10 < len(heard) < 50
-    assert "weekend" in follow_up.lower()
 
 
 async def test_semantic_detection_waits_for_a_sentence_that_is_not_over(relay, other):
