@@ -6,7 +6,7 @@ NATIVE := $(wildcard antiphon/kernels/csrc/*) setup.py
 
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: run test test-slow test-clients test-gpu lint bench bench-gpu peers constraints
+.PHONY: run test test-slow test-clients test-cluster test-gpu lint bench bench-gpu peers constraints
 
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
@@ -19,6 +19,11 @@ test-slow: .venv/.test
 
 test-clients: .venv/.run .venv-clients/.ready
 	.venv-clients/bin/pytest -q tests/clients
+
+# Ray probes other addresses, so it runs where there are none. The models must be fetched first.
+test-cluster: .venv/.test
+	$(BIN)/python -m tests.cluster.fetch
+	tests/cluster/isolated $(BIN)/pytest tests/cluster $(ARGS)
 
 # These two install nothing, as a machine with a GPU may have no network.
 test-gpu:

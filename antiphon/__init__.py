@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from antiphon.chat.outputs import CompletionOutput as CompletionOutput
     from antiphon.chat.outputs import RequestOutput as RequestOutput
     from antiphon.chat.params import SamplingParams as SamplingParams
+    from antiphon.cluster.application import build_ray_app as build_ray_app
     from antiphon.engine.args import AsyncEngineArgs as AsyncEngineArgs
     from antiphon.engine.args import EngineArgs as EngineArgs
     from antiphon.llm.async_llm import AsyncLLM as AsyncLLM
@@ -37,6 +38,7 @@ _HOMES = {
     "SamplingParams": "chat.params",
     "StreamingInput": "llm.async_llm",
     "Transcriber": "speech.transcriber",
+    "build_ray_app": "cluster.application",
     "create_app": "app",
     "weight_checksums": "models.checksums",
 }

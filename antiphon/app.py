@@ -58,9 +58,11 @@ def create_app(**options: Any) -> Starlette:
 
     The models load in the application's lifespan, so the server that runs it must run that too.
     """
-    if unknown := sorted(options.keys() - flags.names(Settings)):
-        raise StartupError(f"unknown options: {', '.join(unknown)}; see `antiphon serve --help`")
-    return assemble(Settings.from_options(options))
+    flags.check_names(Settings, options)
+    settings = Settings.from_options(options)
+    if settings.cluster.wanted:
+        raise StartupError("an ASGI application is one replica; for more, use build_ray_app")
+    return assemble(settings)
 
 
 def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from antiphon import flags
 from antiphon.chat.args import ChatArgs
 from antiphon.chat.remote_args import RemoteChatArgs
+from antiphon.cluster_args import ClusterArgs
 from antiphon.control_args import ControlArgs
 from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meaningless_flags
 from antiphon.errors import StartupError
@@ -52,6 +53,7 @@ class Settings:
     sessions: SessionArgs = field(default_factory=SessionArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
     controls: ControlArgs = field(default_factory=ControlArgs)
+    cluster: ClusterArgs = field(default_factory=ClusterArgs)
     engine: AsyncEngineArgs = field(default_factory=AsyncEngineArgs)
 
     def __post_init__(self) -> None:
@@ -62,6 +64,10 @@ class Settings:
             raise StartupError(
                 f"on {self.host}, anyone could change the models: "
                 "--enable-controls and --weights-dir need --admin-key or --api-key there"
+            )
+        if self.engine.ray_address and not (self.cluster.wanted or self.engine.worker_use_ray):
+            raise StartupError(
+                "--ray-address needs --data-parallel-size, --max-replicas or --worker-use-ray"
             )
         if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
             raise StartupError("--lora-modules needs --enable-lora and a chat model")

@@ -47,15 +47,9 @@ def add_flags(
     for field, hint in _options(cls):
         if field.name in without:
             continue
-        variable = f"ANTIPHON_{field.name.upper()}"
         many = typing.get_origin(hint) is tuple
         parse = _parser(hint)
-        default = field.default
-        if env and (text := os.environ.get(variable)):
-            try:
-                default = [parse(part.strip()) for part in text.split(",")] if many else parse(text)
-            except ValueError:
-                raise StartupError(f"{variable} cannot be {text!r}") from None
+        default = _from_environment(field, hint) if env else field.default
 
         details: dict[str, Any] = {"type": parse}
         if parse is _truth:
@@ -92,6 +86,40 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
 def names(cls: type) -> set[str]:
     """The name of every option of `cls` and of the dataclasses nested in it."""
     return {field.name for field, _ in _options(cls)}
+
+
+def check_names(cls: type, values: Mapping[str, Any]) -> None:
+    if unknown := sorted(values.keys() - names(cls)):
+        raise StartupError(f"unknown options: {', '.join(unknown)}; see `antiphon serve --help`")
+
+
+def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Values from a file of settings, where any may be text, and others from the environment."""
+    given = {name.replace("-", "_"): value for name, value in given.items()}
+    check_names(cls, given)
+    values = {}
+    for field, hint in _options(cls):
+        if field.name in given:
+            value = given[field.name]
+            values[field.name] = _parse(field.name, value, hint) if type(value) is str else value
+        elif (value := _from_environment(field, hint)) != field.default:
+            values[field.name] = value
+    return values
+
+
+def _from_environment(field: dataclasses.Field[Any], hint: Any) -> Any:
+    variable = f"ANTIPHON_{field.name.upper()}"
+    return _parse(variable, text, hint) if (text := os.environ.get(variable)) else field.default
+
+
+def _parse(name: str, text: str, hint: Any) -> Any:
+    parse = _parser(hint)
+    try:
+        if typing.get_origin(hint) is tuple:
+            return [parse(part.strip()) for part in text.split(",")]
+        return parse(text)
+    except ValueError:
+        raise StartupError(f"{name} cannot be {text!r}") from None
 
 
 def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any]]:

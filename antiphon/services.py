@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import itertools
+import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from antiphon.audio.vad import VoiceDetector
 from antiphon.catalog import Catalog
@@ -29,6 +30,8 @@ from antiphon.speech.live.events import Listener, Listening
 from antiphon.speech.live.listener import WhisperListener
 from antiphon.speech.worker import WhisperWorker
 
+T = TypeVar("T")
+
 
 class Services:
     """The constructor returns once every model is warm.
@@ -36,8 +39,11 @@ class Services:
     Asking for a model that is off raises a `RequestError` that names the flag to load it.
     """
 
+    replicated = False  # whether a caller's next request may go to another replica
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.signers = settings.api_key or (secrets.token_hex(),)  # of client secrets
         self.started = int(time.time())
 
         loaders: dict[str, Loader] = {}
@@ -66,7 +72,6 @@ class Services:
             locate = settings.controls.allowed_folder
             self.controls = AsyncController(self.engine, settings.engine, locate)
             stack.callback(self.controls.close_transfers)
-            self._lora_ids = itertools.count(1)
             for name, folder in settings.controls.adapters.items():
                 try:
                     asyncio.run(self.load_lora(name, Path(folder)))
@@ -81,6 +86,14 @@ class Services:
         if self.settings.has_speech and not args.max_live_streams:
             cost = asyncio.run(try_a_sentence(self._recognizer))
         return Admission(args, self.settings.sessions.max_sessions, self.engine, cost)
+
+    @property
+    def rank(self) -> int:
+        return 0
+
+    async def on_each_replica(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> list[T]:
+        """What `work`, a module's function, gives with each replica's services."""
+        return [await work(self, *arguments)]
 
     def recognizer(self, model: str | None = None) -> recognizer.Recognizer:
         self.catalog.resolve(recognizer.MODEL, model)
@@ -107,7 +120,8 @@ class Services:
         """Serve an adapter as a chat model of this name, in the place of any that has it."""
         if name in self.catalog.served.values():
             raise RequestError(f"{name!r} is the name of a served model.", param="lora_name")
-        await self.controls.add_lora(LoRARequest(name, next(self._lora_ids), str(folder)))
+        id = 1 + secrets.randbits(62)  # not counted, as another replica may load one too
+        await self.controls.add_lora(LoRARequest(name, id, str(folder)))
 
     def synthesizer(self, model: str | None = None) -> synthesizer.Synthesizer:
         synthesizer.require_piper(self.settings.voices)

@@ -4,6 +4,7 @@ import datetime
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import tokenizers
 import torch
 import transformers
@@ -80,15 +81,35 @@ def meanwhile(call, act):
         return result.result()
 
 
+class Admin(httpx.Client):
+    def do(self, path, /, **body):
+        reply = self.post(path, json=body)
+        assert reply.status_code == 200, reply.text
+        return reply.json() if reply.text.startswith("{") else reply.text
+
+    def refusal(self, path, /, **body):
+        reply = self.post(path, json=body)
+        return reply.status_code, reply.json()["error"]["message"]
+
+    def push(self, folder, model=None, **finish):
+        self.do("/start_weight_update", model=model)
+        self.do("/update_weights", update_info={"path": str(folder)})
+        self.do("/finish_weight_update", **finish)
+
+    def checksums(self, model=None):
+        return self.do("/weight_checker", action="checksum", model=model)["checksums"]
+
+
 class Trainer:
     """Rank 0 of a group apart from the default one, as docs/rlhf.md has it."""
 
-    def __init__(self, init):
+    def __init__(self, init, world_size=2):
         """`init` takes `init_info` to the server."""
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.uname()[0] == "Linux" else "lo0")
+        self._size = world_size
         self._store = distributed.TCPStore("127.0.0.1", 0, is_master=True)
         info = {"master_address": "127.0.0.1", "master_port": self._store.port}
-        meanwhile(lambda: init(info | {"rank_offset": 1, "world_size": 2}), self._join)
+        meanwhile(lambda: init(info | {"rank_offset": 1, "world_size": world_size}), self._join)
 
     def broadcast(self, tensors):
         for tensor in tensors:
@@ -99,4 +120,6 @@ class Trainer:
 
     def _join(self):
         store = distributed.PrefixStore("default_pg/0//cpu/", self._store)
-        self._group = distributed.ProcessGroupGloo(store, 0, 2, datetime.timedelta(seconds=120))
+        self._group = distributed.ProcessGroupGloo(
+            store, 0, self._size, datetime.timedelta(seconds=120)
+        )

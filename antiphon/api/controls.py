@@ -80,11 +80,15 @@ async def abort_requests(services: Services, given: Abort) -> Json:
     """The count is of callers' requests for ids, and of the engine's for all."""
     aborted = 0
     if not given.request_ids:
-        aborted = await services.engine.control("abort_all")
+        aborted = await services.controls.abort_all()
     elif services.settings.has_chat:
         ids = {prefix + id for id in given.request_ids for prefix in _REPLY_ID_PREFIXES}
-        aborted = services.chat().abort(*ids)
+        aborted = sum(await services.on_each_replica(_abort, ids))
     return {"status": "aborted", "aborted": aborted}
+
+
+async def _abort(services: Services, ids: set[str]) -> int:
+    return services.chat().abort(*ids)
 
 
 class Sleep(BaseModel):

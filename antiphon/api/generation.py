@@ -30,6 +30,7 @@ from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.errors import RequestError
 from antiphon.services import Services
+from antiphon.serving import logs
 
 Json = dict[str, Any]
 Answer = Json | AsyncGenerator[Json, None]  # a whole reply, or its chunks
@@ -217,7 +218,10 @@ def endpoint(
 
 def identify(request: Request, given: str | None) -> str:
     """A request's id: its header's, the one `given` in its body, or a new one."""
-    id = request.headers.get("x-request-id") or given or new_request_id()
+    header = request.headers.get("x-request-id")
+    if given and services_of(request).replicated:  # Serve's proxy makes one up if there is none
+        header = None
+    id = header or given or logs.request_id.get() or new_request_id()
     if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", id):
         raise RequestError(
             "A request's id is at most 256 printable ASCII characters.", param="request_id"

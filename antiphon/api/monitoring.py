@@ -1,7 +1,8 @@
 """GET /metrics for Prometheus, and the load header that ORCA balancers ask for."""
 
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -67,9 +68,32 @@ class Snapshot:
         yield from REGISTRY.collect()
 
 
+class Joined:
+    """A collector of several replicas' series, each family once."""
+
+    def __init__(self, replicas: Iterable[Iterable[Metric]]) -> None:
+        self._families: dict[str, Metric] = {}
+        for family in itertools.chain.from_iterable(replicas):
+            if (first := self._families.setdefault(family.name, family)) is not family:
+                first.samples += family.samples
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families.values()
+
+
 async def scrape(request: Request) -> Response:
-    page = generate_latest(Snapshot(services_of(request)))
+    page = generate_latest(Joined(await services_of(request).on_each_replica(_series)))
     return Response(page, media_type="text/plain; version=0.0.4")
+
+
+async def _series(services: Services) -> list[Metric]:
+    """Among replicas, each series says whose it is, with vLLM's label for that."""
+    families = list(Snapshot(services).collect())
+    if services.replicated:
+        label = {"engine": str(services.rank)}
+        for family in families:
+            family.samples = [each._replace(labels=each.labels | label) for each in family.samples]
+    return families
 
 
 def load_report(format: str, load: Load) -> str | None:

@@ -26,7 +26,7 @@ from antiphon.api.http import (
     while_connected,
 )
 from antiphon.api.responses_request import ResponseRequest, without_oldest
-from antiphon.api.responses_store import Record, ResponseStore
+from antiphon.api.responses_store import NOT_STORED, NoStore, Record, ResponseStore
 from antiphon.api.responses_writer import ResponseWriter, item_id
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
@@ -49,6 +49,10 @@ async def answer(
     store: ResponseStore, services: Services, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
     model = services.chat(body.model)
+    if services.replicated:
+        if body.background or (body.store and "store" in body.model_fields_set):
+            raise RequestError(NOT_STORED, param="background" if body.background else "store")
+        body.store = False
     items, chunks = await _start(services, body, _conversation(store, body), urgency)
     tokenizer = model.frontend.tokenizer
     writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
@@ -201,7 +205,7 @@ def _query(request: Request) -> Query:
 def _store_of(request: Request) -> ResponseStore:
     state = request.app.state
     if not hasattr(state, "responses"):
-        state.responses = ResponseStore()
+        state.responses = NoStore() if services_of(request).replicated else ResponseStore()
     return state.responses
 
 

@@ -12,6 +12,10 @@ from antiphon.errors import RequestError
 
 MAX_STORED_BYTES = 64 * 2**20  # of JSON
 MAX_BACKGROUND = 64  # responses that run at once with nobody waiting
+NOT_STORED = (
+    "A server with replicas stores no responses, as the next request may go to another. "
+    "Send the whole conversation as input."
+)
 
 
 @dataclass(eq=False)
@@ -123,3 +127,8 @@ class ResponseStore:
     def _forget(self, id: str) -> None:
         if record := self._records.pop(id, None):
             self._bytes -= record.size
+
+
+class NoStore(ResponseStore):
+    def get(self, id: str, param: str | None = None) -> Record:
+        raise RequestError(NOT_STORED, param=param)

@@ -153,7 +153,7 @@ def _fingerprint(engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -
     """Changes with whatever may change the reply to a seeded request."""
     facts = [engine.models[MODEL][name] for name in ("name", "device", "kernels", "quantization")]
     names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
-    settings = [getattr(engine_args, name) for name in names]
+    settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]
     everything = repr([__version__, facts, settings, chat_args.chat_template])
     digest = hashlib.sha256(everything.encode()).hexdigest()[:8]
     return {

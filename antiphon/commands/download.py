@@ -1,6 +1,8 @@
 """Fetch the models that `serve` would load with the same flags, so that it can start offline."""
 
 import argparse
+from collections.abc import Iterator
+from pathlib import Path
 
 from antiphon.config import Settings
 
@@ -10,20 +12,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    for path in fetch_all(Settings.from_options(vars(args))):
+        print(path)
+    return 0
+
+
+def fetch_all(settings: Settings) -> Iterator[Path]:
     from antiphon.models import hub
     from antiphon.speech.voices import fetch_voices
 
-    settings = Settings.from_options(vars(args))
     engine = settings.engine
     if settings.has_speech:
-        print(hub.fetch(settings.speech.speech_model, cache=engine.download_dir))
+        yield hub.fetch(settings.speech.speech_model, cache=engine.download_dir)
     if settings.has_chat:
-        print(hub.fetch(engine.model, revision=engine.revision, cache=engine.download_dir))
+        yield hub.fetch(engine.model, revision=engine.revision, cache=engine.download_dir)
         if engine.tokenizer != engine.model or engine.tokenizer_revision:
             name, revision = str(engine.tokenizer), engine.tokenizer_revision
-            print(hub.fetch(name, revision=revision, cache=engine.download_dir, weights=False))
-    for path in fetch_voices(settings.voices, engine.download_dir).values():
-        print(path)
+            yield hub.fetch(name, revision=revision, cache=engine.download_dir, weights=False)
+    yield from fetch_voices(settings.voices, engine.download_dir).values()
     for name in settings.pooling.models.values():
-        print(hub.fetch(name, cache=engine.download_dir))
-    return 0
+        yield hub.fetch(name, cache=engine.download_dir)

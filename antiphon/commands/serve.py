@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 
+from antiphon.commands.download import fetch_all
 from antiphon.config import Settings, is_loopback
 from antiphon.errors import StartupError
 from antiphon.serving import logs
@@ -30,6 +31,8 @@ def run(args: argparse.Namespace) -> int:
     certificate = None
     if serving.ssl_certfile:
         certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
+    if settings.cluster.wanted:
+        return _run_replicas(settings)
     with _listen(settings.host, settings.port) as listener:
         from antiphon.app import assemble
         from antiphon.services import Services
@@ -44,6 +47,18 @@ def run(args: argparse.Namespace) -> int:
         logging.shutdown()
         os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
     return 128 + signal.SIGINT if signal.SIGINT in server.signals else 0
+
+
+def _run_replicas(settings: Settings) -> int:
+    from antiphon.cluster.host import run_replicas
+
+    with _listen(settings.host, settings.port) as listener:
+        port = listener.getsockname()[1]
+        if not settings.engine.ray_address and settings.engine.load_format != "dummy":
+            list(fetch_all(settings))  # once, and with progress
+    welcome = _welcome(settings.host, port, bool(settings.serving.ssl_certfile))
+    run_replicas(settings, port, lambda: print(welcome, flush=True))
+    return 0
 
 
 def _allow_all_files() -> None:

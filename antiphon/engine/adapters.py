@@ -38,8 +38,13 @@ class Adapters:
             start, end = end, end + chunk.size
             if adapter := chunk.request.command.adapter:
                 tokens[adapter] += range(start, end)
+        return self.place(tokens)
+
+    def place(self, tokens: Mapping[Adapter, Sequence[int]]) -> list[Adapted]:
         device = self._weights.platform.device
-        return [Adapted(self._factors(a), torch.tensor(tokens[a], device=device)) for a in tokens]
+        return [
+            Adapted(a, self._factors(a), torch.tensor(tokens[a], device=device)) for a in tokens
+        ]
 
     def _factors(self, adapter: Adapter) -> Mapping[Linear, LowRank]:
         digest, device = adapter.digest, self._weights.platform.device

@@ -114,6 +114,13 @@ class EngineArgs:
     max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
     disable_log_stats: bool = option(False, "do not log throughput while busy")
 
+    tensor_parallel_size: int = option(1, "devices that share the chat model's layers", least=1)
+    pipeline_parallel_size: int = option(1, "not offered: it must be 1", least=1)
+    worker_use_ray: bool = option(False, "have Ray start the other ranks, wherever it has room")
+    ray_address: str | None = option(
+        None, "the Ray cluster to join, or auto (default: start one on this machine)"
+    )
+
     enable_lora: bool = option(False, "let requests choose a LoRA adapter for the chat model")
     max_loras: int = option(4, "most different adapters in one step", least=1)
     max_lora_rank: int = option(64, "highest rank that an adapter may have", least=1)
@@ -135,6 +142,11 @@ class EngineArgs:
         self.quantization = self.quantization or "none"
         self.dtype = str(self.dtype).removeprefix("torch.")
         flags.check(self)
+        if self.pipeline_parallel_size > 1:
+            raise StartupError(
+                "pipeline_parallel_size must be 1: Antiphon does not offer pipeline parallelism. "
+                "Use tensor_parallel_size"
+            )
         if (self.max_cpu_loras or self.max_loras) < self.max_loras:
             raise StartupError(f"max_cpu_loras must be at least max_loras, {self.max_loras}")
         if not 0 < self.gpu_memory_utilization <= 1:

@@ -180,12 +180,23 @@ class Engine:
         except BaseException as error:
             started.set_exception(error)
             return
+        for worker in core.workers.values():
+            worker.on_loss(self._give_up)
         started.set_result(None)
         try:
             self._serve(core)
         except BaseException as error:
             logger.exception("The engine has died")
             self.end(f"The engine has died: {error}")
+        for worker in core.workers.values():
+            worker.close()
+
+    def _give_up(self, reason: str) -> None:
+        """End, without ever waiting for a step that may not return."""
+        if self.alive:
+            logger.error(reason)
+            self._stuck = True
+            self.end(reason)
 
     def _watch(self, seconds: float) -> None:
         # Counts its own naps and reads no clock, so a process that was suspended is not blamed.

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from antiphon.engine.args import EngineArgs
+from antiphon.engine.holdings import Holdings
 from antiphon.engine.messages import Adapter, Control, Output, Result, Urgency, failure_of
 from antiphon.engine.profiling import Profile
 from antiphon.engine.request import Request
@@ -16,9 +16,8 @@ from antiphon.engine.runner import Runner
 from antiphon.engine.scheduler import Scheduler
 from antiphon.engine.worker import Worker
 from antiphon.errors import RequestError
-from antiphon.models.checkpoint import Shape, checkpoint_source
-from antiphon.models.checksums import model_checksums
-from antiphon.models.memory import Released, trim
+from antiphon.models.checkpoint import Shape
+from antiphon.models.checksums import merged
 
 PAUSE_MODES = ("abort", "wait", "keep")
 TAGS = ("weights", "kv_cache", "scheduling")  # what can sleep
@@ -46,9 +45,9 @@ class Controls:
         self._abort = abort
         self._paused = False
         self._sleep_level = 0  # of the last sleep that took the weights
-        self._released: dict[str, dict[str, Released]] = {}  # by tag, then by model
+        self._released: dict[str, list[str]] = {}  # the models, by tag
         self._interrupted: list[Request] = []  # those that the present pause found
-        self._folders: dict[str, str] = {}  # of the models whose weights have been updated
+        self._folders: dict[str, str | None] = {}  # of the models whose weights have been updated
         self._waiting: dict[str, Waiting] = {}
         self._profile: Profile | None = None
 
@@ -113,6 +112,31 @@ class Controls:
     def abort_all(self) -> int:
         return self._abort_each(list(self._scheduler.requests.values()))
 
+    # Replicas
+
+    def state(self) -> dict[str, Any]:
+        """All that controls have changed, for another engine to `adopt`."""
+        return {
+            "asleep": [*self._released, *(["scheduling"] if self._paused else [])],
+            "level": self.sleep_level,
+            "weights": {model: self.weight_info(model) for model in self._runners},
+        }
+
+    def adopt(
+        self, asleep: Sequence[str], level: int, weights: Mapping[str, Mapping[str, Any]]
+    ) -> Waiting:
+        for model, info in weights.items():
+            if info["folder"] != self._folders.get(model):
+                self.load_weights(model, info["folder"], info["version"])
+            elif info != self.weight_info(model):
+                self.set_weight_version(model, info["version"])
+        self._paused, self._sleep_level = "scheduling" in asleep, level
+        if asleep:
+            released = [tag for tag in asleep if tag != "scheduling"]
+            yield from self._release("keep", released, offload=level == 1)
+        if awake := [tag for tag in TAGS if tag not in asleep]:
+            self.wake_up(awake)
+
     # Caches
 
     def reset_prefix_cache(self, model: str, reset_running_requests: bool = False) -> bool:
@@ -131,6 +155,9 @@ class Controls:
 
     # Weights
 
+    def world_size(self, include_dp: bool = True) -> int:
+        return self._args.tensor_parallel_size
+
     def weight_info(self, model: str) -> dict[str, str | None]:
         """`folder` is None until the first update."""
         self._runner(model)
@@ -146,43 +173,39 @@ class Controls:
     def load_weights(
         self,
         model: str,
-        folder: str,
+        folder: str | None,
         version: str,
         names: Sequence[str] | None = None,
         keep_cache: bool = False,
     ) -> None:
         """Take a folder that holds every weight as the model's, where `names` have changed."""
-        weights = self._runner(model).model.weights
-        source, earlier = checkpoint_source(Path(folder)), weights.source
-        if released := self._released.get("weights", {}).get(model):
-            weights.source = source
-            released.discard()
-        else:
-            try:
-                weights.load(source, names)
-            except Exception:
-                weights.load(earlier, names)
-                raise
+        runner = self._runner(model)
+        try:
+            runner.on_each_rank(Holdings.load, folder, names)
+        except Exception:
+            runner.on_each_rank(Holdings.load, self._folders.get(model), names)
+            raise
+        if "weights" not in self._released:
             self._renew(model, keep_cache)
         self._folders[model] = folder
         self._scheduler.lanes[model].label(version)
 
     def reload_weights(self, model: str) -> None:
-        weights = self._awake(model).model.weights
-        weights.load(weights.source)
+        self._awake(model).on_each_rank(Holdings.load, self._folders.get(model), None)
         self._renew(model)
 
     def zero_weights(self, model: str) -> None:
-        self._awake(model).model.weights.zero()
+        self._awake(model).on_each_rank(Holdings.zero)
         self._renew(model)
 
     def weight_checksums(self, model: str) -> dict[str, str]:
-        return model_checksums(self._awake(model).model.weights)
+        return merged(self._awake(model).on_each_rank(Holdings.checksums))
 
     def load_adapter(self, model: str, folder: str) -> Adapter:
-        if (adapters := self._runner(model).adapters) is None:
-            raise RequestError("LoRA adapters are off: start with --enable-lora.")
-        return adapters.load(folder)
+        digest, *others = self._runner(model).on_each_rank(Holdings.load_adapter, folder)
+        if set(others) - {digest}:
+            raise RequestError("The ranks found different files in the adapter's folder.")
+        return Adapter(folder, digest)
 
     # Profiling
 
@@ -241,26 +264,17 @@ class Controls:
         _check("mode", [mode], PAUSE_MODES)
         self._paused |= not tags
         yield from self._stop(mode)
-        for tag, model in itertools.product(tags, self._runners):
-            if model not in self._released.setdefault(tag, {}):
-                self._released[tag][model] = self._free(model, tag, offload)
-        trim()
-
-    def _free(self, model: str, tag: str, offload: bool) -> Released:
-        runner = self._runners[model]
-        self._scheduler.invalidate(model)
-        runner.drop_graphs()
-        if tag == "weights":
-            return Released(runner.model.weights.tensors, offload=offload)
-        return Released([t for pages in (*runner.cache, *runner.contexts) for t in pages])
+        for tag, (model, runner) in itertools.product(tags, self._runners.items()):
+            if model not in self._released.setdefault(tag, []):
+                self._scheduler.invalidate(model)
+                runner.drop_graphs()
+                runner.on_each_rank(Holdings.release, tag, offload)
+                self._released[tag].append(model)
 
     def _restore(self, tag: str) -> None:
         """Should this fail, the tag still sleeps and waking can be tried again."""
-        for model, released in self._released[tag].items():
-            if not released.restore() and tag == "weights":
-                weights = self._runners[model].model.weights
-                weights.zero()  # a part of a stacked bias may have no name to be loaded by
-                weights.load(weights.source)
+        for model in self._released[tag]:
+            self._runners[model].on_each_rank(Holdings.restore, tag)
             if len(self._released) == 1:
                 self._workers[model].warm()
         del self._released[tag]

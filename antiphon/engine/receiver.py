@@ -11,7 +11,7 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -42,55 +42,68 @@ class Group(pydantic.BaseModel):
 
 
 class Receiver:
-    """Its methods block. After a failure it is closed, and the trainer's next call fails too."""
+    """Its methods block. After a failure it is closed, and the trainer's next call fails too.
 
-    def __init__(self) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C is for the server, which then closes this
-        )
+    It has a child for each rank that it takes. All get the same tensors, so only the first writes.
+    """
+
+    def __init__(self, ranks: int) -> None:
+        self._children = [
+            subprocess.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                start_new_session=True,  # Ctrl-C is for the server, which then closes this
+            )
+            for _ in range(ranks)
+        ]
 
     @property
     def closed(self) -> bool:
-        return self._child.poll() is not None
+        return any(child.poll() is not None for child in self._children)
 
-    def join(self, group: Group, device: str, seconds: float) -> None:
-        backend = group.backend or ("nccl" if device.startswith("cuda") else "gloo")
-        place = device if backend == "nccl" else "cpu"
-        self._ask({}, _START_SECONDS, "The receiver did not start")
-        order = group.model_dump() | {"backend": backend, "device": place, "seconds": seconds}
-        self._ask(order, seconds, "Cannot join the trainer's group")
+    def join(self, group: Group, devices: Sequence[str], seconds: float) -> None:
+        self._ask([{} for _ in devices], _START_SECONDS, "The receiver did not start")
+        backend = "gloo" if devices[0] == "cpu" else "nccl"
+        common = group.model_dump() | {"backend": backend, "seconds": seconds}
+        ranks = enumerate(devices, group.rank_offset)
+        orders = [common | {"rank": rank, "device": device} for rank, device in ranks]
+        self._ask(orders, seconds, "Cannot join the trainer's group")
 
     def receive(
         self, name: str, shape: Sequence[int], dtype: str, path: Path | None, seconds: float
     ) -> None:
         """Take the next broadcast. Without a `path` it is thrown away."""
-        order = {"name": name, "shape": shape, "dtype": dtype, "path": path and str(path)}
-        self._ask(order, seconds, f"{name} did not arrive, and the trainer's group is closed")
+        order: dict[str, Any] = {"name": name, "shape": shape, "dtype": dtype, "path": None}
+        orders = [order | {"path": path and str(path)}, *[order] * (len(self._children) - 1)]
+        self._ask(orders, seconds, f"{name} did not arrive, and the trainer's group is closed")
 
     def close(self) -> None:
-        self._child.kill()
-        self._child.wait()
+        for child in self._children:
+            child.kill()
+            child.wait()
 
     def __del__(self) -> None:
-        with self._child:  # closes its pipes
-            self._child.kill()
+        for child in self._children:
+            with child:  # closes its pipes
+                child.kill()
 
-    def _ask(self, order: dict[str, Any], seconds: float, failure: str) -> None:
-        orders, answers = self._child.stdin, self._child.stdout
-        assert orders is not None and answers is not None
-        with contextlib.suppress(BrokenPipeError):
-            orders.write(json.dumps(order).encode() + b"\n")
-        if select.select([answers], [], [], seconds)[0]:
-            cause, status = json.loads(answers.readline() or '"the transfer broke off"'), 502
-        else:
-            cause, status = f"nothing came for {seconds:g} s", 504
-        if cause is not None:
-            self.close()
-            raise RequestError(f"{failure}: {cause}.", status=status)
+    def _ask(self, orders: Sequence[Mapping[str, Any]], seconds: float, failure: str) -> None:
+        for child, order in zip(self._children, orders, strict=True):
+            assert child.stdin is not None
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.write(json.dumps(order).encode() + b"\n")
+        for child in self._children:
+            assert child.stdout is not None
+            if select.select([child.stdout], [], [], seconds)[0]:
+                answer = child.stdout.readline() or '"the transfer broke off"'
+                cause, status = json.loads(answer), 502
+            else:
+                cause, status = f"nothing came for {seconds:g} s", 504
+            if cause is not None:
+                self.close()
+                raise RequestError(f"{failure}: {cause}.", status=status)
 
 
 def _join(order: dict[str, Any]) -> None:
@@ -103,7 +116,7 @@ def _join(order: dict[str, Any]) -> None:
         f"tcp://{f'[{host}]' if ':' in host else host}:{order['master_port']}",
         timeout=datetime.timedelta(seconds=2 * order["seconds"]),  # the parent gives up first
         world_size=order["world_size"],
-        rank=order["rank_offset"],
+        rank=order["rank"],
     )
 
 

@@ -1,8 +1,8 @@
 """Carries out one model's decoding steps: rows to tensors, the forward pass, the sampler."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from antiphon.engine import graphs
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.grammar import Grammars
+from antiphon.engine.holdings import Holdings
 from antiphon.engine.lane import Capacity
 from antiphon.engine.messages import Generate, Sampling, Scores
 from antiphon.engine.request import Chunk, Request
@@ -22,6 +23,8 @@ from antiphon.models.layers import Adapted
 from antiphon.models.transfer import download, upload
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SCORED_AT_ONCE = 64  # rows of a prompt's logits, which are large
 _PREFILL = StepShape(tokens=32, sequences=1, longest=32)
@@ -50,6 +53,7 @@ class Runner:
         platform, shape = model.weights.platform, model.cache_shape
         self.cache = shape.allocate(platform, capacity.blocks, capacity.block_size)
         self.contexts = shape.allocate(platform, capacity.context_blocks, capacity.block_size)
+        self._holdings = Holdings(model.weights, [*self.cache, *self.contexts], adapters)
         self._table = RequestTable(capacity, platform)
         self._sampler = Sampler(platform.kernels, self._table.tokens, grammars)
 
@@ -108,6 +112,9 @@ class Runner:
                 found["probed"][count:],
             )
         return _by_chunk(chunks, choices, found)
+
+    def on_each_rank(self, method: Callable[Concatenate[Holdings, ...], T], *args: Any) -> list[T]:
+        return [method(self._holdings, *args)]
 
     def warm(self, context: Context | None = None) -> None:
         """Take one step, so that the first caller pays for no first time. No block may be held."""

@@ -1,7 +1,8 @@
 """The chat model in the engine."""
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from antiphon.engine.args import EngineArgs
 from antiphon.engine.cache_size import spare_bytes
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.lane import Capacity
+from antiphon.engine.parallel.leader import Followers, LeadRunner
 from antiphon.engine.runner import Runner
 from antiphon.engine.worker import Worker
 from antiphon.errors import StartupError
 from antiphon.models import hub
 from antiphon.models.checkpoint import read_settings
-from antiphon.models.llama import Llama, read_config
+from antiphon.models.llama import Llama, check_divisible, read_config
+from antiphon.models.shard import WHOLE
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class TextWorker(Worker):
         platform = loading.platform_for(args)
         folder, source = loading.fetch(args.model, args, args.revision)
         config = read_config(folder)
+        check_divisible(config, args.tensor_parallel_size)
         tokenizer_folder = folder
         if args.tokenizer != args.model or args.tokenizer_revision:
             tokenizer_folder = hub.fetch(
@@ -46,14 +50,24 @@ class TextWorker(Worker):
         ends = config.eos_token_id if ends is None else ends
         ends = [ends] if isinstance(ends, int) else list(ends or ())
 
-        model = Llama(config, platform)
-        spare = spare_bytes(platform.device, args, model.vocab_size)
-        capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform), spare)
-        model.weights.load(source)
-        grammars = _grammars(tokenizer_folder, args, model.vocab_size, ends)
-        adapters = Adapters(model.weights, args) if args.enable_lora else None
-        self.runner = Runner(model, capacity, grammars, adapters)
-        self.runner.warm()
+        self._followers = followers = None
+        with contextlib.ExitStack() as on_failure:
+            if args.tensor_parallel_size > 1:
+                self._followers = followers = Followers(args, platform.device)
+                on_failure.callback(followers.close)
+            model = Llama(config, platform, followers.shard if followers else WHOLE)
+            spare = spare_bytes(platform.device, args, model.vocab_size)
+            capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform), spare)
+            grammars = _grammars(tokenizer_folder, args, model.vocab_size, ends)
+            adapters = Adapters(model.weights, args) if args.enable_lora else None
+            if followers:
+                followers.call("start", [capacity.blocks], lambda: model.weights.load(source))
+                self.runner = LeadRunner(model, capacity, grammars, adapters, followers)
+            else:
+                model.weights.load(source)
+                self.runner = Runner(model, capacity, grammars, adapters)
+            self.runner.warm()
+            on_failure.pop_all()
         self._facts = {
             "name": args.model,
             "folder": str(folder),
@@ -66,6 +80,14 @@ class TextWorker(Worker):
 
     def describe(self) -> Mapping[str, Any]:
         return self._facts
+
+    def on_loss(self, tell: Callable[[str], None]) -> None:
+        if self._followers:
+            self._followers.lost.add_done_callback(lambda lost: tell(lost.result()))
+
+    def close(self) -> None:
+        if self._followers:
+            self._followers.close()
 
 
 def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) -> Grammars | None:

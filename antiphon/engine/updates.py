@@ -16,7 +16,9 @@ from typing import Any, Self, TypeVar
 
 import pydantic
 import safetensors
+import torch
 
+from antiphon.engine import loading
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.receiver import Group, Receiver
 from antiphon.errors import AntiphonError, EngineError, RequestError
@@ -84,9 +86,10 @@ class WeightUpdates:
             if self._receiver:
                 self._receiver.close()
             if group:
-                device = next((m["device"] for m in self._models.values() if "device" in m), "cpu")
-                self._receiver = Receiver()
-                self._receiver.join(group, device, self._args.weight_transfer_timeout)
+                ranks = min(self._control("world_size"), group.world_size - group.rank_offset)
+                places = self._places(group, ranks)
+                self._receiver = Receiver(ranks)
+                self._receiver.join(group, places, self._args.weight_transfer_timeout)
 
     def start(self, model: str) -> None:
         with self._turn():
@@ -118,7 +121,7 @@ class WeightUpdates:
             model, stage = self._opened(model)
             version = str(self._finished[model] + 1) if version is None else version
             last = self._control("weight_info", model=model)["folder"]
-            original = Path(self._models[model]["folder"])
+            original = self._original(model)
             if last or self._args.load_format != "dummy":
                 source = checkpoint_source(Path(last or original))
             else:
@@ -144,6 +147,28 @@ class WeightUpdates:
             self._receiver.close()
         if self._root:
             self._root.cleanup()
+
+    def _original(self, model: str) -> Path:
+        """The checkpoint that the engine loaded, which may have been on another machine."""
+        facts = self._models[model]
+        if (folder := Path(facts["folder"])).exists():
+            return folder
+        revision = self._args.revision if facts["name"] == self._args.model else None
+        return loading.fetch(facts["name"], self._args, revision)[0]
+
+    def _places(self, group: Group, ranks: int) -> list[str]:
+        """Where each of our ranks receives. NCCL wants a GPU for each."""
+        device = next((m["device"] for m in self._models.values() if "device" in m), "cpu")
+        kind, _, first = device.partition(":")
+        if group.backend == "gloo" or (kind != "cuda" and not group.backend):
+            return ["cpu"] * ranks
+        if int(first or 0) + ranks > torch.cuda.device_count():
+            raise RequestError(
+                f"nccl needs {ranks} GPUs on the machine that receives the weights. Use the "
+                'backend "gloo", a smaller world_size, or a folder.',
+                param="init_info.backend",
+            )
+        return [f"cuda:{int(first or 0) + rank}" for rank in range(ranks)]
 
     def _receive(self, update: Update, stage: Stage) -> None:
         """A refusal comes last, so that the broadcasts end and the group stays in step."""

@@ -44,6 +44,12 @@ class Worker:
     def refresh(self) -> None:
         """Compute again whatever is derived from the weights, as they have changed."""
 
+    def on_loss(self, tell: Callable[[str], None]) -> None:
+        """Call `tell` with the reason, from any thread, should the model lose one of its parts."""
+
+    def close(self) -> None:
+        """End the processes that it has started."""
+
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         """Run a batch of jobs whose tasks are all of one type."""
         raise TypeError(f"{type(self).__name__} runs no jobs")

@@ -5,11 +5,10 @@ import functools
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from antiphon.chat.lora import Lora
 from antiphon.engine.args import EngineArgs
-from antiphon.engine.client import Engine
 from antiphon.engine.updates import Locate
 from antiphon.llm.controller import Controller
 
@@ -18,6 +17,14 @@ T = TypeVar("T")
 
 # Controls wait a lot, so they keep off the event loop's own few threads.
 _THREADS = ThreadPoolExecutor(32, "control")
+
+
+class Controllable(Protocol):
+    """An engine, or whatever answers for several."""
+
+    models: Mapping[str, Mapping[str, Any]]
+
+    async def control(self, action: str, **arguments: Any) -> Any: ...
 
 
 def _threaded(
@@ -33,11 +40,11 @@ def _threaded(
 class AsyncController:
     """A control that has begun is carried out even if its caller is cancelled."""
 
-    def __init__(self, engine: Engine, args: EngineArgs, locate: Locate = Path) -> None:
+    def __init__(self, engine: Controllable, args: EngineArgs, locate: Locate = Path) -> None:
         def control(action: str, **arguments: Any) -> Any:
             return asyncio.run(engine.control(action, **arguments))
 
-        self._engine = engine
+        self._control = engine.control
         self._blocking = Controller(control, engine.models, args, locate)
 
     @property
@@ -58,11 +65,18 @@ class AsyncController:
     ) -> None:
         """Hold new requests. Those under way are aborted, waited for, or kept as they are."""
         mode = "wait" if wait_for_inflight_requests and mode == "abort" else mode
-        await self._engine.control("pause", mode=mode, clear_cache=clear_cache)
+        await self._control("pause", mode=mode, clear_cache=clear_cache)
 
     async def resume_generation(self) -> list[str]:
         """Returns what still sleeps, and so keeps requests waiting."""
-        return await self._engine.control("wake_up", tags=["scheduling"])
+        return await self._control("wake_up", tags=["scheduling"])
+
+    async def abort_all(self) -> int:
+        """End every request but those of live sessions. Returns how many sequences that was."""
+        return await self._control("abort_all")
+
+    def _adopt_loras(self, loras: Mapping[str, Lora]) -> None:
+        self._blocking._loras = dict(loras)
 
     is_paused = is_sleeping = _threaded(Controller.is_sleeping)
     sleep = _threaded(Controller.sleep)

@@ -37,6 +37,7 @@ class AsyncLLM(AsyncController):
             self._model = ChatModel(engine, engine_args, ChatArgs())
             stack.pop_all()
         super().__init__(engine, engine_args)
+        self._engine = engine
         self._aborts: dict[str, asyncio.Event] = {}
 
     @classmethod

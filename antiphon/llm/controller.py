@@ -55,8 +55,8 @@ class Controller:
         self._control("reset_encoder_cache")
 
     def get_world_size(self, include_dp: bool = True) -> int:
-        """How many ranks the engine takes in a trainer's group."""
-        return 1
+        """The ranks of tensor parallelism, times the replicas if `include_dp`."""
+        return self._control("world_size", include_dp=include_dp)
 
     def init_weight_transfer_engine(self, request: Mapping[str, Any]) -> None:
         """Join a trainer's group. `request` is `init_info`, or a dict that holds it."""

@@ -1,15 +1,16 @@
 """SHA-256 of weights as they compute, from a loaded model or from a trainer's tensors."""
 
 import hashlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
 
+from antiphon.errors import EngineError
 from antiphon.kernels.operands import GROUP, Int8Weight
 from antiphon.models.layers import Weights, tied_heads
-
-_RANK = "dp0:pp0:pcp0:tp0:"  # as in vLLM's keys
+from antiphon.models.shard import Shard
 
 
 def model_checksums(weights: Weights) -> dict[str, str]:
@@ -23,32 +24,59 @@ def model_checksums(weights: Weights) -> dict[str, str]:
             digests[name] = _digest(part)
             if name in heads:  # the head comes first, then its table if that is a copy
                 digests.setdefault(heads[name], digests[name])
-    return {_RANK + name: digests[name] for name in sorted(digests)}
+    return {_key(0, weights.shard.rank, name): digests[name] for name in sorted(digests)}
 
 
 def weight_checksums(
-    state_dict: Mapping[str, Tensor], *, dtype: str = "float32", quantization: str = "none"
+    state_dict: Mapping[str, Tensor],
+    *,
+    dtype: str = "float32",
+    quantization: str = "none",
+    tensor_parallel_size: int = 1,
+    data_parallel_size: int = 1,
 ) -> dict[str, str]:
-    """The checksums that a server with these weights and these two settings reports."""
+    """The checksums that a server with these weights and these settings reports."""
     if quantization not in ("none", "int8"):
         raise ValueError(f"quantization cannot be {quantization!r}; choose from none, int8")
     heads = {head: state_dict[table] for head, table in tied_heads(state_dict).items()}
+    shards = [Shard(rank, tensor_parallel_size) for rank in range(tensor_parallel_size)]
     digests = {}
-    for name, tensor in sorted({**state_dict, **heads}.items()):
-        value = tensor.detach().cpu()
+    for shard, (name, tensor) in itertools.product(shards, {**state_dict, **heads}.items()):
+        if not shard.holds(name):
+            continue
+        value = shard.cut(name, tensor.detach().cpu())
         if quantization == "int8" and name.endswith("embed_tokens.weight"):
             value = value.bfloat16()
         elif quantization == "int8" and _is_packed(name, value):
             value = Int8Weight.pack(value.flatten(1)).unpack()
         else:
             value = value.to(getattr(torch, str(dtype).removeprefix("torch.")))
-        digests[_RANK + name] = _digest(value)
-    return digests
+        digests[_key(0, shard.rank, name)] = _digest(value)
+    return merged(of_replica(rank, digests) for rank in range(data_parallel_size))
+
+
+def of_replica(rank: int, checksums: Mapping[str, str]) -> dict[str, str]:
+    """An engine calls itself replica 0; these are its checksums under another rank."""
+    return {f"dp{rank}:{key.partition(':')[2]}": digest for key, digest in checksums.items()}
+
+
+def merged(ranks: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Two ranks under one key are an error, since one would hide the other's weights."""
+    checksums: dict[str, str] = {}
+    for rank in ranks:
+        if repeated := checksums.keys() & rank.keys():
+            raise EngineError(f"Two ranks gave a checksum for {min(repeated)}.")
+        checksums |= rank
+    return dict(sorted(checksums.items()))
 
 
 def mismatches(checksums: Mapping[str, str], baseline: Mapping[str, str]) -> list[str]:
     """The keys whose checksums differ, or that only one side has."""
     return sorted(key for key in {*checksums, *baseline} if checksums.get(key) != baseline.get(key))
+
+
+def _key(replica: int, shard: int, name: str) -> str:
+    return f"dp{replica}:pp0:pcp0:tp{shard}:{name}"  # as in vLLM
 
 
 def _is_packed(name: str, value: Tensor) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor
 from antiphon.kernels.operands import GROUP, Activation, Int8Weight, Norm
 from antiphon.models.checkpoint import Shape, Source
 from antiphon.models.platform import Platform
+from antiphon.models.shard import WHOLE, Shard
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Weight:
     """A tensor that computes, and the checkpoint's tensors that are stacked to make it."""
 
     value: Tensor | Int8Weight
-    parts: Mapping[str, Shape]
+    parts: Mapping[str, Shape]  # as this rank holds them
 
 
 class Weights:
@@ -25,8 +26,9 @@ class Weights:
 
     source: Source  # where they were last loaded from
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, shard: Shard = WHOLE) -> None:
         self.platform = platform
+        self.shard = shard
         self.all: list[Weight] = []
         self.linears: list[Linear] = []
         self.tensors: list[Tensor] = []  # all the memory behind them
@@ -35,7 +37,8 @@ class Weights:
     @property
     def layout(self) -> dict[str, Shape]:
         """The shape of each tensor that a checkpoint must hold."""
-        return {name: shape for weight in self.all for name, shape in weight.parts.items()}
+        parts = (part for weight in self.all for part in weight.parts.items())
+        return {name: self.shard.whole(name, shape) for name, shape in parts}
 
     def tensor(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         value = self.allocate(shape, dtype)
@@ -55,12 +58,15 @@ class Weights:
         """Copy in every weight, or those of `names`. The source must hold the others too."""
         wanted = set(self.layout if names is None else names)
         self._zeroed -= wanted
+
+        def read(name: str, shape: Shape) -> Tensor:
+            if name in self._zeroed:
+                return torch.zeros(shape)
+            return self.shard.cut(name, source(name, self.shard.whole(name, shape)))
+
         for weight in self.all:
             if not wanted.isdisjoint(weight.parts):
-                parts = [
-                    torch.zeros(shape) if name in self._zeroed else source(name, shape)
-                    for name, shape in weight.parts.items()
-                ]
+                parts = [read(name, shape) for name, shape in weight.parts.items()]
                 whole = torch.cat(parts) if len(parts) > 1 else parts[0]
                 weight.value.copy_(whole.flatten(1) if whole.ndim > 1 else whole)
         self.source = source
@@ -82,6 +88,7 @@ class LowRank(NamedTuple):
 class Adapted(NamedTuple):
     """An adapter, and the tokens of a batch that use it."""
 
+    adapter: tuple[str, str]  # its folder, and the digest of its files
     factors: Mapping["Linear", LowRank]
     tokens: Tensor
 
@@ -124,7 +131,7 @@ class Linear:
         self, x: Tensor, residual: Tensor | None = None, adapters: Sequence[Adapted] = ()
     ) -> Tensor:
         y = self._kernels.linear(x, self.weight, self.bias, self.before, residual)
-        for factors, tokens in adapters:
+        for _, factors, tokens in adapters:
             if pair := factors.get(self):
                 inputs = self._kernels.prepare(x.index_select(0, tokens), self.before)
                 y.index_add_(0, tokens, inputs @ pair.down.T @ pair.up.T)

@@ -1,5 +1,6 @@
 """The Llama family: Llama, SmolLM2, Mistral, Qwen2 and Qwen3."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import Batch, Cache, CacheShape
 from antiphon.models.layers import Embedding, Linear, Weights
 from antiphon.models.platform import Platform
+from antiphon.models.shard import WHOLE, Shard
 
 FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 # Within the model's own context length, "dynamic" changes nothing.
@@ -40,24 +42,38 @@ def read_config(folder: Path) -> Any:
     return config
 
 
+def check_divisible(config: Any, ranks: int) -> None:
+    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
+    common = math.gcd(heads, kv_heads, config.intermediate_size)
+    if common % ranks:
+        sizes = ", ".join(str(size) for size in range(1, common + 1) if not common % size)
+        raise StartupError(
+            f"tensor_parallel_size is {ranks}, which does not divide the model's {heads} heads, "
+            f"{kv_heads} key-value heads and {config.intermediate_size} MLP features; "
+            f"choose from {sizes}"
+        )
+
+
 class Llama:
     suppressed: Tensor | None = None
 
-    def __init__(self, config: Any, platform: Platform) -> None:
-        self.weights = weights = Weights(platform)
-        width = config.hidden_size
+    def __init__(self, config: Any, platform: Platform, shard: Shard = WHOLE) -> None:
+        self.weights = weights = Weights(platform, shard)
+        self._width = width = config.hidden_size
         size = getattr(config, "head_dim", None) or width // config.num_attention_heads
         self.vocab_size: int = config.vocab_size
-        self.cache_shape = CacheShape(config.num_hidden_layers, config.num_key_value_heads, size)
+        kv_heads = config.num_key_value_heads // shard.size
+        self.cache_shape = CacheShape(config.num_hidden_layers, kv_heads, size)
         self.layers = [_Layer(config, weights, i, size) for i in range(config.num_hidden_layers)]
-        self._embed = Embedding(
-            weights,
-            "model.embed_tokens",
-            None if config.tie_word_embeddings else "lm_head",
-            config.vocab_size,
-            width,
-            weights.norm("model.norm", width, config.rms_norm_eps),
-        )
+        if shard.leads:
+            self._embed = Embedding(
+                weights,
+                "model.embed_tokens",
+                None if config.tie_word_embeddings else "lm_head",
+                config.vocab_size,
+                width,
+                weights.norm("model.norm", width, config.rms_norm_eps),
+            )
 
         rope = config.rope_parameters
         frequencies = 1 / rope["rope_theta"] ** (torch.arange(0, size, 2).float() / size)
@@ -69,7 +85,11 @@ class Llama:
     def forward(self, batch: Batch, cache: Cache, contexts: Cache) -> Tensor:
         angles = batch.positions[:, None] * self._frequencies
         rotary = torch.cat([angles.cos(), angles.sin()], dim=1) * self._rotary_scale
-        x = self._embed(batch.tokens)
+        shard, dtype = self.weights.shard, self.weights.platform.dtype
+        if shard.leads:
+            x = shard.sum(self._embed(batch.tokens))
+        else:
+            x = shard.sum(batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype))
         for layer, pages in zip(self.layers, cache, strict=True):
             x = layer(x, batch, pages, rotary)
         return x
@@ -81,7 +101,9 @@ class Llama:
 class _Layer:
     def __init__(self, config: Any, weights: Weights, index: int, size: int) -> None:
         self._kernels = weights.platform.kernels
-        self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self._shard = shard = weights.shard
+        self._heads = config.num_attention_heads // shard.size
+        self._kv_heads = config.num_key_value_heads // shard.size
         self._size = size
         kinds = getattr(config, "layer_types", None)
         slides = config.model_type == "mistral" or (kinds and kinds[index] == "sliding_attention")
@@ -90,7 +112,7 @@ class _Layer:
         def norm(name: str, width: int) -> Norm:
             return weights.norm(f"model.layers.{index}.{name}", width, config.rms_norm_eps)
 
-        width, inner = config.hidden_size, config.intermediate_size
+        width, inner = config.hidden_size, config.intermediate_size // shard.size
         queries, keys = self._heads * size, self._kv_heads * size
         attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
         attention_bias = getattr(config, "attention_bias", False)
@@ -109,7 +131,9 @@ class _Layer:
         self._head_norms = []
         if config.model_type == "qwen3":
             self._head_norms = [norm("self_attn.q_norm", size), norm("self_attn.k_norm", size)]
-        self._out = Linear(weights, {f"{attention}.o_proj": width}, queries, bias=attention_bias)
+        self._out = Linear(
+            weights, {f"{attention}.o_proj": width}, queries, bias=attention_bias and shard.leads
+        )
         self._gate_up = Linear(
             weights,
             {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner},
@@ -118,7 +142,11 @@ class _Layer:
             before=norm("post_attention_layernorm", width),
         )
         self._down = Linear(
-            weights, {f"{mlp}.down_proj": width}, inner, bias=mlp_bias, before=Activation.SWIGLU
+            weights,
+            {f"{mlp}.down_proj": width},
+            inner,
+            bias=mlp_bias and shard.leads,
+            before=Activation.SWIGLU,
         )
 
     def __call__(self, x: Tensor, batch: Batch, pages: Pages, rotary: Tensor) -> Tensor:
@@ -132,5 +160,7 @@ class _Layer:
                 heads.copy_(kernels.prepare(heads, norm))
         kernels.store(qkv, pages, batch.slots, rotary)
         spans = batch.spans._replace(window=self._window) if self._window else batch.spans
-        x = self._out(kernels.attend(qkv, self._heads, pages, spans), x, adapters)
-        return self._down(self._gate_up(x, None, adapters), x, adapters)
+        attended, shard = kernels.attend(qkv, self._heads, pages, spans), self._shard
+        x = shard.sum(self._out(attended, x if shard.leads else None, adapters))
+        inner = self._gate_up(x, None, adapters)
+        return shard.sum(self._down(inner, x if shard.leads else None, adapters))

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from antiphon.errors import RequestError
 from antiphon.models.layers import Linear, LowRank, Weights
+from antiphon.models.shard import axis_of
 
 CONFIG, TENSORS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -96,7 +97,11 @@ def _pairs(
         if rank > max_rank:
             raise ValueError(f"its rank is {rank}, and max_lora_rank is {max_rank}")
         scale = _alpha(name, config) / (math.sqrt(rank) if config.get("use_rslora") else rank)
-        pairs[name] = LowRank(sides["A"], sides["B"] * scale)
+        down, up, weight = sides["A"], sides["B"] * scale, f"{name}.weight"
+        if axis_of(weight) == 0:
+            pairs[name] = LowRank(down, weights.shard.cut(weight, up))
+        else:
+            pairs[name] = LowRank(weights.shard.cut(weight, down), up)
     return pairs
 
 

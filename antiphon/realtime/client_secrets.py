@@ -5,7 +5,6 @@ import functools
 import hashlib
 import hmac
 import json
-import os
 import zlib
 from typing import Any
 
@@ -50,8 +49,6 @@ def _signature(api_keys: tuple[str, ...], claims: str) -> str:
 @functools.cache
 def _signing_key(api_keys: tuple[str, ...]) -> bytes:
     """Slow to derive, so that a secret is little help in guessing the API keys."""
-    if not api_keys:
-        return os.urandom(32)
     material = json.dumps(sorted(api_keys)).encode()
     return hashlib.scrypt(material, salt=b"antiphon client secrets", n=2**14, r=8, p=1)
 

@@ -40,7 +40,7 @@ async def create_client_secret(request: Request) -> Response:
     services, body = services_of(request), await read_json(request, SecretRequest)
     setup = Setup.initial(Offer(services), body.session)
     expires_at = int(time.time()) + body.expires_after.seconds
-    value = client_secrets.mint(services.settings.api_key, setup.chosen, expires_at)
+    value = client_secrets.mint(services.signers, setup.chosen, expires_at)
     secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
     return JsonResponse(secret, headers={"cache-control": "no-store"})
 
@@ -70,7 +70,7 @@ def _session_for(socket: WebSocket, services: Services) -> Session:
         given["type"] = "transcription"
     key = presented_key(socket)
     if key.startswith(client_secrets.PREFIX) and not socket.scope.get("has_api_key"):
-        given |= client_secrets.redeem(settings.api_key, key, now)
+        given |= client_secrets.redeem(services.signers, key, now)
 
     if (
         "realtime=v1" in socket.headers.get("openai-beta", "")

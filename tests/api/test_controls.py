@@ -56,24 +56,7 @@ def server(folders, adapter):
         yield running
 
 
-class Admin(httpx.Client):
-    def do(self, path, /, **body):
-        reply = self.post(path, json=body)
-        assert reply.status_code == 200, reply.text
-        return reply.json() if reply.text.startswith("{") else reply.text
-
-    def refusal(self, path, /, **body):
-        reply = self.post(path, json=body)
-        return reply.status_code, reply.json()["error"]["message"]
-
-    def push(self, folder, model=None, **finish):
-        self.do("/start_weight_update", model=model)
-        self.do("/update_weights", update_info={"path": str(folder)})
-        self.do("/finish_weight_update", **finish)
-
-    def checksums(self, model=None):
-        return self.do("/weight_checker", action="checksum", model=model)["checksums"]
-
+class Admin(training.Admin):
     def error_from(self, reference, **body):
         [choice] = self.do("/v1/completions", **rollout(8), **body)["choices"]
         expected = torch.tensor(training.logprobs(reference, PROMPT, choice["token_ids"]))

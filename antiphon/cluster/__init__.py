@@ -1,0 +1,1 @@
+"""Replicas of the whole server on Ray Serve."""

@@ -1,0 +1,66 @@
+"""The Ray Serve application. Ray is imported only once one is built."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from antiphon import flags
+from antiphon.config import Settings
+from antiphon.engine.ray_runtime import import_ray
+
+DEPLOYMENT = "Antiphon"
+
+_CPUS = 2  # of a replica in a cluster whose machines we do not know
+
+
+def build_ray_app(args: Mapping[str, Any] | None = None) -> Any:
+    """An application for `serve.run`, `serve deploy` or KubeRay.
+
+    `args` are the flags of `antiphon serve`, such as `speech_model`. As there, each defaults to
+    its environment variable.
+    """
+    return application(Settings.from_options(flags.read(Settings, args or {})))
+
+
+def application(settings: Settings, cpus: int = _CPUS) -> Any:
+    ray = import_ray()
+    from ray import serve
+    from ray.serve.config import DeploymentActorConfig
+
+    from antiphon.cluster.coordinator import Coordinator
+    from antiphon.cluster.orders import COORDINATOR
+    from antiphon.cluster.replica import Replica
+
+    cluster, engine = settings.cluster, settings.engine
+    size: dict[str, Any] = {"num_replicas": cluster.data_parallel_size}
+    if cluster.max_replicas:
+        autoscaling = {
+            "min_replicas": cluster.data_parallel_size,
+            "max_replicas": cluster.max_replicas,
+            "target_ongoing_requests": cluster.target_ongoing_requests,
+        }
+        size = {"autoscaling_config": autoscaling}
+    has_gpus = ray.is_initialized() and ray.cluster_resources().get("GPU")
+    on_gpus = engine.device.startswith("cuda") or (engine.device == "auto" and has_gpus)
+    gpus = 1 if engine.worker_use_ray else engine.tensor_parallel_size
+    coordinator = DeploymentActorConfig(
+        name=COORDINATOR,
+        # Each replica keeps a call open there, so the default of 1,000 could run out.
+        actor_class=ray.remote(num_cpus=0, max_concurrency=2**16)(Coordinator),
+    )
+    return serve.deployment(
+        Replica,
+        name=DEPLOYMENT,
+        ray_actor_options={
+            "num_cpus": cluster.replica_cpus or cpus,
+            "num_gpus": gpus if on_gpus else 0,
+        },
+        deployment_actors=[coordinator],
+        # Above a replica's own limits, which refuse at once where Serve would queue.
+        max_ongoing_requests=2 * (settings.sessions.max_sessions + settings.serving.max_requests),
+        graceful_shutdown_timeout_s=settings.serving.drain_seconds,
+        graceful_shutdown_wait_loop_s=0.5,
+        health_check_period_s=1,
+        max_constructor_retry_count=3,
+        logging_config={"enable_access_log": False},
+        **size,
+    ).bind(settings)

@@ -1,0 +1,52 @@
+"""One replica: the whole server, behind Serve's proxy instead of uvicorn."""
+
+import asyncio
+import logging
+
+from ray import serve
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from antiphon.app import assemble
+from antiphon.cluster.services import ReplicaServices
+from antiphon.config import Settings
+from antiphon.errors import EngineError
+from antiphon.serving import logs
+
+_WATCH_SECONDS = 0.5
+
+
+@serve.ingress()
+class Replica:
+    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+        logging.basicConfig()
+        logging.getLogger("antiphon").setLevel(logging.INFO)
+        logs.use_format(settings.serving.log_format)
+        self._services = await asyncio.to_thread(ReplicaServices, settings)
+        await self._services.join()
+        self._watch = asyncio.create_task(self._close_sessions_with_engine())
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return _without_request_id(assemble(self._services.settings, self._services))
+
+    async def check_health(self) -> None:
+        if not self._services.engine.alive:
+            raise EngineError("The engine has failed.")
+
+    async def _close_sessions_with_engine(self) -> None:
+        while self._services.engine.alive:  # noqa: ASYNC110 - its end sets no event
+            await asyncio.sleep(_WATCH_SECONDS)
+        self._services.admission.closing.set()
+
+
+def _without_request_id(app: ASGIApp) -> ASGIApp:
+    """Serve's proxy adds that header to every reply, and a client would join the two."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_without(message: Message) -> None:
+            if headers := message.get("headers"):
+                message["headers"] = [each for each in headers if each[0] != b"x-request-id"]
+            await send(message)
+
+        await app(scope, receive, send_without)
+
+    return call

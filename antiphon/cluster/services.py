@@ -1,0 +1,120 @@
+"""A replica's services, whose controls and reports take in all replicas."""
+
+import asyncio
+import dataclasses
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar, cast
+
+import ray
+from ray import serve
+from ray.exceptions import RayActorError
+
+from antiphon.chat.lora import Lora
+from antiphon.cluster.orders import COORDINATOR, Order, Outcome, State
+from antiphon.config import Settings
+from antiphon.errors import RequestError
+from antiphon.llm.async_controller import AsyncController
+from antiphon.services import Services
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 1.0
+
+
+class ReplicaServices(Services):
+    replicated = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.controls = cast(AsyncController, _Controls(self, self.controls.loras))
+        self._name = uuid.uuid4().hex
+        self._serial = 0
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def rank(self) -> int:
+        return serve.get_replica_context().rank.rank
+
+    async def on_each_replica(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> list[T]:
+        return await self.ask("on_each_replica", work, arguments)
+
+    async def join(self) -> None:
+        """Returns once this replica has the others' weights and state. It then keeps up."""
+        await self._catch_up()
+        self._spawn(self._follow())
+
+    async def ask(self, method: str, *arguments: Any) -> Any:
+        try:
+            outcome: Outcome = await getattr(self._coordinator, method).remote(*arguments)
+        except RayActorError:
+            message = "The replicas' coordinator is starting again. Try again shortly."
+            raise RequestError(message, status=503) from None
+        return outcome.result()
+
+    async def _catch_up(self) -> None:
+        self._coordinator = coordinator = serve.get_deployment_actor(COORDINATOR)
+        engine = await self.engine.control("state")
+        state = State(self._serial, engine, self.controls.loras, self.signers)
+        actor = ray.get_runtime_context().current_actor
+        await coordinator.join.remote(self._name, actor, self.settings, self.engine.models, state)
+        (await self._carry_out(await coordinator.next_order.remote(self._name))).result()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                self._spawn(self._carry_out(await self._coordinator.next_order.remote(self._name)))
+            except RayActorError:
+                await asyncio.sleep(_RETRY_SECONDS)  # for Serve to start another
+                if error := (await Outcome.of(self._catch_up())).error:
+                    logger.warning("Cannot join the replicas' coordinator yet: %s", error)
+
+    async def _carry_out(self, order: Order) -> Outcome:
+        coordinator, self._serial = self._coordinator, order.serial
+        outcome = await Outcome.of(order.work(self, *order.arguments))
+        coordinator.answer.remote(self._name, order.serial, outcome)
+        return outcome
+
+    def _spawn(self, work: Any) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+class _Controls:
+    """Stands for the coordinator's `AsyncController`."""
+
+    def __init__(self, services: ReplicaServices, loras: Mapping[str, Lora]) -> None:
+        self._services = services
+        self.loras = loras
+
+    def close_transfers(self) -> None:
+        """The coordinator has them."""
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        return lambda *args, **kwargs: self._services.ask("call", name, args, kwargs)
+
+
+# The work of the coordinator's own orders.
+
+
+@dataclasses.dataclass(frozen=True)
+class Controlled:
+    rank: int
+    value: Any
+    state: Mapping[str, Any]  # of the engine afterwards
+
+
+async def control(
+    services: ReplicaServices, action: str, arguments: Mapping[str, Any]
+) -> Controlled:
+    value = await services.engine.control(action, **arguments)
+    return Controlled(services.rank, value, await services.engine.control("state"))
+
+
+async def adopt(services: ReplicaServices, state: State) -> None:
+    cast(_Controls, services.controls).loras = state.loras
+    services.signers = state.signers
+    await services.engine.control("adopt", **state.engine)
