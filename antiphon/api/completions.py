@@ -65,7 +65,12 @@ async def answer(
     writer = CompletionWriter(body, generations[0].params, envelope)
     if body.stream:
         return stream_chunks(
-            envelope, "text_completion", generations, writer.chunks, body.stream_options
+            envelope,
+            "text_completion",
+            generations,
+            writer.chunks,
+            body.stream_options,
+            echo_only=body.max_tokens == 0,
         )
     return await asyncio.to_thread(writer.whole, await model.complete_all(generations))
 

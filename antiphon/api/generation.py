@@ -178,13 +178,15 @@ async def stream_chunks(
     generations: Sequence[Generation],
     write: Callable[[int, RequestOutput], Sequence[Json]],
     options: StreamOptions,
+    *,
+    echo_only: bool = False,
 ) -> AsyncGenerator[Json, None]:
     """Run the generations. `write` turns news of one, by its index, into parts of chunks."""
 
     def used() -> Json:
         return usage(
             sum(len(generation.prompt.tokens) for generation in generations),
-            sum(generation.generated_tokens for generation in generations),
+            0 if echo_only else sum(generation.generated_tokens for generation in generations),
             sum(generation.cached_tokens for generation in generations),
         )
 

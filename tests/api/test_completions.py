@@ -54,6 +54,9 @@ def test_a_prompt_can_be_scored_without_generating(complete):
     assert scores.token_logprobs[0] is None and all(s < 0 for s in scores.token_logprobs[1:])
     assert len(scores.tokens) == reply.usage.prompt_tokens
     assert scores.text_offset[:2] == [0, 1] and scores.text_offset[-1] == len("A café ")
+    counted = {"stream": True, "stream_options": {"include_usage": True}}
+    *_, last = complete("A café バ", max_tokens=0, echo=True, **counted)
+    assert last.usage.completion_tokens == 0
 
 
 def test_streamed_logprobs_are_those_of_the_whole(complete):
