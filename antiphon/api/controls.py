@@ -1,7 +1,6 @@
 """A trainer's routes, as in vLLM. They are mounted only with `--enable-controls`."""
 
 import asyncio
-import dataclasses
 import platform
 from collections.abc import Callable, Coroutine
 from importlib.metadata import version
@@ -262,8 +261,7 @@ class Info(BaseModel):
 @_route("/server_info", Info, "GET")
 async def server_info(services: Services, given: Info) -> Json:
     """Of the settings, only the engine's are shown: the others hold keys."""
-    models = {kind: dict(facts) for kind, facts in services.engine.models.items()}
-    config = {"engine": dataclasses.asdict(services.settings.engine), "models": models}
+    config = await services.controls.server_info()
     return {
         "vllm_config": config if given.config_format == "json" else repr(config),
         "vllm_env": {},

@@ -94,6 +94,7 @@ class AsyncController:
     get_weight_version = _threaded(Controller.get_weight_version)
     check_weights = _threaded(Controller.check_weights)
     collective_rpc = _threaded(Controller.collective_rpc)
+    server_info = _threaded(Controller.server_info)
     start_profile = _threaded(Controller.start_profile)
     stop_profile = _threaded(Controller.stop_profile)
     add_lora = _threaded(Controller.add_lora)

@@ -1,5 +1,7 @@
 """A trainer's controls over an engine, as blocking methods under vLLM's names."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ class Controller:
         self._control = control
         self._updates = WeightUpdates(control, models, args, locate)
         self._loras: dict[str, Lora] = {}
+        self._info = {"engine": dataclasses.asdict(args), "models": models}
 
     def sleep(self, level: int = 1, mode: str | None = None) -> None:
         """Level 0 only pauses. Levels 1 and 2 also give back the weights' and caches' memory."""
@@ -112,6 +115,10 @@ class Controller:
             raise RequestError(f"{method} takes no argument but model.", param="kwargs")
         return [self._control(method, model=str(next(iter(given), MODEL)))]
 
+    def server_info(self) -> dict[str, Any]:
+        """The engine's settings, and what each model says of itself."""
+        return copy.deepcopy(self._info)
+
     def start_profile(self) -> None:
         self._control("start_profile")
 
@@ -137,6 +144,7 @@ class Controller:
     def _share(self, other: "Controller") -> None:
         """Instead of the constructor: act on the engine, and share the state, of another."""
         self._control, self._updates, self._loras = other._control, other._updates, other._loras
+        self._info = other._info
 
     def _lora(self, request: LoRARequest) -> Lora:
         known = self._loras.get(request.lora_name)
