@@ -49,6 +49,7 @@ def test_flags_are_also_variables(capsys, monkeypatch):
     assert "max_num_seqs must be at least 1" in last_words(capsys)
 
 
+@pytest.mark.slow
 def test_without_a_network_only_a_cached_model_starts(closed_port):
     hub.fetch(support.SPEECH_MODEL)
     offline = {"HF_ENDPOINT": f"http://127.0.0.1:{closed_port}"}

@@ -91,11 +91,13 @@ def test_a_chat_reply_is_streamed(run):
     assert "Paris" in run("streaming_chat.py")
 
 
+@pytest.mark.slow
 def test_a_batch_is_answered_in_order_without_a_server(run):
     output = run("offline_batch.py", support.CHAT_MODEL)
     assert re.search(r"France.*Paris.*\n.*Japan.*Tokyo.*\n.*Italy.*Rome", output)
 
 
+@pytest.mark.slow
 def test_a_prompt_given_in_pieces_is_continued_as_a_whole(run):
     output = run("streaming_input.py", support.CHAT_MODEL)
     assert "is Rome. The capital of Spain is Madrid. The capital of France is Paris" in output

@@ -26,12 +26,13 @@ GIB = 2**30
 UNNEEDED = ("av", "onnxruntime", "openai", "piper", "soundfile", "soxr", "starlette", "uvicorn")
 
 
-@pytest.mark.parametrize("part", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_the_gpu_tests_pass_in_the_interpreter_without_a_network_or_audio_libraries(part):
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_gpu_tests_pass_in_the_interpreter_without_a_network_or_audio_libraries():
     script = f"""
 import sys, pytest
 sys.modules.update(dict.fromkeys({UNNEEDED}))
-sys.exit(pytest.main(["tests/gpu", "--confcutdir=tests/gpu", "-q", "-m", {part!r}]))
+sys.exit(pytest.main(["tests/gpu", "--confcutdir=tests/gpu", "-q"]))
 """
     env = os.environ | {"TRITON_INTERPRET": "1", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
