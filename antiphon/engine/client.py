@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 _serials = itertools.count()
 _NAPS = 20  # that the watchdog takes within its limit
+_CONTROL_PATIENCE = 10  # times that limit: a control, such as loading weights, may take minutes
 
 
 def new_id() -> str:
@@ -177,6 +178,7 @@ class Engine:
         try:
             core = EngineCore(args, loaders)
             self.models, self.load = core.describe(), core.load()
+            self._controls = core.controls
         except BaseException as error:
             started.set_exception(error)
             return
@@ -200,13 +202,13 @@ class Engine:
 
     def _watch(self, seconds: float) -> None:
         # Counts its own naps and reads no clock, so a process that was suspended is not blamed.
-        seen, naps = None, 0
+        seen, naps = None, 0.0
         while naps < _NAPS:
             self._thread.join(seconds / _NAPS)
             if not self._thread.is_alive():
                 return
-            step = self._step
-            seen, naps = step, naps + 1 if step is not None and step == seen else 0
+            step, nap = self._step, 1 / _CONTROL_PATIENCE if self._controls.acting else 1
+            seen, naps = step, naps + nap if step is not None and step == seen else 0
         reason = f"The engine is stuck: a step has taken over {seconds:g} s (--max-step-seconds)."
         frame = sys._current_frames().get(self._thread.ident or 0)
         logger.error("%s It is at:\n%s", reason, "".join(traceback.format_stack(frame)).rstrip())
@@ -214,15 +216,17 @@ class Engine:
         self.end(reason)
 
     def _serve(self, core: EngineCore) -> None:
-        for step in itertools.count():
+        steps = itertools.count()
+        while True:
             while not (core.busy and self._inbox.empty()):
                 if self._inbox.empty():
                     self.load = core.load()
                 if (command := self._inbox.get()) is None:
                     return
+                self._step = next(steps)
                 core.submit(command)
-            # A control, such as loading weights, may rightly take minutes.
-            self._step = None if core.controls.waiting else step
+                self._step = None
+            self._step = next(steps)
             outputs = core.step(interrupted=lambda: not self._inbox.empty())
             self._step, self.load = None, core.load()
             self._deliver(outputs)

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,13 +50,15 @@ class Controls:
         self._folders: dict[str, str | None] = {}  # of the models whose weights have been updated
         self._waiting: dict[str, Waiting] = {}
         self._profile: Profile | None = None
+        self.acting = False  # whether an action is running at this moment
 
     @torch.inference_mode()
     def submit(self, command: Control) -> list[Output]:
         """Its answer, unless that must wait for `after_step`."""
         if command.action not in _ACTIONS:
             raise RequestError(f"There is no control named {command.action!r}.")
-        value = getattr(self, command.action)(**command.arguments)
+        with self._acting():
+            value = getattr(self, command.action)(**command.arguments)
         if isinstance(value, Generator):
             return self._advance(command.id, value)
         return [Result(command.id, value)]
@@ -221,9 +223,17 @@ class Controls:
             raise RequestError("No profile is being recorded.", status=409)
         return profile.save()
 
+    @contextlib.contextmanager
+    def _acting(self) -> Iterator[None]:
+        self.acting = True
+        try:
+            yield
+        finally:
+            self.acting = False
+
     def _advance(self, id: str, action: Waiting) -> list[Output]:
         try:
-            with contextlib.suppress(StopIteration):
+            with self._acting(), contextlib.suppress(StopIteration):
                 next(action)
                 self._waiting[id] = action
                 return []

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 
 import pytest
 
@@ -37,6 +38,24 @@ async def test_a_stuck_step_fails_every_caller_and_the_log_says_where(engine, mo
     assert not engine.alive and "never_returns" in caplog.text
     engine.close()  # does not wait for the step
     released.set()
+
+
+async def test_a_pause_that_waits_for_a_stuck_step_does_not_excuse_it(engine, monkeypatch):
+    released, run = threading.Event(), ToyRunner.run
+
+    def sticks_once_awaited(runner, chunks):
+        if engine._controls.waiting:
+            released.wait()
+        time.sleep(0.05)
+        return run(runner, chunks)
+
+    monkeypatch.setattr(ToyRunner, "run", sticks_once_awaited)
+    engine.watch(0.5)
+    failures = await asyncio.gather(
+        tokens_of(engine, "a"), engine.control("pause", mode="wait"), return_exceptions=True
+    )
+    released.set()
+    assert all("stuck" in str(error) for error in failures)
 
 
 async def test_a_paused_engine_is_not_stuck(engine):
