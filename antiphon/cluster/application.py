@@ -1,11 +1,14 @@
 """The Ray Serve application. Ray is imported only once one is built."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from antiphon import flags
 from antiphon.config import Settings
 from antiphon.engine.ray_runtime import import_ray
+
+logger = logging.getLogger(__name__)
 
 DEPLOYMENT = "Antiphon"
 
@@ -18,7 +21,10 @@ def build_ray_app(args: Mapping[str, Any] | None = None) -> Any:
     `args` are the flags of `antiphon serve`, such as `speech_model`. As there, each defaults to
     its environment variable.
     """
-    return application(Settings.from_options(flags.read(Settings, args or {})))
+    settings = Settings.from_options(flags.read(Settings, args or {}))
+    if not settings.api_key:
+        logger.warning("Anyone who can reach Serve's proxy may use it: set ANTIPHON_API_KEY.")
+    return application(settings)
 
 
 def application(settings: Settings, cpus: int = _CPUS) -> Any:

@@ -7,13 +7,14 @@ So a weight update is received and staged once, and each replica loads it from t
 import asyncio
 import contextlib
 import dataclasses
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ray.exceptions import ActorDiedError, RayError
 
 from antiphon.cluster import services
-from antiphon.cluster.orders import Order, Outcome, State
+from antiphon.cluster.orders import REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config import Settings
 from antiphon.errors import RequestError
 from antiphon.llm.async_controller import AsyncController
@@ -38,6 +39,7 @@ class Coordinator:
         self._answers: dict[int, dict[str, Outcome]] = {}  # to the open orders
         self._serial = -1
         self._open_controls = 0
+        self._complete_at = 0.0  # when all who knew an earlier coordinator will have come
         self._news = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -59,6 +61,7 @@ class Coordinator:
             self._controller = AsyncController(self, settings.engine, locate)
         if state.serial > self._serial:
             self._state, self._serial = state, state.serial
+            self._complete_at = time.monotonic() + 3 * REJOIN_SECONDS if state.serial else 0
             self._controller._adopt_loras(state.loras)
         self._members[name] = Member(actor, asyncio.Queue())
         self._tasks.add(task := asyncio.ensure_future(self._send(services.adopt, self._state)))
@@ -76,6 +79,7 @@ class Coordinator:
     # For routes.
 
     async def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Outcome:
+        await asyncio.sleep(self._complete_at - time.monotonic())
         outcome = await Outcome.of(getattr(self._controller, method)(*args, **kwargs))
         if self._controller.loras != self._state.loras:
             await self._no_control_open()
@@ -86,6 +90,7 @@ class Coordinator:
     async def on_each_replica(
         self, work: Callable[..., Awaitable[Any]], arguments: Sequence[Any]
     ) -> Outcome:
+        await asyncio.sleep(self._complete_at - time.monotonic())
         outcomes = await self._send(work, *arguments, seconds=_REPORT_SECONDS)
         failed = next((outcome for outcome in outcomes if outcome.error), None)
         return failed or Outcome([outcome.value for outcome in outcomes])

@@ -1,9 +1,12 @@
 """`antiphon serve` with replicas: it deploys them, waits for a signal, and takes them down."""
 
 import contextlib
+import dataclasses
 import signal
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from antiphon.cluster.application import DEPLOYMENT, application
@@ -15,35 +18,67 @@ from antiphon.models.platform import usable_cores
 APPLICATION = "antiphon"
 
 
-def run_replicas(settings: Settings, port: int, announce: Callable[[], None]) -> None:
+def run_replicas(
+    settings: Settings, free_port: Callable[[], int], announce: Callable[[int], None]
+) -> None:
     """Returns after SIGTERM, once the replicas have drained."""
-    cluster, address, tls = settings.cluster, settings.engine.ray_address, settings.serving
+    cluster, address = settings.cluster, settings.engine.ray_address
     share = cluster.replica_cpus or max(1, usable_cores() // cluster.most)
     ranks = settings.engine.tensor_parallel_size if settings.engine.worker_use_ray else 1
-    ray = connect(address, cpus=share * cluster.most * ranks)
-    from ray import serve
-
     with contextlib.ExitStack() as stack:
-        stack.callback(ray.shutdown)
+        settings = stack.enter_context(_own_staging(settings))
+        stack.callback(connect(address, cpus=share * cluster.most * ranks).shutdown)
+        from ray import serve
+
+        if serve.status().proxies:
+            raise StartupError(
+                "Ray Serve is running in this cluster already, and would ignore --host, --port "
+                "and TLS. Stop it with `serve shutdown`, or deploy build_ray_app beside its others."
+            )
+        port = free_port()
         signal.signal(signal.SIGTERM, _terminate)
         stack.enter_context(contextlib.suppress(_Terminated))
-        if address:  # other applications may share the cluster
-            stack.callback(serve.delete, APPLICATION)
-        http = {"host": settings.host, "port": port}
-        if tls.ssl_certfile:
-            keyfile = tls.ssl_keyfile or tls.ssl_certfile
-            http |= {"ssl_certfile": tls.ssl_certfile, "ssl_keyfile": keyfile}
+        if address:  # the cluster will outlast us
+            stack.callback(_leave, serve)
         try:
-            serve.start(http_options=http, logging_config={"log_level": "WARNING"})
+            serve.start(http_options=_http(settings, port), logging_config={"log_level": "WARNING"})
             app = application(settings) if address else application(settings, share)
             serve.run(app, name=APPLICATION)
         except (RuntimeError, serve.exceptions.RayServeException) as error:
             raise StartupError(f"the replicas did not start: {_cause(error, serve)}") from None
-        announce()
         with contextlib.suppress(_Terminated):
+            announce(port)
             while True:
                 time.sleep(3600)
-        serve.delete(APPLICATION)
+        _drain(serve)
+
+
+@contextlib.contextmanager
+def _own_staging(settings: Settings) -> Iterator[Settings]:
+    """Serve kills the coordinator without notice, so it cannot delete what it has staged."""
+    if parent := settings.engine.weight_staging_dir:
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True) as folder:
+        engine = dataclasses.replace(settings.engine, weight_staging_dir=folder)
+        yield dataclasses.replace(settings, engine=engine)
+
+
+def _http(settings: Settings, port: int) -> dict[str, Any]:
+    certificate, key = settings.serving.ssl_certfile, settings.serving.ssl_keyfile
+    tls = {"ssl_certfile": certificate, "ssl_keyfile": key or certificate}
+    return {"host": settings.host, "port": port, **tls}
+
+
+def _drain(serve: Any) -> None:
+    while APPLICATION in serve.status().applications:
+        with contextlib.suppress(TimeoutError):  # it waits a minute, and a drain may take longer
+            serve.delete(APPLICATION)
+
+
+def _leave(serve: Any) -> None:
+    _drain(serve)
+    if not serve.status().applications:
+        serve.shutdown()
 
 
 def _cause(error: Exception, serve: Any) -> str:

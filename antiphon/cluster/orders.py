@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from antiphon.chat.lora import Lora
 
 COORDINATOR = "coordinator"  # its name within the deployment
+REJOIN_SECONDS = 1.0  # between a replica's tries to find a new coordinator
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ray import serve
 from ray.exceptions import RayActorError
 
 from antiphon.chat.lora import Lora
-from antiphon.cluster.orders import COORDINATOR, Order, Outcome, State
+from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config import Settings
 from antiphon.errors import RequestError
 from antiphon.llm.async_controller import AsyncController
@@ -21,8 +21,6 @@ from antiphon.services import Services
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_RETRY_SECONDS = 1.0
 
 
 class ReplicaServices(Services):
@@ -56,11 +54,12 @@ class ReplicaServices(Services):
         return outcome.result()
 
     async def _catch_up(self) -> None:
-        self._coordinator = coordinator = serve.get_deployment_actor(COORDINATOR)
+        coordinator = serve.get_deployment_actor(COORDINATOR)
         engine = await self.engine.control("state")
         state = State(self._serial, engine, self.controls.loras, self.signers)
         actor = ray.get_runtime_context().current_actor
         await coordinator.join.remote(self._name, actor, self.settings, self.engine.models, state)
+        self._coordinator = coordinator
         (await self._carry_out(await coordinator.next_order.remote(self._name))).result()
 
     async def _follow(self) -> None:
@@ -68,7 +67,7 @@ class ReplicaServices(Services):
             try:
                 self._spawn(self._carry_out(await self._coordinator.next_order.remote(self._name)))
             except RayActorError:
-                await asyncio.sleep(_RETRY_SECONDS)  # for Serve to start another
+                await asyncio.sleep(REJOIN_SECONDS)  # for Serve to start another
                 if error := (await Outcome.of(self._catch_up())).error:
                     logger.warning("Cannot join the replicas' coordinator yet: %s", error)
 

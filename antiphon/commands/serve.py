@@ -52,12 +52,16 @@ def run(args: argparse.Namespace) -> int:
 def _run_replicas(settings: Settings) -> int:
     from antiphon.cluster.host import run_replicas
 
-    with _listen(settings.host, settings.port) as listener:
-        port = listener.getsockname()[1]
-        if not settings.engine.ray_address and settings.engine.load_format != "dummy":
-            list(fetch_all(settings))  # once, and with progress
-    welcome = _welcome(settings.host, port, bool(settings.serving.ssl_certfile))
-    run_replicas(settings, port, lambda: print(welcome, flush=True))
+    def free_port() -> int:
+        with _listen(settings.host, settings.port) as listener:
+            return listener.getsockname()[1]
+
+    def announce(port: int) -> None:
+        print(_welcome(settings.host, port, bool(settings.serving.ssl_certfile)), flush=True)
+
+    if not settings.engine.ray_address and settings.engine.load_format != "dummy":
+        list(fetch_all(settings))  # once, and with progress
+    run_replicas(settings, free_port, announce)
     return 0
 
 

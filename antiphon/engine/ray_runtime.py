@@ -8,6 +8,7 @@ from antiphon.errors import StartupError
 
 def import_ray() -> ModuleType:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # or it merges the lines of similar requests
     try:
         import ray
     except ImportError:

@@ -9,7 +9,6 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -76,7 +75,6 @@ class WeightUpdates:
         self._last_call = 0.0
         self._root: tempfile.TemporaryDirectory[str] | None = None
         self._serials = itertools.count(1)
-        self._finished: Counter[str] = Counter()
 
     def connect(self, info: Mapping[str, Any]) -> None:
         """Start afresh. With no `info` there is no group, and updates come from folders."""
@@ -119,14 +117,13 @@ class WeightUpdates:
         """Returns the version, which is the count of the model's updates unless it is given."""
         with self._turn(), self._dropping_on_failure():
             model, stage = self._opened(model)
-            version = str(self._finished[model] + 1) if version is None else version
             last = self._control("weight_info", model=model)["folder"]
             original = self._original(model)
             if last or self._args.load_format != "dummy":
                 source = checkpoint_source(Path(last or original))
             else:
                 source = random_source(self._args.seed)
-            stage.seal(version, last and Path(last), original, source)
+            version = stage.seal(version, last and Path(last), original, source)
             self._control(
                 "load_weights",
                 model=model,
@@ -136,7 +133,6 @@ class WeightUpdates:
                 keep_cache=keep_cache,
             )
             self._open = None
-            self._finished[model] += 1
             if last:
                 shutil.rmtree(last, ignore_errors=True)
             return version

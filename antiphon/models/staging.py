@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from antiphon.errors import RequestError
-from antiphon.models.checkpoint import Shape, Source
+from antiphon.models.checkpoint import Shape, Source, read_settings
 from antiphon.models.layers import tied_heads
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -70,8 +70,11 @@ class Stage:
                 self.adopt(name)
             copy.unlink()
 
-    def seal(self, version: str, last: Path | None, original: Path, source: Source) -> None:
-        """Make it a whole checkpoint, from the `last` stage or else from the original's weights."""
+    def seal(self, version: str | None, last: Path | None, original: Path, source: Source) -> str:
+        """Make it a whole checkpoint, from the `last` stage or else from the original's weights.
+
+        Returns the version, which is the count of updates unless it is given.
+        """
         if not self.names:
             raise RequestError("The update holds no weights.")
         for head in self.names & self._heads.keys():
@@ -85,8 +88,11 @@ class Stage:
             if file.suffix in _SETTINGS and file.is_file():
                 shutil.copyfile(file, self.folder / file.name)
         homes = {name: self.path(name).name for name in self._layout}
-        index = {"metadata": {"weight_version": version}, "weight_map": homes}
+        updates = 1 + (read_settings(last, _INDEX)["metadata"]["updates"] if last else 0)
+        version = str(updates) if version is None else version
+        index = {"metadata": {"weight_version": version, "updates": updates}, "weight_map": homes}
         (self.folder / _INDEX).write_text(json.dumps(index))
+        return version
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

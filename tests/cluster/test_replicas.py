@@ -221,19 +221,22 @@ def test_its_replacement_takes_on_the_weights_the_adapters_and_the_pause(admin, 
     assert_all_serve(admin, trained)
 
 
-def test_serving_and_the_state_outlive_the_coordinator(admin):
+def test_serving_and_the_state_outlive_the_coordinator(admin, folders):
     [coordinator] = ray_workers("Coordinator")
     coordinator.kill()
     assert_all_serve(admin, small_llama(1))
-    until(lambda: admin.get("/get_world_size").json() == {"world_size": 2})
+    assert until(lambda: admin.get("/get_world_size").json().get("world_size")) == 2
     assert admin.get("/weight_info").json() == {"weight_version": "later"}
     assert "kept" in admin.get("/v1/models").text
+    admin.push(folders / "seed-0")
+    assert admin.get("/weight_info").json() == {"weight_version": "3"}
 
 
-async def test_sigterm_lets_an_open_session_finish(server):
+async def test_sigterm_lets_an_open_session_finish_and_leaves_nothing(server, folders):
     async with session(server, QUERY, settings=MANUAL) as client:
         server.process.send_signal(signal.SIGTERM)
         await asyncio.sleep(3)
         assert await transcript(client) == support.words(FOX)
     assert server.process.wait(60) == 0
-    assert not ray_workers(REPLICA)
+    assert not ray_workers(REPLICA) and not [*(folders / "staged").iterdir()]
+    until(lambda: not ray_workers("ProxyActor"), 20)

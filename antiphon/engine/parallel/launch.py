@@ -13,7 +13,7 @@ import torch
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.parallel import follower
 from antiphon.engine.parallel.group import Seat
-from antiphon.engine.ray_runtime import connect
+from antiphon.engine.ray_runtime import connect, import_ray
 
 
 class Launched(NamedTuple):
@@ -21,10 +21,16 @@ class Launched(NamedTuple):
     stop: Callable[[], None]
 
 
+def has_cluster(args: EngineArgs) -> bool:
+    """Whether followers go to a cluster that is there already, rather than share this machine."""
+    return args.worker_use_ray and bool(args.ray_address or import_ray().is_initialized())
+
+
 def own_host(args: EngineArgs) -> str:
     """The address at which followers reach this process."""
     if args.worker_use_ray:
-        return connect(args.ray_address).util.get_node_ip_address()
+        cpus = args.tensor_parallel_size * torch.get_num_threads()
+        return connect(args.ray_address, cpus).util.get_node_ip_address()
     return "127.0.0.1"
 
 

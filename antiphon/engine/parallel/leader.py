@@ -19,7 +19,7 @@ from antiphon.engine.grammar import Grammars
 from antiphon.engine.holdings import Holdings
 from antiphon.engine.lane import Capacity
 from antiphon.engine.parallel.group import Group, Seat
-from antiphon.engine.parallel.launch import Launched, launch, own_host
+from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_host
 from antiphon.engine.rows import StepShape
 from antiphon.engine.runner import Runner
 from antiphon.errors import EngineError, StartupError
@@ -40,9 +40,10 @@ class Followers:
         _check_devices(args, device)
         threads, launched = torch.get_num_threads(), list[Launched]()
         self.close = weakref.finalize(self, _dismiss, launched, self.lost, threads)
-        size, host = args.tensor_parallel_size, own_host(args)
-        if device.type == "cpu" and not args.worker_use_ray:
+        size = args.tensor_parallel_size
+        if device.type == "cpu" and not has_cluster(args):
             torch.set_num_threads(max(1, threads // size))
+        host = own_host(args)
 
         listener = socket.create_server((host, 0))  # the store itself would listen everywhere
         seat = Seat(host, listener.getsockname()[1], 0, size)
@@ -131,6 +132,8 @@ def _check_devices(args: EngineArgs, device: torch.device) -> None:
     needed = (device.index or 0) + args.tensor_parallel_size
     if device.type == "mps":
         raise StartupError("tensor parallelism needs the device cpu or cuda")
+    if device.type == "cuda" and args.worker_use_ray and not has_cluster(args):
+        raise StartupError("on GPUs, worker_use_ray needs ray_address; one machine needs neither")
     if device.type == "cuda" and not args.worker_use_ray and needed > torch.cuda.device_count():
         raise StartupError(
             f"tensor_parallel_size needs {needed} GPUs, and this machine has "
