@@ -23,7 +23,8 @@ RATE = RATES["pcm"]
 
 
 class Bench:
-    def __init__(self, server: support.Server, model: str, count: int) -> None:
+    def __init__(self, server: support.Server, model: str, count: int, crowds: list[int]) -> None:
+        self.crowds = crowds
         self.target, self.process = Target(server.url), psutil.Process(server.process.pid)
         self.recordings = common.sentences(count)
         self.clips = [each.samples(RATE) for each in self.recordings]
@@ -78,7 +79,7 @@ class Bench:
 
     async def streams(self) -> None:
         """Commit to final as streams are added."""
-        for count in (4, 12, 24, 40):
+        for count in self.crowds:
             clips = [_to_last_sound(self.clips[i % len(self.clips)]) for i in range(3 * count)]
             self.waits(
                 f"{count} streams", await live.measure(self.target, clips, "en", streams=count)
@@ -137,12 +138,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--count", type=int, default=12, help="clips (default: %(default)s)")
+    parser.add_argument("--streams", type=int, nargs="+", default=[4, 12, 24, 40])
     parser.add_argument("--model", default=common.SPEECH_MODEL)
     args, flags = parser.parse_known_args()
     others = ("--voice", "none") if "chats" in args.parts else common.SPEECH_ONLY
     admit_all = "--max-live-streams", "256"
     with support.serve("--speech-model", args.model, *others, *admit_all, *flags) as server:
-        bench = Bench(server, args.model, args.count)
+        bench = Bench(server, args.model, args.count, args.streams)
         for part in args.parts:
             print(part)
             asyncio.run(getattr(bench, part)())
