@@ -1,9 +1,11 @@
-"""The ways in which Whisper goes wrong: it loops, and it makes words out of noise."""
+"""The ways in which Whisper goes wrong: it loops, stops early, and makes words out of noise."""
 
 import dataclasses
 import zlib
 
 from antiphon.speech.transcript import Hypothesis, bare
+
+RECOVERED_TOKENS = 4  # that a second try must add to replace a decode that may have stopped early
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
 _TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this

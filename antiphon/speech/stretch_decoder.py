@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.speech.beam_search import BeamSearch
 from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible
-from antiphon.speech.faults import is_invented, loops, without_loop
+from antiphon.speech.faults import RECOVERED_TOKENS, is_invented, loops, without_loop
 from antiphon.speech.recognizer import Clip, Decoding, Recognizer
 from antiphon.speech.segments import TimedWord, beyond, place
 from antiphon.speech.transcript import Hypothesis, Word, bare
@@ -20,7 +20,6 @@ _SHORTEST_HALF = 2.0  # seconds; above the overlap, so that each half is shorter
 _UNSAID = 2.5  # seconds of speech in which some word must start
 _ALWAYS_CHECKED = 12.0  # seconds of speech from which a count of tokens cannot show an omission
 _TOKENS_A_SECOND = 2.5  # slow speech
-_RECOVERED = 4  # tokens that a second try must add to replace the first
 _CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
 _CERTAIN_FRAMES = 3  # or this many frames of which the detector has no doubt
 _PHRASE = 3  # words whose return may be the start of a loop
@@ -93,7 +92,7 @@ async def decode_stretch(
     for half in _halves(stretch, trouble):
         more = await decode_stretch(recognizer, half, plain, splits=splits + 1)
         again += beyond(again[-1], more) if again and half.shares_start else more
-    return again if ran_on or _tokens(again) >= _tokens(words) + _RECOVERED else words
+    return again if ran_on or _tokens(again) >= _tokens(words) + RECOVERED_TOKENS else words
 
 
 def likeliest(languages: dict[str, float]) -> str:

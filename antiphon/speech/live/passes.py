@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.messages import Urgency
-from antiphon.speech.faults import is_invented, without_loop
+from antiphon.speech.faults import RECOVERED_TOKENS, is_invented, without_loop
 from antiphon.speech.live.events import Listening
-from antiphon.speech.live.window import Window
+from antiphon.speech.live.utterance import Words
+from antiphon.speech.live.window import Window, quiet_middle
 from antiphon.speech.recognizer import Decoding, Recognizer
 from antiphon.speech.transcript import Word, spaced
 
 # A language is trusted once it has this share of the evidence from this many seconds.
 _TRUSTED_SHARE, _TRUSTED_SECONDS = 0.75, 1.5
 _HOLDING_SECONDS = 3.0  # it is then held, but not for an opening "okay", which anyone may say
+
+_FEW_TOKENS = 2.0  # a second: below even slow speech, as a second try delays the final
+_QUIET_SECONDS = 1.25  # at a window's two ends
+_DIVISIBLE_SECONDS = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +67,34 @@ class Passes:
             if is_invented(hypothesis, certain_voice=window.certain):
                 return Pass()
             hypothesis = without_loop(hypothesis)
-            self.draft = hypothesis.tokens
-            words = hypothesis.words
-            if align or listening.word_times:
-                aligned = await clip.align(hypothesis)
-                words = tuple(_later(word, window.start / SAMPLE_RATE) for word in aligned.words)
+            timed = align or listening.word_times
+            words = (await clip.align(hypothesis) if timed else hypothesis).words
+
+        if urgency is Urgency.FINAL and window.certain:
+            words = await self._completed(words, samples, decoding, timed)
+        self.draft = _tokens(words)
+        words = _later(words, window.start)
         return Pass(spaced(words), language, evidence, confident)
+
+    async def _completed(
+        self, words: Words, samples: Samples, decoding: Decoding, timed: bool
+    ) -> Words:
+        """Whisper sometimes stops after a sentence, so too few words get a second try, in halves.
+
+        Alignment cannot tell where it stopped: it spreads the words over all the audio.
+        """
+        seconds, tokens = len(samples) / SAMPLE_RATE, _tokens(words)
+        if seconds < _DIVISIBLE_SECONDS or len(tokens) >= _FEW_TOKENS * (seconds - _QUIET_SECONDS):
+            return words
+        cut, again = quiet_middle(samples), list[Word]()
+        for start, half in ((0, samples[:cut]), (cut, samples[cut:])):
+            with self._recognizer.clip(half, Urgency.FINAL) as clip:
+                hypothesis = without_loop(await clip.transcribe(decoding))
+                if is_invented(hypothesis, certain_voice=False):
+                    continue
+                found = (await clip.align(hypothesis) if timed else hypothesis).words
+            again += spaced(_later(await self._completed(found, half, decoding, timed), start))
+        return tuple(again) if len(_tokens(again)) >= len(tokens) + RECOVERED_TOKENS else words
 
     def adopt(self, settled: Pass) -> None:
         """Only settled passes count, so the language does not depend on which others ran."""
@@ -85,6 +112,12 @@ def _leader(evidence: Mapping[str, float], listening: Listening) -> tuple[str, b
     return language, seconds >= _TRUSTED_SECONDS and allowed[language] >= _TRUSTED_SHARE * seconds
 
 
-def _later(word: Word, seconds: float) -> Word:
-    assert word.start is not None and word.end is not None
-    return dataclasses.replace(word, start=word.start + seconds, end=word.end + seconds)
+def _tokens(words: Sequence[Word]) -> list[int]:
+    return [piece.token for word in words for piece in word.pieces]
+
+
+def _later(words: Words, samples: int) -> Words:
+    def later(seconds: float | None) -> float | None:
+        return None if seconds is None else seconds + samples / SAMPLE_RATE
+
+    return tuple(dataclasses.replace(w, start=later(w.start), end=later(w.end)) for w in words)

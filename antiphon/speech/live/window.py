@@ -79,6 +79,13 @@ class Window:
         return position - self.speech_end >= _LONG_PAUSE
 
 
+def quiet_middle(samples: Samples) -> int:
+    """The position of the quietest tenth of a second in the middle third."""
+    first, step = len(samples) // 3, samples_in(0.02)
+    energies = np.square(samples[first : first + first // step * step]).reshape(-1, step).sum(1)
+    return first + step * (int(np.convolve(energies, np.ones(5), "valid").argmin()) + 2)
+
+
 class Overlap(NamedTuple):
     kept: int  # words that are settled
     carried: int  # the last of those, which the next window hears again

@@ -219,6 +219,18 @@ async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypa
     assert words(finals(heard)[0]) == words(LIGHT)
 
 
+async def test_a_decode_that_stops_early_is_done_again_in_halves(hear, monkeypatch):
+    transcribe = Clip.transcribe
+
+    async def stop_early_if_long(self, decoding):
+        whole = await transcribe(self, decoding)
+        return dataclasses.replace(whole, words=whole.words[: 3 if whole.seconds > 5 else None])
+
+    monkeypatch.setattr(Clip, "transcribe", stop_early_if_long)
+    heard = await hear(MANUAL, speak(FOX), silence(0.3), speak(LIGHT), silence(1))
+    assert words(finals(heard)[0]) == words(f"{FOX} {LIGHT}")
+
+
 async def test_windows_are_joined_by_a_space_where_whisper_gives_none(hear, monkeypatch):
     async def transcribe(self, decoding):
         return Hypothesis((Word("Yes.", ()),), "en")
