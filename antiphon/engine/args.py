@@ -107,7 +107,7 @@ class EngineArgs:
     enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")
     gpu_memory_utilization: float = option(0.9, "share of a GPU's memory that the engine may use")
     kv_cache_memory_bytes: int | None = option(
-        None, "bound on the chat model's cache (default on a CPU: 384 MiB or one context)", least=1
+        None, "bound on the chat model's cache (default on a CPU: 320 MiB or one context)", least=1
     )
     max_num_batched_tokens: int = option(512, "most tokens in one step", least=1)
     max_num_seqs: int = option(64, "most requests that run at once on one model", least=1)

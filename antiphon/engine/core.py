@@ -32,6 +32,7 @@ from antiphon.engine.stats import StatsLog, snapshot
 from antiphon.engine.validation import validate
 from antiphon.engine.worker import Assignment, Loader
 from antiphon.errors import RequestError
+from antiphon.models.memory import trim
 from antiphon.models.platform import claim_machine
 
 _RELEASED = "The audio's encoder state is gone."
@@ -46,6 +47,7 @@ class EngineCore:
         claim_machine()
         with torch.inference_mode():
             self.workers = {name: load(args) for name, load in loaders.items()}
+        trim()  # loading leaves float copies of the weights behind
         self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
         self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
         self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)

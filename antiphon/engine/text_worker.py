@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 MODEL = "chat"  # the worker's name in the engine
 
-_CACHE_BYTES = 384 * 2**20
+_CACHE_BYTES = 320 * 2**20
 
 
 class TextWorker(Worker):

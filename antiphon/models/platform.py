@@ -18,7 +18,7 @@ from antiphon.kernels.reference import Kernels
 
 logger = logging.getLogger(__name__)
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def claim_machine() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 2)  # or each thread may keep that much for itself
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:

@@ -58,6 +58,7 @@ class _Voice:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
+        options.enable_cpu_mem_arena = False  # it would keep the longest clause's memory for ever
         # Its idle threads would otherwise take the cores from the models.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:

@@ -22,7 +22,7 @@ from antiphon.speech.args import SpeechArgs
 from antiphon.speech.tasks import POSITION, POSITIONS, TAIL_POOL, Align, Encode, positions_for
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary
 
-# Checkpoints that are as accurate with the silence tail as without; see docs/performance.md.
+# Checkpoints whose accuracy with the silence tail has been measured; see docs/performance.md.
 TAIL_HOLDS = ("openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small")
 
 _MOST_ALIGNMENT_HEADS = 32
