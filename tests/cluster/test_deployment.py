@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from antiphon import build_ray_app
+from antiphon import build_ray_app, weight_checksums
 from antiphon.errors import StartupError
 from tests import support, training
 from tests.cluster.ray_node import BIN, free_port, ray_workers, until
@@ -104,6 +104,23 @@ def test_a_rank_that_ray_started_gives_the_same_tokens_and_its_loss_ends_the_ser
         follower.kill()
         assert server.process.wait(30) == 1
         assert "Rank 1 of the chat model is lost" in server.log
+
+
+def test_replicas_of_two_ranks_each_take_an_update(ray_address, folders):
+    flags = ["--chat-model", folders / "seed-0", "--enable-controls", "--weights-dir", folders]
+    flags += ["--tensor-parallel-size", 2, "--data-parallel-size", 2, "--replica-cpus", 1]
+    with (
+        support.serve(*CHAT_ONLY, *flags, "--ray-address", ray_address) as server,
+        Admin(base_url=server.url, timeout=120) as admin,
+    ):
+        assert admin.get("/get_world_size").json() == {"world_size": 4}
+        assert admin.get("/get_world_size?include_dp=false").json() == {"world_size": 2}
+        admin.push(folders / "seed-1")
+        sizes = {"tensor_parallel_size": 2, "data_parallel_size": 2}
+        assert admin.checksums() == weight_checksums(small_llama(1).state_dict(), **sizes)
+        assert admin.do("/v1/completions", prompt="a")["choices"]
+        server.process.terminate()
+        assert server.process.wait(120) == 0
 
 
 def test_on_a_cluster_of_its_own_a_replica_that_cannot_start_is_one_clear_line(folders):
