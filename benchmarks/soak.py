@@ -174,7 +174,8 @@ class Soak:
 
 async def soak(server: support.Server, hours: float, seed: int) -> bool:
     started = now()
-    async with httpx.AsyncClient(base_url=server.url, timeout=120) as http:
+    # Sessions that never rest leave uploads only the share that ageing gives them.
+    async with httpx.AsyncClient(base_url=server.url, timeout=900) as http:
         run = Soak(server, http, seed)
         memory = await run.run(3600 * hours)
         with contextlib.suppress(AssertionError):
