@@ -1,11 +1,15 @@
 import contextlib
 import functools
+import signal
 
 import openai
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import support
+
+# A shell's background job ignores Ctrl-C, and so would the servers that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
