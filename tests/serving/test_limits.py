@@ -119,14 +119,18 @@ def test_senders_who_stall_fill_the_places_only_for_a_while(tight, http):
 
 def test_large_bodies_share_their_room_and_small_ones_need_none(tight, http):
     nearly, large = b" " * (BODY_BYTES - 1), {"prompt": "Hi", "padding": " " * 2**22}
-    with contextlib.ExitStack() as stack:
-        for _ in range(8):
-            stack.enter_context(posting(tight, nearly, length=BODY_BYTES))
-        while (reply := http.post("/tokenize", json=large)).status_code == 200:
-            assert http.get("/load").json()["requests"]  # they are still being read
-        assert_busy(reply, "--max-body-bytes")
-        assert http.post("/tokenize", json={"prompt": "Hi"}).status_code == 200
-    wait_for(http, requests=0)
+    # A probe that overtakes one of the eight takes its room instead, and that round shows nothing.
+    for _ in range(5):
+        with contextlib.ExitStack() as stack:
+            for _ in range(8):
+                stack.enter_context(posting(tight, nearly, length=BODY_BYTES))
+            time.sleep(0.5)
+            reply = http.post("/tokenize", json=large)
+            assert http.post("/tokenize", json={"prompt": "Hi"}).status_code == 200
+        wait_for(http, requests=0)
+        if reply.status_code != 200:
+            break
+    assert_busy(reply, "--max-body-bytes")
     assert http.post("/tokenize", json=large).status_code == 200
 
 
