@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from antiphon.cluster.application import DEPLOYMENT, application
@@ -14,6 +12,7 @@ from antiphon.config import Settings
 from antiphon.engine.ray_runtime import connect
 from antiphon.errors import StartupError
 from antiphon.models.platform import usable_cores
+from antiphon.models.staging import staging_root
 
 APPLICATION = "antiphon"
 
@@ -56,9 +55,7 @@ def run_replicas(
 @contextlib.contextmanager
 def _own_staging(settings: Settings) -> Iterator[Settings]:
     """Serve kills the coordinator without notice, so it cannot delete what it has staged."""
-    if parent := settings.engine.weight_staging_dir:
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True) as folder:
+    with staging_root(settings.engine.weight_staging_dir) as folder:
         engine = dataclasses.replace(settings.engine, weight_staging_dir=folder)
         yield dataclasses.replace(settings, engine=engine)
 

@@ -22,7 +22,7 @@ from antiphon.engine.args import EngineArgs
 from antiphon.engine.receiver import Group, Receiver
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.models.checkpoint import checkpoint_source, random_source
-from antiphon.models.staging import Stage
+from antiphon.models.staging import Stage, staging_root
 
 Info = TypeVar("Info", bound=pydantic.BaseModel)
 Locate = Callable[[str], Path]  # finds the folder that a trainer names, or refuses it
@@ -100,7 +100,7 @@ class WeightUpdates:
             with self._dropping_on_failure():
                 self._drop()
                 layout = self._control("weight_layout", model=model)
-                self._root = self._root or self._make_root()
+                self._root = self._root or staging_root(self._args.weight_staging_dir)
                 folder = Path(self._root.name, f"{model}-{next(self._serials)}")
                 self._open = model, Stage(folder, layout)
 
@@ -195,11 +195,6 @@ class WeightUpdates:
         if model not in (None, self._open[0]):
             raise RequestError(f"The update was started for the {self._open[0]} model.", status=409)
         return self._open
-
-    def _make_root(self) -> tempfile.TemporaryDirectory[str]:
-        if parent := self._args.weight_staging_dir:
-            Path(parent).mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True)
 
     def _drop(self) -> None:
         if self._open:

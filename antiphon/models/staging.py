@@ -6,6 +6,7 @@ Each tensor has a file of its own, so that a version shares the unchanged ones w
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,6 +22,13 @@ DTYPES = ("float32", "bfloat16", "float16")
 
 _INDEX = "model.safetensors.index.json"
 _SETTINGS = (".json", ".jinja", ".txt", ".model")
+
+
+def staging_root(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+    """A new folder for stages, under `parent` or else in the system's temporary folder."""
+    if parent:
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True)
 
 
 class Stage:
