@@ -38,7 +38,7 @@ class Settings:
     allowed_origins: tuple[str, ...] = option(
         (), "pages elsewhere that may use this server, such as https://example.org, or *"
     )
-    api_key: tuple[str, ...] = option((), "keys of which every request must bring one")
+    api_key: tuple[str, ...] = option((), "keys of which every request must bring one", keys=True)
     model_alias: tuple[str, ...] = option(
         (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from antiphon import flags
 from antiphon.errors import RequestError, StartupError
 from antiphon.flags import option
 
@@ -11,7 +12,7 @@ from antiphon.flags import option
 class ControlArgs:
     enable_controls: bool = option(False, "let a trainer pause the server and update its weights")
     admin_key: tuple[str, ...] = option(
-        (), "keys of which the controls need one (default: those of --api-key)"
+        (), "keys of which the controls need one (default: those of --api-key)", keys=True
     )
     weights_dir: str | None = option(
         None, "the directory under which a request may name weights or an adapter to load"
@@ -22,10 +23,9 @@ class ControlArgs:
     lora_modules: tuple[str, ...] = option((), "LoRA adapters to serve, each as NAME=FOLDER")
 
     def __post_init__(self) -> None:
+        flags.check(self)
         if self.weights_dir is not None and not Path(self.weights_dir).expanduser().is_dir():
             raise StartupError(f"--weights-dir {self.weights_dir} is not a directory")
-        if "" in self.admin_key:
-            raise StartupError("--admin-key cannot be empty")
         if len(self.adapters) < len(self.lora_modules) or not all(map(all, self.adapters.items())):
             raise StartupError("--lora-modules takes NAME=FOLDER, with a different name for each")
 

@@ -17,12 +17,19 @@ _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 
 
 def option(
-    default: T, help: str, *, choices: Sequence[object] = (), least: float | None = None
+    default: T,
+    help: str,
+    *,
+    choices: Sequence[object] = (),
+    least: float | None = None,
+    keys: bool = False,
 ) -> T:
-    """A field that is also a flag. `check` holds it to its `choices` and its `least` value."""
-    return dataclasses.field(
-        default=default, metadata={"help": help, "choices": choices, "least": least}
-    )
+    """A field that is also a flag. `check` holds it to its `choices` and its `least` value.
+
+    Of `keys` none may be blank, as it would match a request that brings none.
+    """
+    metadata = {"help": help, "choices": choices, "least": least, "keys": keys}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def check(settings: Any) -> None:
@@ -35,6 +42,9 @@ def check(settings: Any) -> None:
             raise StartupError(f"{field.name} cannot be {value!r}; choose from {allowed}")
         if least is not None and value is not None and not value >= least:
             raise StartupError(f"{field.name} must be at least {least}, not {value!r}")
+        if field.metadata.get("keys") and not all(map(str.strip, value)):
+            flag = _flag(field)
+            raise StartupError(f"{flag} cannot be empty; look for a stray comma in the variable")
 
 
 def add_flags(
@@ -60,7 +70,7 @@ def add_flags(
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
         shown = "" if field.default in (None, ()) else f" (default: {field.default})"
         parser.add_argument(
-            f"--{field.name.replace('_', '-')}",
+            _flag(field),
             default=default,
             help=(field.metadata["help"] + shown).replace("%", "%%"),
             **details,
@@ -105,6 +115,10 @@ def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
         elif (value := _from_environment(field, hint)) != field.default:
             values[field.name] = value
     return values
+
+
+def _flag(field: dataclasses.Field[Any]) -> str:
+    return f"--{field.name.replace('_', '-')}"
 
 
 def _from_environment(field: dataclasses.Field[Any], hint: Any) -> Any:

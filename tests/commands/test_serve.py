@@ -49,6 +49,13 @@ def test_flags_are_also_variables(capsys, monkeypatch):
     assert "max_num_seqs must be at least 1" in last_words(capsys)
 
 
+@pytest.mark.parametrize("flag", ["api-key", "admin-key"])
+def test_an_empty_key_is_refused_as_it_would_let_everyone_in(capsys, monkeypatch, flag):
+    assert f"--{flag} cannot be empty" in last_words(capsys, f"--{flag}", "")
+    monkeypatch.setenv(f"ANTIPHON_{flag.replace('-', '_').upper()}", "new,")
+    assert f"--{flag} cannot be empty" in last_words(capsys)
+
+
 @pytest.mark.slow
 def test_without_a_network_only_a_cached_model_starts(closed_port):
     hub.fetch(support.SPEECH_MODEL)
