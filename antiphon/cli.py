@@ -1,22 +1,18 @@
 """The `antiphon` command."""
 
 import argparse
+import importlib
 import logging
 import sys
 from collections.abc import Sequence
 
 from antiphon import __version__
-from antiphon.commands import bench, download, run_batch, serve, transcribe
+from antiphon.commands.interrupts import INTERRUPTED
 from antiphon.errors import AntiphonError
 
-# Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
-COMMANDS = {
-    "serve": serve,
-    "transcribe": transcribe,
-    "run-batch": run_batch,
-    "download": download,
-    "bench": bench,
-}
+# Each is a module of `antiphon.commands`, which has a docstring, `add_arguments(parser)` and
+# `run(args)`, and loads torch only in `run`.
+COMMANDS = ("serve", "transcribe", "run-batch", "download", "bench")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,12 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("antiphon").setLevel(logging.INFO)
     try:
         args = _parser().parse_args(argv)
-        return int(COMMANDS[args.command].run(args))
+        return int(args.run(args))
     except AntiphonError as error:
         print(f"antiphon: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"antiphon {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
-        summary = command.__doc__
-        command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    for name in COMMANDS:  # imported this late so that an early Ctrl-C is caught
+        command = importlib.import_module(f"antiphon.commands.{name.replace('-', '_')}")
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
     return parser

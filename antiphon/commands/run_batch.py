@@ -15,6 +15,7 @@ from antiphon import flags
 from antiphon.batch import journal
 from antiphon.batch.lines import Line, read_lines
 from antiphon.chat.args import ChatArgs
+from antiphon.commands.interrupts import exit_at_once
 from antiphon.config import NO_MODEL, Settings
 from antiphon.engine.args import EngineArgs, add_meaningless_flags
 from antiphon.errors import StartupError
@@ -69,14 +70,16 @@ def _run(file: IO[bytes], args: argparse.Namespace) -> int:
         vars(args) | unused | ({"lora_modules": ()} if "chat_model" in unused else {})
     )
     with args.output_file.open("ab") as output:
-        from tqdm import tqdm
+        with exit_at_once():
+            from tqdm import tqdm
 
-        from antiphon.batch.answers import Answerer
-        from antiphon.batch.runner import run_lines
-        from antiphon.services import Services
+            from antiphon.batch.answers import Answerer
+            from antiphon.batch.runner import run_lines
+            from antiphon.services import Services
 
+            services = Services(settings)
         with (
-            contextlib.closing(Services(settings)) as services,
+            contextlib.closing(services),
             tqdm(total=len(wanted), initial=len(done), unit="line", disable=None) as bar,
         ):
             answerer = Answerer(services, args.allowed_local_media_path)

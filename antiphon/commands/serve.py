@@ -6,10 +6,12 @@ import logging
 import os
 import signal
 import socket
+from collections.abc import Iterator
 
 from antiphon.commands.download import fetch_all
+from antiphon.commands.interrupts import INTERRUPTED, exit_at_once
 from antiphon.config import Settings, is_loopback
-from antiphon.errors import StartupError
+from antiphon.errors import AntiphonError, StartupError
 from antiphon.serving import logs
 from antiphon.serving.tls import Certificate
 
@@ -21,9 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = Settings.from_options(vars(args))
+    logs.use_format(args.log_format)
+    try:
+        return _serve(Settings.from_options(vars(args)))
+    except AntiphonError as error:
+        if args.log_format != "json":
+            raise
+        logger.error("%s", error)
+        return 1
+
+
+def _serve(settings: Settings) -> int:
     serving = settings.serving
-    logs.use_format(serving.log_format)
     if not settings.api_key and not is_loopback(settings.host):
         logger.warning("Anyone who can reach %s may use this server: set --api-key.", settings.host)
     _allow_all_files()
@@ -33,27 +44,31 @@ def run(args: argparse.Namespace) -> int:
         certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
     if settings.cluster.wanted:
         return _run_replicas(settings)
-    with _listen(settings.host, settings.port) as listener:
-        from antiphon.app import assemble
-        from antiphon.services import Services
-        from antiphon.serving.server import Server
+    with _bind(settings.host, settings.port) as listener:
+        with exit_at_once():
+            from antiphon.app import assemble
+            from antiphon.services import Services
+            from antiphon.serving.server import Server
 
-        with contextlib.closing(Services(settings)) as services:
+            services = Services(settings)
+        with contextlib.closing(services):
             app, frame_bytes = assemble(settings, services), settings.sessions.max_frame_bytes
             server = Server(app, services.engine, services.admission, certificate, frame_bytes)
+            with _blaming(settings.host, settings.port):
+                listener.listen(server.config.backlog)  # any sooner, and probes would hang
             print(_welcome(settings.host, listener.getsockname()[1], bool(certificate)), flush=True)
             server.run(sockets=[listener])
     if server.failed:
         logging.shutdown()
         os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
-    return 128 + signal.SIGINT if signal.SIGINT in server.signals else 0
+    return INTERRUPTED if signal.SIGINT in server.signals else 0
 
 
 def _run_replicas(settings: Settings) -> int:
     from antiphon.cluster.host import run_replicas
 
     def free_port() -> int:
-        with _listen(settings.host, settings.port) as listener:
+        with _bind(settings.host, settings.port) as listener:
             return listener.getsockname()[1]
 
     def announce(port: int) -> None:
@@ -74,18 +89,28 @@ def _allow_all_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
+def _bind(host: str, port: int) -> socket.socket:
+    with _blaming(host, port), contextlib.ExitStack() as undo:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = undo.enter_context(socket.socket(family))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
+        if family is socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+        listener.bind((host, port))
+        undo.pop_all()
+    return listener
+
+
+@contextlib.contextmanager
+def _blaming(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
     except (OSError, OverflowError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else str(error)
+        cause = getattr(error, "strerror", None) or error
         raise StartupError(
             f"cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
         ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
-    return listener
 
 
 def _welcome(host: str, port: int, secure: bool) -> str:

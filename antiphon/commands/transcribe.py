@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from antiphon import flags
+from antiphon.commands.interrupts import exit_at_once
 from antiphon.commands.outputs import find_recordings, name_outputs, write_atomically
 from antiphon.engine.args import EngineArgs
 from antiphon.errors import RequestError
@@ -64,15 +65,14 @@ def run(args: argparse.Namespace) -> int:
 def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from antiphon.speech.transcriber import Transcriber
-
     engine = {name: getattr(args, name) for name in _ENGINE_OPTIONS}
+    with exit_at_once():
+        from antiphon.speech.transcriber import Transcriber
+
+        transcriber = Transcriber(args.speech_model, encoder_input=args.encoder_input, **engine)
     failures = 0
     shape = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with (
-        Transcriber(args.speech_model, encoder_input=args.encoder_input, **engine) as transcriber,
-        tqdm(total=len(work), bar_format=shape, disable=None) as bar,
-    ):
+    with transcriber, tqdm(total=len(work), bar_format=shape, disable=None) as bar:
 
         def advance(files_done: int, seconds: float = 0, expected: float | None = None) -> None:
             bar.update(files_done + (min(seconds / expected, 1) if expected else 0) - bar.n)

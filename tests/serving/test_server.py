@@ -1,10 +1,13 @@
 """How the process starts and ends, and its TLS."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import shutil
 import signal
+import socket
+import subprocess
 import sys
 import time
 
@@ -16,6 +19,7 @@ from websockets.exceptions import InvalidStatus
 from antiphon.cli import main
 from antiphon.errors import StartupError
 from tests import support
+from tests.media import sound_file
 from tests.realtime.wire import COMPLETED, session, turn
 from tests.serving.certificates import self_signed
 
@@ -27,6 +31,18 @@ from antiphon.cli import main
 from antiphon.engine.core import EngineCore
 EngineCore.step = lambda *_, **__: {}
 sys.exit(main(sys.argv[3:]))
+"""
+
+LOADING = """
+import sys, torch
+from antiphon.cli import main
+from antiphon.engine.core import EngineCore
+def load(*_):
+    print("loading", flush=True)
+    while True:
+        torch.ones(300, 300) @ torch.ones(300, 300)
+EngineCore.__init__ = load
+sys.exit(main(sys.argv[1:]))
 """
 
 
@@ -87,6 +103,49 @@ async def test_ctrl_c_skips_the_drain_and_leaves_nothing_behind():
         assert not any(child.is_running() for child in children)
 
 
+@contextlib.contextmanager
+def interrupted_while_loading(*arguments, cwd=None):
+    """The block runs while models load. Ctrl-C must then end the command without a word."""
+    command = [sys.executable, "-c", LOADING, *arguments]
+    with subprocess.Popen(
+        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"loading\n"
+            yield
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(30), process.stdout.read()) == (130, b"")
+        finally:
+            process.kill()
+
+
+@pytest.mark.slow
+def test_while_models_load_the_port_is_closed_and_ctrl_c_is_quiet():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    with (
+        interrupted_while_loading("serve", "--port", str(address[1])),
+        pytest.raises(ConnectionRefusedError),
+    ):
+        socket.create_connection(address)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["transcribe a.wav", "run-batch -i in.jsonl -o out.jsonl"])
+def test_ctrl_c_is_quiet_while_other_commands_load(tmp_path, command):
+    line = {"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": "A"}}
+    (tmp_path / "in.jsonl").write_text(json.dumps(line))
+    (tmp_path / "a.wav").write_bytes(sound_file(support.silence(1)))
+    with interrupted_while_loading(*command.split(), cwd=tmp_path):
+        pass
+
+
+def test_a_failure_to_start_is_a_line_of_the_json_log():
+    flags = "--log-format", "json", "--ssl-certfile", "missing.pem"
+    done = subprocess.run([sys.executable, "-m", "antiphon", "serve", *flags], capture_output=True)
+    assert done.returncode == 1 and "missing.pem" in json.loads(done.stderr)["message"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("step", "cause"), [("1 / 0", "died"), ("time.sleep(999)", "stuck")])
 async def test_a_lost_engine_fails_its_callers_and_ends_the_process(step, cause):
@@ -138,7 +197,7 @@ def test_listening_beyond_loopback_without_a_key_warns(monkeypatch, caplog, flag
     def refuse(*_):
         raise StartupError("far enough")
 
-    monkeypatch.setattr("antiphon.commands.serve._listen", refuse)
+    monkeypatch.setattr("antiphon.commands.serve._bind", refuse)
     with caplog.at_level(logging.WARNING):
         assert main(["serve", *flags]) == 1
     assert ("--api-key" in caplog.text) == warns
