@@ -1,6 +1,7 @@
 """Recordings with their reference texts, from a manifest or a LibriSpeech folder."""
 
 import json
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,12 +59,14 @@ def _lines(path: Path) -> list[str]:
 def _entry(manifest: Path, number: int, line: str) -> Recording:
     try:
         entry = json.loads(line)
-        path = manifest.parent / entry["path"]
+        # Some systems store an accent apart from its letter.
+        names = [entry["path"], *(unicodedata.normalize(f, entry["path"]) for f in ("NFC", "NFD"))]
     except (ValueError, KeyError, TypeError):
         raise AntiphonError(
             f'line {number} of {manifest} is no JSON object with a "path"'
         ) from None
-    if not path.is_file():
-        raise AntiphonError(f"line {number} of {manifest} names {path}, which is not there")
+    paths = [manifest.parent / name for name in names]
+    if not (path := next(filter(Path.is_file, paths), None)):
+        raise AntiphonError(f"line {number} of {manifest} names {paths[0]}, which is not there")
     chapter = entry.get("chapter") if entry.get("whole_chapter") else None
     return Recording(path, entry.get("text"), entry.get("language"), entry.get("kind"), chapter)

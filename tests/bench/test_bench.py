@@ -74,6 +74,13 @@ def test_a_manifest_is_read_however_it_was_saved(tmp_path, encoding):
     assert [(each.path.name, each.text) for each in read_corpus(tmp_path)] == [("é.wav", "a")]
 
 
+@pytest.mark.parametrize(("stored", "named"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_a_manifest_finds_a_file_whose_accents_are_stored_otherwise(tmp_path, stored, named):
+    (tmp_path / stored).touch()
+    (tmp_path / "manifest.jsonl").write_text(json.dumps({"path": named}))
+    assert read_corpus(tmp_path)[0].path.samefile(tmp_path / stored)
+
+
 def test_a_bad_line_of_a_manifest_is_named(tmp_path):
     (tmp_path / "manifest.jsonl").write_text('\n{"text": "a"}\n')
     with pytest.raises(AntiphonError, match="line 2"):
