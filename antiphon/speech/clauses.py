@@ -75,7 +75,7 @@ class Clauses:
 
     def _close(self) -> list[str]:
         text, self._open = self._open, ""
-        if not (clause := speakable(text)):
+        if not (clause := speakable(text, opens_line=not self._said or text.startswith("\n"))):
             return []
         gap = " " if self._said and text[0].isspace() else ""
         self._said += len(clause)

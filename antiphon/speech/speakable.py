@@ -6,12 +6,12 @@ _EMOJI = (
     "\U0001f000-\U0001faff\U000e0020-\U000e007f\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff"
     "\u2022\u20e3\ufe0e\ufe0f"
 )
+_LINE_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|>+|[-+*]|\[[ xX]\])(?:\s+|$))+")  # of lists and such
 # Each mark is removed without its partner, which may lie in another clause.
 _UNSPOKEN = re.compile(
     "|".join(
         [
             r"^\s*(?:```|~~~)\S*",  # a code fence, with its language
-            r"^\s*(?:(?:#{1,6}|>+|[-+*]|\[[ xX]\])(?:\s+|$))+",  # headings, quotations, lists
             r"\]\([^\s)]*\)?",  # a link's address
             r"!?\[|\]|`|~~",
             r"</?[a-z]+ ?/?>",
@@ -25,8 +25,9 @@ _UNSPOKEN = re.compile(
 _GAPS = re.compile(r"[\s|\x00-\x1f\x7f\ud800-\udfff]+")
 
 
-def speakable(text: str) -> str:
+def speakable(text: str, *, opens_line: bool) -> str:
     """`text` without Markdown and emoji; empty if it holds nothing to say."""
+    text = _LINE_MARKS.sub("", text) if opens_line else text  # further on, > and + are signs
     text = _GAPS.sub(" ", _UNSPOKEN.sub("", text)).strip()
     return text if any(character.isalnum() for character in text) else ""
 

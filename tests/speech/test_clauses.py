@@ -45,6 +45,8 @@ def test_a_clause_is_given_as_soon_as_its_end_is_known():
         ("No.<think>never closed", "No."),
         ("```python\nprint\n```\n| a | b |\n|---|---|", "print a b"),
         ("So 2 * 3 < 7 in snake_case, at -4 °C.", "So 2 * 3 < 7 in snake_case, at -4 °C."),
+        ("The answer is therefore + 5 degrees.", "The answer is therefore + 5 degrees."),
+        ("> Stop when the pressure > 5.\n+ Go", "Stop when the pressure > 5. Go"),
         ("[[ h ə ]] ...", "h ə ..."),
         ("🙂 ***", ""),
     ],
