@@ -218,7 +218,7 @@ class Engine:
     def _serve(self, core: EngineCore) -> None:
         steps = itertools.count()
         while True:
-            while not (core.busy and self._inbox.empty()):
+            while not (self._inbox.empty() and core.busy):  # `busy` looks at all the work
                 if self._inbox.empty():
                     self.load = core.load()
                 if (command := self._inbox.get()) is None:

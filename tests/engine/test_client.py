@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import threading
 
 import pytest
 
@@ -34,6 +35,21 @@ async def test_a_caller_that_leaves_frees_its_work(engine):
         assert not engine.load.idle
     await tokens_of(engine, generate("b", [1], 1))
     assert engine.load.idle
+
+
+async def test_a_burst_is_taken_in_without_a_look_at_all_the_work_for_each(engine, monkeypatch):
+    all_sent, looks = threading.Event(), []
+    submit, busy = EngineCore.submit, EngineCore.busy.fget
+    monkeypatch.setattr(EngineCore, "submit", lambda *given: all_sent.wait(20) and submit(*given))
+    monkeypatch.setattr(EngineCore, "busy", property(lambda core: looks.append(1) or busy(core)))
+    with contextlib.ExitStack() as stack:
+        commands = [generate(str(id), [1], 90_000) for id in range(200)]
+        first, *_ = [stack.enter_context(engine.open(command)) for command in commands]
+        monkeypatch.setattr(EngineCore, "step", lambda *_, **__: 1 / 0)  # ends the count
+        all_sent.set()
+        with pytest.raises(EngineError):
+            await first.get()
+    assert len(looks) < 5
 
 
 async def test_a_refusal_reaches_its_caller(engine):
