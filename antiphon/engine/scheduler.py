@@ -1,8 +1,8 @@
 """Decides what the next step does. It holds no tensors and reads no clock.
 
 Work waits in queues, one for each urgency and kind (a model's decoding, or jobs). The queue that
-is due first is served, and is then due again after its urgency's patience. So urgent work goes
-first, and nothing starves.
+is due first is served, and is then due again after its urgency's patience and its step's length.
+So urgent work goes first, equals share the time rather than the steps, and nothing starves.
 """
 
 import math
@@ -39,6 +39,7 @@ class Scheduler:
         self.paused = False  # new work is held
         self._due: dict[_Queue, float] = {}
         self._served: list[_Queue] = []
+        self._planned_at = 0.0
         self._live_until = -math.inf
         self._paces = dict.fromkeys(capacities, 64.0)  # tokens that fit in STEP_SECONDS
 
@@ -121,10 +122,11 @@ class Scheduler:
         queues: list[_Queue] = [(job.command.urgency, None) for job in jobs]
         for model, lane in self.lanes.items():
             queues += [(request.command.urgency, model) for request in lane.ready()]
-        for queue in self._served:
-            self._due.pop(queue, None)
+        took, self._planned_at = min(now - self._planned_at, STEP_SECONDS), now
+        self._due |= {queue: now + took + PATIENCE[queue[0]] for queue in self._served}
         self._due = {queue: self._due.get(queue, now + PATIENCE[queue[0]]) for queue in queues}
         if not queues:
+            self._served = []
             return None
 
         urgency, kind = min(self._due, key=self._due.__getitem__)

@@ -41,6 +41,18 @@ def test_endless_urgent_work_starves_nobody():
     assert 3 <= served["upload"] <= 10
 
 
+def test_a_final_with_short_steps_gets_half_the_time_beside_a_reply_with_long_ones():
+    scheduler = scheduler_with(
+        generate("final", [1], 999, urgency=Urgency.FINAL),
+        generate("reply", [1], 999, urgency=Urgency.FINAL, model="other"),
+    )
+    seconds, spent = {"final": 0.004, "reply": STEP_SECONDS}, Counter()
+    while spent.total() < 2:
+        [id] = step(scheduler, spent.total())
+        spent[id] += seconds[id]
+    assert 0.4 < spent["final"] / spent.total() < 0.6
+
+
 def test_a_long_prompt_is_chunked_beside_a_stream():
     scheduler = scheduler_with(generate("stream", [1], 99), generate("long", [2] * 2000, 1))
     assert [step(scheduler, 0) for _ in range(2)] == [{"stream": 1, "long": 511}] * 2
