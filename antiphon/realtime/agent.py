@@ -120,7 +120,7 @@ class Agent:
                 self.respond(self.setup)
         for response in self._responses:
             if not response.reply_id and not any(item.pending for item in response.context):
-                response.reply_id = self._start(response.setup.order(turns_of(response.context)))
+                response.reply_id = self._start(response)
         if not self._user_speaks and not self._owes_answer:
             self._drop_prepared()
 
@@ -141,11 +141,14 @@ class Agent:
         vad = self.setup.vad
         return self.setup.converses and vad is not None and vad.create_response
 
-    def _start(self, order: Order) -> str:
+    def _start(self, response: Response) -> str:
+        order = response.setup.order(turns_of(response.context))
         if (reply := self._prepared) and reply.order == order:
             self._prepared = None
             self._out.replying.append(Release(reply.id))
         else:
+            if response.conversation:  # first, so that the new reply is the urgent one
+                self._drop_prepared()
             reply = Reply(new_id("reply"), order)
             self._out.replying.append(reply)
         return reply.id

@@ -11,6 +11,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from antiphon.api.http import dumps
 from antiphon.chat.remote import RemoteChat
+from antiphon.chat.replies import ReplyEnded
+from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
 from antiphon.realtime.ear import Ear, transcribe
@@ -50,6 +52,7 @@ class Driver:
         self._tasks: set[asyncio.Task[None]] = set()
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._holds: dict[str, asyncio.Event] = {}
+        self._aloud: str | None = None  # the reply that is urgent, as a person hears one at a time
         self._active_at = time.monotonic()
         self._close_code: asyncio.Future[int | None] = asyncio.Future()  # None: the client left
 
@@ -226,7 +229,10 @@ class Driver:
                 if held:
                     self._holds[id] = asyncio.Event()
                 self._meter.asked(id)
-                self._start(id, self._reply(id, order))
+                if order.voice and not self._aloud:
+                    self._aloud = id
+                urgency = Urgency.FINAL if self._aloud == id else Urgency.CHAT
+                self._start(id, self._reply(id, order, urgency))
             case commands.Release(id):
                 self._holds.pop(id).set()
                 self._meter.asked(id)
@@ -242,21 +248,28 @@ class Driver:
         self._jobs[id] = self._spawn(work)
 
     def _stop(self, id: str) -> None:
+        self._fall_silent(id)
         if job := self._jobs.pop(id, None):
             job.cancel()
 
-    async def _reply(self, id: str, order: commands.Order) -> None:
+    def _fall_silent(self, id: str) -> None:
+        if self._aloud == id:
+            self._aloud = None
+
+    async def _reply(self, id: str, order: commands.Order, urgency: Urgency) -> None:
         async def report(progress: commands.Progress) -> None:
             if hold := self._holds.get(id):
                 await hold.wait()
             await self._outbox.shrunk_to(0)  # a slow link slows the reply
             if isinstance(progress, commands.Spoken):
                 self._meter.sounded(id)
+            elif isinstance(progress, ReplyEnded | Exception):
+                self._fall_silent(id)
             self._session.advance(id, progress)
             self._dispatch()
 
         try:
-            async with contextlib.aclosing(self._replier.reply(order)) as reply:
+            async with contextlib.aclosing(self._replier.reply(order, urgency)) as reply:
                 async for progress in reply:
                     await report(progress)
         except Exception as error:

@@ -34,15 +34,15 @@ class Replier:
         self._synthesizer = synthesizer
         self._first_turn: str | None = None  # of those that fit, once some have been dropped
 
-    async def reply(self, order: Order) -> AsyncGenerator[Progress, None]:
-        request = await self._fit(order)
+    async def reply(self, order: Order, urgency: Urgency) -> AsyncGenerator[Progress, None]:
+        request = dataclasses.replace(await self._fit(order), urgency=urgency)
         if not (voice := order.voice):
             async with contextlib.aclosing(self._backend().reply(request)) as events:
                 async for event in events:
                     yield event
             return
         rate, encoding = voice.format
-        speaker = self._synthesizer().speaker(voice.name, voice.speed, rate, Urgency.FINAL)
+        speaker = self._synthesizer().speaker(voice.name, voice.speed, rate, urgency)
         cutter = Clauses()
         # The backend writes on while a clause is synthesised.
         async with contextlib.aclosing(self._backend().reply(request)) as events:
@@ -110,5 +110,4 @@ def _request(order: Order, first: int) -> ReplyRequest:
         tool_choice=order.tool_choice,
         parallel_tool_calls=order.parallel_tool_calls,
         max_tokens=order.max_tokens,
-        urgency=Urgency.FINAL if order.voice else Urgency.CHAT,
     )

@@ -195,6 +195,13 @@ def test_the_prepared_reply_is_dropped_if_anything_changes(script, change):
     assert script.advance(spoken("Hi."), reply=prepared) == []
 
 
+def test_a_stale_prepared_reply_goes_before_the_true_one_starts(script):
+    script.hear(live.SpeechStarted(0, 0), live.Paused(0, "Hello"))
+    prepared = script.reply
+    script.user_ends(0, "Hello there")
+    assert script.commands(Reply, Drop) == [prepared, Drop(prepared.id), script.reply]
+
+
 def test_the_history_is_warmed_once_while_nobody_waits(script):
     script.user_says(0, "Hello")
     script.advance(spoken("Hi."), END)

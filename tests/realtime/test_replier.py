@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from antiphon.chat.replies import ReplyEnded
+from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Turn
 from antiphon.realtime.conversation import Item, Part, turns_of
@@ -26,7 +27,7 @@ class WordCounter:
         yield ReplyEnded("stop", 2000 - await self.room(request), 0)
 
     async def tokens_read(self, order):
-        [ended] = [event async for event in self.replier.reply(order)]
+        [ended] = [event async for event in self.replier.reply(order, Urgency.CHAT)]
         return ended.prompt_tokens
 
 
