@@ -33,6 +33,9 @@ class Agent:
         self._owes_answer = False
         self._prepared: Reply | None = None
         self._warmed: Order | None = None
+        self.unasked_id = ""  # of the latest response that began by itself
+        # Whether the client's event in hand came before that response, and so cannot mean it.
+        self.crossed = False
 
     @property
     def waiting(self) -> bool:
@@ -65,10 +68,15 @@ class Agent:
 
     def cancel(self, id: str | None) -> None:
         response = next((r for r in self._responses if r.id == id), None) if id else self._answering
-        if not response:
+        if not response or (self.crossed and response.id == self.unasked_id):
             message = "Cancellation failed: no active response found."
             raise RequestError(message, code="response_cancel_not_active")
         self._cancel(response, "client_cancelled")
+
+    def truncated(self) -> None:
+        if not self.crossed:
+            self.playback.stop()
+        self.warm()
 
     # What the user does
 
@@ -118,6 +126,7 @@ class Agent:
             turns = turns_of(items)
             if self.setup.converses and turns and turns[-1].messages[-1]["role"] != "assistant":
                 self.respond(self.setup)
+                self.unasked_id = self._responses[-1].id
         for response in self._responses:
             if not response.reply_id and not any(item.pending for item in response.context):
                 response.reply_id = self._start(response)

@@ -118,7 +118,7 @@ class Driver:
         """Reads ahead of the work, so that pings and a hang-up are noticed in time."""
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             text = message.get("text")
-            self._inbox.put(b"" if text is None else text)
+            self._inbox.put(b"" if text is None else text, self._session.stamp)
             await self._inbox.shrunk_to(self._args.max_buffered_bytes)
             if rest := self._ration.spend(_FRAME_SECONDS, time.monotonic()):
                 await asyncio.sleep(rest)
@@ -173,7 +173,7 @@ class Driver:
                 self._active_at, used = time.monotonic(), time.thread_time()
                 if self._active_at - ready_at > _LAPSE_SECONDS:
                     self._session.lapse(self._active_at - ready_at)
-                self._session.receive(frame)
+                self._session.receive(frame, self._inbox.stamp)
                 self._dispatch()
                 rest = self._ration.spend(time.thread_time() - used, self._active_at)
                 while hearing:

@@ -15,18 +15,18 @@ class Frames(Generic[Frame]):
 
     def __init__(self) -> None:
         self.size = 0
-        self.arrived = 0.0  # when the frame that was last taken had been put
-        self._frames: deque[tuple[Frame, float]] = deque()
+        self.arrived, self.stamp = 0.0, ""  # of the frame that was last taken
+        self._frames: deque[tuple[Frame, float, str]] = deque()
         self._changed = asyncio.Event()
 
-    def put(self, frame: Frame) -> None:
-        self._frames.append((frame, time.monotonic()))
+    def put(self, frame: Frame, stamp: str = "") -> None:
+        self._frames.append((frame, time.monotonic(), stamp))
         self._resize(len(frame) + _FRAME_BYTES)
 
     async def get(self) -> Frame:
         while not self._frames:
             await self._changed.wait()
-        frame, self.arrived = self._frames.popleft()
+        frame, self.arrived, self.stamp = self._frames.popleft()
         self._resize(-len(frame) - _FRAME_BYTES)
         return frame
 

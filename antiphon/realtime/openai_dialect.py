@@ -132,9 +132,8 @@ class OpenAIDialect:
             raise RequestError(message, code="unsupported_content_type", param="item_id")
         heard = request.audio_end_ms / 1e3
         part.heard = heard if part.heard is None else min(heard, part.heard)
-        self.agent.playback.stop()
         self._out.emit("conversation.item.truncated", **request.model_dump())
-        self.agent.warm()
+        self.agent.truncated()
 
     def _create_response(self, event: Event) -> None:
         if not self._setup.converses:

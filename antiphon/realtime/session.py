@@ -35,8 +35,14 @@ class Session:
         self._held = bytearray()  # audio whose rate depends on the dialect
         self.out.emit("session.created", id=id, created=created, session=setup.describe(id))
 
-    def receive(self, frame: str | bytes) -> None:
+    @property
+    def stamp(self) -> str:
+        """Taken as a frame arrives, it tells `receive` what has begun while the frame waited."""
+        return self._openai.agent.unasked_id
+
+    def receive(self, frame: str | bytes, stamp: str) -> None:
         """Whatever is wrong with the frame, the client is told and the session goes on."""
+        self._openai.agent.crossed = stamp != self.stamp
         event: Event = {}
         try:
             event = _json_object(frame)

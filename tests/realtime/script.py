@@ -50,10 +50,11 @@ class Script:
         self.session = Session(setup, SessionArgs(**args), created=7, hinted=hinted)
         self.strict = strict and hinted
         self.reply = None  # the latest
+        self.stamp = None  # if set, frames are taken to have waited since it was made
         [self.greeting] = self._events()
 
     def frame(self, frame):
-        self.session.receive(frame)
+        self.session.receive(frame, self.stamp or self.session.stamp)
         return self._events()
 
     def send(self, type, **fields):
