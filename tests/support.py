@@ -128,5 +128,5 @@ def words(text):
     return re.findall(r"[\w']+", text.lower())
 
 
-def error_rate(reference, text):
-    return jiwer.wer(" ".join(words(reference)), " ".join(words(text)))
+def error_rate(reference, text, measure=jiwer.wer):
+    return measure(" ".join(words(reference)), " ".join(words(text)))

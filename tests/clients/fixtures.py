@@ -13,15 +13,21 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.chat.scripted_server import calls, says, scripted_server, stalls_after
 
 RATE = 24_000
-SERVER_PYTHON = Path(__file__).parents[2] / ".venv/bin/python"
+ROOT = Path(__file__).parents[2]
+SERVER_PYTHON = ROOT / ".venv/bin/python"
 GREETING, FORECAST, STOPPED = "Hello, how can I help?", "It is sunny.", "All right."
 STORY = "Once upon a time, " + "a dragon flew over the hills and far away. " * 4 + "The end."
+_SPEAK = f"""
+import sys
+from antiphon.audio import pcm
+from tests import support
+sys.stdout.buffer.write(pcm.encode(support.speak(sys.argv[1], {RATE})))
+"""
 
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OTEL_SDK_DISABLED": "true"}
 
@@ -48,19 +54,23 @@ def _reply(body):
     return says(STOPPED if "enough" in words else GREETING)
 
 
+@functools.cache
+def speech(text):
+    """Frames of 100 ms: the text, and then enough silence to end any turn.
+
+    It is the main suite's steady voice, as the server's is random and sometimes misheard.
+    """
+    command = [SERVER_PYTHON, "-c", _SPEAK, text]
+    audio = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    audio, frame = bytes(RATE) + audio + bytes(2 * RATE * 5), RATE // 5
+    return [audio[at : at + frame] for at in range(0, len(audio) - frame, frame)]
+
+
 class Antiphon:
     def __init__(self, url, brain):
         self.base_url = f"{url}/v1"
         self.socket_url = f"{self.base_url.replace('http', 'ws', 1)}/realtime"
         self.brain = brain
-        self.speech = functools.cache(self._speech)
-
-    def _speech(self, text):
-        """Frames of 100 ms: the text, and then enough silence to end any turn."""
-        body = {"input": text, "response_format": "pcm", "speed": 0.9}
-        audio = httpx.post(f"{self.base_url}/audio/speech", json=body, timeout=60).content
-        audio, frame = bytes(RATE) + audio + bytes(2 * RATE * 5), RATE // 5
-        return [audio[at : at + frame] for at in range(0, len(audio) - frame, frame)]
 
     def check_interruption(self):
         """The story was cancelled at its source, and only its beginning is remembered.

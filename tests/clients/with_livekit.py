@@ -8,20 +8,23 @@ from livekit.agents.utils import http_context
 from livekit.agents.voice import io
 from livekit.plugins import openai
 
-from tests.clients.fixtures import FORECAST, GREETING, RATE, STOPPED, eventually
+from tests.clients.fixtures import FORECAST, GREETING, RATE, STOPPED, eventually, speech
 
 
-def audio(antiphon, text):
-    return [rtc.AudioFrame(frame, RATE, 1, len(frame) // 2) for frame in antiphon.speech(text)]
+def audio(text):
+    return [rtc.AudioFrame(frame, RATE, 1, len(frame) // 2) for frame in speech(text)]
 
 
 class Microphone(io.AudioInput):
+    """Keeps to the clock: LiveKit's cancel names no response, so it must come within the turn."""
+
     def __init__(self):
         super().__init__(label="microphone")
-        self.frames = asyncio.Queue()
+        self.frames = []
 
     async def __anext__(self):
-        return await self.frames.get()
+        await asyncio.sleep(0.1)
+        return self.frames.pop(0) if self.frames else rtc.AudioFrame.create(RATE, 1, RATE // 10)
 
 
 class Loudspeaker(io.AudioOutput):
@@ -76,14 +79,13 @@ async def test_the_realtime_model_holds_a_conversation(antiphon):
             return any(getattr(item, "text_content", "") == text for item in session.history.items)
 
         async def exchange(question, answered):
-            for frame in audio(antiphon, question):
-                microphone.frames.put_nowait(frame)
+            microphone.frames = audio(question)
             await eventually(lambda: answered() or errors)
 
         try:
-            await exchange("What is the weather in Paris?", lambda: said(FORECAST))
+            await exchange("Tell me the weather in Paris.", lambda: said(FORECAST))
             await exchange("Please tell me a story.", lambda: loudspeaker.seconds > 3)
-            await exchange("Thank you, that is enough.", lambda: said(STOPPED))
+            await exchange("That is enough for now.", lambda: said(STOPPED))
             await exchange("Good morning to you.", lambda: said(GREETING))
         finally:
             await session.aclose()
@@ -98,7 +100,7 @@ async def test_the_stt_gives_a_transcript(antiphon):
     async with http_context.open():
         ears = openai.STT(base_url=antiphon.base_url, api_key="unused", use_realtime=True)
         async with ears, ears.stream() as stream:
-            for frame in audio(antiphon, "What is the weather in Paris?"):
+            for frame in audio("Tell me the weather in Paris."):
                 stream.push_frame(frame)
             async for event in stream:
                 if event.type == stt.SpeechEventType.FINAL_TRANSCRIPT:

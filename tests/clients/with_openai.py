@@ -2,7 +2,7 @@ import base64
 
 import openai
 
-from tests.clients.fixtures import FORECAST, GREETING, STOPPED
+from tests.clients.fixtures import FORECAST, GREETING, STOPPED, speech
 
 TOOL = {"type": "function", "name": "get_weather", "parameters": {"type": "object"}}
 
@@ -14,7 +14,7 @@ async def test_the_sdk_holds_a_conversation(antiphon):
     async with sdk, sdk.realtime.connect(model="gpt-realtime") as connection:
 
         async def say(text):
-            for frame in antiphon.speech(text):
+            for frame in speech(text):
                 await connection.input_audio_buffer.append(audio=base64.b64encode(frame).decode())
 
         async def next_event(type):
@@ -29,7 +29,7 @@ async def test_the_sdk_holds_a_conversation(antiphon):
         await say("Good morning to you.")
         assert (await next_output()).content[0].transcript == GREETING
 
-        await say("What is the weather in Paris?")
+        await say("Tell me the weather in Paris.")
         call = await next_output()
         result = {"type": "function_call_output", "call_id": call.call_id, "output": "sunny"}
         await connection.conversation.item.create(item=result)
@@ -41,7 +41,7 @@ async def test_the_sdk_holds_a_conversation(antiphon):
         await connection.conversation.item.truncate(
             item_id=story.item_id, content_index=0, audio_end_ms=500
         )
-        await say("Thank you, that is enough.")
+        await say("That is enough for now.")
         assert (await next_output()).status == "incomplete"
         assert (await next_output()).content[0].transcript == STOPPED
     antiphon.check_interruption()

@@ -3,7 +3,7 @@ import asyncio
 from agents import function_tool
 from agents.realtime import RealtimeAgent, RealtimeRunner
 
-from tests.clients.fixtures import FORECAST, GREETING, STOPPED, eventually
+from tests.clients.fixtures import FORECAST, GREETING, STOPPED, eventually, speech
 
 
 async def test_the_realtime_runner_holds_a_conversation(antiphon):
@@ -33,14 +33,14 @@ async def test_the_realtime_runner_holds_a_conversation(antiphon):
             return "".join(event.delta for event in raw if event.type == "transcript_delta")
 
         async def exchange(question, answer):
-            for frame in antiphon.speech(question):
+            for frame in speech(question):
                 await session.send_audio(frame)
             await eventually(lambda: answer in said() or seen("error"))
 
         collecting = asyncio.create_task(collect())
-        await exchange("What is the weather in Paris?", FORECAST)
+        await exchange("Tell me the weather in Paris.", FORECAST)
         await exchange("Please tell me a story.", "The end.")
-        await exchange("Thank you, that is enough.", STOPPED)
+        await exchange("That is enough for now.", STOPPED)
         await exchange("Good morning to you.", GREETING)
         collecting.cancel()
 

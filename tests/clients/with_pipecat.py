@@ -21,7 +21,7 @@ from pipecat.turns.user_stop import SpeechTimeoutUserTurnStopStrategy
 from pipecat.turns.user_turn_strategies import UserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
-from tests.clients.fixtures import FORECAST, GREETING, RATE, STOPPED, eventually
+from tests.clients.fixtures import FORECAST, GREETING, RATE, STOPPED, eventually, speech
 
 
 class Tap(FrameProcessor):
@@ -61,8 +61,8 @@ async def running(*processors):
         assert not head.seen(frames.ErrorFrame)
 
 
-def audio(antiphon, text):
-    return [frames.InputAudioRawFrame(frame, RATE, 1) for frame in antiphon.speech(text)]
+def audio(text):
+    return [frames.InputAudioRawFrame(frame, RATE, 1) for frame in speech(text)]
 
 
 def with_local_vad(sound):
@@ -97,13 +97,13 @@ async def test_the_realtime_llm_service_holds_a_conversation(antiphon):
         await worker.queue_frame(frames.LLMRunFrame())
         await eventually(lambda: STOPPED in tap.text(frames.TTSTextFrame))
         for question, answer in [
-            ("What is the weather in Paris?", FORECAST),
+            ("Tell me the weather in Paris.", FORECAST),
             ("Please tell me a story.", "The end."),
-            ("Thank you, that is enough.", STOPPED),
+            ("That is enough for now.", STOPPED),
             ("Good morning to you.", GREETING),
         ]:
             tap.frames.clear()
-            await worker.queue_frames(audio(antiphon, question))
+            await worker.queue_frames(audio(question))
             await eventually(lambda answer=answer: answer in tap.text(frames.TTSTextFrame))
 
     assert cities == ["Paris"]
@@ -115,7 +115,7 @@ async def test_the_realtime_stt_service_gives_a_transcript(antiphon):
     tap = Tap()
     stt = OpenAIRealtimeSTTService(api_key="unused", base_url=antiphon.socket_url)
     async with running(stt, tap) as worker:
-        await worker.queue_frames(with_local_vad(audio(antiphon, "What is the weather in Paris?")))
+        await worker.queue_frames(with_local_vad(audio("Tell me the weather in Paris.")))
         await eventually(lambda: tap.seen(frames.TranscriptionFrame))
     assert "weather" in tap.text(frames.TranscriptionFrame)
 
@@ -129,7 +129,7 @@ async def test_a_cascade_of_the_http_routes_answers_aloud(antiphon):
     turns = LLMContextAggregatorPair(context, user_params=params)
     cascade = OpenAISTTService(**where), turns.user(), llm, OpenAITTSService(**where), tap
     async with running(*cascade) as worker:
-        await worker.queue_frames(with_local_vad(audio(antiphon, "What is the capital of France?")))
+        await worker.queue_frames(with_local_vad(audio("What is the capital of France?")))
         await eventually(
             lambda: tap.seen(frames.TTSAudioRawFrame) and tap.seen(frames.TTSTextFrame)
         )

@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import json
 
+import jiwer
 import pytest
 
 from antiphon.audio import pcm
@@ -38,7 +40,17 @@ async def test_a_spoken_question_gets_a_reply_that_says_its_own_transcript(serve
         item = {"role": "user", "content": [{"type": "input_audio", "audio": audio}]}
         await client.send("conversation.item.create", item=item)
         heard = (await client.until(COMPLETED))[-1]["transcript"]
-    assert support.error_rate(joined(events, TRANSCRIPT), heard) <= 0.4
+    # By letter, as the voice is random and "France is" may come back as "Francis".
+    assert support.error_rate(joined(events, TRANSCRIPT), heard, jiwer.cer) <= 0.35
+
+
+async def test_a_cancel_that_waits_behind_a_turn_spares_its_reply(server):
+    async with session(server, "?model=gpt-realtime", settings=SHORT) as client:
+        await client.append(turn(QUESTION), piece=2**20)
+        await client.send("response.cancel")
+        while (event := json.loads(await client.socket.recv()))["type"] != "response.done":
+            pass
+    assert event["response"]["status"] in ("completed", "incomplete")
 
 
 async def test_the_history_is_found_in_the_prefix_cache(server):
