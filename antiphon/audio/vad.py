@@ -63,7 +63,8 @@ class VoiceDetector:
         if not len(samples):
             return np.zeros(0, np.float32)
         order = _Order(state, samples.reshape(-1, FRAME), [], Future())
-        self._orders.put(order)
+        # Streams that are heard in one turn of the loop then reach the thread as one batch.
+        asyncio.get_running_loop().call_soon(self._orders.put, order)
         return await asyncio.wrap_future(order.future)
 
     def scan(self, state: VoiceState, samples: Samples) -> Probabilities:

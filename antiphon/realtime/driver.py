@@ -10,6 +10,8 @@ from typing import Any
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from antiphon.api.http import dumps
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.audio.vad import FRAME
 from antiphon.chat.remote import RemoteChat
 from antiphon.chat.replies import ReplyEnded
 from antiphon.engine.messages import Urgency
@@ -31,6 +33,8 @@ NORMAL, GOING_AWAY, POLICY_VIOLATION, INTERNAL_ERROR, TRY_LATER = 1000, 1001, 10
 _FRAME_SECONDS = 5e-5  # what reading a frame costs the event loop
 _LAPSE_SECONDS = 1.0  # a gap between frames that is no longer jitter
 _FAREWELL_SECONDS = 5.0
+# So many sessions take their frames on a common beat, so that voice activity runs as one batch.
+_CROWD, _BEAT_SECONDS = 6, FRAME / SAMPLE_RATE
 _WARMING = "warming"  # the id of that job
 
 
@@ -166,9 +170,11 @@ class Driver:
     async def _work(self) -> None:
         hearing = self._session.out.hearing
         while True:
-            ready_at = time.monotonic()
+            ready_at, caught_up = time.monotonic(), not self._inbox.size
             frame = await self._inbox.get()
             async with self._working:
+                if caught_up and self._services.admission.sessions >= _CROWD:
+                    await asyncio.sleep(-time.monotonic() % _BEAT_SECONDS)
                 self._meter.began_frame(self._inbox.arrived)
                 self._active_at, used = time.monotonic(), time.thread_time()
                 if self._active_at - ready_at > _LAPSE_SECONDS:

@@ -1,0 +1,61 @@
+"""A session's driver, on an application in this process."""
+
+import asyncio
+import time
+
+from starlette.testclient import TestClient
+
+from antiphon import create_app
+from antiphon.chat.replies import ReplyEnded
+from antiphon.engine.messages import Urgency
+from antiphon.realtime import driver
+
+
+def test_a_frame_that_waits_for_the_beat_is_heard_before_the_server_leaves(monkeypatch):
+    monkeypatch.setattr(driver, "_CROWD", 1)
+    monkeypatch.setattr(driver, "_BEAT_SECONDS", 1.0)
+    app = create_app(speech_model="none", chat_model="none", voice="none")
+    with TestClient(app) as http, http.websocket_connect("/v1/realtime") as socket:
+        socket.receive_json()
+        time.sleep(-time.monotonic() % 1)
+        socket.send_json({"type": "session.update", "session": {}})
+        time.sleep(0.2)
+        http.portal.call(app.state.services.admission.closing.set)
+        assert "session.updated" in socket.receive()["text"]
+        assert socket.receive()["code"] == driver.GOING_AWAY
+
+
+def test_a_session_has_one_urgent_reply_at_a_time(monkeypatch):
+    urgencies = []
+
+    async def reply(_, order, urgency):
+        urgencies.append(urgency)
+        if order.max_tokens != 1:
+            await asyncio.Future()
+        yield ReplyEnded("stop", 0, 0)
+
+    def until(type):
+        while (event := socket.receive_json())["type"] != type:
+            assert event["type"] != "error", event
+        return event
+
+    def ask(**response):
+        response = {"conversation": "none", "input": [], **response}
+        socket.send_json({"type": "response.create", "response": response})
+        return until("response.created")["response"]["id"]
+
+    monkeypatch.setattr(driver.Replier, "reply", reply)
+    app = create_app(speech_model="none", chat_model="none", chat_url="http://127.0.0.1:1/v1")
+    with (
+        TestClient(app) as http,
+        http.websocket_connect("/v1/realtime?model=gpt-realtime") as socket,
+    ):
+        ask(output_modalities=["text"])
+        first = ask()
+        ask()
+        socket.send_json({"type": "response.cancel", "response_id": first})
+        until("response.done")
+        for _ in range(2):
+            ask(max_output_tokens=1)
+            until("response.done")
+    assert urgencies == [Urgency.CHAT, Urgency.FINAL, Urgency.CHAT, Urgency.FINAL, Urgency.FINAL]
