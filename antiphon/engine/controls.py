@@ -9,7 +9,7 @@ import torch
 
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.holdings import Holdings
-from antiphon.engine.messages import Adapter, Control, Output, Result, Urgency, failure_of
+from antiphon.engine.messages import Adapter, Control, Output, Result, failure_of
 from antiphon.engine.profiling import Profile
 from antiphon.engine.request import Request
 from antiphon.engine.runner import Runner
@@ -261,9 +261,7 @@ class Controls:
         doomed = [
             request
             for request in requests
-            if running.get(request.command.id) is request
-            and request.command.urgency > Urgency.PARTIAL
-            and not request.command.live
+            if running.get(request.command.id) is request and not request.command.live
         ]
         for request in doomed:
             self._abort(request)

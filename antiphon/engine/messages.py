@@ -84,7 +84,7 @@ class Generate:
     cache_salt: str | None = None
     family: str | None = None
     adapter: Adapter | None = None
-    live: bool = False  # a session's reply; like urgent work, it is spared when all are aborted
+    live: bool = False  # a session's work, which is spared when all requests are aborted
     stream: bool = True  # False holds the tokens back until the last
 
 

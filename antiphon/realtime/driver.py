@@ -189,12 +189,12 @@ class Driver:
 
     async def _hear(self, command: commands.Hearing) -> None:
         match command:
-            case commands.Feed(listening=listening) if self._admits(command):
+            case commands.Feed() if feed := self._admitted(command):
                 self._uncommitted = True
                 if not self._ear:
-                    self._ear = Ear(self._services.listener(listening), listening)
+                    self._ear = Ear(self._services.listener(feed.listening), feed.listening)
                     self._spawn(self._listen(self._ear.listener))
-                await self._ear.feed(command)
+                await self._ear.feed(feed)
             case commands.Commit() if self._ear:
                 self._uncommitted = False
                 await self._ear.commit()
@@ -203,19 +203,18 @@ class Driver:
             case commands.Clear() if self._ear:
                 self._uncommitted = False
                 await self._ear.clear()
-            case commands.Transcribe(id, clip) if self._admits(clip):
-                self._session.transcribed(id, await transcribe(self._services.listener, clip))
+            case commands.Transcribe(id, clip) if feed := self._admitted(clip):
+                self._session.transcribed(id, await transcribe(self._services.listener, feed))
         for heard in self._ear.listener.take() if self._ear else ():
             self._tell(heard)
         self._dispatch()
 
-    def _admits(self, feed: commands.Feed) -> bool:
+    def _admitted(self, feed: commands.Feed) -> commands.Feed | None:
         try:
-            self._meter.admit(feed)
+            return self._meter.admit(feed)
         except RequestError as refusal:
             self._end(TRY_LATER, refusal)
-            return False
-        return True
+            return None
 
     async def _listen(self, listener: Listener) -> None:
         async for heard in listener:

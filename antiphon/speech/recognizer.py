@@ -40,10 +40,19 @@ class Recognizer:
         self.vocabulary = Vocabulary(Path(facts["folder"]))
         self._encoder_input: str = facts["encoder_input"]
         self._batch_positions: int = facts["batch_positions"]
+        self._finals = 0  # clips that are open
+
+    @property
+    def crowded(self) -> bool:
+        """Whether finals wait for each other, so that passes which can be skipped should be."""
+        return self._finals > 1
 
     @contextlib.contextmanager
-    def clip(self, samples: Samples, urgency: Urgency) -> Iterator["Clip"]:
-        """Start encoding up to 30 s of audio. Leaving the block frees all work on it."""
+    def clip(self, samples: Samples, urgency: Urgency, *, live: bool = False) -> Iterator["Clip"]:
+        """Start encoding up to 30 s of audio. Leaving the block frees all work on it.
+
+        `live` audio is a session's, and so is spared when all requests are aborted.
+        """
         if len(samples) > WINDOW:
             raise ValueError(f"a clip holds at most {WINDOW} samples, not {len(samples)}")
         tail = self._encoder_input == "tail" or (
@@ -58,19 +67,26 @@ class Recognizer:
             cost=positions / self._batch_positions,
             context_tokens=positions,
         )
-        with self.engine.open(encode):  # if it fails, so does each command that names it
-            yield Clip(self, encode.id, len(samples), urgency)
+        self._finals += urgency is Urgency.FINAL
+        try:
+            with self.engine.open(encode):  # if it fails, so does each command that names it
+                yield Clip(self, encode.id, len(samples), urgency, live)
+        finally:
+            self._finals -= urgency is Urgency.FINAL
 
 
 class Clip:
     """Audio whose encoder state is in the engine, or on its way there."""
 
-    def __init__(self, recognizer: Recognizer, id: str, samples: int, urgency: Urgency) -> None:
+    def __init__(
+        self, recognizer: Recognizer, id: str, samples: int, urgency: Urgency, live: bool
+    ) -> None:
         self._engine = recognizer.engine
         self._vocabulary = recognizer.vocabulary
         self._id = id
         self._samples = samples
         self._urgency = urgency
+        self._live = live
 
     async def languages(self, among: Sequence[str] = ()) -> dict[str, float]:
         """The probability of each language, or of each `among` a few."""
@@ -181,6 +197,7 @@ class Clip:
             context=self._id,
             draft=draft,
             probe=probe,
+            live=self._live,
             stream=False,
         )
 

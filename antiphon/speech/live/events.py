@@ -36,11 +36,12 @@ class Listening:
     partials: bool = True  # False: decode only at pauses and commits
     word_times: bool = False
     revise: bool = True  # False: a final is exactly its utterance's stable words
+    urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads
 
     @property
     def decoding(self) -> "Listening":
         """The settings that bear on a decode's result."""
-        return replace(self, turns=None)
+        return replace(self, turns=None, urgent=True)
 
 
 @dataclass(frozen=True, slots=True)

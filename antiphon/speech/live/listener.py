@@ -14,7 +14,6 @@ import numpy as np
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
-from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError
 from antiphon.speech.live import events
 from antiphon.speech.live.endings import doubt
@@ -41,7 +40,7 @@ class WhisperListener:
     ) -> None:
         self._listening = listening
         self._detector, self._detector_state = detector, VoiceState()
-        self._passes = Passes(recognizer)
+        self._recognizer, self._passes = recognizer, Passes(recognizer)
         self._tape = Tape()
         self._voice = Voice()
         self._pacing = Pacing()
@@ -63,7 +62,7 @@ class WhisperListener:
         for at in range(0, len(samples), SAMPLE_RATE):
             second = samples[at : at + SAMPLE_RATE]
             self._tape.append(second)
-            self._pacing.heard(len(second) / SAMPLE_RATE, time.monotonic())
+            self._pacing.lead.heard(len(second) / SAMPLE_RATE, time.monotonic())
             frames = self._tape.read(self._voice.position, self._tape.end // FRAME * FRAME)
             levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1)).tolist()
             frames = self._voice.without_echo(frames, levels, self._listening.turns)
@@ -118,9 +117,8 @@ class WhisperListener:
             window.skip_to(voice.position - _MOST_LEAD)
         elif window.is_over(voice.position):
             await self._settle(voice.position)
-        elif voice.pause >= Window.TRAIL and not self._pause_pass:
-            self._stop_partials()
-            self._pause_pass = asyncio.create_task(self._pass_in_pause())
+        elif not self._recognizer.crowded:
+            self._use_pause()
 
         if turns and self._turn.utterance and await self._pause_ends_turn(turns):
             if not self._turn.confirmed:
@@ -159,6 +157,7 @@ class WhisperListener:
             return False
         if pause >= turns.patience:
             return True
+        self._use_pause()
         if self._window.has_speech and not self._pause_pass:
             return False
         done = await self._pause_pass if self._pause_pass else None
@@ -201,21 +200,27 @@ class WhisperListener:
 
     # Passes.
 
-    async def _pass(self, end: int, urgency: Urgency, *, align: bool = False) -> Pass:
-        samples = self._tape.read(self._window.start, end)
-        return await self._passes.run(samples, self._window, self._listening, urgency, align=align)
+    async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
+        window, listening = self._window, self._listening
+        samples = self._tape.read(window.start, end)
+        return await self._passes.run(samples, window, listening, final=final, align=align)
 
     async def _settling_pass(self, end: int, *, align: bool = False) -> Pass:
         try:
-            return await self._pass(end, Urgency.FINAL, align=align)
+            return await self._pass(end, final=True, align=align)
         except AntiphonError as error:
             self._turn.failure = str(error)
             return Pass()
 
+    def _use_pause(self) -> None:
+        if self._window.has_speech and self._voice.pause >= Window.TRAIL and not self._pause_pass:
+            self._stop_partials()
+            self._pause_pass = asyncio.create_task(self._pass_in_pause())
+
     async def _pass_in_pause(self) -> Pass | None:
         """The window's last pass, should the pause last. If it fails, settling tries again."""
         try:
-            done = await self._pass(self._window.end, Urgency.FINAL)
+            done = await self._pass(self._window.end, final=True)
         except AntiphonError:
             return None
         if self._listening.partials:
@@ -233,7 +238,7 @@ class WhisperListener:
         decoded = max(self._voice.onset, self._window.start) + _FIRST_PARTIAL
         while True:
             end, now = self._voice.position // _GRID * _GRID, time.monotonic()
-            if end <= decoded or len(self._events) >= _MOST_UNREAD:
+            if end <= decoded or len(self._events) >= _MOST_UNREAD or self._recognizer.crowded:
                 self._advanced.clear()
                 await self._advanced.wait()
             elif (delay := self._pacing.delay(now)) > 0:
@@ -241,7 +246,7 @@ class WhisperListener:
             else:
                 decoded = end
                 with contextlib.suppress(AntiphonError):  # the final pass will report it
-                    self._turn.show(await self._pass(end, Urgency.PARTIAL), end)
+                    self._turn.show(await self._pass(end, final=False), end)
                 self._pacing.passed(now, time.monotonic())
 
     def _stop_partials(self) -> None:

@@ -1,4 +1,4 @@
-"""When a stream's next partial pass may start."""
+"""How far a stream's audio is ahead of the clock, and when its next partial pass may start."""
 
 import math
 
@@ -8,6 +8,22 @@ _RACING_LEAD, _RACING_SPEED = 0.75, 5
 _STALL = 0.2  # seconds without audio after which a race is over
 
 
+class Lead:
+    """Seconds of audio beyond what `speed` times speaking pace would have brought.
+
+    It counts up to `most`, so that a caller who slows down is soon forgiven.
+    """
+
+    def __init__(self, speed: float, most: float) -> None:
+        self.seconds = 0.0
+        self.heard_at = -math.inf
+        self._speed, self._most = speed, most
+
+    def heard(self, seconds: float, now: float) -> None:
+        left = max(0.0, self.seconds - (now - self.heard_at) * self._speed)
+        self.seconds, self.heard_at = min(left + seconds, self._most), now
+
+
 class Pacing:
     """A pass that waited in a queue is followed by a longer rest, so partials thin under load.
 
@@ -15,17 +31,12 @@ class Pacing:
     """
 
     def __init__(self) -> None:
+        self.lead = Lead(_RACING_SPEED, most=2 * _RACING_LEAD)
         self._rested = -math.inf
-        self._heard = -math.inf
-        self._lead = 0.0
-
-    def heard(self, seconds: float, now: float) -> None:
-        drained = max(0.0, self._lead - (now - self._heard) * _RACING_SPEED)
-        self._lead, self._heard = min(drained + seconds, 2 * _RACING_LEAD), now
 
     def passed(self, started: float, now: float) -> None:
         self._rested = now + (now - started) * _REST
 
     def delay(self, now: float) -> float:
-        racing = self._lead > _RACING_LEAD
-        return max(self._rested, self._heard + _STALL if racing else -math.inf) - now
+        racing = self.lead.seconds > _RACING_LEAD
+        return max(self._rested, self.lead.heard_at + _STALL if racing else -math.inf) - now

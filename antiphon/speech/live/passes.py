@@ -42,12 +42,14 @@ class Passes:
         samples: Samples,
         window: Window,
         listening: Listening,
-        urgency: Urgency,
         *,
+        final: bool,
         align: bool = False,
     ) -> Pass:
         """Decode the samples of a window, from its start."""
-        with self._recognizer.clip(samples, urgency) as clip:
+        settling = Urgency.FINAL if listening.urgent else Urgency.BULK
+        urgency = settling if final else Urgency.PARTIAL
+        with self._recognizer.clip(samples, urgency, live=True) as clip:
             evidence: dict[str, float] = {}
             language, confident = _leader(self._evidence, listening)
             held = confident and self._evidence.total() >= _HOLDING_SECONDS
@@ -62,7 +64,7 @@ class Passes:
                 hotwords=listening.hotwords,
                 draft=self.draft,
             )
-            decode = clip.transcribe if urgency is Urgency.FINAL else clip.decode
+            decode = clip.transcribe if final else clip.decode
             hypothesis = await decode(decoding)
             if is_invented(hypothesis, certain_voice=window.certain):
                 return Pass()
@@ -70,14 +72,14 @@ class Passes:
             timed = align or listening.word_times
             words = (await clip.align(hypothesis) if timed else hypothesis).words
 
-        if urgency is Urgency.FINAL and window.certain:
-            words = await self._completed(words, samples, decoding, timed)
+        if final and window.certain:
+            words = await self._completed(words, samples, decoding, urgency, timed)
         self.draft = _tokens(words)
         words = _later(words, window.start)
         return Pass(spaced(words), language, evidence, confident)
 
     async def _completed(
-        self, words: Words, samples: Samples, decoding: Decoding, timed: bool
+        self, words: Words, samples: Samples, decoding: Decoding, urgency: Urgency, timed: bool
     ) -> Words:
         """Whisper sometimes stops after a sentence, so too few words get a second try, in halves.
 
@@ -88,12 +90,13 @@ class Passes:
             return words
         cut, again = quiet_middle(samples), list[Word]()
         for start, half in ((0, samples[:cut]), (cut, samples[cut:])):
-            with self._recognizer.clip(half, Urgency.FINAL) as clip:
+            with self._recognizer.clip(half, urgency, live=True) as clip:
                 hypothesis = without_loop(await clip.transcribe(decoding))
                 if is_invented(hypothesis, certain_voice=False):
                     continue
                 found = (await clip.align(hypothesis) if timed else hypothesis).words
-            again += spaced(_later(await self._completed(found, half, decoding, timed), start))
+            found = await self._completed(found, half, decoding, urgency, timed)
+            again += spaced(_later(found, start))
         return tuple(again) if len(_tokens(again)) >= len(tokens) + RECOVERED_TOKENS else words
 
     def adopt(self, settled: Pass) -> None:

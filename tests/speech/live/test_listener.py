@@ -8,7 +8,7 @@ import pytest
 import soundfile
 import soxr
 
-from antiphon.engine.messages import Tokens
+from antiphon.engine.messages import Generate, Tokens, Urgency
 from antiphon.errors import EngineError
 from antiphon.speech.live import events
 from antiphon.speech.live.events import Listening, TurnDetection
@@ -92,6 +92,39 @@ async def test_finals_do_not_depend_on_the_chunks(hear):
     sounds = speak(FOX), silence(0.8), speak(LIGHT), silence(1)
     results = [only(events.Final, await hear(TURNS, *sounds, chunk=n)) for n in (167, 512, 10**6)]
     assert results[0] == results[1] == results[2] != []
+
+
+@pytest.fixture
+def sent(recognizer, monkeypatch):
+    """The commands that reach the engine."""
+    commands, open = [], recognizer.engine.open
+    monkeypatch.setattr(recognizer.engine, "open", lambda c: commands.append(c) or open(c))
+    return commands
+
+
+async def test_a_recording_gets_the_same_finals_at_the_urgency_of_uploads(hear, sent):
+    sounds = speak(FOX), silence(0.8), speak(LIGHT), silence(1)
+    spoken = only(events.Final, await hear(TURNS, *sounds))
+    sent.clear()
+    recording = dataclasses.replace(TURNS, urgent=False, partials=False)
+    assert only(events.Final, await hear(recording, *sounds)) == spoken != []
+    assert {command.urgency for command in sent} == {Urgency.BULK}
+    assert all(command.live for command in sent if isinstance(command, Generate))
+
+
+@pytest.mark.parametrize("turns", [TurnDetection(), TurnDetection(patience=4)])
+async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
+    hear, recognizer, sent, turns
+):
+    sounds = speak(FOX), silence(0.35), speak(LIGHT), silence(1.2)
+    listening = Listening(turns, language="en")
+    alone = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
+    with recognizer.clip(silence(1), Urgency.FINAL), recognizer.clip(silence(1), Urgency.FINAL):
+        sent.clear()
+        crowded = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
+    assert crowded == alone
+    assert sum(isinstance(command, Generate) for command in sent) == len(finals(crowded)) > 0
+    assert not recognizer.crowded
 
 
 async def test_words_become_stable_during_speech_and_cover_it(listener):
