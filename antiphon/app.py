@@ -82,12 +82,13 @@ def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
     families += [controls] if settings.controls.enable_controls else []
     families += [lora] if settings.engine.enable_lora else []
     spared = {route.path for route in (*system.routes, *controls.routes, *lora.routes)}
+    light = {route.path for route in (*endpoint.routes, *tokenize.routes)}
     return Starlette(
         routes=[route for family in families for route in family.routes],
         middleware=[
             Middleware(Record, settings.serving.logs_access),
             Middleware(Access, settings),
-            Middleware(Admit, spared),
+            Middleware(Admit, spared, light),
         ],
         exception_handlers=EXCEPTION_HANDLERS,
         lifespan=lifespan,

@@ -85,7 +85,8 @@ class Services:
         args, cost = self.settings.serving, 0.0
         if self.settings.has_speech and not args.max_live_streams:
             cost = asyncio.run(try_a_sentence(self._recognizer))
-        return Admission(args, self.settings.sessions.max_sessions, self.engine, cost)
+        sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
+        return Admission(args, self.engine, max_sessions=sessions, rows=rows, stream_cost=cost)
 
     @property
     def rank(self) -> int:

@@ -45,6 +45,11 @@ class CompletionRequest(GenerationRequest):
         is_tokens = isinstance(prompt, list) and prompt and isinstance(prompt[0], int)
         return [prompt] if is_tokens or isinstance(prompt, str) else prompt
 
+    @property
+    def sequences(self) -> int:
+        count = len(self.prompt) * super().sequences
+        return count if count <= MAX_COMPLETIONS else 1  # it will be refused by name
+
 
 async def answer(
     services: Services, body: CompletionRequest, urgency: Urgency = Urgency.CHAT

@@ -89,12 +89,13 @@ def _check_headers(scope: Scope) -> None:
 class Admit:
     """Lets a POST in only if there is room for it. A session is admitted by its own route.
 
-    The `spared` paths always answer, so that a full or draining server can still be steered.
+    The `spared` paths always answer, so that a full or draining server can still be steered. The
+    `light` ones need no engine, so its queue is no reason to refuse them.
     """
 
-    def __init__(self, app: ASGIApp, spared: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, spared: Collection[str], light: Collection[str]) -> None:
         self._app = app
-        self._spared = spared
+        self._spared, self._light = spared, light
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -110,7 +111,9 @@ class Admit:
         with contextlib.ExitStack() as held:
             try:
                 if is_work:
-                    held.enter_context(services.admission.request())
+                    held.enter_context(
+                        services.admission.request(needs_engine=path not in self._light)
+                    )
             except RequestError as refusal:
                 await error_response(refusal)(scope, receive, send)
                 return

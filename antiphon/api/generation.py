@@ -27,7 +27,7 @@ from antiphon.chat.generation import Generation
 from antiphon.chat.merging import merge
 from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import RequestOutput
-from antiphon.chat.params import RequestOutputKind, SamplingParams
+from antiphon.chat.params import ChoiceCount, RequestOutputKind, SamplingParams
 from antiphon.errors import RequestError
 from antiphon.services import Services
 from antiphon.serving import logs
@@ -41,6 +41,7 @@ _SAMPLING = {field.name for field in dataclasses.fields(SamplingParams)} - {
     "detokenize",
     "output_kind",
 }
+_CHOICES: pydantic.TypeAdapter[int] = pydantic.TypeAdapter(ChoiceCount)
 # vLLM's older names for the fields of `structured_outputs`.
 _GUIDED = {f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")}
 # Ignoring these would give a reply that looks right and is not.
@@ -109,6 +110,11 @@ class GenerationRequest(Schema):
             raise ValueError("prompt_logprobs cannot be streamed")
         return self
 
+    @property
+    def sequences(self) -> int:
+        """How many it will put in the engine."""
+        return choices_in(self.model_extra or {})
+
     def sampling_params(self, suggested: Mapping[str, Any], **own: Any) -> SamplingParams:
         """The model's `suggested` values, then the body's, then those that a route works out."""
         extras = self.model_extra or {}
@@ -133,6 +139,13 @@ class GenerationRequest(Schema):
             return SamplingParams(**values)
         except pydantic.ValidationError as error:
             raise refusal(error) from None
+
+
+def choices_in(sampling: Mapping[str, Any]) -> int:
+    try:
+        return _CHOICES.validate_python(sampling.get("n"))
+    except pydantic.ValidationError:  # it is absent, or will be refused by name
+        return 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +223,9 @@ def endpoint(
         body = await read_json(request, schema)
         body.request_id = identify(request, body.request_id)
         headers = {"x-request-id": body.request_id}
-        reply = await while_connected(request.receive, answer(services_of(request), body))
+        services = services_of(request)
+        request.scope["held"].enter_context(services.admission.sequences(body.sequences))
+        reply = await while_connected(request.receive, answer(services, body))
         if isinstance(reply, dict):
             return JsonResponse(reply, headers=headers)
         return event_stream(reply, headers)

@@ -60,10 +60,13 @@ class Snapshot:
         gauge = GaugeMetricFamily
         yield gauge("vllm:websocket_connections_active", "Open sessions", admission.sessions)
         yield gauge("antiphon:streams", "Sessions with speech", streams.count(time.monotonic()))
-        yield gauge("antiphon:stream_capacity", "Streams that are let in", streams.capacity)
+        yield gauge(
+            "antiphon:stream_capacity", "Streams that are let in", admission.stream_capacity
+        )
         yield gauge("antiphon:jobs_waiting", "Encoder passes, clauses and embeddings", load.jobs)
+        urgent = sum(load.urgent_seconds.values())
         yield CounterMetricFamily(
-            "antiphon:urgent_seconds", "Time on finals and spoken replies", load.urgent_seconds
+            "antiphon:urgent_seconds", "Time on finals and spoken replies", urgent
         )
         yield from REGISTRY.collect()
 

@@ -48,7 +48,7 @@ async def load(request: Request) -> Response:
             "server_load": running + engine.waiting,
             "sessions": admission.sessions,
             "streams": admission.streams.count(time.monotonic()),
-            "stream_capacity": admission.streams.capacity,
+            "stream_capacity": admission.stream_capacity,
             "requests": admission.requests,
             "running": running,
             "waiting": engine.waiting,

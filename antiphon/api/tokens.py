@@ -16,6 +16,7 @@ from antiphon.api.generation import (
     Envelope,
     GenerationRequest,
     Json,
+    choices_in,
     endpoint,
     new_request_id,
     stream_chunks,
@@ -41,6 +42,10 @@ class GenerateRequest(GenerationRequest):
         if (self.model_extra or {}).get("features"):
             raise ValueError("features is not supported; the chat model reads no images")
         return self
+
+    @property
+    def sequences(self) -> int:
+        return choices_in(self.sampling)
 
     def params(self, model: ChatModel) -> SamplingParams:
         try:

@@ -10,6 +10,8 @@ from pydantic.dataclasses import dataclass
 
 MAX_CHOICES = 128
 
+ChoiceCount = Annotated[int, Field(ge=1, le=MAX_CHOICES)]
+
 # What passes here reaches the engine's loop, which every caller shares.
 _CHECKED = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
 
@@ -55,7 +57,7 @@ class StructuredOutputsParams:
 class SamplingParams:
     """How tokens are chosen, when that ends, and what is reported. A bad value is a ValueError."""
 
-    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    n: ChoiceCount = 1
     temperature: Annotated[float, Field(ge=0, le=100)] = 1.0  # 0 is greedy
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0  # 0 and -1 keep all

@@ -52,7 +52,7 @@ class EngineCore:
         self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
         self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)
         self._outputs: list[Output] = []
-        self._urgent_seconds = 0.0
+        self._urgent_seconds = dict.fromkeys(self.workers, 0.0)
         self._serials = itertools.count()
         self._seeds = random.Random(args.seed)
         self._stats = None if args.disable_log_stats else StatsLog()
@@ -84,7 +84,6 @@ class EngineCore:
         """Do the most pressing work. A job gives way as soon as it can once `interrupted`."""
         started = time.monotonic()
         plan = None if self._outputs else self.scheduler.plan(started)
-        urgent = _urgent_share(plan)
         if isinstance(plan, Decode):
             self._decode(plan.model, plan.chunks, started)
             tokens = sum(chunk.size for chunk in plan.chunks)
@@ -92,7 +91,8 @@ class EngineCore:
         elif plan is not None:
             deadline = started + STEP_SECONDS
             self._compute(plan, lambda: interrupted() or time.monotonic() > deadline)
-        self._urgent_seconds += urgent * (time.monotonic() - started)
+        if plan is not None:
+            self._urgent_seconds[plan.model] += _urgent_share(plan) * (time.monotonic() - started)
         self._outputs.extend(self.controls.after_step())
         if self._stats:
             self._stats.tick(started, self.load)
@@ -183,7 +183,7 @@ class EngineCore:
         try:
             if batch.steps is None:
                 assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
-                batch.steps = self.workers[batch.jobs[0].command.model].compute(assignments)
+                batch.steps = self.workers[batch.model].compute(assignments)
             next(batch.steps)
             while not should_yield():
                 next(batch.steps)
@@ -209,9 +209,9 @@ class EngineCore:
             self.scheduler.remove(work)
 
 
-def _urgent_share(plan: Plan | None) -> float:
+def _urgent_share(plan: Plan) -> float:
     """How much of a step is for a person who waits."""
     if not isinstance(plan, Decode):
-        return float(plan is not None and plan.jobs[0].command.urgency is Urgency.FINAL)
+        return float(plan.jobs[0].command.urgency is Urgency.FINAL)
     urgent = sum(c.size for c in plan.chunks if c.request.command.urgency is Urgency.FINAL)
     return urgent and urgent / sum(chunk.size for chunk in plan.chunks)

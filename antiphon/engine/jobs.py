@@ -23,3 +23,7 @@ class JobBatch:
 
     jobs: list[Job]
     steps: Steps | None = field(default=None, repr=False)
+
+    @property
+    def model(self) -> str:
+        return self.jobs[0].command.model

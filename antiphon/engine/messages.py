@@ -205,7 +205,8 @@ class Load:
 
     models: Mapping[str, ModelLoad]
     jobs: int
-    urgent_seconds: float = 0.0  # spent since the start on work that a person waited for
+    # By model: spent since the start on work that a person waited for.
+    urgent_seconds: Mapping[str, float] = field(default_factory=dict)
     sleep_level: int = 0  # of the weights
 
     @property

@@ -1,7 +1,7 @@
 """How loaded the engine is, as a snapshot and as a line in the log."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from antiphon.engine.messages import Load, ModelLoad
 from antiphon.engine.scheduler import Scheduler
@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 _LOG_SECONDS = 10
 
 
-def snapshot(scheduler: Scheduler, urgent_seconds: float, sleep_level: int) -> Load:
+def snapshot(scheduler: Scheduler, urgent_seconds: Mapping[str, float], sleep_level: int) -> Load:
     models = {}
     for name, lane in scheduler.lanes.items():
         running = lane.capacity.rows - len(lane.free_rows)
@@ -27,7 +27,7 @@ def snapshot(scheduler: Scheduler, urgent_seconds: float, sleep_level: int) -> L
             preemptions=lane.counts["preemptions"],
         )
     jobs = sum(not job.done for job in scheduler.jobs.values())
-    return Load(models, jobs, urgent_seconds, sleep_level)
+    return Load(models, jobs, dict(urgent_seconds), sleep_level)
 
 
 class StatsLog:

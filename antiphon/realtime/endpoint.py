@@ -87,7 +87,7 @@ def _session_for(socket: WebSocket, services: Services) -> Session:
     return Session(setup, settings.sessions, created=int(now), hinted=hinted)
 
 
-routes = [
+routes: list[Route | WebSocketRoute] = [
     WebSocketRoute("/v1/realtime", realtime),
     Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
 ]

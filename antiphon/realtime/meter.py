@@ -64,7 +64,7 @@ class Meter:
         if isinstance(heard, Final) and not self._is_recording:
             metrics.COMMIT_TO_FINAL.observe(now - self._arrived)
         if isinstance(heard, Final) or self._unsettled >= _WINDOW_SECONDS:
-            streams.learn(self._unsettled, self._engine.load.urgent_seconds)
+            streams.learn(self._unsettled, now, self._engine.load)
             self._unsettled = 0.0
 
     def asked(self, reply: str) -> None:

@@ -20,27 +20,32 @@ class Admission:
     """Each refusal is a `RequestError` with status 503 that names its limit."""
 
     def __init__(
-        self, args: ServingArgs, max_sessions: int, engine: Engine, stream_cost: float
+        self, args: ServingArgs, engine: Engine, *, max_sessions: int, rows: int, stream_cost: float
     ) -> None:
         self.args = args
-        self.streams = LiveStreams(stream_cost, args.max_live_streams)
-        self.sessions = self.requests = self._body_bytes = 0
+        unmeasured = None if stream_cost else max_sessions  # as there is no speech model
+        self.streams = LiveStreams(stream_cost, args.max_live_streams or unmeasured)
+        self.sessions = self.requests = self._sequences = self._body_bytes = 0
         self.draining = False  # nobody new is let in
         self.closing = asyncio.Event()  # sessions must send what they have, and end
-        self._max_sessions = max_sessions
+        self._max_sessions, self._rows = max_sessions, rows
         self._engine = engine
 
     @property
     def healthy(self) -> bool:
         return self._engine.alive and not self.draining
 
+    @property
+    def stream_capacity(self) -> int:
+        return self.streams.capacity(time.monotonic(), self._engine.load)
+
     @contextlib.contextmanager
-    def request(self) -> Iterator[None]:
+    def request(self, *, needs_engine: bool) -> Iterator[None]:
         self._check_open()
         if self.requests >= self.args.max_requests:
             message = f"The server already has its {self.requests} requests (--max-requests)."
             raise _busy(message, "too_many_requests")
-        if (waiting := self._engine.load.waiting) >= self.args.max_queued_requests:
+        if needs_engine and (waiting := self._engine.load.waiting) >= self.args.max_queued_requests:
             message = f"{waiting} requests are waiting already (--max-queued-requests)."
             raise _busy(message, "queue_full")
         self.requests += 1
@@ -48,6 +53,21 @@ class Admission:
             yield
         finally:
             self.requests -= 1
+
+    @contextlib.contextmanager
+    def sequences(self, count: int) -> Iterator[None]:
+        """Places for a request's choices, since a burst gets in before the engine has seen any."""
+        if self._sequences and self._sequences + count > self._rows + self.args.max_queued_requests:
+            message = (
+                f"Open requests have {self._sequences} sequences, "
+                f"and {count} more cannot wait (--max-queued-requests)."
+            )
+            raise _busy(message, "queue_full")
+        self._sequences += count
+        try:
+            yield
+        finally:
+            self._sequences -= count
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -65,7 +85,7 @@ class Admission:
     def admit_stream(self, stream: Hashable) -> None:
         """For a session's first audio: a crowd may have come through the door before it spoke."""
         self._check_streams()
-        self.streams.join(stream, time.monotonic(), self._engine.load.urgent_seconds)
+        self.streams.join(stream, time.monotonic(), self._engine.load)
 
     @contextlib.contextmanager
     def room(self) -> Iterator[Callable[[int], None]]:
@@ -90,7 +110,7 @@ class Admission:
             raise _busy("The server is shutting down.", "server_shutting_down")
 
     def _check_streams(self) -> None:
-        if (count := self.streams.count(time.monotonic())) >= self.streams.capacity:
+        if (count := self.streams.count(time.monotonic())) >= self.stream_capacity:
             message = f"The server is hearing {count} streams, all it can (--max-live-streams)."
             raise _busy(message, "too_many_streams")
 

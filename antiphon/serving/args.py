@@ -12,7 +12,7 @@ class ServingArgs:
     max_live_streams: int | None = option(
         None, "most sessions that are heard at once (default: as many as keep up)", least=1
     )
-    max_requests: int = option(1024, "most HTTP requests that are open at once", least=1)
+    max_requests: int = option(1024, "most POST requests that are open at once", least=1)
     max_queued_requests: int = option(
         1024, "sequences and jobs that may wait for the engine before requests are refused", least=1
     )

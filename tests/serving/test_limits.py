@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import resource
+import select
 import socket
 import time
 from urllib.parse import urlsplit
@@ -94,7 +95,24 @@ def test_a_full_queue_refuses_work_but_not_its_operator(tight, http):
     with posting(tight, ENDLESS | {"n": 4}):
         wait_for(http, waiting=4)
         assert_busy(http.post("/v1/completions", json=ENDLESS), "--max-queued-requests")
+        assert http.post("/v1/realtime/client_secrets", json={}).status_code == 200
         assert http.get("/health").status_code == http.post("/resume").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/completions", ENDLESS | {"prompt": ["Once", "Twice"], "n": 2}),
+        ("/v1/completions", ENDLESS | {"n": "4", "stream": True}),
+        ("/inference/v1/generate", {"token_ids": [1], "sampling_params": ENDLESS | {"n": 4}}),
+    ],
+)
+def test_a_burst_cannot_overfill_the_queue(tight, http, path, body):
+    with contextlib.ExitStack() as stack:
+        lines = [stack.enter_context(posting(tight, body, path)) for _ in range(8)]
+        wait_for(http, requests=1, running=1, waiting=3)
+        answered = select.select(lines, [], [], 0)[0]
+        assert sum(line.recv(12).endswith(b"503") for line in answered) == 7
 
 
 def test_a_sleeping_server_is_healthy_and_says_that_it_sleeps(http):

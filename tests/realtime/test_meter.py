@@ -1,0 +1,76 @@
+"""What a session's audio is entitled to, by a clock that the test winds."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from antiphon.engine.messages import Load
+from antiphon.realtime import meter
+from antiphon.realtime.commands import Feed, Format
+from antiphon.serving import metrics
+from antiphon.serving.admission import Admission
+from antiphon.serving.args import ServingArgs
+from antiphon.speech.live.events import Final, Listening
+
+
+class Caller:
+    def __init__(self):
+        self.now = 0.0
+        engine = SimpleNamespace(load=Load({}, 0), alive=True)
+        self.admission = Admission(ServingArgs(), engine, max_sessions=99, rows=1, stream_cost=0.05)
+        self.meter = meter.Meter(SimpleNamespace(admission=self.admission, engine=engine))
+
+    def send(self, seconds, *, speed=1.0):
+        """Whether each second is heard as urgent."""
+        urgent = []
+        for _ in range(seconds):
+            self.now += 1 / speed
+            feed = Feed(bytes(8000), Format(8000, "pcmu"), Listening())
+            urgent.append(self.meter.admit(feed).listening.urgent)
+        return urgent
+
+
+@pytest.fixture
+def caller(monkeypatch):
+    caller = Caller()
+    monkeypatch.setattr(meter, "time", SimpleNamespace(monotonic=lambda: caller.now))
+    return caller
+
+
+def test_a_speaker_stays_urgent_with_a_fast_clock_and_after_a_stall(caller):
+    assert all(caller.send(3600, speed=1.1))
+    caller.now += 25
+    assert all(caller.send(25, speed=1000) + caller.send(60))
+
+
+def test_a_recording_gives_way_and_speech_after_it_is_soon_urgent_again(caller):
+    assert caller.send(3600, speed=1000) == [True] * 30 + [False] * 3570
+    assert all(caller.send(60)[21:])
+
+
+def test_a_recording_is_left_out_of_the_series_that_tell_of_speakers(caller):
+    def waits():
+        caller.meter.began_frame(caller.now - 5)
+        before = metrics.REGISTRY.get_sample_value("antiphon:commit_to_final_seconds_count")
+        caller.meter.heard(Final(0, (), None))
+        after = metrics.REGISTRY.get_sample_value("antiphon:commit_to_final_seconds_count")
+        backlog = meter.Meter.backlog()
+        caller.meter.ended_frame()
+        return after - before, round(backlog)
+
+    caller.send(10)
+    assert waits() == (1, 5)
+    caller.send(60, speed=1000)
+    assert waits() == (0, 0)
+
+
+def test_a_recording_does_not_make_streams_look_cheap(caller):
+    for other in range(100):
+        caller.admission.streams.spoke(other, now=0)
+    caller.send(40, speed=1000)
+    caller.meter.heard(Final(0, (), None))
+    capacity = caller.admission.stream_capacity
+    for utterance in range(1, 100):
+        caller.send(10, speed=1000)
+        caller.meter.heard(Final(utterance, (), None))
+    assert caller.admission.stream_capacity == capacity
