@@ -26,6 +26,7 @@ QUERY = "intent=transcription"
 COMPLETED = "conversation.item.input_audio_transcription.completed"
 MANUAL = {"audio": {"input": {"transcription": {"language": "en"}, "turn_detection": None}}}
 ARRIVAL_SECONDS = 3.0  # within which a crowd comes
+POLITE, FLOODS = 3, 4  # callers who speak, and at most so many who flood beside them
 
 
 class Crowd:
@@ -108,7 +109,7 @@ async def flood(server: support.Server, *events: dict, reads: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=40, help="of overload (default: 40)")
+    parser.add_argument("--seconds", type=float, default=40, help="of each part (default: 40)")
     parser.add_argument("--model", default=common.SPEECH_MODEL)
     args, flags = parser.parse_known_args()
     recordings = common.sentences(11)
@@ -126,14 +127,17 @@ def main() -> None:
         print(f"{args.model}, P: median {median(p):.2f} s")
         print(f"three times the capacity of {capacity} streams")
         asyncio.run(Crowd(server, sentences).run(3 * capacity, args.seconds))
-        print(f"  capacity by the end: {server.load()['stream_capacity']}")
+        capacity = server.load()["stream_capacity"]
+        print(f"  capacity by the end: {capacity}")
 
-        print("beside a flood of updates whose answers go unread, and a flood of speech")
+        floods = min(capacity - POLITE, FLOODS)
+        print(f"beside a flood of updates whose answers go unread, and {floods} floods of speech")
         update = {"type": "session.update", "session": {"instructions": "x" * 1000}}
         audio = [base64.b64encode(pcm.encode(clip, "pcm")).decode() for clip in clips]
         speech = [{"type": "input_audio_buffer.append", "audio": each} for each in audio]
-        rude = flood(server, update, reads=False), flood(server, *speech, reads=True)
-        asyncio.run(Crowd(server, sentences).run(3, args.seconds / 3, *rude))
+        rude = [flood(server, *speech, reads=True) for _ in range(floods)]
+        rude.append(flood(server, update, reads=False))
+        asyncio.run(Crowd(server, sentences).run(POLITE, args.seconds, *rude))
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ class Soak:
 
 async def soak(server: support.Server, hours: float, seed: int) -> bool:
     started = now()
-    # Sessions that never rest leave uploads only the share that ageing gives them.
+    # Short calls that never rest leave uploads only the share that ageing gives them.
     async with httpx.AsyncClient(base_url=server.url, timeout=900) as http:
         run = Soak(server, http, seed)
         memory = await run.run(3600 * hours)
@@ -195,7 +195,8 @@ async def soak(server: support.Server, hours: float, seed: int) -> bool:
     print(" ", ", ".join(f"{count} {name}" for name, count in run.counts.items()))
     print(f"  WER: {short:.1f} in a call alone, {long:.1f} in the long session")
     print(f"  5xx replies and tracebacks: {failures:.0f}")
-    print(f"  memory: {memory[0]:.0f} MB when warm, at most {growth:+.0f}, last {memory[-1]:.0f}")
+    course = " ".join(f"{np.median(part):.0f}" for part in np.array_split(memory, 8))
+    print(f"  memory: {memory[0]:.0f} MB when warm, at most {growth:+.0f}; in eighths: {course}")
     print("  every row, block and place is free" if free else f"  still held: {load}")
     return free and not failures and not run.counts["lost words"] and growth <= FLAT_MB
 
