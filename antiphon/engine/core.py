@@ -32,7 +32,7 @@ from antiphon.engine.stats import StatsLog, snapshot
 from antiphon.engine.validation import validate
 from antiphon.engine.worker import Assignment, Loader
 from antiphon.errors import RequestError
-from antiphon.models.memory import trim
+from antiphon.models.allocator import trim
 from antiphon.models.platform import claim_machine
 
 _RELEASED = "The audio's encoder state is gone."

@@ -6,10 +6,11 @@ from pathlib import Path
 from antiphon.engine.adapters import Adapters
 from antiphon.errors import RequestError
 from antiphon.kernels.operands import Pages
+from antiphon.models.allocator import trim
 from antiphon.models.checkpoint import checkpoint_source
 from antiphon.models.checksums import model_checksums
 from antiphon.models.layers import Weights
-from antiphon.models.memory import Released, trim
+from antiphon.models.memory import Released
 
 
 class Holdings:

@@ -1,7 +1,5 @@
 """Gives tensors' memory back to the system, and takes it again under the same tensors."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 
 import torch
@@ -35,10 +33,3 @@ class Released:
         for storage, copy in self._copies.items():
             storage.copy_(copy)
         return bool(self._copies)
-
-
-def trim() -> None:
-    """Allocators keep what is freed for later, unless they are told not to."""
-    torch.cuda.empty_cache()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -1,11 +1,9 @@
 """Where and how models compute: the device, the number types and the kernels."""
 
-import ctypes
 import functools
 import logging
 import math
 import os
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +13,9 @@ from antiphon.errors import StartupError
 from antiphon.kernels import cpu
 from antiphon.kernels.check import check
 from antiphon.kernels.reference import Kernels
+from antiphon.models.allocator import keep_freed_memory
 
 logger = logging.getLogger(__name__)
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -72,12 +69,7 @@ def choose_platform(
 def claim_machine() -> None:
     """Set up the calling thread, and the allocator, for running models."""
     torch.set_num_threads(usable_cores())
-    if platform.libc_ver()[0] == "glibc":
-        # By default each large activation is mapped and faulted in afresh.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-        libc.mallopt(_M_ARENA_MAX, 2)  # or each thread may keep that much for itself
+    keep_freed_memory()
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
