@@ -1,7 +1,8 @@
 """Piper voices as jobs on the engine's thread, where they cannot fight the models for cores."""
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ LOUDNESS = 0.08  # RMS that every voice is brought to
 _AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
 _MARGIN_SECONDS = 0.04  # kept around what is audible, for soft consonants
 _CALIBRATION = "1, 2, 3, 4, 5."  # can be read in any language
+_PASS_PHONEMES = 160  # more than a clause of prose has, but a few numbers may have far more
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ class PiperWorker(Worker):
         for task, _ in assignments:
             if spoken:
                 yield
-            spoken.append(self._voices[task.voice].say(task))
+            spoken.append((yield from self._voices[task.voice].say(task)))
         return spoken
 
 
@@ -58,7 +60,9 @@ class _Voice:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.enable_cpu_mem_arena = False  # it would keep the longest clause's memory for ever
+        _share_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.enable_mem_pattern = False  # a plan for each length of text, and none fits twice
         # Its idle threads would otherwise take the cores from the models.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
@@ -66,13 +70,19 @@ class _Voice:
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             self._piper = PiperVoice(session, PiperConfig.from_dict(config))
             # One gain for the voice: levelling each clause would make the loudness jump.
-            self._gain = LOUDNESS / max(float(self._render(_CALIBRATION).std()), 1e-3)
+            sample = np.concatenate([NO_SAMPLES, *map(self._render, self._passes(_CALIBRATION))])
+            self._gain = LOUDNESS / max(float(sample.std()), 1e-3)
         except Exception as error:
             raise StartupError(f"cannot load the voice {model}: {error!r}") from None
 
-    def say(self, task: Say) -> Samples:
+    def say(self, task: Say) -> Generator[None, None, Samples]:
+        parts: list[Samples] = []
+        for phonemes in self._passes(task.text):
+            if parts:
+                yield
+            parts.append(self._render(phonemes))
         rate = self._piper.config.sample_rate
-        samples = np.clip(self._render(task.text) * self._gain, -1, 1)
+        samples = np.clip(np.concatenate([NO_SAMPLES, *parts]) * self._gain, -1, 1)
         audible = np.flatnonzero(np.abs(samples) > _AUDIBLE)
         if not len(audible):
             return NO_SAMPLES
@@ -81,9 +91,25 @@ class _Voice:
         # Piper's own speed rounds each sound up to whole frames, and so falls far short when fast.
         return soxr.resample(change_tempo(samples, rate, task.speed), rate, task.rate)
 
-    def _render(self, text: str) -> Samples:
+    def _passes(self, text: str) -> Iterator[list[str]]:
+        """The text's phonemes, cut between words: a pass's time and memory grow with its length."""
         phonemes = [p for sentence in self._piper.phonemize(text) for p in (*sentence, " ")][:-1]
         known = [phoneme for phoneme in phonemes if phoneme in self._piper.config.phoneme_id_map]
-        if not known:
-            return NO_SAMPLES
-        return np.asarray(self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(known)))
+        while len(known) > _PASS_PHONEMES:
+            gaps = (at for at in range(1, _PASS_PHONEMES) if known[at] == " ")
+            cut = max(gaps, default=_PASS_PHONEMES)
+            yield known[:cut]
+            known = known[cut:]
+        if known:
+            yield known
+
+    def _render(self, phonemes: list[str]) -> Samples:
+        return np.asarray(self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes)))
+
+
+@functools.cache
+def _share_arena() -> None:
+    """One pool for all voices. From malloc, their buffers scatter over thrice the memory."""
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))

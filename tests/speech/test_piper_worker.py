@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from antiphon.speech.voice_args import VoiceArgs
+from antiphon.speech.voices import config_of, fetch_voices
+from tests import support
+
+# In a process of its own, and on a thread as in the engine, so that the heap is new.
+SPEAK = """
+import json, sys, threading, psutil
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.worker import Assignment
+from antiphon.models.platform import claim_machine
+from antiphon.speech.piper_worker import PiperWorker, Say
+from antiphon.speech.voice_args import VoiceArgs
+
+def work():
+    claim_machine()
+    worker = PiperWorker(VoiceArgs(voice=(sys.argv[1],)), EngineArgs())
+    for voice, text in json.loads(sys.argv[2]):
+        steps, pauses = worker.compute([Assignment(Say(text, voice, 1, 8000), None)]), 0
+        try:
+            while True:
+                next(steps)
+                pauses += 1
+        except StopIteration as done:
+            megabytes = psutil.Process().memory_info().rss / 2**20
+            print(json.dumps([megabytes, len(done.value[0]) / 8000, pauses]))
+
+threading.Thread(target=work).start()
+"""
+SENTENCE = (
+    "The old lighthouse keeper climbed the winding stairs every evening "
+    "and watched the fishing boats come back before dark."
+)
+
+
+@pytest.fixture
+def speak(tmp_path):
+    """Voices a, b and c say clauses. Of each: megabytes after it, its seconds, and its pauses."""
+    model = fetch_voices(VoiceArgs(), None)[support.VOICE]
+    for name in "abc":
+        (tmp_path / f"{name}.onnx").symlink_to(model)
+        (tmp_path / f"{name}.onnx.json").symlink_to(config_of(model))
+
+    def speak(*clauses):
+        lines = subprocess.check_output(
+            [sys.executable, "-c", SPEAK, tmp_path, json.dumps(clauses)]
+        )
+        return zip(*map(json.loads, lines.splitlines()), strict=True)
+
+    return speak
+
+
+def test_memory_stays_level_after_the_longest_clause_whichever_voice_speaks(speak):
+    clauses = [("abc"[n % 3], SENTENCE[: 40 + 20 * (n % 4)]) for n in range(12)]
+    megabytes, _, _ = speak(("a", SENTENCE), *clauses)
+    assert max(megabytes) - min(megabytes) < 20
+
+
+def test_a_clause_of_numbers_is_said_whole_but_in_parts_of_an_ordinary_size(speak):
+    number = "777777"
+    clauses = [("a", text) for text in (SENTENCE, number, " ".join([number] * 12))]
+    megabytes, seconds, pauses = speak(*clauses)
+    assert pauses[0] == 0 < pauses[2]  # where other work may cut in
+    assert seconds[2] == pytest.approx(12 * seconds[1], rel=0.25)
+    assert megabytes[2] - megabytes[0] < 200
