@@ -11,6 +11,7 @@ from antiphon.speech.speakable import ThoughtFilter, speakable
 OPENING = 22  # characters after which the first clause ends, even without punctuation
 LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
 _UNBROKEN = 200  # characters after which even a word is cut
+_MOST_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
 
 _CLOSERS = "\"'”’»)]*_`"
 _STOPS, _BREAKS = ".!?…।؟", ",;:—–،"
@@ -66,6 +67,8 @@ class Clauses:
             return character.isalnum() or character.isspace()
         if not character.isspace() or last.isspace():
             return False
+        if sum(map(str.isdigit, bare)) >= _MOST_DIGITS:
+            return True
         if last in _STOPS:
             return not _ABBREVIATION.search(bare)
         if last in _BREAKS:

@@ -27,6 +27,13 @@ def test_the_first_clause_is_short_and_later_ones_grow():
     assert len(clauses[0]) < 30 < len(clauses[1]) < len(clauses[2])
 
 
+def test_a_long_list_of_numbers_is_cut_between_them_before_the_voice_would_drop_any():
+    numbers = ["777777"] * 80
+    clauses = [clause.split() for clause in cut(" ".join(numbers))]
+    assert [number for clause in clauses for number in clause] == numbers
+    assert max(map(len, clauses)) < 16  # eSpeak stops within the seventeenth
+
+
 def test_a_clause_is_given_as_soon_as_its_end_is_known():
     cutter = Clauses()
     assert cutter.push("Sure,") == []
