@@ -94,6 +94,16 @@ def serve(*flags, env=None, python=(sys.executable,)):
                 process.kill()
 
 
+def link_voice(folder, name):
+    """Put the tests' voice in `folder` under another name."""
+    from antiphon.speech.voice_args import VoiceArgs
+    from antiphon.speech.voices import config_of, fetch_voices
+
+    model = fetch_voices(VoiceArgs(), None)[VOICE]
+    (folder / f"{name}.onnx").symlink_to(model)
+    (folder / f"{name}.onnx.json").symlink_to(config_of(model))
+
+
 @functools.cache
 def _piper():
     from piper import PiperVoice

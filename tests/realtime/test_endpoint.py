@@ -39,15 +39,8 @@ def other():
 @pytest.fixture(scope="module")
 def relay(other, tmp_path_factory):
     """A server with a key and two voices, whose replies come from `other`."""
-    from antiphon.speech.voice_args import VoiceArgs
-    from antiphon.speech.voices import config_of, fetch_voices
-
-    folder, model = (
-        tmp_path_factory.mktemp("voices"),
-        fetch_voices(VoiceArgs(), None)[support.VOICE],
-    )
-    (folder / f"{SECOND_VOICE}.onnx").symlink_to(model)
-    (folder / f"{SECOND_VOICE}.onnx.json").symlink_to(config_of(model))
+    folder = tmp_path_factory.mktemp("voices")
+    support.link_voice(folder, SECOND_VOICE)
     with support.serve(
         *("--speech-model", support.SPEECH_MODEL, "--chat-model", "none"),
         *("--voice", support.VOICE, folder, "--chat-url", other.url, "--api-key", "sesame"),

@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-from antiphon.speech.voice_args import VoiceArgs
-from antiphon.speech.voices import config_of, fetch_voices
 from tests import support
 
 # In a process of its own, and on a thread as in the engine, so that the heap is new.
@@ -41,10 +39,8 @@ SENTENCE = (
 @pytest.fixture
 def speak(tmp_path):
     """Voices a, b and c say clauses. Of each: megabytes after it, its seconds, and its pauses."""
-    model = fetch_voices(VoiceArgs(), None)[support.VOICE]
     for name in "abc":
-        (tmp_path / f"{name}.onnx").symlink_to(model)
-        (tmp_path / f"{name}.onnx.json").symlink_to(config_of(model))
+        support.link_voice(tmp_path, name)
 
     def speak(*clauses):
         lines = subprocess.check_output(
