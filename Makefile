@@ -4,6 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(wildcard antiphon/kernels/csrc/*) setup.py
 
+# PyPI's torch for Linux brings 3 GB of CUDA, which only a machine with NVIDIA's driver can use.
+# Any other takes torch from the index of CPU builds. `TORCH_INDEX=` always takes PyPI's.
+ifeq ($(shell uname -s)$(shell command -v nvidia-smi),Linux)
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+endif
+
 export HF_HUB_DISABLE_TELEMETRY = 1
 
 .PHONY: run test test-slow test-clients test-cluster test-gpu lint bench bench-gpu peers constraints
@@ -44,19 +50,27 @@ bench: .venv/.test peers
 
 peers: .venv-peers/.ready
 
-# Pins whatever is installed now; run it after changing pyproject.toml or upgrading a package.
-constraints: .venv/.test
-	$(BIN)/pip list --format freeze --exclude antiphon --exclude pip | sed 's/+cpu$$//' > constraints.txt
+# Pins for every platform at once, from PyPI's metadata and not from what is installed here.
+constraints:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
+		--extra test --extra lint --output-file constraints.txt $(ARGS) pyproject.toml
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+.venv/.torch: constraints.txt
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( \
+		"The pins need Python 3.11 to 3.14. Name one, as in: make run PYTHON=python3.13")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+ifneq ($(TORCH_INDEX),)
+	$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch || \
+		echo "$(TORCH_INDEX) gave no torch, so it comes from PyPI, with 3 GB of CUDA."
+endif
+	@touch $@
 
-.venv/.run: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/pip
+.venv/.run: pyproject.toml $(NATIVE) .venv/.torch
 	@echo "Installing Antiphon and building its kernels. The first time takes a few minutes."
 	$(PIP) --editable ".[voice]"
 	@touch $@
 
-.venv/.test: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/pip
+.venv/.test: pyproject.toml $(NATIVE) .venv/.torch
 	$(PIP) --editable ".[test,lint]"
 	@touch .venv/.run $@
 

@@ -1,9 +1,17 @@
 """Builds the C kernels once for each instruction set, and ships the console with the package."""
 
 import platform
+import sys
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+
+if sys.platform == "win32":
+    sys.exit("Antiphon does not run on Windows itself. Install it inside WSL 2 (`wsl --install`).")
+
+# A universal2 Python builds for two processors at once, and each refuses the other's flags.
+ONE_PROCESSOR = ["-arch", platform.machine()] if sys.platform == "darwin" else []
+FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", *ONE_PROCESSOR]
 
 INSTRUCTION_SETS = {"portable": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -25,10 +33,11 @@ setup(
             f"antiphon.kernels._{name}",
             sources=sorted(str(path) for path in SOURCES.glob("*.c")),
             depends=sorted(str(path) for path in SOURCES.glob("*.h")),
-            extra_compile_args=["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", *flags],
+            extra_compile_args=[*FLAGS, *flags],
+            extra_link_args=ONE_PROCESSOR,
             libraries=["m"],
             py_limited_api=True,
-            optional=True,  # without a compiler the torch reference serves
+            optional=True,  # slower kernels then serve, and the start says so
         )
         for name, flags in INSTRUCTION_SETS.items()
     ],
