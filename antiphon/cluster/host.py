@@ -11,7 +11,7 @@ from antiphon.cluster.application import DEPLOYMENT, application
 from antiphon.config import Settings
 from antiphon.engine.ray_runtime import connect
 from antiphon.errors import StartupError
-from antiphon.models.platform import usable_cores
+from antiphon.models.machine import usable_cores
 from antiphon.models.staging import staging_root
 
 APPLICATION = "antiphon"

@@ -1,7 +1,9 @@
 """The C back end. Its functions release the GIL and run on torch's OpenMP threads."""
 
 import ctypes
+import functools
 import importlib.util
+import logging
 from pathlib import Path
 
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor
 
 from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Shared, Spans
 from antiphon.kernels.reference import Kernels
+
+logger = logging.getLogger(__name__)
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
 
@@ -28,16 +32,21 @@ _SIGNATURES = {
 }
 
 
-def available() -> list[str]:
-    """The instruction sets that were built and that this processor runs."""
+def supported() -> list[str]:
+    """The instruction sets that this processor runs. It takes the portable build to tell."""
     portable = _library("portable")
     names = []
     for name in INSTRUCTION_SETS:
         if (runs := getattr(portable, f"runs_{name}", None)) is not None:
             runs.restype = ctypes.c_bool
-            if runs() and _library(name):
+            if runs():
                 names.append(name)
     return names
+
+
+def available() -> list[str]:
+    """Those of them that were built."""
+    return [name for name in supported() if _library(name)]
 
 
 class CpuKernels(Kernels):
@@ -52,7 +61,9 @@ class CpuKernels(Kernels):
             function = getattr(library, name)
             function.argtypes = [_TYPES[code] for code in signature.replace(" ", "")]
             function.restype = ctypes.c_bool
-        library.use_openmp(*_torch_openmp() or [None] * 3)
+        if not (openmp := _torch_openmp()):
+            announce("This build of torch has no OpenMP, so the C kernels run on one core.")
+        library.use_openmp(*openmp or [None] * 3)
 
     def linear(
         self,
@@ -120,6 +131,12 @@ class CpuKernels(Kernels):
         return out
 
 
+@functools.lru_cache(16)
+def announce(slowness: str) -> None:
+    """Log it once, though each model meets it."""
+    logger.warning(slowness)
+
+
 def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
@@ -129,6 +146,10 @@ def _cache(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:
     keys, values = pages
     _, heads, size, block_size = keys.shape
     if size not in _HEAD_SIZES or keys.dtype not in _CACHE_TYPES:
+        announce(
+            f"The C kernels have no attention for heads of {size} features cached as {keys.dtype}, "
+            "so the much slower torch reference computes it."
+        )
         return None
     return keys.data_ptr(), values.data_ptr(), heads, size, block_size, keys.itemsize == 2
 

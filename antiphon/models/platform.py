@@ -2,10 +2,8 @@
 
 import functools
 import logging
-import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -14,6 +12,7 @@ from antiphon.kernels import cpu
 from antiphon.kernels.check import check
 from antiphon.kernels.reference import Kernels
 from antiphon.models.allocator import keep_freed_memory
+from antiphon.models.machine import usable_cores
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +49,11 @@ def choose_platform(
     if quantization == "int8" and not fits_c:
         raise StartupError("int8 quantization needs the device cpu and the dtype float32")
     kernels = _cpu_kernels() if fits_c else Kernels()
+    if not fits_c and place.type != "cuda":
+        cpu.announce(
+            f"There are no kernels for {numbers} on {place.type}, so the much slower torch "
+            "reference runs instead. Leave --device and --dtype at auto for the fast ones."
+        )
     int8 = quantization == "int8" or (quantization == "auto" and type(kernels) is cpu.CpuKernels)
     cached = torch.bfloat16 if int8 else numbers
     if cache_dtype != "auto":
@@ -70,25 +74,6 @@ def claim_machine() -> None:
     """Set up the calling thread, and the allocator, for running models."""
     torch.set_num_threads(usable_cores())
     keep_freed_memory()
-
-
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """torch's thread count, which heeds OMP_NUM_THREADS, within the affinity and the CPU quota."""
-    limits = [torch.get_num_threads()]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    own = Path("/proc/self/cgroup")
-    group = Path(own.read_text().rpartition("::/")[2].strip() if own.exists() else "")
-    quotas = [[cgroups / folder / "cpu.max"] for folder in (group, *group.parents)]
-    quotas.append([cgroups / "cpu/cpu.cfs_quota_us", cgroups / "cpu/cpu.cfs_period_us"])
-    for files in quotas:
-        try:
-            quota, period = map(int, " ".join(file.read_text() for file in files).split())
-        except (OSError, ValueError):  # no such group, or its quota is "max"
-            continue
-        if quota > 0:
-            limits.append(max(1, math.floor(quota / period)))
-    return min(limits)
 
 
 def _device(name: str) -> torch.device:
@@ -123,10 +108,19 @@ def _wanted_kernels(offered: list[str]) -> str | None:
 def _cpu_kernels() -> Kernels:
     wanted = _wanted_kernels(cpu.available())
     if wanted is None:
-        logger.warning(
+        cpu.announce(
             "The C kernels are not built, so the much slower torch reference runs instead. "
             "Install a C compiler and then Antiphon again."
         )
+    elif (fastest := cpu.supported()[0]) not in cpu.available():
+        cpu.announce(
+            f"The {fastest} kernels failed to build, so the slower {wanted} ones run instead. "
+            "Installing Antiphon again with `pip install --verbose` shows the compiler's error."
+        )
+    elif wanted != fastest:
+        cpu.announce(f"ANTIPHON_KERNELS chooses {wanted}, though {fastest} is faster here.")
+    elif wanted == "portable":
+        cpu.announce("This processor lacks AVX2 and Arm's dot product, so slow kernels run.")
     return Kernels() if wanted in (None, Kernels.name) else cpu.CpuKernels(str(wanted))
 
 
@@ -142,6 +136,8 @@ def _triton_kernels(device: torch.device, dtype: torch.dtype, cached: torch.dtyp
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             cause += "; install antiphon[gpu]"
+        else:
+            cause += ". Triton needs a C compiler and Python's headers while it runs."
         logger.warning(
             "The Triton kernels failed, so the much slower torch reference runs instead. %s",
             cause,

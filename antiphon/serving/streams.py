@@ -13,7 +13,7 @@ import numpy as np
 
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.engine.messages import Load, Sampling, Urgency
-from antiphon.models.platform import usable_cores
+from antiphon.models.machine import usable_cores
 from antiphon.speech.recognizer import MODEL, Decoding, Recognizer
 
 _URGENT_SHARE = 0.6  # of the engine's time; nearer to all of it, finals queue behind each other

@@ -1,8 +1,15 @@
 import pytest
+import torch
 
 from antiphon.errors import StartupError
 from antiphon.kernels import cpu
-from antiphon.models.platform import choose_platform, usable_cores
+from antiphon.models.decoder import CacheShape
+from antiphon.models.platform import choose_platform
+
+
+@pytest.fixture(autouse=True)
+def nothing_announced():
+    cpu.announce.cache_clear()
 
 
 def test_without_the_c_kernels_the_reference_runs_and_says_so(monkeypatch, caplog):
@@ -15,20 +22,40 @@ def test_without_the_c_kernels_the_reference_runs_and_says_so(monkeypatch, caplo
     assert "C compiler" in caplog.text
 
 
-def test_a_device_that_is_not_there_is_refused_with_those_that_are():
-    with pytest.raises(StartupError, match="choose from auto, cpu"):
-        choose_platform("cuda:99")
+def test_the_fastest_kernels_run_without_a_word(caplog):
+    assert choose_platform("cpu").kernels.name == cpu.supported()[0]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("name", "stand_in", "cause"),
     [
-        {"cpu.max": "150000 100000\n"},
-        {"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"},
+        ("available", lambda: ["portable"], "kernels failed to build"),
+        ("supported", lambda: ["portable"], "lacks AVX2"),
+        ("_torch_openmp", list, "one core"),
     ],
 )
-def test_threads_keep_within_a_cgroup_quota(tmp_path, files):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == 1
+def test_a_machine_that_falls_to_slower_kernels_says_so(monkeypatch, caplog, name, stand_in, cause):
+    monkeypatch.setattr(cpu, name, stand_in)
+    for _ in ("speech", "chat"):
+        choose_platform("cpu")
+    assert caplog.text.count(cause) == 1
+
+
+def test_settings_that_fall_to_slower_kernels_say_so(monkeypatch, caplog):
+    choose_platform("cpu", "bfloat16")
+    assert "no kernels for torch.bfloat16" in caplog.text
+
+    platform = choose_platform("cpu", cache_dtype="float16")
+    [pages] = CacheShape(1, 1, 16).allocate(platform, 1, 16)
+    platform.kernels.store(torch.zeros(1, 48), pages, torch.zeros(1, dtype=torch.int32))
+    assert "cached as torch.float16" in caplog.text
+
+    monkeypatch.setenv("ANTIPHON_KERNELS", "torch")
+    choose_platform("cpu")
+    assert "ANTIPHON_KERNELS chooses torch" in caplog.text
+
+
+def test_a_device_that_is_not_there_is_refused_with_those_that_are():
+    with pytest.raises(StartupError, match="choose from auto, cpu"):
+        choose_platform("cuda:99")
