@@ -114,7 +114,7 @@ class EngineCore:
             if command.context_tokens > (runner.capacity.max_context_length if runner else 0):
                 raise RequestError(f"{command.context_tokens} tokens do not fit in a context.")
             return Job(command)
-        validate(command, self.runners[command.model], self.args.max_logprobs)
+        validate(command, self.runners[command.model])
         seed = command.sampling.seed
         seed = self._seeds.getrandbits(64) if seed is None else seed
         return Request(command, next(self._serials), seed, time.monotonic())
@@ -135,7 +135,7 @@ class EngineCore:
 
     def _decode(self, model: str, chunks: Sequence[Chunk], now: float) -> None:
         try:
-            results = self.runners[model].run(chunks)
+            results = list(zip(chunks, self.runners[model].run(chunks), strict=True))
         except Exception as error:
             if len(chunks) == 1:
                 self._fail(chunks[0].request, error)
@@ -143,7 +143,7 @@ class EngineCore:
                 for chunk in chunks:
                     self._decode(model, [chunk], now)
             return
-        for chunk, sampled in zip(chunks, results, strict=True):
+        for chunk, sampled in results:
             request = chunk.request
             if not request.generated and not request.unsent.queued_seconds:
                 request.unsent.queued_seconds = now - request.arrived
@@ -181,22 +181,30 @@ class EngineCore:
 
     def _compute(self, batch: JobBatch, should_yield: Callable[[], bool]) -> None:
         try:
-            if batch.steps is None:
-                assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
-                batch.steps = self.workers[batch.model].compute(assignments)
-            next(batch.steps)
-            while not should_yield():
-                next(batch.steps)
-        except StopIteration as finished:
-            values = dict(zip(batch.jobs, finished.value, strict=True))
-            for job in self.scheduler.end(batch):
-                self.scheduler.complete(job)
-                self._outputs.append(Result(job.command.id, values[job]))
+            values = self._continue(batch, should_yield)
         except Exception as error:
             for job in self.scheduler.end(batch):
                 job.alone = True
                 if len(batch.jobs) == 1:
                     self._fail(job, error)
+            return
+        if values is not None:
+            for job in self.scheduler.end(batch):
+                self.scheduler.complete(job)
+                self._outputs.append(Result(job.command.id, values[job]))
+
+    def _continue(self, batch: JobBatch, should_yield: Callable[[], bool]) -> dict[Job, Any] | None:
+        """Each job's value, if the batch comes to its end before it must give way."""
+        if batch.steps is None:
+            assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
+            batch.steps = self.workers[batch.model].compute(assignments)
+        try:
+            next(batch.steps)
+            while not should_yield():
+                next(batch.steps)
+        except StopIteration as finished:
+            return dict(zip(batch.jobs, finished.value, strict=True))
+        return None
 
     def _fail(self, work: Request | Job, error: Exception) -> None:
         failure = failure_of(work.command.id, error)

@@ -7,8 +7,9 @@ from antiphon.engine.runner import Runner
 from antiphon.errors import RequestError
 
 
-def validate(command: Generate, runner: Runner, max_logprobs: int) -> None:
+def validate(command: Generate, runner: Runner) -> None:
     sampling, length, limit = command.sampling, len(command.prompt), runner.capacity.max_length
+    size = runner.model.vocab_size
     if not length:
         raise RequestError("The prompt is empty.")
     if length >= limit:
@@ -18,8 +19,8 @@ def validate(command: Generate, runner: Runner, max_logprobs: int) -> None:
     if sampling.max_tokens < 1:
         raise RequestError(f"max_tokens must be at least 1, not {sampling.max_tokens}.")
     for count in (sampling.logprobs, sampling.prompt_logprobs):
-        if not 0 <= (count or 0) <= max_logprobs:
-            raise RequestError(f"From 0 to {max_logprobs} logprobs are offered, not {count}.")
+        if not 0 <= (count or 0) <= size:
+            raise RequestError(f"From 0 to {size} logprobs are offered, not {count}.")
     if sampling.grammar and not runner.grammars:
         raise RequestError("This model cannot be held to a grammar.")
     if command.adapter and not runner.capacity.adapters:
@@ -29,7 +30,6 @@ def validate(command: Generate, runner: Runner, max_logprobs: int) -> None:
     if not all(sampling.banned_phrases):
         raise RequestError("A banned phrase is empty.")
 
-    size = runner.model.vocab_size
     tokens = itertools.chain(
         command.prompt,
         command.draft,

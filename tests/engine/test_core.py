@@ -103,6 +103,25 @@ def test_jobs_run_in_one_batch_and_one_that_fails_fails_alone():
     assert isinstance(results["bad"], Failure)
 
 
+def test_a_worker_that_returns_too_few_results_fails_only_that_work(monkeypatch):
+    core, worker = toy_core()
+    step = worker.runner.run
+
+    def forgetful(assignments):
+        yield
+        return [task for task, _ in assignments if task != "lost"]
+
+    monkeypatch.setattr(worker, "compute", forgetful)
+    monkeypatch.setattr(
+        worker.runner, "run", lambda chunks: step([c for c in chunks if c.request.tokens[0] != 2])
+    )
+    jobs = [Compute(id=task, model="toy", task=task, cost=0.3) for task in ("kept", "lost")]
+    results = run(core, *jobs, generate("good", [1], 5), generate("dropped", [2], 5))
+    assert results["kept"].value == "kept" and results["good"].tokens == expected([1], 5)
+    assert results["lost"].status == results["dropped"].status == 500
+    assert core.load().idle
+
+
 def test_bad_requests_are_refused_with_their_cause():
     core, _ = toy_core()
     results = run(
