@@ -79,7 +79,7 @@ class EngineArgs:
     revision: str | None = option(None, "the chat model's branch, tag or commit")
     tokenizer_revision: str | None = option(None, "the tokenizer's branch, tag or commit")
     max_model_len: int | None = option(
-        None, "most tokens in a prompt and its reply (default: the model's limit)", least=2
+        None, "most tokens in a prompt and its reply (default: all that fit)", least=2
     )
 
     download_dir: str | None = option(None, "where models are kept (default: the hub's cache)")
@@ -107,7 +107,7 @@ class EngineArgs:
     enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")
     gpu_memory_utilization: float = option(0.9, "share of a GPU's memory that the engine may use")
     kv_cache_memory_bytes: int | None = option(
-        None, "bound on the chat model's cache (default on a CPU: 320 MiB or one context)", least=1
+        None, "bound on the chat model's cache (default: fitted to the memory)", least=1
     )
     max_num_batched_tokens: int = option(512, "most tokens in one step", least=1)
     max_num_seqs: int = option(64, "most requests that run at once on one model", least=1)

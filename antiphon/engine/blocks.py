@@ -7,11 +7,15 @@ Key = bytes  # stands for a block's tokens and all that came before them
 
 
 class BlockPool:
-    """Hands out the blocks that were used most recently, so that few are ever backed by memory."""
+    """Hands out the blocks that were used most recently, so that few are ever backed by memory.
 
-    def __init__(self, count: int, block_size: int) -> None:
+    Once `prefix_blocks` are in use or findable, a findable one is evicted before a blank is taken.
+    """
+
+    def __init__(self, count: int, block_size: int, prefix_blocks: int | None = None) -> None:
         self.count = count
         self.block_size = block_size
+        self._prefix_blocks = min(prefix_blocks or count, count)
         self._holders = [0] * count
         self._blank = list(reversed(range(count)))
         self._resting: OrderedDict[int, None] = OrderedDict()  # findable but unheld, oldest first
@@ -30,7 +34,7 @@ class BlockPool:
         return -(-tokens // self.block_size)
 
     def allocate(self, count: int) -> list[int]:
-        blocks = [self._blank.pop() if self._blank else self._evict() for _ in range(count)]
+        blocks = [self._take() for _ in range(count)]
         for block in blocks:
             self._holders[block] = 1
         return blocks
@@ -68,7 +72,9 @@ class BlockPool:
         self._block_of.clear()
         self._key_of.clear()
 
-    def _evict(self) -> int:
+    def _take(self) -> int:
+        if not self._resting or self.count - len(self._blank) < self._prefix_blocks:
+            return self._blank.pop()
         block, _ = self._resting.popitem(last=False)
         del self._block_of[self._key_of.pop(block)]
         return block

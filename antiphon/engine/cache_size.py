@@ -1,11 +1,29 @@
-"""How much of a GPU's memory is left for the chat model's cache."""
+"""How large the chat model's cache is, and how long a context that allows."""
 
+import logging
+from typing import NamedTuple
+
+import psutil
 import torch
 
 from antiphon.engine.args import EngineArgs
+from antiphon.errors import StartupError
+from antiphon.models.machine import usable_memory
 
-_WORKING_BYTES = 2 * 2**30  # activations, graphs, and the workspaces of cuBLAS and cuFFT
+logger = logging.getLogger(__name__)
+
+_WORKING_BYTES = 2 * 2**30  # on a GPU: activations, graphs, and the workspaces of cuBLAS and cuFFT
 _BYTES_A_LOGIT = 10  # as the model gives it, in float32, and again with penalties
+_LEAST_BYTES = 320 * 2**20  # on a CPU, however short the context or tight the memory
+# Shares of a CPU's spare memory, which other programs want too.
+_CONTEXT_SHARE, _PREFIX_SHARE = 0.5, 0.125
+_ROUND_TOKENS = 1024  # so that a context does not differ by a few tokens from start to start
+
+
+class CacheSize(NamedTuple):
+    length: int  # tokens in a context
+    blocks: int
+    prefix_blocks: int  # up to which the cache grows just to keep finished prompts
 
 
 def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int | None:
@@ -17,3 +35,53 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
     allowed = int(args.gpu_memory_utilization * total) - torch.cuda.memory_reserved()
     working = _WORKING_BYTES + args.max_num_batched_tokens * vocab_size * _BYTES_A_LOGIT
     return max(min(allowed, free) - working, 0)
+
+
+def fit_cache(
+    args: EngineArgs, limit: int, bytes_a_token: int, weight_bytes: int, gpu_spare: int | None
+) -> CacheSize:
+    """For a model that was made for `limit` tokens, and whose weights are yet to be written."""
+    length = args.max_model_len or limit
+    if length > limit:
+        raise StartupError(f"max_model_len is {length}, but the model was made for {limit} tokens")
+    bytes_a_block = bytes_a_token * args.block_size
+    needed = -(-length // args.block_size) * bytes_a_block
+
+    if (given := args.kv_cache_memory_bytes or gpu_spare) is not None:
+        budget = for_prefixes = given
+    else:
+        spare = _spare_on_host(args, weight_bytes)
+        allowed = spare if args.max_model_len else int(_CONTEXT_SHARE * spare)
+        budget = max(_LEAST_BYTES, min(needed, allowed))
+        for_prefixes = max(_LEAST_BYTES, min(budget, int(_PREFIX_SHARE * spare)))
+
+    blocks = budget // bytes_a_block
+    if budget < needed:
+        fitting = blocks * args.block_size
+        cause = f"a context of {length} tokens needs a cache of {_size(needed)}"
+        cause += f", and there is room for {_size(budget)}"
+        if args.max_model_len or not fitting:
+            raise StartupError(
+                f"{cause}; lower max_model_len to {fitting}, or raise kv_cache_memory_bytes "
+                "(on a GPU, gpu_memory_utilization)"
+            )
+        length = fitting // _ROUND_TOKENS * _ROUND_TOKENS or fitting
+        logger.warning(
+            "%s gets a context of %d tokens, as %s. --max-model-len asks for more.",
+            *(args.model, length, cause),
+        )
+    return CacheSize(length, blocks, for_prefixes // bytes_a_block)
+
+
+def _spare_on_host(args: EngineArgs, weight_bytes: int) -> int:
+    memory = usable_memory() // (1 if args.worker_use_ray else args.tensor_parallel_size)
+    if weight_bytes > memory:
+        raise StartupError(
+            f"the weights of {args.model} take {_size(weight_bytes)}, and this machine or "
+            f"container has {_size(memory)} for them; choose a smaller model"
+        )
+    return memory - weight_bytes - psutil.Process().memory_info().rss
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.4g} MiB"

@@ -18,6 +18,7 @@ _FEW_DECODING = 4  # with more, a step is bound by compute, and guesses from his
 class Capacity:
     rows: int
     blocks: int
+    prefix_blocks: int | None = None  # beyond so many, old prefixes go before memory is taken
     block_size: int
     max_length: int  # tokens in one request; they must fit in `blocks`
     max_step_tokens: int
@@ -30,7 +31,7 @@ class Capacity:
 class Lane:
     def __init__(self, capacity: Capacity) -> None:
         self.capacity = capacity
-        self.pool = BlockPool(capacity.blocks, capacity.block_size)
+        self.pool = BlockPool(capacity.blocks, capacity.block_size, capacity.prefix_blocks)
         self.context_pool = BlockPool(capacity.context_blocks, capacity.block_size)
         self.requests: list[Request] = []  # by rank
         self.free_rows = list(reversed(range(capacity.rows)))

@@ -11,13 +11,12 @@ from transformers import AutoTokenizer
 from antiphon.engine import loading
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.args import EngineArgs
-from antiphon.engine.cache_size import spare_bytes
+from antiphon.engine.cache_size import fit_cache, spare_bytes
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.lane import Capacity
 from antiphon.engine.parallel.leader import Followers, LeadRunner
 from antiphon.engine.runner import Runner
 from antiphon.engine.worker import Worker
-from antiphon.errors import StartupError
 from antiphon.models import hub
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.llama import Llama, check_divisible, read_config
@@ -26,8 +25,6 @@ from antiphon.models.shard import WHOLE
 logger = logging.getLogger(__name__)
 
 MODEL = "chat"  # the worker's name in the engine
-
-_CACHE_BYTES = 320 * 2**20
 
 
 class TextWorker(Worker):
@@ -46,9 +43,8 @@ class TextWorker(Worker):
                 cache=args.download_dir,
                 weights=False,
             )
-        ends = read_settings(folder, "generation_config.json").get("eos_token_id")
-        ends = config.eos_token_id if ends is None else ends
-        ends = [ends] if isinstance(ends, int) else list(ends or ())
+        tokenizer = _tokenizer(tokenizer_folder, args)
+        ends = _end_tokens(folder, config, tokenizer)
 
         self._followers = followers = None
         with contextlib.ExitStack() as on_failure:
@@ -56,9 +52,8 @@ class TextWorker(Worker):
                 self._followers = followers = Followers(args, platform.device)
                 on_failure.callback(followers.close)
             model = Llama(config, platform, followers.shard if followers else WHOLE)
-            spare = spare_bytes(platform.device, args, model.vocab_size)
-            capacity = _capacity(args, config, model.cache_shape.bytes_a_token(platform), spare)
-            grammars = _grammars(tokenizer_folder, args, model.vocab_size, ends)
+            capacity = _capacity(args, config, model)
+            grammars = _grammars(tokenizer, model.vocab_size, ends)
             adapters = Adapters(model.weights, args) if args.enable_lora else None
             if followers:
                 followers.call("start", [capacity.blocks], lambda: model.weights.load(source))
@@ -74,7 +69,7 @@ class TextWorker(Worker):
             "tokenizer_folder": str(tokenizer_folder),
             "max_model_len": capacity.max_length,
             "vocab_size": model.vocab_size,
-            "eos_tokens": [token for token in ends if token < model.vocab_size],
+            "eos_tokens": ends,
             **platform.describe(),
         }
 
@@ -90,10 +85,27 @@ class TextWorker(Worker):
             self._followers.close()
 
 
-def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) -> Grammars | None:
+def _tokenizer(folder: Path, args: EngineArgs) -> Any:
+    """None if it cannot be read: the engine works on token ids, and the front end says why."""
     try:
-        trusted = args.trust_remote_code
-        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=args.trust_remote_code)
+    except Exception:
+        return None
+
+
+def _end_tokens(folder: Path, config: Any, tokenizer: Any) -> list[int]:
+    """A fine-tune may keep its base's settings, and name its own end in its tokenizer alone."""
+    ends = read_settings(folder, "generation_config.json").get("eos_token_id")
+    ends = config.eos_token_id if ends is None else ends
+    ends = [ends] if isinstance(ends, int) else list(ends or ())
+    own = getattr(tokenizer, "eos_token_id", None)
+    return [
+        end for end in dict.fromkeys([*ends, own]) if end is not None and end < config.vocab_size
+    ]
+
+
+def _grammars(tokenizer: Any, vocab_size: int, ends: list[int]) -> Grammars | None:
+    try:
         return Grammars(tokenizer, vocab_size, ends)
     except Exception as error:  # all but structured output works without it
         logger.warning(
@@ -102,28 +114,25 @@ def _grammars(folder: Path, args: EngineArgs, vocab_size: int, ends: list[int]) 
         return None
 
 
-def _capacity(args: EngineArgs, config: Any, bytes_a_token: int, spare: int | None) -> Capacity:
+def _capacity(args: EngineArgs, config: Any, model: Llama) -> Capacity:
     limit, rope = config.max_position_embeddings, config.rope_parameters
     if rope["rope_type"] == "yarn":
         original = rope.get("original_max_position_embeddings") or limit
         limit = max(limit, int(original * (rope.get("factor") or 1)))
-    length = args.max_model_len or limit
-    if length > limit:
-        raise StartupError(f"max_model_len is {length}, but the model was made for {limit} tokens")
-
-    bytes_a_block = bytes_a_token * args.block_size
-    needed = -(-length // args.block_size) * bytes_a_block
-    budget = args.kv_cache_memory_bytes or (max(_CACHE_BYTES, needed) if spare is None else spare)
-    if budget < needed:
-        raise StartupError(
-            f"one context of {length} tokens needs a cache of {needed} bytes, but it has {budget}; "
-            "raise kv_cache_memory_bytes (on a GPU, gpu_memory_utilization) or lower max_model_len"
-        )
+    platform = model.weights.platform
+    size = fit_cache(
+        args,
+        limit,
+        model.cache_shape.bytes_a_token(platform),
+        sum(tensor.nbytes for tensor in model.weights.tensors),
+        spare_bytes(platform.device, args, model.vocab_size),
+    )
     return Capacity(
         rows=args.max_num_seqs,
-        blocks=budget // bytes_a_block,
+        blocks=size.blocks,
+        prefix_blocks=size.prefix_blocks,
         block_size=args.block_size,
-        max_length=length,
+        max_length=size.length,
         max_step_tokens=args.max_num_batched_tokens,
         prefix_caching=args.enable_prefix_caching,
         adapters=args.max_loras if args.enable_lora else 0,

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from antiphon.errors import StartupError
 from antiphon.kernels.operands import Pages, Spans
 from antiphon.models.layers import Adapted, Weights
 from antiphon.models.platform import Platform
@@ -25,7 +26,14 @@ class CacheShape(NamedTuple):
     def allocate(self, platform: Platform, blocks: int, block_size: int) -> list[Pages]:
         """On a CPU, the system backs a block with memory only once it is written."""
         shape = (2, self.layers, blocks, self.heads, block_size, self.head_size)
-        keys, values = torch.empty(shape, dtype=platform.cache_dtype, device=platform.device)
+        try:
+            keys, values = torch.empty(shape, dtype=platform.cache_dtype, device=platform.device)
+        except RuntimeError:
+            size = blocks * block_size * self.bytes_a_token(platform) / 2**30
+            raise StartupError(
+                f"there is no memory for a cache of {size:.1f} GiB; lower kv_cache_memory_bytes "
+                "or, for the speech model, max_num_seqs and encoder_cache_windows"
+            ) from None
         keys = keys.view(*shape[1:4], self.head_size, block_size)
         return [Pages(*layer) for layer in zip(keys, values, strict=True)]
 

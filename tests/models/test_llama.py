@@ -134,3 +134,9 @@ def test_another_architecture_is_refused_by_name(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(StartupError, match="GPT2LMHeadModel"):
         core_for(tmp_path, load_format="dummy")
+
+
+def test_the_tokenizer_s_end_token_stops_a_reply_beside_the_model_s_own(tmp_path):
+    random_llama(tmp_path, eos_token_id=7)
+    core = core_for(tmp_path, tokenizer=support.CHAT_MODEL)  # whose <|im_end|> is 2
+    assert core.describe()["chat"]["eos_tokens"] == [7, 2]
