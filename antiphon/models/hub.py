@@ -1,6 +1,7 @@
 """Finds a model's files: in a folder, in the cache, or on the Hugging Face Hub."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from antiphon.errors import StartupError
+
+logger = logging.getLogger(__name__)
 
 _SETTINGS = ("*.json", "*.jinja", "merges.txt", "vocab.txt", "*.model")
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
@@ -20,12 +23,23 @@ def fetch(
     """The folder of a transformers model, or with `weights=False` of its settings and tokenizer."""
 
     def complete(folder: Path) -> bool:
+        has_tokenizer = any((folder / file).exists() for file in _TOKENIZERS)
         if not weights:
-            return any((folder / file).exists() for file in ("config.json", *_TOKENIZERS))
-        return all(path.exists() for path in [folder / "config.json", *weight_files(folder)])
+            return has_tokenizer or (folder / "config.json").exists()
+        # A folder may go with another's tokenizer, and so may a model that the hub lists without.
+        whole = (
+            has_tokenizer or Path(name).expanduser().is_dir() or _is_listed(name, revision, cache)
+        )
+        return whole and all(
+            path.exists() for path in [folder / "config.json", *weight_files(folder)]
+        )
 
     patterns = [*_SETTINGS, *(_WEIGHTS if weights else ())]
-    wanted = "config.json and safetensors weights" if weights else "config.json or a tokenizer"
+    wanted = (
+        "config.json, a tokenizer or safetensors weights"
+        if weights
+        else "config.json or a tokenizer"
+    )
     return fetch_files(name, patterns, complete, wanted, revision=revision, cache=cache)
 
 
@@ -45,13 +59,15 @@ def fetch_files(
     *,
     revision: str | None = None,
     cache: str | None = None,
+    kind: str = "model",
 ) -> Path:
-    """A folder for which `complete` holds. The network is used only if the cache has none."""
+    """A folder for which `complete` holds. The hub is asked only if the cache may lack a file."""
 
     def snapshot(offline: bool) -> Path:
         return Path(
             huggingface_hub.snapshot_download(
                 name,
+                repo_type=kind,
                 revision=revision,
                 cache_dir=cache,
                 allow_patterns=list(patterns),
@@ -63,16 +79,29 @@ def fetch_files(
     if not folder.is_dir():
         try:
             folder = snapshot(offline=True)
-            cached = complete(folder)
+            cached = complete(folder) and _is_listed(name, revision, cache, kind)
         except (OSError, ValueError):
             cached = False
         try:
-            folder = folder if cached else snapshot(offline=False)
+            if not cached:
+                logger.info("Fetching %s from the hub", name)
+                folder = snapshot(offline=False)
         except Exception as error:
             raise StartupError(f"cannot load {name}: {_cause(error, revision)}") from None
     if not complete(folder):
         raise StartupError(f"cannot load {name}: it lacks {wanted}")
     return folder
+
+
+def _is_listed(name: str, revision: str | None, cache: str | None, kind: str = "model") -> bool:
+    """Whether the cache knows all its files. Other programs fetch a few, and keep no list."""
+    try:
+        huggingface_hub.get_cached_repo_tree(
+            name, repo_type=kind, revision=revision, cache_dir=cache
+        )
+    except errors.CachedRepoTreeNotFoundError:
+        return False
+    return True
 
 
 def _cause(error: BaseException, revision: str | None) -> str:
@@ -82,6 +111,8 @@ def _cause(error: BaseException, revision: str | None) -> str:
         return "it is gated; accept its terms on huggingface.co and set HF_TOKEN"
     if isinstance(error, errors.RevisionNotFoundError):
         return f"it has no revision {revision!r}"
+    if isinstance(error, errors.IncompleteSnapshotError):
+        return "its download was cut short, and the hub cannot be reached; check the network"
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     if getattr(response, "status_code", None) in (401, 403, 404):
         return "there is no such folder, and the hub offers no such model; check the name"
