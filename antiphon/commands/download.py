@@ -19,7 +19,8 @@ def run(args: argparse.Namespace) -> int:
 
 def fetch_all(settings: Settings) -> Iterator[Path]:
     from antiphon.models import hub
-    from antiphon.speech.voices import fetch_voices
+    from antiphon.speech.pinyin import fetch_pinyin
+    from antiphon.speech.voices import fetch_voices, reads_pinyin
 
     engine = settings.engine
     if settings.has_speech:
@@ -29,6 +30,9 @@ def fetch_all(settings: Settings) -> Iterator[Path]:
         if engine.tokenizer != engine.model or engine.tokenizer_revision:
             name, revision = str(engine.tokenizer), engine.tokenizer_revision
             yield hub.fetch(name, revision=revision, cache=engine.download_dir, weights=False)
-    yield from fetch_voices(settings.voices, engine.download_dir).values()
+    voices = fetch_voices(settings.voices, engine.download_dir).values()
+    yield from voices
+    if any(map(reads_pinyin, voices)):
+        yield from fetch_pinyin(engine.download_dir)
     for name in settings.pooling.models.values():
         yield hub.fetch(name, cache=engine.download_dir)

@@ -17,8 +17,9 @@ from antiphon.audio.pcm import NO_SAMPLES, Samples
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
+from antiphon.speech import pinyin
 from antiphon.speech.voice_args import VoiceArgs
-from antiphon.speech.voices import config_of, fetch_voices
+from antiphon.speech.voices import config_of, fetch_voices, reads_pinyin
 
 LOUDNESS = 0.08  # RMS that every voice is brought to
 _AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
@@ -40,7 +41,7 @@ class Say:
 class PiperWorker(Worker):
     def __init__(self, args: VoiceArgs, engine: EngineArgs) -> None:
         models = fetch_voices(args, engine.download_dir)
-        self._voices = {name: _Voice(model) for name, model in models.items()}
+        self._voices = {name: _Voice(model, engine.download_dir) for name, model in models.items()}
 
     def describe(self) -> Mapping[str, Any]:
         return {"name": next(iter(self._voices)), "voices": list(self._voices)}
@@ -55,9 +56,10 @@ class PiperWorker(Worker):
 
 
 class _Voice:
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, cache: str | None) -> None:
         from piper import PiperConfig, PiperVoice
 
+        chinese = pinyin.fetch_pinyin(cache) if reads_pinyin(model) else None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         _share_arena()
@@ -69,9 +71,15 @@ class _Voice:
             config = json.loads(config_of(model).read_text(encoding="utf-8-sig"))
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             self._piper = PiperVoice(session, PiperConfig.from_dict(config))
+            self._reader = pinyin.phonemizer(chinese) if chinese else self._piper
             # One gain for the voice: levelling each clause would make the loudness jump.
             sample = np.concatenate([NO_SAMPLES, *map(self._render, self._passes(_CALIBRATION))])
             self._gain = LOUDNESS / max(float(sample.std()), 1e-3)
+        except ModuleNotFoundError as error:
+            raise StartupError(
+                f"the voice {model.stem} needs the package {error.name}; install Piper's extra for "
+                "its language, as in pip install 'piper-tts[zh]'"
+            ) from None
         except Exception as error:
             raise StartupError(f"cannot load the voice {model}: {error!r}") from None
 
@@ -93,7 +101,7 @@ class _Voice:
 
     def _passes(self, text: str) -> Iterator[list[str]]:
         """The text's phonemes, cut between words: a pass's time and memory grow with its length."""
-        phonemes = [p for sentence in self._piper.phonemize(text) for p in (*sentence, " ")][:-1]
+        phonemes = [p for sentence in self._reader.phonemize(text) for p in (*sentence, " ")][:-1]
         known = [phoneme for phoneme in phonemes if phoneme in self._piper.config.phoneme_id_map]
         while len(known) > _PASS_PHONEMES:
             gaps = (at for at in range(1, _PASS_PHONEMES) if known[at] == " ")

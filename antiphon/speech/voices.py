@@ -5,6 +5,7 @@ from pathlib import Path
 
 from antiphon.errors import StartupError
 from antiphon.models import hub
+from antiphon.models.checkpoint import read_settings
 from antiphon.speech.voice_args import VoiceArgs
 
 REPOSITORY = "rhasspy/piper-voices"
@@ -24,6 +25,10 @@ def fetch_voices(args: VoiceArgs, cache: str | None) -> dict[str, Path]:
 
 def config_of(model: Path) -> Path:
     return model.with_name(f"{model.name}.json")
+
+
+def reads_pinyin(model: Path) -> bool:
+    return read_settings(model.parent, config_of(model).name).get("phoneme_type") == "pinyin"
 
 
 def _models(name: str, cache: str | None) -> list[Path]:

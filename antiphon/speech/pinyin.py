@@ -1,0 +1,51 @@
+"""Chinese text to pinyin, with models that Piper by itself would put in the current folder."""
+
+import contextlib
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from antiphon.errors import StartupError
+from antiphon.models import hub
+
+DATASET, ARCHIVE = "rhasspy/piper-checkpoints", "zh/zh_CN/_resources/g2pw.tar.gz"
+TOKENIZER = "google-bert/bert-base-chinese"
+
+
+class PinyinModels(NamedTuple):
+    g2pw: Path
+    tokenizer: Path
+
+
+def fetch_pinyin(cache: str | None) -> PinyinModels:
+    def complete(folder: Path) -> bool:
+        return (folder / ARCHIVE).exists()
+
+    folder = hub.fetch_files(DATASET, [ARCHIVE], complete, ARCHIVE, cache=cache, kind="dataset")
+    if not (g2pw := folder / "g2pW").exists():
+        try:
+            with tempfile.TemporaryDirectory(dir=folder) as unfinished:
+                with tarfile.open(folder / ARCHIVE) as archive:
+                    archive.extractall(Path(unfinished, g2pw.name), filter="data")
+                with contextlib.suppress(OSError):  # another replica was quicker
+                    Path(unfinished, g2pw.name).rename(g2pw)
+        except (OSError, tarfile.TarError) as error:
+            raise StartupError(f"cannot unpack {folder / ARCHIVE}: {error}") from None
+    return PinyinModels(g2pw, hub.fetch(TOKENIZER, cache=cache, weights=False))
+
+
+def phonemizer(models: PinyinModels) -> Any:
+    from piper import phonemize_chinese as chinese
+
+    class FromCache(chinese.ChinesePhonemizer):
+        def __init__(self) -> None:  # Piper's own takes no tokenizer, and downloads one
+            self.g2p = chinese.G2PWOnnxConverter(  # type: ignore[attr-defined]
+                model_dir=models.g2pw,
+                style="pinyin",
+                model_source=str(models.tokenizer),
+                enable_non_tradional_chinese=True,
+            )
+            self.number_engine = chinese.RbnfEngine.for_language("zh")  # type: ignore[attr-defined]
+
+    return FromCache()
