@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from antiphon.errors import RequestError, StartupError
+from antiphon.speech.args import whisper_id
 
 # For each kind of model: the flag that loads it, and OpenAI's or Cohere's names for theirs.
 KINDS = {
@@ -52,7 +53,7 @@ class Catalog:
 
     def accepts(self, kind: str, name: str) -> bool:
         return (
-            name == self.served.get(kind)
+            self.served.get(kind) in (name, whisper_id(name))
             or (name, kind) in self._aliases
             or re.fullmatch(KINDS[kind][1], name[:200]) is not None
         )

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import dataclasses
+import io
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -21,6 +22,7 @@ from antiphon.api.generation import (
     stream_chunks,
     usage_of,
 )
+from antiphon.audio.files import AudioFile
 from antiphon.chat.conversation import Conversation, Part
 from antiphon.chat.frontend import Rendered
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
@@ -29,7 +31,8 @@ from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, T
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.services import Services
-from antiphon.speech.recordings import transcribe_bytes
+from antiphon.speech.recordings import Transcription
+from antiphon.speech.stretch_decoder import Options
 
 
 class ChatRequest(GenerationRequest, Conversation):
@@ -82,16 +85,18 @@ async def render(
 async def transcribe_parts(
     services: Services, conversation: Conversation, urgency: Urgency = Urgency.CHAT
 ) -> None:
-    """Replace each `input_audio` part with its words."""
+    """Replace each `input_audio` part with its words. Together they count as one upload."""
+    limit, seconds = services.settings.uploads.max_upload_seconds, 0.0
     for message in conversation.messages:
         for index, part in enumerate(message.content):
             if part.type == "input_audio" and part.input_audio:
-                recognizer = services.recognizer()
+                recognizer, detector = services.recognizer(), services.voice_detector
                 data = await asyncio.to_thread(_decoded, part.input_audio.data)
-                text = await transcribe_bytes(
-                    recognizer, services.voice_detector, data, urgency=urgency
-                )
-                message.content[index] = Part(text=text.strip())
+                audio = AudioFile(io.BytesIO(data), limit, earlier_seconds=seconds)
+                options = Options(language=recognizer.vocabulary.default_language, urgency=urgency)
+                transcript = await Transcription(recognizer, detector, audio, options).run()
+                seconds += transcript.duration
+                message.content[index] = Part(text=transcript.text)
 
 
 def _decoded(data: str) -> bytes:

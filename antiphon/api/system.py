@@ -60,7 +60,8 @@ async def load(request: Request) -> Response:
 
 def _card(services: Services, kind: str) -> dict[str, Any]:
     facts = services.engine.models[kind]
-    shown = ("device", "kernels", "quantization", "max_model_len", "languages", "voices")
+    shown = ["device", "kernels", "quantization", "max_model_len"]
+    shown += ["languages", "default_language", "voices"]
     return {
         "id": services.catalog.served[kind],
         "object": "model",

@@ -65,9 +65,12 @@ class AudioArray:
 class AudioFile:
     """The sound track of a seekable file. A damaged or truncated one gives what it holds."""
 
-    def __init__(self, file: IO[bytes], max_seconds: float = math.inf) -> None:
+    def __init__(
+        self, file: IO[bytes], max_seconds: float = math.inf, earlier_seconds: float = 0
+    ) -> None:
+        """`earlier_seconds` are those of a request's other files, which share the limit."""
         self._file = file
-        self._max_seconds = max_seconds
+        self._limit, self._max_seconds = max_seconds, max_seconds - earlier_seconds
         self.seconds: float | None = None
 
     def blocks(self) -> Generator[Samples, None, None]:
@@ -135,7 +138,7 @@ class AudioFile:
     def _check_length(self, seconds: float) -> None:
         if seconds > self._max_seconds:
             raise RequestError(
-                f"The recording is longer than {self._max_seconds:g} seconds, "
+                f"The recording is longer than {self._limit:g} seconds, "
                 "the limit set by --max-upload-seconds.",
                 status=413,
                 code="audio_too_long",

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"any of {', '.join(FORMATS)}; repeat it or join with commas (default: txt)",
     )
     add("--overwrite", action="store_true", help="replace outputs that exist")
-    add("--language", help="a code or an English name (default: detect it)")
+    add("--language", help="a code or an English name (default: --default-language)")
     add("--translate", action="store_true", help="write English, whatever is spoken")
     add("--prompt", default="", help="text whose style and spelling to follow")
     add("--hotwords", default="", help="names and terms to expect")
@@ -65,11 +65,12 @@ def run(args: argparse.Namespace) -> int:
 def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    engine = {name: getattr(args, name) for name in _ENGINE_OPTIONS}
+    names = ("default_language", "encoder_input", *_ENGINE_OPTIONS)
+    options = {name: getattr(args, name) for name in names}
     with exit_at_once():
         from antiphon.speech.transcriber import Transcriber
 
-        transcriber = Transcriber(args.speech_model, encoder_input=args.encoder_input, **engine)
+        transcriber = Transcriber(args.speech_model, **options)
     failures = 0
     shape = "{l_bar}{bar}| {elapsed}<{remaining}"
     with transcriber, tqdm(total=len(work), bar_format=shape, disable=None) as bar:

@@ -30,8 +30,10 @@ class Offer:
     def language(self, name: str) -> str:
         return self._services.recognizer().vocabulary.language(name)
 
-    def language_if_given(self, name: str) -> str | None:
-        return self._services.recognizer().vocabulary.language_if_given(name)
+    def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
+        if not name and not self.speech_model:
+            return None
+        return self._services.recognizer().vocabulary.language_to_decode(name, detecting=detecting)
 
     def voice(self, name: str | None) -> str:
         return self._services.synthesizer().voice(name)

@@ -15,6 +15,7 @@ from antiphon.realtime.schema import (
     Retention,
     SemanticVad,
     SessionSettings,
+    Transcription,
     Vad,
     parse,
 )
@@ -184,15 +185,15 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
 
 
 def _listening(settings: SessionSettings, offer: Offer) -> Listening:
-    hints = settings.audio.input.transcription
-    if hints and hints.model:
+    hints = settings.audio.input.transcription or Transcription()
+    if hints.model:
         offer.check_speech_model(hints.model)
     return Listening(
         turns=_turns(settings),
-        language=offer.language_if_given(hints.language) if hints and hints.language else None,
-        languages=tuple(dict.fromkeys(map(offer.language, (hints and hints.languages) or ()))),
-        prompt=(hints and hints.prompt) or "",
-        hotwords=", ".join((hints and hints.keywords) or ()),
+        language=offer.language_to_decode(hints.language, detecting=bool(hints.languages)),
+        languages=tuple(dict.fromkeys(map(offer.language, hints.languages or ()))),
+        prompt=hints.prompt or "",
+        hotwords=", ".join(hints.keywords or ()),
         partials=_transcribes(settings) or _captions(settings),
         word_times=WORD_TIMES in (settings.include or ()),
     )

@@ -10,7 +10,6 @@ from antiphon.session_args import SessionArgs
 from antiphon.speech.live import events as live
 
 _FORMAT = Format(SAMPLE_RATE)
-_LISTENING = live.Listening(revise=False)
 _AUDIO_TOKENS_A_SECOND = 50  # positions of Whisper's encoder
 
 
@@ -19,6 +18,7 @@ class VllmDialect:
         self._out = out
         self._offer = offer
         self._args = args
+        self._listening = live.Listening(language=offer.language_to_decode(), revise=False)
         self._validated = False
         self._running = False
         self._early = bytearray()  # audio that has come before its run
@@ -62,7 +62,7 @@ class VllmDialect:
         if not self._running and len(self._early) + len(audio) > self._args.max_buffered_bytes:
             self._start()  # rather than lose audio
         if self._running:
-            self._out.hearing.append(Feed(audio, _FORMAT, _LISTENING))
+            self._out.hearing.append(Feed(audio, _FORMAT, self._listening))
         else:
             self._early += audio
 

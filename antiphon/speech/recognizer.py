@@ -37,7 +37,7 @@ class Recognizer:
         self.engine = engine
         facts = engine.models[MODEL]
         self.name: str = facts["name"]
-        self.vocabulary = Vocabulary(Path(facts["folder"]))
+        self.vocabulary = Vocabulary(Path(facts["folder"]), facts["default_language"])
         self._encoder_input: str = facts["encoder_input"]
         self._batch_positions: int = facts["batch_positions"]
         self._finals = 0  # clips that are open

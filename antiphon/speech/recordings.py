@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import difflib
-import io
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antiphon.audio.files import Audio, AudioFile
+from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
-from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.speech.cutting import Stretch, audible, cut, frames
 from antiphon.speech.recognizer import Recognizer
 from antiphon.speech.segments import Segment, TimedWord, Transcript, beyond, segments_of
 from antiphon.speech.stretch_decoder import Options, decode_stretch, likeliest
 from antiphon.speech.transcript import Piece, Word, bare, spaced
-from antiphon.speech.upload_args import UploadArgs
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
 _BALLOT_SECONDS = 45.0  # speech that is read before the language is chosen
@@ -152,15 +149,6 @@ class Transcription:
         self._has_text |= bool(text)
         pieces = [piece for word in words for piece in word.pieces]
         return Progress(self._seconds_done, text, pieces, segments)
-
-
-async def transcribe_bytes(
-    recognizer: Recognizer, voice_detector: VoiceDetector, data: bytes, *, urgency: Urgency
-) -> str:
-    """What is said in a file of any ordinary kind. A `RequestError` says why it cannot be read."""
-    audio = AudioFile(io.BytesIO(data), UploadArgs().max_upload_seconds)
-    transcription = Transcription(recognizer, voice_detector, audio, Options(urgency=urgency))
-    return (await transcription.run()).text
 
 
 class _Reader:

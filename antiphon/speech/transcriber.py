@@ -46,10 +46,15 @@ class Transcriber:
         self,
         model: str | os.PathLike[str] = SpeechArgs.speech_model,
         *,
+        default_language: str | None = None,
         encoder_input: str = SpeechArgs.encoder_input,
         **options: Any,
     ) -> None:
-        speech = SpeechArgs(speech_model=os.fspath(model), encoder_input=encoder_input)
+        speech = SpeechArgs(
+            speech_model=os.fspath(model),
+            default_language=default_language,
+            encoder_input=encoder_input,
+        )
         loaders = {MODEL: functools.partial(WhisperWorker, speech)}
         with contextlib.ExitStack() as stack:
             engine = stack.enter_context(contextlib.closing(Engine(EngineArgs(**options), loaders)))
@@ -83,7 +88,7 @@ class Transcriber:
         if beam_size > 1 and temperature:
             raise RequestError("Beam search takes no temperature.")
         options = Options(
-            **self._languages(language, languages),
+            **self._languages(language, languages, language_per_utterance),
             language_per_utterance=language_per_utterance,
             translate=translate,
             prompt=prompt,
@@ -147,10 +152,12 @@ class Transcriber:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _languages(self, language: str | None, languages: Sequence[str]) -> dict[str, Any]:
-        vocabulary = self._recognizer.vocabulary
+    def _languages(
+        self, language: str | None, languages: Sequence[str], per_utterance: bool = False
+    ) -> dict[str, Any]:
+        vocabulary, detecting = self._recognizer.vocabulary, bool(languages) or per_utterance
         return {
-            "language": vocabulary.language_if_given(language),
+            "language": vocabulary.language_to_decode(language, detecting=detecting),
             "languages": tuple(dict.fromkeys(map(vocabulary.language, languages))),
         }
 

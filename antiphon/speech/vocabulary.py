@@ -22,7 +22,7 @@ _OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "fil": "tl", "cmn": "zh"}
 
 
 class Vocabulary:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, default_language: str | None = None) -> None:
         self._tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
         self._tokenizer.encode_special_tokens = True  # a caller's "<|en|>" is only text
         config = json.loads((folder / "config.json").read_text())
@@ -40,10 +40,12 @@ class Vocabulary:
             for code in (LANGUAGES if self.multilingual else ["en"])
             if (token := find(f"<|{code}|>")) is not None
         }
+        self.default_language: str | None = None
+        self.default_language = self.language_to_decode(default_language)
 
     def language(self, name: str) -> str:
         """The code for a code or an English name, in any case and with any region."""
-        wanted = name.strip().lower().replace("_", "-")
+        wanted = name.strip().strip("<|>").lower().replace("_", "-")
         code = TO_LANGUAGE_CODE.get(wanted, wanted.partition("-")[0])
         code = _OTHER_CODES.get(code, code)
         if code not in self.languages:
@@ -55,9 +57,14 @@ class Vocabulary:
             )
         return code
 
-    def language_if_given(self, name: str | None) -> str | None:
-        """As `language`, but None for no name and for "auto", which both ask for detection."""
-        return self.language(name) if name and name.strip().lower() != "auto" else None
+    def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
+        """As `language`, but None asks for detection, as "auto" does.
+
+        No name means the default, unless the request is `detecting` by its other fields.
+        """
+        if not name:
+            return None if detecting else self.default_language
+        return None if name.strip().lower() == "auto" else self.language(name)
 
     def encode(self, text: str) -> list[int]:
         text = text.encode(errors="replace").decode()  # JSON can carry lone surrogates

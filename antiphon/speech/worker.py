@@ -13,7 +13,7 @@ from antiphon.engine.args import EngineArgs
 from antiphon.engine.lane import Capacity
 from antiphon.engine.runner import Runner
 from antiphon.engine.worker import Assignment, Context, Steps, Worker
-from antiphon.errors import StartupError
+from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import slots_of
 from antiphon.models.whisper import Whisper
@@ -41,7 +41,10 @@ class WhisperWorker(Worker):
             kind = config.get("model_type")
             raise StartupError(f"the speech model must be a Whisper, but {name} is a {kind}")
         generation = config | read_settings(folder, "generation_config.json")
-        vocabulary = Vocabulary(folder)
+        try:
+            vocabulary = Vocabulary(folder, speech.default_language or generation.get("language"))
+        except RequestError as error:
+            raise StartupError(f"--default-language: {error}") from None
 
         self.model = model = Whisper(config, platform, args.block_size, TAIL_POOL)
         model.weights.load(source)
@@ -54,9 +57,10 @@ class WhisperWorker(Worker):
         upper_half = [
             (layer, head) for layer in range(layers // 2, layers) for head in range(heads)
         ]
-        self._alignment_heads = (
-            generation.get("alignment_heads") or upper_half[:_MOST_ALIGNMENT_HEADS]
-        )
+        # A distilled model may have kept its teacher's list, which says nothing of its own heads.
+        listed = generation.get("alignment_heads") or []
+        is_own = listed and all(layer < layers and head < heads for layer, head in listed)
+        self._alignment_heads = listed if is_own else upper_half[:_MOST_ALIGNMENT_HEADS]
 
         size = args.block_size
         capacity = Capacity(
@@ -80,6 +84,7 @@ class WhisperWorker(Worker):
             "encoder_input": encoder_input,
             "batch_positions": _BATCH_POSITIONS.get(platform.device.type, _BATCH_POSITIONS["cpu"]),
             "languages": list(vocabulary.languages),
+            "default_language": vocabulary.default_language,
             **platform.describe(),
         }
 

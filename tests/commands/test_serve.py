@@ -11,6 +11,7 @@ from antiphon.catalog import Catalog
 from antiphon.cli import main
 from antiphon.errors import RequestError, StartupError
 from antiphon.models import hub
+from antiphon.speech.args import SpeechArgs
 from tests import support
 
 
@@ -104,3 +105,23 @@ def test_a_model_is_found_by_id_alias_or_the_name_at_openai():
         catalog.resolve("speech", "mine")
     with pytest.raises(StartupError, match="names no served model"):
         Catalog({"speech": "a/b"}, ["mine=c/d"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "id"),
+    [
+        ("large-v3", "openai/whisper-large-v3"),
+        ("turbo", "openai/whisper-large-v3-turbo"),
+        ("tiny.en", "openai/whisper-tiny.en"),
+        ("distil-large-v3", "distil-whisper/distil-large-v3"),
+        ("Systran/faster-whisper-small", "openai/whisper-small"),
+        ("Systran/faster-distil-whisper-small.en", "distil-whisper/distil-small.en"),
+        ("someone/large-v3", "someone/large-v3"),
+        ("medium", "medium"),  # a folder of that name comes first
+    ],
+)
+def test_faster_whisper_s_names_stand_for_the_originals(typed, id, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "medium").mkdir()
+    assert SpeechArgs(speech_model=typed).speech_model == id
+    assert Catalog({"speech": id}, []).resolve("speech", typed) == id

@@ -26,8 +26,8 @@ class FakeOffer:
     def language(self, name):
         return name[:2].lower()
 
-    def language_if_given(self, name):
-        return None if name == "auto" else self.language(name)
+    def language_to_decode(self, name=None, *, detecting=False):
+        return self.language(name) if name and name != "auto" else None
 
     def voice(self, name):
         return "mouth"
