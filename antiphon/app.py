@@ -30,6 +30,7 @@ from antiphon.api.access import Access
 from antiphon.api.gate import Admit, Record
 from antiphon.api.http import EXCEPTION_HANDLERS
 from antiphon.config import Settings
+from antiphon.engine.vllm_args import without_vllm_arguments
 from antiphon.errors import StartupError
 from antiphon.realtime import endpoint
 from antiphon.services import Services
@@ -58,6 +59,7 @@ def create_app(**options: Any) -> Starlette:
 
     The models load in the application's lifespan, so the server that runs it must run that too.
     """
+    options = without_vllm_arguments(options, flags.names(Settings))
     flags.check_names(Settings, options)
     settings = Settings.from_options(options)
     if settings.cluster.wanted:

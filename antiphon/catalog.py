@@ -23,7 +23,7 @@ class Catalog:
         self.served = dict(served)
         self._aliases: set[tuple[str, str]] = set()
         for alias in aliases:
-            name, _, target = alias.partition("=")
+            name, target = alias.rsplit("=", 1) if "=" in alias else (alias, "")
             kinds = [kind for kind, id in served.items() if target in ("", id, kind)]
             if not kinds:
                 raise StartupError(

@@ -4,10 +4,12 @@ import argparse
 import importlib
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
-from antiphon import __version__
+from antiphon import __version__, flags
 from antiphon.commands.interrupts import INTERRUPTED
+from antiphon.engine.vllm_args import respelled
 from antiphon.errors import AntiphonError
 
 # Each is a module of `antiphon.commands`, which has a docstring, `add_arguments(parser)` and
@@ -18,9 +20,10 @@ COMMANDS = ("serve", "transcribe", "run-batch", "download", "bench")
 def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("antiphon").setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *_: f"{message}\n"
     try:
-        args = _parser().parse_args(argv)
-        return int(args.run(args))
+        args = _parser().parse_args(list(respelled(sys.argv[1:] if argv is None else argv)))
+        return int(args.run(flags.read_variables(args)))
     except AntiphonError as error:
         print(f"antiphon: {error}", file=sys.stderr)
         return 1

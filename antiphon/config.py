@@ -2,6 +2,7 @@
 
 import argparse
 import ipaddress
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,7 +12,8 @@ from antiphon.chat.args import ChatArgs
 from antiphon.chat.remote_args import RemoteChatArgs
 from antiphon.cluster_args import ClusterArgs
 from antiphon.control_args import ControlArgs
-from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs, add_meaningless_flags
+from antiphon.engine.args import DEFAULT_CHAT_MODEL, AsyncEngineArgs
+from antiphon.engine.vllm_args import add_vllm_flags
 from antiphon.errors import StartupError
 from antiphon.flags import option
 from antiphon.pooling.args import PoolingArgs
@@ -43,6 +45,10 @@ class Settings:
         (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
     )
     chat_model: str = option(DEFAULT_CHAT_MODEL, "a chat model's hub id, a folder, or none")
+    served_model_name: tuple[str, ...] = option(
+        (), "names for MODEL, or else for the chat model; replies give the first"
+    )
+    main_kind: str = "chat"  # of the model that those names are for
 
     serving: ServingArgs = field(default_factory=ServingArgs)
     speech: SpeechArgs = field(default_factory=SpeechArgs)
@@ -58,6 +64,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         flags.check(self)
+        # vLLM takes them as one JSON list.
+        origins = re.findall(
+            r'[^\s,"]+', re.sub(r"^\[(.*)\]$", r"\1", ",".join(self.allowed_origins))
+        )
+        object.__setattr__(self, "allowed_origins", tuple(origins))
         controls = self.controls
         guarded = controls.admin_key or self.api_key or is_loopback(self.host)
         if (controls.enable_controls or controls.weights_dir) and not guarded:
@@ -84,10 +95,12 @@ class Settings:
     def add_flags(cls, parser: argparse.ArgumentParser) -> None:
         parser.epilog = "Each flag is also a variable: --speech-model is ANTIPHON_SPEECH_MODEL."
         flags.add_flags(parser, cls, without=["model"], env=True)
-        parser.add_argument(  # vLLM's name for it
-            "--model", dest="chat_model", default=argparse.SUPPRESS, help=argparse.SUPPRESS
-        )
-        add_meaningless_flags(parser)
+        add = parser.add_argument
+        add("main_model", nargs="?", metavar="MODEL", help="a model of any kind, as vLLM takes it")
+        add("--model", dest="flagged_model", help=argparse.SUPPRESS)
+        runners = ("auto", "generate", "pooling")
+        add("--runner", choices=runners, default="auto", help="MODEL's use, if its files mislead")
+        add_vllm_flags(parser, server=True)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:

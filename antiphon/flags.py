@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import json
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +16,7 @@ T = TypeVar("T")
 
 _TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
+_FACTORS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}  # as in vLLM
 
 
 def option(
@@ -23,12 +26,14 @@ def option(
     choices: Sequence[object] = (),
     least: float | None = None,
     keys: bool = False,
+    alias: str | None = None,
 ) -> T:
     """A field that is also a flag. `check` holds it to its `choices` and its `least` value.
 
-    Of `keys` none may be blank, as it would match a request that brings none.
+    Of `keys` none may be blank, as it would match a request that brings none. An `alias` is
+    vLLM's name for the flag.
     """
-    metadata = {"help": help, "choices": choices, "least": least, "keys": keys}
+    metadata = {"help": help, "choices": choices, "least": least, "keys": keys, "alias": alias}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -43,7 +48,7 @@ def check(settings: Any) -> None:
         if least is not None and value is not None and not value >= least:
             raise StartupError(f"{field.name} must be at least {least}, not {value!r}")
         if field.metadata.get("keys") and not all(map(str.strip, value)):
-            flag = _flag(field)
+            flag = _flag(field.name)
             raise StartupError(f"{flag} cannot be empty; look for a stray comma in the variable")
 
 
@@ -52,14 +57,15 @@ def add_flags(
 ) -> None:
     """Add a flag for each option of `cls` and of the dataclasses nested in it.
 
-    With `env`, a flag such as `--max-num-seqs` defaults to `ANTIPHON_MAX_NUM_SEQS`.
+    With `env`, a flag such as `--max-num-seqs` defaults to `ANTIPHON_MAX_NUM_SEQS`, once the
+    result has been through `read_variables`.
     """
     for field, hint in _options(cls):
         if field.name in without:
             continue
         many = typing.get_origin(hint) is tuple
         parse = _parser(hint)
-        default = _from_environment(field, hint) if env else field.default
+        default = _Unread(field, hint) if env else field.default
 
         details: dict[str, Any] = {"type": parse}
         if parse is _truth:
@@ -70,11 +76,19 @@ def add_flags(
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
         shown = "" if field.default in (None, ()) else f" (default: {field.default})"
         parser.add_argument(
-            _flag(field),
+            *map(_flag, filter(None, [field.name, field.metadata["alias"]])),
             default=default,
             help=(field.metadata["help"] + shown).replace("%", "%%"),
             **details,
         )
+
+
+def read_variables(args: argparse.Namespace) -> argparse.Namespace:
+    """Only now, so that a bad variable stops no command that would not have used it."""
+    for name, value in vars(args).items():
+        if isinstance(value, _Unread):
+            setattr(args, name, _from_environment(value.field, value.hint))
+    return args
 
 
 def build(cls: type[T], values: Mapping[str, Any]) -> T:
@@ -105,7 +119,6 @@ def check_names(cls: type, values: Mapping[str, Any]) -> None:
 
 def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """Values from a file of settings, where any may be text, and others from the environment."""
-    given = {name.replace("-", "_"): value for name, value in given.items()}
     check_names(cls, given)
     values = {}
     for field, hint in _options(cls):
@@ -117,13 +130,16 @@ def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _flag(field: dataclasses.Field[Any]) -> str:
-    return f"--{field.name.replace('_', '-')}"
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _from_environment(field: dataclasses.Field[Any], hint: Any) -> Any:
     variable = f"ANTIPHON_{field.name.upper()}"
-    return _parse(variable, text, hint) if (text := os.environ.get(variable)) else field.default
+    text = os.environ.get(variable, "")
+    # Kubernetes and Docker describe a service named antiphon as ANTIPHON_PORT=tcp://10.0.0.1:80.
+    is_link = field.name == "port" and "://" in text
+    return _parse(variable, text, hint) if text and not is_link else field.default
 
 
 def _parse(name: str, text: str, hint: Any) -> Any:
@@ -149,13 +165,35 @@ def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
 def _parser(hint: Any) -> Callable[[str], Any]:
     if typing.get_origin(hint) in (tuple, types.UnionType):
         hint = typing.get_args(hint)[0]
-    return _truth if hint is bool else hint
+    parsers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: integer, dict: json_object}
+    return parsers.get(typing.get_origin(hint) or hint, hint)
+
+
+def integer(text: str) -> int:
+    """With vLLM's suffixes, as in 32k and 4G, and with its `auto` for -1."""
+    if scaled := re.fullmatch(r"(\d+(?:\.\d+)?)([kmgKMG])", text):
+        return round(float(scaled[1]) * _FACTORS[scaled[2]])
+    return -1 if text == "auto" else int(text)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    if not isinstance(value := json.loads(text), dict):
+        raise ValueError(text)
+    return value
 
 
 def _truth(text: str) -> bool:
     if text.lower() not in _TRUTHS:
         raise ValueError(text)
     return _TRUTHS[text.lower()]
+
+
+@dataclasses.dataclass
+class _Unread:
+    """Stands for a flag's variable."""
+
+    field: dataclasses.Field[Any]
+    hint: Any
 
 
 class _Collect(argparse.Action):

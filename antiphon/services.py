@@ -60,8 +60,7 @@ class Services:
             self.engine = MeteredEngine(settings.engine, loaders)
             stack.callback(self.engine.close)
             self.voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
-            served = {kind: facts["name"] for kind, facts in self.engine.models.items()}
-            self.catalog = Catalog(served, settings.model_alias)
+            self.catalog = self._catalog()
             if settings.has_speech:
                 self._recognizer = recognizer.Recognizer(self.engine)
             if settings.has_chat:
@@ -80,6 +79,19 @@ class Services:
             self.admission = self._admission()
             self.engine.watch(settings.serving.max_step_seconds)
             self.close = stack.pop_all().close
+
+    def _catalog(self) -> Catalog:
+        """A renamed model goes by that name everywhere, and still answers to its own."""
+        settings, models = self.settings, dict(self.engine.models)
+        aliases = list(settings.model_alias)
+        if settings.served_model_name and models:
+            kind = settings.main_kind if settings.main_kind in models else next(iter(models))
+            source, (name, *others) = models[kind]["name"], settings.served_model_name
+            models[kind] = {**models[kind], "name": name, "source": source}
+            aliases = [alias.replace(f"={source}", f"={kind}") for alias in aliases]
+            aliases += [f"{alias}={kind}" for alias in (*others, source)]
+            self.engine.models = models
+        return Catalog({kind: facts["name"] for kind, facts in models.items()}, aliases)
 
     def _admission(self) -> Admission:
         args, cost = self.settings.serving, 0.0

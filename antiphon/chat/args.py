@@ -1,6 +1,7 @@
 """Settings of how the chat model is served."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from antiphon import flags
 from antiphon.errors import StartupError
@@ -11,6 +12,9 @@ from antiphon.flags import option
 class ChatArgs:
     chat_template: str | None = option(
         None, "a Jinja chat template, or its file, to use instead of the chat model's own"
+    )
+    default_chat_template_kwargs: dict[str, Any] | None = option(
+        None, "JSON with the template's variables for requests that do not set them"
     )
     fingerprint_mode: str = option(
         "full",

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import itertools
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 import pydantic
 
+from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
@@ -24,7 +24,8 @@ from antiphon.engine.args import AsyncEngineArgs, EngineArgs
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Generate, Sampling, Urgency
 from antiphon.engine.text_worker import MODEL
-from antiphon.errors import RequestError
+from antiphon.errors import RequestError, StartupError
+from antiphon.models.checkpoint import read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Frontend:
     """
 
     def __init__(
-        self, facts: Mapping[str, Any], args: EngineArgs, chat_template: str | None = None
+        self, facts: Mapping[str, Any], args: EngineArgs, chat: ChatArgs | None = None
     ) -> None:
         self.max_model_len: int = facts["max_model_len"]
         self.tokenizer = Tokenizer(
@@ -62,8 +63,10 @@ class Frontend:
             max_model_len=self.max_model_len,
             trust_remote_code=args.trust_remote_code,
         )
-        self.template = Template(self.tokenizer, chat_template)
-        self.suggested = _suggested_sampling(Path(facts["folder"]))
+        chat = chat or ChatArgs()
+        variables = chat.default_chat_template_kwargs
+        self.template = Template(self.tokenizer, chat.chat_template, variables)
+        self.suggested = _suggested_sampling(Path(facts["folder"]), args)
         self._eos_tokens = frozenset(facts["eos_tokens"])
         self._args = args
         self._lora: Lora | None = None
@@ -191,8 +194,9 @@ class Frontend:
         )
 
     def _log(self, request_id: str, prompt: Prompt, params: SamplingParams) -> None:
-        if isinstance(self._args, AsyncEngineArgs) and not self._args.disable_log_requests:
-            shown = (prompt.text or prompt.tokens)[: self._args.max_log_len]
+        args = self._args
+        if isinstance(args, AsyncEngineArgs) and args.logs_requests:
+            shown = (prompt.text or prompt.tokens)[: args.max_log_len]
             bare = dataclasses.replace(params, structured_outputs=None)  # a grammar can be pages
             logger.info("Request %r: prompt %r, %r", request_id, shown, bare)
 
@@ -219,8 +223,17 @@ def _sibling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling
     return dataclasses.replace(sampling, seed=seed, prompt_logprobs=scoring)
 
 
-def _suggested_sampling(folder: Path) -> dict[str, Any]:
-    """The sampling that the model's makers wrote into its generation_config.json."""
-    path = folder / "generation_config.json"
-    config = json.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
-    return {name: config[name] for name in _SUGGESTED if config.get(name) is not None}
+def _suggested_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
+    """What the model's makers wrote into its generation_config.json, and the operator over it."""
+    own = args.generation_config == "auto"
+    config = read_settings(folder, "generation_config.json") if own else {}
+    overrides = args.override_generation_config or {}
+    if unknown := overrides.keys() - {*_SUGGESTED}:
+        known = ", ".join(_SUGGESTED)
+        raise StartupError(f"override_generation_config cannot set {min(unknown)}, only {known}")
+    try:
+        SamplingParams(**overrides)
+    except pydantic.ValidationError as error:
+        [name], problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        raise StartupError(f"override_generation_config: {name}: {problem}") from None
+    return {name: config[name] for name in _SUGGESTED if config.get(name) is not None} | overrides

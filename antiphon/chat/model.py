@@ -34,7 +34,7 @@ class ChatModel:
     def __init__(self, engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -> None:
         facts = engine.models[MODEL]
         self.name: str = facts["name"]
-        self.frontend = Frontend(facts, engine_args, chat_args.chat_template)
+        self.frontend = Frontend(facts, engine_args, chat_args)
         self.fingerprint = _fingerprint(engine, engine_args, chat_args)
         self._engine = engine
         self._running: set[Generation] = set()
@@ -154,7 +154,9 @@ def _fingerprint(engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -
     facts = [engine.models[MODEL][name] for name in ("name", "device", "kernels", "quantization")]
     names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
     settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]
-    everything = repr([__version__, facts, settings, chat_args.chat_template])
+    settings += [engine_args.generation_config, engine_args.override_generation_config]
+    template = chat_args.chat_template, chat_args.default_chat_template_kwargs
+    everything = repr([__version__, facts, settings, template])
     digest = hashlib.sha256(everything.encode()).hexdigest()[:8]
     return {
         "full": f"antiphon-{__version__}-{digest}",

@@ -16,10 +16,15 @@ _HELLO = {"role": "user", "content": "Hello"}
 class Template:
     """The model's own chat template, or `source`: another one, or the file that holds it."""
 
-    def __init__(self, tokenizer: Tokenizer, source: str | None = None) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, source: str | None = None, variables: Turn | None = None
+    ) -> None:
         self._pretrained = tokenizer.pretrained
         self._reserved = {*inspect.signature(self._pretrained.apply_chat_template).parameters}
         self._source = _read(source) if source else None
+        self._variables = variables or {}
+        if reserved := self._variables.keys() & self._reserved:
+            raise StartupError(f"default_chat_template_kwargs cannot set {min(reserved)}")
         if source:
             try:
                 self._apply([_HELLO])
@@ -43,6 +48,7 @@ class Template:
             )
         functions = [tool.function for tool in conversation.tools]
         options = {
+            **self._variables,
             **conversation.chat_template_kwargs,
             "add_generation_prompt": conversation.starts_reply,
             "continue_final_message": conversation.continue_final_message,

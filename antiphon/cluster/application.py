@@ -7,6 +7,7 @@ from typing import Any
 from antiphon import flags
 from antiphon.config import Settings
 from antiphon.engine.ray_runtime import import_ray
+from antiphon.engine.vllm_args import without_vllm_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,9 @@ def build_ray_app(args: Mapping[str, Any] | None = None) -> Any:
     `args` are the flags of `antiphon serve`, such as `speech_model`. As there, each defaults to
     its environment variable.
     """
-    settings = Settings.from_options(flags.read(Settings, args or {}))
+    given = {name.replace("-", "_"): value for name, value in (args or {}).items()}
+    given = without_vllm_arguments(given, flags.names(Settings))
+    settings = Settings.from_options(flags.read(Settings, given))
     if not settings.api_key:
         logger.warning("Anyone who can reach Serve's proxy may use it: set ANTIPHON_API_KEY.")
     return application(settings)

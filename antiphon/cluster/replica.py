@@ -19,8 +19,7 @@ _WATCH_SECONDS = 0.5
 class Replica:
     async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
         logging.basicConfig()
-        logging.getLogger("antiphon").setLevel(logging.INFO)
-        logs.use_format(settings.serving.log_format)
+        logs.configure(settings.serving)
         self._services = await asyncio.to_thread(ReplicaServices, settings)
         await self._services.join()
         self._watch = asyncio.create_task(self._close_sessions_with_engine())

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from antiphon.commands.main_model import settings_of
 from antiphon.config import Settings
 
 
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for path in fetch_all(Settings.from_options(vars(args))):
+    for path in fetch_all(settings_of(args)):
         print(path)
     return 0
 

@@ -17,7 +17,8 @@ from antiphon.batch.lines import Line, read_lines
 from antiphon.chat.args import ChatArgs
 from antiphon.commands.interrupts import exit_at_once
 from antiphon.config import NO_MODEL, Settings
-from antiphon.engine.args import EngineArgs, add_meaningless_flags
+from antiphon.engine.args import EngineArgs
+from antiphon.engine.vllm_args import add_vllm_flags, flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 from antiphon.pooling.args import PoolingArgs
 from antiphon.speech.args import SpeechArgs
@@ -25,6 +26,7 @@ from antiphon.speech.args import SpeechArgs
 _OPTIONS = {
     "chat_model",
     "model_alias",
+    "served_model_name",
     "lora_modules",
     "max_upload_seconds",
     "max_running_uploads",
@@ -40,10 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allowed-local-media-path", type=Path, help="a folder whose recordings lines may name")
     flags.add_flags(parser, Settings, without=list(flags.names(Settings) - _OPTIONS), env=True)
     add("--model", dest="chat_model", default=argparse.SUPPRESS, help="as --chat-model")
-    add_meaningless_flags(parser)
+    add_vllm_flags(parser, server=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    without_vllm_arguments(flags_of_vllm(args), set())
     try:
         with _rereadable(args.input_file) as file:
             return _run(file, args)

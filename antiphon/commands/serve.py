@@ -6,13 +6,17 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from antiphon import __version__
 from antiphon.commands.download import fetch_all
 from antiphon.commands.interrupts import INTERRUPTED, exit_at_once
+from antiphon.commands.main_model import settings_of
 from antiphon.config import Settings, is_loopback
 from antiphon.errors import AntiphonError, StartupError
 from antiphon.serving import logs
+from antiphon.serving.args import ServingArgs
 from antiphon.serving.tls import Certificate
 
 logger = logging.getLogger(__name__)
@@ -23,9 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.use_format(args.log_format)
     try:
-        return _serve(Settings.from_options(vars(args)))
+        logs.configure(ServingArgs(log_level=args.log_level, log_format=args.log_format))
+        logger.info("Antiphon %s is starting", __version__)
+        with exit_at_once():
+            settings = settings_of(args)
+        return _serve(settings)
     except AntiphonError as error:
         if args.log_format != "json":
             raise
@@ -56,7 +63,7 @@ def _serve(settings: Settings) -> int:
             server = Server(app, services.engine, services.admission, certificate, frame_bytes)
             with _blaming(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
-            print(_welcome(settings.host, listener.getsockname()[1], bool(certificate)), flush=True)
+            print(_welcome(settings, listener.getsockname()[1], services.engine.models), flush=True)
             server.run(sockets=[listener])
     if server.failed:
         logging.shutdown()
@@ -72,7 +79,7 @@ def _run_replicas(settings: Settings) -> int:
             return listener.getsockname()[1]
 
     def announce(port: int) -> None:
-        print(_welcome(settings.host, port, bool(settings.serving.ssl_certfile)), flush=True)
+        print(_welcome(settings, port, {}), flush=True)
 
     if not settings.engine.ray_address and settings.engine.load_format != "dummy":
         list(fetch_all(settings))  # once, and with progress
@@ -113,12 +120,20 @@ def _blaming(host: str, port: int) -> Iterator[None]:
         ) from None
 
 
-def _welcome(host: str, port: int, secure: bool) -> str:
-    s = "s" if secure else ""
-    name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+def _welcome(settings: Settings, port: int, models: Mapping[str, Mapping[str, Any]]) -> str:
+    s = "s" if settings.serving.ssl_certfile else ""
+    name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-    return (
-        f"Antiphon is ready. Open http{s}://{address}\n"
-        f"  OpenAI base URL  http{s}://{address}/v1\n"
-        f"  Realtime socket  ws{s}://{address}/v1/realtime"
-    )
+    rows = {
+        "OpenAI base URL": f"http{s}://{address}/v1",
+        "Realtime socket": f"ws{s}://{address}/v1/realtime",
+        **{f"{kind.title()} model": _described(facts) for kind, facts in models.items()},
+    }
+    lines = (f"  {label:<17}{text}" for label, text in rows.items())
+    return "\n".join([f"Antiphon is ready. Open http{s}://{address}", *lines])
+
+
+def _described(facts: Mapping[str, Any]) -> str:
+    phrases = {"device": "on {}", "kernels": "{} kernels", "max_model_len": "{} tokens"}
+    details = (phrase.format(facts[key]) for key, phrase in phrases.items() if key in facts)
+    return ", ".join([facts["name"], *details])

@@ -3,12 +3,12 @@
 import argparse
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from antiphon import flags
+from antiphon.engine.vllm_args import add_vllm_flags, flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 from antiphon.flags import option
 
@@ -16,51 +16,14 @@ T = TypeVar("T")
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-# Arguments of vLLM for machinery that this engine does not have.
-MEANINGLESS = (
-    "code_revision",
-    "disable_custom_all_reduce",
-    "enable_scale_out",
-    "engine_use_ray",
-    "lora_dtype",
-    "lora_extra_vocab_size",
-    "max_context_len_to_capture",
-    "max_paddings",
-    "max_parallel_loading_workers",
-    "ray_workers_use_nsight",
-    "swap_space",
-    "tokenizer_pool_extra_config",
-    "tokenizer_pool_size",
-    "tokenizer_pool_type",
-)
-
-# Arguments of vLLM that ask for what is not offered, so that ignoring them would mislead.
-REFUSED = {
-    "enable_elastic_ep": "expert parallelism",
-    "enable_expert_parallel": "expert parallelism",
-    "enable_prompt_embeds": "prompt embeddings",
-    "io_processor_plugin": "processor plugins",
-    "limit_mm_per_prompt": "images",
-    "logits_processors": "processor plugins",
-}
-
-
-def _warn_or_refuse(name: str) -> None:
-    if name in REFUSED:
-        raise StartupError(f"{name} cannot be used: Antiphon does not offer {REFUSED[name]}")
-    warnings.warn(f"{name} means nothing to Antiphon and is ignored", stacklevel=3)
-
 
 def _tolerating_vllm(cls: type[T]) -> type[T]:
-    """Let the constructor take the meaningless arguments, with a warning for each."""
+    """Let the constructor take vLLM's other arguments."""
     construct: Callable[..., None] = cls.__init__
 
     @functools.wraps(construct)
     def tolerant(self: T, *args: Any, **kwargs: Any) -> None:
-        for name in kwargs.keys() & {*MEANINGLESS, *REFUSED}:
-            if kwargs.pop(name) or name in MEANINGLESS:
-                _warn_or_refuse(name)
-        construct(self, *args, **kwargs)
+        construct(self, *args, **without_vllm_arguments(kwargs, flags.names(cls)))
 
     cls.__init__ = tolerant  # type: ignore[method-assign, assignment]
     return cls
@@ -80,6 +43,12 @@ class EngineArgs:
     tokenizer_revision: str | None = option(None, "the tokenizer's branch, tag or commit")
     max_model_len: int | None = option(
         None, "most tokens in a prompt and its reply (default: all that fit)", least=2
+    )
+    generation_config: str = option(
+        "auto", "vllm ignores the sampling that the model suggests", choices=("auto", "vllm")
+    )
+    override_generation_config: dict[str, Any] | None = option(
+        None, "JSON with the sampling for requests that name none, such as its temperature"
     )
 
     download_dir: str | None = option(None, "where models are kept (default: the hub's cache)")
@@ -105,7 +74,9 @@ class EngineArgs:
 
     block_size: int = option(16, "tokens in a block of the cache", choices=(16, 32, 64, 128))
     enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")
-    gpu_memory_utilization: float = option(0.9, "share of a GPU's memory that the engine may use")
+    gpu_memory_utilization: float = option(
+        0.9, "share of a GPU's memory that the engine may use", alias="device_memory_utilization"
+    )
     kv_cache_memory_bytes: int | None = option(
         None, "bound on the chat model's cache (default: fitted to the memory)", least=1
     )
@@ -141,6 +112,8 @@ class EngineArgs:
         self.tokenizer = str(self.tokenizer or self.model)
         self.quantization = self.quantization or "none"
         self.dtype = str(self.dtype).removeprefix("torch.")
+        if self.max_model_len == -1:  # vLLM's way to ask for all that fit
+            self.max_model_len = None
         flags.check(self)
         if self.pipeline_parallel_size > 1:
             raise StartupError(
@@ -158,11 +131,12 @@ class EngineArgs:
     @classmethod
     def add_cli_args(cls, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         flags.add_flags(parser, cls)
-        add_meaningless_flags(parser)
+        add_vllm_flags(parser)
         return parser
 
     @classmethod
     def from_cli_args(cls, args: argparse.Namespace) -> Self:
+        without_vllm_arguments(flags_of_vllm(args), set())
         return flags.build(cls, vars(args))
 
 
@@ -172,21 +146,9 @@ class AsyncEngineArgs(EngineArgs):
     """Settings of an engine that serves concurrent callers."""
 
     disable_log_requests: bool = option(True, "keep each request's prompt out of the log")
+    enable_log_requests: bool = option(False, "the same as --no-disable-log-requests")
     max_log_len: int | None = option(None, "most characters of a prompt that are logged", least=0)
 
-
-class _Ignore(argparse.Action):
-    def __call__(self, *_: Any, **__: Any) -> None:
-        _warn_or_refuse(self.dest)
-
-
-def add_meaningless_flags(parser: argparse.ArgumentParser) -> None:
-    """Let a command line written for vLLM parse."""
-    for name in (*MEANINGLESS, *REFUSED):
-        parser.add_argument(
-            f"--{name.replace('_', '-')}",
-            nargs="?",
-            action=_Ignore,
-            default=argparse.SUPPRESS,
-            help=argparse.SUPPRESS,
-        )
+    @property
+    def logs_requests(self) -> bool:
+        return self.enable_log_requests or not self.disable_log_requests

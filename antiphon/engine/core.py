@@ -1,6 +1,7 @@
 """The engine's loop, without a thread: submit commands, then step until it is not busy."""
 
 import itertools
+import logging
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -30,10 +31,12 @@ from antiphon.engine.runner import Sampled
 from antiphon.engine.scheduler import STEP_SECONDS, Decode, Plan, Scheduler
 from antiphon.engine.stats import StatsLog, snapshot
 from antiphon.engine.validation import validate
-from antiphon.engine.worker import Assignment, Loader
+from antiphon.engine.worker import Assignment, Loader, Worker
 from antiphon.errors import RequestError
 from antiphon.models.allocator import trim
 from antiphon.models.platform import claim_machine
+
+logger = logging.getLogger(__name__)
 
 _RELEASED = "The audio's encoder state is gone."
 _CUT_SHORT = "The server's operator aborted this transcription; send it again."
@@ -46,7 +49,7 @@ class EngineCore:
         self.args = args
         claim_machine()
         with torch.inference_mode():
-            self.workers = {name: load(args) for name, load in loaders.items()}
+            self.workers = {name: _loaded(name, load, args) for name, load in loaders.items()}
         trim()  # loading leaves float copies of the weights behind
         self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
         self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
@@ -215,6 +218,13 @@ class EngineCore:
             self.scheduler.complete(work, failure.message)
         else:
             self.scheduler.remove(work)
+
+
+def _loaded(name: str, load: Loader, args: EngineArgs) -> Worker:
+    logger.info("Loading the %s model", name)
+    started, worker = time.monotonic(), load(args)
+    logger.info("Loaded %s in %.1f s", worker.describe().get("name"), time.monotonic() - started)
+    return worker
 
 
 def _urgent_share(plan: Plan) -> float:

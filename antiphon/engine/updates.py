@@ -149,8 +149,9 @@ class WeightUpdates:
         facts = self._models[model]
         if (folder := Path(facts["folder"])).exists():
             return folder
-        revision = self._args.revision if facts["name"] == self._args.model else None
-        return loading.fetch(facts["name"], self._args, revision)[0]
+        source = facts.get("source", facts["name"])
+        revision = self._args.revision if source == self._args.model else None
+        return loading.fetch(source, self._args, revision)[0]
 
     def _places(self, group: Group, ranks: int) -> list[str]:
         """Where each of our ranks receives. NCCL wants a GPU for each."""

@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from tqdm.auto import tqdm
@@ -47,18 +48,25 @@ class LLM(Controller):
     """
 
     def __init__(
-        self, model: str = DEFAULT_CHAT_MODEL, *, runner: str = "auto", **engine_args: Any
+        self,
+        model: str = DEFAULT_CHAT_MODEL,
+        *,
+        runner: str = "auto",
+        chat_template: str | Path | None = None,
+        **engine_args: Any,
     ) -> None:
         engine_args.setdefault("disable_log_stats", True)
         args = EngineArgs(model, **engine_args)
         self._serials = itertools.count()
         self._model: Pooler | LLMEngine
-        if kind := _pooling_kind(args, runner):
+        if kind := pooling_kind(args, runner):
             self._model = Pooler(kind, args)
             super().__init__(_no_controls, {}, args)
         else:
             self._model = LLMEngine.from_engine_args(args)
             self._share(self._model)
+            if chat_template:
+                self._frontend.template = Template(self._frontend.tokenizer, str(chat_template))
 
     @property
     def llm_engine(self) -> LLMEngine:
@@ -201,7 +209,8 @@ class LLM(Controller):
         return [finished[id] for id in ids]
 
 
-def _pooling_kind(args: EngineArgs, runner: str) -> str | None:
+def pooling_kind(args: EngineArgs, runner: str) -> str | None:
+    """Which kind of pooling model `args.model` is, if it is one."""
     if runner not in ("auto", "generate", "pooling"):
         raise StartupError(f"runner cannot be {runner!r}; choose from auto, generate, pooling")
     if runner == "generate":

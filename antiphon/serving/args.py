@@ -14,7 +14,10 @@ class ServingArgs:
     )
     max_requests: int = option(1024, "most POST requests that are open at once", least=1)
     max_queued_requests: int = option(
-        1024, "sequences and jobs that may wait for the engine before requests are refused", least=1
+        1024,
+        "sequences and jobs that may wait for the engine before requests are refused",
+        least=1,
+        alias="max_num_queued_reqs",
     )
     max_body_bytes: int = option(32 * 2**20, "largest JSON body", least=1024)
     max_stall_seconds: float = option(
@@ -24,19 +27,28 @@ class ServingArgs:
         120.0, "give the engine up as stuck once a step has taken this long", least=0.1
     )
     drain_seconds: float = option(
-        30.0, "after SIGTERM, how long open sessions and requests may go on", least=0
+        30.0,
+        "after SIGTERM, how long open sessions and requests may go on",
+        least=0,
+        alias="shutdown_timeout",
     )
 
     ssl_certfile: str | None = option(None, "serve TLS with this PEM certificate chain")
     ssl_keyfile: str | None = option(None, "its private key, unless that is in the same file")
     enable_ssl_refresh: bool = option(True, "load the certificate again when its files change")
 
+    log_level: str = option(
+        "info",
+        "the least that is logged",
+        choices=("debug", "info", "warning", "error", "critical"),
+    )
     log_format: str = option("text", "json writes one object a line", choices=("text", "json"))
     access_log: bool | None = option(
         None, "log a line for each request and session (default: with --log-format json)"
     )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "log_level", self.log_level.lower())
         flags.check(self)
         if self.ssl_keyfile and not self.ssl_certfile:
             raise StartupError("--ssl-keyfile needs --ssl-certfile")

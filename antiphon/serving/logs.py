@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
+from antiphon.serving.args import ServingArgs
+
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
@@ -26,14 +28,20 @@ class JsonFormatter(logging.Formatter):
 
 
 class TextFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
+    def formatMessage(self, record: logging.LogRecord) -> str:
         id = request_id.get()
-        return f"[{id}] {super().format(record)}" if id else super().format(record)
+        about = f"{self.formatTime(record)} {record.levelname}" + (f" [{id}]" if id else "")
+        return f"{about} {record.message.rstrip()}"
 
 
-def use_format(format: str) -> None:
-    """For a process that is the server's own: every logger and warning goes the same way."""
-    logging.captureWarnings(format == "json")
+def configure(args: ServingArgs) -> None:
+    """For a process that is the server's own: every logger and warning goes the same way.
+
+    Only our own loggers go below warnings, as other libraries' would show headers and keys.
+    """
+    logging.captureWarnings(True)
+    logging.getLogger("antiphon").setLevel(args.log_level.upper())
     for handler in logging.getLogger().handlers:
         if type(handler) is logging.StreamHandler:
-            handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+            handler.setLevel(args.log_level.upper())
+            handler.setFormatter(JsonFormatter() if args.log_format == "json" else TextFormatter())

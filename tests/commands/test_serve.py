@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -7,8 +8,10 @@ import sys
 import httpx
 import pytest
 
+from antiphon import flags
 from antiphon.catalog import Catalog
 from antiphon.cli import main
+from antiphon.config import Settings
 from antiphon.errors import RequestError, StartupError
 from antiphon.models import hub
 from antiphon.speech.args import SpeechArgs
@@ -50,6 +53,31 @@ def test_flags_are_also_variables(capsys, monkeypatch):
     assert "max_num_seqs must be at least 1" in last_words(capsys)
 
 
+def test_a_bad_variable_stops_only_a_command_that_would_use_it(capsys, monkeypatch):
+    monkeypatch.setenv("ANTIPHON_MAX_NUM_SEQS", "many")
+    assert "ANTIPHON_MAX_NUM_SEQS cannot be 'many'" in last_words(capsys)
+    assert main(["download", *support.NO_MODELS, "--max-num-seqs", "2"]) == 0
+    with pytest.raises(SystemExit, match="0"):
+        main(["serve", "--help"])
+
+
+def test_the_address_that_kubernetes_gives_a_service_of_our_name_is_no_port(monkeypatch):
+    monkeypatch.setenv("ANTIPHON_PORT", "tcp://10.0.0.1:9000")
+    assert main(["download", *support.NO_MODELS]) == 0
+    assert flags.read(Settings, {}) == {}
+    monkeypatch.setenv("ANTIPHON_PORT", "9000")
+    assert flags.read(Settings, {}) == {"port": 9000}
+
+
+def test_the_start_tells_its_progress_with_times_and_then_names_each_model(server):
+    first, *rest = server.log.splitlines()
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ INFO Antiphon \S+ is starting", first)
+    for name in (support.SPEECH_MODEL, support.CHAT_MODEL, support.VOICE):
+        loaded, welcomed = [line for line in rest if name in line and "Fetching" not in line][:2]
+        assert " INFO Loaded " in loaded and " model " in welcomed
+    assert re.search(r"Chat model +\S+, on cpu, \w+ kernels, 8192 tokens", server.log)
+
+
 @pytest.mark.parametrize("flag", ["api-key", "admin-key"])
 def test_an_empty_key_is_refused_as_it_would_let_everyone_in(capsys, monkeypatch, flag):
     assert f"--{flag} cannot be empty" in last_words(capsys, f"--{flag}", "")
@@ -68,7 +96,7 @@ def test_without_a_network_only_a_cached_model_starts(closed_port):
         capture_output=True,
         text=True,
     )
-    [line] = failed.stderr.splitlines()
+    [line] = [line for line in failed.stderr.splitlines() if " INFO " not in line]
     assert failed.returncode == 1 and "some/whisper" in line and "network" in line
 
     with support.serve(

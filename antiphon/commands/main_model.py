@@ -1,0 +1,36 @@
+"""The one model that a command line written for vLLM names, which may be of any kind."""
+
+import argparse
+
+from antiphon.config import NO_MODEL, Settings
+from antiphon.engine.vllm_args import flags_of_vllm, without_vllm_arguments
+from antiphon.errors import StartupError
+from antiphon.speech.args import SpeechArgs
+
+
+def settings_of(args: argparse.Namespace) -> Settings:
+    """With MODEL in the place of the default model of its kind."""
+    without_vllm_arguments(flags_of_vllm(args), set())
+    if args.main_model and args.flagged_model:
+        raise StartupError("give the model once, as MODEL or with --model")
+    if not (name := args.main_model or args.flagged_model):
+        return Settings.from_options(vars(args))
+    kind = _kind_of(name, args)
+    if kind != "chat" and (args.revision or args.tokenizer):
+        raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
+    return Settings.from_options(vars(args) | {f"{kind}_model": name, "main_kind": kind})
+
+
+def _kind_of(name: str, args: argparse.Namespace) -> str:
+    from antiphon.llm.llm import pooling_kind
+    from antiphon.models import hub
+    from antiphon.models.checkpoint import read_settings
+
+    if name == NO_MODEL or (args.ray_address and args.flagged_model):  # its files may be elsewhere
+        return "chat"
+    name = SpeechArgs(speech_model=name).speech_model
+    engine = Settings.from_options(vars(args) | {"chat_model": name}).engine
+    folder = hub.fetch(name, revision=engine.revision, cache=engine.download_dir, weights=False)
+    if read_settings(folder, "config.json").get("model_type") == "whisper":
+        return "speech"
+    return pooling_kind(engine, args.runner) or "chat"
