@@ -25,15 +25,17 @@ def option(
     *,
     choices: Sequence[object] = (),
     least: float | None = None,
+    most: float | None = None,
     keys: bool = False,
     alias: str | None = None,
 ) -> T:
-    """A field that is also a flag. `check` holds it to its `choices` and its `least` value.
+    """A field that is also a flag. `check` holds it to its `choices`, `least` and `most`.
 
     Of `keys` none may be blank, as it would match a request that brings none. An `alias` is
     vLLM's name for the flag.
     """
-    metadata = {"help": help, "choices": choices, "least": least, "keys": keys, "alias": alias}
+    metadata = {"help": help, "choices": choices, "least": least, "most": most}
+    metadata |= {"keys": keys, "alias": alias}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -47,6 +49,8 @@ def check(settings: Any) -> None:
             raise StartupError(f"{field.name} cannot be {value!r}; choose from {allowed}")
         if least is not None and value is not None and not value >= least:
             raise StartupError(f"{field.name} must be at least {least}, not {value!r}")
+        if (most := field.metadata.get("most")) is not None and value > most:
+            raise StartupError(f"{field.name} must be at most {most}, not {value!r}")
         if field.metadata.get("keys") and not all(map(str.strip, value)):
             flag = _flag(field.name)
             raise StartupError(f"{flag} cannot be empty; look for a stray comma in the variable")

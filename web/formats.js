@@ -1,12 +1,8 @@
 // A transcript as text and as subtitles. A transcript is a list of passages, a passage a list of
 // words, and a word `{text, start, end}`: with its leading space, and in seconds.
 
-const LINE_COLUMNS = 42;
-const LONGEST_CUE = 7; // seconds
-const SHORTEST_CUE = 0.8; // a cue lingers this long unless the next is due
-const PAUSE = 1; // ends a cue
-const SENTENCE_END = /[.?!。？！]["'”’)]*$/u;
-const WIDE = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}]/gu;
+import { cuesOf } from "./cues.js";
+
 const VTT_ESCAPES = { "&": "&amp;", "<": "&lt;", ">": "&gt;" };
 
 export function textOf(words) {
@@ -46,51 +42,8 @@ export function fillTimes(words, start, end) {
   });
 }
 
-/** Cues in milliseconds, in order and apart. */
 function cues(passages) {
-  const runs = passages.flatMap(sentences).flatMap(divide);
-  let written = 0;
-  return runs.map((words, index) => {
-    const due = runs[index + 1]?.[0].start ?? Infinity;
-    const until = Math.min(Math.max(words.at(-1).end, words[0].start + SHORTEST_CUE), due);
-    const start = Math.max(Math.round(1000 * words[0].start), written);
-    written = Math.max(Math.round(1000 * until), start + 1);
-    return { start, end: written, text: lines(words).join("\n") };
-  });
-}
-
-function sentences(words) {
-  const found = [];
-  let last = null;
-  for (const word of words.filter(({ text }) => text.trim())) {
-    if (!last || SENTENCE_END.test(last.text) || word.start - last.end >= PAUSE) found.push([]);
-    found.at(-1).push((last = word));
-  }
-  return found;
-}
-
-/** Halves a run of words until each part fits a cue. */
-function divide(words) {
-  const brief = words.at(-1).end - words[0].start <= LONGEST_CUE;
-  if (words.length === 1 || (brief && widest(lines(words)) <= LINE_COLUMNS)) return [words];
-  const middle = Math.floor(words.length / 2);
-  return [...divide(words.slice(0, middle)), ...divide(words.slice(middle))];
-}
-
-/** One line if that is enough, or else the two most even. */
-function lines(words) {
-  const line = (part) => textOf(part).trim().replace(/\s+/g, " ");
-  let best = [line(words)];
-  if (widest(best) <= LINE_COLUMNS) return best;
-  for (let cut = 1; cut < words.length; cut++) {
-    const pair = [line(words.slice(0, cut)), line(words.slice(cut))];
-    if (widest(pair) < widest(best)) best = pair;
-  }
-  return best;
-}
-
-function widest(texts) {
-  return Math.max(...texts.map((text) => text.replace(WIDE, "..").length));
+  return cuesOf(passages.flat()).map((cue) => ({ ...cue, text: cue.lines.join("\n") }));
 }
 
 function timing({ start, end }, point) {

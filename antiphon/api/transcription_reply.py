@@ -16,6 +16,7 @@ from antiphon.serving import metrics
 from antiphon.speech import formats
 from antiphon.speech.recordings import Progress, Transcription
 from antiphon.speech.segments import Transcript
+from antiphon.speech.subtitles import SubtitleWriter, subtitles
 from antiphon.speech.tasks import POSITION
 from antiphon.speech.transcript import Piece
 
@@ -35,7 +36,7 @@ class TranscriptionReply:
         options = request.options(recognizer.vocabulary, translate=translate)
         audio = AudioFile(file, services.settings.uploads.max_upload_seconds)
         self._transcription = Transcription(recognizer, services.voice_detector, audio, options)
-        self._request = request
+        self._request, self._rules = request, request.cue_rules()
         self._translated = options.translate
         self._with_words = "word" in request.timestamp_granularities
         self._envelope = {
@@ -57,7 +58,7 @@ class TranscriptionReply:
         if format == "text":
             return f"{transcript.text}\n"
         if format in ("srt", "vtt"):
-            return formats.subtitles(transcript, format)
+            return subtitles(transcript, format, self._rules)
         usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
         pieces = (piece for word in transcript.words for piece in word.pieces)
         body: Json = {"text": transcript.text}
@@ -68,7 +69,7 @@ class TranscriptionReply:
     async def frames(self) -> AsyncGenerator[Json, None]:
         """Each frame is both OpenAI's event and vLLM's chunk."""
         request, format = self._request, self._request.response_format
-        cues = formats.SubtitleWriter(format) if format in ("srt", "vtt") else None
+        cues = SubtitleWriter(format, self._rules) if format in ("srt", "vtt") else None
         deltas: list[str] = []
         pieces: list[Piece] = []
         segments = 0

@@ -9,10 +9,12 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from antiphon import flags
 from antiphon.api.http import refusal
 from antiphon.engine.messages import Sampling
-from antiphon.errors import RequestError
+from antiphon.errors import RequestError, StartupError
 from antiphon.speech.beam_search import MOST_BEAMS, BeamSearch
+from antiphon.speech.cue_rules import CueRules
 from antiphon.speech.cutting import Cutting
 from antiphon.speech.stretch_decoder import Options
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary
@@ -80,6 +82,12 @@ class TranscriptionRequest(BaseModel):
     n: int | None = Field(None, ge=1, le=MOST_BEAMS)
     length_penalty: float = Field(1.0, ge=-10, le=10)
 
+    max_line_width: int = CueRules.max_line_width
+    max_line_count: int = CueRules.max_line_count
+    max_cue_seconds: float = CueRules.max_cue_seconds
+    min_cue_seconds: float = CueRules.min_cue_seconds
+    max_characters_per_second: float = CueRules.max_characters_per_second
+
     known_speaker_names: Annotated[list[str], Listed] = []
     known_speaker_references: Annotated[list[str], Listed] = []
     watermarking: bool = False
@@ -130,6 +138,13 @@ class TranscriptionRequest(BaseModel):
             ),
             times=self.response_format in ("verbose_json", "srt", "vtt"),
         )
+
+    def cue_rules(self) -> CueRules:
+        try:
+            return flags.build(CueRules, vars(self))
+        except StartupError as error:
+            param = str(error).split()[0]
+            raise RequestError(f"{error}.", code="invalid_value", param=param) from None
 
     def _sampling(self) -> Sampling:
         return Sampling(

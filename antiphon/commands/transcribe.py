@@ -14,6 +14,7 @@ from antiphon.commands.outputs import find_recordings, name_outputs, write_atomi
 from antiphon.engine.args import EngineArgs
 from antiphon.errors import RequestError
 from antiphon.speech.args import SpeechArgs
+from antiphon.speech.cue_rules import CueRules
 
 if TYPE_CHECKING:
     from antiphon.speech.segments import Transcript
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", default="", help="text whose style and spelling to follow")
     add("--hotwords", default="", help="names and terms to expect")
     add("--beam-size", type=int, default=1, help="beams to search (default: 1, greedy)")
+    flags.add_flags(parser, CueRules)
     flags.add_flags(parser, SpeechArgs, env=True)
     add("--model", dest="speech_model", default=argparse.SUPPRESS, help="as --speech-model")
     others = flags.names(EngineArgs) - set(_ENGINE_OPTIONS)
@@ -48,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.cue_rules = flags.build(CueRules, vars(args))
     recordings, problems = find_recordings(args.paths)
     for problem in problems:
         print(f"antiphon: {problem}", file=sys.stderr)
@@ -72,14 +75,14 @@ def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Name
 
         transcriber = Transcriber(args.speech_model, **options)
     failures = 0
-    shape = "{l_bar}{bar}| {elapsed}<{remaining}"
+    shape = "{percentage:3.0f}% |{bar}| {elapsed}<{remaining}, {desc}"
     with transcriber, tqdm(total=len(work), bar_format=shape, disable=None) as bar:
 
         def advance(files_done: int, seconds: float = 0, expected: float | None = None) -> None:
             bar.update(files_done + (min(seconds / expected, 1) if expected else 0) - bar.n)
 
         for index, (recording, outputs) in enumerate(work.items()):
-            bar.set_description(f"{index + 1}/{len(work)} {recording.name[:30]}")
+            bar.set_description_str(f"{index}/{len(work)} done, at {recording.name[:24]}")
             try:
                 _transcribe(
                     transcriber, recording, outputs, args, functools.partial(advance, index)
@@ -93,6 +96,10 @@ def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Name
                 # A name in another encoding must not stop the run where stdout is strict.
                 bar.write("\n".join(map(str, outputs.values())).encode(errors="replace").decode())
             advance(index + 1)
+            if bar.disable:  # a log has no use for a bar, but its reader wants to know too
+                done = index + 1
+                print(f"{done}/{len(work)} files ({done / len(work):.0%})", file=sys.stderr)
+    print(f"{len(work) - failures} done, {failures} failed.", file=sys.stderr)
     return failures
 
 
@@ -108,18 +115,19 @@ def _transcribe(
     decoding = {name: getattr(args, name) for name in _DECODING_OPTIONS}
     transcript = transcriber.transcribe(recording, progress=progress, **decoding)
     for format, output in outputs.items():
-        write_atomically(output, _render(transcript, format, args.translate))
+        write_atomically(output, _render(transcript, format, args))
 
 
-def _render(transcript: "Transcript", format: str, translated: bool) -> str:
+def _render(transcript: "Transcript", format: str, args: argparse.Namespace) -> str:
     from antiphon.speech import formats
+    from antiphon.speech.subtitles import subtitles
 
     if format == "txt":
         return "".join(f"{segment.text.strip()}\n" for segment in transcript.segments)
     if format == "json":
-        body = formats.verbose(transcript, translated=translated, words=True)
+        body = formats.verbose(transcript, translated=args.translate, words=True)
         return json.dumps(body, ensure_ascii=False) + "\n"
-    return formats.subtitles(transcript, "srt" if format == "srt" else "vtt")
+    return subtitles(transcript, "srt" if format == "srt" else "vtt", args.cue_rules)
 
 
 def _formats(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +15,11 @@ _SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 _CLOSERS = "\"'”’»)]」』"
 _SENTENCE_ENDS = tuple(".?!…。？！؟।")
 _CLAUSE_ENDS = tuple(",;:，、；：،")
-_TITLES = {"Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Prof.", "Sr.", "Sra."}
+# Titles, initials, and the like of "U.S." and "e.g.".
+_ABBREVIATION = re.compile(
+    r"(Mr|Mrs|Ms|Dr|St|Prof|Sr|Sra|Mme|Mlle|Gen|Gov|Sen|Rep|Rev|Capt|Col|Lt|Sgt|Mt|vs|[A-HJ-Z])\."
+    r"|([^\W\d]\.){2,}"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +126,11 @@ def segments_of(words: Sequence[TimedWord]) -> list[Segment]:
         return group[-1].end - group[0].start <= _LONGEST_SEGMENT
 
     return [
-        Segment(tuple(group)) for sentence in _sentences(words) for group in divide(sentence, fits)
+        Segment(tuple(group)) for sentence in _sentences(words) for group in _divide(sentence, fits)
     ]
 
 
-def divide(
+def _divide(
     words: Sequence[TimedWord], fits: Callable[[Sequence[TimedWord]], bool]
 ) -> list[Sequence[TimedWord]]:
     """Halve a run of words until each part fits, at commas and pauses where there are any."""
@@ -134,31 +139,39 @@ def divide(
 
     def merit(index: int) -> float:
         before, after = words[index - 1], words[index]
-        clause = before.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
+        clause = ends_clause(before) - 4 * is_abbreviation(before)
         pause = min(max(after.start - before.end, 0.0), 0.5)
         return 0.25 * clause + 0.5 * pause - abs(index / len(words) - 0.5)
 
     middle = max(range(1, len(words)), key=merit)
-    return divide(words[:middle], fits) + divide(words[middle:], fits)
+    return _divide(words[:middle], fits) + _divide(words[middle:], fits)
 
 
 def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
     sentences: list[list[TimedWord]] = []
     for word in words:
-        if not sentences or _ends_sentence(sentences[-1][-1], word):
+        if not sentences or _ends_segment(sentences[-1][-1], word):
             sentences.append([])
         sentences[-1].append(word)
     return sentences
 
 
-def _ends_sentence(word: TimedWord, following: TimedWord) -> bool:
-    text = word.text.strip().rstrip(_CLOSERS)
-    abbreviated = text in _TITLES or following.text.lstrip()[:1].islower()
-    return (
-        (text.endswith(_SENTENCE_ENDS) and not abbreviated)
-        or following.start - word.end >= _PAUSE
-        or following.decode is not word.decode
-    )
+def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
+    paused = following.start - word.end >= _PAUSE
+    return ends_sentence(word, following) or paused or following.decode is not word.decode
+
+
+def ends_sentence(word: TimedWord, following: TimedWord) -> bool:
+    goes_on = is_abbreviation(word) or following.text.lstrip()[:1].islower()
+    return word.text.strip().rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not goes_on
+
+
+def ends_clause(word: TimedWord) -> bool:
+    return word.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
+
+
+def is_abbreviation(word: TimedWord) -> bool:
+    return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
 
 
 def _bridged(speech: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:

@@ -312,3 +312,12 @@ def test_an_upload_broken_off_halfway_leaves_no_file(server):
         eventually(lambda: spooled(server))
     eventually(lambda: not spooled(server))
     assert "Traceback" not in server.log[logged:]
+
+
+def test_subtitles_take_their_rules_from_fields(server):
+    rules = {"response_format": "srt", "max_line_width": 20, "max_line_count": 1}
+    blocks = post(server, wav(SENTENCE), **rules).text.strip().split("\n\n")
+    lines = [line for block in blocks for line in block.split("\n")[2:]]
+    assert len(lines) == len(blocks) > 4 and max(map(len, lines)) <= 20
+    refusal = post(server, wav(OTHER), max_line_count=0)
+    assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "max_line_count")

@@ -19,13 +19,16 @@ def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, ca
     (folder / "deep/talk.wav").write_bytes(sound_file(speak(FIRST)))
     (folder / "deep/talk.flac").write_bytes(sound_file(speak(SECOND), format="FLAC"))
     command = ["transcribe", "--format", "txt,json", "--format", "srt", str(folder)]
+    command += ["--max-line-width", "16", "--max-line-count", "1"]
     command += ["--output-dir", str(out), "--model", support.SPEECH_MODEL, "--language", "English"]
 
     assert main(command) == 1
-    assert "bad.mp3: The file is not audio" in capsys.readouterr().err
+    told = capsys.readouterr().err
+    assert "bad.mp3: The file is not audio" in told
+    assert told.endswith("1/3 files (33%)\n2/3 files (67%)\n3/3 files (100%)\n2 done, 1 failed.\n")
     assert words((out / "deep/talk.wav.txt").read_text()) == words(FIRST)
     assert words(json.loads((out / "deep/talk.flac.json").read_text())["text"]) == words(SECOND)
-    assert " --> " in (out / "deep/talk.wav.srt").read_text()
+    assert (out / "deep/talk.wav.srt").read_text().count(" --> ") >= 3
     assert len([file for file in out.rglob("*") if file.is_file()]) == 6
 
     (folder / "bad.mp3").unlink()

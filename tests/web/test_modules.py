@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import support
+from tests.speech.test_formats import NEWS, cues, read_out, subtitles, transcript
 from tests.web.helpers import expect_words
 
 RESAMPLE = """async ([rate, hertz, chunk]) => {
@@ -93,6 +94,15 @@ def test_subtitles_keep_every_word_in_short_cues_that_never_overlap(formats):
     assert all(len(cue) <= 4 and max(map(len, cue[2:])) <= 42 for cue in cues)
     said = " ".join(line for cue in cues for line in cue[2:])
     assert said == "".join(each["text"] for each in words).strip()
+
+
+@pytest.mark.parametrize("speed", [8, 19, 27])
+def test_subtitles_are_those_that_the_server_writes(formats, speed):
+    spoken = transcript(read_out(f"{NEWS} 好的，我们 明天 见。 " * 3, speed))
+    words = [word(each.text, each.start, each.end) for each in spoken.words]
+    ours, theirs = cues(formats("srt", [words])), cues(subtitles(spoken, "srt"))
+    assert [cue[2] for cue in ours] == [cue[2] for cue in theirs]
+    assert np.allclose([cue[:2] for cue in ours], [cue[:2] for cue in theirs], rtol=0, atol=0.0015)
 
 
 def test_subtitles_keep_markup_as_text(formats):
