@@ -70,8 +70,9 @@ endif
 	$(PIP) --editable ".[voice]"
 	@touch $@
 
-.venv/.test: pyproject.toml $(NATIVE) .venv/.torch
+.venv/.test: pyproject.toml tests/chat/requirements.txt $(NATIVE) .venv/.torch
 	$(PIP) --editable ".[test,lint]"
+	$(PIP) --no-deps --requirement tests/chat/requirements.txt
 	@touch .venv/.run $@
 
 .venv-clients/.ready: tests/clients/requirements.txt

@@ -2,11 +2,10 @@
 
 import asyncio
 import base64
-import dataclasses
 import io
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from starlette.routing import Route
@@ -26,6 +25,7 @@ from antiphon.audio.files import AudioFile
 from antiphon.chat.conversation import Conversation, Part
 from antiphon.chat.frontend import Rendered
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
+from antiphon.chat.params import SamplingParams
 from antiphon.chat.reader import Piece, ReplyForm, ReplyReader
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
 from antiphon.engine.messages import Urgency
@@ -44,19 +44,21 @@ class ChatRequest(GenerationRequest, Conversation):
     modalities: tuple[Literal["text"], ...] = ()
     echo: Literal[False] = False
 
+    def params(self, suggested: Mapping[str, Any]) -> SamplingParams:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true.", param="top_logprobs")
+        return self.sampling_params(
+            suggested,
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            logprobs=self.top_logprobs if self.logprobs else None,
+        )
+
 
 async def answer(services: Services, body: ChatRequest, urgency: Urgency = Urgency.CHAT) -> Answer:
     model = services.chat(body.model)
     envelope = Envelope(f"chatcmpl-{body.request_id or new_request_id()}", model)
     chat = await render(services, body, urgency)
-    generation = await asyncio.to_thread(
-        model.frontend.prepare,
-        envelope.id,
-        chat.prompt,
-        chat.params,
-        urgency=urgency,
-        priority=body.priority,
-    )
+    generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
     writer = ChatWriter(body, chat.form, envelope)
     if body.stream:
         return stream_chunks(
@@ -68,18 +70,10 @@ async def answer(services: Services, body: ChatRequest, urgency: Urgency = Urgen
 async def render(
     services: Services, body: ChatRequest, urgency: Urgency = Urgency.CHAT
 ) -> Rendered:
-    frontend = services.chat(body.model).frontend
-    if body.top_logprobs and not body.logprobs:
-        raise RequestError("top_logprobs needs logprobs to be true.", param="top_logprobs")
-    params = body.sampling_params(
-        frontend.suggested,
-        max_tokens=body.max_completion_tokens or body.max_tokens,
-        logprobs=body.top_logprobs if body.logprobs else None,
-    )
+    model = services.chat(body.model)
+    params = body.params(model.frontend.suggested)
     await transcribe_parts(services, body, urgency)
-    chat = await asyncio.to_thread(frontend.render, body, params)
-    salted = dataclasses.replace(chat.prompt, cache_salt=body.cache_salt)
-    return dataclasses.replace(chat, prompt=salted)
+    return await model.render(body, params, urgency, cache_salt=body.cache_salt)
 
 
 async def transcribe_parts(

@@ -122,7 +122,9 @@ async def for_chat(services: Services, body: ChatDerender) -> Json:
     given, request = _given(body), body.chat_request
     model = services.chat(body.model or (request.model if request else None))
     if request:
-        rendered = await chat.render(services, request)
+        await chat.transcribe_parts(services, request)
+        params = request.params(model.frontend.suggested)
+        rendered = await asyncio.to_thread(model.frontend.render, request, params)
         prompt, params, form = rendered.prompt, rendered.params, rendered.form
     else:
         prompt, params, form = _UNKNOWN_PROMPT, _plain_params(body), ReplyForm()

@@ -171,10 +171,10 @@ class ResponseRequest(Schema):
     def as_chat(self, items: Sequence[Json]) -> ChatRequest:
         """`items` is the whole conversation. The chat is always streamed."""
         opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        effort, form = self.reasoning.effort, self.text.format
-        thinking = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        form = self.text.format
         shared = {
             "model",
+            "chat_template_kwargs",
             "parallel_tool_calls",
             "temperature",
             "top_p",
@@ -193,7 +193,7 @@ class ResponseRequest(Schema):
             "response_format": {"type": form.type, "json_schema": form.model_extra},
             "max_tokens": self.max_output_tokens,
             "logprobs": _LOGPROBS in self.include or self.top_logprobs > 0,
-            "chat_template_kwargs": (thinking if effort else {}) | self.chat_template_kwargs,
+            "reasoning_effort": self.reasoning.effort,
             "stream": True,
             "stream_options": {"include_usage": True},
         }

@@ -1,8 +1,8 @@
 """POST /v1/audio/speech: text in, an audio file out, streamed as it is spoken."""
 
-import asyncio
 import base64
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,7 @@ from starlette.routing import Route
 from antiphon.api.http import Stream, event_stream, read_json, services_of
 from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
 from antiphon.engine.messages import Urgency
+from antiphon.engine.threads import on_thread
 from antiphon.speech.clauses import Clauses
 from antiphon.speech.synthesizer import Speaker
 
@@ -53,11 +54,12 @@ async def _file(text: str, speaker: Speaker, format: FileFormat) -> AsyncGenerat
     cutter, file = Clauses(_OPENING), encoder(format, RATE)
     clauses = cutter.push(text) + cutter.flush()
     for clause in clauses:
-        if data := await asyncio.to_thread(file.push, await speaker.say(clause)):
+        samples = await speaker.say(clause)
+        if data := await on_thread(speaker.urgency, functools.partial(file.push, samples)):
             yield data
     # With nothing to say, a moment of silence still makes a file that plays.
     silence = np.zeros(0 if clauses else RATE // 10, np.float32)
-    if data := await asyncio.to_thread(lambda: file.push(silence) + file.finish()):
+    if data := await on_thread(speaker.urgency, lambda: file.push(silence) + file.finish()):
         yield data
 
 

@@ -116,6 +116,7 @@ class Conversation(Schema):
     add_generation_prompt: bool | None = None  # by default, unless a message is continued
     continue_final_message: bool = False
     add_special_tokens: bool = False  # a template writes its own
+    reasoning_effort: Annotated[str, Field(pattern=r"^[a-z]{1,16}$")] | None = None
     chat_template_kwargs: dict[str, Any] = {}
 
     @property

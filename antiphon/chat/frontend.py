@@ -11,12 +11,13 @@ from typing import Any, Self
 
 import pydantic
 
+from antiphon.chat import repeats
 from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
 from antiphon.chat.lora import Lora
-from antiphon.chat.params import RequestOutputKind, SamplingParams
+from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from antiphon.chat.reader import INTENTS, ReplyForm
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 PromptLike = str | Sequence[int] | Mapping[str, Any] | Prompt
 
 _SUGGESTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_PROPOSAL_TOKENS = 512
 _TOKEN_IDS = pydantic.TypeAdapter(list[int])
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # so that the choices of seeds 1 and 2 do not overlap
 
@@ -97,13 +99,40 @@ class Frontend:
                 "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
             ) from None
 
+    def proposal(
+        self, conversation: Conversation, template: Template | None = None
+    ) -> Rendered | None:
+        """The trial reply whose text `render` needs, if it needs one. See `repeats`."""
+        template = template or self.template
+        called = repeats.just_called(conversation) if template.labels_calls else set()
+        if not conversation.starts_reply or called.isdisjoint(f.name for f in conversation.offered):
+            return None
+        free = conversation.model_copy(update={"tool_choice": "auto", "reasoning_effort": "none"})
+        text, form = template.render(free)
+        no_words = StructuredOutputsParams(choice=[""])
+        grammar = reply_grammar(free, form, no_words, self.tokenizer, {})
+        params = SamplingParams(
+            temperature=0, max_tokens=_PROPOSAL_TOKENS, structured_outputs=grammar
+        )
+        prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
+        return Rendered(prompt, params, form)
+
     def render(
-        self, conversation: Conversation, params: SamplingParams, template: Template | None = None
+        self,
+        conversation: Conversation,
+        params: SamplingParams,
+        template: Template | None = None,
+        proposed: str = "",
     ) -> Rendered:
         text, form = (template or self.template).render(conversation)
         _check_calls(form, params)
         prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
-        grammar = reply_grammar(conversation, form, params.structured_outputs, self.tokenizer)
+        again = (
+            repeats.allowed_again(conversation, form, proposed) if form.markup is INTENTS else {}
+        )
+        grammar = reply_grammar(
+            conversation, form, params.structured_outputs, self.tokenizer, again
+        )
         return Rendered(prompt, dataclasses.replace(params, structured_outputs=grammar), form)
 
     def prepare(

@@ -2,13 +2,14 @@
 
 import functools
 import json
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import llguidance
 from pydantic_core import from_json
 
-from antiphon.chat import intents, trial
+from antiphon.chat import trial
 from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
@@ -24,29 +25,39 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 _NO_FORCING = {"name": "no_forcing", "lark_grammar": '%llguidance {"no_forcing": true}\nstart: ""'}
 _ANY = "(?s:.*)"
 _WORDS = r"/[^{\s](?s:.*)/"  # text that is not the arguments of a call that missed its label
+_IRREGULAR = r"\(\?<?[=!]|\\[1-9k]"  # look-around and back-references, which llguidance refuses
 
 Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the whole
 
 
+class _Problem(NamedTuple):
+    cause: str
+    dangerous: bool = False  # it would stall or crash the engine
+
+
 def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
     """The grammar for the engine, proven to build. This can take a second."""
-    grammar = json.dumps(
-        {"grammars": [*_parts(wanted, tokenizer), _NO_FORCING]}, ensure_ascii=False
-    )
-    if problem := _problem(_bounded(grammar), tokenizer):
-        raise _unusable(problem)
+    grammar = _serialised(wanted, tokenizer)
+    if problem := _problem(grammar, tokenizer):
+        raise _unusable(problem.cause)
     return grammar
 
 
+def _serialised(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
+    parts = [*_parts(wanted, tokenizer), _NO_FORCING]
+    return _bounded(json.dumps({"grammars": parts}, ensure_ascii=False))
+
+
 @functools.lru_cache(maxsize=32)  # a batch or a conversation brings the same one again and again
-def _problem(grammar: str, tokenizer: Tokenizer) -> str:
+def _problem(grammar: str, tokenizer: Tokenizer) -> _Problem | None:
     if danger := trial.danger(grammar, tokenizer.marker_names):
-        return danger
+        return _Problem(danger, dangerous=True)
     limits = llguidance.LLParserLimits(verbose_errors=False)
     try:
-        return llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
+        cause = llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
     except ValueError as error:
-        return str(error)
+        cause = str(error)
+    return _Problem(cause) if cause else None
 
 
 def reply_grammar(
@@ -54,20 +65,51 @@ def reply_grammar(
     form: ReplyForm,
     answer: StructuredOutputsParams | None,
     tokenizer: Tokenizer,
+    again: Mapping[str, Sequence[str]],
 ) -> StructuredOutputsParams | None:
-    """What holds a whole reply to its form: reasoning, then the `answer` or calls that fit."""
+    """What holds a whole reply to its form: reasoning, then the `answer` or calls that fit.
+
+    The functions in `again` may have only the arguments that it lists.
+    """
     thinks = form.may_think or form.primer == THINK
     if not form.markup and not (answer and thinks):
         return answer
+    offered = [function for function in conversation.offered if again.get(function.name, True)]
+    if conversation.must_call and not offered:
+        offered, again = conversation.offered, {}
+
+    def grammar(functions: Sequence[Function]) -> StructuredOutputsParams:
+        lark = _Lark(tokenizer)
+        body = lark.embed(_parts(answer, tokenizer)) if answer else None
+        if form.markup:
+            calls = [_call(lark, form, form.markup, f, again.get(f.name)) for f in functions]
+            body = _with_calls(lark, conversation, form, form.markup, calls, body)
+        thought = ""
+        if thinks:
+            thought = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
+            thought = thought if form.primer == THINK else f"({lark.literal(THINK)} {thought})?"
+        return StructuredOutputsParams(grammar=lark.finish(f"{thought} ({body})"))
+
+    whole = grammar(offered)
+    if offered and _problem(_serialised(whole, tokenizer), tokenizer):
+        return grammar(_enforceable(offered, tokenizer))
+    return whole
+
+
+def _enforceable(functions: Sequence[Function], tokenizer: Tokenizer) -> list[Function]:
+    """Find those whose schemas llguidance refuses, and blame them unless patterns are the cause."""
     lark = _Lark(tokenizer)
-    body = lark.embed(_parts(answer, tokenizer)) if answer else None
-    if form.markup:
-        body = _with_calls(lark, conversation, form, form.markup, body)
-    thought = ""
-    if thinks:
-        thought = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
-        thought = thought if form.primer == THINK else f"({lark.literal(THINK)} {thought})?"
-    return StructuredOutputsParams(grammar=lark.finish(f"{thought} ({body})"))
+    union = lark.finish(" | ".join(lark.embed(_arguments(function)) for function in functions))
+    problem = _problem(_serialised(StructuredOutputsParams(grammar=union), tokenizer), tokenizer)
+    if not problem:
+        return list(functions)
+    if half := len(functions) // 2:
+        return _enforceable(functions[:half], tokenizer) + _enforceable(functions[half:], tokenizer)
+    [function] = functions
+    plain = _without_patterns(function.parameters)
+    if function.strict or problem.dangerous or plain == function.parameters:
+        raise _unusable(problem.cause, f"The schema of the tool {function.name}", "tools")
+    return _enforceable([function.model_copy(update={"parameters": plain})], tokenizer)
 
 
 class _Lark:
@@ -113,13 +155,13 @@ class _Lark:
 
 
 def _with_calls(
-    lark: _Lark, conversation: Conversation, form: ReplyForm, markup: Markup, answer: str | None
+    lark: _Lark,
+    conversation: Conversation,
+    form: ReplyForm,
+    markup: Markup,
+    choices: Sequence[str],
+    answer: str | None,
 ) -> str:
-    offered = conversation.offered
-    if markup is INTENTS and not conversation.must_call:
-        # Shown a result, a small model names the same topic again, and would call for ever.
-        called = intents.just_called(conversation)
-        offered = [function for function in offered if function.name not in called]
     opening = lark.literal(markup.opening)
     first = "" if form.primer == markup.opening else opening
 
@@ -131,28 +173,47 @@ def _with_calls(
         text = answer or lark.without(markup.opening)
         if not answer and not conversation.must_call:
             first = lark.until(markup.opening)
-    if not offered:
+    if not choices:
         return text
 
-    call = lark.rule(" | ".join(_call(lark, form, markup, function) for function in offered))
+    call = lark.rule(" | ".join(choices))
     calls = f"{first} {call}"
     if conversation.may_call_many:
         calls += f' ("\\n" {opening} {call}){{0,{MAX_CALLS - 1}}}'
     return calls if conversation.must_call else f"{text} | {calls}"
 
 
-def _call(lark: _Lark, form: ReplyForm, markup: Markup, function: Function) -> str:
+def _call(
+    lark: _Lark, form: ReplyForm, markup: Markup, function: Function, only: Sequence[str] | None
+) -> str:
     """A call after its opening. Our own closing is the line break between two calls."""
     labels = [label for label, name in form.functions.items() if name == function.name]
     headings = _either(map(markup.heading, labels))
+    call = f"({headings}) ({_either(only) if only else lark.embed(_arguments(function))})"
+    if markup is INTENTS:
+        return call
+    return f"{call} {json.dumps(markup.closing.removesuffix(END_CALL))} {lark.literal(END_CALL)}"
+
+
+def _arguments(function: Function) -> Parts:
     schema = {"type": "object", **function.parameters}
     if not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         schema.setdefault("additionalProperties", False)  # or the model invents arguments
     lenient = not function.strict
-    call = f"({headings}) {lark.embed(_json(schema, lenient=lenient, coerce_one_of=lenient))}"
-    if markup is INTENTS:
-        return call
-    return f"{call} {json.dumps(markup.closing.removesuffix(END_CALL))} {lark.literal(END_CALL)}"
+    schema = _without_patterns(schema, _IRREGULAR) if lenient else schema
+    return _json(schema, lenient=lenient, coerce_one_of=lenient)
+
+
+def _without_patterns(schema: Any, having: str = "") -> Any:
+    if isinstance(schema, list):
+        return [_without_patterns(each, having) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("const", "enum") else _without_patterns(value, having)
+        for key, value in schema.items()
+        if not (key == "pattern" and isinstance(value, str) and re.search(having, value))
+    }
 
 
 def _parts(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> Parts:
@@ -227,6 +288,8 @@ def _bounded(text: str) -> str:
     return text
 
 
-def _unusable(cause: str) -> RequestError:
+def _unusable(
+    cause: str, what: str = "The schema or grammar", param: str | None = None
+) -> RequestError:
     cause = " ".join(cause.split())[:400]
-    return RequestError(f"The schema or grammar cannot be used: {cause}", code="invalid_grammar")
+    return RequestError(f"{what} cannot be used: {cause}", code="invalid_grammar", param=param)

@@ -109,12 +109,6 @@ def ever_called(conversation: Conversation) -> list[Function]:
     return [Function.model_construct(name=name) for name in names[:MAX_TOOLS]]
 
 
-def just_called(conversation: Conversation) -> set[str]:
-    """The functions that have been called since the user last spoke."""
-    since = itertools.takewhile(lambda m: m.role != "user", reversed(conversation.messages))
-    return {call.function.name for message in since for call in message.tool_calls}
-
-
 def _guesses(name: str) -> list[str]:
     """What a model may call a function's topic: all of it, or a word of it that is not its verb."""
     nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKING_UP]

@@ -1,30 +1,30 @@
 """The chat model on a running engine, as coroutines see it."""
 
-import asyncio
 import contextlib
 import copy
 import dataclasses
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import pydantic
 
 from antiphon import __version__
 from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
-from antiphon.chat.frontend import Frontend
+from antiphon.chat.frontend import Frontend, Rendered
 from antiphon.chat.generation import Generation
 from antiphon.chat.lora import Lora
 from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
-from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.reader import ReplyReader
 from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine, new_id
-from antiphon.engine.messages import Generate, Tokens
+from antiphon.engine.messages import Generate, Tokens, Urgency
 from antiphon.engine.text_worker import MODEL
+from antiphon.engine.threads import on_thread
 from antiphon.errors import RequestError
 
 
@@ -44,6 +44,38 @@ class ChatModel:
         view = copy.copy(self)
         view.name, view.frontend = lora.request.lora_name, self.frontend.adapted(lora)
         return view
+
+    async def render(
+        self,
+        conversation: Conversation,
+        params: SamplingParams,
+        urgency: Urgency,
+        *,
+        cache_salt: str | None = None,
+        live: bool = False,
+    ) -> Rendered:
+        """As the front end's, after any trial that it needs."""
+
+        def salted(chat: Rendered) -> Rendered:
+            prompt = dataclasses.replace(chat.prompt, cache_salt=cache_salt)
+            return dataclasses.replace(chat, prompt=prompt)
+
+        frontend, proposed = self.frontend, ""
+        if trial := await on_thread(urgency, lambda: frontend.proposal(conversation)):
+            trial.params.truncate_prompt_tokens = params.truncate_prompt_tokens
+            generation = await self.prepare(f"trial-{new_id()}", salted(trial), urgency, live=live)
+            proposed = (await self.complete(generation)).outputs[0].text
+        return salted(
+            await on_thread(urgency, lambda: frontend.render(conversation, params, None, proposed))
+        )
+
+    async def prepare(
+        self, id: str, chat: Rendered, urgency: Urgency, **options: Any
+    ) -> Generation:
+        return await on_thread(
+            urgency,
+            lambda: self.frontend.prepare(id, chat.prompt, chat.params, urgency=urgency, **options),
+        )
 
     async def stream(self, generation: Generation) -> AsyncGenerator[RequestOutput, None]:
         """Yield outputs of the kind that its params ask for. Closing the stream frees the work."""
@@ -78,8 +110,11 @@ class ChatModel:
         return len({generation.request_id for generation in found})
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
-        generation, form = await asyncio.to_thread(self._prepare_reply, request)
-        reader = ReplyReader(form)
+        urgency = request.urgency
+        conversation = await on_thread(urgency, lambda: _conversation(request))
+        chat = await self.render(conversation, self._reply_params(request), urgency, live=True)
+        generation = await self.prepare(f"reply-{new_id()}", chat, urgency, live=True)
+        reader = ReplyReader(chat.form)
         async with contextlib.aclosing(self.stream(generation)) as outputs:
             async for output in outputs:
                 for piece in reader.read(output.outputs[0].text, last=output.finished):
@@ -99,7 +134,7 @@ class ChatModel:
             text, _ = self.frontend.template.render(_conversation(request))
             return len(self.frontend.tokenizer.encode(text))
 
-        return self.frontend.max_model_len - await asyncio.to_thread(count)
+        return self.frontend.max_model_len - await on_thread(request.urgency, count)
 
     async def _follow(
         self, generation: Generation, command: Generate
@@ -121,28 +156,26 @@ class ChatModel:
         if output:
             yield output
 
-    def _prepare_reply(self, request: ReplyRequest) -> tuple[Generation, ReplyForm]:
+    def _reply_params(self, request: ReplyRequest) -> SamplingParams:
         # Unless its makers say otherwise a small model is best greedy, and then it may loop.
         sampling = {"temperature": 0.0, **self.frontend.suggested}
         if request.temperature is not None:
             sampling["temperature"] = request.temperature
-        params = SamplingParams(
+        return SamplingParams(
             **sampling,
             max_tokens=request.max_tokens,
             stop_looping=True,
             output_kind=RequestOutputKind.DELTA,
         )
-        chat = self.frontend.render(_conversation(request), params)
-        generation = self.frontend.prepare(
-            f"reply-{new_id()}", chat.prompt, chat.params, urgency=request.urgency, live=True
-        )
-        return generation, chat.form
 
 
 def _conversation(request: ReplyRequest) -> Conversation:
     fields = ("messages", "tools", "tool_choice", "parallel_tool_calls")
+    given = {name: getattr(request, name) for name in fields}
+    # Someone is waiting, so a model thinks only if it is told to.
+    effort = "none" if request.reasoning_effort in (None, "minimal") else request.reasoning_effort
     try:
-        return Conversation.model_validate({name: getattr(request, name) for name in fields})
+        return Conversation.model_validate(given | {"reasoning_effort": effort})
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "The conversation"

@@ -101,6 +101,7 @@ class RemoteChat:
             "messages": request.messages,
             "max_completion_tokens": request.max_tokens,
             "temperature": request.temperature,
+            "reasoning_effort": request.reasoning_effort,
             "stream": True,
             "stream_options": {"include_usage": True},
         }

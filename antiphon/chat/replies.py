@@ -17,6 +17,7 @@ class ReplyRequest:
     parallel_tool_calls: bool = True
     max_tokens: int | None = None  # None: as many as the context holds
     temperature: float | None = None  # None: the backend's default
+    reasoning_effort: str | None = None  # None: as little as the backend can be sure to allow
     urgency: Urgency = Urgency.CHAT
 
 

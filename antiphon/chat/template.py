@@ -1,6 +1,7 @@
 """A conversation as the text that its model was trained to continue."""
 
 import inspect
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import RequestError, StartupError
 
 _HELLO = {"role": "user", "content": "Hello"}
+_RULES = {"role": "system", "content": "Rules"}
+_OPENING = {"role": "user", "content": "(The conversation begins.)"}
+_NO_THOUGHT = f"\n{END_THINK}\n\n"
 
 
 class Template:
@@ -35,8 +39,10 @@ class Template:
         tool = {"type": "function", "function": {"name": "g_tool", "description": ""}}
         text = self._try([_HELLO, {"role": "assistant", "content": "", "tool_calls": [call]}], tool)
         tagged = TAGS.opening + TAGS.heading("f")
-        self._knows_tags = "g_tool" in text and tagged in text
-        self._knows_system = "Rules" in self._try([{"role": "system", "content": "Rules"}, _HELLO])
+        self.labels_calls = not ("g_tool" in text and tagged in text)
+        self._knows_system = "Rules" in self._try([_RULES, _HELLO])
+        exchange = [_HELLO, {"role": "assistant", "content": "Hi"}]
+        self._knows_later_system = "Rules" in self._try([*exchange, _RULES, _HELLO])
         self._thinks = tokenizer.marker(THINK) is not None or END_THINK in str(
             self._source or self._pretrained.chat_template
         )
@@ -47,13 +53,15 @@ class Template:
                 f"chat_template_kwargs cannot set {reserved[0]}.", param="chat_template_kwargs"
             )
         functions = [tool.function for tool in conversation.tools]
+        effort = conversation.reasoning_effort
         options = {
             **self._variables,
+            **({"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}),
             **conversation.chat_template_kwargs,
             "add_generation_prompt": conversation.starts_reply,
             "continue_final_message": conversation.continue_final_message,
         }
-        if self._knows_tags:
+        if not self.labels_calls:
             markup, by_label = TAGS, {function.name: function.name for function in functions}
             turns = [_tagged(message) for message in conversation.messages]
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
@@ -64,8 +72,10 @@ class Template:
             intents = Intents(functions)
             markup, by_label = INTENTS, intents.functions
             turns = intents.turns(conversation.messages)
-        text = self._apply(turns if self._knows_system else _without_system(turns), **options)
+        text = self._apply_in_its_order(turns, options)
 
+        if options.get("enable_thinking") is False and text.endswith(f"{THINK}\n"):
+            text += _NO_THOUGHT  # some templates open a thought whatever they are told
         ending = text.rstrip("\n")
         primer = THINK if ending.endswith(THINK) and conversation.starts_reply else ""
         may_think = self._thinks and conversation.starts_reply and not ending.endswith(END_THINK)
@@ -76,6 +86,18 @@ class Template:
         return text, ReplyForm(
             primer=primer, may_think=may_think, markup=markup, functions=by_label
         )
+
+    def _apply_in_its_order(self, turns: list[Turn], options: dict[str, Any]) -> str:
+        """OpenAI takes speakers in any order, but a template may not."""
+        if not self._knows_later_system:
+            kept = int(self._knows_system and turns[0]["role"] == "system" and len(turns) > 1)
+            turns = turns[:kept] + _without_system(turns[kept:])
+        try:
+            return self._apply(turns, **options)
+        except RequestError:
+            if (alternating := _alternating(turns)) == turns:
+                raise
+            return self._apply(alternating, **options)
 
     def _apply(self, turns: list[Turn], **options: Any) -> str:
         if not (self._source or self._pretrained.chat_template):
@@ -139,3 +161,22 @@ def _without_system(turns: list[Turn]) -> list[Turn]:
             merged.append({**turn, "role": "user" if turn["role"] == "system" else turn["role"]})
         instructs = turn["role"] == "system"
     return merged
+
+
+def _alternating(turns: list[Turn]) -> list[Turn]:
+    """After any instructions, the user begins, and nobody speaks twice in a row or says nothing."""
+    spoken = (
+        turn
+        for turn in turns
+        if turn["content"] or turn.get("tool_calls") or turn["role"] == "tool"
+    )
+    merged: list[Turn] = []
+    for role, group in itertools.groupby(spoken, lambda turn: turn["role"]):
+        run = list(group)
+        if role == "assistant" and all(turn["role"] == "system" for turn in merged):
+            merged.append(_OPENING)
+        if role == "tool" or any("tool_calls" in turn for turn in run):
+            merged += run
+        else:
+            merged.append({**run[0], "content": "\n\n".join(turn["content"] for turn in run)})
+    return merged if any(turn["role"] == "user" for turn in merged) else [*merged, _OPENING]

@@ -100,9 +100,7 @@ class LLM(Controller):
         batch = _batch(prompts)
         params = self._params(sampling_params, len(batch))
         priorities = _one_each(priority, 0, len(batch), "priorities")
-        if isinstance(lora_request, LoRARequest):
-            lora_request = [lora_request] * len(batch)
-        loras = _one_each(lora_request, None, len(batch), "LoRA requests")
+        loras = _loras(lora_request, len(batch))
         ids = [str(next(self._serials)) for _ in batch]
         try:
             for id, prompt, each, lora, rank in zip(
@@ -136,11 +134,23 @@ class LLM(Controller):
             "tools": tools,
             "chat_template_kwargs": chat_template_kwargs,
         }
+        conversations = [Conversation.model_validate({"messages": m, **options}) for m in batch]
+        loras = _loras(lora_request, len(batch))
+        trials = {
+            index: trial
+            for index, conversation in enumerate(conversations)
+            if (trial := self._frontend.proposal(conversation, template))
+        }
+        outputs = self.generate(
+            [trial.prompt for trial in trials.values()],
+            [trial.params for trial in trials.values()],
+            use_tqdm=False,
+            lora_request=[loras[index] for index in trials],
+        )
+        proposed = {i: output.outputs[0].text for i, output in zip(trials, outputs, strict=True)}
         chats = [
-            self._frontend.render(
-                Conversation.model_validate({"messages": each, **options}), params, template
-            )
-            for each, params in zip(batch, self._params(sampling_params, len(batch)), strict=True)
+            self._frontend.render(conversations[index], params, template, proposed.get(index, ""))
+            for index, params in enumerate(self._params(sampling_params, len(batch)))
         ]
         return self.generate(
             [c.prompt for c in chats],
@@ -232,6 +242,12 @@ def _batch(prompts: Any) -> Sequence[PromptLike]:
         return [prompts]
     items = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
     return [items] if items and isinstance(items[0], Integral) else items
+
+
+def _loras(given: Loras, count: int) -> Sequence[LoRARequest | None]:
+    if isinstance(given, LoRARequest):
+        return [given] * count
+    return _one_each(given, None, count, "LoRA requests")
 
 
 def _one_each(values: Sequence[T] | None, default: T, count: int, name: str) -> Sequence[T]:

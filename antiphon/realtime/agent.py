@@ -1,5 +1,7 @@
 """Turn taking: when a response starts, what is prepared for it, and what cuts it short."""
 
+from dataclasses import replace
+
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
@@ -152,6 +154,9 @@ class Agent:
 
     def _start(self, response: Response) -> str:
         order = response.setup.order(turns_of(response.context))
+        order = replace(
+            order, lasting=order == self.setup.order(turns_of(self._conversation.items))
+        )
         if (reply := self._prepared) and reply.order == order:
             self._prepared = None
             self._out.replying.append(Release(reply.id))

@@ -74,9 +74,12 @@ class Order:
     tool_choice: str | Message
     parallel_tool_calls: bool
     max_tokens: int | None
+    reasoning_effort: str | None
     retention: float | None  # share of a full context that is kept; None: never drop a turn
     history_tokens: int | None  # a bound on the turns, if lower than the context's
     voice: Voice | None  # None: a reply in text
+    # False for a response with settings or input of its own: what it must drop, later ones keep.
+    lasting: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

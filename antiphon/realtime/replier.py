@@ -35,7 +35,7 @@ class Replier:
         self._first_turn: str | None = None  # of those that fit, once some have been dropped
 
     async def reply(self, order: Order, urgency: Urgency) -> AsyncGenerator[Progress, None]:
-        request = dataclasses.replace(await self._fit(order), urgency=urgency)
+        request = await self._fit(order, urgency)
         if not (voice := order.voice):
             async with contextlib.aclosing(self._backend().reply(request)) as events:
                 async for event in events:
@@ -62,23 +62,23 @@ class Replier:
         turns = order.turns
         if not turns or turns[-1].messages[-1]["role"] != "user":
             turns = [*turns, _NEXT_TURN]
-        request = await self._fit(dataclasses.replace(order, turns=turns), spare=1.5)
-        request = dataclasses.replace(request, max_tokens=1, urgency=Urgency.CHAT)
+        request = await self._fit(dataclasses.replace(order, turns=turns), Urgency.CHAT, 1.5)
+        request = dataclasses.replace(request, max_tokens=1)
         async with contextlib.aclosing(self._backend().reply(request)) as events:
             async for _ in events:
                 pass
 
-    async def _fit(self, order: Order, spare: float = 1.0) -> ReplyRequest:
+    async def _fit(self, order: Order, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
         """The request, without as many of the oldest turns as it takes."""
         turns, room = order.turns, self._backend().room
         first = next((i for i, turn in enumerate(turns) if turn.id == self._first_turn), 0)
         if order.retention is None:
-            return _request(order, 0)
-        left = await room(_request(order, first))
+            return _request(order, 0, urgency)
+        left = await room(_request(order, first, urgency))
         if left >= spare * REPLY_TOKENS and not order.history_tokens:
-            return _request(order, first)
+            return _request(order, first, urgency)
 
-        empty = await room(_request(dataclasses.replace(order, turns=[_NEXT_TURN]), 0))
+        empty = await room(_request(dataclasses.replace(order, turns=[_NEXT_TURN]), 0, urgency))
         if empty <= 0:
             message = "The instructions and tools alone fill the model's context."
             raise RequestError(message, code="context_length_exceeded")
@@ -87,16 +87,16 @@ class Replier:
             last = len(turns) - 1  # which is never dropped
             while first < last:
                 middle = (first + last) // 2
-                if empty - await room(_request(order, middle)) <= order.retention * budget:
+                if empty - await room(_request(order, middle, urgency)) <= order.retention * budget:
                     last = middle
                 else:
                     first = middle + 1
-            # The turn that is yet to come has no id to be known by.
-            self._first_turn = turns[first].id or turns[first - 1].id
-        return _request(order, first)
+            if order.lasting:  # the turn that is yet to come has no id to be known by
+                self._first_turn = turns[first].id or turns[first - 1].id
+        return _request(order, first, urgency)
 
 
-def _request(order: Order, first: int) -> ReplyRequest:
+def _request(order: Order, first: int, urgency: Urgency) -> ReplyRequest:
     """System messages outlive the turns around them, as part of the instructions."""
     dropped, kept = messages_of(order.turns[:first]), messages_of(order.turns[first:])
     while kept and kept[0]["role"] == "system":
@@ -110,4 +110,6 @@ def _request(order: Order, first: int) -> ReplyRequest:
         tool_choice=order.tool_choice,
         parallel_tool_calls=order.parallel_tool_calls,
         max_tokens=order.max_tokens,
+        reasoning_effort=order.reasoning_effort,
+        urgency=urgency,
     )

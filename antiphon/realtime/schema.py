@@ -152,6 +152,10 @@ class Retention(Shape):
     token_limits: TokenLimits | None = None
 
 
+class Reasoning(Shape):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+
+
 class SessionSettings(Shape):
     type: Literal["realtime", "transcription"] = "realtime"
     model: str | None = None
@@ -163,6 +167,7 @@ class SessionSettings(Shape):
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = "inf"
+    reasoning: Reasoning | None = None
     truncation: Literal["auto", "disabled"] | Retention = "auto"
 
     @pydantic.model_validator(mode="before")

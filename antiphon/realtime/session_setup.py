@@ -27,7 +27,7 @@ PATIENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by 
 _AUTO_RETENTION = 0.5
 _MERGED = {"audio", "input", "output", "format", "transcription", "turn_detection"}
 _RESPONSE_OVERRIDES = {"instructions", "output_modalities", "audio", "max_output_tokens"}
-_RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "prompt"}
+_RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "prompt", "reasoning"}
 # OpenAI has no turn detection for these, so their clients commit without turning it off.
 _CLIENT_COMMITS = ("gpt-realtime-whisper", "gpt-live-transcribe")
 
@@ -61,7 +61,13 @@ class Setup:
             raise RequestError(
                 "`session` must be an object.", code="invalid_value", param="session"
             )
-        return self._of(self.offer, merge(self.chosen, update))
+        chosen = self.chosen
+        setup = self._of(self.offer, merge(chosen, update))
+        if _client_commits(setup.settings) and not _client_commits(self.settings):
+            # What was chosen for another model is not what this one's clients expect.
+            chosen.get("audio", {}).get("input", {}).pop("turn_detection", None)
+            setup = self._of(self.offer, merge(chosen, update))
+        return setup
 
     def overridden(self, response: dict[str, Any]) -> Self:
         """For one response, whose nulls change nothing."""
@@ -108,6 +114,7 @@ class Setup:
             tool_choice=choice if isinstance(choice, str) else _as_in_chat(choice.model_dump()),
             parallel_tool_calls=settings.parallel_tool_calls,
             max_tokens=None if settings.max_output_tokens == "inf" else settings.max_output_tokens,
+            reasoning_effort=settings.reasoning.effort if settings.reasoning else None,
             retention=retention,
             history_tokens=limits.post_instructions if limits else None,
             voice=self.voice,
@@ -166,13 +173,16 @@ def _captions(settings: SessionSettings) -> bool:
     return not {CAPTIONS, WORD_TIMES}.isdisjoint(settings.include or ())
 
 
+def _client_commits(settings: SessionSettings) -> bool:
+    hints = settings.audio.input.transcription
+    model = (hints and hints.model) or settings.model
+    return settings.type == "transcription" and model in _CLIENT_COMMITS
+
+
 def _vad(settings: SessionSettings) -> Vad | None:
     heard = settings.audio.input
-    model = (heard.transcription and heard.transcription.model) or settings.model
     by_default = "turn_detection" not in heard.model_fields_set
-    if by_default and settings.type == "transcription" and model in _CLIENT_COMMITS:
-        return None
-    return heard.turn_detection
+    return None if by_default and _client_commits(settings) else heard.turn_detection
 
 
 def _turns(settings: SessionSettings) -> TurnDetection | None:

@@ -11,11 +11,13 @@ ROME = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Rome"}}\n</t
 THOUGHT = "<think>\nHm.\n</think>\n\n"
 
 
-def allowing(frontend, template=None, answer=None, messages=None, **fields):
+def allowing(frontend, template=None, answer=None, messages=None, proposed="", **fields):
     """A test of whether a whole reply fits the grammar that the engine would be given."""
     conversation = Conversation(messages=messages or [user("Hi")], **fields)
     template = template and Template(frontend.tokenizer, template)
-    chat = frontend.render(conversation, SamplingParams(structured_outputs=answer), template)
+    chat = frontend.render(
+        conversation, SamplingParams(structured_outputs=answer), template, proposed
+    )
     [command] = frontend.prepare("id", chat.prompt, chat.params).commands
 
     def allows(reply):
@@ -75,12 +77,48 @@ def test_a_history_s_calls_cannot_be_copied_once_their_tools_are_gone(frontend):
     assert allows(" reply\nIt is dry.") and not allows(' weather\n{"city": "Rome"}')
 
 
-def test_a_labelled_call_is_not_repeated_before_the_user_speaks(frontend):
-    messages = [user("Rain?"), assistant(get_weather="{}"), result("get_weather", "no")]
-    call = ' weather\n{"city": "Rome"}'
-    assert not allowing(frontend, tools=[WEATHER], messages=messages)(call)
-    assert allowing(frontend, tools=[WEATHER], messages=messages, tool_choice="required")(call)
-    assert allowing(frontend, tools=[WEATHER], messages=[*messages, user("And now?")])(call)
+PARIS, OSLO = (f' weather\n{{"city": "{city}"}}' for city in ("Paris", "Oslo"))
+
+
+def after_paris(*results):
+    call = assistant(get_weather='{"city":"paris"}')
+    return [user("Rain?"), *(m for told in results for m in (call, result("get_weather", told)))]
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_an_answered_tool_is_called_again_only_with_new_arguments(frontend, choice):
+    fields = {"tools": [WEATHER, tool("finish")], "tool_choice": choice}
+    messages = after_paris('{"sky": "clear", "error": null}')
+    allows = allowing(frontend, messages=messages, proposed=f"{PARIS}\nIntent:{OSLO}", **fields)
+    assert allows(OSLO) and allows(" finish\n{}") and not allows(PARIS)
+    allows = allowing(frontend, messages=messages, proposed=PARIS, **fields)
+    assert allows(" finish\n{}") and not allows(OSLO) and not allows(PARIS)
+    assert allowing(frontend, messages=[*messages, user("And now?")], **fields)(PARIS)
+
+
+def test_a_call_that_is_required_of_the_only_tool_is_still_made(frontend):
+    fields = {"tools": [WEATHER], "tool_choice": "required"}
+    assert allowing(frontend, messages=after_paris("dry"), **fields)(OSLO)
+
+
+@pytest.mark.parametrize("told", ["TimeoutError", '{"error": "busy"}', "x" * 999 + " Try again."])
+def test_a_call_that_failed_is_tried_up_to_three_times(frontend, told):
+    again = PARIS.lower()
+    assert allowing(frontend, tools=[WEATHER], messages=after_paris(told, told))(again)
+    assert not allowing(frontend, tools=[WEATHER], messages=after_paris(told, told, told))(again)
+    assert not allowing(frontend, tools=[WEATHER], messages=after_paris(told, "dry"))(again)
+
+
+@pytest.mark.parametrize("pattern", [r"^(?!\.)(?!.*\.\.)[a-z.]+@[a-z]+$", r"^[^]+$", r"(a)\1"])
+def test_a_pattern_that_cannot_be_enforced_is_skipped_or_blamed_on_its_tool(frontend, pattern):
+    mail = tool("mail", to={"type": "string", "pattern": pattern})
+    tools = [WEATHER, tool("dial", pattern={"type": "string", "pattern": "^[0-9]+$"}), mail]
+    allows = allowing(frontend, tools=tools)
+    assert allows(' mail\n{"to": "a@b"}') and not allows(' mail\n{"to": 1}')
+    assert allows(' dial\n{"pattern": "1"}') and not allows(' dial\n{"pattern": "one"}')
+    mail["function"]["strict"] = True
+    with pytest.raises(RequestError, match="schema of the tool mail"):
+        allowing(frontend, tools=tools)
 
 
 def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(frontend):

@@ -1,7 +1,10 @@
 """Replies for voice sessions, from the default model: the smallest that can choose a tool."""
 
+import asyncio
 import contextlib
+import dataclasses
 import json
+import threading
 
 import pytest
 
@@ -10,9 +13,11 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine
+from antiphon.engine.messages import Urgency
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
 from tests.chat.support import WEATHER, assistant, result, user
+from tests.chat.test_real_templates import source_of
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +47,36 @@ async def test_a_tool_is_called_unprompted_and_its_result_is_told(model):
     second = await reply(model, question, assistant(get_weather=arguments), told)
     assert "18" in joined(second, TextDelta)
     assert second[-1].cached_tokens > ended.prompt_tokens - 16
+
+
+async def test_a_second_city_is_asked_for_and_the_first_is_not_asked_for_twice(model):
+    paris = assistant(get_weather='{"city": "Paris"}'), result("get_weather", "sunny, 21 C")
+    both = await reply(model, user("Weather in Paris and Rome?"), *paris)
+    assert json.loads(joined(both, ArgumentsDelta)) == {"city": "Rome"}
+    one = await reply(model, user("What is the weather in Paris?"), *paris)
+    assert "21" in joined(one, TextDelta) and not joined(one, ArgumentsDelta)
+
+
+async def test_a_spoken_reply_does_not_wait_for_other_callers_threads(model):
+    release, loop = threading.Event(), asyncio.get_running_loop()
+    busy = [loop.run_in_executor(None, release.wait) for _ in range(40)]
+    request = ReplyRequest(messages=[user("Hi")], max_tokens=2, urgency=Urgency.FINAL)
+    try:
+        async with asyncio.timeout(60):
+            assert await model.room(request) > 0
+            assert joined([event async for event in model.reply(request)], TextDelta)
+    finally:
+        release.set()
+        await asyncio.gather(*busy)
+
+
+async def test_a_session_s_model_thinks_only_if_it_is_told_to(model):
+    chat = ChatArgs(chat_template=source_of("qwen3_thinking_2507"))
+    thinker = ChatModel(model._engine, EngineArgs(), chat)
+    request = ReplyRequest(messages=[user("Hi")], max_tokens=2)
+    assert joined([event async for event in thinker.reply(request)], TextDelta)
+    request = dataclasses.replace(request, reasoning_effort="low")
+    assert not joined([event async for event in thinker.reply(request)], TextDelta)
 
 
 @pytest.mark.parametrize("remark", ["Hello, how are you?", "What is the capital of France?"])

@@ -65,8 +65,9 @@ def test_a_final_message_can_be_continued(frontend):
 
 
 def test_a_template_s_own_refusal_reaches_the_caller(frontend):
-    with pytest.raises(RequestError, match="roles must alternate"):
-        render(Template(frontend.tokenizer, ALTERNATING), [user("a"), user("b")])
+    curt = "{% if 'b' in messages[-1].content %}{{ raise_exception('no b, please') }}{% endif %}"
+    with pytest.raises(RequestError, match="no b, please"):
+        render(Template(frontend.tokenizer, curt), [user("a"), user("b")])
 
 
 def test_template_variables_cannot_replace_the_template(frontend):

@@ -210,3 +210,15 @@ def test_a_full_conversation_forgets_its_oldest_items_but_not_its_system_message
     script.send("response.create")
     assert (script.prompt[0], script.prompt[-1]) == (("system", "Be kind."), ("user", "99"))
     assert len(script.prompt) < 8
+
+
+def test_a_switch_to_a_model_whose_clients_commit_ends_the_earlier_turn_detection():
+    def detection(**input):
+        return script.update(**listening(**input))["audio"]["input"]["turn_detection"]
+
+    script, vad = Script(given={"type": "transcription"}), {"type": "server_vad", "threshold": 0.7}
+    assert detection(transcription={"model": "whisper-1"}, turn_detection=vad)
+    assert detection(transcription={"model": "gpt-live-transcribe"}) is None
+    assert detection(turn_detection=vad) and detection(transcription={"language": "de"})
+    assert detection(transcription={"model": "whisper-1"})
+    assert detection(transcription={"model": "gpt-live-transcribe"}, turn_detection=vad)

@@ -11,7 +11,8 @@ from antiphon.realtime.commands import Turn
 from antiphon.realtime.conversation import Item, Part, turns_of
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session_setup import Setup
-from tests.realtime.script import FakeOffer
+from tests.realtime.script import FakeOffer, Script
+from tests.realtime.wire import message
 
 
 class WordCounter:
@@ -45,6 +46,17 @@ async def test_a_long_conversation_keeps_its_instructions_and_seldom_moves_its_s
         assert model.prompts[-1][0] == "Be kind.\n\nRhyme."
         assert model.prompts[-1][-1].startswith(f"{count - 1} ")
     assert 3 < len({prompt[1] for prompt in model.prompts}) < 8
+
+
+async def test_what_a_response_with_its_own_instructions_must_drop_the_next_one_has_again():
+    script, model = Script(given={"output_modalities": ["text"]}), WordCounter()
+    for number in range(12):
+        script.send("conversation.item.create", item=message(f"{number} " * 100))
+    aside = {"conversation": "none", "instructions": "sum " * 1400}
+    for response, has_first in ((aside, False), ({}, True)):
+        script.send("response.create", response=response)
+        await model.tokens_read(script.reply.order)
+        assert model.prompts[-1][1].startswith("0 ") == has_first
 
 
 async def test_warming_drops_turns_before_a_reply_has_to():
