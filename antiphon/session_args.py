@@ -11,7 +11,10 @@ class SessionArgs:
     max_frame_bytes: int = option(21 * 2**20, "largest WebSocket message", least=1024)
     max_sessions: int = option(256, "most realtime sessions at once", least=1)
     max_buffered_bytes: int = option(
-        16 * 2**20, "input that a session holds unheard before its client must wait", least=1024
+        16 * 2**20, "input that a session holds unheard in memory", least=1024
+    )
+    max_spooled_bytes: int = option(
+        2 * 2**30, "room on disk for more, of which one session may take an eighth", least=0
     )
     max_unsent_bytes: int = option(
         16 * 2**20, "output that a client may leave unread before it is dropped", least=1024

@@ -18,13 +18,14 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
 from antiphon.realtime.ear import Ear, transcribe
-from antiphon.realtime.frames import Frames
+from antiphon.realtime.frames import Frames, Spool
 from antiphon.realtime.meter import Meter
 from antiphon.realtime.ration import Ration
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
 from antiphon.services import Services
 from antiphon.serving.admission import FINALS_SECONDS
+from antiphon.serving.connections import CONNECTION_LOST
 from antiphon.speech.live.events import Heard, Listener, NothingToCommit
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,9 @@ _WARMING = "warming"  # the id of that job
 
 
 class Driver:
-    def __init__(self, socket: WebSocket, session: Session, services: Services) -> None:
+    def __init__(
+        self, socket: WebSocket, session: Session, services: Services, spool: Spool
+    ) -> None:
         self._socket = socket
         self._session = session
         self._services = services
@@ -47,7 +50,7 @@ class Driver:
         remote = services.settings.remote_chat
         self._remote = RemoteChat(remote) if remote.chat_url else None
         self._replier = Replier(lambda: self._remote or services.chat(), services.synthesizer)
-        self._inbox: Frames[str | bytes] = Frames()
+        self._inbox: Frames[str | bytes] = Frames(spool)
         self._outbox: Frames[str] = Frames()
         self._meter, self._ration = Meter(services), Ration()
         self._working = asyncio.Lock()  # held while a frame is in hand
@@ -66,12 +69,15 @@ class Driver:
         leaving = self._leave_with_server(reader=self._spawn(self._read()))
         for work in (self._work(), self._write(), self._watch_idleness(), leaving):
             self._spawn(work)
+        if lost := self._socket.scope.get("extensions", {}).get(CONNECTION_LOST):
+            lost.add_done_callback(lambda _: self._end(None))  # even while nothing is read
         try:
             code = await self._close_code
         finally:
             for task in self._tasks:
                 task.cancel()
             self._meter.close()
+            self._inbox.close()
             if self._ear:
                 self._ear.listener.close()
             if self._tasks:
@@ -123,7 +129,7 @@ class Driver:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             text = message.get("text")
             self._inbox.put(b"" if text is None else text, self._session.stamp)
-            await self._inbox.shrunk_to(self._args.max_buffered_bytes)
+            await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
             if rest := self._ration.spend(_FRAME_SECONDS, time.monotonic()):
                 await asyncio.sleep(rest)
         self._end(None)

@@ -16,6 +16,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime import client_secrets
 from antiphon.realtime.commands import new_id
 from antiphon.realtime.driver import Driver
+from antiphon.realtime.frames import Spool
 from antiphon.realtime.offer import Offer
 from antiphon.realtime.schema import Shape
 from antiphon.realtime.session import Session
@@ -56,7 +57,14 @@ async def realtime(socket: WebSocket) -> None:
             return
         metrics.SOCKETS.inc()
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
-        await Driver(socket, session, services).run()
+        await Driver(socket, session, services, _spool_of(socket)).run()
+
+
+def _spool_of(socket: WebSocket) -> Spool:
+    state = socket.app.state
+    if not hasattr(state, "session_spool"):
+        state.session_spool = Spool(services_of(socket).settings.sessions.max_spooled_bytes)
+    return state.session_spool
 
 
 def _session_for(socket: WebSocket, services: Services) -> Session:

@@ -6,6 +6,10 @@ from collections.abc import Callable
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+# In a socket's scope: a future that is done once the connection has gone. ASGI's own way to tell
+# comes behind all the frames that are yet to be read.
+CONNECTION_LOST = "antiphon.connection_lost"
+
 
 class Deadline:
     """Calls `expire` unless it is stopped in time."""
@@ -70,6 +74,18 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
                 self.transport.close()
 
     class WebSocket(DropsWhoDoesNotRead, WebSocketsSansIOProtocol):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            self._lost: asyncio.Future[None] = asyncio.Future()
+            super().connection_made(transport)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            self._lost.set_result(None)
+
+        async def run_asgi(self) -> None:
+            self.scope["extensions"][CONNECTION_LOST] = self._lost  # type: ignore[assignment]
+            await super().run_asgi()
+
         def handle_ping(self) -> None:
             if self.writable.is_set():
                 super().handle_ping()

@@ -43,6 +43,7 @@ class Server(uvicorn.Server):
             ws=ws,
             ws_max_size=max_frame_bytes,
             ws_per_message_deflate=False,  # audio does not compress, and trying costs time
+            ws_ping_interval=5,  # a ping finds that a client has gone even while nothing is read
             ws_ping_timeout=None,  # a pong may rightly wait behind minutes of a recording
             ssl_context_factory=(lambda *_: certificate.context) if certificate else None,
             timeout_graceful_shutdown=3,
