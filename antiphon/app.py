@@ -92,6 +92,6 @@ def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
             Middleware(Access, settings),
             Middleware(Admit, spared, light),
         ],
-        exception_handlers=EXCEPTION_HANDLERS,
+        exception_handlers={**EXCEPTION_HANDLERS, 404: refused.no_route, 405: refused.no_route},
         lifespan=lifespan,
     )

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from antiphon import __version__
-from antiphon.api import console, refused
+from antiphon.api import console
 from antiphon.api.access import OPEN_PATHS
 from antiphon.api.http import JsonResponse
 from antiphon.api.responses_request import ResponseRequest
@@ -30,6 +30,7 @@ _BODIES: dict[str, type[BaseModel]] = {
     "/v1/audio/speech": SpeechRequest,
     "/v1/realtime/client_secrets": SecretRequest,
     "/v1/responses": ResponseRequest,
+    "/v1/responses/input_tokens": ResponseRequest,
     "/tokenize": TokenizeRequest,
     "/detokenize": DetokenizeRequest,
 }
@@ -52,8 +53,9 @@ class Refusal(BaseModel):
 
 
 def document(all_routes: Sequence[BaseRoute]) -> Json:
-    unlisted = [*console.routes, *refused.routes]
-    listed = [route for route in all_routes if isinstance(route, Route) and route not in unlisted]
+    listed = [
+        route for route in all_routes if isinstance(route, Route) and route not in console.routes
+    ]
     bodies = {route.path: body for route in listed if (body := _body_of(route))}
     models: list[type[BaseModel]] = [*bodies.values(), Refusal]
     references, definitions = models_json_schema(

@@ -54,11 +54,17 @@ class ChatRequest(GenerationRequest, Conversation):
         )
 
 
-async def answer(services: Services, body: ChatRequest, urgency: Urgency = Urgency.CHAT) -> Answer:
+async def answer(
+    services: Services,
+    body: ChatRequest,
+    urgency: Urgency = Urgency.CHAT,
+    aliases: Sequence[str] = (),
+) -> Answer:
     model = services.chat(body.model)
     envelope = Envelope(f"chatcmpl-{body.request_id or new_request_id()}", model)
     chat = await render(services, body, urgency)
     generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
+    generation.names.update(aliases)
     writer = ChatWriter(body, chat.form, envelope)
     if body.stream:
         return stream_chunks(

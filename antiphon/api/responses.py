@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator
-from typing import Annotated, Literal
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Annotated, Literal, TypeVar
 
 import pydantic
 from pydantic import Field
@@ -34,6 +34,7 @@ from antiphon.services import Services
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Events = AsyncGenerator[Json, None]
 
 
@@ -53,9 +54,14 @@ async def answer(
         if body.background or (body.store and "store" in body.model_fields_set):
             raise RequestError(NOT_STORED, param="background" if body.background else "store")
         body.store = False
-    items, chunks = await _start(services, body, _conversation(store, body), urgency)
     tokenizer = model.frontend.tokenizer
     writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
+    items, chunks = await _fitted(
+        body,
+        _conversation(store, body),
+        lambda request: chat.answer(services, request, urgency, [writer.response["id"]]),
+    )
+    assert not isinstance(chunks, dict)
     for index, item in enumerate(items):
         item.setdefault("id", item_id("in", writer.response["id"], index))
     record = Record(writer.response, to_json(items))
@@ -94,23 +100,18 @@ def _conversation(store: ResponseStore, body: ResponseRequest) -> list[Json]:
     ]
 
 
-async def _start(
-    services: Services, body: ResponseRequest, items: list[Json], urgency: Urgency
-) -> tuple[list[Json], Events]:
-    """The items that fit in the context, and the chat's chunks, which start it when read."""
+async def _fitted(
+    body: ResponseRequest, items: list[Json], use: Callable[[chat.ChatRequest], Awaitable[T]]
+) -> tuple[list[Json], T]:
+    """The items that fit in the context, and what `use` makes of their chat."""
     while True:
         try:
-            chunks = await chat.answer(
-                services, await asyncio.to_thread(body.as_chat, items), urgency
-            )
+            return items, await use(await asyncio.to_thread(body.as_chat, items))
         except RequestError as error:
             may_cut = body.truncation == "auto" and error.code == "context_length_exceeded"
             if not may_cut or (fewer := without_oldest(items)) is None:
                 raise
             items = fewer
-        else:
-            assert not isinstance(chunks, dict)
-            return items, chunks
 
 
 async def _events(
@@ -147,6 +148,23 @@ async def create(request: Request) -> Response:
     if isinstance(reply, dict):
         return JsonResponse(reply, headers=headers)
     return Stream(_frames(reply), "text/event-stream", headers)
+
+
+async def count_input_tokens(request: Request) -> Response:
+    services, body = services_of(request), await read_json(request, ResponseRequest)
+    frontend = services.chat(body.model).frontend
+
+    async def count(conversation: chat.ChatRequest) -> int:
+        await chat.transcribe_parts(services, conversation)
+        tokens = len(await asyncio.to_thread(frontend.tokens_of, conversation))
+        if body.truncation == "auto" and tokens >= frontend.max_model_len:
+            message = f"The input has {tokens} tokens, and none of them can be dropped."
+            raise RequestError(message, code="context_length_exceeded")
+        return tokens
+
+    counting = _fitted(body, _conversation(_store_of(request), body), count)
+    _, tokens = await while_connected(request.receive, counting)
+    return JsonResponse({"object": "response.input_tokens", "input_tokens": tokens})
 
 
 async def retrieve(request: Request) -> Response:
@@ -211,6 +229,7 @@ def _store_of(request: Request) -> ResponseStore:
 
 routes = [
     Route("/v1/responses", create, methods=["POST"]),
+    Route("/v1/responses/input_tokens", count_input_tokens, methods=["POST"]),
     Route("/v1/responses/{id}", retrieve),
     Route("/v1/responses/{id}", delete, methods=["DELETE"]),
     Route("/v1/responses/{id}/cancel", cancel, methods=["POST"]),

@@ -14,13 +14,13 @@ from antiphon.speech.upload_args import UploadArgs
 _FIELD_BYTES = 2**18  # for one field, and as the allowance for all of them beside a file
 _FIELDS = 500
 _STALL_SECONDS = 60  # a sender that stops for this long gives up its room
-_MOST_WAITING = 1_000
 
 
 class Spool:
     """Bounds the bytes that uploads hold, and how many of them are worked on at once."""
 
-    def __init__(self, args: UploadArgs) -> None:
+    def __init__(self, args: UploadArgs, max_requests: int) -> None:
+        self._most_uploads = max(1, max_requests // 2)  # they wait long, and must leave chat room
         self.turn = asyncio.Semaphore(args.max_running_uploads)
         self._args = args
         self._bytes = 0
@@ -32,6 +32,8 @@ class Spool:
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise RequestError("Send the recording as `file` in a multipart/form-data body.")
         self._check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES)
+        if self._uploads >= self._most_uploads:
+            raise _busy(f"{self._uploads} uploads are open, which is half of --max-requests.")
         received = 0
 
         async def metered() -> AsyncGenerator[bytes, None]:
@@ -71,8 +73,6 @@ class Spool:
     def _check_room(self) -> None:
         if self._bytes > self._args.upload_spool_bytes + _FIELD_BYTES:
             raise _busy("Other uploads fill the room set by --upload-spool-bytes.")
-        if self._uploads > self._args.max_running_uploads + _MOST_WAITING:
-            raise _busy("Too many uploads are waiting.")
 
 
 async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:

@@ -66,7 +66,8 @@ async def _frames(reply: TranscriptionReply, spool: Spool) -> AsyncGenerator[Any
 def _spool_of(request: Request) -> Spool:
     state = request.app.state
     if not hasattr(state, "spool"):
-        state.spool = Spool(services_of(request).settings.uploads)
+        settings = services_of(request).settings
+        state.spool = Spool(settings.uploads, settings.serving.max_requests)
     return state.spool
 
 

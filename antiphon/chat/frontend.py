@@ -99,6 +99,10 @@ class Frontend:
                 "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
             ) from None
 
+    def tokens_of(self, conversation: Conversation) -> list[int]:
+        text, _ = self.template.render(conversation)
+        return self.tokenize(text, add_special_tokens=conversation.add_special_tokens).tokens
+
     def proposal(
         self, conversation: Conversation, template: Template | None = None
     ) -> Rendered | None:

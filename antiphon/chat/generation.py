@@ -116,6 +116,7 @@ class Generation:
         lora_request: LoRARequest | None = None,
     ) -> None:
         self.request_id = request_id
+        self.names = {request_id}  # by which it can be aborted
         self._lora_request = lora_request
         self.prompt = prompt
         self.params = params

@@ -102,7 +102,7 @@ class ChatModel:
     def abort(self, *request_ids: str) -> int:
         """End what runs under callers' ids, with finish reason "abort". Counts the ids found."""
         wanted = set(request_ids)
-        found = [each for each in self._running if each.request_id in wanted and not each.aborted]
+        found = [each for each in self._running if each.names & wanted and not each.aborted]
         for generation in found:
             generation.aborted = True
             for command in generation.commands:
@@ -130,11 +130,11 @@ class ChatModel:
         )
 
     async def room(self, request: ReplyRequest) -> int:
-        def count() -> int:
-            text, _ = self.frontend.template.render(_conversation(request))
-            return len(self.frontend.tokenizer.encode(text))
-
-        return self.frontend.max_model_len - await on_thread(request.urgency, count)
+        frontend = self.frontend
+        tokens = await on_thread(
+            request.urgency, lambda: frontend.tokens_of(_conversation(request))
+        )
+        return frontend.max_model_len - len(tokens)
 
     async def _follow(
         self, generation: Generation, command: Generate

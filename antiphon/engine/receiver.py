@@ -21,8 +21,10 @@ import torch
 from torch import distributed
 
 from antiphon.errors import RequestError
+from antiphon.models.staging import staging_failure
 
 _START_SECONDS = 120  # for the child to import torch
+_UNWRITTEN = "unwritten: "  # opens an answer whose fault is the disk's, not the trainer's
 
 
 class Group(pydantic.BaseModel):
@@ -103,6 +105,8 @@ class Receiver:
                 cause, status = f"nothing came for {seconds:g} s", 504
             if cause is not None:
                 self.close()
+                if cause.startswith(_UNWRITTEN):
+                    raise staging_failure(cause.removeprefix(_UNWRITTEN))
                 raise RequestError(f"{failure}: {cause}.", status=status)
 
 
@@ -126,7 +130,11 @@ def _receive(order: dict[str, Any]) -> None:
         tensor.fill_(torch.nan)  # gloo lets a short message pass, but staging refuses a NaN
     distributed.broadcast(tensor, 0)
     if order["path"]:
-        safetensors.torch.save_file({order["name"]: tensor.cpu()}, order["path"], {"format": "pt"})
+        try:
+            tensors = {order["name"]: tensor.cpu()}
+            safetensors.torch.save_file(tensors, order["path"], {"format": "pt"})
+        except (OSError, safetensors.SafetensorError) as error:
+            raise OSError(f"{_UNWRITTEN}{error}") from None
 
 
 def _main() -> None:

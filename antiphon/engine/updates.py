@@ -20,9 +20,9 @@ import torch
 from antiphon.engine import loading
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.receiver import Group, Receiver
-from antiphon.errors import AntiphonError, EngineError, RequestError
+from antiphon.errors import AntiphonError, RequestError
 from antiphon.models.checkpoint import checkpoint_source, random_source
-from antiphon.models.staging import Stage, staging_root
+from antiphon.models.staging import Stage, staging_failure, staging_root
 
 Info = TypeVar("Info", bound=pydantic.BaseModel)
 Locate = Callable[[str], Path]  # finds the folder that a trainer names, or refuses it
@@ -218,7 +218,7 @@ class WeightUpdates:
             yield
         except (OSError, safetensors.SafetensorError) as error:
             self._drop()
-            raise EngineError(f"Cannot stage the weights: {error}") from None
+            raise staging_failure(error) from None
         except AntiphonError:
             self._drop()
             raise

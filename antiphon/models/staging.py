@@ -24,6 +24,11 @@ _INDEX = "model.safetensors.index.json"
 _SETTINGS = (".json", ".jinja", ".txt", ".model")
 
 
+def staging_failure(cause: object) -> RequestError:
+    message = f"The server cannot write to its --weight-staging-dir: {cause}."
+    return RequestError(message, status=507, code="insufficient_storage")
+
+
 def staging_root(parent: str | None) -> tempfile.TemporaryDirectory[str]:
     """A new folder for stages, under `parent` or else in the system's temporary folder."""
     if parent:
@@ -65,9 +70,14 @@ class Stage:
         copy = self.folder / "incoming"  # a mapped file that its writer shortens kills the reader
         for file in files:
             try:
-                shutil.copyfile(file, copy)
+                source = file.open("rb")
+            except OSError as error:
+                raise RequestError(f"Cannot read {file.name}: {error.strerror}.") from None
+            with source, copy.open("wb") as target:  # what fails here is not the caller's fault
+                shutil.copyfileobj(source, target)
+            try:
                 tensors = safetensors.torch.load_file(copy)
-            except (safetensors.SafetensorError, OSError) as error:
+            except safetensors.SafetensorError as error:
                 raise RequestError(f"Cannot read {file.name}: {error}.") from None
             for name, tensor in tensors.items():
                 self.check(name, tensor.shape, str(tensor.dtype).removeprefix("torch."))

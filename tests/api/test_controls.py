@@ -1,6 +1,7 @@
 """A trainer's routes and the adapters' routes, on a server that also hears live speech."""
 
 import asyncio
+import base64
 import io
 import json
 import random
@@ -224,6 +225,36 @@ async def test_turns_that_are_spoken_during_a_sleep_are_all_heard_after_it(serve
             assert support.error_rate(text, (await client.until(COMPLETED))[-1]["transcript"]) < 0.3
 
 
+async def test_a_long_pause_keeps_a_session_that_stays_and_frees_one_that_leaves(server, admin):
+    silence = base64.b64encode(bytes(20 * 2 * RATE)).decode()
+
+    async def outrun_the_buffer(client):
+        await client.append(turn(FOX), piece=48_000)
+        await client.send("input_audio_buffer.commit")
+        for _ in range(25):  # 32 MB
+            await client.send("input_audio_buffer.append", audio=silence)
+        await (await client.socket.ping())
+
+    async with asyncio.timeout(100), live(server, MANUAL) as stayer:
+        async with live(server, MANUAL) as leaver:
+            admin.do("/pause", mode="keep")
+            await asyncio.gather(outrun_the_buffer(stayer), outrun_the_buffer(leaver))
+            leaver.socket.transport.abort()
+        while server.load()["sessions"] > 1:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        admin.do("/resume")
+        assert support.error_rate(FOX, (await stayer.until(COMPLETED))[-1]["transcript"]) < 0.3
+
+
+async def test_a_response_is_aborted_by_its_own_id(server, admin):
+    body = {"input": "Hi", "ignore_eos": True, "background": True}
+    id = admin.do("/v1/responses", **body)["id"]
+    await until_held(server, "chat", 1)
+    assert admin.do("/abort_requests", request_ids=[id])["aborted"] == 1
+    server.wait_until_idle()
+    assert admin.get(f"/v1/responses/{id}").json()["status"] == "cancelled"
+
+
 def test_a_broadcast_lands_whole_or_not_at_all(admin):
     trainer = training.Trainer(lambda i: admin.do("/init_weight_transfer_engine", init_info=i))
 
@@ -252,6 +283,20 @@ def test_a_broadcast_lands_whole_or_not_at_all(admin):
     frames = admin.do("/v1/chat/completions", **chat, stream=True).split("data: ")
     spans = json.loads(frames[-2])["choices"][0]["weight_versions"]
     assert spans == [{"version": "one", "start": 0, "end": 3}]
+
+
+def test_a_full_staging_disk_is_the_server_s_fault(server, admin):
+    """Under a limit on the size of its files, the server's writes fail as on a full disk."""
+    process = psutil.Process(server.process.pid)
+    usual = process.rlimit(psutil.RLIMIT_FSIZE)
+    admin.do("/start_weight_update")
+    process.rlimit(psutil.RLIMIT_FSIZE, (100_000, usual[1]))
+    try:
+        reply = admin.post("/update_weights", json={"update_info": {"path": "seed-1"}})
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert (reply.status_code, reply.json()["error"]["type"]) == (507, "server_error")
+    assert "--weight-staging-dir" in reply.text
 
 
 def test_a_request_opens_only_the_folders_and_addresses_that_are_allowed(admin, folders, tmp_path):

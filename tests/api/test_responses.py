@@ -173,3 +173,11 @@ def test_reasoning_is_an_item_that_can_be_sent_back():
         assert (item.type, item.content[0].type) == ("reasoning", "reasoning_text")
         assert response.usage.output_tokens_details.reasoning_tokens > 0
         assert respond(input=[user(FRANCE), item.to_dict(), user("Well?")]).output_text
+
+
+def test_input_tokens_are_counted_as_a_response_counts_them(client):
+    first = client.responses.create(model="gpt-4o", input="Hi", max_output_tokens=16)
+    tools = [{"type": "function", "name": "get_time"}]
+    body = {"model": "gpt-4o", "input": "Again", "previous_response_id": first.id, "tools": tools}
+    counted = client.responses.input_tokens.count(**body).input_tokens
+    assert counted == client.responses.create(**body, max_output_tokens=16).usage.input_tokens

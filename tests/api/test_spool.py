@@ -11,6 +11,7 @@ from antiphon.api import transcription_reply, transcriptions
 from antiphon.api.http import EXCEPTION_HANDLERS
 from antiphon.errors import StartupError
 from antiphon.serving import metrics
+from antiphon.serving.args import ServingArgs
 from antiphon.speech import recordings
 from antiphon.speech.upload_args import UploadArgs
 from tests.media import sound_file
@@ -26,7 +27,7 @@ async def http(recognizer, voice_detector):
     app.state.services = SimpleNamespace(
         recognizer=lambda model: recognizer,
         voice_detector=voice_detector,
-        settings=SimpleNamespace(uploads=LIMITS),
+        settings=SimpleNamespace(uploads=LIMITS, serving=ServingArgs()),
     )
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
         yield client

@@ -1,6 +1,7 @@
 """One server with a key, JSON logs, one row a model, tight limits and a cap on its memory."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import resource
@@ -35,6 +36,7 @@ def tight():
         *("--max-num-seqs", 1, "--max-requests", 12, "--max-queued-requests", 4),
         *("--max-live-streams", 1, "--max-body-bytes", BODY_BYTES, "--max-frame-bytes", 2**23),
         *("--max-stall-seconds", STALL_SECONDS, "--enable-controls"),
+        *("--max-upload-seconds", 10, "--max-spooled-bytes", 0),
     ) as running:
         if hasattr(resource, "prlimit"):
             cap = psutil.Process(running.process.pid).memory_info().data + 2**30
@@ -63,10 +65,10 @@ def dial(server):
     return socket.create_connection((address.hostname, address.port), timeout=30)
 
 
-def posting(server, body, path="/v1/completions", length=None):
+def posting(server, body, path="/v1/completions", length=None, more=""):
     """A connection on which a request has been sent, and nothing is read."""
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n"
+    head = f"POST {path} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {KEY}\r\n{more}"
     line = dial(server)
     line.sendall(f"{head}content-length: {length or len(data)}\r\n\r\n".encode() + data)
     return line
@@ -235,6 +237,51 @@ async def test_one_who_floods_and_never_reads_is_dropped_and_harms_nobody(tight,
         await (await caller.socket.ping())
         await flooding
     assert support.words(heard) == support.words(TEXT)
+
+
+async def test_one_who_hangs_up_while_nothing_is_read_loses_their_place(tight, http):
+    http.post("/pause?mode=keep")
+    try:
+        async with call(tight) as client:
+            await client.append(turn(TEXT), piece=48_000)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(3):
+                    while True:
+                        await client.append(support.silence(100), piece=2**21)
+            client.socket.transport.abort()
+        await asyncio.to_thread(wait_for, http, sessions=0)
+    finally:
+        http.post("/resume")
+
+
+def test_waiting_uploads_leave_half_the_places_to_other_requests(tight, http):
+    def upload():
+        return httpx.Request("POST", tight.url, files={"file": sound_file(support.speak(TEXT))})
+
+    http.post("/pause?mode=keep")
+    with contextlib.ExitStack() as stack:
+        stack.callback(http.post, "/resume")
+        for count in range(1, 7):
+            request = upload()
+            kind = f"content-type: {request.headers['content-type']}\r\n"
+            stack.enter_context(posting(tight, request.read(), "/v1/audio/translations", more=kind))
+            wait_for(http, requests=count)
+        refused = http.post("/v1/audio/translations", files={"file": b"x"}, timeout=20)
+        assert refused.status_code == 503 and "half" in refused.text
+        assert http.post("/tokenize", json={"prompt": "Hi"}).status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/tokenize"])
+def test_all_the_audio_in_a_chat_counts_as_one_upload(http, path):
+    audio = {"data": base64.b64encode(sound_file(support.silence(6))).decode()}
+    for count, status in ((1, 200), (2, 413)):
+        message = {
+            "role": "user",
+            "content": [{"type": "input_audio", "input_audio": audio}] * count,
+        }
+        reply = http.post(path, json={"messages": [message], "max_tokens": 1})
+        assert reply.status_code == status
+    assert "10 seconds, the limit set by --max-upload-seconds" in reply.text
 
 
 def test_the_log_is_json_with_ids_and_holds_no_key_prompt_or_transcript(tight, http):

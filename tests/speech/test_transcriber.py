@@ -80,3 +80,8 @@ def test_a_listener_that_leaves_stops_the_work_on_its_audio(transcriber):
         feeder.join(10)
     assert feeders
     assert not any(feeder.is_alive() for feeder in feeders)
+
+
+def test_the_chat_model_s_limit_on_logprobs_does_not_hinder_beams():
+    with Transcriber(support.SPEECH_MODEL, max_logprobs=5) as transcriber:
+        assert words(transcriber.transcribe(speak(FIRST), beam_size=5).text) == words(FIRST)
