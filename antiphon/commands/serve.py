@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _serve(settings: Settings) -> int:
+    if settings.serving.tls:
+        settings = _with_local_certificate(settings)
     serving = settings.serving
     if not settings.api_key and not is_loopback(settings.host):
         logger.warning("Anyone who can reach %s may use this server: set --api-key.", settings.host)
@@ -69,6 +72,15 @@ def _serve(settings: Settings) -> int:
         logging.shutdown()
         os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
     return INTERRUPTED if signal.SIGINT in server.signals else 0
+
+
+def _with_local_certificate(settings: Settings) -> Settings:
+    from antiphon.serving.local_certificate import local_certificate
+
+    certfile, authority = local_certificate(settings.host)
+    logger.warning("To trust this server, clients need the authority in %s", authority)
+    serving = dataclasses.replace(settings.serving, tls=False, ssl_certfile=str(certfile))
+    return dataclasses.replace(settings, serving=serving)
 
 
 def _run_replicas(settings: Settings) -> int:
@@ -125,9 +137,9 @@ def _welcome(settings: Settings, port: int, models: Mapping[str, Mapping[str, An
     name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
     rows = {
+        **{f"{kind.title()} model": _described(facts) for kind, facts in models.items()},
         "OpenAI base URL": f"http{s}://{address}/v1",
         "Realtime socket": f"ws{s}://{address}/v1/realtime",
-        **{f"{kind.title()} model": _described(facts) for kind, facts in models.items()},
     }
     lines = (f"  {label:<17}{text}" for label, text in rows.items())
     return "\n".join([f"Antiphon is ready. Open http{s}://{address}", *lines])

@@ -33,6 +33,7 @@ class ServingArgs:
         alias="shutdown_timeout",
     )
 
+    tls: bool = option(False, "serve TLS with a certificate that is made for this machine")
     ssl_certfile: str | None = option(None, "serve TLS with this PEM certificate chain")
     ssl_keyfile: str | None = option(None, "its private key, unless that is in the same file")
     enable_ssl_refresh: bool = option(True, "load the certificate again when its files change")
@@ -50,6 +51,8 @@ class ServingArgs:
     def __post_init__(self) -> None:
         object.__setattr__(self, "log_level", self.log_level.lower())
         flags.check(self)
+        if self.tls and self.ssl_certfile:
+            raise StartupError("--tls makes a certificate; with --ssl-certfile, leave it out")
         if self.ssl_keyfile and not self.ssl_certfile:
             raise StartupError("--ssl-keyfile needs --ssl-certfile")
 
