@@ -75,9 +75,10 @@ endif
 	$(PIP) --no-deps --requirement tests/chat/requirements.txt
 	@touch .venv/.run $@
 
-.venv-clients/.ready: tests/clients/requirements.txt
+.venv-clients/.ready: tests/clients/requirements.txt tests/clients/package.json
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet --requirement $<
+	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund --no-update-notifier
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers/requirements.txt benchmarks/peers/build_llama.sh

@@ -21,9 +21,10 @@ MOST_ATTEMPTS = 3  # of one call that keeps failing
 # Chat completions have no mark for a failure, so it is known by how frameworks word one.
 _FAILURE = re.compile(
     r"""(error|exception)s?\b(?!["']?\s*[:=]\s*(null|none|false|0\b|\[\]|""))"""
-    r"|\bfailed\b|\btimed out\b|\btry again\b",
+    r"|\bfailed\b|\btimed out\b",
     re.IGNORECASE,
 )
+_INVITATION = re.compile(r"\btry again\b|\bplease retry\b", re.IGNORECASE)
 _EDGE = 120  # characters at the start or end of a result that tell
 
 
@@ -43,6 +44,10 @@ def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> di
             closed.add(_key(call))
             allowed[call.name].append(json.dumps(call.parsed, ensure_ascii=False))
     return allowed
+
+
+def invites_retry(result: str) -> bool:
+    return bool(_INVITATION.search(result[:_EDGE]) or _INVITATION.search(result[-_EDGE:]))
 
 
 def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:
@@ -69,4 +74,4 @@ def _key(call: FunctionCall) -> str:
 
 
 def _is_failure(result: str) -> bool:
-    return bool(_FAILURE.search(result[:_EDGE]) or "try again" in result[-_EDGE:].lower())
+    return bool(_FAILURE.search(result[:_EDGE])) or invites_retry(result)

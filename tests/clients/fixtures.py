@@ -5,6 +5,7 @@ so that a tool is called, and a reply is still running when it is interrupted, e
 """
 
 import asyncio
+import contextlib
 import functools
 import os
 import re
@@ -89,19 +90,24 @@ async def eventually(condition, seconds=30):
             await asyncio.sleep(0.02)
 
 
-@pytest.fixture(scope="session")
-def _running():
+@contextlib.contextmanager
+def running(*more):
     with scripted_server() as brain:
         brain.script = _reply
         flags = ["--port", "0", "--chat-url", brain.url, "--speech-model", "openai/whisper-base"]
-        flags += ["--chat-model", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-        command = [SERVER_PYTHON, "-m", "antiphon", "serve", *flags]
+        command = [SERVER_PYTHON, "-m", "antiphon", "serve", *flags, *more]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 ready = next(filter(None, (re.search(r"Open (\S+)", s) for s in process.stdout)))
                 yield Antiphon(ready[1], brain)
             finally:
                 process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="session")
+def _running():
+    with running() as antiphon:
+        yield antiphon
 
 
 @pytest.fixture
