@@ -14,7 +14,7 @@ from typing import Any
 
 from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
 from antiphon.chat.reader import INTENTS
-from antiphon.chat.repeats import MOST_ATTEMPTS, invites_retry
+from antiphon.chat.repeats import invites_retry
 
 Turn = dict[str, Any]
 
@@ -52,20 +52,19 @@ class Intents:
             rules = "\n\n".join([*(message.text for message in system), self._instructions()])
             written = [_turn("system", rules), *self._examples()]
         called: dict[str | None, str] = {}
-        invitations: Counter[str] = Counter()
+        urged: set[str] = set()  # since the user last spoke
         for earlier, message in zip([None, *messages], messages, strict=False):
             called |= {call.id: call.function.name for call in message.tool_calls}
             if message.role == "user":
-                invitations.clear()
+                urged.clear()
             if message.role != "tool":
                 written.append(self._written(message))
                 continue
             name = called.get(message.tool_call_id, "the tool")
             result = _result(name, message.text)
-            if name in self._label and invites_retry(message.text):
-                invitations[name] += 1
-                if invitations[name] < MOST_ATTEMPTS:  # or a small model just reads the error out
-                    result += f"\nCall {self._label[name]} again."
+            if name in self._label and name not in urged and invites_retry(message.text):
+                urged.add(name)
+                result += f"\nCall {self._label[name]} again."  # or it just reads the error out
             if earlier and earlier.role == "tool":  # many templates want speakers to alternate
                 written[-1]["content"] += "\n" + result
             else:

@@ -19,11 +19,9 @@ from antiphon.chat.replies import ArgumentsDelta, CallStarted
 MOST_ATTEMPTS = 3  # of one call that keeps failing
 
 # Chat completions have no mark for a failure, so it is known by how frameworks word one.
-_FAILURE = re.compile(
-    r"""(error|exception)s?\b(?!["']?\s*[:=]\s*(null|none|false|0\b|\[\]|""))"""
-    r"|\bfailed\b|\btimed out\b",
-    re.IGNORECASE,
-)
+_ERROR = r"""(error|exception)s?\b(?!["']?\s*[:=]\s*(null|none|false|0\b|\[\]|""))"""
+_MAY_BE_FAILURE = re.compile(rf"{_ERROR}|\bfailed\b|\btimed out\b", re.IGNORECASE)
+_OPENS_AS_ERROR = re.compile(rf"\W*(an )?\w*{_ERROR}", re.IGNORECASE)
 _INVITATION = re.compile(r"\btry again\b|\bplease retry\b", re.IGNORECASE)
 _EDGE = 120  # characters at the start or end of a result that tell
 
@@ -47,7 +45,9 @@ def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> di
 
 
 def invites_retry(result: str) -> bool:
-    return bool(_INVITATION.search(result[:_EDGE]) or _INVITATION.search(result[-_EDGE:]))
+    """Whether it is a failure beyond doubt."""
+    start, end = result[:_EDGE], result[-_EDGE:]
+    return bool(_OPENS_AS_ERROR.match(start) or _INVITATION.search(f"{start} {end}"))
 
 
 def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:
@@ -74,4 +74,4 @@ def _key(call: FunctionCall) -> str:
 
 
 def _is_failure(result: str) -> bool:
-    return bool(_FAILURE.search(result[:_EDGE])) or invites_retry(result)
+    return bool(_MAY_BE_FAILURE.search(result[:_EDGE])) or invites_retry(result)
