@@ -60,7 +60,8 @@ constraints:
 		"The pins need Python 3.11 to 3.14. Name one, as in: make run PYTHON=python3.13")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 ifneq ($(TORCH_INDEX),)
-	$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch || \
+	@echo "Installing torch for a CPU."
+	@$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch 2> /dev/null || \
 		echo "$(TORCH_INDEX) gave no torch, so it comes from PyPI, with 3 GB of CUDA."
 endif
 	@touch $@
