@@ -5,6 +5,7 @@ Each tensor has a file of its own, so that a version shares the unchanged ones w
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from antiphon.errors import RequestError
+from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import Shape, Source, read_settings
 from antiphon.models.layers import tied_heads
 
@@ -40,6 +41,8 @@ class Stage:
     def __init__(self, folder: Path, layout: Mapping[str, Shape]) -> None:
         self.folder = folder
         self.names: set[str] = set()  # of the tensors that have come
+        self._promised: set[str] = set()  # tensors and shards that a folder has told of
+        self._shards: set[str] = set()  # those that have come
         self._layout = layout
         self._heads = tied_heads(layout)  # a state_dict lists these beside the embeddings
         folder.mkdir()
@@ -66,6 +69,8 @@ class Stage:
         """Take every tensor of a folder's safetensors files."""
         if not (files := sorted(folder.glob("*.safetensors"))):
             raise RequestError(f"There are no .safetensors files in {folder}.")
+        self._promised |= _promised_in(folder, files)
+        self._shards |= {file.name for file in files}
         seen: set[str] = set()
         copy = self.folder / "incoming"  # a mapped file that its writer shortens kills the reader
         for file in files:
@@ -95,6 +100,9 @@ class Stage:
         """
         if not self.names:
             raise RequestError("The update holds no weights.")
+        if missing := self._promised - self.names - self._shards:
+            first = min(missing, key=lambda name: (not name.endswith(".safetensors"), name))
+            raise RequestError(f"The checkpoint lacks {first:.200}, so none of it is applied.")
         for head in self.names & self._heads.keys():
             self._untie(head)
         for name in self._layout.keys() - self.names:
@@ -129,6 +137,22 @@ class Stage:
 
     def _write(self, name: str, tensor: Tensor) -> None:
         safetensors.torch.save_file({name: tensor.contiguous()}, self.path(name), {"format": "pt"})
+
+
+def _promised_in(folder: Path, files: Sequence[Path]) -> set[str]:
+    """An update may be any subset of the weights, but not a checkpoint that is half written."""
+    promised = set()
+    for file in files:
+        if shard := re.fullmatch(r"(.*-)(\d{1,5})(-of-(\d{1,5})\.safetensors)", file.name):
+            numbers = range(1, int(shard[4]) + 1)
+            promised |= {f"{shard[1]}{n:0{len(shard[2])}}{shard[3]}" for n in numbers}
+    if not (folder / "model.safetensors").exists():  # beside that, an index is an earlier save's
+        try:
+            homes = dict(read_settings(folder, _INDEX).get("weight_map", {}))
+        except (StartupError, TypeError, ValueError):
+            raise RequestError(f"{_INDEX} cannot be read; it may be half written.") from None
+        promised |= {*map(str, homes), *map(str, homes.values())}
+    return promised
 
 
 def _share(file: Path, link: Path) -> None:

@@ -147,6 +147,20 @@ def test_steps_out_of_order_and_folders_that_are_not_weights_are_refused(start, 
             llm.update_weights(info)
 
 
+@pytest.mark.parametrize("lost", [["*00002-of*"], ["*00002-of*", "*.index.json"]])
+def test_a_checkpoint_that_lacks_a_shard_is_not_applied(start, tmp_path, lost):
+    llm = start()
+    before = scores(llm)
+    small_llama(1).save_pretrained(tmp_path / "new", max_shard_size="100KB")
+    for pattern in lost:
+        next((tmp_path / "new").glob(pattern)).unlink()
+    llm.start_weight_update()
+    llm.update_weights({"update_info": {"path": tmp_path / "new"}})
+    with pytest.raises(ValueError, match="lacks model-00002-of"):
+        llm.finish_weight_update()
+    assert scores(llm) == pytest.approx(before, abs=1e-4) and llm.get_weight_version() == "default"
+
+
 def test_reset_then_compare_finds_the_weights_that_a_push_left_out(start, push):
     llm, weights = start(quantization="int8"), small_llama(0).state_dict()
     baseline = checksums(llm)
