@@ -27,9 +27,10 @@ class ReplicaServices(Services):
     replicated = True
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.controls = cast(AsyncController, _Controls(self, self.controls.loras))
         self._name = uuid.uuid4().hex
+        engine = dataclasses.replace(settings.engine, seed_stream=self._name)
+        super().__init__(dataclasses.replace(settings, engine=engine))
+        self.controls = cast(AsyncController, _Controls(self, self.controls.loras))
         self._serial = 0
         self._tasks: set[asyncio.Task[Any]] = set()
 

@@ -70,7 +70,8 @@ class EngineArgs:
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     enforce_eager: bool = option(False, "never replay CUDA graphs")
-    seed: int = option(0, "seeds the requests that bring no seed of their own")
+    seed: int | None = option(None, "seeds the requests that bring none (default: at random)")
+    seed_stream: str = ""  # sets apart engines that share a seed but must not draw alike
 
     block_size: int = option(16, "tokens in a block of the cache", choices=(16, 32, 64, 128))
     enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")

@@ -57,7 +57,8 @@ class EngineCore:
         self._outputs: list[Output] = []
         self._urgent_seconds = dict.fromkeys(self.workers, 0.0)
         self._serials = itertools.count()
-        self._seeds = random.Random(args.seed)
+        apart = args.seed is not None and args.seed_stream
+        self._seeds = random.Random(f"{args.seed} {args.seed_stream}" if apart else args.seed)
         self._stats = None if args.disable_log_stats else StatsLog()
 
     def describe(self) -> dict[str, Mapping[str, Any]]:

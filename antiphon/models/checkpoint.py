@@ -46,13 +46,13 @@ def checkpoint_source(folder: Path) -> Source:
     return read
 
 
-def random_source(seed: int) -> Source:
+def random_source(seed: int | None) -> Source:
     """Weights for measuring speed without a checkpoint. They repeat for one seed."""
 
     def read(name: str, shape: Shape) -> Tensor:
         if "norm" in name and name.endswith("weight"):
             return torch.ones(shape)
-        generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{seed or 0} {name}".encode()))
         return torch.empty(shape).uniform_(-0.03, 0.03, generator=generator)
 
     return read

@@ -39,7 +39,7 @@ def server(ray_address, folders):
         *("--data-parallel-size", 2, "--replica-cpus", 1, "--ray-address", ray_address),
         *("--speech-model", support.SPEECH_MODEL, "--chat-model", folders / "seed-0"),
         *("--voice", "none", "--enable-controls", "--enable-lora", "--weights-dir", folders),
-        *("--weight-staging-dir", folders / "staged"),
+        *("--weight-staging-dir", folders / "staged", "--seed", 0),
     ) as running:
         yield running
 
@@ -79,6 +79,12 @@ async def sessions_on_both(stack, server, admin):
     while len(clients) < 4 or not all(by_replica(admin, SESSIONS).values()):
         clients.append(await stack.enter_async_context(session(server, QUERY, settings=MANUAL)))
     return clients
+
+
+def test_replicas_that_share_a_seed_do_not_draw_alike(admin):
+    body = {"prompt": PROMPT, "max_tokens": 16, "ignore_eos": True, "return_token_ids": True}
+    drawn = [admin.do("/v1/completions", **body)["choices"][0]["token_ids"] for _ in range(MANY)]
+    assert len(set(map(tuple, drawn))) == MANY
 
 
 def test_uploads_and_chat_stream_through_the_proxy(client, admin):
