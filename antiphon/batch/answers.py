@@ -1,15 +1,11 @@
 """Answers one line of a batch, through the code that answers the same request over HTTP."""
 
 import asyncio
-import base64
 import functools
-import io
 import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import IO, Any, TypeVar
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from typing import Any, TypeVar
 
 import pydantic
 
@@ -20,6 +16,7 @@ from antiphon.api.responses_store import ResponseStore
 from antiphon.api.transcription_reply import TranscriptionReply
 from antiphon.api.transcription_request import TranscriptionRequest
 from antiphon.batch.lines import Line
+from antiphon.batch.recordings import open_recording
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.services import Services
@@ -40,7 +37,7 @@ class Answerer:
 
     def __init__(self, services: Services, media: Path | None) -> None:
         self._services = services
-        self._media = media and media.resolve()
+        self._media = media
         self._uploads = asyncio.Semaphore(services.settings.uploads.max_running_uploads)
 
     async def answer(self, line: Line) -> Any:
@@ -59,35 +56,16 @@ class Answerer:
         return await answer(self._services, _checked(schema, line.body), Urgency.BULK)
 
     async def _transcribe(self, body: dict[str, Any], *, translate: bool) -> Any:
-        given = {name: value for name, value in body.items() if value is not None}
-        source = given.pop("file_url", None) or given.pop("file", None)
+        given = {
+            name: value
+            for name, value in body.items()
+            if value is not None and name not in ("file", "file_url")
+        }
         request = _checked(TranscriptionRequest, given)
-        if not isinstance(source, str):
-            raise RequestError("The body needs the recording in file_url.", param="file_url")
         async with self._uploads:
-            with await asyncio.to_thread(self._open, source) as file:
+            with await asyncio.to_thread(open_recording, body, self._media) as file:
                 reply = TranscriptionReply(self._services, request, file, translate=translate)
                 return await reply.whole()
-
-    def _open(self, source: str) -> IO[bytes]:
-        try:
-            if source.startswith("data:"):
-                encoded = "".join(source.partition(";base64,")[2].split())
-                return io.BytesIO(base64.b64decode(encoded, validate=True))
-            url = urlsplit(source)
-            if url.netloc not in ("", "localhost") or url.scheme in ("http", "https"):
-                raise ValueError("nothing is downloaded; give a data URL or a local file")
-            if self._media is None:
-                raise ValueError("name the folder of local files with --allowed-local-media-path")
-            name = url2pathname(url.path) if url.scheme == "file" else source
-            path = (self._media / name).resolve()
-            if not path.is_relative_to(self._media):
-                raise ValueError("it lies outside --allowed-local-media-path")
-            if not path.is_file():
-                raise ValueError(f"there is no file {path}")
-            return path.open("rb")
-        except (OSError, ValueError) as error:
-            raise RequestError(f"file_url cannot be read: {error}.", param="file_url") from None
 
 
 def _checked(schema: type[Body], body: dict[str, Any]) -> Body:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import sys
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from antiphon.api.http import describe
 from antiphon.batch import journal
 from antiphon.batch.answers import Answerer
 from antiphon.batch.lines import Line
+from antiphon.batch.provenance import Provenance
 from antiphon.errors import AntiphonError
 
 logger = logging.getLogger(__name__)
@@ -18,7 +19,12 @@ _FAILURES_SHOWN = 10  # the output file has them all
 
 
 async def run_lines(
-    answerer: Answerer, lines: Iterator[Line], output: IO[bytes], bar: Any, at_once: int
+    answerer: Answerer,
+    provenance: Provenance,
+    lines: Iterator[Line],
+    output: journal.Journal,
+    bar: Any,
+    at_once: int,
 ) -> int:
     """Returns how many failed."""
     failures = 0
@@ -26,19 +32,19 @@ async def run_lines(
     async def work() -> None:
         nonlocal failures
         for line in lines:
+            about = line.id, line.custom_id, await asyncio.to_thread(provenance.of, line)
             try:
-                result = journal.encode(line.id, line.custom_id, 200, await answerer.answer(line))
+                result = journal.encode(*about, 200, await answerer.answer(line))
             except Exception as cause:
                 if not isinstance(cause, AntiphonError):
                     logger.exception("Line %d failed", line.number)
                 status, error = describe(cause)
                 located = error | {"line": line.number}
-                result = journal.encode(line.id, line.custom_id, status, {"error": error}, located)
+                result = journal.encode(*about, status, {"error": error}, located)
                 failures += 1
                 if failures <= _FAILURES_SHOWN:
                     bar.write(f"antiphon: line {line.number}: {error['message']}", file=sys.stderr)
-            output.write(result)
-            output.flush()
+            output.append(result)
             bar.update()
 
     await asyncio.gather(*(work() for _ in range(at_once)))

@@ -3,17 +3,17 @@
 import argparse
 import asyncio
 import contextlib
-import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from antiphon import flags
 from antiphon.batch import journal
 from antiphon.batch.lines import Line, read_lines
+from antiphon.batch.provenance import Provenance, kinds_of
 from antiphon.chat.args import ChatArgs
 from antiphon.commands.interrupts import exit_at_once
 from antiphon.config import NO_MODEL, Settings
@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-i", "--input-file", type=Path, required=True, help="the requests, one a line")
     add("-o", "--output-file", type=Path, required=True, help="the results; a rerun adds to it")
+    add("--overwrite", action="store_true", help="redo results that other settings made")
     add("--allowed-local-media-path", type=Path, help="a folder whose recordings lines may name")
     flags.add_flags(parser, Settings, without=list(flags.names(Settings) - _OPTIONS), env=True)
     add("--model", dest="chat_model", default=argparse.SUPPRESS, help="as --chat-model")
@@ -55,52 +56,59 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run(file: IO[bytes], args: argparse.Namespace) -> int:
-    wanted = {line.id: line.custom_id for line in read_lines(file)}
-    if not wanted:
+    if not (total := sum(1 for _ in read_lines(file))):
         raise StartupError(f"{args.input_file} has no requests")
+    provenance = Provenance(Settings.from_options(vars(args)), args.allowed_local_media_path)
     args.output_file.parent.mkdir(parents=True, exist_ok=True)
-    done = journal.resume(args.output_file, wanted)
-    if done:
-        print(f"Skipping {len(done)} already done in {args.output_file}.", file=sys.stderr)
-    if len(done) == len(wanted):
-        return 0
+    with journal.opened(args.output_file) as output:
+        done = provenance.done(read_lines(file), output.entries, overwrite=args.overwrite)
+        if done:
+            print(f"Skipping {len(done)} already done in {args.output_file}.", file=sys.stderr)
 
-    def remaining() -> Iterator[Line]:
-        return (line for line in read_lines(file) if line.id not in done)
+        def remaining() -> Iterator[Line]:
+            return (line for line in read_lines(file) if line.id not in done)
 
-    unused = dict.fromkeys(["voice", *_unused_models(remaining())], NO_MODEL)
-    settings = Settings.from_options(
-        vars(args) | unused | ({"lora_modules": ()} if "chat_model" in unused else {})
-    )
-    with args.output_file.open("ab") as output:
-        with exit_at_once():
-            from tqdm import tqdm
-
-            from antiphon.batch.answers import Answerer
-            from antiphon.batch.runner import run_lines
-            from antiphon.services import Services
-
-            services = Services(settings)
-        with (
-            contextlib.closing(services),
-            tqdm(total=len(wanted), initial=len(done), unit="line", disable=None) as bar,
-        ):
-            answerer = Answerer(services, args.allowed_local_media_path)
-            at_once = 2 * settings.engine.max_num_seqs  # so that a freed row is filled at once
-            failures = asyncio.run(run_lines(answerer, remaining(), output, bar, at_once))
-    print(f"{len(wanted) - failures} done, {failures} failed.", file=sys.stderr)
+        failures = None
+        try:
+            failures = _answer(remaining, output, provenance, args, len(done), total)
+        finally:
+            output.tidy(finished=failures is not None)
+    print(f"{total - failures} done, {failures} failed.", file=sys.stderr)
     return 1 if failures else 0
 
 
-def _unused_models(lines: Iterable[Line]) -> set[str]:
-    """Of those that load by default."""
-    unused = {"speech_model", "chat_model"}
-    for line in lines:
-        if line.path.endswith(("completions", "responses")):
-            unused.discard("chat_model")
-        if line.path.startswith("/v1/audio/") or '"input_audio"' in json.dumps(line.body):
-            unused.discard("speech_model")
-    return unused
+def _answer(
+    remaining: Callable[[], Iterator[Line]],
+    output: journal.Journal,
+    provenance: Provenance,
+    args: argparse.Namespace,
+    done: int,
+    total: int,
+) -> int:
+    """Returns how many failed."""
+    if done == total:
+        return 0
+    needed = {kind for line in remaining() for kind in kinds_of(line)}
+    unused: dict[str, Any] = {f"{kind}_model": NO_MODEL for kind in {"chat", "speech"} - needed}
+    unused |= {"voice": NO_MODEL} | ({} if "chat" in needed else {"lora_modules": ()})
+    # With --seed, a resumed run must not draw again what the first one drew.
+    stream = str(len(output.entries) or "")
+    settings = Settings.from_options(vars(args) | unused | {"seed_stream": stream})
+    with exit_at_once():
+        from tqdm import tqdm
+
+        from antiphon.batch.answers import Answerer
+        from antiphon.batch.runner import run_lines
+        from antiphon.services import Services
+
+        services = Services(settings)
+    with (
+        contextlib.closing(services),
+        tqdm(total=total, initial=done, unit="line", disable=None) as bar,
+    ):
+        answerer = Answerer(services, args.allowed_local_media_path)
+        at_once = 2 * settings.engine.max_num_seqs  # so that a freed row is filled at once
+        return asyncio.run(run_lines(answerer, provenance, remaining(), output, bar, at_once))
 
 
 @contextlib.contextmanager

@@ -1,18 +1,23 @@
 """Transcribe files and folders, without a server."""
 
 import argparse
+import contextlib
 import functools
+import io
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from antiphon import flags
 from antiphon.commands.interrupts import exit_at_once
+from antiphon.commands.ledger import Ledger, Origin
 from antiphon.commands.outputs import find_recordings, name_outputs, write_atomically
+from antiphon.commands.placement import missing_outputs
 from antiphon.engine.args import EngineArgs
 from antiphon.errors import RequestError
+from antiphon.models.provenance import digest, digests, file_digest, identity
 from antiphon.speech.args import SpeechArgs
 from antiphon.speech.cue_rules import CueRules
 
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 FORMATS = ("txt", "json", "srt", "vtt")
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
 _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
+_SPEECH_OPTIONS = ("default_language", "encoder_input")
 _DECODING_OPTIONS = ("language", "translate", "prompt", "hotwords", "beam_size")
 
 
@@ -36,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_formats,
         help=f"any of {', '.join(FORMATS)}; repeat it or join with commas (default: txt)",
     )
-    add("--overwrite", action="store_true", help="replace outputs that exist")
+    add("--overwrite", action="store_true", help="replace a recording's earlier outputs")
     add("--language", help="a code or an English name (default: --default-language)")
     add("--translate", action="store_true", help="write English, whatever is spoken")
     add("--prompt", default="", help="text whose style and spelling to follow")
@@ -50,72 +56,91 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
     args.cue_rules = flags.build(CueRules, vars(args))
     recordings, problems = find_recordings(args.paths)
     for problem in problems:
         print(f"antiphon: {problem}", file=sys.stderr)
-    work = {}
-    for recording, stem in name_outputs(recordings, args.output_dir).items():
-        outputs = {f: stem.with_name(f"{stem.name}.{f}") for f in args.format or ["txt"]}
-        if missing := {f: at for f, at in outputs.items() if args.overwrite or not at.is_file()}:
-            work[recording] = missing
-    if skipped := len(recordings) - len(work):
-        print(f"Skipping {skipped} already done; --overwrite does them again.", file=sys.stderr)
-    failures = _transcribe_all(work, args) if work else 0
-    return 1 if failures or problems else 0
-
-
-def _transcribe_all(work: Mapping[Path, Mapping[str, Path]], args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
-    names = ("default_language", "encoder_input", *_ENGINE_OPTIONS)
-    options = {name: getattr(args, name) for name in names}
-    with exit_at_once():
-        from antiphon.speech.transcriber import Transcriber
-
-        transcriber = Transcriber(args.speech_model, **options)
-    failures = 0
+    stems = name_outputs(recordings, args.output_dir)
+    failures = skipped = 0
     shape = "{percentage:3.0f}% |{bar}| {elapsed}<{remaining}, {desc}"
-    with transcriber, tqdm(total=len(work), bar_format=shape, disable=None) as bar:
+    with contextlib.ExitStack() as stack:
+        bar = stack.enter_context(tqdm(total=len(stems), bar_format=shape, disable=None))
+        job = _Job(args, stack)
 
         def advance(files_done: int, seconds: float = 0, expected: float | None = None) -> None:
             bar.update(files_done + (min(seconds / expected, 1) if expected else 0) - bar.n)
 
-        for index, (recording, outputs) in enumerate(work.items()):
-            bar.set_description_str(f"{index}/{len(work)} done, at {recording.name[:24]}")
+        for index, (recording, stem) in enumerate(stems.items()):
+            bar.set_description_str(f"{index}/{len(stems)} done, at {recording.name[:24]}")
             try:
-                _transcribe(
-                    transcriber, recording, outputs, args, functools.partial(advance, index)
-                )
+                written = job.do(recording, stem, functools.partial(advance, index))
             except (OSError, RequestError) as error:
                 if isinstance(error, RequestError) and error.param != "file":
                     raise  # the fault is in the flags, and every file would meet it
                 failures += 1
                 bar.write(f"antiphon: {recording}: {error}", file=sys.stderr)
             else:
-                # A name in another encoding must not stop the run where stdout is strict.
-                bar.write("\n".join(map(str, outputs.values())).encode(errors="replace").decode())
-            advance(index + 1)
+                skipped += not written
+                for path in written:  # a name in another encoding must not stop a strict stdout
+                    bar.write(str(path).encode(errors="replace").decode())
+            advance(done := index + 1)
             if bar.disable:  # a log has no use for a bar, but its reader wants to know too
-                done = index + 1
-                print(f"{done}/{len(work)} files ({done / len(work):.0%})", file=sys.stderr)
-    print(f"{len(work) - failures} done, {failures} failed.", file=sys.stderr)
-    return failures
+                print(f"{done}/{len(stems)} files ({done / len(stems):.0%})", file=sys.stderr)
+    if skipped:
+        print(f"Skipping {skipped} already done; --overwrite does them again.", file=sys.stderr)
+    print(f"{len(stems) - failures} done, {failures} failed.", file=sys.stderr)
+    return 1 if failures or problems else 0
 
 
-def _transcribe(
-    transcriber: "Transcriber",
-    recording: Path,
-    outputs: Mapping[str, Path],
-    args: argparse.Namespace,
-    progress: Callable[[float, float | None], object],
-) -> None:
-    for output in outputs.values():
-        output.parent.mkdir(parents=True, exist_ok=True)  # first, so that it fails early
-    decoding = {name: getattr(args, name) for name in _DECODING_OPTIONS}
-    transcript = transcriber.transcribe(recording, progress=progress, **decoding)
-    for format, output in outputs.items():
-        write_atomically(output, _render(transcript, format, args))
+class _Job:
+    """The model is loaded only once a recording needs it."""
+
+    def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
+        self._args, self._stack = args, stack
+        self._ledger = Ledger()
+        model = identity(flags.build(SpeechArgs, vars(args)).speech_model)
+        deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
+        settings = {"model": model} | {name: getattr(args, name) for name in deciding}
+        self._settings = {
+            format: digests(settings | (vars(args.cue_rules) if format in ("srt", "vtt") else {}))
+            for format in args.format or ["txt"]
+        }
+
+    def do(
+        self, recording: Path, stem: Path, progress: Callable[[float, float | None], object]
+    ) -> list[Path]:
+        """Returns the files that it wrote."""
+        args = self._args
+        stem.parent.mkdir(parents=True, exist_ok=True)  # first, so that it fails early
+        with recording.open("rb") as file:
+            piped = None if file.seekable() else file.read()
+            content = file_digest(file if piped is None else io.BytesIO(piped))
+        place = digest(str(recording.resolve()))
+        origins = {f: Origin(content, place, settings) for f, settings in self._settings.items()}
+
+        @functools.cache
+        def transcript() -> "Transcript":
+            decoding = {name: getattr(args, name) for name in _DECODING_OPTIONS}
+            audio = recording if piped is None else piped
+            return self._transcriber.transcribe(audio, progress=progress, **decoding)
+
+        outputs = missing_outputs(
+            stem, origins, self._ledger, lambda: transcript().text, overwrite=args.overwrite
+        )
+        for format, output in outputs.items():
+            write_atomically(output, _render(transcript(), format, args))
+            self._ledger.record(output, origins[format])
+        return list(outputs.values())
+
+    @functools.cached_property
+    def _transcriber(self) -> "Transcriber":
+        options = {name: getattr(self._args, name) for name in (*_SPEECH_OPTIONS, *_ENGINE_OPTIONS)}
+        with exit_at_once():
+            from antiphon.speech.transcriber import Transcriber
+
+            return self._stack.enter_context(Transcriber(self._args.speech_model, **options))
 
 
 def _render(transcript: "Transcript", format: str, args: argparse.Namespace) -> str:

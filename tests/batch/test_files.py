@@ -53,28 +53,38 @@ def test_a_bad_line_is_named_and_spares_its_neighbours(bad, cause):
     assert cause in line.problem
 
 
-def test_a_rerun_keeps_what_is_done_and_drops_what_must_be_done_again(tmp_path):
-    def result(id, custom_id, error=None):
-        return journal.encode(f"batch_req_{id}", custom_id, 200, {}, error)
+def result(version, custom_id, error=None):
+    return journal.encode(f"batch_req_{version * 32}", custom_id, {}, 200, {}, error)
 
-    kept = result("done", "a") + result("elsewhere", "z")
-    stale = (
-        result("failed", "b", {"message": "No."}) + result("edited", "c") + result("cut", "d")[:30]
-    )
-    (output := tmp_path / "out.jsonl").write_bytes(kept + stale)
-    wanted = {
-        "batch_req_done": "a",
-        "batch_req_failed": "b",
-        "batch_req_new": "c",
-        "batch_req_cut": "d",
-    }
-    assert journal.resume(output, wanted) == {"batch_req_done"}
-    assert output.read_bytes() == kept
+
+def test_a_result_goes_only_once_its_replacement_is_there(tmp_path):
+    done, gone, edited = result("0", "a"), result("1", "z"), result("2", "c")
+    failed, cut = result("3", "b", {"message": "No."}), result("4", "d")[:30]
+    (output := tmp_path / "out.jsonl").write_bytes(done + gone + edited + failed + cut)
+
+    with journal.opened(output) as first:
+        first.append(refused := result("5", "c", {"message": "No."}))
+        first.tidy(finished=False)
+    assert output.read_bytes() == done + gone + edited + failed + refused
+
+    with journal.opened(output) as second:
+        second.append(new := result("5", "c"))
+        second.tidy(finished=True)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [done + gone + new]
+
+
+def test_a_second_run_is_refused_and_the_first_loses_nothing(tmp_path):
+    with journal.opened(output := tmp_path / "out.jsonl") as first:
+        first.append(result("0", "a"))
+        with pytest.raises(StartupError, match="another run"), journal.opened(output):
+            pass
+        first.append(result("1", "b"))
+    assert output.read_bytes() == result("0", "a") + result("1", "b")
 
 
 @pytest.mark.parametrize("content", ["My notes\n", request("a")])
 def test_a_file_that_holds_something_else_is_left_alone(tmp_path, content):
     (output := tmp_path / "out.jsonl").write_text(content)
-    with pytest.raises(StartupError, match="left alone"):
-        journal.resume(output, {})
+    with pytest.raises(StartupError, match="left alone"), journal.opened(output):
+        pass
     assert [file.read_text() for file in tmp_path.iterdir()] == [content]

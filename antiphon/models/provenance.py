@@ -1,0 +1,51 @@
+"""What a result was made with, in a form that tells later whether it would be made the same."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+_SAMPLES, _SAMPLE_BYTES = 64, 4096  # of a model's file, which is too large to read whole
+_MODEL_FILES = (".json", ".jinja", ".model", ".safetensors")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(file: IO[bytes]) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+
+
+def identity(name: str | None) -> Any:
+    """A model's or a template's name, or else what its files hold: a folder can be trained on."""
+    try:
+        path = Path(name or "").expanduser()
+        if name and path.is_dir():
+            return [
+                _sampled(file) for file in sorted(path.iterdir()) if file.suffix in _MODEL_FILES
+            ]
+        return _sampled(path) if path.is_file() else name
+    except (OSError, RuntimeError, ValueError):  # it is no path
+        return name
+
+
+def digests(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Each apart, so that a difference can be named. A prompt among them stays private."""
+    return {name: digest(value)[:8] for name, value in settings.items()}
+
+
+def first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
+    """The flag that was set otherwise. One that only a later version knows of is no difference."""
+    names = (name for name in new if old.get(name, new[name]) != new[name])
+    return next((f"--{name.replace('_', '-')}" for name in names), None)
+
+
+def _sampled(path: Path) -> str:
+    size, hasher = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+            file.seek(start)
+            hasher.update(file.read(_SAMPLE_BYTES))
+    return f"{size} {hasher.hexdigest()}"
