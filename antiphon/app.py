@@ -57,11 +57,12 @@ ROUTE_FAMILIES = (
 def create_app(**options: Any) -> Starlette:
     """An ASGI application. Options are the flags of `antiphon serve`, such as `speech_model=`.
 
-    The models load in the application's lifespan, so the server that runs it must run that too.
+    As there, each defaults to its variable. The models load in the application's lifespan, so the
+    server that runs it must run that too.
     """
     options = without_vllm_arguments(options, flags.names(Settings))
     flags.check_names(Settings, options)
-    settings = Settings.from_options(options)
+    settings = Settings.from_options(flags.with_variables(Settings, options))
     if settings.cluster.wanted:
         raise StartupError("an ASGI application is one replica; for more, use build_ray_app")
     return assemble(settings)

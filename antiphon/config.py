@@ -41,6 +41,10 @@ class Settings:
         (), "pages elsewhere that may use this server, such as https://example.org, or *"
     )
     api_key: tuple[str, ...] = option((), "keys of which every request must bring one", keys=True)
+    allow_anonymous: bool = option(False, "serve beyond loopback although there is no key")
+    single_tenant: bool = option(
+        False, "the keys are all one party's, and share cached prompts and stored responses"
+    )
     model_alias: tuple[str, ...] = option(
         (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
     )
@@ -82,6 +86,14 @@ class Settings:
             )
         if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
             raise StartupError("--lora-modules needs --enable-lora and a chat model")
+
+    def check_open(self, where: str) -> None:
+        """Call before listening at a place that other machines may reach."""
+        if not (self.api_key or self.allow_anonymous):
+            raise StartupError(
+                f"anyone who can reach {where} could use this server: "
+                "set --api-key, or accept that with --allow-anonymous"
+            )
 
     @property
     def has_speech(self) -> bool:

@@ -53,7 +53,9 @@ def check(settings: Any) -> None:
             raise StartupError(f"{field.name} must be at most {most}, not {value!r}")
         if field.metadata.get("keys") and not all(map(str.strip, value)):
             flag = _flag(field.name)
-            raise StartupError(f"{flag} cannot be empty; look for a stray comma in the variable")
+            raise StartupError(
+                f"{flag} cannot be empty; look at its variable, and for stray commas"
+            )
 
 
 def add_flags(
@@ -105,6 +107,8 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
             arguments[field.name] = build(hint, values)
         elif field.name in values:
             value = values[field.name]
+            if value is None and field.metadata.get("keys"):
+                raise StartupError(f"{field.name} is None; give a key, or leave the option out")
             if typing.get_origin(hint) is tuple:
                 value = (value,) if isinstance(value, str) else tuple(value or ())
             arguments[field.name] = value
@@ -122,14 +126,20 @@ def check_names(cls: type, values: Mapping[str, Any]) -> None:
 
 
 def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Values from a file of settings, where any may be text, and others from the environment."""
+    """Values from a file of settings, where any may be text."""
     check_names(cls, given)
-    values = {}
+    hints = {field.name: hint for field, hint in _options(cls)}
+    return {
+        name: _parse(name, value, hints[name]) if type(value) is str else value
+        for name, value in given.items()
+    }
+
+
+def with_variables(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, and the options that it leaves to the environment."""
+    values = dict(given)
     for field, hint in _options(cls):
-        if field.name in given:
-            value = given[field.name]
-            values[field.name] = _parse(field.name, value, hint) if type(value) is str else value
-        elif (value := _from_environment(field, hint)) != field.default:
+        if field.name not in given and (value := _from_environment(field, hint)) != field.default:
             values[field.name] = value
     return values
 
@@ -141,6 +151,10 @@ def _flag(name: str) -> str:
 def _from_environment(field: dataclasses.Field[Any], hint: Any) -> Any:
     variable = f"ANTIPHON_{field.name.upper()}"
     text = os.environ.get(variable, "")
+    if field.metadata["keys"] and variable in os.environ and not text.strip():
+        raise StartupError(f"{variable} is set but empty, as when a key's file is missing")
+    if field.name == "api_key" and not text and "VLLM_API_KEY" in os.environ:
+        return [os.environ["VLLM_API_KEY"]]  # one key, whatever it holds
     # Kubernetes and Docker describe a service named antiphon as ANTIPHON_PORT=tcp://10.0.0.1:80.
     is_link = field.name == "port" and "://" in text
     return _parse(variable, text, hint) if text and not is_link else field.default

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 import functools
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from antiphon.audio.vad import VoiceDetector
 from antiphon.catalog import Catalog
@@ -40,6 +41,7 @@ class Services:
     """
 
     replicated = False  # whether a caller's next request may go to another replica
+    tenant = ""  # whose cached prompts and stored responses a caller may find
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -100,6 +102,11 @@ class Services:
         sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
         return Admission(args, self.engine, max_sessions=sessions, rows=rows, stream_cost=cost)
 
+    def for_tenant(self, tenant: str) -> Self:
+        view = copy.copy(self)
+        view.tenant = tenant
+        return view
+
     @property
     def rank(self) -> int:
         return 0
@@ -116,10 +123,9 @@ class Services:
         return WhisperListener(self.recognizer(), self.voice_detector, listening)
 
     def chat(self, model: str | None = None) -> ChatModel:
-        if model and (lora := self.controls.loras.get(model)):
-            return self._chat.adapted(lora)
-        self.catalog.resolve(text_worker.MODEL, model)
-        return self._chat
+        if not (lora := self.controls.loras.get(model or "")):
+            self.catalog.resolve(text_worker.MODEL, model)
+        return self._chat.adapted(lora, self.tenant)
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
         """The first of these kinds of pooling model that is served under this name."""

@@ -1,5 +1,6 @@
 """Who may use the server: API keys, client secrets, and pages on other origins."""
 
+import hashlib
 import hmac
 import ipaddress
 import logging
@@ -40,6 +41,7 @@ class Access:
         # An admin's key opens all that an API key does, but alone it closes nothing more.
         keys = settings.api_key and settings.api_key + settings.controls.admin_key
         self._keys = [key.encode() for key in keys]
+        self._settings = settings
         self._origins = [origin.rstrip("/").lower() for origin in settings.allowed_origins]
         self._with_cors = CORSMiddleware(
             self._check_key,
@@ -96,7 +98,14 @@ class Access:
         # The realtime endpoint checks client secrets itself.
         brings_secret = path == _REALTIME and scope["type"] == "websocket" and key[:3] == b"ek_"
         scope["has_api_key"] = any(matches)
-        if not self._keys or any(matches) or is_open or brings_secret:
+        is_apart = not self._settings.single_tenant if any(matches) else brings_secret
+        scope["tenant"] = hashlib.sha256(key).hexdigest() if is_apart else ""
+        unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
+        if unguarded and is_network_address((scope.get("server") or [""])[0]):
+            # Under another ASGI server, only a request shows where that listens.
+            message = "Beyond loopback, this server needs api_key or allow_anonymous to be set."
+            await error_response(RequestError(message, status=403))(scope, receive, send)
+        elif not self._keys or any(matches) or is_open or brings_secret:
             await self._app(scope, receive, send)
         else:
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
@@ -106,6 +115,13 @@ class Access:
 
 def path_of(scope: Scope) -> str:
     return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def is_network_address(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:  # a name, or a Unix socket's path
+        return False
 
 
 def _cannot_be_rebound(origin: str) -> bool:

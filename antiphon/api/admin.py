@@ -1,7 +1,6 @@
 """What the routes that change a running server share: who may call them, and their frame."""
 
 import hmac
-import ipaddress
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from antiphon.api.access import presented_key
+from antiphon.api.access import is_network_address, presented_key
 from antiphon.api.http import JsonResponse, read_body, refusal, services_of
 from antiphon.errors import RequestError
 from antiphon.services import Services
@@ -51,14 +50,7 @@ def _authorise(request: Request) -> None:
         if not any(hmac.compare_digest(key, known.encode()) for known in keys):
             message = "This route needs the admin key. Send it as `Authorization: Bearer KEY`."
             raise RequestError(message, status=401, code="invalid_api_key")
-    elif not settings.api_key and request.client and _is_remote(request.client.host):
+    elif not settings.api_key and request.client and is_network_address(request.client.host):
         # Behind a proxy, or under another ASGI server, --host does not say who can call.
         message = "Without --admin-key or --api-key, this route answers on loopback only."
         raise RequestError(message, status=403)
-
-
-def _is_remote(host: str) -> bool:
-    try:
-        return not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
-    except ValueError:  # not a network's address
-        return False

@@ -29,7 +29,8 @@ CALLER_LEFT = 499  # nginx's status for it; nobody receives it
 
 
 def services_of(connection: HTTPConnection) -> Services:
-    return connection.app.state.services
+    """As this caller may use them."""
+    return connection.app.state.services.for_tenant(connection.scope.get("tenant", ""))
 
 
 def dumps(value: Any) -> str:

@@ -58,13 +58,13 @@ async def answer(
     writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
     items, chunks = await _fitted(
         body,
-        _conversation(store, body),
+        _conversation(store, services.tenant, body),
         lambda request: chat.answer(services, request, urgency, [writer.response["id"]]),
     )
     assert not isinstance(chunks, dict)
     for index, item in enumerate(items):
         item.setdefault("id", item_id("in", writer.response["id"], index))
-    record = Record(writer.response, to_json(items))
+    record = Record(writer.response, to_json(items), services.tenant)
 
     if body.background:
         queued = {**writer.response, "output": []}
@@ -85,17 +85,17 @@ async def answer(
     return writer.response
 
 
-def _conversation(store: ResponseStore, body: ResponseRequest) -> list[Json]:
+def _conversation(store: ResponseStore, tenant: str, body: ResponseRequest) -> list[Json]:
     items = []
     if body.previous_response_id:
-        previous = store.get(body.previous_response_id, "previous_response_id")
+        previous = store.get(tenant, body.previous_response_id, "previous_response_id")
         if previous.task:
             raise RequestError(
                 "The previous response is still running.", param="previous_response_id"
             )
         items = previous.items
     return items + [
-        store.item(str(item.id)) if item.type == "item_reference" else item.stored()
+        store.item(tenant, str(item.id)) if item.type == "item_reference" else item.stored()
         for item in body.input
     ]
 
@@ -162,13 +162,13 @@ async def count_input_tokens(request: Request) -> Response:
             raise RequestError(message, code="context_length_exceeded")
         return tokens
 
-    counting = _fitted(body, _conversation(_store_of(request), body), count)
+    counting = _fitted(body, _conversation(_store_of(request), services.tenant, body), count)
     _, tokens = await while_connected(request.receive, counting)
     return JsonResponse({"object": "response.input_tokens", "input_tokens": tokens})
 
 
 async def retrieve(request: Request) -> Response:
-    query, record = _query(request), _store_of(request).get(request.path_params["id"])
+    query, record = _query(request), _store_of(request).get(*_named(request))
     if not query.stream:
         return JsonResponse(record.response)
     if not record.response["background"]:
@@ -177,19 +177,20 @@ async def retrieve(request: Request) -> Response:
 
 
 async def cancel(request: Request) -> Response:
-    record = await _store_of(request).cancel(request.path_params["id"])
+    record = await _store_of(request).cancel(*_named(request))
     if not record.response["background"]:
         raise RequestError("Only a background response can be cancelled; hang up on any other.")
     return JsonResponse(record.response)
 
 
 async def delete(request: Request) -> Response:
-    await _store_of(request).delete(id := request.path_params["id"])
+    tenant, id = _named(request)
+    await _store_of(request).delete(tenant, id)
     return JsonResponse({"id": id, "object": "response", "deleted": True})
 
 
 async def list_input_items(request: Request) -> Response:
-    query, record = _query(request), _store_of(request).get(request.path_params["id"])
+    query, record = _query(request), _store_of(request).get(*_named(request))
     items = from_json(record.inputs)[:: 1 if query.order == "asc" else -1]
     ids = [None, *(item["id"] for item in items)]
     if query.after not in ids:
@@ -211,6 +212,11 @@ async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(events):
         async for event in events:
             yield f"event: {event['type']}\ndata: {dumps(event)}\n\n".encode()
+
+
+def _named(request: Request) -> tuple[str, str]:
+    """The caller's tenant, and the id in the path."""
+    return services_of(request).tenant, request.path_params["id"]
 
 
 def _query(request: Request) -> Query:

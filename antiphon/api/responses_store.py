@@ -1,6 +1,7 @@
 """Responses that can be asked for again. They are kept in memory alone, within a bound."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ class Record:
 
     response: Json
     inputs: bytes  # a JSON list of items
+    tenant: str = ""
     events: list[bytes] = field(default_factory=list)  # of a background response, in JSON
     task: asyncio.Task[None] | None = None  # while it runs in the background
     size: int = 0  # in bytes, once it has ended
@@ -49,16 +51,16 @@ class Record:
 
 
 class ResponseStore:
-    """When it is full, the response that was used longest ago is forgotten."""
+    """When it is full, the tenant who holds most loses the response that was used longest ago."""
 
     def __init__(self, most_bytes: int = MAX_STORED_BYTES) -> None:
         self._most_bytes = most_bytes
         self._records: dict[str, Record] = {}  # by last use
-        self._bytes = 0
+        self._bytes: Counter[str] = Counter()  # by tenant
         self._running = 0
 
-    def get(self, id: str, param: str | None = None) -> Record:
-        if (record := self._records.pop(id, None)) is None:
+    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
+        if (record := self._records.get(id)) is None or record.tenant != tenant:
             raise RequestError(
                 f"There is no response {id[:100]!r}. Responses are kept in memory until the server "
                 "stops or newer ones need the room, and not at all if store is false.",
@@ -66,11 +68,11 @@ class ResponseStore:
                 code="previous_response_not_found" if param == "previous_response_id" else None,
                 param=param,
             )
-        self._records[id] = record
+        self._records[id] = self._records.pop(id)
         return record
 
-    def item(self, id: str) -> Json:
-        record = self.get(response_of(id), "input")
+    def item(self, tenant: str, id: str) -> Json:
+        record = self.get(tenant, response_of(id), "input")
         for item in record.items if id.startswith("in_") else record.response["output"]:
             if item["id"] == id:
                 return item
@@ -83,9 +85,12 @@ class ResponseStore:
         if record.size > self._most_bytes:
             return
         self._records[record.response["id"]] = record
-        self._bytes += record.size
-        while self._bytes > self._most_bytes:
-            self._forget(next(id for id, each in self._records.items() if each.size))
+        self._bytes[record.tenant] += record.size
+        while self._bytes.total() > self._most_bytes:
+            [(tenant, _)] = self._bytes.most_common(1)
+            self._forget(
+                next(id for id, r in self._records.items() if r.size and r.tenant == tenant)
+            )
 
     async def run(self, record: Record, events: AsyncIterator[Json]) -> None:
         """Keep a response while its events come in, whether or not anyone listens."""
@@ -112,23 +117,23 @@ class ResponseStore:
         record.task = asyncio.create_task(collect())
         await asyncio.sleep(0)  # a task that is cancelled before it starts cannot clean up
 
-    async def cancel(self, id: str) -> Record:
-        record = self.get(id)
+    async def cancel(self, tenant: str, id: str) -> Record:
+        record = self.get(tenant, id)
         if task := record.task:
             if not task.cancelling():
                 task.cancel()
             await asyncio.wait([task])
         return record
 
-    async def delete(self, id: str) -> None:
-        await self.cancel(id)
+    async def delete(self, tenant: str, id: str) -> None:
+        await self.cancel(tenant, id)
         self._forget(id)
 
     def _forget(self, id: str) -> None:
         if record := self._records.pop(id, None):
-            self._bytes -= record.size
+            self._bytes[record.tenant] -= record.size
 
 
 class NoStore(ResponseStore):
-    def get(self, id: str, param: str | None = None) -> Record:
+    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
         raise RequestError(NOT_STORED, param=param)

@@ -36,17 +36,17 @@ async def tokenize(request: Request) -> Response:
     frontend = services.chat(body.model).frontend
     if (body.prompt is None) == ("messages" not in (body.model_extra or {})):
         raise RequestError("Send either prompt or messages.", param="prompt")
-    text, special = body.prompt, body.add_special_tokens is not False
-    if text is None:
+    tokenizer = frontend.tokenizer
+    if body.prompt is not None:
+        special = body.add_special_tokens is not False
+        tokens = await asyncio.to_thread(tokenizer.encode, body.prompt, add_special_tokens=special)
+    else:
         try:
             conversation = Conversation.model_validate(body.model_dump())
         except pydantic.ValidationError as error:
             raise refusal(error) from None
         await while_connected(request.receive, transcribe_parts(services, conversation))
-        text, _ = await asyncio.to_thread(frontend.template.render, conversation)
-        special = conversation.add_special_tokens
-    tokenizer = frontend.tokenizer
-    tokens = await asyncio.to_thread(tokenizer.encode, text, add_special_tokens=special)
+        tokens = await asyncio.to_thread(frontend.tokens_of, conversation)
     names = None
     if body.return_token_strs:
         names = await asyncio.to_thread(tokenizer.pretrained.convert_ids_to_tokens, tokens)

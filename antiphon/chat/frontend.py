@@ -72,11 +72,12 @@ class Frontend:
         self._eos_tokens = frozenset(facts["eos_tokens"])
         self._args = args
         self._lora: Lora | None = None
+        self._tenant = ""
 
-    def adapted(self, lora: Lora | None) -> Self:
-        """The same front end, for requests that use this adapter."""
+    def adapted(self, lora: Lora | None, tenant: str = "") -> Self:
+        """The same front end for requests that use this adapter, and share no other's cache."""
         view = copy.copy(self)
-        view._lora = lora
+        view._lora, view._tenant = lora, tenant
         return view
 
     def tokenize(self, prompt: PromptLike, *, add_special_tokens: bool = True) -> Prompt:
@@ -85,7 +86,7 @@ class Frontend:
                 return prompt
             case str():
                 tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
-                return Prompt(tokens, prompt)
+                return Prompt(tokens, self.tokenizer.unguarded(prompt))
             case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
                     raise RequestError(f"A prompt's {min(unknown)} is not supported.")
@@ -162,7 +163,7 @@ class Frontend:
             sampling=sampling,
             urgency=urgency,
             priority=int(priority),
-            cache_salt=prompt.cache_salt,
+            cache_salt=repr((self._tenant, prompt.cache_salt)),
             family=family or (new_id() if params.n > 1 else None),
             adapter=adapter,
             live=live,

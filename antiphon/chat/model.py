@@ -39,10 +39,11 @@ class ChatModel:
         self._engine = engine
         self._running: set[Generation] = set()
 
-    def adapted(self, lora: Lora) -> Self:
-        """The same model with an adapter, under the adapter's name."""
+    def adapted(self, lora: Lora | None, tenant: str = "") -> Self:
+        """The same model for one tenant, and with an adapter under the adapter's name."""
         view = copy.copy(self)
-        view.name, view.frontend = lora.request.lora_name, self.frontend.adapted(lora)
+        view.name = lora.request.lora_name if lora else self.name
+        view.frontend = self.frontend.adapted(lora, tenant)
         return view
 
     async def render(

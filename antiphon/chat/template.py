@@ -2,12 +2,13 @@
 
 import inspect
 import itertools
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from antiphon.chat.conversation import Conversation, Message
 from antiphon.chat.intents import Intents, Turn, ever_called
-from antiphon.chat.reader import END_THINK, INTENTS, TAGS, THINK, ReplyForm
+from antiphon.chat.reader import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import RequestError, StartupError
 
@@ -23,7 +24,7 @@ class Template:
     def __init__(
         self, tokenizer: Tokenizer, source: str | None = None, variables: Turn | None = None
     ) -> None:
-        self._pretrained = tokenizer.pretrained
+        self._tokenizer, self._pretrained = tokenizer, tokenizer.pretrained
         self._reserved = {*inspect.signature(self._pretrained.apply_chat_template).parameters}
         self._source = _read(source) if source else None
         self._variables = variables or {}
@@ -48,6 +49,7 @@ class Template:
         )
 
     def render(self, conversation: Conversation) -> tuple[str, ReplyForm]:
+        """Only the template's own control tokens count when the text is encoded."""
         if reserved := sorted(conversation.chat_template_kwargs.keys() & self._reserved):
             raise RequestError(
                 f"chat_template_kwargs cannot set {reserved[0]}.", param="chat_template_kwargs"
@@ -57,7 +59,7 @@ class Template:
         options = {
             **self._variables,
             **({"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}),
-            **conversation.chat_template_kwargs,
+            **self._guarded(conversation.chat_template_kwargs),
             "add_generation_prompt": conversation.starts_reply,
             "continue_final_message": conversation.continue_final_message,
         }
@@ -65,13 +67,16 @@ class Template:
             markup, by_label = TAGS, {function.name: function.name for function in functions}
             turns = [_tagged(message) for message in conversation.messages]
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
-            options["tools"] = [{"type": "function", "function": f} for f in described] or None
+            tools = [{"type": "function", "function": f} for f in self._guarded(described)]
+            options["tools"] = tools or None
         else:
             # A model copies the labels in its history, so they are read even with no tools offered.
             functions = functions or ever_called(conversation)
             intents = Intents(functions)
             markup, by_label = INTENTS, intents.functions
             turns = intents.turns(conversation.messages)
+        # A reply that is sent back as it was written still has the model's own markup.
+        turns = [self._guarded(turn, MARKERS if _is_raw_reply(turn) else ()) for turn in turns]
         text = self._apply_in_its_order(turns, options)
 
         if options.get("enable_thinking") is False and text.endswith(f"{THINK}\n"):
@@ -86,6 +91,16 @@ class Template:
         return text, ReplyForm(
             primer=primer, may_think=may_think, markup=markup, functions=by_label
         )
+
+    def _guarded(self, value: Any, but: Collection[str] = ()) -> Any:
+        if isinstance(value, dict):
+            return {
+                self._guarded(k): self._guarded(v, but if k == "content" else ())
+                for k, v in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(self._guarded, value))
+        return self._tokenizer.guarded(value, but) if isinstance(value, str) else value
 
     def _apply_in_its_order(self, turns: list[Turn], options: dict[str, Any]) -> str:
         """OpenAI takes speakers in any order, but a template may not."""
@@ -110,9 +125,9 @@ class Template:
                 turns, chat_template=self._source, tokenize=False, **options
             )
         except Exception as error:  # a template is a program, and may raise anything
-            raise RequestError(
-                f"The chat template refuses these messages: {str(error)[:300]}", param="messages"
-            ) from None
+            cause = self._tokenizer.unguarded(str(error))[:300]
+            message = f"The chat template refuses these messages: {cause}"
+            raise RequestError(message, param="messages") from None
 
     def _try(self, turns: list[Turn], tool: Turn | None = None) -> str:
         try:
@@ -129,6 +144,10 @@ def _read(source: str) -> str:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "it is not UTF-8"
         raise StartupError(f"cannot read the chat template {source}: {cause}") from None
+
+
+def _is_raw_reply(turn: Turn) -> bool:
+    return turn["role"] == "assistant" and not turn["content"].startswith(INTENTS.opening)
 
 
 def _tagged(message: Message) -> Turn:

@@ -1,11 +1,16 @@
 """Text to tokens, and tokens to the bytes that they stand for."""
 
 import copy
-from collections.abc import Sequence
+import functools
+import json
+import re
+import secrets
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import llguidance.hf
+import tokenizers
 import transformers
 
 from antiphon.chat.reader import MARKERS
@@ -14,6 +19,9 @@ from antiphon.errors import RequestError, StartupError
 # Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
 _CHARACTERS_ALWAYS_TRIED = 2**21
 _MOST_CHARACTERS_A_TOKEN = 32
+# Put inside a control token's spelling, it keeps that from being found. The tokenizer then takes it
+# out again before it reads the text. No caller can know it.
+_GUARD = f"guard{secrets.token_hex(12)}"
 
 
 class Tokenizer:
@@ -47,9 +55,39 @@ class Tokenizer:
         added = self._backend.get_added_tokens_decoder()
         self._special = {id for id, t in added.items() if t.special and t.content not in MARKERS}
         self.marker_names = [t.content for t in added.values() if t.content.startswith("<")]
+        # Qwen's <tool_call> and its like are markup too, though they are not marked as special.
+        controls = (
+            t for t in added.values() if t.special or re.fullmatch(r"<.+>|\[.+\]", t.content)
+        )
+        self._controls = {token.content for token in controls if len(token.content) > 1}
+        self._openings = {spelling[:2] for spelling in self._controls}
         self._known = self._backend.get_vocab_size()
 
-    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+    def guarded(self, text: str, but: Collection[str] = ()) -> str:
+        """The same text to `encode`, except that any control tokens in it stay text."""
+        if any(opening in text for opening in self._openings):
+            self._check_length(text)
+            for spelling in self._controls.difference(but):
+                text = text.replace(spelling, spelling[0] + _GUARD + spelling[1:])
+        return text
+
+    @staticmethod
+    def unguarded(text: str) -> str:
+        return text.replace(_GUARD, "")
+
+    @functools.cached_property
+    def _guarded_backend(self) -> tokenizers.Tokenizer:
+        recipe = json.loads(self._backend.to_str())
+        steps = [
+            {"type": "Replace", "pattern": {"String": _GUARD}, "content": ""},
+            recipe["normalizer"],
+        ]
+        recipe["normalizer"] = {"type": "Sequence", "normalizers": list(filter(None, steps))}
+        for token in recipe["added_tokens"]:  # or it would be looked for once the guard has gone
+            token["normalized"] &= token["content"] not in self._controls
+        return tokenizers.Tokenizer.from_str(json.dumps(recipe))
+
+    def _check_length(self, text: str) -> None:
         most = max(_CHARACTERS_ALWAYS_TRIED, _MOST_CHARACTERS_A_TOKEN * self._max_model_len)
         if len(text) > most:
             raise RequestError(
@@ -57,10 +95,12 @@ class Tokenizer:
                 f"a context of {self._max_model_len} tokens.",
                 code="context_length_exceeded",
             )
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        self._check_length(text)
+        backend = self._guarded_backend if _GUARD in text else self._backend
         try:  # unlike `encode`, this lets other threads run
-            [encoding] = self._backend.encode_batch_fast(
-                [text], add_special_tokens=add_special_tokens
-            )
+            [encoding] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         except (TypeError, UnicodeError):
             raise RequestError("The text is not valid Unicode: it has a lone surrogate.") from None
         return encoding.ids

@@ -1,6 +1,5 @@
 """The Ray Serve application. Ray is imported only once one is built."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +7,6 @@ from antiphon import flags
 from antiphon.config import Settings
 from antiphon.engine.ray_runtime import import_ray
 from antiphon.engine.vllm_args import without_vllm_arguments
-
-logger = logging.getLogger(__name__)
 
 DEPLOYMENT = "Antiphon"
 
@@ -24,9 +21,8 @@ def build_ray_app(args: Mapping[str, Any] | None = None) -> Any:
     """
     given = {name.replace("-", "_"): value for name, value in (args or {}).items()}
     given = without_vllm_arguments(given, flags.names(Settings))
-    settings = Settings.from_options(flags.read(Settings, given))
-    if not settings.api_key:
-        logger.warning("Anyone who can reach Serve's proxy may use it: set ANTIPHON_API_KEY.")
+    settings = Settings.from_options(flags.with_variables(Settings, flags.read(Settings, given)))
+    settings.check_open("Serve's proxy")
     return application(settings)
 
 

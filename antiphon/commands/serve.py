@@ -45,8 +45,8 @@ def _serve(settings: Settings) -> int:
     if settings.serving.tls:
         settings = _with_local_certificate(settings)
     serving = settings.serving
-    if not settings.api_key and not is_loopback(settings.host):
-        logger.warning("Anyone who can reach %s may use this server: set --api-key.", settings.host)
+    if not is_loopback(settings.host):
+        settings.check_open(settings.host)
     _allow_all_files()
     # The certificate and the port come first, so that a mistake is reported before any download.
     certificate = None

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import hmac
 import json
+import secrets
 import zlib
 from typing import Any
 
@@ -16,7 +17,8 @@ _MAX_PLAIN_BYTES = 2**17  # however well it compresses
 
 
 def mint(api_keys: tuple[str, ...], session: dict[str, Any], expires_at: int) -> str:
-    plain = json.dumps([expires_at, session], ensure_ascii=False).encode()
+    """Each is unlike any other, as it also stands for its holder."""
+    plain = json.dumps([expires_at, session, secrets.token_hex(8)], ensure_ascii=False).encode()
     if len(plain) <= _MAX_PLAIN_BYTES:
         claims = _text(zlib.compress(plain, 9))
         secret = f"{PREFIX}{claims}.{_signature(api_keys, claims)}"
@@ -35,7 +37,8 @@ def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]
     claims, _, signature = secret.removeprefix(PREFIX).partition(".")
     problem = "is not one of this server's"
     if hmac.compare_digest(signature.encode(), _signature(api_keys, claims).encode()):
-        expires_at, session = json.loads(zlib.decompress(base64.urlsafe_b64decode(claims + "==")))
+        plain = zlib.decompress(base64.urlsafe_b64decode(claims + "=="))
+        expires_at, session, *_ = json.loads(plain)
         if now < expires_at:
             return dict(session)
         problem = "has expired"

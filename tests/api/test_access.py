@@ -7,6 +7,7 @@ from starlette.routing import Route
 from starlette.testclient import TestClient, WebSocketDenialResponse
 
 from antiphon import create_app
+from antiphon.errors import StartupError
 from antiphon.realtime import client_secrets
 
 NO_MODELS = {"speech_model": "none", "chat_model": "none", "voice": "none"}
@@ -115,3 +116,25 @@ def test_the_console_and_a_named_page_are_let_in(keyless):
 def test_with_a_key_the_console_works_under_any_name(guarded):
     named = {"host": "speech.test", "origin": "https://speech.test"}
     assert handshake(guarded, named | bearer("first")) == 101
+
+
+@pytest.mark.parametrize("variable", ["ANTIPHON_API_KEY", "VLLM_API_KEY"])
+def test_a_key_in_the_environment_is_applied_or_the_start_fails(monkeypatch, variable):
+    monkeypatch.setenv(variable, "sesame")
+    with in_process() as http:
+        statuses = [http.get("/version", headers=bearer(k)).status_code for k in ("no", "sesame")]
+    assert statuses == [401, 200]
+    monkeypatch.setenv(variable, "")
+    with pytest.raises(StartupError, match="empty"):
+        create_app()
+
+
+def test_a_key_that_a_program_failed_to_find_is_refused():
+    with pytest.raises(StartupError, match="api_key is None"):
+        create_app(api_key=None)
+
+
+@pytest.mark.parametrize(("options", "status"), [({}, 403), ({"allow_anonymous": True}, 200)])
+def test_under_another_server_a_network_is_served_without_a_key_only_on_request(options, status):
+    with TestClient(create_app(**NO_MODELS, **options), "http://192.0.2.1") as http:
+        assert (http.get("/version").status_code, http.get("/health").status_code) == (status, 200)

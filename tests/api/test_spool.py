@@ -25,6 +25,7 @@ LIMITS = UploadArgs(max_upload_bytes=2**20, upload_spool_bytes=2**20, max_upload
 async def http(recognizer, voice_detector):
     app = Starlette(routes=transcriptions.routes, exception_handlers=EXCEPTION_HANDLERS)
     app.state.services = SimpleNamespace(
+        for_tenant=lambda _: app.state.services,
         recognizer=lambda model: recognizer,
         voice_detector=voice_detector,
         settings=SimpleNamespace(uploads=LIMITS, serving=ServingArgs()),

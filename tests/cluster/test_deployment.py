@@ -29,6 +29,7 @@ def documented_config(port, **args):
     config["http_options"] = {"host": "127.0.0.1", "port": port}
     [application] = config["applications"]
     application["args"] |= {"replica_cpus": 1, "speech_model": "none", "voice": "none", **args}
+    application["args"]["allow_anonymous"] = True
     [deployment] = application["deployments"]
     deployment["autoscaling_config"] |= {
         "min_replicas": 1,
@@ -139,3 +140,5 @@ def test_the_builder_refuses_what_is_not_a_flag():
         build_ray_app({"speach-model": "none"})
     with pytest.raises(StartupError, match="max_replicas cannot be 'many'"):
         build_ray_app({"max_replicas": "many"})
+    with pytest.raises(ValueError, match="--allow-anonymous"):
+        build_ray_app({})

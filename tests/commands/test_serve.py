@@ -64,9 +64,9 @@ def test_a_bad_variable_stops_only_a_command_that_would_use_it(capsys, monkeypat
 def test_the_address_that_kubernetes_gives_a_service_of_our_name_is_no_port(monkeypatch):
     monkeypatch.setenv("ANTIPHON_PORT", "tcp://10.0.0.1:9000")
     assert main(["download", *support.NO_MODELS]) == 0
-    assert flags.read(Settings, {}) == {}
+    assert flags.with_variables(Settings, {}) == {}
     monkeypatch.setenv("ANTIPHON_PORT", "9000")
-    assert flags.read(Settings, {}) == {"port": 9000}
+    assert flags.with_variables(Settings, {}) == {"port": 9000}
 
 
 def test_the_start_tells_its_progress_with_times_and_then_names_each_model(server):
@@ -83,6 +83,8 @@ def test_an_empty_key_is_refused_as_it_would_let_everyone_in(capsys, monkeypatch
     assert f"--{flag} cannot be empty" in last_words(capsys, f"--{flag}", "")
     monkeypatch.setenv(f"ANTIPHON_{flag.replace('-', '_').upper()}", "new,")
     assert f"--{flag} cannot be empty" in last_words(capsys)
+    monkeypatch.setenv(f"ANTIPHON_{flag.replace('-', '_').upper()}", "")
+    assert "is set but empty" in last_words(capsys)
 
 
 @pytest.mark.slow

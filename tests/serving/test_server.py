@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 import shutil
 import signal
 import socket
@@ -190,14 +189,18 @@ def test_a_bad_certificate_ends_in_one_line(tmp_path, capsys, text, cause):
 
 
 @pytest.mark.parametrize(
-    ("flags", "warns"),
-    [(["--host", "0.0.0.0"], True), (["--host", "0.0.0.0", "--api-key", "k"], False), ([], False)],
+    ("flags", "refused"),
+    [
+        (["--host", "0.0.0.0"], True),
+        (["--host", "0.0.0.0", "--api-key", "k"], False),
+        (["--host", "0.0.0.0", "--allow-anonymous"], False),
+        ([], False),
+    ],
 )
-def test_listening_beyond_loopback_without_a_key_warns(monkeypatch, caplog, flags, warns):
+def test_listening_beyond_loopback_needs_a_key_or_a_flag(monkeypatch, capsys, flags, refused):
     def refuse(*_):
         raise StartupError("far enough")
 
     monkeypatch.setattr("antiphon.commands.serve._bind", refuse)
-    with caplog.at_level(logging.WARNING):
-        assert main(["serve", *flags]) == 1
-    assert ("--api-key" in caplog.text) == warns
+    assert main(["serve", *flags]) == 1
+    assert ("--allow-anonymous" if refused else "far enough") in capsys.readouterr().err
