@@ -15,6 +15,13 @@ KINDS = {
     "rerank": ("--rerank-model", r"rerank-.*"),
     "classify": ("--classify-model", r"(?!)"),
 }
+# OpenAI's names for models that do what none here does, by the word that says so.
+_NOT_OFFERED = {
+    "diarize": "tell speakers apart",
+    "translate": "translate live speech",
+    "search": "search the web",
+    "image": "make images",
+}
 
 
 class Catalog:
@@ -33,7 +40,9 @@ class Catalog:
 
     def resolve(self, kind: str, name: str | None = None) -> str:
         """The id of the model of this kind, if `name` is absent or stands for it."""
-        if kind not in self.served:
+        if name and not self.accepts(kind, name) and (ability := _not_offered(name)):
+            problem = f"{name[:200]!r} is a model that can {ability}, and this server cannot."
+        elif kind not in self.served:
             problem = f"This server has no {kind} model. Start it with {KINDS[kind][0]}."
         elif not name or self.accepts(kind, name):
             return self.served[kind]
@@ -55,9 +64,14 @@ class Catalog:
         return (
             self.served.get(kind) in (name, whisper_id(name))
             or (name, kind) in self._aliases
-            or re.fullmatch(KINDS[kind][1], name[:200]) is not None
+            or bool(re.fullmatch(KINDS[kind][1], name[:200]) and not _not_offered(name))
         )
 
     @property
     def _listing(self) -> str:
         return ", ".join(f"{id} ({kind})" for kind, id in self.served.items()) or "nothing"
+
+
+def _not_offered(name: str) -> str | None:
+    is_openai = re.match(r"(chat)?gpt-|o\d", name)
+    return next((what for word, what in _NOT_OFFERED.items() if is_openai and word in name), None)

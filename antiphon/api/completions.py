@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, StrictInt, field_validator
 from starlette.routing import Route
@@ -33,6 +33,11 @@ MAX_VALUES = 2**21  # that its completions copy between them: rules for tokens, 
 
 
 class CompletionRequest(GenerationRequest):
+    unsupported: ClassVar = GenerationRequest.unsupported | {
+        "max_completion_tokens": "use max_tokens",
+        **dict.fromkeys(("messages", "tools"), "use /v1/chat/completions"),
+    }
+
     prompt: Annotated[list[str | list[StrictInt]], Field(min_length=1, max_length=MAX_COMPLETIONS)]
     max_tokens: Annotated[int, Field(ge=0)] | None = 16
     logprobs: Annotated[int, Field(ge=0)] | None = None

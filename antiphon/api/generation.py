@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
 from pydantic import ConfigDict, Field, model_validator
@@ -22,7 +22,7 @@ from antiphon.api.http import (
     services_of,
     while_connected,
 )
-from antiphon.chat.conversation import Schema
+from antiphon.chat.conversation import ResponseFormat, Schema
 from antiphon.chat.generation import Generation
 from antiphon.chat.merging import merge
 from antiphon.chat.model import ChatModel
@@ -44,17 +44,6 @@ _SAMPLING = {field.name for field in dataclasses.fields(SamplingParams)} - {
 _CHOICES: pydantic.TypeAdapter[int] = pydantic.TypeAdapter(ChoiceCount)
 # vLLM's older names for the fields of `structured_outputs`.
 _GUIDED = {f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")}
-# Ignoring these would give a reply that looks right and is not.
-_UNSUPPORTED = {
-    "audio": "use /v1/realtime or /v1/audio/speech for spoken replies",
-    "chat_template": "start the server with --chat-template",
-    "functions": "use tools",
-    "logits_processors": "use logit_bias, bad_words or structured_outputs",
-    "prompt_embeds": "send text or token ids",
-    "suffix": "write the model's own fill-in tokens into the prompt",
-    "use_beam_search": "use n with logprobs",
-    "web_search_options": "offer the search as a function in tools",
-}
 
 
 class StreamOptions(Schema):
@@ -62,30 +51,26 @@ class StreamOptions(Schema):
     continuous_usage_stats: bool = False
 
 
-class JsonSchema(Schema):
-    content: Json = Field({}, alias="schema")
-
-
-class ResponseFormat(Schema):
-    model_config = ConfigDict(extra="allow")
-
-    type: Literal["text", "json_object", "json_schema", "structural_tag"]
-    json_schema: JsonSchema | None = None
-
-    def structured_outputs(self) -> Json | None:
-        if self.type == "json_schema":
-            if self.json_schema is None:
-                raise RequestError("response_format lacks json_schema.", param="response_format")
-            return {"json": self.json_schema.content}
-        if self.type == "structural_tag":
-            return {"structural_tag": self.model_extra}
-        return {"json_object": True} if self.type == "json_object" else None
-
-
 class GenerationRequest(Schema):
     """The sampling fields are kept as extras, for `SamplingParams` to check."""
 
     model_config = ConfigDict(extra="allow")
+    unsupported: ClassVar = {
+        "audio": "use /v1/realtime or /v1/audio/speech for spoken replies",
+        "chat_template": "start the server with --chat-template",
+        "function_call": "use tool_choice",
+        "functions": "use tools",
+        "instructions": "send a system message, or use /v1/responses",
+        "logits_processors": "use logit_bias, bad_words or structured_outputs",
+        "max_output_tokens": "use max_tokens",
+        "moderation": "nothing here moderates",
+        "previous_response_id": "use /v1/responses",
+        "prompt_embeds": "send text or token ids",
+        "suffix": "write the model's own fill-in tokens into the prompt",
+        "text": "use response_format, or /v1/responses",
+        "use_beam_search": "use n with logprobs",
+        "web_search_options": "offer the search as a function in tools",
+    }
 
     model: str | None = None
     stream: bool = False
@@ -101,9 +86,6 @@ class GenerationRequest(Schema):
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
         extras = self.model_extra or {}
-        for name, advice in _UNSUPPORTED.items():
-            if extras.get(name):
-                raise ValueError(f"{name} is not supported; {advice}")
         if extras.get("best_of", 1) not in (1, extras.get("n")):
             raise ValueError("best_of is not supported; use n with logprobs")
         if self.stream and self.prompt_logprobs:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -20,16 +20,6 @@ _ITEMS = {
     "function_call": ("call_id", "name"),
     "function_call_output": ("call_id", "output"),
     "item_reference": ("id",),
-}
-# Ignoring these would give a reply that looks right and is not.
-_UNSUPPORTED = {
-    "context_management": "use truncation",
-    "conversation": "use previous_response_id",
-    "enable_response_messages": "it belongs to the Harmony format",
-    "messages": "send input, or use /v1/chat/completions",
-    "moderation": "nothing here moderates",
-    "previous_input_messages": "it belongs to the Harmony format",
-    "prompt": "send instructions",
 }
 _LOGPROBS = "message.output_text.logprobs"
 
@@ -75,7 +65,13 @@ class Item(Schema):
 
 
 class FunctionTool(Function):
+    unsupported: ClassVar = {
+        "async": "a reply ends at its calls",
+        "defer_loading": "there is no search for tools",
+    }
+
     type: Literal["function"] = "function"
+    allowed_callers: list[Literal["direct"]] = Field(default=[], exclude=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -102,16 +98,41 @@ class Format(Schema):
 
 class TextOptions(Schema):
     format: Format = Format()
+    verbosity: Literal["low", "medium", "high"] = "medium"
 
 
 class Reasoning(Schema):
+    unsupported: ClassVar = {"experimental": "use effort"}
+
     effort: str | None = None
+    context: Literal["auto"] = Field(default="auto", exclude=True)  # the template decides
+    mode: Literal["standard"] = Field(default="standard", exclude=True)
+
+
+class CacheOptions(Schema):
+    unsupported: ClassVar = {"prewarm": "any request fills the cache, so ask for one token"}
 
 
 class ResponseRequest(Schema):
     """Other fields, such as vLLM's for sampling, mean what they mean in a chat completion."""
 
     model_config = ConfigDict(extra="allow")
+    unsupported: ClassVar = {
+        "context_management": "use truncation",
+        "conversation": "use previous_response_id",
+        "enable_response_messages": "it belongs to the Harmony format",
+        "logprobs": "use top_logprobs",
+        "max_completion_tokens": "use max_output_tokens",
+        "max_tokens": "use max_output_tokens",
+        "messages": "send input, or use /v1/chat/completions",
+        "moderation": "nothing here moderates",
+        "personality": "describe it in instructions",
+        "previous_input_messages": "it belongs to the Harmony format",
+        "prompt": "send instructions",
+        "reasoning_effort": "use reasoning.effort",
+        "response_format": "use text.format",
+        "verbosity": "use text.verbosity",
+    }
 
     model: str | None = None
     input: Annotated[list[Item], Field(max_length=MAX_MESSAGES)] = Field(default=[])
@@ -130,6 +151,7 @@ class ResponseRequest(Schema):
     truncation: Literal["auto", "disabled"] = "disabled"
     metadata: Annotated[dict[str, str], Field(max_length=16)] = Field(default={})
     chat_template_kwargs: Json = Field(default={})
+    prompt_cache_options: CacheOptions = Field(default=CacheOptions(), exclude=True)
     n: Literal[1] = 1
     stream: bool = False
     store: bool = True
@@ -143,9 +165,6 @@ class ResponseRequest(Schema):
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
-        for name, advice in _UNSUPPORTED.items():
-            if (self.model_extra or {}).get(name):
-                raise ValueError(f"{name} is not supported; {advice}")
         if not self.input and not self.previous_response_id:
             raise ValueError("input is required")
         referred = [item.id for item in self.input if item.type == "item_reference"]
@@ -172,6 +191,7 @@ class ResponseRequest(Schema):
         """`items` is the whole conversation. The chat is always streamed."""
         opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
         form = self.text.format
+        schema = form.model_extra if form.type == "json_schema" else None
         shared = {
             "model",
             "chat_template_kwargs",
@@ -190,7 +210,8 @@ class ResponseRequest(Schema):
                 for tool in self.tools
             ],
             "tool_choice": _chat_choice(self.tool_choice),
-            "response_format": {"type": form.type, "json_schema": form.model_extra},
+            "response_format": {"type": form.type, "json_schema": schema},
+            "verbosity": self.text.verbosity,
             "max_tokens": self.max_output_tokens,
             "logprobs": _LOGPROBS in self.include or self.top_logprobs > 0,
             "reasoning_effort": self.reasoning.effort,

@@ -91,6 +91,10 @@ class TranscriptionRequest(BaseModel):
     known_speaker_names: Annotated[list[str], Listed] = []
     known_speaker_references: Annotated[list[str], Listed] = []
     watermarking: bool = False
+    # Other Whisper servers' fields.
+    diarize: bool = False
+    translate: bool = False
+    task: Literal["transcribe", "translate"] | None = None
 
     @classmethod
     def from_form(cls, fields: Iterable[tuple[str, str]]) -> Self:
@@ -114,6 +118,7 @@ class TranscriptionRequest(BaseModel):
     def options(self, vocabulary: Vocabulary, *, translate: bool) -> Options:
         """What the fields ask of the speech model. All that it cannot do is refused here."""
         self._refuse_the_impossible()
+        translate = translate or self.translate or self.task == "translate"
         if self.to_language and _code(vocabulary, self.to_language, "to_language") != "en":
             raise _unsupported("to_language", "Whisper translates only into English.")
         detecting = bool(self.languages) or self.language_detection == "utterance"
@@ -168,6 +173,7 @@ class TranscriptionRequest(BaseModel):
             ("response_format", self.response_format == "diarized_json", speakers),
             ("known_speaker_names", self.known_speaker_names, speakers),
             ("known_speaker_references", self.known_speaker_references, speakers),
+            ("diarize", self.diarize, speakers),
             ("watermarking", self.watermarking, "Transcripts cannot be watermarked."),
             ("n", (self.n or 1) > 1 and not self.use_beam_search, "It needs use_beam_search."),
             (

@@ -1,25 +1,33 @@
 """Messages and tools as OpenAI's chat completions shape them, checked."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 from pydantic_core import from_json
 
+from antiphon.chat.sketch import sketch
 from antiphon.errors import RequestError
 
 MAX_MESSAGES = 8192
 MAX_TOOLS = 128
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_VERBOSITY = {"low": "Keep your answer short.", "high": "Give a thorough, detailed answer."}
 
 
 class Schema(BaseModel):
     """Unknown fields are ignored, and a null counts as absent."""
 
+    # Fields that are refused, each with advice: ignoring one would give a plausible wrong reply.
+    unsupported: ClassVar[dict[str, str]] = {}
+
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, fields: Any) -> Any:
         if isinstance(fields, dict):
+            for name, advice in cls.unsupported.items():
+                if fields.get(name):
+                    raise ValueError(f"{name} is not supported; {advice}")
             return {name: value for name, value in fields.items() if value is not None}
         return fields
 
@@ -67,8 +75,14 @@ class ToolCall(Schema):
 
 
 class Message(Schema):
+    unsupported: ClassVar = {
+        "audio": "no spoken reply is kept, so send its transcript as the content",
+        "function_call": "use tool_calls",
+    }
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[Part], Field(max_length=256)] = []
+    refusal: str | None = None
     name: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -87,7 +101,11 @@ class Message(Schema):
     def text(self) -> str:
         if any(part.type == "input_audio" for part in self.content):
             raise RequestError("input_audio is heard by /v1/chat/completions alone; send text.")
-        return "\n".join(part.text or part.refusal or "" for part in self.content)
+        texts = [part.text or part.refusal or "" for part in self.content]
+        return "\n".join([*texts, self.refusal] if self.refusal else texts)
+
+    def rewritten(self, text: str) -> Self:
+        return self.model_copy(update={"content": [Part(text=text)], "refusal": None})
 
 
 class Function(Schema):
@@ -106,6 +124,36 @@ Tools = Annotated[list[Tool], Field(max_length=MAX_TOOLS)]
 _TOOLS = TypeAdapter(Tools)
 
 
+class JsonSchema(Schema):
+    content: dict[str, Any] = Field(alias="schema")
+    description: str = ""
+
+
+class ResponseFormat(Schema):
+    model_config = ConfigDict(extra="allow")
+
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
+    json_schema: JsonSchema | None = None
+
+    def structured_outputs(self) -> dict[str, Any] | None:
+        if self.type == "json_schema":
+            if self.json_schema is None:
+                raise RequestError("response_format lacks json_schema.", param="response_format")
+            return {"json": self.json_schema.content}
+        if self.type == "structural_tag":
+            return {"structural_tag": self.model_extra}
+        return {"json_object": True} if self.type == "json_object" else None
+
+    @property
+    def guidance(self) -> list[str]:
+        """What the model must be told, as no grammar can hold it to a description."""
+        if self.type != "json_schema" or not self.json_schema:
+            return []
+        form = sketch(self.json_schema.content)
+        notes = self.json_schema.description, form and f"Answer in JSON of this form:\n{form}"
+        return list(filter(None, notes))
+
+
 class Conversation(Schema):
     """All that decides a chat's prompt, and which tools its reply may call."""
 
@@ -116,8 +164,26 @@ class Conversation(Schema):
     add_generation_prompt: bool | None = None  # by default, unless a message is continued
     continue_final_message: bool = False
     add_special_tokens: bool = False  # a template writes its own
+    response_format: ResponseFormat | None = None
+    verbosity: Literal["low", "medium", "high"] = "medium"
     reasoning_effort: Annotated[str, Field(pattern=r"^[a-z]{1,16}$")] | None = None
     chat_template_kwargs: dict[str, Any] = {}
+
+    @property
+    def as_told(self) -> list[Message]:
+        """The messages, with what the other fields have to say written into them."""
+        messages = list(self.messages)
+        users = [index for index, message in enumerate(messages) if message.role == "user"]
+        if len({messages[index].name for index in users} - {None}) > 1:  # few templates show names
+            for index in users:
+                if name := messages[index].name:
+                    messages[index] = messages[index].rewritten(f"{name}: {messages[index].text}")
+        notes = self.response_format.guidance if self.response_format else []
+        notes += filter(None, [_VERBOSITY.get(self.verbosity)])
+        if notes:  # late in the prompt, so that all before stays in the cache
+            last = users[-1] if users else 0
+            messages[last] = messages[last].rewritten("\n\n".join([messages[last].text, *notes]))
+        return messages
 
     @property
     def starts_reply(self) -> bool:

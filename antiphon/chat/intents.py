@@ -87,6 +87,8 @@ class Intents:
             properties = function.parameters.get("properties")
             if isinstance(properties, dict):
                 lines += [f"  {name}: {_described(schema)}" for name, schema in properties.items()]
+            if definitions := function.parameters.get("$defs"):
+                lines.append(f"  $defs: {_json(definitions)}")
         return "\n".join(lines)
 
     def _examples(self) -> list[Turn]:

@@ -65,7 +65,7 @@ class Template:
         }
         if not self.labels_calls:
             markup, by_label = TAGS, {function.name: function.name for function in functions}
-            turns = [_tagged(message) for message in conversation.messages]
+            turns = [_tagged(message) for message in conversation.as_told]
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
             tools = [{"type": "function", "function": f} for f in self._guarded(described)]
             options["tools"] = tools or None
@@ -74,7 +74,7 @@ class Template:
             functions = functions or ever_called(conversation)
             intents = Intents(functions)
             markup, by_label = INTENTS, intents.functions
-            turns = intents.turns(conversation.messages)
+            turns = intents.turns(conversation.as_told)
         # A reply that is sent back as it was written still has the model's own markup.
         turns = [self._guarded(turn, MARKERS if _is_raw_reply(turn) else ()) for turn in turns]
         text = self._apply_in_its_order(turns, options)

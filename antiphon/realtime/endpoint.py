@@ -71,9 +71,10 @@ def _session_for(socket: WebSocket, services: Services) -> Session:
     settings, now = services.settings, time.time()
     query, offers = socket.query_params, socket.scope["subprotocols"]
 
-    given: dict[str, Any] = {}
-    if model := query.get("model"):
-        given["model"] = model
+    # The last two are refused there, by name.
+    given: dict[str, Any] = {
+        name: query[name] for name in ("model", "language", "to_language") if query.get(name)
+    }
     if query.get("intent") == "transcription":
         given["type"] = "transcription"
     key = presented_key(socket)

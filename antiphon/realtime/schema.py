@@ -1,7 +1,7 @@
 """The shapes of what a client sends in OpenAI's dialect. Unknown fields are ignored."""
 
 import binascii
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, Discriminator, Field, Tag
@@ -20,6 +20,26 @@ WORD_TIMES = "antiphon.word_times"
 DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
 
 _ENCODINGS: dict[str, Encoding] = {"audio/pcm": "pcm", "audio/pcmu": "pcmu", "audio/pcma": "pcma"}
+_NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
+# Where the fields of the retired beta protocol have gone.
+_MOVED = {
+    "input_audio_format": "audio.input.format",
+    "input_audio_noise_reduction": "audio.input.noise_reduction",
+    "input_audio_transcription": "audio.input.transcription",
+    "max_response_output_tokens": "max_output_tokens",
+    "modalities": "output_modalities",
+    "output_audio_format": "audio.output.format",
+    "speed": "audio.output.speed",
+    "turn_detection": "audio.input.turn_detection",
+    "voice": "audio.output.voice",
+}
+_NOT_IN_A_SESSION = {
+    **{old: f"it is the retired beta protocol's name for {new}" for old, new in _MOVED.items()},
+    "language": "use audio.input.transcription.language",
+    "prompt": "this server has no stored prompts, so send `instructions` instead",
+    "temperature": "it was retired with the beta protocol",
+    "to_language": _NO_TRANSLATION,
+}
 
 
 def parse(schema: type[S], value: Any) -> S:
@@ -53,13 +73,18 @@ class Shape(pydantic.BaseModel):
     """A null stands for the field's default, but turns off `turn_detection`."""
 
     model_config = pydantic.ConfigDict(allow_inf_nan=False, frozen=True)
+    unsupported: ClassVar[dict[str, str]] = {}  # fields that would change the result, with advice
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
+        fields = {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
+        for name in sorted(fields.keys() & cls.unsupported.keys()):
+            if fields[name] not in ("", {}):
+                raise ValueError(f"{name} is not supported; {cls.unsupported[name]}")
+        return fields
 
 
 class AudioFormat(Shape):
@@ -77,11 +102,14 @@ class AudioFormat(Shape):
 
 
 class Transcription(Shape):
+    unsupported: ClassVar = {"to_language": _NO_TRANSLATION, "diarize": "no speakers are named"}
+
     model: str | None = None
     language: str | None = None
     languages: list[str] | None = Field(default=None, max_length=128)
     prompt: str | None = None
     keywords: list[str] | None = None
+    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
 
 class Vad(Shape):
@@ -114,12 +142,16 @@ AnyVad = Annotated[
 
 
 class AudioInput(Shape):
+    unsupported: ClassVar = {"to_language": _NO_TRANSLATION}
+
     format: AudioFormat = AudioFormat()
     transcription: Transcription | None = None
     turn_detection: AnyVad | None = ServerVad()
 
 
 class AudioOutput(Shape):
+    unsupported: ClassVar = {"language": _NO_TRANSLATION}
+
     format: AudioFormat = AudioFormat()
     voice: VoiceName | None = None
     speed: float = Field(default=1.0, ge=0.25, le=1.5)
@@ -157,6 +189,8 @@ class Reasoning(Shape):
 
 
 class SessionSettings(Shape):
+    unsupported: ClassVar = _NOT_IN_A_SESSION
+
     type: Literal["realtime", "transcription"] = "realtime"
     model: str | None = None
     include: list[str] | None = None
@@ -169,13 +203,6 @@ class SessionSettings(Shape):
     max_output_tokens: MaxTokens = "inf"
     reasoning: Reasoning | None = None
     truncation: Literal["auto", "disabled"] | Retention = "auto"
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _refuse_stored_prompt(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("prompt"):
-            raise ValueError("this server has no stored prompts; send `instructions` instead")
-        return given
 
 
 class Content(Shape):
@@ -224,6 +251,8 @@ class ItemTruncate(ItemNamed):
 
 class ResponseOptions(Shape):
     """The fields that a response does not share with the session."""
+
+    unsupported: ClassVar = _NOT_IN_A_SESSION
 
     conversation: Literal["auto", "none"] = "auto"
     input: list[NewItem] | None = Field(default=None, max_length=2048)

@@ -22,12 +22,13 @@ from antiphon.realtime.schema import (
 from antiphon.speech.live.events import Listening, TurnDetection
 
 PATIENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
+STANDING = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
 
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
 _AUTO_RETENTION = 0.5
 _MERGED = {"audio", "input", "output", "format", "transcription", "turn_detection"}
 _RESPONSE_OVERRIDES = {"instructions", "output_modalities", "audio", "max_output_tokens"}
-_RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "prompt", "reasoning"}
+_RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "reasoning"}
 # OpenAI has no turn detection for these, so their clients commit without turning it off.
 _CLIENT_COMMITS = ("gpt-realtime-whisper", "gpt-live-transcribe")
 
@@ -204,6 +205,7 @@ def _listening(settings: SessionSettings, offer: Offer) -> Listening:
         languages=tuple(dict.fromkeys(map(offer.language, hints.languages or ()))),
         prompt=hints.prompt or "",
         hotwords=", ".join(hints.keywords or ()),
+        standing=STANDING[hints.delay or "low"],
         partials=_transcribes(settings) or _captions(settings),
         word_times=WORD_TIMES in (settings.include or ()),
     )

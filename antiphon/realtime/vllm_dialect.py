@@ -1,11 +1,13 @@
 """vLLM's realtime protocol: transcription alone, in runs that the client starts and ends."""
 
+from dataclasses import replace
+
 from antiphon.api.http import describe
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Commit, Event, Feed, Format, Outputs
 from antiphon.realtime.offer import Offer
-from antiphon.realtime.schema import decode_audio
+from antiphon.realtime.schema import Transcription, decode_audio, parse
 from antiphon.session_args import SessionArgs
 from antiphon.speech.live import events as live
 
@@ -37,6 +39,11 @@ class VllmDialect:
                     raise RequestError("Missing required field: model", code="invalid_event")
                 self._offer.check_speech_model(model)
                 self._offer.check_speech_model()
+                hints = parse(Transcription, event)
+                language = self._offer.language_to_decode(hints.language)
+                self._listening = replace(
+                    self._listening, language=language, prompt=hints.prompt or ""
+                )
                 self._validated = True
             case "input_audio_buffer.append":
                 self.append(self.audio_of(event))

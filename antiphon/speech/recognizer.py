@@ -11,6 +11,7 @@ from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
 from antiphon.speech.faults import loops
+from antiphon.speech.scripts import in_script, without_script
 from antiphon.speech.tasks import POSITION, POSITIONS, WINDOW, Align, Encode, positions_for
 from antiphon.speech.transcript import Hypothesis
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary, group_words
@@ -94,7 +95,7 @@ class Clip:
         codes = list(among or vocabulary.languages)
         if len(codes) == 1:
             return {codes[0]: 1.0}
-        probe = Probe(0, [vocabulary.languages[code] for code in codes])
+        probe = Probe(0, [vocabulary.languages[without_script(code)] for code in codes])
         command = self._generate([vocabulary.start], Sampling(max_tokens=1), probe)
         logprobs = (await self.run(command)).probed
         best = max(logprobs)
@@ -176,9 +177,10 @@ class Clip:
     def hypothesis(self, decoding: Decoding, output: Tokens) -> Hypothesis:
         logprobs = [scores[0].logprob for scores in output.scores]
         pieces = self._vocabulary.pieces(output.tokens, logprobs)
+        written = "en" if decoding.translate else decoding.language
         return Hypothesis(
-            words=group_words(pieces, "en" if decoding.translate else decoding.language),
-            language=decoding.language,
+            words=in_script(group_words(pieces, without_script(written)), written),
+            language=without_script(decoding.language),
             no_speech_prob=math.exp(output.probed[0]) if output.probed else 0.0,
             temperature=decoding.sampling.temperature,
             finish_reason=output.finish_reason,

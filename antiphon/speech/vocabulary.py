@@ -11,6 +11,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from antiphon.errors import RequestError, StartupError
+from antiphon.speech.scripts import with_script, without_script
 from antiphon.speech.transcript import Piece, Word
 
 MAX_TOKENS = 448  # positions of every Whisper decoder
@@ -44,7 +45,10 @@ class Vocabulary:
         self.default_language = self.language_to_decode(default_language)
 
     def language(self, name: str) -> str:
-        """The code for a code or an English name, in any case and with any region."""
+        """The code for a code or an English name, in any case and with any region.
+
+        Chinese keeps its script, as in zh-Hans, if the name tells of one.
+        """
         wanted = name.strip().strip("<|>").lower().replace("_", "-")
         code = TO_LANGUAGE_CODE.get(wanted, wanted.partition("-")[0])
         code = _OTHER_CODES.get(code, code)
@@ -55,7 +59,7 @@ class Vocabulary:
                 code="invalid_value",
                 param="language",
             )
-        return code
+        return with_script(code, wanted.split("-")[1:])
 
     def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
         """As `language`, but None asks for detection, as "auto" does.
@@ -84,7 +88,11 @@ class Vocabulary:
     def opening(self, language: str, translate: bool = False) -> list[int]:
         """The tokens that start a transcript."""
         task = "translate" if translate else "transcribe"
-        names = [language, task, "notimestamps"] if self.multilingual else ["notimestamps"]
+        names = (
+            [without_script(language), task, "notimestamps"]
+            if self.multilingual
+            else ["notimestamps"]
+        )
         return [self.start, *map(self._special, names)]
 
     def pieces(self, tokens: Sequence[int], logprobs: Sequence[float]) -> list[Piece]:
@@ -106,7 +114,7 @@ class Vocabulary:
 
 
 def language_name(code: str) -> str:
-    return str(LANGUAGES[code])
+    return str(LANGUAGES[without_script(code)])
 
 
 def group_words(pieces: Iterable[Piece], language: str) -> tuple[Word, ...]:

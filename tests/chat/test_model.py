@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from antiphon.api.chat import ChatRequest
 from antiphon.chat.args import ChatArgs
 from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
@@ -84,6 +85,15 @@ async def test_small_talk_calls_no_tool(model, remark):
     events = await reply(model, user(remark))
     assert joined(events, TextDelta) and "Intent" not in joined(events, TextDelta)
     assert not any(isinstance(event, CallStarted) for event in events)
+
+
+async def test_a_field_is_filled_as_its_description_says(model):
+    schema = {"properties": {"a": {"type": "string", "description": "The city"}}, "required": ["a"]}
+    form = {"type": "json_schema", "json_schema": {"schema": schema | {"type": "object"}}}
+    body = ChatRequest(messages=[user("Bob is 41 and lives in Oslo.")], response_format=form)
+    chat = await model.render(body, body.params({"temperature": 0}), Urgency.CHAT)
+    output = await model.complete(await model.prepare("id", chat, Urgency.CHAT))
+    assert json.loads(output.outputs[0].text)["a"] == "Oslo"
 
 
 async def test_room_is_what_the_prompt_leaves_of_the_context(model):

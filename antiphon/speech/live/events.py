@@ -34,6 +34,7 @@ class Listening:
     prompt: str = ""
     hotwords: str = ""
     partials: bool = True  # False: decode only at pauses and commits
+    standing: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False
     revise: bool = True  # False: a final is exactly its utterance's stable words
     urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads

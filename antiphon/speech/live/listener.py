@@ -138,9 +138,7 @@ class WhisperListener:
         if not window.has_speech:
             lead = samples_in(turns.prefix_padding) if turns else _LEAD
             window.skip_to(voice.onset - max(lead, _LEAST_LEAD))
-            self._turn.begin(
-                voice.onset - lead, detected=bool(turns), revise=self._listening.revise
-            )
+            self._turn.begin(voice.onset - lead, self._listening)
         window.speech_end = voice.end
         window.certain |= voice.certain
         if window.certain:

@@ -76,7 +76,7 @@ class Passes:
             words = await self._completed(words, samples, decoding, urgency, timed)
         self.draft = _tokens(words)
         words = _later(words, window.start)
-        return Pass(spaced(words), language, evidence, confident)
+        return Pass(spaced(words), hypothesis.language, evidence, confident)
 
     async def _completed(
         self, words: Words, samples: Samples, decoding: Decoding, urgency: Urgency, timed: bool

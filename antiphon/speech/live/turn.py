@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.speech.live import events
-from antiphon.speech.live.events import Heard
+from antiphon.speech.live.events import Heard, Listening
 from antiphon.speech.live.passes import Pass
 from antiphon.speech.live.utterance import Utterance, Words
 
@@ -24,10 +24,10 @@ class Turn:
         self._detected = False  # by turn detection
         self._paused = False
 
-    def begin(self, onset: int, *, detected: bool, revise: bool) -> None:
+    def begin(self, onset: int, listening: Listening) -> None:
         if self.utterance is None:
-            self.utterance = Utterance(revise=revise)
-            self.onset, self._detected = max(self.start, onset), detected
+            self.utterance = Utterance(revise=listening.revise, standing=listening.standing)
+            self.onset, self._detected = max(self.start, onset), bool(listening.turns)
 
     def confirm(self) -> None:
         if self._detected and not self.confirmed:

@@ -9,9 +9,8 @@ import numpy.typing as npt
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.speech.transcript import Word, bare
 
-# A word is stable once it has stood through this much further audio and others follow it. One
+# A word is stable once it has stood through some further audio and others follow it. One
 # decode alone never makes it so, since Whisper may invent a long sequel to a broken-off word.
-_STANDING = SAMPLE_RATE
 _FEWEST_FOLLOWING = 2
 _MOST_FOLLOWING = 25  # but an early word that keeps changing must not hold back all the others
 _ANCHOR = 40  # letters at the end of the known words by which their place is found
@@ -24,10 +23,11 @@ Words = tuple[Word, ...]
 class Utterance:
     """Each decode covers the present window. Settling one fixes its words and opens the next."""
 
-    def __init__(self, *, revise: bool) -> None:
+    def __init__(self, *, revise: bool, standing: float = 1.0) -> None:
         self.settled: list[Word] = []  # of the windows before this one
         self.carried: Words = ()  # the last settled words, which this window hears again
         self._revise = revise
+        self._standing = standing * SAMPLE_RATE
         self._stable: Words = ()  # of this window
         self._tentative: list[tuple[Word, int]] = []  # each with the position since which it stands
         self._opened = False  # whether any word has been given out as stable
@@ -44,7 +44,7 @@ class Utterance:
         since = [since for _, since in self._tentative[:agreed]] + [position] * (
             len(words) - agreed
         )
-        standing = sum(position - start >= _STANDING for start in since)
+        standing = sum(position - start >= self._standing for start in since)
         count = max(0, min(standing, len(words) - _FEWEST_FOLLOWING), len(words) - _MOST_FOLLOWING)
         count = count if firm else 0
         self._stable += words[:count]

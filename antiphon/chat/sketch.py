@@ -1,0 +1,52 @@
+"""A JSON schema as a form to fill in, which a small model follows better than the schema itself."""
+
+import contextlib
+import json
+from typing import Any
+
+_DEEPEST = 32
+
+
+def sketch(schema: dict[str, Any]) -> str | None:
+    """None if nothing in it is described, since the grammar tells the model all the rest."""
+    followed: set[str] = set()  # each reference once, or a short schema could fill pages
+    described = False
+
+    def form(node: Any, depth: int) -> str:
+        nonlocal described
+        if not isinstance(node, dict) or depth > _DEEPEST:
+            return "<value>"
+        inner = None
+        if isinstance(path := node.get("$ref"), str):
+            inner = "<as before>" if path in followed else None
+            followed.add(path)
+            inner = inner or form(_resolved(schema, path), depth + 1)
+        elif isinstance(fields := node.get("properties"), dict):
+            pairs = (f"{_json(name)}: {form(field, depth + 1)}" for name, field in fields.items())
+            inner = f"{{{', '.join(pairs)}}}"
+        elif isinstance(items := node.get("prefixItems") or node.get("items"), dict | list):
+            listed = [items] if isinstance(items, dict) else items
+            inner = f"[{', '.join(form(item, depth + 1) for item in listed)}]"
+        elif isinstance(parts := node.get("anyOf") or node.get("oneOf") or node.get("allOf"), list):
+            inner = " or ".join(form(part, depth + 1) for part in parts)
+        elif isinstance(values := node.get("enum"), list):
+            inner = " or ".join(map(_json, values))
+        if not isinstance(description := node.get("description"), str) or not description:
+            return inner or f"<{node.get('type', 'value')}>"
+        described = True
+        return f"<{description}> {inner}" if inner else f"<{description}>"
+
+    whole = form(schema, 0)
+    return whole if described else None
+
+
+def _resolved(schema: Any, path: str) -> Any:
+    with contextlib.suppress(KeyError, TypeError):  # the grammar will say what is wrong
+        for name in path.split("/")[1:]:
+            schema = schema[name]
+        return schema
+    return None
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
