@@ -24,7 +24,7 @@ FROM ${DEVICE}
 COPY --from=build /opt/antiphon /opt/antiphon
 RUN useradd --uid 10001 --home-dir /data --create-home antiphon
 USER 10001
-# The models, Triton's kernels and any certificate from --tls are all kept under the home.
+# The models and Triton's compiled kernels are kept under the home.
 ENV PATH=/opt/antiphon/bin:$PATH HOME=/data ANTIPHON_HOST=0.0.0.0
 WORKDIR /data
 VOLUME /data

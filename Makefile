@@ -56,7 +56,8 @@ constraints:
 		--extra test --extra lint --output-file constraints.txt $(ARGS) pyproject.toml
 
 .venv/.torch: constraints.txt
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( \
+	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c 'import sys; \
+		(3, 11) <= sys.version_info < (3, 15) or sys.exit( \
 		"The pins need Python 3.11 to 3.14. Name one, as in: make run PYTHON=python3.13")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 ifneq ($(TORCH_INDEX),)

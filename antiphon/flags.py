@@ -32,7 +32,7 @@ def option(
     """A field that is also a flag. `check` holds it to its `choices`, `least` and `most`.
 
     Of `keys` none may be blank, as it would match a request that brings none. An `alias` is
-    vLLM's name for the flag.
+    another flag for it, which vLLM has.
     """
     metadata = {"help": help, "choices": choices, "least": least, "most": most}
     metadata |= {"keys": keys, "alias": alias}
@@ -78,11 +78,13 @@ def add_flags(
             details = {"action": argparse.BooleanOptionalAction}
         elif many:
             details |= {"nargs": "+", "action": _Collect}
+        elif parse is json_object:
+            details["action"] = _Merge
         elif choices := field.metadata["choices"]:
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
         shown = "" if field.default in (None, ()) else f" (default: {field.default})"
         parser.add_argument(
-            *map(_flag, filter(None, [field.name, field.metadata["alias"]])),
+            *filter(None, [_flag(field.name), field.metadata["alias"]]),
             default=default,
             help=(field.metadata["help"] + shown).replace("%", "%%"),
             **details,
@@ -181,6 +183,8 @@ def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
 
 
 def _parser(hint: Any) -> Callable[[str], Any]:
+    if typing.Literal["auto"] in typing.get_args(hint):
+        return integer_or_auto
     if typing.get_origin(hint) in (tuple, types.UnionType):
         hint = typing.get_args(hint)[0]
     parsers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: integer, dict: json_object}
@@ -188,10 +192,14 @@ def _parser(hint: Any) -> Callable[[str], Any]:
 
 
 def integer(text: str) -> int:
-    """With vLLM's suffixes, as in 32k and 4G, and with its `auto` for -1."""
+    """With vLLM's suffixes, as in 32k and 4G."""
     if scaled := re.fullmatch(r"(\d+(?:\.\d+)?)([kmgKMG])", text):
         return round(float(scaled[1]) * _FACTORS[scaled[2]])
-    return -1 if text == "auto" else int(text)
+    return int(text)
+
+
+def integer_or_auto(text: str) -> int | str:
+    return text if text == "auto" else integer(text)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -222,3 +230,13 @@ class _Collect(argparse.Action):
     ) -> None:
         earlier = getattr(namespace, self.dest)
         setattr(namespace, self.dest, [*([] if earlier is self.default else earlier), *values])
+
+
+class _Merge(argparse.Action):
+    """The same for JSON objects."""
+
+    def __call__(
+        self, parser: Any, namespace: Any, values: Any, option_string: str | None = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, ({} if earlier is self.default else earlier) | values)

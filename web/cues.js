@@ -37,17 +37,18 @@ function endsPassage(passage, word) {
 
 function timed(groups, after, until) {
   const needs = groups.map((group) => readingTime(columns(group)));
-  const starts = [until];
+  const [starts, latest] = [[until], [until]];
   for (let index = groups.length - 1; index >= 0; index--) {
     const { start } = groups[index][0];
     starts.unshift(Math.max(start - SLACK, Math.min(start, starts[0] - needs[index])));
+    const own = Math.min(needs[index], (groups[index + 1]?.[0].start ?? until) - start);
+    latest.unshift(Math.min(start + SLACK, latest[0] - own));
   }
   return groups.map((group, index) => {
     const [start, due] = [Math.max(starts[index], after), starts[index + 1]];
-    const deadline = Math.min((groups[index + 1]?.[0].start ?? until) + SLACK, until);
     let end = Math.max(start + needs[index], Math.min(group.at(-1).end, due));
     if (end < due && due < end + FLICKER) end = due;
-    after = Math.max(start, Math.min(end, deadline, start + LONGEST));
+    after = Math.max(start, Math.min(end, latest[index + 1], start + LONGEST));
     return { start, end: after, lines: lines(group) };
   });
 }

@@ -62,7 +62,7 @@ async def answer(
 ) -> Answer:
     model = services.chat(body.model)
     envelope = Envelope(f"chatcmpl-{body.request_id or new_request_id()}", model)
-    chat = await render(services, body, urgency)
+    chat = await render(services, body, urgency, [envelope.id, *aliases])
     generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
     generation.names.update(aliases)
     writer = ChatWriter(body, chat.form, envelope)
@@ -74,12 +74,15 @@ async def answer(
 
 
 async def render(
-    services: Services, body: ChatRequest, urgency: Urgency = Urgency.CHAT
+    services: Services,
+    body: ChatRequest,
+    urgency: Urgency = Urgency.CHAT,
+    names: Sequence[str] = (),
 ) -> Rendered:
     model = services.chat(body.model)
     params = body.params(model.frontend.suggested)
     await transcribe_parts(services, body, urgency)
-    return await model.render(body, params, urgency, cache_salt=body.cache_salt)
+    return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
 
 
 async def transcribe_parts(

@@ -9,6 +9,7 @@ from antiphon.api.access import path_of
 from antiphon.api.http import error_response
 from antiphon.errors import RequestError
 
+_ELSE = "/openapi.json lists what this server offers"
 _NO_EXPERTS = "Expert parallelism is not offered"
 _NO_FILES = "No files or batches are hosted; use `antiphon run-batch`"
 _NOT_STORED = "Chat completions are not stored; use /v1/responses"
@@ -19,6 +20,8 @@ _REASONS = {
     "/is_scaling_elastic_ep": _NO_EXPERTS,
     "/v1/audio/voice": "Voices are chosen with --voice, and /v1/models lists them",
     "/v1/batches": _NO_FILES,
+    "/v1/chat/completions/render": _ELSE,
+    "/v1/chat/completions/derender": _ELSE,
     "/v1/chat/completions": _NOT_STORED,
     "/v1/conversations": "Conversations are not hosted; use previous_response_id",
     "/v1/files": _NO_FILES,
@@ -36,7 +39,7 @@ _REASONS = {
 def _refusal(connection: HTTPConnection, method: str) -> RequestError:
     path = path_of(connection.scope)
     reasons = (reason for start, reason in _REASONS.items() if path.startswith(start))
-    reason = next(reasons, "/openapi.json lists what this server offers")
+    reason = next(reasons, _ELSE)
     # Not a 501, which clients would try again.
     message = f"{method} {path[:200]} is not supported. {reason}."
     return RequestError(message, status=404, code="not_supported")

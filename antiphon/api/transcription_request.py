@@ -122,7 +122,9 @@ class TranscriptionRequest(BaseModel):
         if self.to_language and _code(vocabulary, self.to_language, "to_language") != "en":
             raise _unsupported("to_language", "Whisper translates only into English.")
         detecting = bool(self.languages) or self.language_detection == "utterance"
-        language = vocabulary.language_to_decode(self.language, detecting=detecting)
+        language = vocabulary.language_to_decode(
+            self.language, detecting=detecting, translating=translate or bool(self.to_language)
+        )
         if language and self.language_detection == "utterance":
             raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
         into_english = bool(self.to_language) and vocabulary.multilingual and language != "en"

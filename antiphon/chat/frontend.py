@@ -21,7 +21,7 @@ from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOu
 from antiphon.chat.reader import INTENTS, ReplyForm
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.engine.args import AsyncEngineArgs, EngineArgs
+from antiphon.engine.args import SUGGESTED_SAMPLING, AsyncEngineArgs, EngineArgs
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Generate, Sampling, Urgency
 from antiphon.engine.text_worker import MODEL
@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 # Text, token ids, or vLLM's {"prompt": ...} and {"prompt_token_ids": ...}.
 PromptLike = str | Sequence[int] | Mapping[str, Any] | Prompt
 
-_SUGGESTED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _PROPOSAL_TOKENS = 512
 _TOKEN_IDS = pydantic.TypeAdapter(list[int])
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # so that the choices of seeds 1 and 2 do not overlap
@@ -46,6 +45,7 @@ class Rendered:
     prompt: Prompt
     params: SamplingParams
     form: ReplyForm
+    aborted: bool = False  # during its trial
 
 
 class Frontend:
@@ -262,12 +262,9 @@ def _suggested_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
     own = args.generation_config == "auto"
     config = read_settings(folder, "generation_config.json") if own else {}
     overrides = args.override_generation_config or {}
-    if unknown := overrides.keys() - {*_SUGGESTED}:
-        known = ", ".join(_SUGGESTED)
-        raise StartupError(f"override_generation_config cannot set {min(unknown)}, only {known}")
     try:
         SamplingParams(**overrides)
     except pydantic.ValidationError as error:
         [name], problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
         raise StartupError(f"override_generation_config: {name}: {problem}") from None
-    return {name: config[name] for name in _SUGGESTED if config.get(name) is not None} | overrides
+    return {k: config[k] for k in SUGGESTED_SAMPLING if config.get(k) is not None} | overrides

@@ -209,11 +209,16 @@ def _without_patterns(schema: Any, having: str = "") -> Any:
         return [_without_patterns(each, having) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: value if key in ("const", "enum") else _without_patterns(value, having)
-        for key, value in schema.items()
-        if not (key == "pattern" and isinstance(value, str) and re.search(having, value))
-    }
+    kept: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in ("properties", "$defs") and isinstance(value, dict):  # whose keys are names
+            kept[key] = {name: _without_patterns(each, having) for name, each in value.items()}
+        elif not (key == "pattern" and re.search(having, str(value))):
+            kept[key] = value if key in ("const", "enum") else _without_patterns(value, having)
+    if "patternProperties" in kept and re.search(having, str(kept["patternProperties"])):
+        del kept["patternProperties"]
+        kept["additionalProperties"] = True
+    return kept
 
 
 def _parts(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> Parts:

@@ -14,7 +14,7 @@ from typing import Any
 
 from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
 from antiphon.chat.reader import INTENTS
-from antiphon.chat.repeats import invites_retry
+from antiphon.chat.repeats import is_failure
 
 Turn = dict[str, Any]
 
@@ -62,7 +62,7 @@ class Intents:
                 continue
             name = called.get(message.tool_call_id, "the tool")
             result = _result(name, message.text)
-            if name in self._label and name not in urged and invites_retry(message.text):
+            if name in self._label and name not in urged and is_failure(message.text):
                 urged.add(name)
                 result += f"\nCall {self._label[name]} again."  # or it just reads the error out
             if earlier and earlier.role == "tool":  # many templates want speakers to alternate

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import Any, Self
 
 import pydantic
@@ -52,31 +52,37 @@ class ChatModel:
         params: SamplingParams,
         urgency: Urgency,
         *,
+        names: Collection[str] = (),
         cache_salt: str | None = None,
         live: bool = False,
     ) -> Rendered:
-        """As the front end's, after any trial that it needs."""
+        """As the front end's, after any trial that it needs, which `names` can abort."""
 
         def salted(chat: Rendered) -> Rendered:
             prompt = dataclasses.replace(chat.prompt, cache_salt=cache_salt)
             return dataclasses.replace(chat, prompt=prompt)
 
-        frontend, proposed = self.frontend, ""
+        frontend, proposed, aborted = self.frontend, "", False
         if trial := await on_thread(urgency, lambda: frontend.proposal(conversation)):
             trial.params.truncate_prompt_tokens = params.truncate_prompt_tokens
             generation = await self.prepare(f"trial-{new_id()}", salted(trial), urgency, live=live)
-            proposed = (await self.complete(generation)).outputs[0].text
-        return salted(
-            await on_thread(urgency, lambda: frontend.render(conversation, params, None, proposed))
+            generation.names.update(names)
+            [choice] = (await self.complete(generation)).outputs
+            proposed, aborted = choice.text, choice.finish_reason == "abort"
+        chat = await on_thread(
+            urgency, lambda: frontend.render(conversation, params, None, proposed)
         )
+        return dataclasses.replace(salted(chat), aborted=aborted)
 
     async def prepare(
         self, id: str, chat: Rendered, urgency: Urgency, **options: Any
     ) -> Generation:
-        return await on_thread(
+        generation = await on_thread(
             urgency,
             lambda: self.frontend.prepare(id, chat.prompt, chat.params, urgency=urgency, **options),
         )
+        generation.aborted = chat.aborted
+        return generation
 
     async def stream(self, generation: Generation) -> AsyncGenerator[RequestOutput, None]:
         """Yield outputs of the kind that its params ask for. Closing the stream frees the work."""

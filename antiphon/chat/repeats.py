@@ -12,18 +12,22 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import from_json
+
 from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.reader import ReplyForm, ReplyReader
 from antiphon.chat.replies import ArgumentsDelta, CallStarted
 
 MOST_ATTEMPTS = 3  # of one call that keeps failing
 
-# Chat completions have no mark for a failure, so it is known by how frameworks word one.
-_ERROR = r"""(error|exception)s?\b(?!["']?\s*[:=]\s*(null|none|false|0\b|\[\]|""))"""
-_MAY_BE_FAILURE = re.compile(rf"{_ERROR}|\bfailed\b|\btimed out\b", re.IGNORECASE)
-_OPENS_AS_ERROR = re.compile(rf"\W*(an )?\w*{_ERROR}", re.IGNORECASE)
-_INVITATION = re.compile(r"\btry again\b|\bplease retry\b", re.IGNORECASE)
-_EDGE = 120  # characters at the start or end of a result that tell
+# Chat completions have no mark for a failure, so it is known by how frameworks word one. A result
+# that merely speaks of errors or of trying again is none: its call may have had an effect.
+_FAILURE = re.compile(
+    r"\A\s*((an|tool|mcp) )?\w*(error|exception)\b( occurred| executing|\s*[:(-]|\s*\Z)"
+    r"|Fix the errors and try again\.\s*\Z",
+    re.IGNORECASE,
+)
+_FINAL = re.compile(r"(not|never|n't) (try again|retry)", re.IGNORECASE)
 
 
 def just_called(conversation: Conversation) -> set[str]:
@@ -33,8 +37,8 @@ def just_called(conversation: Conversation) -> set[str]:
 def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> dict[str, list[str]]:
     """For each function that was just called: the arguments, as JSON, that it may still have."""
     attempts = list(_attempts(conversation))
-    failed = Counter(_key(call) for call, result in attempts if _is_failure(result))
-    closed = {_key(call) for call, result in attempts if not _is_failure(result)}
+    failed = Counter(_key(call) for call, result in attempts if is_failure(result))
+    closed = {_key(call) for call, result in attempts if not is_failure(result)}
     closed |= {key for key, count in failed.items() if count >= MOST_ATTEMPTS}
     allowed: dict[str, list[str]] = {call.name: [] for call, _ in attempts}
     for call in [*_proposed(form, trial), *(call for call, _ in attempts)]:
@@ -44,10 +48,14 @@ def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> di
     return allowed
 
 
-def invites_retry(result: str) -> bool:
-    """Whether it is a failure beyond doubt."""
-    start, end = result[:_EDGE], result[-_EDGE:]
-    return bool(_OPENS_AS_ERROR.match(start) or _INVITATION.search(f"{start} {end}"))
+def is_failure(result: str) -> bool:
+    """Whether a call is worth another try."""
+    try:
+        fields = from_json(result)
+    except ValueError:
+        fields = None
+    failed = fields.get("error") if isinstance(fields, dict) else _FAILURE.search(result)
+    return bool(failed) and not _FINAL.search(result)
 
 
 def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:
@@ -71,7 +79,3 @@ def _proposed(form: ReplyForm, trial: str) -> list[FunctionCall]:
 
 def _key(call: FunctionCall) -> str:
     return json.dumps([call.name, call.parsed], sort_keys=True).casefold()
-
-
-def _is_failure(result: str) -> bool:
-    return bool(_MAY_BE_FAILURE.search(result[:_EDGE])) or invites_retry(result)

@@ -1,8 +1,10 @@
 """The one model that a command line written for vLLM names, which may be of any kind."""
 
 import argparse
+import warnings
 
 from antiphon.config import NO_MODEL, Settings
+from antiphon.engine.args import DEFAULT_CHAT_MODEL
 from antiphon.engine.vllm_args import flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 from antiphon.speech.args import SpeechArgs
@@ -18,7 +20,11 @@ def settings_of(args: argparse.Namespace) -> Settings:
     kind = _kind_of(name, args)
     if kind != "chat" and (args.revision or args.tokenizer):
         raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
-    return Settings.from_options(vars(args) | {f"{kind}_model": name, "main_kind": kind})
+    options = vars(args) | {f"{kind}_model": name, "main_kind": kind}
+    if kind != "chat" and args.max_model_len and args.chat_model == DEFAULT_CHAT_MODEL:
+        warnings.warn(f"max_model_len is ignored: the length of {name} is fixed", stacklevel=1)
+        options["max_model_len"] = None
+    return Settings.from_options(options)
 
 
 def _kind_of(name: str, args: argparse.Namespace) -> str:

@@ -85,7 +85,8 @@ def run(args: argparse.Namespace) -> int:
                 skipped += not written
                 for path in written:  # a name in another encoding must not stop a strict stdout
                     bar.write(str(path).encode(errors="replace").decode())
-            advance(done := index + 1)
+            bar.set_description_str(f"{(done := index + 1)}/{len(stems)} done")
+            advance(done)
             if bar.disable:  # a log has no use for a bar, but its reader wants to know too
                 print(f"{done}/{len(stems)} files ({done / len(stems):.0%})", file=sys.stderr)
     if skipped:

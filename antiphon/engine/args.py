@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from antiphon import flags
 from antiphon.engine.vllm_args import add_vllm_flags, flags_of_vllm, without_vllm_arguments
@@ -15,6 +15,7 @@ from antiphon.flags import option
 T = TypeVar("T")
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SUGGESTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 def _tolerating_vllm(cls: type[T]) -> type[T]:
@@ -23,6 +24,8 @@ def _tolerating_vllm(cls: type[T]) -> type[T]:
 
     @functools.wraps(construct)
     def tolerant(self: T, *args: Any, **kwargs: Any) -> None:
+        if "device_memory_utilization" in kwargs:
+            kwargs["gpu_memory_utilization"] = kwargs.pop("device_memory_utilization")
         construct(self, *args, **without_vllm_arguments(kwargs, flags.names(cls)))
 
     cls.__init__ = tolerant  # type: ignore[method-assign, assignment]
@@ -41,7 +44,7 @@ class EngineArgs:
     trust_remote_code: bool = option(False, "run tokenizer code that the chat model ships")
     revision: str | None = option(None, "the chat model's branch, tag or commit")
     tokenizer_revision: str | None = option(None, "the tokenizer's branch, tag or commit")
-    max_model_len: int | None = option(
+    max_model_len: int | Literal["auto"] | None = option(
         None, "most tokens in a prompt and its reply (default: all that fit)", least=2
     )
     generation_config: str = option(
@@ -76,7 +79,7 @@ class EngineArgs:
     block_size: int = option(16, "tokens in a block of the cache", choices=(16, 32, 64, 128))
     enable_prefix_caching: bool = option(True, "reuse the cache between prompts that start alike")
     gpu_memory_utilization: float = option(
-        0.9, "share of a GPU's memory that the engine may use", alias="device_memory_utilization"
+        0.9, "share of a GPU's memory that the engine may use", alias="--device-memory-utilization"
     )
     kv_cache_memory_bytes: int | None = option(
         None, "bound on the chat model's cache (default: fitted to the memory)", least=1
@@ -86,7 +89,9 @@ class EngineArgs:
     max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
     disable_log_stats: bool = option(False, "do not log throughput while busy")
 
-    tensor_parallel_size: int = option(1, "devices that share the chat model's layers", least=1)
+    tensor_parallel_size: int = option(
+        1, "devices that share the chat model's layers", least=1, alias="-tp"
+    )
     pipeline_parallel_size: int = option(1, "not offered: it must be 1", least=1)
     worker_use_ray: bool = option(False, "have Ray start the other ranks, wherever it has room")
     ray_address: str | None = option(
@@ -113,9 +118,14 @@ class EngineArgs:
         self.tokenizer = str(self.tokenizer or self.model)
         self.quantization = self.quantization or "none"
         self.dtype = str(self.dtype).removeprefix("torch.")
-        if self.max_model_len == -1:  # vLLM's way to ask for all that fit
+        if self.max_model_len in (-1, "auto"):  # vLLM's ways to ask for all that fit
             self.max_model_len = None
         flags.check(self)
+        if unknown := {*(self.override_generation_config or ())} - {*SUGGESTED_SAMPLING}:
+            known = ", ".join(SUGGESTED_SAMPLING)
+            raise StartupError(
+                f"override_generation_config cannot set {min(unknown)}, only {known}"
+            )
         if self.pipeline_parallel_size > 1:
             raise StartupError(
                 "pipeline_parallel_size must be 1: Antiphon does not offer pipeline parallelism. "

@@ -41,9 +41,11 @@ def fit_cache(
     args: EngineArgs, limit: int, bytes_a_token: int, weight_bytes: int, gpu_spare: int | None
 ) -> CacheSize:
     """For a model that was made for `limit` tokens, and whose weights are yet to be written."""
-    length = args.max_model_len or limit
+    length = int(args.max_model_len or limit)
     if length > limit:
-        raise StartupError(f"max_model_len is {length}, but the model was made for {limit} tokens")
+        raise StartupError(
+            f"max_model_len is {length}, but {args.model} was made for {limit} tokens"
+        )
     bytes_a_block = bytes_a_token * args.block_size
     needed = -(-length // args.block_size) * bytes_a_block
 

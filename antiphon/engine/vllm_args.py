@@ -1,10 +1,12 @@
 """What becomes of vLLM's arguments that are not ours: a warning, or a refusal by name.
 
 In these lists a bare name is a switch, `name=` takes a value and `name+` takes several. What
-follows `=` are values that ask for nothing but what Antiphon does anyway.
+follows `=` is a pattern for the values that ask for nothing but what Antiphon does anyway.
 """
 
 import argparse
+import contextlib
+import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -97,7 +99,7 @@ _REFUSED_BY_ENGINE = {
         fault_tolerance_config=""",
     "a list of devices; use device or CUDA_VISIBLE_DEVICES": "device_ids+",
     "prompt embeddings": "enable_prompt_embeds",
-    "images": """limit_mm_per_prompt= enable_mm_embeds mm_encoder_only mm_processor_kwargs=
+    "images": """limit_mm_per_prompt=[^1-9]* enable_mm_embeds mm_encoder_only mm_processor_kwargs=
         media_io_kwargs= default_mm_loras=""",
     "plugins": """io_processor_plugin= logits_processors+ reasoning_parser_plugin= scheduler_cls=
         worker_cls=auto worker_extension_cls= model_class_overrides=""",
@@ -158,14 +160,14 @@ _NOTHING = ("None", "False", "0", "0.0", "", "[]", "{}")
 
 class _Argument(NamedTuple):
     takes: str  # "", "=" or "+"
-    neutral: Sequence[str]
+    neutral: str
     reason: str
     refused: bool
 
 
 def _read(ignored: Mapping[str, str], refused: Mapping[str, str]) -> dict[str, _Argument]:
     return {
-        name: _Argument(takes, neutral.split("|"), reason, table is refused)
+        name: _Argument(takes, neutral, reason, table is refused)
         for table in (ignored, refused)
         for reason, names in table.items()
         for name, takes, neutral in re.findall(r"(\w+)([=+]?)(\S*)", names)
@@ -185,7 +187,7 @@ def without_vllm_arguments(given: Mapping[str, Any], own: set[str]) -> dict[str,
             kept[key] = value
         elif not argument.refused:
             warnings.warn(f"{name} is ignored: {argument.reason}", stacklevel=3)
-        elif str(value) not in (*_NOTHING, *argument.neutral):
+        elif str(value) not in _NOTHING and not re.fullmatch(argument.neutral, str(value)):
             raise StartupError(f"{name} cannot be used: Antiphon does not offer {argument.reason}")
     return kept
 
@@ -209,11 +211,19 @@ def flags_of_vllm(args: argparse.Namespace) -> dict[str, Any]:
 
 def respelled(words: Sequence[str]) -> Iterator[str]:
     """A command line without vLLM's other spellings: `-tp`, `-O3`, `--a_b` and `--config.key`."""
-    for word in words:
+    rest = iter(words)
+    for word in rest:
         head, equals, value = re.sub(r"^-O(\d)$", r"-O=\1", word).partition("=")
-        flag, dot, _ = head.partition(".")
+        flag, *keys = head.split(".")
         name = _SHORT.get(flag) or (flag[2:].replace("-", "_") if flag.startswith("--") else "")
-        yield _flag(name) + equals + value if name and (name in _ALL or not dot) else word
+        if name and keys:
+            nested: Any = value if equals else next(rest, "")
+            with contextlib.suppress(ValueError):
+                nested = json.loads(nested)
+            for key in reversed(keys):
+                nested = {key: nested}
+            equals, value = "=", json.dumps(nested)
+        yield _flag(name) + equals + value if name else word
 
 
 def _flag(name: str) -> str:

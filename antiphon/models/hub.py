@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 _SETTINGS = ("*.json", "*.jinja", "merges.txt", "vocab.txt", "*.model")
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _TOKENIZERS = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model")
+_RECIPES = ("generation_config.json", "modules.json")
 
 
 def fetch(
@@ -40,7 +41,14 @@ def fetch(
         if weights
         else "config.json or a tokenizer"
     )
-    return fetch_files(name, patterns, complete, wanted, revision=revision, cache=cache)
+
+    def surely_whole(folder: Path) -> bool:
+        looks_whole = all(any((folder / f).exists() for f in fs) for fs in (_TOKENIZERS, _RECIPES))
+        return looks_whole or _is_listed(name, revision, cache)
+
+    return fetch_files(
+        name, patterns, complete, wanted, revision=revision, cache=cache, trusted=surely_whole
+    )
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -60,8 +68,9 @@ def fetch_files(
     revision: str | None = None,
     cache: str | None = None,
     kind: str = "model",
+    trusted: Callable[[Path], bool] = lambda _: True,
 ) -> Path:
-    """A folder for which `complete` holds. The hub is asked only if the cache may lack a file."""
+    """A folder for which `complete` holds. The hub is asked unless the cache's is `trusted`."""
 
     def snapshot(offline: bool) -> Path:
         return Path(
@@ -79,7 +88,7 @@ def fetch_files(
     if not folder.is_dir():
         try:
             folder = snapshot(offline=True)
-            cached = complete(folder) and _is_listed(name, revision, cache, kind)
+            cached = complete(folder) and trusted(folder)
         except (OSError, ValueError):
             cached = False
         try:
@@ -93,12 +102,10 @@ def fetch_files(
     return folder
 
 
-def _is_listed(name: str, revision: str | None, cache: str | None, kind: str = "model") -> bool:
+def _is_listed(name: str, revision: str | None, cache: str | None) -> bool:
     """Whether the cache knows all its files. Other programs fetch a few, and keep no list."""
     try:
-        huggingface_hub.get_cached_repo_tree(
-            name, repo_type=kind, revision=revision, cache_dir=cache
-        )
+        huggingface_hub.get_cached_repo_tree(name, revision=revision, cache_dir=cache)
     except errors.CachedRepoTreeNotFoundError:
         return False
     return True

@@ -64,7 +64,7 @@ class Setup:
             )
         chosen = self.chosen
         setup = self._of(self.offer, merge(chosen, update))
-        if _client_commits(setup.settings) and not _client_commits(self.settings):
+        if self.vad and _client_commits(setup.settings) and not _client_commits(self.settings):
             # What was chosen for another model is not what this one's clients expect.
             chosen.get("audio", {}).get("input", {}).pop("turn_detection", None)
             setup = self._of(self.offer, merge(chosen, update))

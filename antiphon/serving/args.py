@@ -17,7 +17,7 @@ class ServingArgs:
         1024,
         "sequences and jobs that may wait for the engine before requests are refused",
         least=1,
-        alias="max_num_queued_reqs",
+        alias="--max-num-queued-reqs",
     )
     max_body_bytes: int = option(32 * 2**20, "largest JSON body", least=1024)
     max_stall_seconds: float = option(
@@ -30,7 +30,7 @@ class ServingArgs:
         30.0,
         "after SIGTERM, how long open sessions and requests may go on",
         least=0,
-        alias="shutdown_timeout",
+        alias="--shutdown-timeout",
     )
 
     tls: bool = option(False, "serve TLS with a certificate that is made for this machine")
@@ -45,7 +45,7 @@ class ServingArgs:
     )
     log_format: str = option("text", "json writes one object a line", choices=("text", "json"))
     access_log: bool | None = option(
-        None, "log a line for each request and session (default: with --log-format json)"
+        None, "log a line for each request and session (default: in JSON, or at debug)"
     )
 
     def __post_init__(self) -> None:
@@ -58,4 +58,5 @@ class ServingArgs:
 
     @property
     def logs_access(self) -> bool:
-        return self.log_format == "json" if self.access_log is None else self.access_log
+        by_default = self.log_format == "json" or self.log_level == "debug"
+        return by_default if self.access_log is None else self.access_log

@@ -28,10 +28,13 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
     """The cues of a passage, which may use the time from `after` to `until`."""
     groups = _grouped(words, rules, until)
     needs = [_reading_time(_columns(_line(group)), rules) for group in groups]
-    starts = [until]
+    # When each cue would best start, and the latest that leaves it the time that its speech has.
+    starts, latest, following = [until], [until], until
     for group, need in zip(groups[::-1], needs[::-1], strict=True):
-        starts.insert(0, max(group[0].start - _SLACK, min(group[0].start, starts[0] - need)))
-    deadlines = [*(min(group[0].start + _SLACK, until) for group in groups[1:]), until]
+        spoken = group[0].start
+        starts.insert(0, max(spoken - _SLACK, min(spoken, starts[0] - need)))
+        latest.insert(0, min(spoken + _SLACK, latest[0] - min(need, following - spoken)))
+        following = spoken
 
     cues = []
     for index, group in enumerate(groups):
@@ -39,7 +42,7 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
         end = max(start + needs[index], min(group[-1].end, due))
         if end < due < end + _FLICKER:
             end = due
-        after = max(start, min(end, deadlines[index], start + rules.max_cue_seconds))
+        after = max(start, min(end, latest[index + 1], start + rules.max_cue_seconds))
         cues.append(Cue(start, after, _lines(group, rules)))
     return cues
 

@@ -1,6 +1,7 @@
 """Chinese text to pinyin, with models that Piper by itself would put in the current folder."""
 
 import contextlib
+import shutil
 import tarfile
 import tempfile
 from pathlib import Path
@@ -26,13 +27,22 @@ def fetch_pinyin(cache: str | None) -> PinyinModels:
     if not (g2pw := folder / "g2pW").exists():
         try:
             with tempfile.TemporaryDirectory(dir=folder) as unfinished:
-                with tarfile.open(folder / ARCHIVE) as archive:
-                    archive.extractall(Path(unfinished, g2pw.name), filter="data")
+                _unpack(folder / ARCHIVE, Path(unfinished, g2pw.name))
                 with contextlib.suppress(OSError):  # another replica was quicker
                     Path(unfinished, g2pw.name).rename(g2pw)
         except (OSError, tarfile.TarError) as error:
             raise StartupError(f"cannot unpack {folder / ARCHIVE}: {error}") from None
     return PinyinModels(g2pw, hub.fetch(TOKENIZER, cache=cache, weights=False))
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    """Only plain files, and only by their last names, so that none lands elsewhere."""
+    folder.mkdir()
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if member.isfile() and (source := archive.extractfile(member)):
+                with (folder / Path(member.name).name).open("wb") as target:
+                    shutil.copyfileobj(source, target)
 
 
 def phonemizer(models: PinyinModels) -> Any:

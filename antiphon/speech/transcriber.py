@@ -55,6 +55,7 @@ class Transcriber:
             default_language=default_language,
             encoder_input=encoder_input,
         )
+        options.setdefault("disable_log_stats", True)
         loaders = {MODEL: functools.partial(WhisperWorker, speech)}
         with contextlib.ExitStack() as stack:
             engine = stack.enter_context(contextlib.closing(Engine(EngineArgs(**options), loaders)))
@@ -88,7 +89,7 @@ class Transcriber:
         if beam_size > 1 and temperature:
             raise RequestError("Beam search takes no temperature.")
         options = Options(
-            **self._languages(language, languages, language_per_utterance),
+            **self._languages(language, languages, language_per_utterance, translate),
             language_per_utterance=language_per_utterance,
             translate=translate,
             prompt=prompt,
@@ -153,11 +154,17 @@ class Transcriber:
         self.close()
 
     def _languages(
-        self, language: str | None, languages: Sequence[str], per_utterance: bool = False
+        self,
+        language: str | None,
+        languages: Sequence[str],
+        per_utterance: bool = False,
+        translate: bool = False,
     ) -> dict[str, Any]:
         vocabulary, detecting = self._recognizer.vocabulary, bool(languages) or per_utterance
         return {
-            "language": vocabulary.language_to_decode(language, detecting=detecting),
+            "language": vocabulary.language_to_decode(
+                language, detecting=detecting, translating=translate
+            ),
             "languages": tuple(dict.fromkeys(map(vocabulary.language, languages))),
         }
 

@@ -61,12 +61,16 @@ class Vocabulary:
             )
         return with_script(code, wanted.split("-")[1:])
 
-    def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
+    def language_to_decode(
+        self, name: str | None = None, *, detecting: bool = False, translating: bool = False
+    ) -> str | None:
         """As `language`, but None asks for detection, as "auto" does.
 
-        No name means the default, unless the request is `detecting` by its other fields.
+        No name means the default, unless the request is `detecting` by its other fields, or is
+        `translating` what therefore cannot be English.
         """
         if not name:
+            detecting |= translating and self.default_language == "en"
             return None if detecting else self.default_language
         return None if name.strip().lower() == "auto" else self.language(name)
 

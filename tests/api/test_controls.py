@@ -20,6 +20,7 @@ from antiphon import create_app, weight_checksums
 from antiphon.api import controls, lora
 from antiphon.models import hub
 from tests import support, training
+from tests.chat.support import WEATHER, assistant, result, user
 from tests.realtime.wire import COMPLETED, RATE, listening, session, turn
 from tests.training import PROMPT, announce, meanwhile, small_llama
 
@@ -190,6 +191,17 @@ async def test_aborts_go_by_the_callers_ids_and_take_every_child(server, admin):
     assert [choice["finish_reason"] for choice in (await mine)["choices"]] == ["abort"] * 2
     assert admin.post("/abort_requests").json() == {"status": "aborted", "aborted": 2}
     assert [choice["finish_reason"] for choice in (await other)["choices"]] == ["abort"] * 2
+
+
+@pytest.mark.parametrize("ids", [["mine"], []])
+async def test_a_chat_is_aborted_in_the_trial_that_follows_a_tool_s_result(server, admin, ids):
+    messages = [user("Rain?"), assistant(get_weather="{}"), result("get_weather", "no")]
+    admin.do("/pause", mode="keep")
+    body = {"messages": messages, "tools": [WEATHER], "request_id": "mine"}
+    chat = background(admin.do, "/v1/chat/completions", **body)
+    await until_held(server, "chat", 1)
+    assert admin.do("/abort_requests", request_ids=ids)["aborted"] == 1
+    assert (await chat)["choices"][0]["finish_reason"] == "abort"
 
 
 async def test_a_scoring_that_is_aborted_does_not_pass_for_a_whole_one(server, admin):

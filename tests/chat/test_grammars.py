@@ -101,12 +101,34 @@ def test_a_call_that_is_required_of_the_only_tool_is_still_made(frontend):
     assert allowing(frontend, messages=after_paris("dry"), **fields)(OSLO)
 
 
-@pytest.mark.parametrize("told", ["TimeoutError", '{"error": "busy"}', "x" * 999 + " Try again."])
+@pytest.mark.parametrize(
+    "told",
+    ["TimeoutError: 5 s", '{"ok": false, "error": "busy"}', "No.\n\nFix the errors and try again."],
+)
 def test_a_call_that_failed_is_tried_up_to_three_times(frontend, told):
     again = PARIS.lower()
     assert allowing(frontend, tools=[WEATHER], messages=after_paris(told, told))(again)
     assert not allowing(frontend, tools=[WEATHER], messages=after_paris(told, told, told))(again)
     assert not allowing(frontend, tools=[WEATHER], messages=after_paris(told, "dry"))(again)
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        "Order placed. If it has not arrived in an hour, try again.",
+        "Error: card declined. Do not try again.",
+        "Error reports were sent.",
+        '{"sent": "Error: please try again", "failed": 0}',
+    ],
+)
+def test_a_result_that_only_speaks_of_failure_is_not_tried_again(frontend, told):
+    assert not allowing(frontend, tools=[WEATHER], messages=after_paris(told))(PARIS.lower())
+
+
+def test_a_look_around_is_skipped_wherever_it_stands(frontend):
+    odd = tool("odd", enum={"type": "string", "pattern": "^(?!a)"})
+    odd["function"]["parameters"]["patternProperties"] = {"^(?!enum)": {"type": "integer"}}
+    assert allowing(frontend, tools=[odd])(' odd\n{"enum": "b", "x": 1}')
 
 
 @pytest.mark.parametrize("pattern", [r"^(?!\.)(?!.*\.\.)[a-z.]+@[a-z]+$", r"^[^]+$", r"(a)\1"])

@@ -79,19 +79,32 @@ def test_what_changes_no_result_warns_by_name(line, name):
         "--logprobs-mode processed_logprobs",
         "--hf-overrides '{\"rope_theta\": 1}'",
         "--cpu-offload-gb 4",
+        "--hf-overrides.foo 0",
+        "--limit-mm-per-prompt.image 2",
         "--ssl-cert-reqs 2",
         "--enable-prompt-embeds",
     ],
 )
 def test_what_is_not_offered_is_refused_by_name(line):
-    name = line.split()[0][2:].replace("-", "_")
+    name = line.split()[0][2:].partition(".")[0].replace("-", "_")
     with pytest.raises(StartupError, match=f"^{name} cannot be used: Antiphon does not offer"):
         settings(line)
 
 
 def test_asking_for_what_happens_anyway_is_not_refused():
     line = "--logprobs-mode raw_logprobs --cpu-offload-gb 0 --no-enable-expert-parallel --nnodes 1"
-    assert settings(line) == settings("")
+    assert settings(line) == settings("--limit-mm-per-prompt '{\"image\": 0}'") == settings("")
+
+
+def test_dotted_keys_add_up_to_one_object():
+    flag = "--default-chat-template-kwargs"
+    given = settings(f"{flag}.enable_thinking false {flag}.mood=calm")
+    assert given.chat.default_chat_template_kwargs == {"enable_thinking": False, "mood": "calm"}
+
+
+def test_a_length_that_was_meant_for_whisper_leaves_the_chat_model_alone():
+    with pytest.warns(UserWarning, match="max_model_len is ignored"):
+        assert settings("tiny --max-model-len 448").engine.max_model_len is None
 
 
 def test_python_takes_them_as_the_command_does():
@@ -102,6 +115,8 @@ def test_python_takes_them_as_the_command_does():
         assert EngineArgs.from_cli_args(parsed) == EngineArgs()
         create_app(enable_sleep_mode=True)
     assert len(warned) == 4
+    theirs = EngineArgs(device_memory_utilization=0.5, max_model_len="auto")
+    assert theirs == EngineArgs(gpu_memory_utilization=0.5)
     with pytest.raises(StartupError, match="worker_extension_cls"):
         EngineArgs(worker_extension_cls="my.Worker")
 
@@ -118,4 +133,4 @@ def test_the_operator_s_defaults_for_sampling_and_templates_yield_to_a_request(t
         assert frontend.template.render(conversation)[0] == text
     assert Frontend(facts, EngineArgs(generation_config="vllm")).suggested == {}
     with pytest.raises(StartupError, match="cannot set max_new_tokens"):
-        Frontend(facts, EngineArgs(override_generation_config={"max_new_tokens": 5}))
+        EngineArgs(override_generation_config={"max_new_tokens": 5})

@@ -29,3 +29,12 @@ def test_a_half_downloaded_model_is_refused_without_a_network(half_downloaded, m
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(StartupError, match=r"cut short|lacks .*a tokenizer"):
         hub.fetch(SPEECH_MODEL, cache=half_downloaded)
+
+
+def test_a_whole_cache_that_another_program_filled_does_not_ask_the_hub(tmp_path, caplog):
+    whole = hub.fetch(SPEECH_MODEL).parents[1]
+    ignore = shutil.ignore_patterns("trees")
+    shutil.copytree(whole, tmp_path / whole.name, symlinks=True, ignore=ignore)
+    with caplog.at_level("INFO", "antiphon"):
+        assert hub.fetch(SPEECH_MODEL, cache=str(tmp_path)).is_relative_to(tmp_path)
+    assert "Fetching" not in caplog.text

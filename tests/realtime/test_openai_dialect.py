@@ -222,3 +222,6 @@ def test_a_switch_to_a_model_whose_clients_commit_ends_the_earlier_turn_detectio
     assert detection(turn_detection=vad) and detection(transcription={"language": "de"})
     assert detection(transcription={"model": "whisper-1"})
     assert detection(transcription={"model": "gpt-live-transcribe"}, turn_detection=vad)
+    assert detection(transcription={"model": "whisper-1"}, turn_detection=None) is None
+    for model in ("gpt-live-transcribe", "whisper-1"):
+        assert detection(transcription={"model": model}) is None

@@ -85,6 +85,13 @@ def test_a_quick_newsreader_s_cues_can_be_read_and_break_where_the_sense_does():
         assert abs(start - words[0][1]) <= 0.501 and end >= words[-1][2] - 0.501
 
 
+def test_speech_that_is_too_fast_leaves_no_cue_shorter_than_its_own_words():
+    spoken = transcript(read_out(NEWS, pause=0))
+    spoken = Transcript(spoken.segments, "en", spoken.words[-1].end)
+    for start, end, lines in cues(subtitles(spoken, "srt", max_characters_per_second=10)):
+        assert len(" ".join(lines)) / (end - start) <= 21.1
+
+
 def test_a_title_at_the_end_of_a_stretch_stays_with_its_name():
     first, second = transcript(said("We asked Mr.")), transcript(said("Smith.", 1.5))
     joined = Transcript(first.segments + second.segments, "en", 9)
