@@ -34,7 +34,12 @@ class TranscriptionReply:
     ) -> None:
         recognizer = services.recognizer(request.model)
         options = request.options(recognizer.vocabulary, translate=translate)
-        audio = AudioFile(file, services.settings.uploads.max_upload_seconds)
+        audio = AudioFile(
+            file,
+            services.settings.uploads.max_upload_seconds,
+            track=request.audio_track,
+            allow_damaged=request.allow_damaged,
+        )
         self._transcription = Transcription(recognizer, services.voice_detector, audio, options)
         self._request, self._rules = request, request.cue_rules()
         self._translated = options.translate

@@ -69,6 +69,9 @@ class TranscriptionRequest(BaseModel):
     keywords: Annotated[list[str], Listed] = []
     chunking_strategy: Annotated[Chunking, BeforeValidator(_chunking)] = Chunking()
 
+    audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    allow_damaged: bool = False
+
     temperature: float = Field(0.0, ge=0, le=2)
     top_p: float = Field(1.0, gt=0, le=1)
     top_k: int = Field(0, ge=-1, lt=2**31)

@@ -1,11 +1,9 @@
 """Any ordinary recording, judged by its content, as blocks of mono samples at 16 kHz."""
 
 import contextlib
-import io
 import itertools
 import math
-import struct
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import IO, Any, Protocol
 
 import av
@@ -13,7 +11,10 @@ import numpy as np
 import numpy.typing as npt
 from av.container import InputContainer
 
-from antiphon.audio.pcm import SAMPLE_RATE, Resampler, Samples
+from antiphon.audio.headers import outgrows_wav_header, promised_seconds
+from antiphon.audio.parts import Part, parts_of
+from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Resampler, Samples
+from antiphon.audio.tracks import Choice, choose_tracks
 from antiphon.errors import RequestError
 
 BLOCK = 2**14  # samples: about a second
@@ -26,12 +27,13 @@ _SEALED = {
     "mov,mp3,mpeg,mpegts,mxf,nistsphere,ogg,rm,tta,voc,w64,wav,wv",
     "protocol_whitelist": "none",
 }
-_CLOCKED = {"mov", "matroska"}  # containers whose timestamps tell of real gaps in the sound
-_JITTER = 0.5  # seconds by which a recorder's clock may jump while its sound goes on
+# Containers whose timestamps tell of real gaps in the sound.
+_CLOCKED = {"asf", "flv", "matroska", "mov", "mpeg", "mpegts", "mxf"}
+_DRIFT = 0.15  # seconds that the sound may fall behind the clock before silence makes them up
+_RESTART = 1.0  # seconds by which a clock goes back where streams were joined
 _MOST_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
-_CODEC_DELAY = SAMPLE_RATE // 10  # samples; a sound track that starts later than this is late
+_LOSS, _LOSS_SHARE = 0.5, 0.001  # seconds of sound, and its share, that a header may be wrong by
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
-_WAV_CHUNKS = 64  # more than any recorder writes before the samples
 
 
 class Audio(Protocol):
@@ -63,77 +65,86 @@ class AudioArray:
 
 
 class AudioFile:
-    """The sound track of a seekable file. A damaged or truncated one gives what it holds."""
+    """The sound of a seekable file, at the times at which a player would play it."""
 
     def __init__(
-        self, file: IO[bytes], max_seconds: float = math.inf, earlier_seconds: float = 0
+        self,
+        file: IO[bytes],
+        max_seconds: float = math.inf,
+        earlier_seconds: float = 0,
+        *,
+        track: Choice = None,
+        allow_damaged: bool = False,
     ) -> None:
         """`earlier_seconds` are those of a request's other files, which share the limit."""
         self._file = file
         self._limit, self._max_seconds = max_seconds, max_seconds - earlier_seconds
+        self._track, self._allow_damaged = track, allow_damaged
         self.seconds: float | None = None
 
     def blocks(self) -> Generator[Samples, None, None]:
-        with self._open() as container:
-            stated = (container.duration or 0) / av.time_base
-            if 0 < stated <= self._max_seconds:
-                self.seconds = stated
-                yield from self._decode(container)
-                return
-            # A header may be missing or wrong, so only the packets can condemn a file.
-            self.seconds = self._measure(container)
-        with self._open() as container:
-            yield from self._decode(container)
+        samples = 0
+        for number, part in enumerate(parts_of(self._file)):
+            try:
+                with _open(part) as container:
+                    tracks = choose_tracks(container, self._track)
+                    seconds = self._length(container, tracks[0])
+            except RequestError as error:
+                if not number or error.code != "invalid_audio":
+                    raise
+                self._check_loss(
+                    f"what follows its first {samples / SAMPLE_RATE:.1f} s is unreadable"
+                )
+                continue
+            self.seconds = seconds and samples / SAMPLE_RATE + seconds
+            with contextlib.ExitStack() as stack:
+                sounds = [self._decode(part.again(), track, seconds or 0) for track in tracks]
+                for block in _mixed([stack.enter_context(contextlib.closing(s)) for s in sounds]):
+                    samples += len(block)
+                    self._check_length(samples / SAMPLE_RATE)
+                    yield block
+        if not samples:
+            raise _unreadable("The file's sound track is empty or cannot be decoded.")
 
-    def _open(self) -> InputContainer:
-        size = self._file.seek(0, io.SEEK_END)
-        if not size:
-            raise _unreadable("The file is empty.")
-        options = _SEALED | {"ignore_length": str(int(_outgrows_wav_header(self._file, size)))}
-        self._file.seek(0)
-        try:
-            container = av.open(
-                _Nameless(self._file), "r", container_options=options, metadata_errors="ignore"
-            )
-        except av.FFmpegError:
-            self._file.seek(4)
-            if self._file.read(4) == b"ftyp":
-                raise _unreadable(
-                    "The file is an MP4 without a readable index; it may have been cut short."
-                ) from None
-            raise _unreadable(
-                "The file is not audio in a known format, such as wav, flac, mp3, ogg, webm or mp4."
-            ) from None
-        if not container.streams.audio:
-            container.close()
-            raise _unreadable("The file has no sound track.")
-        return container
-
-    def _measure(self, container: InputContainer) -> float | None:
-        """The length of the sound, with the gaps that the clock tells of if they are credible."""
+    def _length(self, container: InputContainer, track: int) -> float | None:
+        """With the gaps that the clock tells of, if they are credible."""
+        if 0 < (stated := (container.duration or 0) / av.time_base) <= self._max_seconds:
+            return stated
+        # A header may be missing or wrong, so only the packets can condemn a file.
         seconds = clock = 0.0
-        for packet in _packets(container):
+        for packet in _packets(container, track):
             tick = float(packet.time_base or 0)
             seconds += (packet.duration or 0) * tick
             self._check_length(seconds)
             if packet.pts is not None:
                 clock = (packet.pts + (packet.duration or 0)) * tick - _origin(container)
         credible = seconds < clock <= min(seconds + _MOST_GAPS, self._max_seconds)
-        return clock if credible and _is_clocked(container) else seconds or None
+        return clock if credible and _kind(container) in _CLOCKED else seconds or None
 
-    def _decode(self, container: InputContainer) -> Iterator[Samples]:
-        origin, decoded = _origin(container), 0
-        for start, frames in _unbroken(_frames(container), _is_clocked(container)):
-            # A jump past the stated end is damage, not a gap.
-            plausible = start is not None and start - origin <= (self.seconds or 0)
-            gap = round((start - origin) * SAMPLE_RATE) - decoded if start and plausible else 0
-            silence = _silence(gap if gap > _CODEC_DELAY else 0)
-            for block in itertools.chain(silence, _convert(frames)):
-                decoded += len(block)
-                self._check_length(decoded / SAMPLE_RATE)
-                yield block
-        if not decoded:
-            raise _unreadable("The file's sound track is empty or cannot be decoded.")
+    def _decode(self, part: Part, track: int, seconds: float) -> Generator[Samples, None, None]:
+        with _open(part) as container:
+            promised = promised_seconds(part.again(), container, track)
+            clock = _origin(container) if _kind(container) in _CLOCKED else None
+            undecodable: list[float] = []
+            samples = 0
+            for gap, frames in _unbroken(_frames(container, track, undecodable), clock, seconds):
+                for block in itertools.chain(_silence(round(gap * SAMPLE_RATE)), _convert(frames)):
+                    samples += len(block)
+                    yield block
+        held = samples / SAMPLE_RATE
+        if samples and promised - held > max(_LOSS, _LOSS_SHARE * promised):
+            self._check_loss(f"it holds {held:.1f} s of the {promised:.1f} s that it states")
+        if samples and sum(undecodable) > _LOSS:
+            self._check_loss(f"{sum(undecodable):.1f} s of it cannot be decoded")
+
+    def _check_loss(self, what: str) -> None:
+        if not self._allow_damaged:
+            raise RequestError(
+                f"The file is cut short or damaged: {what}. To transcribe what there is, set "
+                "allow_damaged (--allow-damaged).",
+                code="damaged_audio",
+                param="file",
+            )
 
     def _check_length(self, seconds: float) -> None:
         if seconds > self._max_seconds:
@@ -162,76 +173,89 @@ def to_mono(samples: npt.NDArray[Any]) -> Samples:
     return np.einsum("sc,c->s", channels, weights.astype(np.float32))
 
 
-class _Nameless:
-    """Hides a file's name, from which FFmpeg would guess the format."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.read, self.tell = file.read, file.tell
-        self._file = file
-
-    def seek(self, offset: int, whence: int) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, OverflowError, ValueError):  # a damaged index points anywhere
-            return -1
-
-
-def _outgrows_wav_header(file: IO[bytes], size: int) -> bool:
-    """Whether samples go on past a WAV's stated end, as when its recorder was interrupted."""
-    file.seek(0)
-    if file.read(12)[:4] != b"RIFF":
-        return False
-    for _ in range(_WAV_CHUNKS):
-        if len(header := file.read(8)) < 8:
-            return False
-        name, length = struct.unpack("<4sI", header)
-        end = file.seek(length + length % 2, io.SEEK_CUR)
-        if name == b"data":
-            if len(following := file.read(8)) < 8 or following.startswith((b"ID3", b"TAG")):
-                return False
-            name, length = struct.unpack("<4sI", following)
-            return not (name.strip(b" _").isalnum() and end + length <= size)
-    return False
+def _open(part: Part) -> InputContainer:
+    if not part.size:
+        raise _unreadable("The file is empty.")
+    options = _SEALED | {"ignore_length": str(int(outgrows_wav_header(part.again())))}
+    try:
+        container = av.open(part.again(), "r", container_options=options, metadata_errors="ignore")
+    except av.FFmpegError:
+        if part.again().read(8)[4:] == b"ftyp":
+            raise _unreadable(
+                "The file is an MP4 without a readable index; it may have been cut short."
+            ) from None
+        raise _unreadable(
+            "The file is not audio in a known format, such as wav, flac, mp3, ogg, webm or mp4."
+        ) from None
+    if not container.streams.audio:
+        container.close()
+        raise _unreadable("The file has no sound track.")
+    return container
 
 
-def _is_clocked(container: InputContainer) -> bool:
-    return container.format.name.partition(",")[0] in _CLOCKED
+def _kind(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
 
 
 def _origin(container: InputContainer) -> float:
     return (container.start_time or 0) / av.time_base
 
 
-def _packets(container: InputContainer) -> Iterator["av.Packet[Any]"]:
-    track = container.streams.best("audio") or container.streams.audio[0]
+def _packets(container: InputContainer, track: int) -> Iterator["av.Packet[Any]"]:
     # PyAV raises IndexError for a stream that first appears in mid-file.
     with contextlib.suppress(av.FFmpegError, IndexError):
-        yield from container.demux(track)
+        yield from container.demux(container.streams.audio[track])
 
 
-def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    for packet in _packets(container):
-        with contextlib.suppress(av.FFmpegError):
+def _frames(
+    container: InputContainer, track: int, undecodable: list[float]
+) -> Iterator[av.AudioFrame]:
+    """The seconds of each packet that gives none are added to `undecodable`."""
+    for packet in _packets(container, track):
+        try:
             yield from packet.decode()
+        except av.FFmpegError:
+            undecodable.append(float((packet.duration or 0) * (packet.time_base or 0)))
 
 
 def _unbroken(
-    frames: Iterable[av.AudioFrame], clocked: bool
-) -> Iterator[tuple[float | None, Iterator[av.AudioFrame]]]:
-    """Runs of frames of one format and with no gap, each with its start if the clock tells it."""
-    start: float | None = None
-    expected = -math.inf
+    frames: Iterable[av.AudioFrame], clock: float | None, length: float
+) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
+    """Runs of frames of one format, each with the seconds of silence that come before it.
+
+    `clock` is the container's time at the start, if its timestamps mean anything.
+    """
+    played, gap, gaps = 0.0, 0.0, 0
 
     def run_of(frame: av.AudioFrame) -> tuple[Any, ...]:
-        nonlocal start, expected
+        nonlocal clock, played, gap, gaps
         _check_rate(frame.rate)
-        if clocked and frame.time is not None:
-            if frame.time > expected + _JITTER:
-                start = frame.time
-            expected = frame.time + frame.samples / frame.rate
-        return start, frame.rate, frame.format.name, frame.layout.name
+        if clock is not None and frame.time is not None:
+            late = frame.time - clock - played
+            if late < -_RESTART or frame.time - clock > length:  # a new clock, or damage
+                clock += late
+            elif late > _DRIFT:
+                played, gap, gaps = played + late, late, gaps + 1
+        played += frame.samples / frame.rate
+        return gaps, frame.rate, frame.format.name, frame.layout.name
 
-    return ((key[0], run) for key, run in itertools.groupby(frames, run_of))
+    for _, run in itertools.groupby(frames, run_of):
+        silent, gap = gap, 0.0
+        yield silent, run
+
+
+def _mixed(sounds: Sequence[Iterator[Samples]]) -> Iterator[Samples]:
+    held = dict.fromkeys(sounds, NO_SAMPLES)
+    while True:
+        for sound, samples in list(held.items()):
+            while not len(samples) and (block := next(sound, None)) is not None:
+                samples = block
+            held[sound] = samples
+        if not (held := {sound: samples for sound, samples in held.items() if len(samples)}):
+            return
+        count = min(map(len, held.values()))
+        yield np.sum([samples[:count] for samples in held.values()], axis=0)
+        held = {sound: samples[count:] for sound, samples in held.items()}
 
 
 def _convert(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:

@@ -29,7 +29,7 @@ FORMATS = ("txt", "json", "srt", "vtt")
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
 _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")
-_DECODING_OPTIONS = ("language", "translate", "prompt", "hotwords", "beam_size")
+_DECODING_OPTIONS = ("language", "translate", "prompt", "hotwords", "beam_size", "audio_track")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", default="", help="text whose style and spelling to follow")
     add("--hotwords", default="", help="names and terms to expect")
     add("--beam-size", type=int, default=1, help="beams to search (default: 1, greedy)")
+    add("--audio-track", type=_track, help="of several sound tracks: one's number, or all")
+    add("--allow-damaged", action="store_true", help="transcribe what a damaged file still holds")
     flags.add_flags(parser, CueRules)
     flags.add_flags(parser, SpeechArgs, env=True)
     add("--model", dest="speech_model", default=argparse.SUPPRESS, help="as --speech-model")
@@ -123,7 +125,7 @@ class _Job:
 
         @functools.cache
         def transcript() -> "Transcript":
-            decoding = {name: getattr(args, name) for name in _DECODING_OPTIONS}
+            decoding = {name: getattr(args, name) for name in (*_DECODING_OPTIONS, "allow_damaged")}
             audio = recording if piped is None else piped
             return self._transcriber.transcribe(audio, progress=progress, **decoding)
 
@@ -154,6 +156,12 @@ def _render(transcript: "Transcript", format: str, args: argparse.Namespace) -> 
         body = formats.verbose(transcript, translated=args.translate, words=True)
         return json.dumps(body, ensure_ascii=False) + "\n"
     return subtitles(transcript, "srt" if format == "srt" else "vtt", args.cue_rules)
+
+
+def _track(text: str) -> int | str:
+    if text != "all" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"give a number from 1, or all, not {text!r}")
+    return text if text == "all" else int(text)
 
 
 def _formats(text: str) -> list[str]:

@@ -16,6 +16,7 @@ import numpy.typing as npt
 
 from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
+from antiphon.audio.tracks import Choice
 from antiphon.audio.vad import VoiceDetector
 from antiphon.engine.args import EngineArgs
 from antiphon.engine.client import Engine
@@ -78,6 +79,8 @@ class Transcriber:
         temperature: float = 0.0,
         seed: int | None = None,
         beam_size: int = 1,
+        audio_track: Choice = None,
+        allow_damaged: bool = False,
         progress: Callable[[float, float | None], object] | None = None,
     ) -> Transcript:
         """Transcribe a file's path, a file's bytes, or an array of samples at `sample_rate`.
@@ -98,7 +101,7 @@ class Transcriber:
             beams=BeamSearch(beam_size) if beam_size > 1 else None,
             times=True,
         )
-        with _opened(audio, sample_rate) as source:
+        with _opened(audio, sample_rate, track=audio_track, allow_damaged=allow_damaged) as source:
             transcription = Transcription(self._recognizer, self._voice_detector, source, options)
             reports = transcription.progress()
             try:
@@ -274,12 +277,12 @@ async def _next(items: AsyncIterator[T]) -> T | None:
 
 
 @contextlib.contextmanager
-def _opened(audio: Any, sample_rate: int) -> Iterator[Audio]:
+def _opened(audio: Any, sample_rate: int, **reading: Any) -> Iterator[Audio]:
     if isinstance(audio, bytes | bytearray | memoryview):
-        yield AudioFile(io.BytesIO(audio))
+        yield AudioFile(io.BytesIO(audio), **reading)
     elif isinstance(audio, str | os.PathLike):
         with Path(audio).open("rb") as file:
-            yield AudioFile(file if file.seekable() else io.BytesIO(file.read()))
+            yield AudioFile(file if file.seekable() else io.BytesIO(file.read()), **reading)
     elif isinstance(audio, Iterator):
         raise RequestError("An iterator of chunks is live audio: give it to `listen`.")
     else:

@@ -14,7 +14,7 @@ import soundfile
 import soxr
 
 from tests import support
-from tests.media import muxed, sound_file, tune
+from tests.media import muxed, sound_file, tune, with_tracks
 from tests.support import error_rate, silence, speak, words
 
 SENTENCE = (
@@ -282,6 +282,21 @@ def test_what_cannot_be_done_is_a_400_that_names_the_field(server, field, value)
 def test_a_file_that_is_not_audio_is_a_400_also_in_a_stream(transcribe, stream):
     with pytest.raises(openai.BadRequestError, match="not audio"):
         transcribe(np.random.default_rng(0).bytes(5_000), stream=stream)
+
+
+def test_half_a_file_is_transcribed_only_for_one_who_knows_it(server):
+    data = sound_file(np.concatenate([speak(OTHER), silence(0.5), speak(SENTENCE)]), format="FLAC")
+    half = data[: len(data) // 2]
+    assert post(server, half).json()["error"]["code"] == "damaged_audio"
+    assert words(post(server, half, allow_damaged=True).json()["text"])[:6] == words(OTHER)
+
+
+def test_a_speaker_on_each_track_is_heard_once_the_caller_has_said_so(server):
+    late = np.concatenate([silence(seconds(OTHER) + 0.5), speak(SENTENCE)])
+    data = with_tracks((speak(OTHER), {}), (late, {}))
+    assert "audio_track" in post(server, data).json()["error"]["message"]
+    for track, text in (("1", OTHER), ("all", f"{OTHER} {SENTENCE}")):
+        assert error_rate(text, post(server, data, audio_track=track).json()["text"]) < 0.1
 
 
 def test_a_request_without_a_proper_form_or_model_is_told_so(server):

@@ -2,6 +2,7 @@ import io
 import socket
 import struct
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from antiphon.audio.files import BLOCK, AudioArray, AudioFile
 from antiphon.errors import RequestError
 from tests import support
-from tests.media import muxed, sound_file
+from tests.media import muxed, sound_file, with_tracks
 
 PITCH = 440
 
@@ -111,7 +112,94 @@ def test_no_layout_of_channels_loses_the_sound(channels):
 )
 def test_a_truncated_file_gives_what_it_holds(format, codec):
     data = muxed(tone(8, 48_000), 48_000, format, codec)
+    assert 3 < len(read(data[: len(data) // 2], allow_damaged=True)) / 16_000 < 4.5
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "how"),
+    [
+        ("flac", "flac", {}),
+        ("wav", "pcm_s16le", {}),
+        ("aiff", "pcm_s16be", {}),
+        ("mp3", "libmp3lame", {}),
+        ("webm", "libopus", {}),
+        ("matroska", "aac", {"video": True}),
+        ("mp4", "aac", {"movflags": "faststart"}),
+    ],
+)
+def test_a_file_that_holds_less_than_it_states_is_refused(format, codec, how, tmp_path):
+    data = muxed(tone(8, 48_000), 48_000, format, codec, path=tmp_path / "file", **how)
+    assert len(read(data)) / 16_000 == pytest.approx(8, abs=0.15)
+    error = refusal(data[: len(data) // 2])
+    assert error.code == "damaged_audio" and " s of the 8." in str(error)
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"), [("webm", "libopus"), ("flac", "flac"), ("mp3", "libmp3lame")]
+)
+def test_a_recording_that_was_interrupted_states_no_length_and_is_read(format, codec):
+    data = muxed(tone(8, 48_000), 48_000, format, codec, piped=True)
     assert 3 < len(read(data[: len(data) // 2])) / 16_000 < 4.5
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [
+        ("ogg", "libopus"),
+        ("ogg", "flac"),
+        ("wav", "pcm_s16le"),
+        ("flac", "flac"),
+        ("webm", "libopus"),
+        ("mp4", "aac"),
+        ("mpegts", "aac"),
+        ("mp3", "libmp3lame"),
+    ],
+)
+def test_files_that_were_joined_end_to_end_are_all_read(format, codec):
+    mono = muxed(tone(2, 48_000), 48_000, format, codec)
+    stereo = muxed(tone(3, 24_000), 24_000, format, codec, layout="stereo")
+    assert len(read(mono + stereo + mono)) / 16_000 == pytest.approx(7, abs=0.4)
+
+
+def test_chained_vorbis_is_read_across_a_change_of_rate_and_channels():
+    mono = sound_file(tone(2), 16_000, "OGG", "VORBIS")
+    stereo = sound_file(np.outer(tone(3, 44_100), [1, 1]), 44_100, "OGG", "VORBIS")
+    assert_is_tone(read(mono + stereo)[32_000:], seconds=3)
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"), [("mpegts", "aac"), ("flv", "aac"), ("matroska", "aac")]
+)
+@pytest.mark.parametrize("starts", [(0, 1, 2, 3, 10, 12), (4, 12), [*np.arange(8) * 1.4, 12]])
+def test_sound_comes_when_a_player_would_play_it_in_every_container(format, codec, starts):
+    samples = read(muxed(tone(1, 48_000), 48_000, format, codec, video=True, starts=starts))
+    loud = np.flatnonzero(np.abs(samples) > 0.2) / 16_000
+    onsets = loud[np.diff(loud, prepend=-1) > 0.2]
+    assert (onsets[0], onsets[-1]) == pytest.approx((starts[0], 12), abs=0.1)
+
+
+SPEAKERS = np.append(tone(1), np.zeros(16_000, "f4")), np.append(np.zeros(16_000, "f4"), tone(2))
+
+
+def test_tracks_that_may_be_speakers_are_neither_dropped_nor_mixed_unasked():
+    data = with_tracks((SPEAKERS[0], {}), (SPEAKERS[1], {"language": "eng"}))
+    assert "1 'flac', 2 'eng flac', and does not say" in str(refusal(data))
+    assert_is_tone(read(data, track="all"), seconds=3)
+    assert read(data, track=2) == pytest.approx(SPEAKERS[1], abs=1e-3)
+    assert refusal(data, track=3).code == "ambiguous_audio_track"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "heard"),
+    [
+        ({"language": "eng"}, {"language": "deu"}, 0),
+        ({"language": "eng"}, {"language": "deu", "disposition": av.stream.Disposition.default}, 1),
+        ({"disposition": av.stream.Disposition.comment}, {}, 1),
+    ],
+)
+def test_of_tracks_that_are_marked_as_alternatives_the_main_one_is_heard(first, second, heard):
+    data = with_tracks((SPEAKERS[0], first), (SPEAKERS[1], second))
+    assert read(data) == pytest.approx(SPEAKERS[heard], abs=1e-3)
 
 
 def test_a_stream_that_changes_its_rate_is_read_to_the_end():

@@ -1,0 +1,77 @@
+"""Files that were joined end to end, of which FFmpeg would read the first and say nothing."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO
+
+# How each kind of file opens, in enough bytes that sound does not spell it by chance.
+_OPENINGS = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        rb"OggS\0\x02\0{8}",
+        rb"RIFF....WAVE(?=[\w ]{4})",
+        rb"fLaC[\0\x80]\0\0\x22",
+        rb"\x1aE\xdf\xa3.{1,40}?\x42\x82.{1,8}?(webm|matroska)",
+        rb"\0\0\0.ftyp(?=[\w ]{4})",
+    )
+]
+_LONGEST_OPENING, _SCANNED = 64, 2**20  # bytes
+_OGG_HEADS = 2**12  # bytes that hold the first pages of all of one file's tracks
+
+
+class Part:
+    """A range of a file, with a position of its own and no name for FFmpeg to guess by."""
+
+    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+        self.size = end - start
+        self._file, self._start, self._position = file, start, 0
+
+    def again(self) -> "Part":
+        return Part(self._file, self._start, self._start + self.size)
+
+    def read(self, count: int) -> bytes:
+        if self._position >= self.size:
+            return b""
+        self._file.seek(self._start + self._position)
+        data = self._file.read(min(count, self.size - self._position))
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.size)[whence]
+        if not 0 <= position < 2**63:  # a damaged index points anywhere
+            return -1
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+
+def parts_of(file: IO[bytes]) -> Iterator[Part]:
+    size = file.seek(0, io.SEEK_END)
+    for start, end in itertools.pairwise(
+        itertools.chain([0], _joints(Part(file, 0, size)), [size])
+    ):
+        yield Part(file, start, end)
+
+
+def _joints(whole: Part) -> Iterator[int]:
+    head = whole.read(_LONGEST_OPENING)
+    if not (opening := next((each for each in _OPENINGS if each.match(head)), None)):
+        return
+    last = 0
+    for offset in range(0, whole.size, _SCANNED):
+        whole.seek(offset)
+        for match in opening.finditer(whole.read(_SCANNED + _LONGEST_OPENING)):
+            if (start := offset + match.start()) > last:
+                whole.seek(last)
+                # Each track of an Ogg file has an opening page, and they come in a row.
+                another_track = (
+                    start - last < _OGG_HEADS and whole.read(start - last).count(b"OggS") == 1
+                )
+                if not another_track:
+                    yield start
+                last = start
