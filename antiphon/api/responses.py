@@ -34,6 +34,8 @@ from antiphon.services import Services
 
 logger = logging.getLogger(__name__)
 
+_POLL_SECONDS = 5.0
+
 T = TypeVar("T")
 Events = AsyncGenerator[Json, None]
 
@@ -69,6 +71,7 @@ async def answer(
     if body.background:
         queued = {**writer.response, "output": []}
         await store.run(record, _events(writer, chunks, detached=True))
+        _await_in_a_drain(services, record)
         return record.follow() if body.stream else queued
 
     async def events() -> Events:
@@ -83,6 +86,18 @@ async def answer(
     async for _ in events():
         pass
     return writer.response
+
+
+def _await_in_a_drain(services: Services, record: Record) -> None:
+    """Until it has ended, and one who polls for it has had the time to fetch it."""
+    awaited, id, loop = (
+        services.admission.background,
+        record.response["id"],
+        asyncio.get_running_loop(),
+    )
+    if record.task:
+        awaited.add(id)
+        record.task.add_done_callback(lambda _: loop.call_later(_POLL_SECONDS, awaited.discard, id))
 
 
 def _conversation(store: ResponseStore, tenant: str, body: ResponseRequest) -> list[Json]:

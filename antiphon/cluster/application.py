@@ -10,6 +10,7 @@ from antiphon.engine.vllm_args import without_vllm_arguments
 
 DEPLOYMENT = "Antiphon"
 
+_CLOSING_SECONDS = 3  # for a replica to notice its drain, and to send its last events
 _CPUS = 2  # of a replica in a cluster whose machines we do not know
 
 
@@ -34,6 +35,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
     from antiphon.cluster.coordinator import Coordinator
     from antiphon.cluster.orders import COORDINATOR
     from antiphon.cluster.replica import Replica
+    from antiphon.serving.admission import FINALS_SECONDS
 
     cluster, engine = settings.cluster, settings.engine
     size: dict[str, Any] = {"num_replicas": cluster.data_parallel_size}
@@ -62,7 +64,9 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
         deployment_actors=[coordinator],
         # Above a replica's own limits, which refuse at once where Serve would queue.
         max_ongoing_requests=2 * (settings.sessions.max_sessions + settings.serving.max_requests),
-        graceful_shutdown_timeout_s=settings.serving.drain_seconds,
+        graceful_shutdown_timeout_s=settings.serving.drain_seconds
+        + FINALS_SECONDS
+        + _CLOSING_SECONDS,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=1,
         max_constructor_retry_count=3,

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import math
+import time
 
+import ray
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -22,7 +25,7 @@ class Replica:
         logs.configure(settings.serving)
         self._services = await asyncio.to_thread(ReplicaServices, settings)
         await self._services.join()
-        self._watch = asyncio.create_task(self._close_sessions_with_engine())
+        self._watch = asyncio.create_task(self._close_sessions_in_time())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return _without_request_id(assemble(self._services.settings, self._services))
@@ -31,10 +34,20 @@ class Replica:
         if not self._services.engine.alive:
             raise EngineError("The engine has failed.")
 
-    async def _close_sessions_with_engine(self) -> None:
-        while self._services.engine.alive:  # noqa: ASYNC110 - its end sets no event
+    async def _close_sessions_in_time(self) -> None:
+        """With the engine, or once a drain is over: Serve itself would cut them off."""
+        admission, deadline = self._services.admission, math.inf
+        while self._services.engine.alive and time.monotonic() < deadline:
+            if _is_draining():
+                deadline = min(deadline, time.monotonic() + admission.args.drain_seconds)
             await asyncio.sleep(_WATCH_SECONDS)
-        self._services.admission.closing.set()
+        admission.closing.set()
+
+
+def _is_draining() -> bool:
+    """Serve tells a deployment only after its requests have ended, so its own flag is read."""
+    actors = ray._private.worker.global_worker.actors.values()
+    return any(getattr(getattr(a, "_replica_impl", None), "_shutting_down", False) for a in actors)
 
 
 def _without_request_id(app: ASGIApp) -> ASGIApp:

@@ -92,7 +92,7 @@ class Driver:
         if not self._close_code.done():
             self._close_code.set_result(code)
             if why:
-                self._session.refuse(why)
+                self._session.end(why)
                 self._dispatch()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -162,13 +162,18 @@ class Driver:
             self._end(INTERNAL_ERROR, EngineError("The engine has failed; its log says why."))
             return
         reader.cancel()
-        with contextlib.suppress(TimeoutError):
+        try:
             async with asyncio.timeout(FINALS_SECONDS):
                 await self._inbox.shrunk_to(0)
                 async with self._working:
                     self._meter.began_frame(time.monotonic())
                     if self._ear and self._uncommitted:
                         await self._hear(commands.Commit())
+        except TimeoutError:
+            message = (
+                "The server is shutting down, and has not transcribed all the audio it was sent."
+            )
+            self._end(GOING_AWAY, RequestError(message, status=503, code="server_shutting_down"))
         self._end(GOING_AWAY)
 
     # Hearing

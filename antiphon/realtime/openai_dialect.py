@@ -239,6 +239,10 @@ class OpenAIDialect:
         self._clips.pop(id).report(outcome, self._setup, self._out)
         self.agent.settle()
 
+    def fail_transcripts(self, message: str) -> None:
+        for utterance in (*self._utterances.values(), *self._clips.values()):
+            utterance.report(live.Failed(0, message), self._setup, self._out)
+
     def _emit_about(self, number: int, name: str, **fields: Any) -> None:
         item_id = self._utterances[number].item_id
         self._out.emit(f"input_audio_buffer.{name}", item_id=item_id, **fields)

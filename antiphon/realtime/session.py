@@ -8,7 +8,7 @@ import logging
 
 import pydantic_core
 
-from antiphon.api.http import check_values
+from antiphon.api.http import check_values, describe
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.realtime.commands import Event, Outputs, Progress, new_id
 from antiphon.realtime.openai_dialect import OpenAIDialect
@@ -58,8 +58,10 @@ class Session:
                 logger.exception("A realtime event failed")
             self._dialect.refuse(error, event)
 
-    def refuse(self, error: Exception) -> None:
-        self._dialect.refuse(error, {})
+    def end(self, why: Exception) -> None:
+        """Whatever is still to be transcribed never will be."""
+        self._openai.fail_transcripts(describe(why)[1]["message"])
+        self._dialect.refuse(why, {})
 
     def hear(self, heard: Heard) -> None:
         self._dialect.hear(heard)

@@ -26,6 +26,7 @@ class Admission:
         unmeasured = None if stream_cost else max_sessions  # as there is no speech model
         self.streams = LiveStreams(stream_cost, args.max_live_streams or unmeasured)
         self.sessions = self.requests = self._sequences = self._body_bytes = 0
+        self.background: set[str] = set()  # responses that run, or that may yet be fetched
         self.draining = False  # nobody new is let in
         self.closing = asyncio.Event()  # sessions must send what they have, and end
         self._max_sessions, self._rows = max_sessions, rows
@@ -34,6 +35,10 @@ class Admission:
     @property
     def healthy(self) -> bool:
         return self._engine.alive and not self.draining
+
+    @property
+    def idle(self) -> bool:
+        return not (self.sessions or self.requests or self.background)
 
     @property
     def stream_capacity(self) -> int:

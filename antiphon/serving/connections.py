@@ -1,10 +1,16 @@
 """uvicorn's protocols, with the bounds that they lack on clients that stall."""
 
 import asyncio
+import contextlib
+import fcntl
+import logging
+import termios
 from collections.abc import Callable
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+logger = logging.getLogger(__name__)
 
 # In a socket's scope: a future that is done once the connection has gone. ASGI's own way to tell
 # comes behind all the frames that are yet to be read.
@@ -27,16 +33,25 @@ class Deadline:
             self._timer.cancel()
 
 
+def _unsent(transport: asyncio.Transport) -> bytes | int:
+    """What changes whenever the peer takes more: the kernel's queue if it tells, or else ours."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        return fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
+    return transport.get_write_buffer_size()
+
+
 def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
     """Those for HTTP and for WebSockets."""
 
     class DropsWhoDoesNotRead(asyncio.Protocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             assert isinstance(transport, asyncio.Transport)
-            self._unread = Deadline(stall_seconds, transport.abort)
+            self._line, self._left = transport, _unsent(transport)
+            self._unread = Deadline(stall_seconds, self._drop_unless_reading)
             super().connection_made(transport)
 
         def pause_writing(self) -> None:
+            self._left = _unsent(self._line)
             self._unread.start()
             super().pause_writing()
 
@@ -47,6 +62,16 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
         def connection_lost(self, exc: Exception | None) -> None:
             self._unread.stop()
             super().connection_lost(exc)
+
+        def _drop_unless_reading(self) -> None:
+            """Writing resumes only once megabytes have drained, and a slow reader takes long."""
+            if (left := _unsent(self._line)) != self._left:
+                self._left = left
+                self._unread.start()
+                return
+            client = (self._line.get_extra_info("peername") or ["a client"])[0]
+            logger.warning("Dropped %s, who read nothing for %g s", client, stall_seconds)
+            self._line.abort()
 
     class Http(DropsWhoDoesNotRead, H11Protocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -73,11 +73,9 @@ class Server(uvicorn.Server):
 
         if not hurried():
             seconds = admission.args.drain_seconds
-            left = admission.sessions, admission.requests
+            left = admission.sessions, admission.requests + len(admission.background)
             logger.info("Draining %d sessions and %d requests for up to %g s", *left, seconds)
-            await _until(
-                lambda: hurried() or not (admission.sessions or admission.requests), seconds
-            )
+            await _until(lambda: hurried() or admission.idle, seconds)
 
         admission.closing.set()
         so_far = len(signals)

@@ -40,6 +40,7 @@ def server(ray_address, folders):
         *("--speech-model", support.SPEECH_MODEL, "--chat-model", folders / "seed-0"),
         *("--voice", "none", "--enable-controls", "--enable-lora", "--weights-dir", folders),
         *("--weight-staging-dir", folders / "staged", "--seed", 0),
+        *("--drain-seconds", 15),
     ) as running:
         yield running
 
@@ -238,11 +239,16 @@ def test_serving_and_the_state_outlive_the_coordinator(admin, folders):
     assert admin.get("/weight_info").json() == {"weight_version": "3"}
 
 
-async def test_sigterm_lets_an_open_session_finish_and_leaves_nothing(server, folders):
+async def test_sigterm_lets_an_open_session_go_on_and_gives_its_last_final_and_leaves_nothing(
+    server, folders
+):
     async with session(server, QUERY, settings=MANUAL) as client:
         server.process.send_signal(signal.SIGTERM)
         await asyncio.sleep(3)
         assert await transcript(client) == support.words(FOX)
+        await client.append(turn(FOX, pause=0))  # and is never committed
+        last = (await client.until(COMPLETED))[-1]["transcript"]
+        assert support.words(last) == support.words(FOX)
     assert server.process.wait(60) == 0
     assert not ray_workers(REPLICA) and not [*(folders / "staged").iterdir()]
     until(lambda: not ray_workers("ProxyActor"), 20)

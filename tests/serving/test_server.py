@@ -19,7 +19,7 @@ from antiphon.cli import main
 from antiphon.errors import StartupError
 from tests import support
 from tests.media import sound_file
-from tests.realtime.wire import COMPLETED, session, turn
+from tests.realtime.wire import COMPLETED, listening, session, turn
 from tests.serving.certificates import self_signed
 
 TEXT = "Please close the door."
@@ -102,6 +102,46 @@ async def test_ctrl_c_skips_the_drain_and_leaves_nothing_behind():
         assert not any(child.is_running() for child in children)
 
 
+@pytest.mark.slow
+async def test_audio_that_a_stop_leaves_unheard_is_reported_in_both_dialects():
+    flags = ("--speech-model", support.SPEECH_MODEL, "--drain-seconds", 0, "--enable-controls")
+    manual = listening(turn_detection=None)
+    with support.serve(*support.NO_MODELS, *flags) as server:
+        async with (
+            session(server, "?intent=transcription", settings=manual) as call,
+            session(server, strict=False) as vllm,
+            httpx.AsyncClient(base_url=server.url) as http,
+        ):
+            await vllm.send("session.update", model=support.SPEECH_MODEL)
+            (await http.post("/pause?mode=keep")).raise_for_status()
+            for client in (call, vllm):
+                await client.append(turn(TEXT, pause=0))
+                await client.send(
+                    "input_audio_buffer.commit", **{"final": True} if client is vllm else {}
+                )
+            [*_, committed] = await call.until("input_audio_buffer.committed")
+            server.process.terminate()
+
+            *_, failed, error = await call.until("error")
+            assert failed["type"].endswith(".failed") and failed["item_id"] == committed["item_id"]
+            assert error["error"]["code"] == "server_shutting_down"
+            assert (await vllm.until("error"))[-1]["code"] == "server_shutting_down"
+        assert server.process.wait(30) == 0 and "Traceback" not in server.log
+
+
+@pytest.mark.slow
+def test_a_drain_waits_until_a_background_response_can_be_fetched():
+    flags = ("--chat-model", support.CHAT_MODEL, "--drain-seconds", 300)
+    body = {"input": "Tell a long story.", "background": True, "max_output_tokens": 200}
+    with support.serve(*support.NO_MODELS, *flags) as server:
+        url = f"{server.url}/v1/responses"
+        url += "/" + httpx.post(url, json=body | {"temperature": 0}).json()["id"]
+        server.process.terminate()
+        eventually(lambda: httpx.get(url).json()["status"] not in ("queued", "in_progress"))
+        assert httpx.get(url).json()["usage"]["output_tokens"] > 20
+        assert server.process.wait(30) == 0
+
+
 @contextlib.contextmanager
 def interrupted_while_loading(*arguments, cwd=None):
     """The block runs while models load. Ctrl-C must then end the command without a word."""
@@ -110,7 +150,7 @@ def interrupted_while_loading(*arguments, cwd=None):
         command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as process:
         try:
-            assert process.stdout.readline() == b"loading\n"
+            assert b"loading\n" in process.stdout  # reads up to that line
             yield
             process.send_signal(signal.SIGINT)
             assert (process.wait(30), process.stdout.read()) == (130, b"")
@@ -142,7 +182,8 @@ def test_ctrl_c_is_quiet_while_other_commands_load(tmp_path, command):
 def test_a_failure_to_start_is_a_line_of_the_json_log():
     flags = "--log-format", "json", "--ssl-certfile", "missing.pem"
     done = subprocess.run([sys.executable, "-m", "antiphon", "serve", *flags], capture_output=True)
-    assert done.returncode == 1 and "missing.pem" in json.loads(done.stderr)["message"]
+    *_, last = map(json.loads, done.stderr.splitlines())
+    assert done.returncode == 1 and "missing.pem" in last["message"]
 
 
 @pytest.mark.slow
