@@ -1,11 +1,12 @@
-"""Speech going out: its tempo, and audio files that are written while they are sent."""
+"""Speech going out: its tempo, and audio files that can be sent as they are written."""
 
+import io
 import math
-import struct
 from typing import Literal, Protocol
 
 import av
 import numpy as np
+import soundfile
 
 from antiphon.audio import pcm
 from antiphon.audio.pcm import Samples
@@ -24,10 +25,8 @@ _CONTAINERS_AND_CODECS = {
     "mp3": ("mp3", "libmp3lame"),
     "opus": ("ogg", "libopus"),
     "aac": ("adts", "aac"),
-    "flac": ("flac", "flac"),
 }
 _BIT_RATE = 64_000
-_UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 class Encoder(Protocol):
@@ -40,7 +39,7 @@ class Encoder(Protocol):
 def encoder(format: FileFormat, rate: int) -> Encoder:
     if format in _CONTAINERS_AND_CODECS:
         return _Compressed(*_CONTAINERS_AND_CODECS[format], rate)
-    return _Plain(_wav_header(rate) if format == "wav" else b"")
+    return _Raw() if format == "pcm" else _Whole(format.upper(), rate)
 
 
 def change_tempo(samples: Samples, rate: int, speed: float) -> Samples:
@@ -69,22 +68,28 @@ def _frame(samples: Samples, rate: int) -> av.AudioFrame:
     return frame
 
 
-def _wav_header(rate: int) -> bytes:
-    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate, 2 * rate, 2, 16)  # PCM, mono, 16 bits
-    size = struct.pack("<I", _UNKNOWN_SIZE)
-    return b"RIFF" + size + b"WAVEfmt " + layout + b"data" + size
-
-
-class _Plain:
-    def __init__(self, header: bytes) -> None:
-        self._header = header
-
+class _Raw:
     def push(self, samples: Samples) -> bytes:
-        return self.finish() + pcm.encode(samples)
+        return pcm.encode(samples)
 
     def finish(self) -> bytes:
-        header, self._header = self._header, b""
-        return header
+        return b""
+
+
+class _Whole:
+    """A file whose header gives its length, without which common readers fail or read on."""
+
+    def __init__(self, format: str, rate: int) -> None:
+        self._data = io.BytesIO()
+        self._file = soundfile.SoundFile(self._data, "w", rate, 1, "PCM_16", format=format)
+
+    def push(self, samples: Samples) -> bytes:
+        self._file.write(np.frombuffer(pcm.encode(samples), "<i2"))
+        return b""
+
+    def finish(self) -> bytes:
+        self._file.close()
+        return self._data.getvalue()
 
 
 class _Sink:

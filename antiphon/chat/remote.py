@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 import pydantic
 
+from antiphon.chat.reader import ReplyForm, ReplyReader
 from antiphon.chat.remote_args import RemoteChatArgs
 from antiphon.chat.replies import (
     ArgumentsDelta,
@@ -16,7 +17,6 @@ from antiphon.chat.replies import (
     ReplyEnded,
     ReplyEvent,
     ReplyRequest,
-    TextDelta,
 )
 from antiphon.errors import EngineError
 
@@ -113,6 +113,7 @@ class RemoteChat:
     async def _events(self, lines: AsyncIterator[bytes]) -> AsyncIterator[ReplyEvent]:
         calls: list[_Call] = []
         finish_reason, usage = None, _Usage()
+        reader = ReplyReader(ReplyForm())  # a server that parses no reasoning leaves it in the text
         async for line in lines:
             field, _, data = line.partition(b":")
             if field != b"data" or data.strip() in (b"", b"[DONE]"):
@@ -123,12 +124,14 @@ class RemoteChat:
             usage = chunk.usage or usage
             for choice in (chunk.choices or [])[:1]:
                 finish_reason = choice.finish_reason or finish_reason
-                if choice.delta.content:
-                    yield TextDelta(choice.delta.content)
+                for text in reader.read(choice.delta.content or ""):
+                    yield text
                 for piece in choice.delta.tool_calls or []:
                     _gather(calls, piece)
         if not finish_reason:
             raise self._failure("its stream ended before the reply did")
+        for text in reader.read("", last=True):
+            yield text
         # The pieces of several calls may come mixed, and none can be run before it is whole.
         for event in _announce(calls):
             yield event

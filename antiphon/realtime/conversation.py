@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from antiphon.errors import RequestError
@@ -138,19 +138,38 @@ def turns_of(items: Sequence[Item]) -> list[Turn]:
 
 
 def messages_of(turns: Sequence[Turn]) -> list[Message]:
-    """What any template and any server accepts: the user never speaks twice in a row."""
+    """What any template and any server accepts: no two user or system messages in a row."""
     everything = (message for turn in turns for message in turn.messages)
     messages: list[Message] = []
     for role, run in itertools.groupby(everything, lambda message: message["role"]):
-        if role == "user":
+        if role in ("user", "system"):
             messages.append({"role": role, "content": "\n".join(m["content"] for m in run)})
         else:
             messages += run
     return messages
 
 
+def _with_late_calls_repeated(items: Sequence[Item]) -> Iterator[Item]:
+    """A result follows its call, so one that came after the assistant spoke again gets a new call.
+
+    Moved up beside the first, it would seem to have been told already.
+    """
+    calls: dict[str, tuple[Item, int]] = {}
+    replies = 0
+    for item in items:
+        replies += item.role == "assistant" and bool(item.text)
+        if item.type == "function_call":
+            calls[item.call_id] = item, replies
+        call, before = calls.get(item.call_id, (item, replies))
+        if item.type == "function_call_output" and replies > before:
+            yield replace(call, id=item.id, call_id=f"{item.call_id}_2")
+            item = replace(item, call_id=f"{item.call_id}_2")
+        yield item
+
+
 def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
-    """Neighbours of one role but the user's are joined, and each call is followed by its result."""
+    """The assistant's neighbouring items are joined, and each call is followed by its result."""
+    items = list(_with_late_calls_repeated(items))
     results = {i.call_id: i.payload for i in items if i.type == "function_call_output"}
     groups: list[tuple[str, dict[str, Any]]] = []
     answered = False  # whether a result has come since the last group began
@@ -162,7 +181,7 @@ def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
         role = "assistant" if is_call else item.role
         last = groups[-1][1] if groups else {}
         after_calls = "tool_calls" in last and (answered or not is_call)
-        if role == "user" or last.get("role") != role or after_calls:
+        if role != "assistant" or last.get("role") != role or after_calls:
             last, answered = {"role": role, "content": ""}, False
             groups.append((item.id, last))
         if is_call:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from antiphon.audio import pcm
 from antiphon.chat.replies import (
@@ -14,14 +14,10 @@ from antiphon.chat.replies import (
     TextDelta,
 )
 from antiphon.engine.messages import Urgency
-from antiphon.errors import RequestError
-from antiphon.realtime.commands import Order, Progress, Spoken, Turn
-from antiphon.realtime.conversation import messages_of
+from antiphon.realtime.commands import Order, Progress, Spoken
+from antiphon.realtime.truncation import NEXT_TURN, Truncation
 from antiphon.speech.clauses import Clauses
 from antiphon.speech.synthesizer import Synthesizer
-
-REPLY_TOKENS = 256  # kept free for the reply, or a quarter of a small context
-_NEXT_TURN = Turn("", [{"role": "user", "content": ""}])
 
 
 class Replier:
@@ -32,7 +28,7 @@ class Replier:
     ) -> None:
         self._backend = backend
         self._synthesizer = synthesizer
-        self._first_turn: str | None = None  # of those that fit, once some have been dropped
+        self._truncation = Truncation()
 
     async def reply(self, order: Order, urgency: Urgency) -> AsyncGenerator[Progress, None]:
         request = await self._fit(order, urgency)
@@ -61,7 +57,7 @@ class Replier:
         """Any dropping of turns happens here too, when nobody is waiting for it."""
         turns = order.turns
         if not turns or turns[-1].messages[-1]["role"] != "user":
-            turns = [*turns, _NEXT_TURN]
+            turns = [*turns, NEXT_TURN]
         request = await self._fit(dataclasses.replace(order, turns=turns), Urgency.CHAT, 1.5)
         request = dataclasses.replace(request, max_tokens=1)
         async with contextlib.aclosing(self._backend().reply(request)) as events:
@@ -69,47 +65,12 @@ class Replier:
                 pass
 
     async def _fit(self, order: Order, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
-        """The request, without as many of the oldest turns as it takes."""
-        turns, room = order.turns, self._backend().room
-        first = next((i for i, turn in enumerate(turns) if turn.id == self._first_turn), 0)
-        if order.retention is None:
-            return _request(order, 0, urgency)
-        left = await room(_request(order, first, urgency))
-        if left >= spare * REPLY_TOKENS and not order.history_tokens:
-            return _request(order, first, urgency)
+        def room(request: ReplyRequest) -> Awaitable[int]:
+            return self._backend().room(dataclasses.replace(request, urgency=urgency))
 
-        empty = await room(_request(dataclasses.replace(order, turns=[_NEXT_TURN]), 0, urgency))
-        if empty <= 0:
-            message = "The instructions and tools alone fill the model's context."
-            raise RequestError(message, code="context_length_exceeded")
-        budget = min(empty - spare * min(REPLY_TOKENS, empty / 4), order.history_tokens or empty)
-        if empty - left > budget and turns:
-            last = len(turns) - 1  # which is never dropped
-            while first < last:
-                middle = (first + last) // 2
-                if empty - await room(_request(order, middle, urgency)) <= order.retention * budget:
-                    last = middle
-                else:
-                    first = middle + 1
-            if order.lasting:  # the turn that is yet to come has no id to be known by
-                self._first_turn = turns[first].id or turns[first - 1].id
-        return _request(order, first, urgency)
-
-
-def _request(order: Order, first: int, urgency: Urgency) -> ReplyRequest:
-    """System messages outlive the turns around them, as part of the instructions."""
-    dropped, kept = messages_of(order.turns[:first]), messages_of(order.turns[first:])
-    while kept and kept[0]["role"] == "system":
-        dropped.append(kept.pop(0))
-    standing = [order.instructions, *(m["content"] for m in dropped if m["role"] == "system")]
-    instructions = "\n\n".join(filter(None, standing))
-    messages = [{"role": "system", "content": instructions}, *kept] if instructions else kept
-    return ReplyRequest(
-        messages=messages or _NEXT_TURN.messages,
-        tools=order.tools,
-        tool_choice=order.tool_choice,
-        parallel_tool_calls=order.parallel_tool_calls,
-        max_tokens=order.max_tokens,
-        reasoning_effort=order.reasoning_effort,
-        urgency=urgency,
-    )
+        truncation = Truncation()
+        if order.retention is not None:
+            truncation, lasts = await self._truncation.fitted(order, room, spare)
+            if lasts and order.lasting:
+                self._truncation = truncation
+        return dataclasses.replace(truncation.applied(order), urgency=urgency)

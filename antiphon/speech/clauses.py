@@ -6,7 +6,7 @@ it, which take longer to play than it takes to write and synthesise.
 
 import re
 
-from antiphon.speech.speakable import ThoughtFilter, speakable
+from antiphon.speech.speakable import speakable
 
 OPENING = 22  # characters after which the first clause ends, even without punctuation
 LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
@@ -40,20 +40,18 @@ class Clauses:
 
     def __init__(self, opening: int = OPENING) -> None:
         self._opening = opening
-        self._thoughts = ThoughtFilter()
         self._open = ""
         self._said = 0  # characters
 
     def push(self, text: str) -> list[str]:
         clauses = []
-        for character in self._thoughts.push(text):
+        for character in text:
             if self._ends_before(character):
                 clauses += self._close()
             self._open += character
         return clauses
 
     def flush(self) -> list[str]:
-        self._open += self._thoughts.flush()
         return self._close()
 
     def _ends_before(self, character: str) -> bool:

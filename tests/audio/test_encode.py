@@ -1,8 +1,10 @@
 import io
+import wave
 
 import av
 import numpy as np
 import pytest
+import soundfile
 
 from antiphon.audio.encode import change_tempo, encoder
 
@@ -14,7 +16,7 @@ def pitch(samples, rate):
     return np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples)
 
 
-@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav"])
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac"])
 def test_a_file_leaves_while_it_is_written_and_plays_whole(format):
     file = encoder(format, RATE)
     pieces = [file.push(TONE), file.push(TONE[:0]), file.push(TONE), file.finish()]
@@ -24,6 +26,17 @@ def test_a_file_leaves_while_it_is_written_and_plays_whole(format):
     samples, rate = np.concatenate([f.to_ndarray()[0] for f in frames]), frames[0].sample_rate
     assert len(samples) / rate == pytest.approx(2, abs=0.12)
     assert pitch(samples, rate) == pytest.approx(440, abs=2)
+
+
+@pytest.mark.parametrize("format", ["flac", "wav"])
+def test_a_header_gives_the_length_that_common_readers_go_by(format):
+    file = encoder(format, RATE)
+    data = file.push(TONE) + file.push(TONE) + file.finish()
+    samples, rate = soundfile.read(io.BytesIO(data))
+    assert rate == RATE and samples == pytest.approx(np.tile(TONE, 2), abs=1e-4)
+    if format == "wav":
+        with wave.open(io.BytesIO(data)) as reader:
+            assert reader.getnframes() == 2 * RATE
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])

@@ -42,6 +42,12 @@ async def test_text_and_usage_come_through(other, remote):
     assert "tool_choice" not in other.requests[0]
 
 
+async def test_only_a_thought_that_opens_a_reply_is_kept_from_its_text(other, remote):
+    other.script = lambda _: says("<think>Hm. Let me see.</think>\n\nUse the <think> tag.")
+    text = "".join(e.text for e in await events_of(remote) if isinstance(e, TextDelta))
+    assert text == "Use the <think> tag."
+
+
 async def test_text_may_hold_any_line_separator(other, remote):
     frame = 'data: {"choices":[{"delta":{"content":"a\u2028b\x85c"},"finish_reason":"stop"}]}\n\n'
     other.script = lambda _: [frame]

@@ -112,6 +112,19 @@ def test_a_call_and_its_result_reach_the_next_prompt(script):
     assert script.reply.order.turns[0].messages[1]["tool_calls"][0]["id"] == "c1"
 
 
+def test_a_result_that_comes_after_another_reply_is_the_last_thing_in_the_prompt(script):
+    script.user_says(0, "Weather?")
+    script.advance(CallStarted("c1", "get_weather"), ArgumentsDelta("{}"), END)
+    script.user_says(1, "Are you there?")
+    script.advance(spoken("One moment."), END)
+    result = {"type": "function_call_output", "call_id": "c1", "output": "sunny"}
+    script.send("conversation.item.create", item=result)
+    script.send("response.create")
+    assert script.prompt[-2:] == [("assistant", "One moment."), ("tool", "sunny")]
+    *_, call, answer = script.reply.order.turns[-1].messages
+    assert call["tool_calls"][0]["id"] == answer["tool_call_id"] != "c1"
+
+
 def test_a_call_that_is_cut_short_is_neither_run_nor_remembered(script):
     script.user_says(0, "Weather?")
     script.advance(CallStarted("c1", "get_weather"), ArgumentsDelta('{"ci'))

@@ -76,11 +76,40 @@ async def test_the_client_can_tighten_or_disable_truncation():
 
 
 @pytest.mark.parametrize("unanswered", [["word " * 100] * 30, ["word " * 3000]])
-async def test_what_was_never_answered_is_dropped_like_any_other_turn(unanswered):
+async def test_what_was_never_answered_gives_way_like_any_other_turn(unanswered):
     items = [Item(role="user", parts=[Part("input_text", t)]) for t in [*unanswered, "Well?"]]
     model = WordCounter()
     assert await model.tokens_read(dataclasses.replace(order(0), turns=turns_of(items))) < 2000
-    assert model.prompts[-1][-1] == "Well?"
+    assert model.prompts[-1][-1].splitlines()[-1] == "Well?"
+
+
+def said(text, role="user"):
+    return Item(role=role, parts=[Part("input_text", text)])
+
+
+@pytest.mark.parametrize("words", [1600, 50_000])
+async def test_one_huge_result_costs_no_other_turn_its_place(words):
+    call = Item(type="function_call", call_id="c", name="read", payload="{}")
+    result = Item(type="function_call_output", call_id="c", payload="word " * words)
+    items = [said("I am Ann. " * 100), said("Hello.", "assistant"), said("Read it."), call, result]
+    model = WordCounter()
+    for more in ([], [said("Done.", "assistant"), said("Who am I?")]):
+        asked = dataclasses.replace(order(0), turns=turns_of(items + more))
+        tokens = await model.tokens_read(asked)
+        await model.replier.warm(asked)
+    assert tokens < 500 and model.prompts[-2][1].startswith("I am Ann.")
+    assert "left out" in model.prompts[-2][-3]
+
+
+@pytest.mark.parametrize("between", [[], ["Go on."]])
+async def test_endless_system_notes_leave_room_for_the_rules_the_news_and_a_reply(between):
+    items, model = [said("The rules.", "system")], WordCounter()
+    for number in range(300):
+        items += [said(f"note{number} " * 20, "system"), *map(said, between)]
+        asked = dataclasses.replace(order(0), turns=turns_of([*items, said("Well?")]))
+        assert await model.tokens_read(asked) <= 2000 - 256
+        prompt = " ".join(model.prompts[-1])
+        assert "The rules." in prompt and f"note{number} " in prompt
 
 
 async def test_instructions_that_fill_the_context_are_blamed():

@@ -1,0 +1,123 @@
+"""Fits a conversation to the model's context, by leaving out as little as will do for a while."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from antiphon.chat.replies import ReplyRequest
+from antiphon.errors import RequestError
+from antiphon.realtime.commands import Message, Order, Turn
+from antiphon.realtime.conversation import messages_of
+
+REPLY_TOKENS = 256  # kept free for the reply, or a quarter of a small context
+NEXT_TURN = Turn("", [{"role": "user", "content": ""}])
+
+_EXCERPT = 200  # characters that stay of a message which is too long to keep
+_LEFT_OUT = " (The rest was too long, and is left out.)"
+
+Room = Callable[[ReplyRequest], Awaitable[int]]
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """What is left out, by the ids of turns. It holds from reply to reply, for the prefix cache."""
+
+    first_turn: str | None = None  # of those that stay
+    shortened: frozenset[str] = frozenset()  # turns that would crowd out all the others
+    first_note: str | None = None  # of the system messages that outlive their turns
+
+    def applied(self, order: Order) -> ReplyRequest:
+        turns = order.turns
+        first = _index(turns, self.first_turn)
+        kept = [_shortened(t) if t.id in self.shortened else t for t in turns[first:-1]] + turns[
+            -1:
+        ]
+        # The first system message is apt to be the rules, and later ones the news.
+        notes = _notes(turns[:first])
+        notes = notes[:1] + notes[1:][_index(_notes(turns)[1:], self.first_note) :]
+        messages = messages_of([*notes, *kept])
+        leading = (
+            [messages.pop(0)["content"]] if messages and messages[0]["role"] == "system" else []
+        )
+        if instructions := "\n\n".join(filter(None, [order.instructions, *leading])):
+            messages.insert(0, {"role": "system", "content": instructions})
+        return ReplyRequest(
+            messages=messages or NEXT_TURN.messages,
+            tools=order.tools,
+            tool_choice=order.tool_choice,
+            parallel_tool_calls=order.parallel_tool_calls,
+            max_tokens=order.max_tokens,
+            reasoning_effort=order.reasoning_effort,
+        )
+
+    async def fitted(self, order: Order, room: Room, spare: float) -> tuple["Truncation", bool]:
+        """One that leaves `spare` replies' room, and whether later replies should keep to it."""
+        turns, retention = order.turns, order.retention or 0.0
+        left = await room(self.applied(order))
+        if left >= spare * REPLY_TOKENS and not order.history_tokens:
+            return self, True
+        empty = await room(Truncation().applied(dataclasses.replace(order, turns=[NEXT_TURN])))
+        if empty <= 0:
+            message = "The instructions and tools alone fill the model's context."
+            raise RequestError(message, code="context_length_exceeded")
+        budget = min(empty - spare * min(REPLY_TOKENS, empty / 4), order.history_tokens or empty)
+        if empty - left <= budget or not turns:
+            return self, True
+
+        async def size(truncation: Truncation, turns: list[Turn] = turns) -> int:
+            return empty - await room(truncation.applied(dataclasses.replace(order, turns=turns)))
+
+        async def crowds_out(turn: Turn) -> bool:
+            is_long = turn != _shortened(turn) and turn.messages[0]["role"] != "system"
+            return is_long and await size(Truncation(), [turn]) > budget / 2
+
+        first = _index(turns, self.first_turn)
+        shortened = frozenset([turn.id for turn in turns[first:-1] if await crowds_out(turn)])
+        found = dataclasses.replace(self, shortened=shortened)
+        if shortened - self.shortened and await size(found) <= budget:
+            return found, True
+
+        if len(notes := _notes(turns[:-1])) > 2:
+            later, alone = [note.id for note in notes[1:]], [*notes, NEXT_TURN]
+            first_note = await _earliest(
+                later[_index(notes[1:], self.first_note) :],
+                lambda id: size(Truncation(NEXT_TURN.id, first_note=id), alone),
+                await size(Truncation(), notes[:1]) + retention * budget / 2,
+            )
+            found = dataclasses.replace(found, first_note=first_note)
+        # The turn that is yet to come has no id to be known by, and the last is never dropped.
+        first_turn = await _earliest(
+            [turn.id for turn in turns[first:] if turn.id],
+            lambda id: size(dataclasses.replace(found, first_turn=id)),
+            retention * budget,
+        )
+        # What gives way to one huge turn is there again once that has been shortened.
+        return dataclasses.replace(found, first_turn=first_turn), not await crowds_out(turns[-1])
+
+
+async def _earliest(
+    ids: list[str], size: Callable[[str], Awaitable[int]], most: float
+) -> str | None:
+    """The first from which on the rest is small enough, or else the last."""
+    low, high = 0, len(ids) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if await size(ids[middle]) <= most else (middle + 1, high)
+    return ids[low] if ids else None
+
+
+def _index(turns: list[Turn], id: str | None) -> int:
+    return next((index for index, turn in enumerate(turns) if turn.id == id), 0)
+
+
+def _notes(turns: list[Turn]) -> list[Turn]:
+    return [Turn(id, messages[:1]) for id, messages in turns if messages[0]["role"] == "system"]
+
+
+def _shortened(turn: Turn) -> Turn:
+    def excerpt(message: Message) -> Message:
+        if len(text := message["content"]) <= 2 * _EXCERPT:
+            return message
+        return {**message, "content": text[:_EXCERPT] + _LEFT_OUT}
+
+    return Turn(turn.id, list(map(excerpt, turn.messages)))
