@@ -112,7 +112,7 @@ class Agent:
         if not (response := next((r for r in self._responses if r.reply_id == reply_id), None)):
             return
         if isinstance(progress, Spoken):
-            self.playback.play(progress.seconds, progress.level)
+            self.playback.play(progress.seconds, progress.level, progress.text)
         response.advance(progress)
         if response.status != "in_progress":
             self._responses.remove(response)

@@ -70,7 +70,9 @@ class OpenAIDialect:
         self._time_out_if_quiet()
         listening, playback = self._setup.listening, self.agent.playback
         if listening.turns and self._args.ignore_echo:
-            turns = dataclasses.replace(listening.turns, echo_level=playback.level)
+            turns = dataclasses.replace(
+                listening.turns, echo_level=playback.level, echo_text=playback.text
+            )
             listening = dataclasses.replace(listening, turns=turns)
         format = self._setup.settings.audio.input.format.raw
         self._out.hearing.append(Feed(audio, format, listening))

@@ -4,6 +4,7 @@ from collections import deque
 
 ECHO_SECONDS = 0.8  # how long after its turn a sound may still come back
 _SOUNDS = 4096  # hours of clauses
+_RECENT = 4  # clauses whose words are kept once they have begun
 
 
 class Playback:
@@ -12,6 +13,7 @@ class Playback:
     def __init__(self) -> None:
         self._now = 0.0
         self._sounds: deque[tuple[float, float, float]] = deque(maxlen=_SOUNDS)  # start, end, RMS
+        self._clauses: deque[tuple[float, str]] = deque(maxlen=_SOUNDS)  # each with its start
 
     @property
     def playing(self) -> bool:
@@ -22,19 +24,29 @@ class Playback:
         """The RMS of the loudest sound whose echo may be arriving."""
         return max((level for start, _, level in self._sounds if start <= self._now), default=0.0)
 
-    def play(self, seconds: float, level: float) -> None:
+    @property
+    def text(self) -> str:
+        """The words of those sounds, and of a few before them."""
+        return " ".join(text for start, text in self._clauses if start <= self._now)
+
+    def play(self, seconds: float, level: float, text: str) -> None:
+        self._clauses.append((self._end, text))
         self._sounds.append((self._end, self._end + seconds, level))
 
     def advance(self, seconds: float) -> None:
         self._now += seconds
         while self._sounds and self._sounds[0][1] + ECHO_SECONDS < self._now:
             self._sounds.popleft()
+        while len(self._clauses) > _RECENT and self._clauses[_RECENT][0] <= self._now:
+            self._clauses.popleft()
 
     def stop(self) -> None:
         if self.playing:
             fading = self._now, self._now, self.level
             self._sounds.clear()
             self._sounds.append(fading)
+            while self._clauses and self._clauses[-1][0] > self._now:
+                self._clauses.pop()
 
     @property
     def _end(self) -> float:

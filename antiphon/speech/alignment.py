@@ -1,4 +1,7 @@
-"""From cross-attention weights to the time at which each token starts."""
+"""From cross-attention weights to where each token starts, and what sound the tokens came from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -7,6 +10,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 Matrix = npt.NDArray[np.float32]
 
 _SMOOTHING = 7  # positions in the median filter
+_REACH = 25  # positions from a token's own within which its attention counts
+_SPREAD, _LEAST_ATTENTION = 10, 0.1  # positions, and the share of one token that they must get
+
+
+class Alignment(NamedTuple):
+    starts: list[int]  # the position of each token, and of the end
+    attended: npt.NDArray[np.bool_]  # of each position
+
+
+def align(weights: Matrix, punctuation: Sequence[int]) -> Alignment:
+    """Times alone cannot show what was left out, since every position goes to some token.
+
+    Punctuation looks ahead at what follows, and a word that is said twice draws attention to both
+    places, so neither counts.
+    """
+    starts, positions = np.array(token_starts(weights)), np.arange(weights.shape[2])
+    near = (starts[:-1, None] - _REACH <= positions) & (positions < starts[1:, None] + _REACH)
+    near[list(punctuation)] = False
+    attention = (weights[:, :-1].mean(0) * near).sum(0)
+    around = np.convolve(attention, np.ones(_SPREAD))[_SPREAD // 2 :][: len(positions)]
+    return Alignment(starts.tolist(), around > _LEAST_ATTENTION)
 
 
 def token_starts(weights: Matrix) -> list[int]:

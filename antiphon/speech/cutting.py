@@ -58,14 +58,23 @@ class Stretch:
     def end(self) -> float:
         return self.start + self.seconds
 
+    @property
+    def overlaps(self) -> bool:
+        return self.shares_start or self.seam is not None
+
     def voiced(self) -> list[tuple[int, int]]:
         """The runs of frames that hold speech."""
         threshold = self.cutting.threshold
         return [
             (first, last)
-            for first, last in _runs(self.voice >= threshold * _HOLD)
+            for first, last in runs(self.voice >= threshold * _HOLD)
             if np.count_nonzero(self.voice[first:last] >= threshold) >= _SHORTEST_SPEECH
         ]
+
+    def pauses(self) -> list[tuple[int, int]]:
+        """The runs of frames between speech in which it is safe to cut."""
+        between = ((end, start) for (_, end), (start, _) in itertools.pairwise(self.voiced()))
+        return [(first, last) for first, last in between if last - first >= _SHORTEST_PAUSE]
 
     def speech(self) -> list[tuple[float, float]]:
         """The same as times."""
@@ -90,21 +99,31 @@ class Stretch:
             self.seam if last >= len(self.voice) else None,
         )
 
+    def excerpt(self, seconds: float) -> "Stretch":
+        """The part that has the most voice in it."""
+        length = min(frames(seconds), len(self.voice))
+        first = int(np.convolve(self.voice, np.ones(length), "valid").argmax())
+        return self.part(first, first + length)
+
     def split(self, earliest: float, latest: float) -> tuple["Stretch", "Stretch"]:
         """Cut in the longest pause between these seconds of it, or else with an overlap."""
         first, last = frames(earliest), frames(latest)
-        pauses = _runs(self.voice[first:last] < Cutting().threshold * _HOLD)
+        pauses = runs(self.voice[first:last] < Cutting().threshold * _HOLD)
         start, end = max(pauses, key=lambda run: (run[1] - run[0], run[0]), default=(0, 0))
         if end - start >= _SHORTEST_PAUSE:
-            # The detector hears a word a little late, so the later half of a pause is not safe.
-            cut = self._quietest(first + start + (end - start) // 4, first + (start + end) // 2 + 1)
-            return self.part(0, cut), self.part(cut, len(self.voice))
+            return self.split_in(first + start, first + end)
         cut, overlap = self._quietest(first, last), frames(self.cutting.overlap)
         before, after = self.part(0, cut + overlap), self.part(cut - overlap, len(self.voice))
         if not overlap:
             return before, after
         seam = self.start + cut * FRAME_SECONDS
         return dataclasses.replace(before, seam=seam), dataclasses.replace(after, shares_start=True)
+
+    def split_in(self, first: int, last: int) -> tuple["Stretch", "Stretch"]:
+        """Cut in the pause that these frames are."""
+        # The detector hears a word a little late, so the later half of a pause is not safe.
+        cut = self._quietest(first + (last - first) // 4, (first + last) // 2 + 1)
+        return self.part(0, cut), self.part(cut, len(self.voice))
 
     def _quietest(self, first: int, last: int) -> int:
         """The border between two frames around which there is least sound."""
@@ -203,6 +222,6 @@ def _gain(peak: float | Samples) -> Samples:
     return np.asarray(_LEVEL / np.maximum(peak, _LEVEL / _MOST_GAIN), np.float32)
 
 
-def _runs(mask: npt.NDArray[np.bool_]) -> list[tuple[int, int]]:
+def runs(mask: npt.NDArray[np.bool_]) -> list[tuple[int, int]]:
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

@@ -10,6 +10,7 @@ from pathlib import Path
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
+from antiphon.speech.cutting import runs
 from antiphon.speech.faults import loops
 from antiphon.speech.scripts import in_script, without_script
 from antiphon.speech.tasks import POSITION, POSITIONS, WINDOW, Align, Encode, positions_for
@@ -19,7 +20,9 @@ from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary, group_words
 MODEL = "speech"  # the worker's name in the engine
 
 RETRY_TEMPERATURES = (0.0, 0.4, 0.8)
+_BABBLE = -1.5  # mean logprob of a retry that is worse than a loop cut short
 _TOKENS_A_SECOND = 25  # more than anyone says, in any script
+_POSITION_SECONDS = POSITION / SAMPLE_RATE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,7 +121,8 @@ class Clip:
             if hinted or sampling.temperature > decoding.sampling.temperature:
                 plain = dataclasses.replace(decoding, prompt="", hotwords="", sampling=sampling)
                 retry = await self.decode(plain)
-                best = best if loops(retry) else retry
+                babbles = sampling.temperature and retry.avg_logprob < _BABBLE
+                best = best if loops(retry) or babbles else retry
         return best
 
     async def decode(self, decoding: Decoding) -> Hypothesis:
@@ -139,18 +143,20 @@ class Clip:
         if not hypothesis.words:
             return hypothesis
         opening = self._vocabulary.opening(hypothesis.language, translated)
-        task = Align(opening, hypothesis.tokens, max(1, self._samples // POSITION))
-        starts = await self._engine.compute(
+        marks = [i for i, piece in enumerate(hypothesis.pieces) if _is_punctuation(piece.data)]
+        task = Align(opening, hypothesis.tokens, max(1, self._samples // POSITION), marks)
+        starts, attended = await self._engine.compute(
             Compute(id=new_id(), model=MODEL, task=task, urgency=self._urgency, context=self._id)
         )
         words, first = [], 0
         for word in hypothesis.words:
             spoken = [i for i, piece in enumerate(word.pieces) if not _is_punctuation(piece.data)]
             last = first + (spoken[-1] + 1 if spoken else len(word.pieces))
-            start, end = (starts[index] * POSITION / SAMPLE_RATE for index in (first, last))
+            start, end = (starts[index] * _POSITION_SECONDS for index in (first, last))
             words.append(dataclasses.replace(word, start=start, end=end))
             first += len(word.pieces)
-        return dataclasses.replace(hypothesis, words=tuple(words))
+        times = tuple((a * _POSITION_SECONDS, b * _POSITION_SECONDS) for a, b in runs(attended))
+        return dataclasses.replace(hypothesis, words=tuple(words), attended=times)
 
     def command(self, decoding: Decoding) -> Generate:
         """The request that `decode` sends, for a search to build on."""

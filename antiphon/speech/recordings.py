@@ -9,15 +9,14 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import numpy as np
-
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.errors import RequestError
-from antiphon.speech.cutting import Stretch, audible, cut, frames
+from antiphon.speech.cutting import Stretch, audible, cut
+from antiphon.speech.languages import Belief, likeliest
 from antiphon.speech.recognizer import Recognizer
 from antiphon.speech.segments import Segment, TimedWord, Transcript, beyond, segments_of
-from antiphon.speech.stretch_decoder import Options, decode_stretch, likeliest
+from antiphon.speech.stretch_decoder import Options, StretchDecoder
 from antiphon.speech.transcript import Piece, Word, bare, spaced
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
@@ -65,6 +64,7 @@ class Transcription:
         self._recognizer = recognizer
         self._options = options
         self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
+        self._belief = Belief()
         self._segments: list[Segment] = []
         self._seconds_done = 0.0
         self._has_text = False
@@ -94,9 +94,12 @@ class Transcription:
             batch = 1 if eager else _BATCH  # the first words should not wait for a whole batch
             while jobs or reader.stretches or not reader.ended:
                 while reader.stretches and len(jobs) < batch:
-                    stretch = reader.stretches.popleft()
-                    jobs.append(_Job(self._recognizer, stretch, self._options, eager))
+                    opening = not (jobs or self._segments)  # later ones are decoded side by side
+                    jobs.append(self._start(reader.stretches.popleft(), eager and opening))
                 if jobs and (len(jobs) == batch or reader.ended or jobs[0].task.done()):
+                    if jobs[0].misled(self._belief):
+                        jobs[0].task.cancel()
+                        jobs[0] = self._start(jobs[0].stretch)
                     while words := await jobs[0].early_words():
                         yield self._report(words)
                     yield self._finish(jobs.popleft())
@@ -111,8 +114,11 @@ class Transcription:
             await asyncio.gather(*(job.task for job in jobs), return_exceptions=True)
             reader.close()
 
+    def _start(self, stretch: Stretch, eager: bool = False) -> "_Job":
+        return _Job(StretchDecoder(self._recognizer, self._options), stretch, self._belief, eager)
+
     async def _choose_language(self) -> None:
-        """Let the stretches richest in speech vote. A lone one decides when it is decoded."""
+        """The stretches richest in speech vote on the one to begin with."""
         options, reader = self._options, self._reader
         candidates = options.languages or tuple(self._recognizer.vocabulary.languages)
         if options.language or options.language_per_utterance or len(candidates) == 1:
@@ -123,16 +129,19 @@ class Transcription:
             await reader.read()
         if len(reader.stretches) < 2:
             return
-        voters = sorted(map(_excerpt, reader.stretches), key=lambda s: -s.spoken)[:_VOTERS]
+        excerpts = [stretch.excerpt(_EXCERPT_SECONDS) for stretch in reader.stretches]
+        voters = sorted(excerpts, key=lambda excerpt: -excerpt.spoken)[:_VOTERS]
         votes = dict.fromkeys(candidates, 0.0)
         for voter in voters:
             with self._recognizer.clip(audible(voter.samples), options.urgency) as clip:
                 for language, probability in (await clip.languages(candidates)).items():
                     votes[language] += probability * voter.spoken
-        self._options = dataclasses.replace(options, language=likeliest(votes))
+        self._belief = Belief(likeliest(votes))
 
     def _finish(self, job: "_Job") -> Progress:
-        words = job.task.result()
+        words, belief = job.task.result()
+        if belief.held and not self._options.language_per_utterance:
+            self._belief = belief
         if job.stretch.shares_start and self._segments:
             words = beyond(self._segments[-1].words[-1], words)
         segments = segments_of(words)
@@ -182,15 +191,23 @@ class _Job:
     """A stretch that is being decoded. It runs to its end, however slowly its words are read."""
 
     def __init__(
-        self, recognizer: Recognizer, stretch: Stretch, options: Options, eager: bool
+        self, decoder: StretchDecoder, stretch: Stretch, belief: Belief, eager: bool
     ) -> None:
         self.stretch = stretch
+        self._assumed = belief if not decoder.options.language else None
         self.sent: Sequence[Word] = ()
         self._early: Sequence[Word] = ()
         self._changed = asyncio.Event()
-        watcher = self._watch if eager else None
-        self.task = asyncio.create_task(decode_stretch(recognizer, stretch, options, watcher))
+        decoder = dataclasses.replace(decoder, watcher=self._watch if eager else None)
+        self.task = asyncio.create_task(decoder.decode(stretch, belief))
         self.task.add_done_callback(lambda _: self._changed.set())
+
+    def misled(self, belief: Belief) -> bool:
+        """Whether the language has changed since it began, which it may not have heard itself."""
+        if self._assumed in (None, belief):
+            return False
+        words = self.task.result().words if self.task.done() else None
+        return words is None or any(word.decode.language != belief.held for word in words[:1])
 
     async def early_words(self) -> Sequence[Word]:
         """The next words that are known before the end; none once that has come."""
@@ -203,15 +220,8 @@ class _Job:
         return ()
 
     def _watch(self, words: Sequence[Word]) -> None:
-        self._early = spaced(words)
+        self._early = max(self._early, spaced(words), key=len)
         self._changed.set()
-
-
-def _excerpt(stretch: Stretch) -> Stretch:
-    """The part of a stretch that has the most voice in it."""
-    length = min(frames(_EXCERPT_SECONDS), len(stretch.voice))
-    first = int(np.convolve(stretch.voice, np.ones(length), "valid").argmax())
-    return stretch.part(first, first + length)
 
 
 def _unsent(sent: Sequence[Word], words: Sequence[TimedWord]) -> Sequence[TimedWord]:

@@ -1,34 +1,35 @@
-"""One stretch of a recording to words that can be trusted: no inventions, loops or omissions."""
+"""One stretch of speech to words that can be trusted: no inventions, loops or omissions."""
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.speech.beam_search import BeamSearch
-from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible
-from antiphon.speech.faults import RECOVERED_TOKENS, is_invented, loops, without_loop
+from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible, frames
+from antiphon.speech.doubts import Span, halves, is_divisible, recovers, unheard, unsure_utterances
+from antiphon.speech.faults import before_repetition, is_invented, loops, without_loop
+from antiphon.speech.hints import reconciled
+from antiphon.speech.languages import Belief
 from antiphon.speech.recognizer import Clip, Decoding, Recognizer
 from antiphon.speech.segments import TimedWord, beyond, place
-from antiphon.speech.transcript import Hypothesis, Word, bare
+from antiphon.speech.transcript import Hypothesis, Word
 from antiphon.speech.vocabulary import MAX_TOKENS
 
 _MOST_SPLITS = 3  # one within another
-_SHORTEST_HALF = 2.0  # seconds; above the overlap, so that each half is shorter than the whole
-_UNSAID = 2.5  # seconds of speech in which some word must start
-_ALWAYS_CHECKED = 12.0  # seconds of speech from which a count of tokens cannot show an omission
-_TOKENS_A_SECOND = 2.5  # slow speech
+_MOST_SUSPECTS, _EXCERPT_SECONDS = 3, 4.0  # utterances whose language is asked, and of each
 _CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
 _CERTAIN_FRAMES = 3  # or this many frames of which the detector has no doubt
-_PHRASE = 3  # words whose return may be the start of a loop
+_SHORT_PHRASE = 3  # words whose return may be the start of a loop
 _HELD_BACK = 6  # words of a growing decode; enough for a short loop to show itself
+_CHECKED_EVERY = 5  # words of a growing decode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """How to transcribe a recording. Languages are Whisper's codes."""
+    """How to transcribe. Languages are Whisper's codes."""
 
     language: str | None = None  # None detects it
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
@@ -41,119 +42,146 @@ class Options:
     cutting: Cutting = field(default_factory=Cutting)
     times: bool = False  # without them a word may span its whole stretch
     urgency: Urgency = Urgency.BULK
+    live: bool = False
+
+
+class Decoded(NamedTuple):
+    words: list[TimedWord]
+    belief: Belief  # of the language at the stretch's end
 
 
 Watcher = Callable[[Sequence[Word]], None]
 
 
-async def decode_stretch(
-    recognizer: Recognizer,
-    stretch: Stretch,
-    options: Options,
-    watcher: Watcher | None = None,
-    splits: int = 0,
-) -> list[TimedWord]:
-    """The stretch's words. `watcher` is told the first of them, all but certain, as they come.
+@dataclass(frozen=True, slots=True)
+class StretchDecoder:
+    recognizer: Recognizer
+    options: Options
+    draft: Sequence[int] = ()
+    certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
+    watcher: Watcher | None = None  # is told the first words, all but certain, as they come
+    splits: int = 0
 
-    A decode that loops or leaves speech unsaid is done again as two halves. Only one clip is open
-    at a time, so that no stretch waits for room in the engine while it holds some.
-    """
-    divisible = splits < _MOST_SPLITS and stretch.seconds > 2 * _SHORTEST_HALF + 0.5
-    with recognizer.clip(audible(stretch.samples), options.urgency) as clip:
-        language = options.language or likeliest(await clip.languages(options.languages))
-        decoding = Decoding(
-            language=language,
-            translate=options.translate,
-            prompt=options.prompt,
-            hotwords=options.hotwords,
-            sampling=options.sampling,
-        )
-        hypothesis = await _decode(clip, decoding, stretch, options, watcher)
-        if is_invented(hypothesis, certain_voice=_certain_voice(stretch)):
-            return []
-        capped = hypothesis.finish_reason == "length" and options.sampling.max_tokens < MAX_TOKENS
-        ran_on = loops(hypothesis) or (hypothesis.finish_reason == "length" and not capped)
-        if ran_on and not divisible:
-            hypothesis, ran_on = without_loop(await clip.transcribe(decoding)), False
-        # Whether to look for omissions never depends on `times`: all formats get the same words.
-        checked = divisible and not (ran_on or capped) and _may_omit(hypothesis, stretch)
-        overlaps = stretch.shares_start or stretch.seam is not None
-        if not ran_on and (checked or overlaps or options.times):
-            hypothesis = await clip.align(hypothesis, translated=options.translate)
+    async def decode(self, stretch: Stretch, belief: Belief) -> Decoded:
+        """A decode that loops, leaves speech out or mixes languages is done again as two halves.
 
-    words = place(hypothesis, stretch.start, stretch.end, stretch.speech())
-    trouble = stretch.seconds / 2 if ran_on else _omission(words, stretch) if checked else None
-    words = [word for word in words if stretch.seam is None or word.start < stretch.seam]
-    if trouble is None:
-        return words
+        Only one clip is open at a time, so no stretch waits for room in the engine while it holds
+        some.
+        """
+        options = self.options
+        divisible = self.splits < _MOST_SPLITS and is_divisible(stretch)
+        with self._clip(stretch) as clip:
+            believed = await self._language(clip, stretch, belief)
+            decoding = Decoding(
+                language=believed.language,
+                translate=options.translate,
+                prompt=options.prompt,
+                hotwords=options.hotwords,
+                draft=self.draft,
+                sampling=options.sampling,
+            )
+            hypothesis, unhinted = await self._hypotheses(clip, decoding, stretch)
+            if is_invented(unhinted, certain_voice=self._is_voice(stretch)):
+                return Decoded([], belief)
+            cut_off = hypothesis.finish_reason == "length"
+            capped = cut_off and options.sampling.max_tokens < MAX_TOKENS
+            ran_on = loops(hypothesis) or (cut_off and not capped)
+            if ran_on and not divisible:
+                hypothesis, ran_on = without_loop(await clip.transcribe(decoding)), False
+            # Whether to check never depends on `times`: all formats get the same words.
+            checked = divisible and not (ran_on or capped)
+            if not ran_on and (checked or stretch.overlaps or options.times):
+                hypothesis = await clip.align(hypothesis, translated=options.translate)
 
-    plain = dataclasses.replace(options, language=language, prompt="", hotwords="")
-    again: list[TimedWord] = []
-    for half in _halves(stretch, trouble):
-        more = await decode_stretch(recognizer, half, plain, splits=splits + 1)
-        again += beyond(again[-1], more) if again and half.shares_start else more
-    return again if ran_on or _tokens(again) >= _tokens(words) + RECOVERED_TOKENS else words
+        if ran_on:
+            plain = dataclasses.replace(options, prompt="", hotwords="")
+            return await self._in_halves(stretch, None, believed, plain)
+        words = place(hypothesis, stretch.start, stretch.end, stretch.speech())
+        words = [word for word in words if stretch.seam is None or word.start < stretch.seam]
+        if checked and (foreign := await self._foreign(hypothesis, stretch, believed)):
+            return await self._in_halves(stretch, foreign, believed, options)
+        if checked and (missed := unheard(hypothesis, stretch, translated=options.translate)):
+            again = await self._in_halves(stretch, missed, believed, options)
+            if recovers(words, again.words):
+                return again
+        return Decoded(words, believed)
 
+    async def _in_halves(
+        self, stretch: Stretch, doubt: Span | None, belief: Belief, options: Options
+    ) -> Decoded:
+        decoder = StretchDecoder(self.recognizer, options, splits=self.splits + 1)
+        words: list[TimedWord] = []
+        for half in halves(stretch, doubt):
+            more, belief = await decoder.decode(half, belief)
+            words += beyond(words[-1], more) if words and half.shares_start else more
+        return Decoded(words, belief)
 
-def likeliest(languages: dict[str, float]) -> str:
-    return max(languages, key=languages.__getitem__)
+    def _clip(self, stretch: Stretch) -> contextlib.AbstractContextManager[Clip]:
+        options = self.options
+        return self.recognizer.clip(audible(stretch.samples), options.urgency, live=options.live)
 
+    async def _language(self, clip: Clip, stretch: Stretch, belief: Belief) -> Belief:
+        given = self.options.language
+        odds = await clip.languages([given] if given else self.options.languages)
+        return belief.after(odds, stretch.spoken)
 
-async def _decode(
-    clip: Clip, decoding: Decoding, stretch: Stretch, options: Options, watcher: Watcher | None
-) -> Hypothesis:
-    if options.beams:
-        return await options.beams.decode(clip, decoding)
-    overlaps = stretch.shares_start or stretch.seam is not None
-    if not watcher or overlaps or not _clearly_spoken(stretch):
-        return await clip.decode(decoding)
-    async with contextlib.aclosing(clip.stream(decoding)) as growing:
-        async for hypothesis in growing:
-            watcher(_before_repetition(hypothesis.words)[:-_HELD_BACK])
-    return hypothesis
+    async def _foreign(self, aligned: Hypothesis, stretch: Stretch, belief: Belief) -> Span | None:
+        """An utterance in another language than that of the rest, which Whisper would garble."""
+        for span in self._suspects(aligned, stretch)[:_MOST_SUSPECTS]:
+            excerpt = stretch.part(*span).excerpt(_EXCERPT_SECONDS)
+            with self._clip(excerpt) as clip:
+                own = await self._language(clip, excerpt, Belief(belief.language))
+            if own.language != belief.language:
+                return span
+        return None
+
+    def _suspects(self, aligned: Hypothesis, stretch: Stretch) -> list[Span]:
+        choices = self.options.languages or self.recognizer.vocabulary.languages
+        fixed = self.options.language or len(choices) == 1
+        return [] if fixed else unsure_utterances(aligned, stretch)
+
+    async def _hypotheses(
+        self, clip: Clip, decoding: Decoding, stretch: Stretch
+    ) -> tuple[Hypothesis, Hypothesis]:
+        """The best one, and the one that tells whether anything was said: hints could fake that."""
+        beams, hints = self.options.beams, f"{decoding.hotwords} {decoding.prompt}".strip()
+        if self.watcher and not (beams or hints or stretch.overlaps) and _clearly_spoken(stretch):
+            found = await self._watched(clip, decoding, stretch, self.watcher)
+        else:
+            found = await (beams.decode(clip, decoding) if beams else clip.decode(decoding))
+        if hints:
+            unhinted = dataclasses.replace(decoding, prompt="", hotwords="", draft=found.tokens)
+            if _is_whole(plain := await clip.decode(unhinted)):
+                return reconciled(found, plain, hints) if _is_whole(found) else plain, plain
+        return found, found
+
+    async def _watched(
+        self, clip: Clip, decoding: Decoding, stretch: Stretch, watcher: Watcher
+    ) -> Hypothesis:
+        """Words cannot be put in among those that were told, so none is told past a doubt."""
+        due = 1
+        async with contextlib.aclosing(clip.stream(decoding)) as growing:
+            async for hypothesis in growing:
+                count = before_repetition(hypothesis.words, _SHORT_PHRASE) - _HELD_BACK
+                if count < due or hypothesis.finish_reason:
+                    continue
+                due = count + _CHECKED_EVERY
+                aligned = await clip.align(hypothesis, translated=decoding.translate)
+                missed = unheard(aligned, stretch, translated=decoding.translate)
+                doubts = filter(None, [missed, *self._suspects(aligned, stretch)])
+                limit = min((doubt.first for doubt in doubts), default=len(stretch.voice))
+                watcher([word for word in aligned.words[:count] if frames(word.end or 0) <= limit])
+        return hypothesis
+
+    def _is_voice(self, stretch: Stretch) -> bool:
+        if self.certain_voice is not None:
+            return self.certain_voice
+        return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
 
 
 def _clearly_spoken(stretch: Stretch) -> bool:
     return float((stretch.voice > 0.9).sum()) * FRAME_SECONDS >= _CLEARLY_SPOKEN
 
 
-def _certain_voice(stretch: Stretch) -> bool:
-    return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
-
-
-def _may_omit(hypothesis: Hypothesis, stretch: Stretch) -> bool:
-    spoken = stretch.spoken
-    return spoken >= _ALWAYS_CHECKED or len(hypothesis.tokens) < _TOKENS_A_SECOND * spoken
-
-
-def _omission(words: Sequence[TimedWord], stretch: Stretch) -> float | None:
-    """Where to cut, in seconds into the stretch, if some of its speech has no words."""
-    speech = stretch.speech()
-    marks = [stretch.start, *(word.start for word in words), stretch.end]
-    for first, last in itertools.pairwise(marks):
-        unsaid = sum(max(0.0, min(last, end) - max(first, start)) for start, end in speech)
-        if unsaid > _UNSAID:
-            return (first if first - stretch.start > _SHORTEST_HALF else last) - stretch.start
-    return None
-
-
-def _halves(stretch: Stretch, near: float) -> list[Stretch]:
-    reach, latest = 2.0, stretch.seconds - _SHORTEST_HALF
-    if not _SHORTEST_HALF < near < latest:
-        near = stretch.seconds / 2
-    halves = stretch.split(max(near - reach, _SHORTEST_HALF), min(near + reach, latest))
-    return [half for half in halves if half.voiced()]
-
-
-def _before_repetition(words: tuple[Word, ...]) -> tuple[Word, ...]:
-    texts = [bare(word.text) for word in words]
-    seen = set()
-    for index in range(len(words) - _PHRASE + 1):
-        if (phrase := tuple(texts[index : index + _PHRASE])) in seen:
-            return words[:index]
-        seen.add(phrase)
-    return words
-
-
-def _tokens(words: Sequence[TimedWord]) -> int:
-    return sum(len(word.pieces) for word in words)
+def _is_whole(hypothesis: Hypothesis) -> bool:
+    return hypothesis.finish_reason == "stop" and not loops(hypothesis)

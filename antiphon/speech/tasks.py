@@ -27,8 +27,9 @@ class Encode:
 
 @dataclass(frozen=True, slots=True)
 class Align:
-    """Find the position at which each token starts, and the one at which the last ends."""
+    """Find the `Alignment` of these tokens with the audio."""
 
     opening: Sequence[int]
     tokens: Sequence[int]
     positions: int  # those that hold audio
+    punctuation: Sequence[int] = ()  # indexes of the tokens that are not spoken

@@ -37,6 +37,7 @@ class Hypothesis:
     temperature: float = 0.0
     finish_reason: str | None = "stop"  # None while it is being decoded
     seconds: float = 0.0  # of the clip
+    attended: tuple[tuple[float, float], ...] = ()  # if aligned: the times that its words came from
 
     @property
     def text(self) -> str:
@@ -54,6 +55,11 @@ class Hypothesis:
     def avg_logprob(self) -> float:
         pieces = self.pieces
         return sum(piece.logprob for piece in pieces) / (len(pieces) + 1)
+
+
+def mean_logprob(words: Sequence[Word]) -> float:
+    logprobs = [piece.logprob for word in words for piece in word.pieces]
+    return sum(logprobs) / max(1, len(logprobs))
 
 
 def bare(text: str) -> str:

@@ -84,7 +84,8 @@ class Vocabulary:
         most_characters = 32 * HINT_TOKENS
         prompt, hotwords = prompt.strip()[-most_characters:], hotwords.strip()[:most_characters]
         earlier = self.encode(f" {prompt}") if prompt else []
-        favoured = self.encode(f" {hotwords}") if hotwords else []
+        stop = "." * hotwords[-1:].isalnum()  # or Whisper would go on with the list
+        favoured = self.encode(f" {hotwords}{stop}") if hotwords else []
         favoured = favoured[: max(HINT_TOKENS // 2, HINT_TOKENS - len(earlier))]
         tokens = favoured + earlier[max(0, len(earlier) + len(favoured) - HINT_TOKENS) :]
         return [self._special("startofprev"), *tokens] if tokens else []

@@ -17,7 +17,7 @@ from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import slots_of
 from antiphon.models.whisper import Whisper
-from antiphon.speech.alignment import token_starts
+from antiphon.speech.alignment import Alignment, align
 from antiphon.speech.args import SpeechArgs
 from antiphon.speech.tasks import POSITION, POSITIONS, TAIL_POOL, Align, Encode, positions_for
 from antiphon.speech.vocabulary import MAX_TOKENS, Vocabulary
@@ -117,12 +117,13 @@ class WhisperWorker(Worker):
         yield from self.model.encode(mels, self.runner.contexts, places)
         return [None] * len(work)
 
-    def _align(self, task: Align, context: Context) -> list[int]:
+    def _align(self, task: Align, context: Context) -> Alignment:
         weights = self.model.cross_attention(
             [*task.opening, *task.tokens], self.runner.contexts, *context, self._alignment_heads
         )
         # A token is heard where the one before it attends; the last row marks the end.
-        return token_starts(weights[:, len(task.opening) - 1 :, : task.positions].cpu().numpy())
+        rows = weights[:, len(task.opening) - 1 :, : task.positions]
+        return align(rows.cpu().numpy(), task.punctuation)
 
 
 def _hub_id(name: str) -> str:

@@ -39,6 +39,20 @@ def word(text, start=0.0, end=0.0):
     return Word(f" {text}", (Piece(1, f" {text}".encode(), -0.1),), start, end)
 
 
+def is_german(word):
+    return word.text != " uh" and int(word.text) >= GERMAN
+
+
+def garbled(heard, seconds, decoding):
+    """What is said in another language than the one asked for comes out wrong, and unlikely."""
+    wrong = {"text": " ?", "pieces": (Piece(1, b" ?", -1.0),)}
+    words = [
+        w if is_german(w) == (decoding.language == "de") else dataclasses.replace(w, **wrong)
+        for w in heard.words
+    ]
+    return dataclasses.replace(heard, words=tuple(words))
+
+
 class Detector:
     def scan(self, state, samples):
         return (samples.reshape(-1, FRAME).max(axis=1) > 0.1).astype(np.float32)
@@ -55,7 +69,7 @@ class Whisper:
         self.open = self.most_open = 0
 
     @contextlib.contextmanager
-    def clip(self, samples, urgency):
+    def clip(self, samples, urgency, live=False):
         assert 0 < len(samples) <= 30 * 16_000
         self.open += 1
         self.most_open = max(self.most_open, self.open)
@@ -76,7 +90,7 @@ class Clip:
         )
 
     async def languages(self, among=()):
-        german = np.mean([w.text != " uh" and int(w.text) >= GERMAN for w in self.words])
+        german = np.mean([is_german(word) for word in self.words])
         return {code: german if code == "de" else 1 - german for code in among or ["en", "de"]}
 
     async def decode(self, decoding):
@@ -95,7 +109,8 @@ class Clip:
         yield whole
 
     async def align(self, hypothesis, translated):
-        return hypothesis
+        attended = tuple((word.start, word.end) for word in hypothesis.words)
+        return dataclasses.replace(hypothesis, attended=attended)
 
 
 def transcription(whisper, *parts, **options):
@@ -156,13 +171,39 @@ async def test_speech_that_a_decode_leaves_out_is_decoded_again(unsaid):
     assert (await transcription(Whisper(fault), counting(0, 77)).run()).text == numbers(0, 77)
 
 
-async def test_a_stream_that_stops_early_goes_on_from_where_it_was():
+@given(st.lists(st.integers(1, 12), min_size=2, max_size=5), st.integers(0, 4))
+def test_no_phrase_is_too_short_to_be_missed(counts, skipped):
+    borders = list(itertools.pairwise(itertools.accumulate(counts, initial=0)))
+    parts = [part for first, last in borders for part in (counting(first, last), silence(0.3))]
+    lost = range(*borders[skipped % len(counts)])
+
+    def fault(heard, *_):
+        said = tuple(word for word in heard.words if int(word.text) not in lost)
+        return dataclasses.replace(heard, words=said or heard.words)
+
+    deltas = asyncio.run(streamed(transcription(Whisper(fault), *parts)))
+    assert "".join(deltas) == numbers(0, sum(counts))
+
+
+async def test_what_a_second_look_makes_of_a_murmur_is_not_taken():
+    def fault(heard, *_):
+        said = tuple(word for word in heard.words if int(word.text) < 9)
+        guess = dataclasses.replace(heard, no_speech_prob=0.7)
+        return dataclasses.replace(heard, words=said) if said else guess
+
+    parts = counting(0, 9), silence(0.5), counting(9, 20)
+    assert (await transcription(Whisper(fault), *parts).run()).text == numbers(0, 9)
+
+
+@pytest.mark.parametrize("unsaid", [range(56, 77), range(30, 35)])
+async def test_a_stream_tells_no_word_past_speech_that_was_left_out(unsaid):
     def fault(heard, seconds, _):
-        return dataclasses.replace(heard, words=heard.words[:56]) if seconds > 28 else heard
+        said = [word for word in heard.words if seconds < 28 or int(word.text) not in unsaid]
+        return dataclasses.replace(heard, words=tuple(said))
 
     deltas = await streamed(transcription(Whisper(fault), counting(0, 77)))
     assert "".join(deltas) == numbers(0, 77)
-    assert len(deltas) > 10
+    assert len(list(filter(None, deltas))) > 5
 
 
 async def test_times_are_true_after_an_hour_and_memory_does_not_grow():
@@ -181,10 +222,25 @@ async def test_times_are_true_after_an_hour_and_memory_does_not_grow():
     assert peak < 50e6  # the hour's samples are 238 MB
 
 
-async def test_the_language_is_that_of_most_speech_and_not_of_the_opening():
-    parts = counting(0, 10), silence(4), counting(GERMAN, GERMAN + 100)
+async def test_an_opening_word_does_not_set_the_language():
+    parts = counting(0, 2), silence(4), counting(GERMAN, GERMAN + 100)
     voted = await transcription(Whisper(), *parts).run()
     assert {segment.language for segment in voted.segments} == {"de"}
+
+
+@pytest.mark.parametrize("pause", [0.4, 4])
+async def test_a_clear_change_of_language_is_followed(pause):
+    spans = (0, 20), (GERMAN, GERMAN + 6), (20, 30)
+    parts = [part for span in spans for part in (counting(*span), silence(pause))]
+    deltas = await streamed(transcription(Whisper(garbled), *parts))
+    assert "".join(deltas) == " ".join(numbers(*span) for span in spans)
+
+
+async def test_a_short_utterance_keeps_the_language_of_the_one_before():
+    spans = (0, 60), (GERMAN, GERMAN + 6), (60, 62), (62, 70)
+    parts = [part for span in spans for part in (counting(*span), silence(4))]
+    transcript = await transcription(Whisper(), *parts).run()
+    assert [segment.language for segment in transcript.segments][-3:] == ["de", "de", "en"]
 
 
 async def test_each_utterance_may_have_its_own_language():

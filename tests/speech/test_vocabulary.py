@@ -60,3 +60,10 @@ def test_a_script_of_many_bytes_a_letter_is_not_taken_for_a_loop():
     )
     assert not loops(spoken)
     assert loops(looping)
+
+
+def test_a_loop_of_a_long_period_is_one_too_though_its_rounds_differ():
+    sentence = " ".join(f"w{index * 7919:x}" for index in range(28))
+    pieces = [Piece(0, f" {w}".encode(), 0.0) for w in f"{sentence} {sentence} and so".split()]
+    hurried = Hypothesis(group_words(pieces, "en"), "en", seconds=8)
+    assert without_loop(hurried).text == f" {sentence}"

@@ -22,6 +22,7 @@ class TurnDetection:
     silence: float = 0.5  # the pause that ends an utterance
     patience: float = 0.0  # the longer pause that it takes while the words sound unfinished
     echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
+    echo_text: str = ""  # what that reply has lately said
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class Listening:
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
-    language: str | None = None  # a Whisper code; None detects it and then holds it
+    language: str | None = None  # a Whisper code; None detects it, and follows a clear change
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     prompt: str = ""
     hotwords: str = ""

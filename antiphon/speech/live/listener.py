@@ -16,12 +16,13 @@ from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
 from antiphon.errors import AntiphonError
 from antiphon.speech.live import events
+from antiphon.speech.live.echo import Gate
 from antiphon.speech.live.endings import doubt
 from antiphon.speech.live.events import Heard, Listening, TurnDetection
 from antiphon.speech.live.pacing import Pacing
 from antiphon.speech.live.passes import Pass, Passes
 from antiphon.speech.live.turn import Turn
-from antiphon.speech.live.voice import Voice
+from antiphon.speech.live.voice import Voice, threshold_of
 from antiphon.speech.live.window import Tape, Window, overlap, samples_in
 from antiphon.speech.recognizer import Recognizer
 
@@ -40,11 +41,13 @@ class WhisperListener:
     ) -> None:
         self._listening = listening
         self._detector, self._detector_state = detector, VoiceState()
-        self._recognizer, self._passes = recognizer, Passes(recognizer)
         self._tape = Tape()
+        self._recognizer, self._passes = recognizer, Passes(recognizer, self._tape)
+        self._gate, self._ungated_state = Gate(), VoiceState()
         self._voice = Voice()
         self._pacing = Pacing()
         self._window = Window(0)
+        self._heard_to = 0  # the end of what has gone into windows, or was cleared
         self._turn = Turn(0, 0, self._emit)
 
         self._partials: asyncio.Task[None] | None = None
@@ -63,13 +66,10 @@ class WhisperListener:
             second = samples[at : at + SAMPLE_RATE]
             self._tape.append(second)
             self._pacing.lead.heard(len(second) / SAMPLE_RATE, time.monotonic())
-            frames = self._tape.read(self._voice.position, self._tape.end // FRAME * FRAME)
-            levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1)).tolist()
-            frames = self._voice.without_echo(frames, levels, self._listening.turns)
-            probabilities = await self._detector.detect(self._detector_state, frames)
-            for probability, level in zip(probabilities.tolist(), levels, strict=True):
-                await self._hear(probability, level)
-            self._tape.forget(min(self._window.start, self._voice.position))
+            while self._voice.position + FRAME <= self._tape.end:
+                await self._hear_frames()
+            faint = self._gate.faint or self._window
+            self._tape.forget(min(self._window.start, faint.start, self._voice.position))
         self._advanced.set()
 
     async def commit(self) -> None:
@@ -83,7 +83,7 @@ class WhisperListener:
         await self._await_reader()
         self._drop_pause()
         self._emit(events.Cleared(self._turn.number))
-        self._next_turn(self._tape.end)
+        self._next_turn(self._tape.end, self._tape.end)
 
     def take(self) -> list[Heard]:
         ready = list(self._events)
@@ -107,9 +107,48 @@ class WhisperListener:
 
     # The audio, a frame at a time.
 
-    async def _hear(self, probability: float, level: float) -> None:
+    async def _hear_frames(self) -> None:
+        """All that are on the tape, or those until the detector has to start afresh."""
+        gate, state, turns = self._gate, self._detector_state, self._listening.turns
+        frames = self._tape.read(self._voice.position, self._tape.end // FRAME * FRAME)
+        levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1)).tolist()
+        gate.follow(turns)
+        audible = np.repeat(np.array(gate.audible(levels), np.float32), FRAME)
+        gated = ungated = await self._detector.detect(state, frames * audible)
+        if gate.undecided:
+            ungated = await self._detector.detect(self._ungated_state, frames)
+        threshold = threshold_of(turns)
+        for probability, whole, level in zip(gated.tolist(), ungated.tolist(), levels, strict=True):
+            voice = self._voice
+            self._tape.mark(voice.position, probability)
+            voice.hear(probability, level, threshold, is_echo=gate.is_faint(level))
+            faint = gate.hear(
+                voice.position, level, voiced=whole >= threshold, heard=voice.speaking
+            )
+            if faint and await self._is_caller(faint):
+                self._rewind(faint.start)
+            else:
+                await self._hear()
+            if self._detector_state is not state:
+                return
+
+    async def _is_caller(self, faint: Window) -> bool:
+        listening = self._listening
+        faint.skip_to(self._tape.start)
+        with contextlib.suppress(AntiphonError):
+            done = await self._passes.run(faint, self._voice.position, listening, final=True)
+            self._gate.judge(done.words, listening.turns.echo_text if listening.turns else "")
+        return self._gate.echoes is False
+
+    def _rewind(self, position: int) -> None:
+        """Hear again what the gate had muted."""
+        position = max(position, self._heard_to)
+        self._window.start = min(self._window.start, position)
+        position = min(-(-position // FRAME) * FRAME, self._voice.position)
+        self._voice, self._detector_state = Voice(position), VoiceState()
+
+    async def _hear(self) -> None:
         voice, window, turns = self._voice, self._window, self._listening.turns
-        voice.hear(probability, level, turns)
         # A commit falls inside a frame, whose speech belongs to the utterance before it.
         if voice.speaking and voice.end - FRAME >= window.start:
             await self._hear_speech()
@@ -139,7 +178,7 @@ class WhisperListener:
             lead = samples_in(turns.prefix_padding) if turns else _LEAD
             window.skip_to(voice.onset - max(lead, _LEAST_LEAD))
             self._turn.begin(voice.onset - lead, self._listening)
-        window.speech_end = voice.end
+        window.speech_end = self._heard_to = voice.end
         window.certain |= voice.certain
         if window.certain:
             self._turn.confirm()
@@ -167,11 +206,15 @@ class WhisperListener:
         self._turn.commit(end, by_pause=by_pause)
         await self._settle(end)
         self._turn.finish()
-        self._next_turn(end)
+        # The next word may have begun as the pause ran out, and needs the quiet before it.
+        self._next_turn(end, self._window.start if by_pause else end)
+        if by_pause:  # after speech, the detector misses short words that it would hear alone
+            self._detector_state = VoiceState()
 
-    def _next_turn(self, start: int) -> None:
+    def _next_turn(self, start: int, heard_to: int) -> None:
         self._stop_partials()
-        self._turn, self._window = Turn(self._turn.number + 1, start, self._emit), Window(start)
+        self._turn = Turn(self._turn.number + 1, start, self._emit)
+        self._window, self._heard_to = Window(heard_to), heard_to
         self._passes.draft = ()
         self._voice.reconsider()
 
@@ -199,9 +242,7 @@ class WhisperListener:
     # Passes.
 
     async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
-        window, listening = self._window, self._listening
-        samples = self._tape.read(window.start, end)
-        return await self._passes.run(samples, window, listening, final=final, align=align)
+        return await self._passes.run(self._window, end, self._listening, final=final, align=align)
 
     async def _settling_pass(self, end: int, *, align: bool = False) -> Pass:
         try:

@@ -44,7 +44,7 @@ class Turn:
         if self.utterance and done.words:
             self.confirm()
             # While the language is in doubt, so is every word.
-            stable, tentative = self.utterance.update(done.words, position, firm=done.confident)
+            stable, tentative = self.utterance.update(done.words, position, firm=done.belief.sure)
             self._emit(events.Partial(self.number, stable, tentative))
 
     def pause(self, done: Pass) -> None:

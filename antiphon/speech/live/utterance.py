@@ -12,7 +12,6 @@ from antiphon.speech.transcript import Word, bare
 # A word is stable once it has stood through some further audio and others follow it. One
 # decode alone never makes it so, since Whisper may invent a long sequel to a broken-off word.
 _FEWEST_FOLLOWING = 2
-_MOST_FOLLOWING = 25  # but an early word that keeps changing must not hold back all the others
 _ANCHOR = 40  # letters at the end of the known words by which their place is found
 _SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
 
@@ -45,8 +44,7 @@ class Utterance:
             len(words) - agreed
         )
         standing = sum(position - start >= self._standing for start in since)
-        count = max(0, min(standing, len(words) - _FEWEST_FOLLOWING), len(words) - _MOST_FOLLOWING)
-        count = count if firm else 0
+        count = max(0, min(standing, agreed, len(words) - _FEWEST_FOLLOWING)) if firm else 0
         self._stable += words[:count]
         self._tentative = list(zip(words[count:], since[count:], strict=True))
         shown = self._shown(words, stable=count)

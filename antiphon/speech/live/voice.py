@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.audio.vad import FRAME
 from antiphon.speech.live.events import TurnDetection
 
@@ -18,8 +16,6 @@ _CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
 _STANDING_OUT = 3.0  # times the background's level
 _BACKGROUND_PACE = 0.08  # a frame
 _LEAST_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
-_ECHO_HOLD = 3  # frames after a loud one that are still heard
-_ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
 # peak count as silence, up to a point.
@@ -29,15 +25,14 @@ _LONGEST_HOLD = SAMPLE_RATE // 5
 
 
 class Voice:
-    def __init__(self) -> None:
-        self.position = 0  # all before it has been heard
+    def __init__(self, position: int = 0) -> None:
+        self.position = position  # all before it has been heard
         self.onset = 0  # where the present or last stretch of speech began
         self.end = 0  # where speech was last heard
         self.certain = False  # whether the last frame was speech beyond doubt
         self._frames = 0  # of the present stretch that passed the threshold
         self._evidence = 0.0
         self._peak = self._background = 0.0
-        self._since_loud = 0  # frames
 
     @property
     def speaking(self) -> bool:
@@ -52,22 +47,10 @@ class Voice:
         """Make what follows prove itself anew, for the detector holds on after a sound."""
         self._evidence, self.certain = 0.0, False
 
-    def without_echo(
-        self, frames: Samples, levels: list[float], turns: TurnDetection | None
-    ) -> Samples:
-        """Frames for the detector. An echo would convince it that any noise on top is speech."""
-        audible = []
-        for level in levels:
-            self._since_loud = self._since_loud + 1 if _is_echo(level, turns) else 0
-            audible.append(self._since_loud <= _ECHO_HOLD)
-        return frames * np.repeat(np.array(audible, np.float32), FRAME)
-
-    def hear(self, probability: float, level: float, turns: TurnDetection | None) -> None:
+    def hear(self, probability: float, level: float, threshold: float, *, is_echo: bool) -> None:
         """Advance by a frame with this probability of speech and this RMS level."""
         self.position += FRAME
-        threshold = turns.threshold if turns else _MANUAL_THRESHOLD
-        floor = max(threshold - _HYSTERESIS, threshold / 2) if self.speaking else threshold
-        is_echo = _is_echo(level, turns)
+        floor = max(threshold - _HYSTERESIS, threshold / 2) if self._frames else threshold
         if probability < floor or (is_echo and not self.speaking):
             self._frames, self._evidence, self.certain = 0, 0.0, False
             self._background += (level - self._background) * _BACKGROUND_PACE
@@ -87,5 +70,5 @@ class Voice:
             self.end = max(self.end, self.position - _LONGEST_HOLD * faded)
 
 
-def _is_echo(level: float, turns: TurnDetection | None) -> bool:
-    return turns is not None and level < turns.echo_level * _ABOVE_ECHO
+def threshold_of(turns: TurnDetection | None) -> float:
+    return turns.threshold if turns else _MANUAL_THRESHOLD

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.audio.vad import FRAME, Probabilities
 from antiphon.speech.transcript import Word
 
 
@@ -24,11 +25,12 @@ _LONGEST_CARRY = samples_in(10)
 
 
 class Tape:
-    """The part of a stream that may still be read."""
+    """The part of a stream that may still be read, and the voice activity of its frames."""
 
     def __init__(self) -> None:
         self._data = bytearray()
-        self._start = self.end = 0
+        self._voice: list[float] = []
+        self.start = self.end = 0
 
     def append(self, samples: Samples) -> None:
         self._data += samples.astype(np.float32, copy=False).tobytes()
@@ -37,13 +39,27 @@ class Tape:
     def read(self, start: int, end: int) -> Samples:
         return np.frombuffer(self._data[self._byte(start) : self._byte(end)], np.float32)
 
+    def mark(self, position: int, probability: float) -> None:
+        """Of the frame that starts here. What was marked after it is dropped."""
+        self._voice[self._frame(position) :] = [probability]
+
+    def voice(self, start: int, end: int) -> Probabilities:
+        count = -((start - end) // FRAME)
+        marked = self._voice[self._frame(start) :][:count]
+        return np.pad(np.array(marked, np.float32), (0, count - len(marked)))
+
     def forget(self, before: int) -> None:
+        before = max(before, self.start)
+        del self._voice[: self._frame(before)]
         del self._data[: self._byte(before)]
-        self._start = before
+        self.start = before
+
+    def _frame(self, position: int) -> int:
+        return position // FRAME - self.start // FRAME
 
     def _byte(self, position: int) -> int:
-        assert position >= self._start
-        return 4 * (position - self._start)
+        assert position >= self.start
+        return 4 * (position - self.start)
 
 
 @dataclass
@@ -77,13 +93,6 @@ class Window:
 
     def is_over(self, position: int) -> bool:
         return position - self.speech_end >= _LONG_PAUSE
-
-
-def quiet_middle(samples: Samples) -> int:
-    """The position of the quietest tenth of a second in the middle third."""
-    first, step = len(samples) // 3, samples_in(0.02)
-    energies = np.square(samples[first : first + first // step * step]).reshape(-1, step).sum(1)
-    return first + step * (int(np.convolve(energies, np.ones(5), "valid").argmin()) + 2)
 
 
 class Overlap(NamedTuple):

@@ -14,7 +14,7 @@ from antiphon.speech.live import events
 from antiphon.speech.live.events import Listening, TurnDetection
 from antiphon.speech.live.listener import WhisperListener
 from antiphon.speech.recognizer import Clip
-from antiphon.speech.transcript import Hypothesis, Word
+from antiphon.speech.transcript import Hypothesis, Piece, Word
 from tests.support import corpus, error_rate, silence, speak, words
 
 FOX = "The quick brown fox jumps over the lazy dog."
@@ -208,23 +208,35 @@ async def test_real_music_and_noise_start_no_turn(hear):
         assert await hear(TURNS, soxr.resample(samples.mean(1), rate, 16_000), silence(1)) == []
 
 
+def while_saying(text):
+    level = float(np.sqrt(np.mean(speak(text) ** 2)))
+    return Listening(TurnDetection(echo_level=level, echo_text=text), language="en")
+
+
 async def test_an_echo_starts_no_turn_but_a_voice_over_it_does(hear):
-    reply = speak(FOX)
-    playing = Listening(TurnDetection(echo_level=float(np.sqrt(np.mean(reply**2)))), language="en")
-    assert await hear(playing, 0.1 * reply, silence(1)) == []
-    assert len(finals(await hear(playing, 0.1 * reply, speak(LIGHT), silence(1)))) == 1
+    assert await hear(while_saying(FOX), 0.1 * speak(FOX), silence(1)) == []
+    heard = await hear(while_saying(FOX), 0.1 * speak(FOX), speak(LIGHT), silence(1))
+    assert list(map(words, finals(heard))) == [words(LIGHT)]
 
 
-async def test_a_confident_language_is_held(hear, monkeypatch):
-    guesses = iter([{"de": 0.9, "en": 0.1}])  # a second guess would raise StopIteration
+@pytest.mark.parametrize(("delay", "text"), [(0.2, LIGHT), (1.5, LIGHT), (1.5, "Brown.")])
+@pytest.mark.parametrize("chunk", [320, 16_000])
+async def test_a_caller_as_faint_as_an_echo_is_heard_whole(hear, delay, text, chunk):
+    sounds = silence(delay), 0.05 * speak(text), silence(1)
+    heard = await hear(while_saying(FOX), *sounds, chunk=chunk)
+    assert list(map(words, finals(heard))) == [words(text)]
+
+
+async def test_a_language_is_held_until_another_is_clearly_spoken(hear, monkeypatch):
+    guesses = iter([0.95, 0.3, 0.02, 0.02])
 
     async def languages(self, among):
-        return next(guesses)
+        return {"de": (german := next(guesses)), "en": 1 - german}
 
     monkeypatch.setattr(Clip, "languages", languages)
-    quiet = Listening(TurnDetection(), partials=False)
-    heard = await hear(quiet, speak(FOX), silence(1), speak(LIGHT), silence(1))
-    assert [final.language for final in only(events.Final, heard)] == ["de", "de"]
+    sounds = [part for text in (FOX, FOX, "Okay.", FOX) for part in (speak(text), silence(1))]
+    heard = await hear(Listening(TurnDetection(), partials=False), *sounds)
+    assert [final.language for final in only(events.Final, heard)] == ["de", "de", "de", "en"]
 
 
 async def test_an_opening_word_does_not_fix_the_language(hear, monkeypatch):
@@ -253,22 +265,22 @@ async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypa
 
 
 async def test_a_decode_that_stops_early_is_done_again_in_halves(hear, monkeypatch):
-    transcribe = Clip.transcribe
+    decode = Clip.decode
 
     async def stop_early_if_long(self, decoding):
-        whole = await transcribe(self, decoding)
+        whole = await decode(self, decoding)
         return dataclasses.replace(whole, words=whole.words[: 3 if whole.seconds > 5 else None])
 
-    monkeypatch.setattr(Clip, "transcribe", stop_early_if_long)
+    monkeypatch.setattr(Clip, "decode", stop_early_if_long)
     heard = await hear(MANUAL, speak(FOX), silence(0.3), speak(LIGHT), silence(1))
     assert words(finals(heard)[0]) == words(f"{FOX} {LIGHT}")
 
 
 async def test_windows_are_joined_by_a_space_where_whisper_gives_none(hear, monkeypatch):
-    async def transcribe(self, decoding):
-        return Hypothesis((Word("Yes.", ()),), "en")
+    async def decode(self, decoding):
+        return Hypothesis((Word("Yes.", (Piece(1, b"Yes.", 0.0),)),), "en")
 
-    monkeypatch.setattr(Clip, "transcribe", transcribe)
+    monkeypatch.setattr(Clip, "decode", decode)
     quiet = dataclasses.replace(MANUAL, partials=False)
     heard = await hear(quiet, speak(LIGHT), silence(2), speak(LIGHT))
     assert finals(heard) == [stable(heard)] == ["Yes. Yes."]

@@ -65,8 +65,12 @@ def test_a_final_corrects_stable_words_only_where_it_may(revise, final):
     assert text_of(utterance.preview(())) == final
 
 
-def test_a_sequel_that_one_decode_invents_never_becomes_stable():
-    assert Utterance(revise=True).update(words(f"{FIRST} {SECOND}"), 0)[0] == ()
+@pytest.mark.parametrize("standing", [0, 1])
+def test_no_word_is_stable_on_one_decode_however_many_follow_it(standing):
+    utterance = Utterance(revise=True, standing=standing)
+    assert utterance.update(words(FIRST), 0)[0] == ()
+    stable, _ = utterance.update(words(f"{FIRST} {f'{SECOND} ' * 10}"), 16_000)
+    assert text_of(stable) == FIRST
 
 
 def test_words_that_lead_on_sound_unfinished():

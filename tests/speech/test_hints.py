@@ -1,0 +1,33 @@
+import pytest
+
+from antiphon.speech.hints import reconciled
+from antiphon.speech.transcript import Hypothesis, Piece, Word
+
+
+def decode(text):
+    """A word that ends in ~ is unlikely."""
+    words = [
+        Word(f" {word.rstrip('~')}", (Piece(1, b"", -2.0 if "~" in word else -0.1),))
+        for word in text.split()
+    ]
+    return Hypothesis(tuple(words), "en")
+
+
+@pytest.mark.parametrize(
+    ("hinted", "plain", "best"),
+    [
+        ("Ask Siobhan~ today.", "Ask shove on today.", "Ask Siobhan today."),
+        ("and~", "Stop.", "Stop."),
+        ("26, 27,", "26, 27, 27~", "26, 27,"),
+        ("um, ask her", "Ask her.", "um, ask her"),
+        ("It costs ten", "It costs 10~", "It costs ten"),
+        ("we went home", "Then at last we went home to bed", "Then at last we went home to bed"),
+        (
+            "I saw Grafana",
+            "I saw that the graph was going down",
+            "I saw that the graph was going down",
+        ),
+    ],
+)
+def test_hints_steer_spelling_and_style_and_cost_no_words(hinted, plain, best):
+    assert reconciled(decode(hinted), decode(plain), "Grafana, Siobhan").text.strip() == best

@@ -1,0 +1,110 @@
+"""Real recordings from which the default model once lost words, or invented some."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pytest
+
+from antiphon import Transcriber
+from antiphon.audio.files import AudioFile
+from tests.support import corpus, silence, words
+
+pytestmark = pytest.mark.slow
+
+NAMES = "Kubernetes, Grafana, Anneliese, PostgreSQL, Terraform, Siobhan"
+KINDS = "librispeech-clean", "multilingual", "telephone", "short", "nonspeech"
+
+
+@pytest.fixture(scope="module")
+def transcriber():
+    corpus()
+    with Transcriber("openai/whisper-base") as loaded:
+        yield loaded
+
+
+def clips(name):
+    return sorted((c for c in corpus(*KINDS) if name in str(c["path"])), key=lambda c: c["path"])
+
+
+@functools.cache
+def load(name):
+    with clips(str(name))[0]["path"].open("rb") as file:
+        return np.concatenate(list(AudioFile(file).blocks()))
+
+
+def joined(*parts):
+    """Each is a recording's name, samples, or seconds of silence."""
+    parts = [load(part) if isinstance(part, str) else part for part in parts]
+    return np.concatenate([part if np.ndim(part) else silence(part) for part in parts])
+
+
+def finals(transcriber, samples, **options):
+    with contextlib.closing(transcriber.listen(iter([samples]), **options)) as heard:
+        return [event.text for event in heard if hasattr(event, "text") and event.text]
+
+
+@pytest.fixture(params=["upload", "live"])
+def hear(request, transcriber):
+    def hear(*parts, **options):
+        if request.param == "upload":
+            return " ".join(words(transcriber.transcribe(joined(*parts), **options).text))
+        return " ".join(words(" ".join(finals(transcriber, joined(*parts), **options))))
+
+    return hear
+
+
+def test_a_short_sentence_after_a_long_one_is_kept(hear):
+    assert "have to check some more" in hear("1988-147956-0007", "1988-24833-0027")
+    assert "savagely" in hear("673-143397-0014", 0.3, "777-126732-0072")
+
+
+def test_a_quiet_sentence_between_loud_ones_is_kept(hear):
+    quiet = load("3752-4944-0058") * 10 ** (-25 / 20)
+    heard = hear("6241-61943-0019", 0.4, quiet, 0.4, "2428-83705-0031")
+    assert "report this to the government" in heard
+
+
+def test_a_sentence_that_is_said_three_times_is_written_three_times(hear):
+    [clip] = [c for c in corpus(*KINDS) if c.get("text") == "LOMBROSO IS AN ASS"]
+    assert hear(*[str(clip["path"]), 0.5] * 3).count("an ass") == 3
+
+
+@pytest.mark.parametrize("gap", [0, 0.5])
+def test_music_between_sentences_gives_no_word(hear, gap):
+    music = load("music-vibe-ace")[: 40 * 16_000]
+    assert "to lose such is" in hear("6241-61943-0019", gap, music, gap, "2428-83705-0031")
+
+
+def test_a_change_of_language_is_followed(hear):
+    heard = hear("fleurs-de-004", 1, "en/privacy-incorrect")
+    assert "auf der spitze" in heard and heard.endswith("that number is not valid")
+
+
+def test_a_prompt_that_is_said_again_is_written(hear):
+    prompt = "then back i turned my face to those high"
+    assert hear("84-121550-0012", prompt=prompt).startswith(prompt)
+
+
+@pytest.mark.parametrize("field", ["hotwords", "prompt"])
+def test_a_list_of_names_spoils_no_single_word(transcriber, field):
+    def right(**hints):
+        return sum(
+            words(transcriber.transcribe(clip["path"], language="en", **hints).text)
+            == words(clip["text"])
+            for clip in clips("_nohash")
+        )
+
+    assert right(**{field: NAMES}) >= right() > 30
+
+
+@pytest.mark.parametrize("lead", [0.02, 0.5])
+def test_a_word_that_begins_as_a_pause_runs_out_is_kept(transcriber, lead):
+    heard = words(" ".join(finals(transcriber, joined(lead, "174-168635-0003", 1))))
+    assert heard[heard.index("love") + 1] in ("is", "it's")  # the model hears either
+
+
+@pytest.mark.parametrize("lead", [0.02, 0.5])
+def test_one_word_turns_are_all_heard_in_one_session(transcriber, lead):
+    turns = [part for clip in clips("short/up-") for part in (str(clip["path"]), 1)]
+    assert len(finals(transcriber, joined(lead, *turns))) == 5
