@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ _AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
 _MARGIN_SECONDS = 0.04  # kept around what is audible, for soft consonants
 _CALIBRATION = "1, 2, 3, 4, 5."  # can be read in any language
 _PASS_PHONEMES = 160  # more than a clause of prose has, but a few numbers may have far more
+_LONG_NUMBER = re.compile(r"\d{16,}")  # is a code, not an amount, and eSpeak would not finish it
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +103,7 @@ class _Voice:
 
     def _passes(self, text: str) -> Iterator[list[str]]:
         """The text's phonemes, cut between words: a pass's time and memory grow with its length."""
+        text = _LONG_NUMBER.sub(lambda number: ", ".join(number[0]), text)
         phonemes = [p for sentence in self._reader.phonemize(text) for p in (*sentence, " ")][:-1]
         known = [phoneme for phoneme in phonemes if phoneme in self._piper.config.phoneme_id_map]
         while len(known) > _PASS_PHONEMES:

@@ -64,3 +64,8 @@ def test_a_clause_of_numbers_is_said_whole_but_in_parts_of_an_ordinary_size(spea
     assert pauses[0] == 0 < pauses[2]  # where other work may cut in
     assert seconds[2] == pytest.approx(12 * seconds[1], rel=0.25)
     assert megabytes[2] - megabytes[0] < 200
+
+
+def test_a_number_of_any_length_is_read_to_its_end(speak):
+    _, seconds, _ = speak(("a", "7" * 40), ("a", "7" * 80))
+    assert seconds[1] == pytest.approx(2 * seconds[0], rel=0.2)
