@@ -95,7 +95,13 @@ async def transcribe_parts(
             if part.type == "input_audio" and part.input_audio:
                 recognizer, detector = services.recognizer(), services.voice_detector
                 data = await asyncio.to_thread(_decoded, part.input_audio.data)
-                audio = AudioFile(io.BytesIO(data), limit, earlier_seconds=seconds)
+                audio = AudioFile(
+                    io.BytesIO(data),
+                    limit,
+                    seconds,
+                    track=part.input_audio.audio_track,
+                    allow_damaged=part.input_audio.allow_damaged,
+                )
                 options = Options(language=recognizer.vocabulary.default_language, urgency=urgency)
                 transcript = await Transcription(recognizer, detector, audio, options).run()
                 seconds += transcript.duration

@@ -123,7 +123,6 @@ class AudioFile:
 
     def _decode(self, part: Part, track: int, seconds: float) -> Generator[Samples, None, None]:
         with _open(part) as container:
-            promised = promised_seconds(part.again(), container, track)
             clock = _origin(container) if _kind(container) in _CLOCKED else None
             undecodable: list[float] = []
             samples = 0
@@ -131,7 +130,11 @@ class AudioFile:
                 for block in itertools.chain(_silence(round(gap * SAMPLE_RATE)), _convert(frames)):
                     samples += len(block)
                     yield block
-        held = samples / SAMPLE_RATE
+            held = samples / SAMPLE_RATE
+            promised = promised_seconds(part.again(), container, track, held)
+            # Tools that split a FLAC between frames leave the whole one's length in each piece.
+            if _kind(container) == "flac" and not undecodable:
+                promised = held
         if samples and promised - held > max(_LOSS, _LOSS_SHARE * promised):
             self._check_loss(f"it holds {held:.1f} s of the {promised:.1f} s that it states")
         if samples and sum(undecodable) > _LOSS:

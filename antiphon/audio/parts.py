@@ -11,7 +11,14 @@ _OPENINGS = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"OggS\0\x02\0{8}",
-        rb"RIFF....WAVE(?=[\w ]{4})",
+        rb"(RIFF|RF64)....(WAVE|AVI )(?=[\w ]{4})",
+        rb"riff\.\x91\xcf\x11\xa5\xd6",
+        rb"FORM....AIF[FC]",
+        rb"caff\0\x01\0\0desc",
+        rb"\.snd\0\0\0.{5}\0\0\0",
+        rb"FLV\x01.\0\0\0\x09",
+        rb"0&\xb2u\x8ef\xcf\x11\xa6\xd9",  # ASF
+        rb"wvpk.{12}\0\0\0\0.{5}[\x08-\x0f\x18-\x1f]",  # the first block of the first channel
         rb"fLaC[\0\x80]\0\0\x22",
         rb"\x1aE\xdf\xa3.{1,40}?\x42\x82.{1,8}?(webm|matroska)",
         rb"\0\0\0.ftyp(?=[\w ]{4})",

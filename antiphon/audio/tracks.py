@@ -42,7 +42,8 @@ def choose_tracks(container: InputContainer, choice: Choice) -> list[int]:
 
 
 def _main(tracks: Sequence[av.AudioStream]) -> Sequence[av.AudioStream]:
-    """Without those that the file marks as alternatives, by their role or by their language."""
+    """Without those that cannot be read, or are alternatives by their role or their language."""
+    tracks = [track for track in tracks if track.codec_context and track.format] or tracks
     tracks = [track for track in tracks if not track.disposition & _EXTRAS] or tracks
     first = next((track for track in tracks if track.disposition & Disposition.default), tracks[0])
     return [track for track in tracks if len({_language(track), _language(first)} - {None}) < 2]

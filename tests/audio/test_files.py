@@ -120,7 +120,14 @@ def test_a_truncated_file_gives_what_it_holds(format, codec):
     [
         ("flac", "flac", {}),
         ("wav", "pcm_s16le", {}),
+        ("wav", "pcm_s16le", {"rf64": "always"}),
+        ("w64", "pcm_s16le", {}),
         ("aiff", "pcm_s16be", {}),
+        ("caf", "pcm_s16be", {}),
+        ("au", "pcm_s16be", {}),
+        ("asf", "aac", {}),
+        ("flv", "aac", {}),
+        ("wv", "wavpack", {}),
         ("mp3", "libmp3lame", {}),
         ("webm", "libopus", {}),
         ("matroska", "aac", {"video": True}),
@@ -131,7 +138,7 @@ def test_a_file_that_holds_less_than_it_states_is_refused(format, codec, how, tm
     data = muxed(tone(8, 48_000), 48_000, format, codec, path=tmp_path / "file", **how)
     assert len(read(data)) / 16_000 == pytest.approx(8, abs=0.15)
     error = refusal(data[: len(data) // 2])
-    assert error.code == "damaged_audio" and " s of the 8." in str(error)
+    assert error.code == "damaged_audio" and " that it states" in str(error)
 
 
 @pytest.mark.parametrize(
@@ -153,12 +160,26 @@ def test_a_recording_that_was_interrupted_states_no_length_and_is_read(format, c
         ("mp4", "aac"),
         ("mpegts", "aac"),
         ("mp3", "libmp3lame"),
+        ("aiff", "pcm_s16be"),
+        ("w64", "pcm_s16le"),
+        ("caf", "pcm_s16be"),
+        ("au", "pcm_s16be"),
+        ("flv", "aac"),
+        ("asf", "aac"),
+        ("wv", "wavpack"),
     ],
 )
 def test_files_that_were_joined_end_to_end_are_all_read(format, codec):
     mono = muxed(tone(2, 48_000), 48_000, format, codec)
     stereo = muxed(tone(3, 24_000), 24_000, format, codec, layout="stereo")
     assert len(read(mono + stereo + mono)) / 16_000 == pytest.approx(7, abs=0.4)
+
+
+def test_a_piece_of_a_flac_that_kept_the_whole_one_s_header_is_no_damage():
+    data = sound_file(tone(8), format="FLAC")
+    with av.open(io.BytesIO(data)) as container:
+        border = [packet.pos for packet in container.demux()][16]
+    assert 3 < len(read(data[:border])) / 16_000 < 5
 
 
 def test_chained_vorbis_is_read_across_a_change_of_rate_and_channels():
