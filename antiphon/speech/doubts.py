@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from antiphon.audio.vad import Probabilities
 from antiphon.speech.cutting import FRAME_SECONDS, Stretch, frames, runs
-from antiphon.speech.languages import CLEAR_SECONDS
+from antiphon.speech.languages import RIVAL_SECONDS
 from antiphon.speech.segments import TimedWord
 from antiphon.speech.transcript import Hypothesis, bare, mean_logprob
 
 _UNHEARD = frames(0.75)  # of voice in a row; the end of a long word may go unattended for less
 _UNHEARD_IN_TRANSLATION = frames(2.5)  # whose words come in another order
 _SHORTEST_PHRASE, _SURE_VOICE = frames(0.2), 0.9
+_CERTAIN_VOICE = 0.95
 _LAG = 3  # frames by which the detector is late
 _BETWEEN_UTTERANCES = frames(0.25)
 _LIKELY = 0.4  # that something was said, and that it was this word
@@ -57,28 +59,43 @@ def unheard(aligned: Hypothesis, stretch: Stretch, *, translated: bool) -> Span 
 
 def unsure_utterances(aligned: Hypothesis, stretch: Stretch) -> list[Span]:
     """Those among several whose words are as unlikely as speech in another language makes them."""
-    pauses = [pause for pause in stretch.pauses() if pause[1] - pause[0] >= _BETWEEN_UTTERANCES]
+    pauses = _between_utterances(stretch)
     borders = [0, *((first + last) // 2 for first, last in pauses), len(stretch.voice)]
     found = []
     for first, last in itertools.pairwise(borders if pauses else ()):
         words = [word for word in aligned.words if first <= frames(word.end or 0) - _LAG < last]
-        if mean_logprob(words) < _UNSURE and stretch.part(first, last).spoken >= CLEAR_SECONDS:
+        if mean_logprob(words) < _UNSURE and stretch.part(first, last).spoken >= RIVAL_SECONDS:
             found.append(Span(first, last))
     return found
 
 
-def recovers(first: Sequence[TimedWord], second: Sequence[TimedWord]) -> bool:
-    """Whether a second look adds likely words, and not what Whisper makes of a murmur."""
+def recovers(first: Sequence[TimedWord], second: Sequence[TimedWord], voice: Probabilities) -> bool:
+    """Whether a second look adds likely words, and not what Whisper makes of a murmur.
+
+    `voice` is that of the doubt. Whisper often doubts that there is speech on a telephone line.
+    """
+    certain = float(np.mean(voice > _CERTAIN_VOICE))
+
+    def probability(word: TimedWord) -> float:
+        logprob = statistics.fmean(piece.logprob for piece in word.pieces)
+        return math.exp(logprob) * max(certain, 1 - word.decode.no_speech_prob)
+
     one, other = ([bare(word.text) for word in words] for words in (first, second))
     changes = difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
     added = [word for _, a, b, c, d in changes if d - c > b - a for word in second[c:d]]
-    merit = sum(_probability(word) - _LIKELY for word in added)
+    merit = sum(probability(word) - _LIKELY for word in added)
     return len(second) > len(first) and merit > -_LENIENCE
 
 
-def _probability(word: TimedWord) -> float:
-    logprob = statistics.fmean(piece.logprob for piece in word.pieces)
-    return math.exp(logprob) * (1 - word.decode.no_speech_prob)
+def utterances(stretch: Stretch) -> list[Stretch]:
+    parts = [stretch]
+    for first, last in reversed(_between_utterances(stretch)):
+        parts[:1] = parts[0].split_in(first, last)
+    return parts
+
+
+def _between_utterances(stretch: Stretch) -> list[tuple[int, int]]:
+    return [pause for pause in stretch.pauses() if pause[1] - pause[0] >= _BETWEEN_UTTERANCES]
 
 
 def is_divisible(stretch: Stretch) -> bool:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 Odds = Mapping[str, float]
 
-CLEAR_SECONDS = 1.5  # of voice; in less, Whisper can be sure and wrong
+_CLEAR_SECONDS = 1.5  # of voice; in less, Whisper can be sure and wrong
 _CLEAR = 0.9
+_RIVAL, RIVAL_SECONDS = 0.4, 1.2
 _RULED_OUT, _RULING_SECONDS = 0.01, 3.0
 # Utterances too short to be clear settle it together, once they agree to this share.
 _AGREEMENT, _AGREED_SECONDS = 0.75, 2.0
@@ -16,6 +17,12 @@ _TRUSTED_SECONDS = 1.0
 
 def likeliest(odds: Odds) -> str:
     return max(odds, key=odds.__getitem__)
+
+
+def rival(odds: Odds, language: str, seconds: float) -> str | None:
+    """Another language that is not clear, but likely enough for its words to be compared."""
+    best = likeliest(odds)
+    return best if best != language and odds[best] > _RIVAL and seconds >= RIVAL_SECONDS else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +40,7 @@ class Belief:
     def after(self, odds: Odds, seconds: float) -> "Belief":
         """Once an utterance with so many seconds of voice has been heard."""
         best = likeliest(odds)
-        if len(odds) == 1 or (odds[best] >= _CLEAR and seconds >= CLEAR_SECONDS):
+        if len(odds) == 1 or (odds[best] >= _CLEAR and seconds >= _CLEAR_SECONDS):
             return Belief(best, sure=True)
         if self.held and self.held in odds:
             ruled_out = odds[self.held] < _RULED_OUT and seconds >= _RULING_SECONDS

@@ -1,5 +1,6 @@
 """One stretch of speech to words that can be trusted: no inventions, loops or omissions."""
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -9,10 +10,18 @@ from typing import NamedTuple
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.speech.beam_search import BeamSearch
 from antiphon.speech.cutting import FRAME_SECONDS, Cutting, Stretch, audible, frames
-from antiphon.speech.doubts import Span, halves, is_divisible, recovers, unheard, unsure_utterances
+from antiphon.speech.doubts import (
+    Span,
+    halves,
+    is_divisible,
+    recovers,
+    unheard,
+    unsure_utterances,
+    utterances,
+)
 from antiphon.speech.faults import before_repetition, is_invented, loops, without_loop
 from antiphon.speech.hints import reconciled
-from antiphon.speech.languages import Belief
+from antiphon.speech.languages import Belief, Odds, rival
 from antiphon.speech.recognizer import Clip, Decoding, Recognizer
 from antiphon.speech.segments import TimedWord, beyond, place
 from antiphon.speech.transcript import Hypothesis, Word
@@ -20,6 +29,7 @@ from antiphon.speech.vocabulary import MAX_TOKENS
 
 _MOST_SPLITS = 3  # one within another
 _MOST_SUSPECTS, _EXCERPT_SECONDS = 3, 4.0  # utterances whose language is asked, and of each
+_BETTER_FIT = 0.25  # mean logprob
 _CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
 _CERTAIN_FRAMES = 3  # or this many frames of which the detector has no doubt
 _SHORT_PHRASE = 3  # words whose return may be the start of a loop
@@ -71,7 +81,8 @@ class StretchDecoder:
         options = self.options
         divisible = self.splits < _MOST_SPLITS and is_divisible(stretch)
         with self._clip(stretch) as clip:
-            believed = await self._language(clip, stretch, belief)
+            odds = await self._odds(clip)
+            believed = belief.after(odds, stretch.spoken)
             decoding = Decoding(
                 language=believed.language,
                 translate=options.translate,
@@ -80,6 +91,9 @@ class StretchDecoder:
                 draft=self.draft,
                 sampling=options.sampling,
             )
+            other = rival(odds, believed.language, stretch.spoken)
+            if other and await _fits_better(clip, decoding, other):
+                believed, decoding = Belief(other), dataclasses.replace(decoding, language=other)
             hypothesis, unhinted = await self._hypotheses(clip, decoding, stretch)
             if is_invented(unhinted, certain_voice=self._is_voice(stretch)):
                 return Decoded([], belief)
@@ -99,10 +113,12 @@ class StretchDecoder:
         words = place(hypothesis, stretch.start, stretch.end, stretch.speech())
         words = [word for word in words if stretch.seam is None or word.start < stretch.seam]
         if checked and (foreign := await self._foreign(hypothesis, stretch, believed)):
-            return await self._in_halves(stretch, foreign, believed, options)
+            again = await self._in_halves(stretch, foreign, believed, options)
+            if any(word.decode.language != hypothesis.language for word in again.words):
+                return again
         if checked and (missed := unheard(hypothesis, stretch, translated=options.translate)):
             again = await self._in_halves(stretch, missed, believed, options)
-            if recovers(words, again.words):
+            if recovers(words, again.words, stretch.part(*missed).voice):
                 return again
         return Decoded(words, believed)
 
@@ -111,7 +127,8 @@ class StretchDecoder:
     ) -> Decoded:
         decoder = StretchDecoder(self.recognizer, options, splits=self.splits + 1)
         words: list[TimedWord] = []
-        for half in halves(stretch, doubt):
+        parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
+        for half in parts if len(parts) > 1 else halves(stretch, doubt):
             more, belief = await decoder.decode(half, belief)
             words += beyond(words[-1], more) if words and half.shares_start else more
         return Decoded(words, belief)
@@ -120,19 +137,17 @@ class StretchDecoder:
         options = self.options
         return self.recognizer.clip(audible(stretch.samples), options.urgency, live=options.live)
 
-    async def _language(self, clip: Clip, stretch: Stretch, belief: Belief) -> Belief:
+    async def _odds(self, clip: Clip) -> Odds:
         given = self.options.language
-        odds = await clip.languages([given] if given else self.options.languages)
-        return belief.after(odds, stretch.spoken)
+        return await clip.languages([given] if given else self.options.languages)
 
     async def _foreign(self, aligned: Hypothesis, stretch: Stretch, belief: Belief) -> Span | None:
-        """An utterance in another language than that of the rest, which Whisper would garble."""
+        """An utterance that may be in another language than the rest, and so be garbled."""
         for span in self._suspects(aligned, stretch)[:_MOST_SUSPECTS]:
             excerpt = stretch.part(*span).excerpt(_EXCERPT_SECONDS)
             with self._clip(excerpt) as clip:
-                own = await self._language(clip, excerpt, Belief(belief.language))
-            if own.language != belief.language:
-                return span
+                if rival(await self._odds(clip), belief.language, excerpt.spoken):
+                    return span
         return None
 
     def _suspects(self, aligned: Hypothesis, stretch: Stretch) -> list[Span]:
@@ -177,6 +192,15 @@ class StretchDecoder:
         if self.certain_voice is not None:
             return self.certain_voice
         return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
+
+
+async def _fits_better(clip: Clip, decoding: Decoding, language: str) -> bool:
+    """Whether the words are much likelier in this language."""
+    held, other = await asyncio.gather(
+        clip.decode(Decoding(language=decoding.language, draft=decoding.draft)),
+        clip.decode(Decoding(language=language)),
+    )
+    return _is_whole(other) and other.avg_logprob > held.avg_logprob + _BETTER_FIT
 
 
 def _clearly_spoken(stretch: Stretch) -> bool:

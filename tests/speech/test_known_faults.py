@@ -70,6 +70,10 @@ def test_a_sentence_that_is_said_three_times_is_written_three_times(hear):
     assert hear(*[str(clip["path"]), 0.5] * 3).count("an ass") == 3
 
 
+def test_so_is_one_that_is_said_eight_times(hear):
+    assert hear(*["3752-4944-0058", 0.4] * 8).count("report this") == 8
+
+
 @pytest.mark.parametrize("gap", [0, 0.5])
 def test_music_between_sentences_gives_no_word(hear, gap):
     music = load("music-vibe-ace")[: 40 * 16_000]
@@ -81,13 +85,19 @@ def test_a_change_of_language_is_followed(hear):
     assert "auf der spitze" in heard and heard.endswith("that number is not valid")
 
 
+def test_a_sentence_in_another_language_is_not_left_out_of_a_call(hear):
+    assert "agent" in hear("ru/vm-whichbox", 1, "en/agent-user")
+
+
 def test_a_prompt_that_is_said_again_is_written(hear):
     prompt = "then back i turned my face to those high"
     assert hear("84-121550-0012", prompt=prompt).startswith(prompt)
 
 
-@pytest.mark.parametrize("field", ["hotwords", "prompt"])
-def test_a_list_of_names_spoils_no_single_word(transcriber, field):
+@pytest.mark.parametrize(
+    "hints", [{"hotwords": NAMES}, {"prompt": NAMES}, {"prompt": "Grafana, Siobhan, and Terraform"}]
+)
+def test_a_list_of_names_spoils_no_single_word(transcriber, hints):
     def right(**hints):
         return sum(
             words(transcriber.transcribe(clip["path"], language="en", **hints).text)
@@ -95,7 +105,7 @@ def test_a_list_of_names_spoils_no_single_word(transcriber, field):
             for clip in clips("_nohash")
         )
 
-    assert right(**{field: NAMES}) >= right() > 30
+    assert right(**hints) >= right() > 30
 
 
 @pytest.mark.parametrize("lead", [0.02, 0.5])

@@ -54,8 +54,10 @@ def garbled(heard, seconds, decoding):
 
 
 class Detector:
+    sureness = 1.0
+
     def scan(self, state, samples):
-        return (samples.reshape(-1, FRAME).max(axis=1) > 0.1).astype(np.float32)
+        return (samples.reshape(-1, FRAME).max(axis=1) > 0.1) * np.float32(self.sureness)
 
 
 class Whisper:
@@ -185,12 +187,13 @@ def test_no_phrase_is_too_short_to_be_missed(counts, skipped):
     assert "".join(deltas) == numbers(0, sum(counts))
 
 
-async def test_what_a_second_look_makes_of_a_murmur_is_not_taken():
+async def test_what_a_second_look_makes_of_a_murmur_is_not_taken(monkeypatch):
     def fault(heard, *_):
         said = tuple(word for word in heard.words if int(word.text) < 9)
         guess = dataclasses.replace(heard, no_speech_prob=0.7)
         return dataclasses.replace(heard, words=said) if said else guess
 
+    monkeypatch.setattr(Detector, "sureness", 0.92)
     parts = counting(0, 9), silence(0.5), counting(9, 20)
     assert (await transcription(Whisper(fault), *parts).run()).text == numbers(0, 9)
 

@@ -13,7 +13,7 @@ _HOLD = 3  # frames after a loud one that are still heard
 _LEAD, _SHORTEST, _LONGEST = map(samples_in, (0.3, 0.15, 2.0))  # of faint speech that is judged
 _SHORTEST_MATCH, _ECHOED_SHARE = 3, 0.5  # letters in a row; and of all that were heard
 _ECHO_DELAY = samples_in(1.0)
-_PHRASE = 3  # words; fewer may be the caller's answer in the reply's own terms
+_QUOTATION, _QUOTED_SHARE = 5, 0.9  # words
 _CLEAR = -0.6  # mean logprob
 
 
@@ -78,8 +78,10 @@ class Gate:
         """An echo comes with the reply's start, so speech that early must be clearly another's."""
         heard = bare("".join(word.text for word in words))
         late = self._silent >= _ECHO_DELAY or not self._level  # or it has outlasted any echo
-        echoed = heard and _shared(heard, bare(played)) >= _ECHOED_SHARE * len(heard)
-        if echoed and not (late and len(words) < _PHRASE):
+        runs = _shared(heard, bare(played))
+        # A caller may well answer in the reply's own words, but will not quote it at length.
+        quoted = len(words) >= _QUOTATION and max(runs, default=0) >= _QUOTED_SHARE * len(heard)
+        if heard and (quoted if late else sum(runs) >= _ECHOED_SHARE * len(heard)):
             self.echoes = True
         elif heard and (late or mean_logprob(words) > _CLEAR):
             self.echoes = False
@@ -87,6 +89,6 @@ class Gate:
             self._silent = 0
 
 
-def _shared(one: str, other: str) -> int:
+def _shared(one: str, other: str) -> list[int]:
     matches = difflib.SequenceMatcher(None, one, other, autojunk=False).get_matching_blocks()
-    return sum(match.size for match in matches if match.size >= min(_SHORTEST_MATCH, len(one)))
+    return [match.size for match in matches if match.size >= min(_SHORTEST_MATCH, len(one))]

@@ -219,7 +219,9 @@ async def test_an_echo_starts_no_turn_but_a_voice_over_it_does(hear):
     assert list(map(words, finals(heard))) == [words(LIGHT)]
 
 
-@pytest.mark.parametrize(("delay", "text"), [(0.2, LIGHT), (1.5, LIGHT), (1.5, "Brown.")])
+@pytest.mark.parametrize(
+    ("delay", "text"), [(0.2, LIGHT), (1.5, LIGHT), (1.5, "No, not the lazy dog.")]
+)
 @pytest.mark.parametrize("chunk", [320, 16_000])
 async def test_a_caller_as_faint_as_an_echo_is_heard_whole(hear, delay, text, chunk):
     sounds = silence(delay), 0.05 * speak(text), silence(1)
@@ -227,7 +229,12 @@ async def test_a_caller_as_faint_as_an_echo_is_heard_whole(hear, delay, text, ch
     assert list(map(words, finals(heard))) == [words(text)]
 
 
-async def test_a_language_is_held_until_another_is_clearly_spoken(hear, monkeypatch):
+@pytest.mark.parametrize(("margin", "in_doubt"), [(np.inf, "de"), (None, "en")])
+async def test_a_language_is_held_until_another_is_clear_or_fits_better(
+    hear, monkeypatch, margin, in_doubt
+):
+    if margin:
+        monkeypatch.setattr("antiphon.speech.stretch_decoder._BETTER_FIT", margin)
     guesses = iter([0.95, 0.3, 0.02, 0.02])
 
     async def languages(self, among):
@@ -236,7 +243,8 @@ async def test_a_language_is_held_until_another_is_clearly_spoken(hear, monkeypa
     monkeypatch.setattr(Clip, "languages", languages)
     sounds = [part for text in (FOX, FOX, "Okay.", FOX) for part in (speak(text), silence(1))]
     heard = await hear(Listening(TurnDetection(), partials=False), *sounds)
-    assert [final.language for final in only(events.Final, heard)] == ["de", "de", "de", "en"]
+    languages = [final.language for final in only(events.Final, heard)]
+    assert languages == ["de", in_doubt, in_doubt, "en"]
 
 
 async def test_an_opening_word_does_not_fix_the_language(hear, monkeypatch):
