@@ -91,6 +91,8 @@ def opened(path: Path) -> Iterator[Journal]:
     """One run has a file at a time. A pipe or a terminal is only written to."""
     with path.open("ab") as file:
         if path.is_file():
+            if os.path.samestat(os.fstat(2), path.stat()):
+                raise StartupError(f"the log would overwrite the results in {path}; drop 2>&1")
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if not os.path.samestat(os.fstat(file.fileno()), path.stat()):

@@ -80,7 +80,7 @@ class Provenance:
                     f"the output file has another program's result for {line.custom_id!r:.100}, "
                     "so it is left alone; change -o"
                 )
-            if not (entry := latest.get(line.custom_id)) or entry.id != line.id:
+            if not (entry := latest.get(line.custom_id)):
                 continue
             now = self.of(line)
             flag = first_difference(entry.settings, now["settings"])
@@ -93,6 +93,6 @@ class Provenance:
                 )
             # A recording that has since been put away does not undo its result.
             recordings = {entry.recording, now["recording"]} - {None}
-            if not flag and len(recordings) < 2:
+            if not flag and entry.id == line.id and len(recordings) < 2:
                 done.add(line.id)
         return done

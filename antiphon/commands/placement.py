@@ -10,6 +10,7 @@ from antiphon.commands.ledger import Ledger, Origin
 from antiphon.errors import RequestError
 from antiphon.models.provenance import first_difference
 
+FORMATS = ("txt", "json", "srt", "vtt")
 _RUN = 6  # letters in a row by which two texts are compared
 _SHARED = 0.7  # of such runs, in a transcript of the same recording
 
@@ -37,7 +38,11 @@ def missing_outputs(
         name = stem.name if number == 1 else f"{stem.name}-{number}"
         outputs = {format: stem.with_name(f"{name}.{format}") for format in origins}
         there = {format: path for format, path in outputs.items() if path.exists()}
-        if all(is_own(format, path, number == 1) for format, path in there.items()):
+        siblings = [stem.with_name(f"{name}.{format}") for format in FORMATS - origins.keys()]
+        recorded = [ledger.origin_of(path) for path in siblings if path.exists()]
+        mine = next(iter(origins.values()))
+        taken = any(r and r.recording != mine.recording and r.place != mine.place for r in recorded)
+        if not taken and all(is_own(format, path, number == 1) for format, path in there.items()):
             break
     if overwrite:
         return outputs

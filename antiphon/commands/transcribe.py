@@ -14,7 +14,7 @@ from antiphon import flags
 from antiphon.commands.interrupts import exit_at_once
 from antiphon.commands.ledger import Ledger, Origin
 from antiphon.commands.outputs import find_recordings, name_outputs, write_atomically
-from antiphon.commands.placement import missing_outputs
+from antiphon.commands.placement import FORMATS, missing_outputs
 from antiphon.engine.args import EngineArgs
 from antiphon.errors import RequestError
 from antiphon.models.provenance import digest, digests, file_digest, identity
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from antiphon.speech.segments import Transcript
     from antiphon.speech.transcriber import Transcriber
 
-FORMATS = ("txt", "json", "srt", "vtt")
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
 _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")

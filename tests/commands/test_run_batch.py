@@ -118,6 +118,7 @@ def test_another_model_s_results_are_neither_taken_as_done_nor_replaced(tmp_path
     training.save(training.small_llama(1), model[1])  # trained on, in the same folder
     assert run(tmp_path, {"a": STORY}, *model) == (1, first)
     assert "made with another --chat-model" in capsys.readouterr().err
+    assert run(tmp_path, {"a": (STORY[0], STORY[1] | {"max_tokens": 3})}, *model) == (1, first)
     status, second = run(tmp_path, {"a": STORY}, *model, "--overwrite")
     assert status == 0 and second["a"]["made_with"] != first["a"]["made_with"]
 
@@ -164,16 +165,13 @@ def test_results_of_version_1_are_resumed_unless_they_name_another_model(tmp_pat
 
 def test_results_reach_a_file_that_standard_output_was_sent_to(tmp_path, model):
     line = json.dumps({"custom_id": "a", "url": STORY[0], "body": STORY[1]})
-    command = [
-        sys.executable,
-        "-m",
-        "antiphon",
-        "run-batch",
-        "-i",
-        "/dev/stdin",
-        "-o",
-        "/dev/stdout",
-    ]
-    with (tmp_path / "out.jsonl").open("w") as output:
-        subprocess.run([*command, *model], input=line, text=True, stdout=output, check=True)
-    assert json.loads((tmp_path / "out.jsonl").read_text())["error"] is None
+    command = [sys.executable, "-m", "antiphon", "run-batch", *model]
+    command += ["-i", "/dev/stdin", "-o", "/dev/stdout"]
+
+    def written(**log):
+        with (tmp_path / "out.jsonl").open("w") as output:
+            subprocess.run(command, input=line, text=True, stdout=output, **log)
+        return (tmp_path / "out.jsonl").read_text()
+
+    assert json.loads(written(check=True))["error"] is None
+    assert "the log would overwrite the results" in written(stderr=subprocess.STDOUT)

@@ -96,3 +96,8 @@ def test_outputs_that_have_no_record_are_known_by_their_words(days, tmp_path):
     kept = BOTH | {"talk.txt": [*words(FIRST), "checked"]}
     assert days("tue") == days("mon") == (0, kept)
     assert "talk.wav" not in (tmp_path / "o" / ledger.NAME).read_text()
+
+
+def test_a_namesake_does_not_take_the_other_s_name_in_a_second_format(days):
+    days("mon", "--format", "srt")
+    assert days("tue") == (0, {"talk-2.txt": words(SECOND)})
