@@ -76,6 +76,7 @@ class GenerationRequest(Schema):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat | None = None
+    structured_outputs: Any = None
     request_id: str | None = None
     priority: Annotated[int, Field(ge=-(2**63), lt=2**63)] = 0
     cache_salt: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
@@ -101,7 +102,7 @@ class GenerationRequest(Schema):
         """The model's `suggested` values, then the body's, then those that a route works out."""
         extras = self.model_extra or {}
         forms = [{new: extras[old]} for old, new in _GUIDED.items() if old in extras]
-        forms += [extras["structured_outputs"]] if "structured_outputs" in extras else []
+        forms += [] if self.structured_outputs is None else [self.structured_outputs]
         if self.response_format and (form := self.response_format.structured_outputs()):
             forms.append(form)
         if len(forms) > 1:

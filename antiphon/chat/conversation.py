@@ -1,5 +1,6 @@
 """Messages and tools as OpenAI's chat completions shape them, checked."""
 
+import contextlib
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
@@ -26,7 +27,7 @@ class Schema(BaseModel):
     def _without_nulls(cls, fields: Any) -> Any:
         if isinstance(fields, dict):
             for name, advice in cls.unsupported.items():
-                if fields.get(name):
+                if fields.get(name) or fields.get(name) == {}:  # which asks for the defaults
                     raise ValueError(f"{name} is not supported; {advice}")
             return {name: value for name, value in fields.items() if value is not None}
         return fields
@@ -34,6 +35,8 @@ class Schema(BaseModel):
 
 class Audio(Schema):
     data: str  # a file in base64; its format is read from its content
+    audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    allow_damaged: bool = False
 
 
 class Part(Schema):
@@ -149,9 +152,14 @@ class ResponseFormat(Schema):
         """What the model must be told, as no grammar can hold it to a description."""
         if self.type != "json_schema" or not self.json_schema:
             return []
-        form = sketch(self.json_schema.content)
-        notes = self.json_schema.description, form and f"Answer in JSON of this form:\n{form}"
-        return list(filter(None, notes))
+        return [
+            *filter(None, [self.json_schema.description]),
+            *_told_form(self.json_schema.content),
+        ]
+
+
+def _told_form(schema: Any) -> list[str]:
+    return [f"Answer in JSON of this form:\n{form}"] if (form := sketch(schema)) else []
 
 
 class Conversation(Schema):
@@ -165,6 +173,7 @@ class Conversation(Schema):
     continue_final_message: bool = False
     add_special_tokens: bool = False  # a template writes its own
     response_format: ResponseFormat | None = None
+    structured_outputs: Any = None
     verbosity: Literal["low", "medium", "high"] = "medium"
     reasoning_effort: Annotated[str, Field(pattern=r"^[a-z]{1,16}$")] | None = None
     chat_template_kwargs: dict[str, Any] = {}
@@ -178,12 +187,22 @@ class Conversation(Schema):
             for index in users:
                 if name := messages[index].name:
                     messages[index] = messages[index].rewritten(f"{name}: {messages[index].text}")
-        notes = self.response_format.guidance if self.response_format else []
+        notes = self.response_format.guidance if self.response_format else self._own_guidance
         notes += filter(None, [_VERBOSITY.get(self.verbosity)])
         if notes:  # late in the prompt, so that all before stays in the cache
             last = users[-1] if users else 0
             messages[last] = messages[last].rewritten("\n\n".join([messages[last].text, *notes]))
         return messages
+
+    @property
+    def _own_guidance(self) -> list[str]:
+        """The same for a schema in vLLM's `structured_outputs`."""
+        wanted = self.structured_outputs
+        schema = wanted.get("json") if isinstance(wanted, dict) else None
+        if isinstance(schema, str):
+            with contextlib.suppress(ValueError):  # the grammar will refuse it
+                schema = from_json(schema)
+        return _told_form(schema) if isinstance(schema, dict) else []
 
     @property
     def starts_reply(self) -> bool:

@@ -21,6 +21,7 @@ DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two 
 
 _ENCODINGS: dict[str, Encoding] = {"audio/pcm": "pcm", "audio/pcmu": "pcmu", "audio/pcma": "pcma"}
 _NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
+_TRANSLATING = dict.fromkeys(["to_language", "translate"], _NO_TRANSLATION)
 # Where the fields of the retired beta protocol have gone.
 _MOVED = {
     "input_audio_format": "audio.input.format",
@@ -38,7 +39,7 @@ _NOT_IN_A_SESSION = {
     "language": "use audio.input.transcription.language",
     "prompt": "this server has no stored prompts, so send `instructions` instead",
     "temperature": "it was retired with the beta protocol",
-    "to_language": _NO_TRANSLATION,
+    **_TRANSLATING,
 }
 
 
@@ -102,8 +103,9 @@ class AudioFormat(Shape):
 
 
 class Transcription(Shape):
-    unsupported: ClassVar = {"to_language": _NO_TRANSLATION, "diarize": "no speakers are named"}
+    unsupported: ClassVar = {**_TRANSLATING, "diarize": "no speakers are named"}
 
+    task: Literal["transcribe"] | None = Field(default=None, exclude=True)
     model: str | None = None
     language: str | None = None
     languages: list[str] | None = Field(default=None, max_length=128)
@@ -142,7 +144,7 @@ AnyVad = Annotated[
 
 
 class AudioInput(Shape):
-    unsupported: ClassVar = {"to_language": _NO_TRANSLATION}
+    unsupported: ClassVar = _TRANSLATING
 
     format: AudioFormat = AudioFormat()
     transcription: Transcription | None = None

@@ -1,6 +1,7 @@
 """Fits a conversation to the model's context, by leaving out as little as will do for a while."""
 
 import dataclasses
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -27,11 +28,10 @@ class Truncation:
     first_note: str | None = None  # of the system messages that outlive their turns
 
     def applied(self, order: Order) -> ReplyRequest:
-        turns = order.turns
+        *earlier, last = order.turns or [NEXT_TURN]
+        turns = [*(_shortened(t) if t.id in self.shortened else t for t in earlier), last]
         first = _index(turns, self.first_turn)
-        kept = [_shortened(t) if t.id in self.shortened else t for t in turns[first:-1]] + turns[
-            -1:
-        ]
+        kept = turns[first:] if order.turns else []
         # The first system message is apt to be the rules, and later ones the news.
         notes = _notes(turns[:first])
         notes = notes[:1] + notes[1:][_index(_notes(turns)[1:], self.first_note) :]
@@ -68,11 +68,13 @@ class Truncation:
             return empty - await room(truncation.applied(dataclasses.replace(order, turns=turns)))
 
         async def crowds_out(turn: Turn) -> bool:
-            is_long = turn != _shortened(turn) and turn.messages[0]["role"] != "system"
+            is_long = turn != _shortened(turn) and turn not in rules
             return is_long and await size(Truncation(), [turn]) > budget / 2
 
         first = _index(turns, self.first_turn)
-        shortened = frozenset([turn.id for turn in turns[first:-1] if await crowds_out(turn)])
+        rules = [turn for turn in turns if turn.messages[0]["role"] == "system"][:1]
+        outlived = self.shortened & {note.id for note in _notes(turns[:first])}
+        shortened = outlived | {turn.id for turn in turns[first:-1] if await crowds_out(turn)}
         found = dataclasses.replace(self, shortened=shortened)
         if shortened - self.shortened and await size(found) <= budget:
             return found, True
@@ -116,8 +118,16 @@ def _notes(turns: list[Turn]) -> list[Turn]:
 
 def _shortened(turn: Turn) -> Turn:
     def excerpt(message: Message) -> Message:
-        if len(text := message["content"]) <= 2 * _EXCERPT:
-            return message
-        return {**message, "content": text[:_EXCERPT] + _LEFT_OUT}
+        if len(text := message["content"]) > 2 * _EXCERPT:
+            message = {**message, "content": text[:_EXCERPT] + _LEFT_OUT}
+        if calls := message.get("tool_calls"):
+            message = {**message, "tool_calls": list(map(brief, calls))}
+        return message
+
+    def brief(call: Message) -> Message:
+        if len(text := call["function"]["arguments"]) <= 2 * _EXCERPT:
+            return call
+        arguments = json.dumps({"excerpt": text[:_EXCERPT] + _LEFT_OUT})
+        return {**call, "function": {**call["function"], "arguments": arguments}}
 
     return Turn(turn.id, list(map(excerpt, turn.messages)))

@@ -40,6 +40,7 @@ SPOKEN = {"role": "assistant", "audio": {"id": "audio_1"}}
         ),
         (CHAT, {"messages": [user("Hi"), SPOKEN, user("So?")]}, "messages.1: audio"),
         (CHAT, {"moderation": {"model": "omni-moderation-latest"}}, "moderation"),
+        (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"max_output_tokens": 5}, "use max_tokens"),
         (CHAT, {"model": "gpt-4o-search-preview"}, "search the web"),
         ("/v1/completions", {"max_completion_tokens": 5}, "use max_tokens"),
@@ -70,6 +71,7 @@ def test_a_session_that_asks_for_translation_is_refused(server, query):
         ({"turn_detection": None}, "audio.input.turn_detection"),
         ({"modalities": ["text"]}, "output_modalities"),
         ({"to_language": "en"}, "not translated"),
+        (listening(transcription={"task": "translate"}), "task"),
         (listening(transcription={"to_language": "en"}), "not translated"),
     ],
 )
@@ -115,6 +117,7 @@ def test_descriptions_verbosity_and_speakers_names_reach_the_model(server):
         server, response_format=described
     )
     assert prompt_of(server, response_format=form_of({"type": "object"})) == prompt_of(server)
+    assert "<The city>" in prompt_of(server, structured_outputs={"json": Home.model_json_schema()})
     assert "Hi\n\nKeep your answer short." in prompt_of(server, verbosity="low")
     two = [user("Hi") | {"name": "Ann"}, user("Bye") | {"name": "Bo"}]
     assert "Bo: Bye" in prompt_of(server, messages=two)

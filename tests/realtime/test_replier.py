@@ -101,6 +101,22 @@ async def test_one_huge_result_costs_no_other_turn_its_place(words):
     assert "left out" in model.prompts[-2][-3]
 
 
+@pytest.mark.parametrize("kind", ["note", "arguments"])
+async def test_nor_does_a_huge_note_or_call(kind):
+    huge = [said("word " * 3000, "system")]
+    if kind == "arguments":
+        call = Item(type="function_call", call_id="c", name="f", payload="word " * 3000)
+        huge = [
+            said("Save it."),
+            call,
+            Item(type="function_call_output", call_id="c", payload="ok"),
+        ]
+    items = [said("Rules.", "system"), said("I am Ann."), said("Hi.", "assistant"), *huge]
+    model, asked = WordCounter(), [*items, said("Done.", "assistant"), said("Who am I?")]
+    assert await model.tokens_read(dataclasses.replace(order(0), turns=turns_of(asked))) < 500
+    assert "I am Ann." in model.prompts[-1]
+
+
 @pytest.mark.parametrize("between", [[], ["Go on."]])
 async def test_endless_system_notes_leave_room_for_the_rules_the_news_and_a_reply(between):
     items, model = [said("The rules.", "system")], WordCounter()
