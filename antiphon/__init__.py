@@ -5,20 +5,20 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from antiphon.app import create_app as create_app
     from antiphon.chat.lora import LoRARequest as LoRARequest
     from antiphon.chat.outputs import CompletionOutput as CompletionOutput
     from antiphon.chat.outputs import RequestOutput as RequestOutput
     from antiphon.chat.params import SamplingParams as SamplingParams
     from antiphon.cluster.application import build_ray_app as build_ray_app
-    from antiphon.engine.args import AsyncEngineArgs as AsyncEngineArgs
-    from antiphon.engine.args import EngineArgs as EngineArgs
-    from antiphon.llm.async_llm import AsyncLLM as AsyncLLM
-    from antiphon.llm.async_llm import StreamingInput as StreamingInput
-    from antiphon.llm.llm import LLM as LLM
-    from antiphon.llm.llm_engine import LLMEngine as LLMEngine
+    from antiphon.config.engine import AsyncEngineArgs as AsyncEngineArgs
+    from antiphon.config.engine import EngineArgs as EngineArgs
     from antiphon.models.checksums import weight_checksums as weight_checksums
-    from antiphon.speech.transcriber import Transcriber as Transcriber
+    from antiphon.offline.async_llm import AsyncLLM as AsyncLLM
+    from antiphon.offline.async_llm import StreamingInput as StreamingInput
+    from antiphon.offline.llm import LLM as LLM
+    from antiphon.offline.llm_engine import LLMEngine as LLMEngine
+    from antiphon.offline.transcriber import Transcriber as Transcriber
+    from antiphon.server.app import create_app as create_app
 
 __version__ = "0.1.0"
 
@@ -27,19 +27,19 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `import antiphon` does not load torch.
 _HOMES = {
-    "AsyncEngineArgs": "engine.args",
-    "AsyncLLM": "llm.async_llm",
+    "AsyncEngineArgs": "config.engine",
+    "AsyncLLM": "offline.async_llm",
     "CompletionOutput": "chat.outputs",
-    "EngineArgs": "engine.args",
-    "LLM": "llm.llm",
-    "LLMEngine": "llm.llm_engine",
+    "EngineArgs": "config.engine",
+    "LLM": "offline.llm",
+    "LLMEngine": "offline.llm_engine",
     "LoRARequest": "chat.lora",
     "RequestOutput": "chat.outputs",
     "SamplingParams": "chat.params",
-    "StreamingInput": "llm.async_llm",
-    "Transcriber": "speech.transcriber",
+    "StreamingInput": "offline.async_llm",
+    "Transcriber": "offline.transcriber",
     "build_ray_app": "cluster.application",
-    "create_app": "app",
+    "create_app": "server.app",
     "weight_checksums": "models.checksums",
 }
 __all__ = list(_HOMES)

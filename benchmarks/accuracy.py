@@ -17,16 +17,16 @@ import jiwer
 from transformers import AutoTokenizer
 
 from antiphon import LLM, SamplingParams
-from antiphon.bench.corpus import Recording
-from antiphon.bench.target import share_out
-from antiphon.engine.args import DEFAULT_CHAT_MODEL, EngineArgs
+from antiphon.asr.whisper.recognizer import MODEL, Decoding, Recognizer
+from antiphon.asr.whisper.tasks import WINDOW
+from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.cli.bench.corpus import Recording
+from antiphon.cli.bench.target import share_out
+from antiphon.config.engine import DEFAULT_CHAT_MODEL, EngineArgs
+from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
 from antiphon.models import hub
-from antiphon.speech.args import SpeechArgs
-from antiphon.speech.recognizer import MODEL, Decoding, Recognizer
-from antiphon.speech.tasks import WINDOW
-from antiphon.speech.worker import WhisperWorker
 from benchmarks import common
 
 

@@ -15,9 +15,9 @@ from statistics import median
 
 import httpx
 
-from antiphon.bench import chat
-from antiphon.bench.target import Target
-from antiphon.engine.args import DEFAULT_CHAT_MODEL
+from antiphon.cli.bench import chat
+from antiphon.cli.bench.target import Target
+from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from antiphon.models import hub
 from benchmarks.common import PEERS
 from tests import support

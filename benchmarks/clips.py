@@ -6,8 +6,8 @@ python -m benchmarks.clips [--count N] [--model ID] [flags of antiphon serve]
 import argparse
 import asyncio
 
-from antiphon.bench import upload
-from antiphon.bench.target import Target
+from antiphon.cli.bench import upload
+from antiphon.cli.bench.target import Target
 from benchmarks import common
 from tests import support
 

@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from antiphon.bench.corpus import Recording, read_corpus
-from antiphon.bench.figures import percentile as percentile
-from antiphon.bench.figures import word_error_rate as word_error_rate
+from antiphon.cli.bench.corpus import Recording, read_corpus
+from antiphon.cli.bench.figures import percentile as percentile
+from antiphon.cli.bench.figures import word_error_rate as word_error_rate
 from antiphon.models import hub
 
 ROOT = Path(__file__).parents[1]

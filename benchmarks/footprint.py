@@ -9,8 +9,8 @@ import time
 
 import psutil
 
-from antiphon.bench import chat, live, upload, voice
-from antiphon.bench.target import Target
+from antiphon.cli.bench import chat, live, upload, voice
+from antiphon.cli.bench.target import Target
 from benchmarks import common
 from tests import support
 

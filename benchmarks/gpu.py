@@ -21,13 +21,13 @@ from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 from transformers import GenerationConfig, GenerationMixin
 
+from antiphon.asr.live.pacing import Pacing
+from antiphon.asr.whisper.recognizer import Decoding, Recognizer
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Abort, Sampling, Urgency
 from antiphon.kernels.operands import Pages, Spans
 from antiphon.kernels.reference import Kernels
 from antiphon.models.platform import choose_platform
-from antiphon.speech.live.pacing import Pacing
-from antiphon.speech.recognizer import Decoding, Recognizer
 from tests.gpu import dummies
 
 Config = dict[str, Any]

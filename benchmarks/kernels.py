@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from antiphon.engine.args import EngineArgs
+from antiphon.asr.whisper.tasks import Encode, positions_for
+from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Command, Compute, Generate, Sampling
 from antiphon.engine.text_worker import TextWorker
 from antiphon.kernels import cpu
 from antiphon.kernels.operands import Int8Weight
-from antiphon.speech.args import SpeechArgs
-from antiphon.speech.tasks import Encode, positions_for
-from antiphon.speech.worker import WhisperWorker
 from tests.kernels.cases import attention_case
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 
 from antiphon.audio.pcm import Samples
-from antiphon.bench import chat, live, upload
-from antiphon.bench.corpus import Recording
-from antiphon.bench.target import RATES, Target, now, speech_end
+from antiphon.cli.bench import chat, live, upload
+from antiphon.cli.bench.corpus import Recording
+from antiphon.cli.bench.target import RATES, Target, now, speech_end
 from benchmarks import common
 from tests import support
 

@@ -16,7 +16,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from antiphon.audio import pcm
-from antiphon.bench.target import RATES, Target, now, speech_end
+from antiphon.cli.bench.target import RATES, Target, now, speech_end
 from antiphon.errors import AntiphonError
 from benchmarks import common
 from tests import support

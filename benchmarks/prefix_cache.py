@@ -10,7 +10,7 @@ import time
 import httpx
 import openai
 
-from antiphon.engine.args import DEFAULT_CHAT_MODEL
+from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from tests.support import serve
 
 HISTORY_TOKENS = 1000

@@ -13,8 +13,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from antiphon.bench import live, upload
-from antiphon.bench.target import RATES, Target, now
+from antiphon.cli.bench import live, upload
+from antiphon.cli.bench.target import RATES, Target, now
 from benchmarks import common
 from tests import support
 

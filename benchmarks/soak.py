@@ -23,7 +23,7 @@ import psutil
 from websockets.asyncio.client import connect
 
 from antiphon.audio import pcm
-from antiphon.bench.target import RATES, Line, Target, now
+from antiphon.cli.bench.target import RATES, Line, Target, now
 from benchmarks import common
 from tests import support
 from tests.media import sound_file

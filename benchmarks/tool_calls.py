@@ -8,7 +8,7 @@ from collections import Counter
 
 import openai
 
-from antiphon.engine.args import DEFAULT_CHAT_MODEL
+from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from tests.chat.support import tool
 from tests.support import serve
 

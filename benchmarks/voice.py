@@ -15,8 +15,8 @@ import numpy as np
 import soundfile
 
 from antiphon.audio.pcm import SAMPLE_RATE, Encoding, Samples
-from antiphon.bench import voice
-from antiphon.bench.target import RATES, Target
+from antiphon.cli.bench import voice
+from antiphon.cli.bench.target import RATES, Target
 from benchmarks import common
 from tests import support
 

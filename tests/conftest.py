@@ -38,11 +38,11 @@ def client(server):
 @pytest.fixture(scope="session")
 def recognizer():
     """The small speech model on an engine in this process."""
-    from antiphon.engine.args import EngineArgs
+    from antiphon.asr.whisper.recognizer import MODEL, Recognizer
+    from antiphon.asr.whisper.worker import WhisperWorker
+    from antiphon.config.engine import EngineArgs
+    from antiphon.config.models import SpeechArgs
     from antiphon.engine.client import Engine
-    from antiphon.speech.args import SpeechArgs
-    from antiphon.speech.recognizer import MODEL, Recognizer
-    from antiphon.speech.worker import WhisperWorker
 
     loader = functools.partial(WhisperWorker, SpeechArgs(speech_model=support.SPEECH_MODEL))
     with contextlib.closing(Engine(EngineArgs(), {MODEL: loader})) as engine:

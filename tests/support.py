@@ -96,8 +96,8 @@ def serve(*flags, env=None, python=(sys.executable,)):
 
 def link_voice(folder, name):
     """Put the tests' voice in `folder` under another name."""
-    from antiphon.speech.voice_args import VoiceArgs
-    from antiphon.speech.voices import config_of, fetch_voices
+    from antiphon.config.models import VoiceArgs
+    from antiphon.tts.piper.voices import config_of, fetch_voices
 
     model = fetch_voices(VoiceArgs(), None)[VOICE]
     (folder / f"{name}.onnx").symlink_to(model)

@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 import antiphon
-from antiphon.cli import main
+from antiphon.cli.main import main
 from tests import support
 
 PINNED = Path(__file__).with_name("surface.json")

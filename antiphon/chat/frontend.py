@@ -12,7 +12,6 @@ from typing import Any, Self
 import pydantic
 
 from antiphon.chat import repeats
-from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
@@ -21,7 +20,8 @@ from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOu
 from antiphon.chat.reader import INTENTS, ReplyForm
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.engine.args import SUGGESTED_SAMPLING, AsyncEngineArgs, EngineArgs
+from antiphon.config.engine import SUGGESTED_SAMPLING, AsyncEngineArgs, EngineArgs
+from antiphon.config.models import ChatArgs
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Generate, Sampling, Urgency
 from antiphon.engine.text_worker import MODEL

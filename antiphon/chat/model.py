@@ -10,7 +10,6 @@ from typing import Any, Self
 import pydantic
 
 from antiphon import __version__
-from antiphon.chat.args import ChatArgs
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.frontend import Frontend, Rendered
 from antiphon.chat.generation import Generation
@@ -20,7 +19,8 @@ from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.reader import ReplyReader
 from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import ChatArgs
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Generate, Tokens, Urgency
 from antiphon.engine.text_worker import MODEL

@@ -10,7 +10,6 @@ import httpx
 import pydantic
 
 from antiphon.chat.reader import ReplyForm, ReplyReader
-from antiphon.chat.remote_args import RemoteChatArgs
 from antiphon.chat.replies import (
     ArgumentsDelta,
     CallStarted,
@@ -18,6 +17,7 @@ from antiphon.chat.replies import (
     ReplyEvent,
     ReplyRequest,
 )
+from antiphon.config.models import RemoteChatArgs
 from antiphon.errors import EngineError
 
 _TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte

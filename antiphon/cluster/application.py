@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from antiphon import flags
-from antiphon.config import Settings
+from antiphon.config import flags
+from antiphon.config.settings import Settings
+from antiphon.config.vllm import without_vllm_arguments
 from antiphon.engine.ray_runtime import import_ray
-from antiphon.engine.vllm_args import without_vllm_arguments
 
 DEPLOYMENT = "Antiphon"
 
@@ -35,7 +35,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
     from antiphon.cluster.coordinator import Coordinator
     from antiphon.cluster.orders import COORDINATOR
     from antiphon.cluster.replica import Replica
-    from antiphon.serving.admission import FINALS_SECONDS
+    from antiphon.runtime.admission import FINALS_SECONDS
 
     cluster, engine = settings.cluster, settings.engine
     size: dict[str, Any] = {"num_replicas": cluster.data_parallel_size}

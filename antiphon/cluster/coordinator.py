@@ -15,9 +15,9 @@ from ray.exceptions import ActorDiedError, RayError
 
 from antiphon.cluster import services
 from antiphon.cluster.orders import REJOIN_SECONDS, Order, Outcome, State
-from antiphon.config import Settings
+from antiphon.config.settings import Settings
+from antiphon.control.async_controller import AsyncController
 from antiphon.errors import RequestError
-from antiphon.llm.async_controller import AsyncController
 from antiphon.models.checksums import merged, of_replica
 
 _PROBE_SECONDS = 0.25  # between looks at whether a replica that has not answered is alive

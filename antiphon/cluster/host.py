@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from antiphon.cluster.application import DEPLOYMENT, application
-from antiphon.config import Settings
+from antiphon.config.settings import Settings
 from antiphon.engine.ray_runtime import connect
 from antiphon.errors import StartupError
 from antiphon.models.machine import usable_cores

@@ -9,11 +9,11 @@ import ray
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.app import assemble
 from antiphon.cluster.services import ReplicaServices
-from antiphon.config import Settings
+from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
-from antiphon.serving import logs
+from antiphon.server import logs
+from antiphon.server.app import assemble
 
 _WATCH_SECONDS = 0.5
 

@@ -13,10 +13,10 @@ from ray.exceptions import RayActorError
 
 from antiphon.chat.lora import Lora
 from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome, State
-from antiphon.config import Settings
+from antiphon.config.settings import Settings
+from antiphon.control.async_controller import AsyncController
 from antiphon.errors import RequestError
-from antiphon.llm.async_controller import AsyncController
-from antiphon.services import Services
+from antiphon.runtime.runtime import Services
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.messages import Adapter
 from antiphon.engine.request import Chunk
 from antiphon.errors import RequestError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.errors import StartupError
 from antiphon.models.machine import usable_memory
 

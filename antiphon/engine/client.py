@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import (
     Abort,

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from antiphon.engine.args import EngineArgs
-from antiphon.engine.holdings import Holdings
+from antiphon.config.engine import EngineArgs
+from antiphon.engine.memory import Holdings
 from antiphon.engine.messages import Adapter, Control, Output, Result, failure_of
 from antiphon.engine.profiling import Profile
 from antiphon.engine.request import Request

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.controls import Controls
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import (

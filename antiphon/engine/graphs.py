@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from antiphon.engine.lane import Capacity
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.rows import StepShape
 
 # A step of more tokens keeps the GPU busy for longer than its launches take.

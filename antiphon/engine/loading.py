@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.models import hub
 from antiphon.models.checkpoint import Source, checkpoint_source, random_source
 from antiphon.models.platform import Platform, choose_platform

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from antiphon.engine.lane import Capacity
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.request import Chunk, Request
 from antiphon.kernels.operands import Spans
 from antiphon.models.decoder import Batch, slots_of

@@ -10,9 +10,9 @@ from torch import Tensor
 from antiphon.engine import graphs
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.grammar import Grammars
-from antiphon.engine.holdings import Holdings
-from antiphon.engine.lane import Capacity
+from antiphon.engine.memory import Holdings
 from antiphon.engine.messages import Generate, Sampling, Scores
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.rows import RequestTable, StepShape
 from antiphon.engine.sampler import Choice, Sampler, rules_for, scores_from

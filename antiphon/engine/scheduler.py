@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from antiphon.engine.jobs import Job, JobBatch
-from antiphon.engine.lane import Capacity, Lane
 from antiphon.engine.messages import Urgency
+from antiphon.engine.model_scheduler import Capacity, Lane
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.worker import Context
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
+from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
 from antiphon.engine.adapters import Adapters
-from antiphon.engine.args import EngineArgs
 from antiphon.engine.cache_size import fit_cache, spare_bytes
 from antiphon.engine.grammar import Grammars
-from antiphon.engine.lane import Capacity
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.parallel.leader import Followers, LeadRunner
 from antiphon.engine.runner import Runner
 from antiphon.engine.worker import Worker

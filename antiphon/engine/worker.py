@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 
 if TYPE_CHECKING:
     from antiphon.engine.runner import Runner

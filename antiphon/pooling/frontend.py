@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 import transformers
 
+from antiphon.config.models import EMBEDDING
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Urgency
 from antiphon.errors import EngineError, RequestError, StartupError
-from antiphon.pooling.args import EMBEDDING
 from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from antiphon.config.models import CLASSIFY, EMBEDDING, RERANK
 from antiphon.errors import StartupError
 from antiphon.models.checkpoint import read_settings
-from antiphon.pooling.args import CLASSIFY, EMBEDDING, RERANK
 
 Activation = Literal["none", "normalize", "sigmoid", "softmax"]
 

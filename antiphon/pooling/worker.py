@@ -12,12 +12,12 @@ import transformers
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import EMBEDDING
 from antiphon.engine import loading
-from antiphon.engine.args import EngineArgs
 from antiphon.engine.worker import Assignment, Loader, Steps, Worker
 from antiphon.errors import StartupError
 from antiphon.models import hub
-from antiphon.pooling.args import EMBEDDING
 from antiphon.pooling.pausing import Pausable
 from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches

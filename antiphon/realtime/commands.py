@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from antiphon.api.http import describe
+from antiphon.asr.live.events import Listening
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
-from antiphon.speech.live.events import Listening
+from antiphon.runtime.wire import describe
 
 Event = dict[str, Any]  # as on the wire
 Message = Mapping[str, Any]  # as in chat completions

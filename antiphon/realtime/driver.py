@@ -9,7 +9,7 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from antiphon.api.http import dumps
+from antiphon.asr.live.events import Heard, Listener, NothingToCommit
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.audio.vad import FRAME
 from antiphon.chat.remote import RemoteChat
@@ -17,16 +17,15 @@ from antiphon.chat.replies import ReplyEnded
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
-from antiphon.realtime.ear import Ear, transcribe
 from antiphon.realtime.frames import Frames, Spool
+from antiphon.realtime.input_buffer import Ear, transcribe
 from antiphon.realtime.meter import Meter
-from antiphon.realtime.ration import Ration
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
-from antiphon.services import Services
-from antiphon.serving.admission import FINALS_SECONDS
-from antiphon.serving.connections import CONNECTION_LOST
-from antiphon.speech.live.events import Heard, Listener, NothingToCommit
+from antiphon.realtime.token_bucket import Ration
+from antiphon.runtime.admission import FINALS_SECONDS
+from antiphon.runtime.runtime import Services
+from antiphon.runtime.wire import dumps
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +62,13 @@ class Driver:
         self._active_at = time.monotonic()
         self._close_code: asyncio.Future[int | None] = asyncio.Future()  # None: the client left
 
-    async def run(self) -> None:
-        """Serve until either side ends the session. Nothing outlives this call."""
+    async def run(self, lost: asyncio.Future[Any] | None = None) -> None:
+        """Serve until either side ends the session, or the link is `lost`. Nothing outlives it."""
         self._dispatch()
         leaving = self._leave_with_server(reader=self._spawn(self._read()))
         for work in (self._work(), self._write(), self._watch_idleness(), leaving):
             self._spawn(work)
-        if lost := self._socket.scope.get("extensions", {}).get(CONNECTION_LOST):
+        if lost:
             lost.add_done_callback(lambda _: self._end(None))  # even while nothing is read
         try:
             code = await self._close_code

@@ -4,11 +4,11 @@ import time
 from dataclasses import replace
 from typing import ClassVar
 
+from antiphon.asr.live.events import Final, Heard
+from antiphon.asr.live.pacing import Lead
 from antiphon.realtime.commands import Feed
-from antiphon.services import Services
-from antiphon.serving import metrics
-from antiphon.speech.live.events import Final, Heard
-from antiphon.speech.live.pacing import Lead
+from antiphon.runtime import metrics
+from antiphon.runtime.runtime import Services
 
 _LIVE_SECONDS = metrics.AUDIO_SECONDS.labels("live")
 _WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, final or not

@@ -16,8 +16,8 @@ from antiphon.chat.replies import (
 from antiphon.engine.messages import Urgency
 from antiphon.realtime.commands import Order, Progress, Spoken
 from antiphon.realtime.truncation import NEXT_TURN, Truncation
-from antiphon.speech.clauses import Clauses
-from antiphon.speech.synthesizer import Synthesizer
+from antiphon.tts.clauses import Clauses
+from antiphon.tts.synthesizer import Synthesizer
 
 
 class Replier:

@@ -8,14 +8,14 @@ import logging
 
 import pydantic_core
 
-from antiphon.api.http import check_values, describe
+from antiphon.asr.live.events import Failed, Final, Heard
+from antiphon.config.server import SessionArgs
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.realtime.commands import Event, Outputs, Progress, new_id
-from antiphon.realtime.openai_dialect import OpenAIDialect
-from antiphon.realtime.session_setup import Setup
-from antiphon.realtime.vllm_dialect import VllmDialect
-from antiphon.session_args import SessionArgs
-from antiphon.speech.live.events import Failed, Final, Heard
+from antiphon.realtime.dialects.openai.dialect import OpenAIDialect
+from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.vllm import VllmDialect
+from antiphon.runtime.wire import check_values, describe
 
 logger = logging.getLogger(__name__)
 

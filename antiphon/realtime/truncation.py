@@ -1,14 +1,14 @@
 """Fits a conversation to the model's context, by leaving out as little as will do for a while."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from antiphon.chat.replies import ReplyRequest
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Message, Order, Turn
-from antiphon.realtime.conversation import messages_of
 
 REPLY_TOKENS = 256  # kept free for the reply, or a quarter of a small context
 NEXT_TURN = Turn("", [{"role": "user", "content": ""}])
@@ -131,3 +131,15 @@ def _shortened(turn: Turn) -> Turn:
         return {**call, "function": {**call["function"], "arguments": arguments}}
 
     return Turn(turn.id, list(map(excerpt, turn.messages)))
+
+
+def messages_of(turns: Sequence[Turn]) -> list[Message]:
+    """What any template and any server accepts: no two user or system messages in a row."""
+    everything = (message for turn in turns for message in turn.messages)
+    messages: list[Message] = []
+    for role, run in itertools.groupby(everything, lambda message: message["role"]):
+        if role in ("user", "system"):
+            messages.append({"role": role, "content": "\n".join(m["content"] for m in run)})
+        else:
+            messages += run
+    return messages

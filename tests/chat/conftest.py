@@ -3,7 +3,7 @@ import transformers
 
 from antiphon.chat.frontend import Frontend
 from antiphon.chat.reader import MARKERS
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.models import hub
 from tests.support import CHAT_MODEL
 

@@ -8,15 +8,15 @@ import threading
 
 import pytest
 
-from antiphon.api.chat import ChatRequest
-from antiphon.chat.args import ChatArgs
 from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import ChatArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
+from antiphon.server.routes.chat.chat import ChatRequest
 from tests.chat.support import WEATHER, assistant, result, user
 from tests.chat.test_real_templates import source_of
 

@@ -4,8 +4,8 @@ import contextlib
 import pytest
 
 from antiphon.chat.remote import RemoteChat
-from antiphon.chat.remote_args import RemoteChatArgs
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, ReplyRequest, TextDelta
+from antiphon.config.models import RemoteChatArgs
 from antiphon.errors import EngineError, StartupError
 from tests.chat.scripted_server import chunk, says, scripted_server, stalls_after
 

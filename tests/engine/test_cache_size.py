@@ -2,8 +2,8 @@ import types
 
 import pytest
 
+from antiphon.config.engine import EngineArgs
 from antiphon.engine import cache_size
-from antiphon.engine.args import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.text_worker import TextWorker
 from antiphon.errors import StartupError

@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.core import EngineCore
-from antiphon.engine.lane import Capacity
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.errors import EngineError, RequestError
 from tests.engine.toy import ToyWorker, expected, generate
 

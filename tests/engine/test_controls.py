@@ -2,8 +2,8 @@
 
 import pytest
 
+from antiphon.asr.whisper.recognizer import MODEL, Decoding
 from antiphon.engine.messages import Urgency
-from antiphon.speech.recognizer import MODEL, Decoding
 from tests import support
 
 FOX = "The quick brown fox jumps over the lazy dog."

@@ -1,7 +1,7 @@
 from collections import Counter
 
-from antiphon.engine.lane import Capacity
 from antiphon.engine.messages import Urgency
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.request import Request
 from antiphon.engine.scheduler import STEP_SECONDS, Scheduler
 from tests.engine.toy import generate

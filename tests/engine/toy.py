@@ -6,10 +6,10 @@ the output.
 
 import zlib
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
-from antiphon.engine.lane import Capacity
 from antiphon.engine.messages import Generate, Sampling, Tokens
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.runner import Sampled
 from antiphon.engine.worker import Worker
 from antiphon.models.decoder import slots_of

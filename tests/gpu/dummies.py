@@ -8,13 +8,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from antiphon.engine.args import EngineArgs
+from antiphon.asr.whisper.tasks import Encode, positions_for
+from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Compute, Failure, Generate, Probe, Sampling, Tokens
 from antiphon.engine.text_worker import TextWorker
-from antiphon.speech.args import SpeechArgs
-from antiphon.speech.tasks import Encode, positions_for
-from antiphon.speech.worker import WhisperWorker
 
 LLAMA_8B = {
     "model_type": "llama",

@@ -5,10 +5,10 @@ import collections
 import pytest
 import torch
 
+from antiphon.asr.whisper import worker
 from antiphon.engine import graphs, loading
 from antiphon.kernels.reference import Kernels
 from antiphon.models.platform import Platform
-from antiphon.speech import worker
 from tests.gpu import dummies
 from tests.gpu.tape import Tape
 

@@ -8,14 +8,14 @@ import types
 import pytest
 import torch
 
+from antiphon.asr.whisper.tasks import Align
 from antiphon.audio.mel import LogMel
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.cache_size import spare_bytes
 from antiphon.engine.messages import Compute
 from antiphon.errors import StartupError
 from antiphon.kernels.check import MismatchError
 from antiphon.models import platform
-from antiphon.speech.tasks import Align
 from tests import support
 from tests.gpu import dummies
 from tests.kernels import meta

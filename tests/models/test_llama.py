@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.text_worker import TextWorker
 from antiphon.errors import StartupError

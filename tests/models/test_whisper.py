@@ -8,13 +8,13 @@ import pytest
 import torch
 import transformers
 
-from antiphon.engine.args import EngineArgs
+from antiphon.asr.whisper.recognizer import Decoding, Recognizer
+from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
 from antiphon.models import hub
-from antiphon.speech.args import SpeechArgs
-from antiphon.speech.recognizer import Decoding, Recognizer
-from antiphon.speech.worker import WhisperWorker
 from tests import support
 from tests.models.tiny import random_whisper
 

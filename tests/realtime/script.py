@@ -3,14 +3,14 @@
 import base64
 import json
 
+from antiphon.asr.live import events as live
+from antiphon.asr.transcript import Piece, Word
+from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Reply, Spoken
-from antiphon.realtime.conversation import messages_of
+from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.session import Session
-from antiphon.realtime.session_setup import Setup
-from antiphon.session_args import SessionArgs
-from antiphon.speech.live import events as live
-from antiphon.speech.transcript import Piece, Word
+from antiphon.realtime.truncation import messages_of
 from tests.realtime.wire import validated
 
 

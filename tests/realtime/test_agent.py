@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.live import events as live
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, TextDelta
 from antiphon.errors import EngineError
 from antiphon.realtime.commands import Drop, Feed, Release, Reply, Warm
-from antiphon.speech.live import events as live
 from tests.realtime.script import Script, spoken, words
 from tests.realtime.wire import WEATHER, listening, message, only, types
 

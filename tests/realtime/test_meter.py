@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from antiphon.asr.live.events import Final, Listening
+from antiphon.config.server import ServingArgs
 from antiphon.engine.messages import Load
 from antiphon.realtime import meter
 from antiphon.realtime.commands import Feed, Format
-from antiphon.serving import metrics
-from antiphon.serving.admission import Admission
-from antiphon.serving.args import ServingArgs
-from antiphon.speech.live.events import Final, Listening
+from antiphon.runtime import metrics
+from antiphon.runtime.admission import Admission
 
 
 class Caller:

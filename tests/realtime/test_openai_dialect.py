@@ -2,8 +2,8 @@
 
 import pytest
 
+from antiphon.asr.live import events as live
 from antiphon.realtime.commands import Clear, Commit, Feed, Reply, Transcribe, Warm
-from antiphon.speech.live import events as live
 from tests.realtime.script import Script, words
 from tests.realtime.wire import COMPLETED, DELTA, WEATHER, listening, message, types
 

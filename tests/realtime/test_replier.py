@@ -8,9 +8,9 @@ from antiphon.chat.replies import ReplyEnded
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Turn
-from antiphon.realtime.conversation import Item, Part, turns_of
+from antiphon.realtime.dialects.openai.conversation import Item, Part, turns_of
+from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.replier import Replier
-from antiphon.realtime.session_setup import Setup
 from tests.realtime.script import FakeOffer, Script
 from tests.realtime.wire import message
 

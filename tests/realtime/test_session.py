@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from antiphon.asr.live import events as live
 from antiphon.realtime.commands import Commit, Feed
-from antiphon.speech.live import events as live
 from tests.realtime.script import Script, words
 from tests.realtime.wire import validated
 

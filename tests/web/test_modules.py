@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import support
-from tests.speech.test_formats import NEWS, cues, read_out, subtitles, transcript
+from tests.asr.test_formats import NEWS, cues, read_out, subtitles, transcript
 from tests.web.helpers import expect_words
 
 RESAMPLE = """async ([rate, hertz, chunk]) => {

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import torch
 from torch import distributed
 
+from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
 from antiphon.engine.adapters import Adapters
-from antiphon.engine.args import EngineArgs
-from antiphon.engine.holdings import Holdings
+from antiphon.engine.memory import Holdings
 from antiphon.engine.messages import Adapter
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.kernels.operands import Spans

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.parallel import follower
 from antiphon.engine.parallel.group import Seat
 from antiphon.engine.ray_runtime import connect, import_ray

@@ -13,11 +13,11 @@ from typing import Any, Concatenate, TypeVar
 import torch
 from torch import Tensor, distributed
 
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.adapters import Adapters
-from antiphon.engine.args import EngineArgs
 from antiphon.engine.grammar import Grammars
-from antiphon.engine.holdings import Holdings
-from antiphon.engine.lane import Capacity
+from antiphon.engine.memory import Holdings
+from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_host
 from antiphon.engine.rows import StepShape

@@ -1,1 +1,0 @@
-"""HTTP and SSE: one module for each family of routes, with its schemas."""

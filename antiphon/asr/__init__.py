@@ -1,0 +1,1 @@
+"""Speech recognition, live and of recordings."""

@@ -1,0 +1,227 @@
+"""Cutting a recording, at its pauses, into stretches that Whisper can hear at once."""
+
+import dataclasses
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from antiphon.asr.whisper.tasks import WINDOW
+from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
+from antiphon.audio.vad import FRAME, Probabilities, VoiceDetector, VoiceState
+
+FRAME_SECONDS = FRAME / SAMPLE_RATE
+
+_CUT_FROM, _CUT_TO = 14.0, 27.0  # seconds into a full window; what is left is never a mere scrap
+_HOLD = 0.7  # share of the threshold down to which speech is taken to go on
+_SHORTEST_SPEECH = 3  # frames
+_SHORTEST_PAUSE = 3  # frames; a cut in anything less may halve a word
+_SCANNED = 256 * FRAME  # samples that are checked for voice in one call
+_LEVEL = 0.3  # the peak to which quiet sound is raised
+_MOST_GAIN = 50.0
+
+
+def frames(seconds: float) -> int:
+    return round(seconds / FRAME_SECONDS)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cutting:
+    threshold: float = 0.5  # voice activity at which speech starts; 0 keeps all sound
+    long_pause: float = 3.0  # seconds without speech that end a stretch and are left out
+    padding: float = 0.5  # seconds of such a pause that are kept on either side of it
+    overlap: float = 1.5  # seconds that both sides hear beyond a cut through unbroken speech
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """A part of a recording. Its times are seconds from the recording's start."""
+
+    first: int  # frame
+    samples: Samples
+    voice: Probabilities  # of each frame
+    cutting: Cutting
+    shares_start: bool = False  # the stretch before it has heard its opening too
+    seam: float | None = None  # words that start after this belong to the next stretch
+
+    @property
+    def start(self) -> float:
+        return self.first * FRAME_SECONDS
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SAMPLE_RATE
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+    @property
+    def overlaps(self) -> bool:
+        return self.shares_start or self.seam is not None
+
+    def voiced(self) -> list[tuple[int, int]]:
+        """The runs of frames that hold speech."""
+        threshold = self.cutting.threshold
+        return [
+            (first, last)
+            for first, last in runs(self.voice >= threshold * _HOLD)
+            if np.count_nonzero(self.voice[first:last] >= threshold) >= _SHORTEST_SPEECH
+        ]
+
+    def pauses(self) -> list[tuple[int, int]]:
+        """The runs of frames between speech in which it is safe to cut."""
+        between = ((end, start) for (_, end), (start, _) in itertools.pairwise(self.voiced()))
+        return [(first, last) for first, last in between if last - first >= _SHORTEST_PAUSE]
+
+    def speech(self) -> list[tuple[float, float]]:
+        """The same as times."""
+        return [
+            (self.start + first * FRAME_SECONDS, min(self.start + last * FRAME_SECONDS, self.end))
+            for first, last in self.voiced()
+        ]
+
+    @property
+    def spoken(self) -> float:
+        """Seconds of speech."""
+        return sum(end - start for start, end in self.speech())
+
+    def part(self, first: int, last: int) -> "Stretch":
+        """These frames of it."""
+        return Stretch(
+            self.first + first,
+            self.samples[first * FRAME : last * FRAME],
+            self.voice[first:last],
+            self.cutting,
+            self.shares_start and first == 0,
+            self.seam if last >= len(self.voice) else None,
+        )
+
+    def excerpt(self, seconds: float) -> "Stretch":
+        """The part that has the most voice in it."""
+        length = min(frames(seconds), len(self.voice))
+        first = int(np.convolve(self.voice, np.ones(length), "valid").argmax())
+        return self.part(first, first + length)
+
+    def split(self, earliest: float, latest: float) -> tuple["Stretch", "Stretch"]:
+        """Cut in the longest pause between these seconds of it, or else with an overlap."""
+        first, last = frames(earliest), frames(latest)
+        pauses = runs(self.voice[first:last] < Cutting().threshold * _HOLD)
+        start, end = max(pauses, key=lambda run: (run[1] - run[0], run[0]), default=(0, 0))
+        if end - start >= _SHORTEST_PAUSE:
+            return self.split_in(first + start, first + end)
+        cut, overlap = self._quietest(first, last), frames(self.cutting.overlap)
+        before, after = self.part(0, cut + overlap), self.part(cut - overlap, len(self.voice))
+        if not overlap:
+            return before, after
+        seam = self.start + cut * FRAME_SECONDS
+        return dataclasses.replace(before, seam=seam), dataclasses.replace(after, shares_start=True)
+
+    def split_in(self, first: int, last: int) -> tuple["Stretch", "Stretch"]:
+        """Cut in the pause that these frames are."""
+        # The detector hears a word a little late, so the later half of a pause is not safe.
+        cut = self._quietest(first + (last - first) // 4, (first + last) // 2 + 1)
+        return self.part(0, cut), self.part(cut, len(self.voice))
+
+    def _quietest(self, first: int, last: int) -> int:
+        """The border between two frames around which there is least sound."""
+        around = self.samples[(first - 1) * FRAME : last * FRAME]
+        level = np.abs(around).reshape(-1, FRAME).mean(axis=1)
+        return first + int(np.argmin(level[:-1] + level[1:]))
+
+
+class Cutter:
+    """Audio and its voice activity go in; stretches of speech come out, in order.
+
+    A recording of up to 30 s with no long pause comes out whole.
+    """
+
+    def __init__(self, cutting: Cutting) -> None:
+        self._held = Stretch(0, NO_SAMPLES, NO_SAMPLES, cutting)
+        self._long_pause = max(1, frames(cutting.long_pause))
+        self._padding = frames(cutting.padding)
+        self._in_long_pause = False
+
+    def push(self, samples: Samples, voice: Probabilities) -> list[Stretch]:
+        """Only the last push may end within a frame."""
+        self._held = dataclasses.replace(
+            self._held,
+            samples=np.concatenate([self._held.samples, samples]),
+            voice=np.concatenate([self._held.voice, voice]),
+        )
+        return [stretch for stretch in iter(self._cut, None) if stretch.voiced()]
+
+    def flush(self) -> list[Stretch]:
+        return [self._held] if self._held.voiced() else []
+
+    def _cut(self) -> Stretch | None:
+        self._skip_pause()
+        held, count = self._held, len(self._held.voice)
+        voiced = [*held.voiced(), (count, count)]
+        for (_, end), (resumed, _) in itertools.pairwise(voiced):
+            cut = end + min(self._padding, self._long_pause // 2)
+            if resumed - end >= self._long_pause and cut * FRAME <= WINDOW:
+                self._held, self._in_long_pause = held.part(cut, count), True
+                return held.part(0, cut)
+        if len(held.samples) <= WINDOW:
+            return None
+        stretch, self._held = held.split(_CUT_FROM, _CUT_TO)
+        return stretch
+
+    def _skip_pause(self) -> None:
+        count, voiced = len(self._held.voice), self._held.voiced()
+        # Speech may have begun in the last frames and not be certain yet.
+        onset = voiced[0][0] if voiced else count - frames(1.0)
+        if self._in_long_pause or onset >= self._long_pause:
+            self._held = self._held.part(max(0, onset - self._padding), count)
+            self._in_long_pause = not voiced
+
+
+def cut(
+    blocks: Iterable[Samples], detector: VoiceDetector, cutting: Cutting
+) -> Generator[tuple[list[Stretch], float], None, None]:
+    """For every few seconds of a recording: the stretches that ended, and the seconds read."""
+    cutter, state, read = Cutter(cutting), VoiceState(), 0
+    for samples, last in _regrouped(blocks):
+        read += len(samples)
+        stretches = []
+        if len(samples):
+            stretches = cutter.push(samples, detector.scan(state, _levelled(samples)))
+        yield stretches + (cutter.flush() if last else []), read / SAMPLE_RATE
+
+
+def audible(samples: Samples) -> Samples:
+    """A stretch as Whisper should hear it: untouched, unless it is very quiet or overdriven."""
+    peak = float(np.abs(samples).max())
+    return samples if _LEVEL / 6 <= peak <= 2 else samples * _gain(peak)
+
+
+def _regrouped(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, bool]]:
+    held = NO_SAMPLES
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) >= _SCANNED:
+            yield held[:_SCANNED], False
+            held = held[_SCANNED:]
+    yield held, True
+
+
+def _levelled(samples: Samples) -> Samples:
+    """Whole frames, each raised by the loudest sound near it, so that a quiet voice is found."""
+    framed = np.pad(samples, (0, -len(samples) % FRAME)).reshape(-1, FRAME)
+    reach = frames(1.0)
+    peaks = np.pad(np.abs(framed).max(axis=1), reach)
+    nearby = np.lib.stride_tricks.sliding_window_view(peaks, 2 * reach + 1).max(axis=1)
+    gains = np.where((nearby < _LEVEL) | (nearby > 2), _gain(nearby), 1)
+    return (framed * gains[:, None]).reshape(-1)
+
+
+def _gain(peak: float | Samples) -> Samples:
+    return np.asarray(_LEVEL / np.maximum(peak, _LEVEL / _MOST_GAIN), np.float32)
+
+
+def runs(mask: npt.NDArray[np.bool_]) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

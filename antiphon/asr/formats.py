@@ -1,0 +1,64 @@
+"""A transcript as OpenAI's verbose JSON."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from antiphon.asr.segments import Segment, TimedWord, Transcript
+from antiphon.asr.whisper.faults import compression_ratio
+from antiphon.asr.whisper.vocabulary import language_name
+
+
+def heading(transcript: Transcript, translated: bool) -> dict[str, Any]:
+    return {
+        "task": "translate" if translated else "transcribe",
+        "language": language_name(transcript.language) if transcript.language else "unknown",
+        "duration": round(transcript.duration, 3),
+    }
+
+
+def verbose(transcript: Transcript, *, translated: bool, words: bool) -> dict[str, Any]:
+    body = heading(transcript, translated) | {
+        "text": transcript.text,
+        "segments": segment_objects(transcript.segments),
+    }
+    return body | {"words": word_objects(transcript.segments)} if words else body
+
+
+def segment_objects(segments: Iterable[Segment], first_id: int = 0) -> list[dict[str, Any]]:
+    return [_segment_object(id, segment) for id, segment in enumerate(segments, first_id)]
+
+
+def word_objects(segments: Iterable[Segment]) -> list[dict[str, Any]]:
+    return [
+        {
+            "word": word.text.strip(),
+            "start": round(word.start, 3),
+            "end": round(word.end, 3),
+            "probability": round(math.exp(_mean_logprob([word])), 4),
+        }
+        for segment in segments
+        for word in segment.words
+    ]
+
+
+def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
+    decode = segment.words[0].decode
+    return {
+        "id": id,
+        "seek": round(100 * segment.start),
+        "start": round(segment.start, 3),
+        "end": round(segment.end, 3),
+        "text": segment.text,
+        "tokens": [piece.token for word in segment.words for piece in word.pieces],
+        "temperature": decode.temperature,
+        "avg_logprob": _mean_logprob(segment.words),
+        "compression_ratio": compression_ratio(segment.text),
+        "no_speech_prob": decode.no_speech_prob,
+        "language": segment.language,
+    }
+
+
+def _mean_logprob(words: Sequence[TimedWord]) -> float:
+    logprobs = [piece.logprob for word in words for piece in word.pieces]
+    return sum(logprobs) / len(logprobs)

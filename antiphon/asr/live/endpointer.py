@@ -1,0 +1,94 @@
+"""Where speech starts and stops, and which pause ends a turn. Positions are in samples."""
+
+import math
+import re
+
+from antiphon.asr.live.events import TurnDetection
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.audio.vad import FRAME
+
+# Without turn detection the caller vouches for the audio, so faint signs of speech are enough.
+_MANUAL_THRESHOLD = 0.3
+_HYSTERESIS = 0.15
+_FRAMES_TO_START = 2
+# Speech soon adds up to this much in log odds; coughs, clicks and tones do not. Music can, so a
+# sound that does not stand out from what came before it needs far more.
+_CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
+_STANDING_OUT = 3.0  # times the background's level
+_BACKGROUND_PACE = 0.08  # a frame
+_LEAST_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
+
+# The detector holds on after the sound has ended, so frames this much below the speech's recent
+# peak count as silence, up to a point.
+_FADED = 0.03
+_PEAK_DECAY = 0.98  # a frame
+_LONGEST_HOLD = SAMPLE_RATE // 5
+
+
+class Voice:
+    def __init__(self, position: int = 0) -> None:
+        self.position = position  # all before it has been heard
+        self.onset = 0  # where the present or last stretch of speech began
+        self.end = 0  # where speech was last heard
+        self.certain = False  # whether the last frame was speech beyond doubt
+        self._frames = 0  # of the present stretch that passed the threshold
+        self._evidence = 0.0
+        self._peak = self._background = 0.0
+
+    @property
+    def speaking(self) -> bool:
+        return self._frames >= _FRAMES_TO_START
+
+    @property
+    def pause(self) -> int:
+        """The length of the silence so far; 0 if speech is on, or may be starting."""
+        return 0 if self._frames else self.position - self.end
+
+    def reconsider(self) -> None:
+        """Make what follows prove itself anew, for the detector holds on after a sound."""
+        self._evidence, self.certain = 0.0, False
+
+    def hear(self, probability: float, level: float, threshold: float, *, is_echo: bool) -> None:
+        """Advance by a frame with this probability of speech and this RMS level."""
+        self.position += FRAME
+        floor = max(threshold - _HYSTERESIS, threshold / 2) if self._frames else threshold
+        if probability < floor or (is_echo and not self.speaking):
+            self._frames, self._evidence, self.certain = 0, 0.0, False
+            self._background += (level - self._background) * _BACKGROUND_PACE
+            return
+
+        self._frames += probability >= threshold
+        if probability >= _LEAST_SURE_FRAME and not is_echo:
+            sureness = min(probability, _SUREST_FRAME)
+            self._evidence += math.log(sureness / (1 - sureness))
+        if self._frames == 1:
+            self.onset = self.position - FRAME
+        if self.speaking:
+            self._peak = max(level, self._peak * _PEAK_DECAY)
+            stands_out = self._peak >= _STANDING_OUT * self._background
+            self.certain = self._evidence >= (_CERTAIN if stands_out else _CERTAIN_IN_NOISE)
+            faded = level < self._peak * _FADED
+            self.end = max(self.end, self.position - _LONGEST_HOLD * faded)
+
+
+def threshold_of(turns: TurnDetection | None) -> float:
+    return turns.threshold if turns else _MANUAL_THRESHOLD
+
+
+# English words that rarely end a sentence. Whisper closes even a broken-off one with a full stop.
+_LEADING_ON = re.compile(
+    r"\b(a|an|the|my|your|our|their|and|but|or|because|if|although|unless|whether|than|while"
+    r"|to|of|for|with|from|at|about|into|between|um+|uh+|er+m?|hm+|i|i'm|i'd|i'll|it's|very"
+    r"|is|are|was|were|would like|let me (see|think)|such as)\W*$",
+    re.IGNORECASE,
+)
+
+
+def doubt(text: str) -> float:
+    """From 0 for a finished sentence to 1 for one that is plainly not."""
+    text = text.rstrip(" \"'”’»)")
+    if not text or text.endswith(("?", "!", "？", "！", "؟")):
+        return 0.0
+    if text.endswith(("...", "…", ",", "，", "、", "-", "—", ":", ";")) or _LEADING_ON.search(text):
+        return 1.0
+    return 0.0 if text.endswith((".", "。", "।")) else 0.25

@@ -1,0 +1,158 @@
+"""What a listener is told and what it reports.
+
+Times are seconds of audio since the stream began. Utterances are numbered from 0, and the events
+of one never come after a later one's `Final`. An utterance runs:
+
+    [SpeechStarted] (Partial | Paused | Resumed)* [SpeechStopped] Committed Partial* Final | Failed
+
+or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+from antiphon.asr.transcript import Word
+from antiphon.audio.pcm import Samples
+
+
+@dataclass(frozen=True, slots=True)
+class TurnDetection:
+    threshold: float = 0.5  # voice activity at which speech starts
+    prefix_padding: float = 0.3
+    silence: float = 0.5  # the pause that ends an utterance
+    patience: float = 0.0  # the longer pause that it takes while the words sound unfinished
+    echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
+    echo_text: str = ""  # what that reply has lately said
+
+
+@dataclass(frozen=True, slots=True)
+class Listening:
+    """How to listen. A change applies to the audio that follows it."""
+
+    turns: TurnDetection | None = None  # None: only `commit` ends an utterance
+    language: str | None = None  # a Whisper code; None detects it, and follows a clear change
+    languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
+    prompt: str = ""
+    hotwords: str = ""
+    partials: bool = True  # False: decode only at pauses and commits
+    standing: float = 1.0  # seconds of further audio that a word must outlast to be stable
+    word_times: bool = False
+    revise: bool = True  # False: a final is exactly its utterance's stable words
+    urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads
+
+    @property
+    def decoding(self) -> "Listening":
+        """The settings that bear on a decode's result."""
+        return replace(self, turns=None, urgent=True)
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechStarted:
+    utterance: int
+    start: float  # with the prefix padding
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """Stable words only append, and cover the utterance by the time of its `Final`."""
+
+    utterance: int
+    stable: tuple[Word, ...]  # new since the last partial
+    tentative: tuple[Word, ...]  # all that follow the stable words
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The speaker has paused. Unless `Resumed` comes first, `text` is what the `Final` says."""
+
+    utterance: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    utterance: int
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechStopped:
+    utterance: int
+    end: float  # with the pause
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    utterance: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    utterance: int
+    words: tuple[Word, ...]  # the first has no leading space, as in the first partial
+    language: str | None  # None if nothing was said
+
+    @property
+    def text(self) -> str:
+        return "".join(word.text for word in self.words)
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    utterance: int
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """The answer to `clear`. The next utterance has a new number."""
+
+    utterance: int
+
+
+@dataclass(frozen=True, slots=True)
+class NothingToCommit:
+    """The answer to a `commit` with no audio since the last utterance ended."""
+
+
+Heard = (
+    SpeechStarted
+    | Partial
+    | Paused
+    | Resumed
+    | SpeechStopped
+    | Committed
+    | Final
+    | Failed
+    | Cleared
+    | NothingToCommit
+)
+
+
+class Listener(Protocol):
+    """Recognition as a session sees it: audio in, `Heard` events out.
+
+    One task makes the calls, in the order of the audio, while another reads the events. When a
+    call returns, its `SpeechStarted`, `SpeechStopped`, `Committed`, `Cleared` or `NothingToCommit`
+    is ready to be read. The calls wait while recognition or the reader is behind.
+    """
+
+    def configure(self, listening: Listening) -> None: ...
+
+    async def feed(self, samples: Samples) -> None:
+        """Hear more audio, at 16 kHz."""
+
+    async def commit(self) -> None: ...
+
+    async def clear(self) -> None: ...
+
+    def take(self) -> list[Heard]:
+        """The events that are ready now, without waiting."""
+
+    def __aiter__(self) -> Self: ...
+
+    async def __anext__(self) -> Heard: ...
+
+    def close(self) -> None:
+        """Free all work at once."""

@@ -1,0 +1,123 @@
+"""The words of one utterance, as successive decodes of successive windows reveal them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from antiphon.asr.transcript import Word, bare
+from antiphon.audio.pcm import SAMPLE_RATE
+
+# A word is stable once it has stood through some further audio and others follow it. One
+# decode alone never makes it so, since Whisper may invent a long sequel to a broken-off word.
+_FEWEST_FOLLOWING = 2
+_ANCHOR = 40  # letters at the end of the known words by which their place is found
+_SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
+
+Integers = npt.NDArray[np.int64]
+Words = tuple[Word, ...]
+
+
+class Utterance:
+    """Each decode covers the present window. Settling one fixes its words and opens the next."""
+
+    def __init__(self, *, revise: bool, standing: float = 1.0) -> None:
+        self.settled: list[Word] = []  # of the windows before this one
+        self.carried: Words = ()  # the last settled words, which this window hears again
+        self._revise = revise
+        self._standing = standing * SAMPLE_RATE
+        self._stable: Words = ()  # of this window
+        self._tentative: list[tuple[Word, int]] = []  # each with the position since which it stands
+        self._opened = False  # whether any word has been given out as stable
+
+    def update(
+        self, decoded: Sequence[Word], position: int, *, firm: bool = True
+    ) -> tuple[Words, Words]:
+        """Take a decode of the window up to `position`. Returns new stable and tentative words.
+
+        A decode that is not `firm` makes no word stable.
+        """
+        words = self._after_stable(decoded)
+        agreed = _agreeing([word for word, _ in self._tentative], words)
+        since = [since for _, since in self._tentative[:agreed]] + [position] * (
+            len(words) - agreed
+        )
+        standing = sum(position - start >= self._standing for start in since)
+        count = max(0, min(standing, agreed, len(words) - _FEWEST_FOLLOWING)) if firm else 0
+        self._stable += words[:count]
+        self._tentative = list(zip(words[count:], since[count:], strict=True))
+        shown = self._shown(words, stable=count)
+        return shown[:count], shown[count:]
+
+    def preview(self, decoded: Sequence[Word]) -> Words:
+        """The whole utterance, if `decoded` settled the window."""
+        return _trimmed((*self.settled, *self._best(decoded)))
+
+    def settle(self, decoded: Sequence[Word], carried: int = 0) -> Words:
+        """Close the window and return new stable words. The next hears `carried` words again."""
+        rest = self._after_stable(decoded)
+        self.settled += self._best(decoded)
+        # Stable words may reach beyond what is settled; they then belong to the next window.
+        known = (*self.carried, *self._stable)
+        ahead = known[covered(decoded, known) :] if carried and not rest else ()
+        if ahead and not self._revise:
+            del self.settled[-len(ahead) :]
+        self.carried, self._stable = tuple(decoded[len(decoded) - carried :]), ahead
+        self._tentative = []
+        return self._shown(rest, stable=len(rest))
+
+    def _best(self, decoded: Sequence[Word]) -> Words:
+        if self._revise:
+            return tuple(decoded[covered(self.carried, decoded) :])
+        return self._stable + self._after_stable(decoded)
+
+    def _after_stable(self, decoded: Sequence[Word]) -> Words:
+        return tuple(decoded[covered((*self.carried, *self._stable), decoded) :])
+
+    def _shown(self, words: Words, stable: int) -> Words:
+        shown = words if self._opened else _trimmed(words)
+        self._opened |= stable > 0
+        return shown
+
+
+def covered(known: Sequence[Word], words: Sequence[Word]) -> int:
+    """How many leading `words` say what `known` says, however they are spelled or divided.
+
+    Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
+    first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
+    to lose no word.
+    """
+    if _agreeing(known, words) == len(known):
+        return len(known)
+    wanted = "".join(map(_letters, known))
+    spellings = [_letters(word) for word in words]
+    letters = np.array([ord(letter) for letter in "".join(spellings)], np.int64)
+    places, ends = np.arange(len(letters) + 1), np.cumsum([0, *map(len, spellings)])
+    if (expected := len(wanted) - _ANCHOR) > 0:
+        costs = _distances(wanted[expected:], letters, np.abs(places - expected))[ends]
+        if costs.min() < _SKIP * _ANCHOR / 2:
+            return int(costs.argmin())
+    return int(_distances(wanted, letters, _SKIP * places)[ends].argmin())
+
+
+def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
+    """The edit distance of `wanted` if it ends at each place, given the cost of starting there."""
+    skipped = _SKIP * np.arange(len(costs))
+    for letter in wanted:
+        step = np.minimum(costs[1:] + _SKIP, costs[:-1] + _SWAP * (letters != ord(letter)))
+        costs = np.minimum.accumulate(np.append(costs[0] + _SKIP, step) - skipped) + skipped
+    return costs
+
+
+def _agreeing(one: Sequence[Word], other: Sequence[Word]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
+
+
+def _letters(word: Word) -> str:
+    return bare(word.text) or word.text
+
+
+def _trimmed(words: Words) -> Words:
+    return (dataclasses.replace(words[0], text=words[0].text.lstrip()), *words[1:]) if words else ()

@@ -1,0 +1,234 @@
+"""A whole recording to a transcript: read and cut off the event loop, decoded in batches."""
+
+import asyncio
+import contextlib
+import dataclasses
+import difflib
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from antiphon.asr.cutting import Stretch, audible, cut
+from antiphon.asr.languages import Belief, likeliest
+from antiphon.asr.segments import Segment, TimedWord, Transcript, beyond, segments_of
+from antiphon.asr.transcript import Piece, Word, bare, spaced
+from antiphon.asr.whisper.recognizer import Recognizer
+from antiphon.asr.whisper.stretch_decoder import Options, StretchDecoder
+from antiphon.audio.files import Audio
+from antiphon.audio.vad import VoiceDetector
+from antiphon.errors import RequestError
+
+_BATCH = 8  # stretches of one recording that are in the engine at once
+_BALLOT_SECONDS = 45.0  # speech that is read before the language is chosen
+_BALLOT_STRETCHES = 24  # or this many stretches, if they hold little
+_VOTERS = 3
+_EXCERPT_SECONDS = 10.0  # of each voter
+_UTTERANCE_PAUSE = 0.5  # seconds
+
+# Few threads, so that however many files arrive, reading them leaves the cores to the engine.
+_readers = ThreadPoolExecutor(2, thread_name_prefix="recording")
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What a transcription has added. The texts of all its reports join to the whole text."""
+
+    seconds_done: float
+    text: str = ""
+    pieces: Sequence[Piece] = ()  # the tokens of `text`
+    segments: Sequence[Segment] = ()  # those just finished; their text may have come earlier
+
+
+class Transcription:
+    """One recording on its way to text."""
+
+    def __init__(
+        self, recognizer: Recognizer, voice_detector: VoiceDetector, audio: Audio, options: Options
+    ) -> None:
+        if options.translate and not recognizer.vocabulary.translates:
+            raise RequestError(
+                f"The speech model {recognizer.name} was not trained to translate. "
+                "Use a multilingual Whisper that is neither turbo nor distilled.",
+                code="unsupported_value",
+                param="model",
+            )
+        cutting = options.cutting
+        if options.language_per_utterance:
+            pause = min(cutting.long_pause, _UTTERANCE_PAUSE)
+            cutting = dataclasses.replace(cutting, long_pause=pause)
+        if options.translate:  # a translation does not follow the sound closely enough to be joined
+            cutting = dataclasses.replace(cutting, overlap=0.0)
+        self.audio = audio
+        self.seconds_decoded = 0.0  # those that held speech
+        self._recognizer = recognizer
+        self._options = options
+        self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
+        self._belief = Belief()
+        self._segments: list[Segment] = []
+        self._seconds_done = 0.0
+        self._has_text = False
+
+    async def run(self) -> Transcript:
+        async for _ in self.progress():
+            pass
+        return self.transcript
+
+    @property
+    def transcript(self) -> Transcript:
+        """What has been finished so far."""
+        spoken = Counter(segment.language for segment in self._segments for _ in segment.words)
+        language = spoken.most_common(1)[0][0] if spoken else self._options.language
+        return Transcript(tuple(self._segments), language, self._seconds_done)
+
+    async def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]:
+        """Report each stretch in order, and with `eager` its words while they are being decoded.
+
+        The first report comes once the file has proved readable. Closing frees all work.
+        """
+        reader, jobs = self._reader, deque[_Job]()
+        try:
+            await reader.read()
+            yield Progress(0.0)
+            await self._choose_language()
+            batch = 1 if eager else _BATCH  # the first words should not wait for a whole batch
+            while jobs or reader.stretches or not reader.ended:
+                while reader.stretches and len(jobs) < batch:
+                    opening = not (jobs or self._segments)  # later ones are decoded side by side
+                    jobs.append(self._start(reader.stretches.popleft(), eager and opening))
+                if jobs and (len(jobs) == batch or reader.ended or jobs[0].task.done()):
+                    if jobs[0].misled(self._belief):
+                        jobs[0].task.cancel()
+                        jobs[0] = self._start(jobs[0].stretch)
+                    while words := await jobs[0].early_words():
+                        yield self._report(words)
+                    yield self._finish(jobs.popleft())
+                    batch = min(4 * batch, _BATCH)
+                else:
+                    await reader.read()
+            self._seconds_done = reader.seconds
+            yield Progress(reader.seconds)
+        finally:
+            for job in jobs:
+                job.task.cancel()
+            await asyncio.gather(*(job.task for job in jobs), return_exceptions=True)
+            reader.close()
+
+    def _start(self, stretch: Stretch, eager: bool = False) -> "_Job":
+        return _Job(StretchDecoder(self._recognizer, self._options), stretch, self._belief, eager)
+
+    async def _choose_language(self) -> None:
+        """The stretches richest in speech vote on the one to begin with."""
+        options, reader = self._options, self._reader
+        candidates = options.languages or tuple(self._recognizer.vocabulary.languages)
+        if options.language or options.language_per_utterance or len(candidates) == 1:
+            return
+        while not reader.ended and len(reader.stretches) < _BALLOT_STRETCHES:
+            if sum(stretch.spoken for stretch in reader.stretches) >= _BALLOT_SECONDS:
+                break
+            await reader.read()
+        if len(reader.stretches) < 2:
+            return
+        excerpts = [stretch.excerpt(_EXCERPT_SECONDS) for stretch in reader.stretches]
+        voters = sorted(excerpts, key=lambda excerpt: -excerpt.spoken)[:_VOTERS]
+        votes = dict.fromkeys(candidates, 0.0)
+        for voter in voters:
+            with self._recognizer.clip(audible(voter.samples), options.urgency) as clip:
+                for language, probability in (await clip.languages(candidates)).items():
+                    votes[language] += probability * voter.spoken
+        self._belief = Belief(likeliest(votes))
+
+    def _finish(self, job: "_Job") -> Progress:
+        words, belief = job.task.result()
+        if belief.held and not self._options.language_per_utterance:
+            self._belief = belief
+        if job.stretch.shares_start and self._segments:
+            words = beyond(self._segments[-1].words[-1], words)
+        segments = segments_of(words)
+        self._segments += segments
+        self._seconds_done = job.stretch.seam or job.stretch.end
+        self.seconds_decoded += job.stretch.seconds
+        return self._report(_unsent(job.sent, words), segments)
+
+    def _report(
+        self, words: Sequence[Word | TimedWord], segments: Sequence[Segment] = ()
+    ) -> Progress:
+        text = "".join(word.text for word in words)
+        text = text if self._has_text else text.lstrip()
+        self._has_text |= bool(text)
+        pieces = [piece for word in words for piece in word.pieces]
+        return Progress(self._seconds_done, text, pieces, segments)
+
+
+class _Reader:
+    """Advances the decoding and cutting of a recording on another thread."""
+
+    def __init__(self, cuts: Generator[tuple[list[Stretch], float], None, None]) -> None:
+        self.stretches = deque[Stretch]()
+        self.seconds = 0.0
+        self.ended = False
+        self._cuts = cuts
+
+    async def read(self) -> None:
+        reading = asyncio.get_running_loop().run_in_executor(_readers, next, self._cuts, None)
+        try:
+            found = await asyncio.shield(reading)
+        except asyncio.CancelledError:
+            with contextlib.suppress(Exception):
+                await reading  # the file must not be closed under the thread
+            raise
+        if found is None:
+            self.ended = True
+        else:
+            self.stretches += found[0]
+            self.seconds = found[1]
+
+    def close(self) -> None:
+        self._cuts.close()
+
+
+class _Job:
+    """A stretch that is being decoded. It runs to its end, however slowly its words are read."""
+
+    def __init__(
+        self, decoder: StretchDecoder, stretch: Stretch, belief: Belief, eager: bool
+    ) -> None:
+        self.stretch = stretch
+        self._assumed = belief if not decoder.options.language else None
+        self.sent: Sequence[Word] = ()
+        self._early: Sequence[Word] = ()
+        self._changed = asyncio.Event()
+        decoder = dataclasses.replace(decoder, watcher=self._watch if eager else None)
+        self.task = asyncio.create_task(decoder.decode(stretch, belief))
+        self.task.add_done_callback(lambda _: self._changed.set())
+
+    def misled(self, belief: Belief) -> bool:
+        """Whether the language has changed since it began, which it may not have heard itself."""
+        if self._assumed in (None, belief):
+            return False
+        words = self.task.result().words if self.task.done() else None
+        return words is None or any(word.decode.language != belief.held for word in words[:1])
+
+    async def early_words(self) -> Sequence[Word]:
+        """The next words that are known before the end; none once that has come."""
+        while not self.task.done():
+            if words := self._early[len(self.sent) :]:
+                self.sent = self._early
+                return words
+            await self._changed.wait()
+            self._changed.clear()
+        return ()
+
+    def _watch(self, words: Sequence[Word]) -> None:
+        self._early = max(self._early, spaced(words), key=len)
+        self._changed.set()
+
+
+def _unsent(sent: Sequence[Word], words: Sequence[TimedWord]) -> Sequence[TimedWord]:
+    """The words after those already sent, which a second decode may have heard differently."""
+    before, after = [bare(word.text) for word in sent], [bare(word.text) for word in words]
+    if after[: len(before)] == before:
+        return words[len(before) :]
+    matcher = difflib.SequenceMatcher(None, before, after[: len(before) + 8], autojunk=False)
+    *matches, _ = matcher.get_matching_blocks()
+    return words[matches[-1].b + matches[-1].size :] if matches else words

@@ -1,0 +1,50 @@
+"""Simplified or Traditional Chinese. Whisper has one code for both, and writes either."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from antiphon.asr.transcript import Word
+
+_SCRIPT_OF = {"hans": "Hans", "cn": "Hans", "sg": "Hans", "my": "Hans"}
+_SCRIPT_OF |= {"hant": "Hant", "tw": "Hant", "hk": "Hant", "mo": "Hant"}
+_CONVERSIONS = {"Hans": "t2s", "Hant": "s2tw"}
+
+
+def with_script(code: str, subtags: Sequence[str]) -> str:
+    """Whisper's code, with the script that a language tag names or that its region implies."""
+    script = next((_SCRIPT_OF[tag] for tag in subtags if tag in _SCRIPT_OF), None)
+    return f"{code}-{script}" if script and code in ("zh", "yue") else code
+
+
+def without_script(language: str) -> str:
+    return language.partition("-")[0]
+
+
+def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
+    """The text is converted whole, as a character's other form may depend on its neighbours."""
+    if not (script := language.partition("-")[2]):
+        return words
+    convert = _converter(script).convert
+    text = "".join(word.text for word in words)
+    if len(converted := convert(text)) != len(text):
+        return tuple(_respelt(word, convert(word.text)) for word in words)
+    letters = iter(converted)
+    return tuple(_respelt(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
+
+
+def _respelt(word: Word, text: str) -> Word:
+    """Its tokens' bytes change with it, so that logprobs still spell the transcript."""
+    data = iter(text.encode())
+    pieces = [p._replace(data=bytes(itertools.islice(data, len(p.data)))) for p in word.pieces]
+    pieces[-1] = pieces[-1]._replace(data=pieces[-1].data + bytes(data))
+    return dataclasses.replace(word, text=text, pieces=tuple(pieces))
+
+
+@functools.cache
+def _converter(script: str) -> Any:
+    import opencc
+
+    return opencc.OpenCC(_CONVERSIONS[script])

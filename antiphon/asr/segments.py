@@ -1,0 +1,184 @@
+"""Words placed in a recording, and the segments that they form."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from antiphon.asr.transcript import Hypothesis, Piece, bare, spaced
+
+_PAUSE = 1.0  # seconds between words that end a group of them
+_LONGEST_SEGMENT = 15.0  # seconds
+_SHORTEST_WORD = 0.05  # seconds
+_SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
+_CLOSERS = "\"'”’»)]」』"
+_SENTENCE_ENDS = tuple(".?!…。？！؟।")
+_CLAUSE_ENDS = tuple(",;:，、；：،")
+# Titles, initials, and the like of "U.S." and "e.g.".
+_ABBREVIATION = re.compile(
+    r"(Mr|Mrs|Ms|Dr|St|Prof|Sr|Sra|Mme|Mlle|Gen|Gov|Sen|Rep|Rev|Capt|Col|Lt|Sgt|Mt|vs|[A-HJ-Z])\."
+    r"|([^\W\d]\.){2,}"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TimedWord:
+    """A word with its leading space and its punctuation. Times are seconds into the recording."""
+
+    text: str
+    start: float
+    end: float
+    pieces: tuple[Piece, ...] = field(repr=False)
+    decode: Hypothesis = field(repr=False, compare=False)  # the one that it came from
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A sentence, or as much of one as was said without a pause."""
+
+    words: tuple[TimedWord, ...]
+
+    @property
+    def text(self) -> str:
+        return text_of(self.words)
+
+    @property
+    def start(self) -> float:
+        return self.words[0].start
+
+    @property
+    def end(self) -> float:
+        return self.words[-1].end
+
+    @property
+    def language(self) -> str:
+        return self.words[0].decode.language
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """All that was said in a recording."""
+
+    segments: tuple[Segment, ...]
+    language: str | None  # the code of the one most spoken; None if unknown for want of speech
+    duration: float
+
+    @property
+    def text(self) -> str:
+        return text_of(self.words).strip()
+
+    @property
+    def words(self) -> list[TimedWord]:
+        return [word for segment in self.segments for word in segment.words]
+
+
+def text_of(words: Sequence[TimedWord]) -> str:
+    return "".join(word.text for word in words)
+
+
+def place(
+    hypothesis: Hypothesis, start: float, end: float, speech: Sequence[tuple[float, float]]
+) -> list[TimedWord]:
+    """The words of the clip from `start` to `end`. Unaligned ones span the whole of it.
+
+    Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
+    `speech` with which it has most in common.
+    """
+    runs = _bridged(speech)
+    words: list[TimedWord] = []
+    starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
+    for word, (first, following) in zip(
+        spaced(hypothesis.words), itertools.pairwise([*starts, end]), strict=True
+    ):
+        last = end
+        if word.end is not None:
+            last = min(start + word.end, end)
+            if last - first < _SHORTEST_WORD:  # its punctuation has taken its time
+                last = min(following, first + _PAUSE)
+            shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
+            first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
+        words.append(TimedWord(word.text, first, last, word.pieces, hypothesis))
+    return words
+
+
+def beyond(previous: TimedWord | None, words: Sequence[TimedWord]) -> list[TimedWord]:
+    """Of words whose audio overlaps that of `previous`, those that come after it."""
+    if previous is None:
+        return list(words)
+    twins = [
+        (abs(word.start - previous.start), index)
+        for index, word in enumerate(words)
+        if bare(word.text) == bare(previous.text)
+        and min(abs(word.start - previous.start), abs(word.end - previous.end)) < _SAME_WORD
+    ]
+    # The last word before a cut may have been stretched over sound that its clip left unsaid.
+    border = min(previous.end, previous.start + 2 * _SAME_WORD)
+    said = min(twins)[1] + 1 if twins else sum((w.start + w.end) / 2 < border for w in words)
+    return [
+        dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
+        for w in words[said:]
+    ]
+
+
+def segments_of(words: Sequence[TimedWord]) -> list[Segment]:
+    def fits(group: Sequence[TimedWord]) -> bool:
+        return group[-1].end - group[0].start <= _LONGEST_SEGMENT
+
+    return [
+        Segment(tuple(group)) for sentence in _sentences(words) for group in _divide(sentence, fits)
+    ]
+
+
+def _divide(
+    words: Sequence[TimedWord], fits: Callable[[Sequence[TimedWord]], bool]
+) -> list[Sequence[TimedWord]]:
+    """Halve a run of words until each part fits, at commas and pauses where there are any."""
+    if len(words) == 1 or fits(words):
+        return [words]
+
+    def merit(index: int) -> float:
+        before, after = words[index - 1], words[index]
+        clause = ends_clause(before) - 4 * is_abbreviation(before)
+        pause = min(max(after.start - before.end, 0.0), 0.5)
+        return 0.25 * clause + 0.5 * pause - abs(index / len(words) - 0.5)
+
+    middle = max(range(1, len(words)), key=merit)
+    return _divide(words[:middle], fits) + _divide(words[middle:], fits)
+
+
+def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
+    sentences: list[list[TimedWord]] = []
+    for word in words:
+        if not sentences or _ends_segment(sentences[-1][-1], word):
+            sentences.append([])
+        sentences[-1].append(word)
+    return sentences
+
+
+def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
+    paused = following.start - word.end >= _PAUSE
+    return ends_sentence(word, following) or paused or following.decode is not word.decode
+
+
+def ends_sentence(word: TimedWord, following: TimedWord) -> bool:
+    goes_on = is_abbreviation(word) or following.text.lstrip()[:1].islower()
+    return word.text.strip().rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not goes_on
+
+
+def ends_clause(word: TimedWord) -> bool:
+    return word.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
+
+
+def is_abbreviation(word: TimedWord) -> bool:
+    return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
+
+
+def _bridged(speech: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Runs of speech, widened by the detector's lag and joined across mere breaths."""
+    lag, breath = 0.06, 0.2
+    runs: list[tuple[float, float]] = []
+    for start, end in speech:
+        joined = runs and start - runs[-1][1] < breath + lag
+        runs.append((runs.pop()[0] if joined else start - lag, end))
+    return runs

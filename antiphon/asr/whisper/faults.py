@@ -1,0 +1,72 @@
+"""The ways in which Whisper goes wrong: it loops, and it makes words out of noise."""
+
+import dataclasses
+import zlib
+from collections.abc import Sequence
+
+from antiphon.asr.transcript import Hypothesis, Word, bare, mean_logprob
+
+_LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
+_TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this
+_LONG_PHRASE = 12  # words
+_IDEOGRAPHS = "\u2e80"  # alphabets come before it
+_SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
+
+
+def compression_ratio(text: str) -> float:
+    data = text.encode()
+    return len(data) / len(zlib.compress(data))
+
+
+def loops(hypothesis: Hypothesis) -> bool:
+    if hypothesis.finish_reason == "repetition":
+        return True
+    hurried = len(hypothesis.tokens) > _TOKENS_A_SECOND * hypothesis.seconds
+    return hurried and (
+        compression_ratio(_narrowed(hypothesis.text)) > _LOOP_COMPRESSION
+        or before_repetition(hypothesis.words, _LONG_PHRASE) < len(hypothesis.words)
+    )
+
+
+def before_repetition(words: Sequence[Word], length: int) -> int:
+    """How many words come before the first return of a phrase of this length."""
+    texts = [bare(word.text) for word in words]
+    seen = set()
+    for index in range(len(words) - length + 1):
+        if (phrase := tuple(texts[index : index + length])) in seen:
+            return index
+        seen.add(phrase)
+    return len(words)
+
+
+def _narrowed(text: str) -> str:
+    """With a byte for each letter. In UTF-8, any Hindi or Thai compresses as well as a loop."""
+    return "".join(chr(ord(c) % 128) if c < _IDEOGRAPHS else c for c in text)
+
+
+def without_loop(hypothesis: Hypothesis) -> Hypothesis:
+    """If it loops, the words up to the end of the loop's first round."""
+    if not loops(hypothesis):
+        return hypothesis
+    texts = [word.text for word in hypothesis.words[:-1]]  # the last may be broken off
+    end = before_repetition(hypothesis.words[:-1], _LONG_PHRASE)  # its rounds may vary
+    for period in range(1, len(texts) // 2 + 1):
+        first = len(texts)
+        while first > period and texts[first - 1] == texts[first - 1 - period]:
+            first -= 1
+        if len(texts) - first >= period:
+            end = min(end, first)
+    return dataclasses.replace(hypothesis, words=hypothesis.words[:end], finish_reason="stop")
+
+
+def is_invented(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
+    """Whether this is what Whisper makes of a sound that only passed for a voice."""
+    letters = bare(hypothesis.text)
+    if not letters or certain_voice:  # which music too can seem
+        unlikely = -1.5 if letters in _SAID_TO_SILENCE else -2.5
+        return not letters or (
+            hypothesis.no_speech_prob > 0.5 and mean_logprob(hypothesis.words) < unlikely
+        )
+    # Whisper's authors draw the second line at -1, but a lone real word can score that low.
+    doubted = hypothesis.no_speech_prob > 0.6 and hypothesis.avg_logprob < -1.2
+    return doubted or letters in _SAID_TO_SILENCE or hypothesis.no_speech_prob > 0.85

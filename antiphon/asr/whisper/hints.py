@@ -1,0 +1,54 @@
+"""A prompt or a list of names may steer words, but must not cost any."""
+
+import dataclasses
+import difflib
+import math
+import unicodedata
+from collections.abc import Sequence
+
+from antiphon.asr.transcript import Hypothesis, Word, bare, mean_logprob, spaced
+
+_LIKELY = math.log(0.5)  # mean logprob of words that only one decode has
+_ALIKE = 0.5  # share of their letters that two spellings of one sound have in common
+_RELATED = 1 / 3  # the same for a foreign name and its mishearing
+
+Words = Sequence[Word]
+
+
+def reconciled(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
+    """Where two decodes differ, the hinted words stand if they are a rare term or a respelling.
+
+    Whisper takes hints for what was said just before, so it skips speech that repeats them, and
+    goes on with a list. Its own probabilities share that mistake, and so cannot judge it.
+    """
+    terms = set(map(bare, hints.replace(",", " ").split())) - {""}
+    one, other = ([bare(word.text) for word in each.words] for each in (hinted, plain))
+    words: list[Word] = []
+    for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
+        ours, theirs = hinted.words[a:b], plain.words[c:d]
+        chosen = ours if tag == "equal" or _stands(ours, theirs, terms) else theirs
+        words += spaced(chosen) if words and not (a and c) else chosen
+    return dataclasses.replace(hinted, words=tuple(words))
+
+
+def _stands(ours: Words, theirs: Words, terms: set[str]) -> bool:
+    one, other = ("".join(bare(word.text) for word in words) for words in (ours, theirs))
+    # A name may have been heard as several words, but not as a whole phrase.
+    if not ours or len(other) > 2 * len(one) + 8:
+        return mean_logprob(theirs) < _LIKELY
+    spelt = [word for word in ours if bare(word.text) in terms]
+    likeness = difflib.SequenceMatcher(None, one, other).ratio()
+    if rare := next(filter(_is_rare, spelt), None):
+        # Once begun, a hinted term is finished with certainty, so only its start is evidence.
+        least = mean_logprob(theirs) if theirs else _LIKELY
+        return likeness > _RELATED or rare.pieces[0].logprob > least
+    if not theirs:
+        return mean_logprob(ours) > _LIKELY and not spelt
+    if any(c.isdigit() or unicodedata.east_asian_width(c) == "W" for c in one + other):
+        return True  # such writing does not show its sound
+    return likeness > _ALIKE and (bool(spelt) or mean_logprob(ours) >= mean_logprob(theirs))
+
+
+def _is_rare(word: Word) -> bool:
+    """A common word is one token."""
+    return sum(bool(piece.data.strip(b" .,?!;:\"'")) for piece in word.pieces) > 1

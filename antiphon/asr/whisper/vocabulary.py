@@ -1,0 +1,152 @@
+"""Whisper's tokens: prompts going in, words coming out."""
+
+import codecs
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+from antiphon.asr.scripts import with_script, without_script
+from antiphon.asr.transcript import Piece, Word
+from antiphon.errors import RequestError, StartupError
+
+MAX_TOKENS = 448  # positions of every Whisper decoder
+HINT_TOKENS = MAX_TOKENS // 2 - 5  # for the prompt and the hotwords together
+
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+_UNSPACED = {"zh", "yue", "ja", "th", "lo", "my", "km", "bo"}
+_OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "fil": "tl", "cmn": "zh"}
+
+
+class Vocabulary:
+    def __init__(self, folder: Path, default_language: str | None = None) -> None:
+        self._tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        self._tokenizer.encode_special_tokens = True  # a caller's "<|en|>" is only text
+        config = json.loads((folder / "config.json").read_text())
+        self.multilingual: bool = config["vocab_size"] >= 51_865
+        # Turbo and distil models, with their shallow decoders, were not trained to translate.
+        self.translates = self.multilingual and config["decoder_layers"] == config["encoder_layers"]
+
+        find = self._tokenizer.token_to_id
+        self.end = self._special("endoftext")
+        self.start = self._special("startoftranscript")
+        self.no_speech: int = find("<|nospeech|>") or self._special("nocaptions")
+        self.space: int = self.encode(" ")[0]
+        self.languages: dict[str, int] = {
+            code: token
+            for code in (LANGUAGES if self.multilingual else ["en"])
+            if (token := find(f"<|{code}|>")) is not None
+        }
+        self.default_language: str | None = None
+        self.default_language = self.language_to_decode(default_language)
+
+    def language(self, name: str) -> str:
+        """The code for a code or an English name, in any case and with any region.
+
+        Chinese keeps its script, as in zh-Hans, if the name tells of one.
+        """
+        wanted = name.strip().strip("<|>").lower().replace("_", "-")
+        code = TO_LANGUAGE_CODE.get(wanted, wanted.partition("-")[0])
+        code = _OTHER_CODES.get(code, code)
+        if code not in self.languages:
+            raise RequestError(
+                f"The speech model does not know the language {name[:40]!r}. "
+                f"It knows: {', '.join(self.languages)}.",
+                code="invalid_value",
+                param="language",
+            )
+        return with_script(code, wanted.split("-")[1:])
+
+    def language_to_decode(
+        self, name: str | None = None, *, detecting: bool = False, translating: bool = False
+    ) -> str | None:
+        """As `language`, but None asks for detection, as "auto" does.
+
+        No name means the default, unless the request is `detecting` by its other fields, or is
+        `translating` what therefore cannot be English.
+        """
+        if not name:
+            detecting |= translating and self.default_language == "en"
+            return None if detecting else self.default_language
+        return None if name.strip().lower() == "auto" else self.language(name)
+
+    def encode(self, text: str) -> list[int]:
+        text = text.encode(errors="replace").decode()  # JSON can carry lone surrogates
+        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return tokens
+
+    def hints(self, prompt: str, hotwords: str) -> list[int]:
+        """The tokens before the transcript's start. The prompt gives way, from its beginning."""
+        most_characters = 32 * HINT_TOKENS
+        prompt, hotwords = prompt.strip()[-most_characters:], hotwords.strip()[:most_characters]
+        earlier = self.encode(f" {prompt}") if prompt else []
+        stop = "." * hotwords[-1:].isalnum()  # or Whisper would go on with the list
+        favoured = self.encode(f" {hotwords}{stop}") if hotwords else []
+        favoured = favoured[: max(HINT_TOKENS // 2, HINT_TOKENS - len(earlier))]
+        tokens = favoured + earlier[max(0, len(earlier) + len(favoured) - HINT_TOKENS) :]
+        return [self._special("startofprev"), *tokens] if tokens else []
+
+    def opening(self, language: str, translate: bool = False) -> list[int]:
+        """The tokens that start a transcript."""
+        task = "translate" if translate else "transcribe"
+        names = (
+            [without_script(language), task, "notimestamps"]
+            if self.multilingual
+            else ["notimestamps"]
+        )
+        return [self.start, *map(self._special, names)]
+
+    def pieces(self, tokens: Sequence[int], logprobs: Sequence[float]) -> list[Piece]:
+        """The tokens that stand for text, with their bytes."""
+        return [
+            Piece(token, self._bytes(token), logprob)
+            for token, logprob in zip(tokens, logprobs, strict=True)
+            if token < self.end
+        ]
+
+    def _bytes(self, token: int) -> bytes:
+        return bytes(_BYTE_OF[character] for character in self._tokenizer.id_to_token(token) or "")
+
+    def _special(self, name: str) -> int:
+        token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")
+        if token is None:
+            raise StartupError(f"the speech model's tokenizer lacks Whisper's <|{name}|>")
+        return token
+
+
+def language_name(code: str) -> str:
+    return str(LANGUAGES[without_script(code)])
+
+
+def group_words(pieces: Iterable[Piece], language: str) -> tuple[Word, ...]:
+    """Gather pieces into words of whole characters. Bytes of no character are left out."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+    words: list[Word] = []
+    held: list[Piece] = []
+    text = ""
+    for piece in pieces:
+        held.append(piece)
+        text += decoder.decode(piece.data)
+        if decoder.getstate()[0] or not text:
+            continue
+        if words and not _starts_word(text, words[-1].text, language):
+            last = words.pop()
+            text, held = last.text + text, [*last.pieces, *held]
+        words.append(Word(text, tuple(held)))
+        text, held = "", []
+    if text:  # whole characters, then the start of one that never came
+        words.append(Word(text, tuple(held)))
+    return tuple(words)
+
+
+def _starts_word(text: str, previous: str, language: str) -> bool:
+    if not previous.strip():
+        return False
+    if text[0].isspace():
+        return True
+    in_latin_word = text[0].isascii() and previous[-1].isascii()
+    return language in _UNSPACED and text[0].isalnum() and not in_latin_word

@@ -1,0 +1,1 @@
+"""The `antiphon` command and its subcommands."""

@@ -1,0 +1,171 @@
+"""Live transcription at speaking pace, on the client's clock."""
+
+import asyncio
+import difflib
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from antiphon.audio.pcm import Samples
+from antiphon.cli.bench.corpus import Recording
+from antiphon.cli.bench.figures import Figures, spread, word_error_rate
+from antiphon.cli.bench.target import PAUSE, RATES, Line, Target, now, speech_end
+
+_RATE = RATES["pcm"]
+_DELTA = "conversation.item.input_audio_transcription.delta"
+_COMPLETED = "conversation.item.input_audio_transcription.completed"
+_CAPTION = "antiphon.caption"
+_STAGGER = 0.7  # seconds between the starts of streams
+_RECENT_WORDS = 40  # of a caption, among which a new word is looked for
+
+
+@dataclass(frozen=True)
+class Spoken:
+    final: str
+    deltas: str
+    wait: float  # from the commit, or from the end of the pause, to the last final
+    shown: list[tuple[float, str]]  # seconds since the audio began, and the text on show by then
+
+
+async def measure(
+    target: Target,
+    clips: Sequence[Samples],
+    language: str | None,
+    *,
+    streams: int = 1,
+    server_vad: bool = False,
+    captions: bool = True,
+) -> list[Spoken]:
+    """Speak each clip, at 24 kHz, on whichever stream is free."""
+    turns = (
+        {"type": "server_vad", "silence_duration_ms": round(1e3 * PAUSE)} if server_vad else None
+    )
+    transcription = {"model": target.model or "whisper-1", "language": language}
+    settings = {
+        "type": "transcription",
+        "audio": {"input": {"transcription": transcription, "turn_detection": turns}},
+        "include": ["antiphon.captions"] if captions else [],
+    }
+    waiting, results = iter(enumerate(clips)), {}
+
+    async def stream(number: int) -> None:
+        await asyncio.sleep(number * _STAGGER)
+        async with target.session("intent=transcription", settings) as line:
+            for index, clip in waiting:
+                results[index] = await (_until_pause if server_vad else _until_commit)(line, clip)
+
+    await asyncio.gather(*map(stream, range(streams)))
+    return [results[index] for index in range(len(clips))]
+
+
+async def word_delays(
+    target: Target, clip: Samples, spoken: Spoken, language: str | None
+) -> list[float]:
+    """For each word: from its end in the audio to the first time that it was shown rightly.
+
+    The words and their times are those of an upload of the clip, made afterwards.
+    """
+    file = io.BytesIO()
+    soundfile.write(file, clip, _RATE, format="WAV")
+    fields = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+    fields |= {"model": target.model or "whisper-1", **({"language": language} if language else {})}
+    async with target.http() as http:
+        reply = await http.post(
+            "/audio/transcriptions", data=fields, files={"file": file.getvalue()}
+        )
+    timed = [(text, w["end"]) for w in reply.json()["words"] or () for text in _words(w["word"])]
+
+    delays: dict[int, float] = {}
+    for at, text in spoken.shown:
+        said = sum(end <= at + PAUSE for _, end in timed)
+        first = max(0, said - _RECENT_WORDS)
+        expected = [word for word, _ in timed[first:said]]
+        matcher = difflib.SequenceMatcher(
+            None, expected, _words(text[-20 * _RECENT_WORDS :])[-_RECENT_WORDS:]
+        )
+        for start, _, size in matcher.get_matching_blocks():
+            for index in range(first + start, first + start + size):
+                delays.setdefault(index, at - timed[index][1])
+    return list(delays.values())
+
+
+async def run(
+    target: Target,
+    recordings: Sequence[Recording],
+    streams: int,
+    *,
+    server_vad: bool,
+    captions: bool,
+) -> Figures:
+    clips, language = [each.samples(_RATE) for each in recordings], recordings[0].language
+    start = now()
+    spoken = await measure(
+        target, clips, language, streams=streams, server_vad=server_vad, captions=captions
+    )
+    seconds, references = now() - start, [each.text for each in recordings]
+    delays = []
+    for clip, each in zip(clips, spoken, strict=True):
+        delays += await word_delays(target, clip, each, language)
+    wait = "pause_to_final_seconds" if server_vad else "commit_to_final_seconds"
+    return {
+        "utterances": len(spoken),
+        "audio_seconds_a_second": sum(map(len, clips)) / _RATE / seconds,
+        wait: spread([each.wait for each in spoken]),
+        "word_to_shown_seconds": spread(delays),
+        "word_error_percent": word_error_rate(references, [each.final for each in spoken]),
+        "deltas_word_error_percent": word_error_rate(references, [each.deltas for each in spoken]),
+    }
+
+
+async def _until_commit(line: Line, clip: Samples) -> Spoken:
+    line.events.clear()
+    start = now()
+    await line.speak(clip, start)
+    await line.send("input_audio_buffer.commit")
+    await line.until(_COMPLETED)
+    return _spoken(line.events, start, start + len(clip) / _RATE)
+
+
+async def _until_pause(line: Line, clip: Samples) -> Spoken:
+    line.events.clear()
+    start = now()
+    await line.speak(np.pad(clip, (0, round(2 * PAUSE * _RATE))), start)
+    await line.send("input_audio_buffer.clear")  # is answered once all before it has been heard
+    await line.until("input_audio_buffer.cleared")
+    while _count(line, _COMPLETED) < _count(line, "input_audio_buffer.committed"):
+        await line.until(_COMPLETED)
+    return _spoken(line.events, start, start + speech_end(clip, _RATE) + PAUSE)
+
+
+def _spoken(events: Sequence[tuple[float, dict[str, Any]]], start: float, end: float) -> Spoken:
+    finals, deltas, shown, last = [], [], [], now()
+    stable = pending = ""
+    for at, event in events:
+        if event["type"] == _DELTA:
+            pending += event["delta"]
+            text = pending
+        elif event["type"] == _CAPTION and not event["final"]:
+            stable += "".join(word["text"] for word in event["stable"])
+            text = stable + "".join(word["text"] for word in event["tentative"])
+        elif event["type"] == _COMPLETED:
+            finals.append(event["transcript"])
+            deltas.append(pending)
+            text = stable = pending = ""
+            last = at
+        else:
+            continue
+        shown.append((at - start, " ".join([*finals, text])))
+    return Spoken(" ".join(finals), " ".join(deltas), last - end, shown)
+
+
+def _count(line: Line, type: str) -> int:
+    return sum(event["type"] == type for _, event in line.events)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[\w']+", text.casefold())

@@ -1,0 +1,39 @@
+"""Fetch the models that `serve` would load with the same flags, so that it can start offline."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from antiphon.cli.main_model import settings_of
+from antiphon.config.settings import Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    Settings.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    for path in fetch_all(settings_of(args)):
+        print(path)
+    return 0
+
+
+def fetch_all(settings: Settings) -> Iterator[Path]:
+    from antiphon.models import hub
+    from antiphon.tts.piper.pinyin import fetch_pinyin
+    from antiphon.tts.piper.voices import fetch_voices, reads_pinyin
+
+    engine = settings.engine
+    if settings.has_speech:
+        yield hub.fetch(settings.speech.speech_model, cache=engine.download_dir)
+    if settings.has_chat:
+        yield hub.fetch(engine.model, revision=engine.revision, cache=engine.download_dir)
+        if engine.tokenizer != engine.model or engine.tokenizer_revision:
+            name, revision = str(engine.tokenizer), engine.tokenizer_revision
+            yield hub.fetch(name, revision=revision, cache=engine.download_dir, weights=False)
+    voices = fetch_voices(settings.voices, engine.download_dir).values()
+    yield from voices
+    if any(map(reads_pinyin, voices)):
+        yield from fetch_pinyin(engine.download_dir)
+    for name in settings.pooling.models.values():
+        yield hub.fetch(name, cache=engine.download_dir)

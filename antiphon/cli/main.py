@@ -1,0 +1,46 @@
+"""The `antiphon` command."""
+
+import argparse
+import importlib
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+from antiphon import __version__
+from antiphon.cli.interrupts import INTERRUPTED
+from antiphon.config import flags
+from antiphon.config.vllm import respelled
+from antiphon.errors import AntiphonError
+
+# Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
+COMMANDS = ("serve", "transcribe.command", "run_batch.command", "download", "bench.command")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("antiphon").setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *_: f"{message}\n"
+    try:
+        args = _parser().parse_args(list(respelled(sys.argv[1:] if argv is None else argv)))
+        return int(args.run(flags.read_variables(args)))
+    except AntiphonError as error:
+        print(f"antiphon: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="antiphon", description="A self-hosted realtime speech and chat server."
+    )
+    parser.add_argument("--version", action="version", version=f"antiphon {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for module in COMMANDS:  # imported this late so that an early Ctrl-C is caught
+        command = importlib.import_module(f"antiphon.cli.{module}")
+        name = module.partition(".")[0].replace("_", "-")
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser

@@ -1,0 +1,42 @@
+"""The one model that a command line written for vLLM names, which may be of any kind."""
+
+import argparse
+import warnings
+
+from antiphon.config.engine import DEFAULT_CHAT_MODEL
+from antiphon.config.models import SpeechArgs
+from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.vllm import flags_of_vllm, without_vllm_arguments
+from antiphon.errors import StartupError
+
+
+def settings_of(args: argparse.Namespace) -> Settings:
+    """With MODEL in the place of the default model of its kind."""
+    without_vllm_arguments(flags_of_vllm(args), set())
+    if args.main_model and args.flagged_model:
+        raise StartupError("give the model once, as MODEL or with --model")
+    if not (name := args.main_model or args.flagged_model):
+        return Settings.from_options(vars(args))
+    kind = _kind_of(name, args)
+    if kind != "chat" and (args.revision or args.tokenizer):
+        raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
+    options = vars(args) | {f"{kind}_model": name, "main_kind": kind}
+    if kind != "chat" and args.max_model_len and args.chat_model == DEFAULT_CHAT_MODEL:
+        warnings.warn(f"max_model_len is ignored: the length of {name} is fixed", stacklevel=1)
+        options["max_model_len"] = None
+    return Settings.from_options(options)
+
+
+def _kind_of(name: str, args: argparse.Namespace) -> str:
+    from antiphon.models import hub
+    from antiphon.models.checkpoint import read_settings
+    from antiphon.offline.llm import pooling_kind
+
+    if name == NO_MODEL or (args.ray_address and args.flagged_model):  # its files may be elsewhere
+        return "chat"
+    name = SpeechArgs(speech_model=name).speech_model
+    engine = Settings.from_options(vars(args) | {"chat_model": name}).engine
+    folder = hub.fetch(name, revision=engine.revision, cache=engine.download_dir, weights=False)
+    if read_settings(folder, "config.json").get("model_type") == "whisper":
+        return "speech"
+    return pooling_kind(engine, args.runner) or "chat"

@@ -1,0 +1,151 @@
+"""Load the models and serve them."""
+
+import argparse
+import contextlib
+import dataclasses
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from antiphon import __version__
+from antiphon.cli.download import fetch_all
+from antiphon.cli.interrupts import INTERRUPTED, exit_at_once
+from antiphon.cli.main_model import settings_of
+from antiphon.config.server import ServingArgs
+from antiphon.config.settings import Settings, is_loopback
+from antiphon.errors import AntiphonError, StartupError
+from antiphon.server import logs
+from antiphon.server.tls import Certificate
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    Settings.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        logs.configure(ServingArgs(log_level=args.log_level, log_format=args.log_format))
+        logger.info("Antiphon %s is starting", __version__)
+        with exit_at_once():
+            settings = settings_of(args)
+        return _serve(settings)
+    except AntiphonError as error:
+        if args.log_format != "json":
+            raise
+        logger.error("%s", error)
+        return 1
+
+
+def _serve(settings: Settings) -> int:
+    if settings.serving.tls:
+        settings = _with_local_certificate(settings)
+    serving = settings.serving
+    if not is_loopback(settings.host):
+        settings.check_open(settings.host)
+    _allow_all_files()
+    # The certificate and the port come first, so that a mistake is reported before any download.
+    certificate = None
+    if serving.ssl_certfile:
+        certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
+    if settings.cluster.wanted:
+        return _run_replicas(settings)
+    with _bind(settings.host, settings.port) as listener:
+        with exit_at_once():
+            from antiphon.runtime.runtime import Services
+            from antiphon.server.app import assemble
+            from antiphon.server.lifecycle import Server
+
+            services = Services(settings)
+        with contextlib.closing(services):
+            app, frame_bytes = assemble(settings, services), settings.sessions.max_frame_bytes
+            server = Server(app, services.engine, services.admission, certificate, frame_bytes)
+            with _blaming(settings.host, settings.port):
+                listener.listen(server.config.backlog)  # any sooner, and probes would hang
+            print(_welcome(settings, listener.getsockname()[1], services.engine.models), flush=True)
+            server.run(sockets=[listener])
+    if server.failed:
+        logging.shutdown()
+        os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
+    return INTERRUPTED if signal.SIGINT in server.signals else 0
+
+
+def _with_local_certificate(settings: Settings) -> Settings:
+    from antiphon.server.local_certificate import local_certificate
+
+    certfile, authority = local_certificate(settings.host)
+    logger.warning("To trust this server, clients need the authority in %s", authority)
+    serving = dataclasses.replace(settings.serving, tls=False, ssl_certfile=str(certfile))
+    return dataclasses.replace(settings, serving=serving)
+
+
+def _run_replicas(settings: Settings) -> int:
+    from antiphon.cluster.host import run_replicas
+
+    def free_port() -> int:
+        with _bind(settings.host, settings.port) as listener:
+            return listener.getsockname()[1]
+
+    def announce(port: int) -> None:
+        print(_welcome(settings, port, {}), flush=True)
+
+    if not settings.engine.ray_address and settings.engine.load_format != "dummy":
+        list(fetch_all(settings))  # once, and with progress
+    run_replicas(settings, free_port, announce)
+    return 0
+
+
+def _allow_all_files() -> None:
+    """The usual soft limit of 1,024 open files would be met before any limit of ours."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    with _blaming(host, port), contextlib.ExitStack() as undo:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = undo.enter_context(socket.socket(family))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
+        if family is socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+        listener.bind((host, port))
+        undo.pop_all()
+    return listener
+
+
+@contextlib.contextmanager
+def _blaming(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StartupError(
+            f"cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
+        ) from None
+
+
+def _welcome(settings: Settings, port: int, models: Mapping[str, Mapping[str, Any]]) -> str:
+    s = "s" if settings.serving.ssl_certfile else ""
+    name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+    rows = {
+        **{f"{kind.title()} model": _described(facts) for kind, facts in models.items()},
+        "OpenAI base URL": f"http{s}://{address}/v1",
+        "Realtime socket": f"ws{s}://{address}/v1/realtime",
+    }
+    lines = (f"  {label:<17}{text}" for label, text in rows.items())
+    return "\n".join([f"Antiphon is ready. Open http{s}://{address}", *lines])
+
+
+def _described(facts: Mapping[str, Any]) -> str:
+    phrases = {"device": "on {}", "kernels": "{} kernels", "max_model_len": "{} tokens"}
+    details = (phrase.format(facts[key]) for key, phrase in phrases.items() if key in facts)
+    return ", ".join([facts["name"], *details])

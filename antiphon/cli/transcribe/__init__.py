@@ -1,0 +1,1 @@
+"""`antiphon transcribe`: recordings to files of text."""

@@ -1,0 +1,170 @@
+"""Transcribe files and folders, without a server."""
+
+import argparse
+import contextlib
+import functools
+import io
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from antiphon.asr.cue_rules import CueRules
+from antiphon.cli.interrupts import exit_at_once
+from antiphon.cli.transcribe.ledger import Ledger, Origin
+from antiphon.cli.transcribe.outputs import find_recordings, name_outputs, write_atomically
+from antiphon.cli.transcribe.placement import FORMATS, missing_outputs
+from antiphon.config import flags
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
+from antiphon.errors import RequestError
+from antiphon.models.provenance import digest, digests, file_digest, identity
+
+if TYPE_CHECKING:
+    from antiphon.asr.segments import Transcript
+    from antiphon.offline.transcriber import Transcriber
+
+_API_NAMES = {"text": "txt", "verbose_json": "json"}
+_ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
+_SPEECH_OPTIONS = ("default_language", "encoder_input")
+_DECODING_OPTIONS = ("language", "translate", "prompt", "hotwords", "beam_size", "audio_track")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="a recording, or a folder of them")
+    add("--output-dir", type=Path, help="where to write (default: beside each recording)")
+    add(
+        "--format",
+        action="extend",
+        type=_formats,
+        help=f"any of {', '.join(FORMATS)}; repeat it or join with commas (default: txt)",
+    )
+    add("--overwrite", action="store_true", help="replace a recording's earlier outputs")
+    add("--language", help="a code or an English name (default: --default-language)")
+    add("--translate", action="store_true", help="write English, whatever is spoken")
+    add("--prompt", default="", help="text whose style and spelling to follow")
+    add("--hotwords", default="", help="names and terms to expect")
+    add("--beam-size", type=int, default=1, help="beams to search (default: 1, greedy)")
+    add("--audio-track", type=_track, help="of several sound tracks: one's number, or all")
+    add("--allow-damaged", action="store_true", help="transcribe what a damaged file still holds")
+    flags.add_flags(parser, CueRules)
+    flags.add_flags(parser, SpeechArgs, env=True)
+    add("--model", dest="speech_model", default=argparse.SUPPRESS, help="as --speech-model")
+    others = flags.names(EngineArgs) - set(_ENGINE_OPTIONS)
+    flags.add_flags(parser, EngineArgs, without=list(others), env=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    args.cue_rules = flags.build(CueRules, vars(args))
+    recordings, problems = find_recordings(args.paths)
+    for problem in problems:
+        print(f"antiphon: {problem}", file=sys.stderr)
+    stems = name_outputs(recordings, args.output_dir)
+    failures = skipped = 0
+    shape = "{percentage:3.0f}% |{bar}| {elapsed}<{remaining}, {desc}"
+    with contextlib.ExitStack() as stack:
+        bar = stack.enter_context(tqdm(total=len(stems), bar_format=shape, disable=None))
+        job = _Job(args, stack)
+
+        def advance(files_done: int, seconds: float = 0, expected: float | None = None) -> None:
+            bar.update(files_done + (min(seconds / expected, 1) if expected else 0) - bar.n)
+
+        for index, (recording, stem) in enumerate(stems.items()):
+            bar.set_description_str(f"{index}/{len(stems)} done, at {recording.name[:24]}")
+            try:
+                written = job.do(recording, stem, functools.partial(advance, index))
+            except (OSError, RequestError) as error:
+                if isinstance(error, RequestError) and error.param != "file":
+                    raise  # the fault is in the flags, and every file would meet it
+                failures += 1
+                bar.write(f"antiphon: {recording}: {error}", file=sys.stderr)
+            else:
+                skipped += not written
+                for path in written:  # a name in another encoding must not stop a strict stdout
+                    bar.write(str(path).encode(errors="replace").decode())
+            bar.set_description_str(f"{(done := index + 1)}/{len(stems)} done")
+            advance(done)
+            if bar.disable:  # a log has no use for a bar, but its reader wants to know too
+                print(f"{done}/{len(stems)} files ({done / len(stems):.0%})", file=sys.stderr)
+    if skipped:
+        print(f"Skipping {skipped} already done; --overwrite does them again.", file=sys.stderr)
+    print(f"{len(stems) - failures} done, {failures} failed.", file=sys.stderr)
+    return 1 if failures or problems else 0
+
+
+class _Job:
+    """The model is loaded only once a recording needs it."""
+
+    def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
+        self._args, self._stack = args, stack
+        self._ledger = Ledger()
+        model = identity(flags.build(SpeechArgs, vars(args)).speech_model)
+        deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
+        settings = {"model": model} | {name: getattr(args, name) for name in deciding}
+        self._settings = {
+            format: digests(settings | (vars(args.cue_rules) if format in ("srt", "vtt") else {}))
+            for format in args.format or ["txt"]
+        }
+
+    def do(
+        self, recording: Path, stem: Path, progress: Callable[[float, float | None], object]
+    ) -> list[Path]:
+        """Returns the files that it wrote."""
+        args = self._args
+        stem.parent.mkdir(parents=True, exist_ok=True)  # first, so that it fails early
+        with recording.open("rb") as file:
+            piped = None if file.seekable() else file.read()
+            content = file_digest(file if piped is None else io.BytesIO(piped))
+        place = digest(str(recording.resolve()))
+        origins = {f: Origin(content, place, settings) for f, settings in self._settings.items()}
+
+        @functools.cache
+        def transcript() -> "Transcript":
+            decoding = {name: getattr(args, name) for name in (*_DECODING_OPTIONS, "allow_damaged")}
+            audio = recording if piped is None else piped
+            return self._transcriber.transcribe(audio, progress=progress, **decoding)
+
+        outputs = missing_outputs(
+            stem, origins, self._ledger, lambda: transcript().text, overwrite=args.overwrite
+        )
+        for format, output in outputs.items():
+            write_atomically(output, _render(transcript(), format, args))
+            self._ledger.record(output, origins[format])
+        return list(outputs.values())
+
+    @functools.cached_property
+    def _transcriber(self) -> "Transcriber":
+        options = {name: getattr(self._args, name) for name in (*_SPEECH_OPTIONS, *_ENGINE_OPTIONS)}
+        with exit_at_once():
+            from antiphon.offline.transcriber import Transcriber
+
+            return self._stack.enter_context(Transcriber(self._args.speech_model, **options))
+
+
+def _render(transcript: "Transcript", format: str, args: argparse.Namespace) -> str:
+    from antiphon.asr import formats
+    from antiphon.asr.subtitles import subtitles
+
+    if format == "txt":
+        return "".join(f"{segment.text.strip()}\n" for segment in transcript.segments)
+    if format == "json":
+        body = formats.verbose(transcript, translated=args.translate, words=True)
+        return json.dumps(body, ensure_ascii=False) + "\n"
+    return subtitles(transcript, "srt" if format == "srt" else "vtt", args.cue_rules)
+
+
+def _track(text: str) -> int | str:
+    if text != "all" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"give a number from 1, or all, not {text!r}")
+    return text if text == "all" else int(text)
+
+
+def _formats(text: str) -> list[str]:
+    names = [_API_NAMES.get(name, name) for name in text.lower().replace(" ", "").split(",")]
+    if not set(names) <= set(FORMATS):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(FORMATS)}, not {text!r}")
+    return names

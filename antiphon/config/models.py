@@ -1,0 +1,124 @@
+"""Which models are loaded, and how each kind is served."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from antiphon.config import flags
+from antiphon.config.flags import option
+from antiphon.errors import StartupError
+
+_SIZES = r"(tiny|base|small|medium)(\.en)?|large-v[23]|large-v3-turbo"
+_OTHER_NAMES = {"large": "large-v3", "turbo": "large-v3-turbo"}
+
+
+def whisper_id(name: str) -> str:
+    """The hub id for a name that faster-whisper knows a model by. Any other name is kept."""
+    size = re.sub(r"^Systran/faster-(distil-)?whisper-", r"\1", name)
+    size = _OTHER_NAMES.get(size, size)
+    if size == "large-v1":
+        return "openai/whisper-large"
+    if re.fullmatch(_SIZES, size):
+        return f"openai/whisper-{size}"
+    if re.fullmatch(r"distil-((small|medium)\.en|large-v(2|3|3\.5))", size):
+        return f"distil-whisper/{size}"
+    return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechArgs:
+    speech_model: str = option(
+        "openai/whisper-base", "a Whisper hub id, a size such as large-v3, a folder, or none"
+    )
+    default_language: str | None = option(
+        None, "the language of requests that name none, or auto (default: the model's, or auto)"
+    )
+    encoder_input: str = option(
+        "auto",
+        "tail encodes only a clip's own audio; padded encodes 30 s, as Whisper's authors do; "
+        "auto pads the finals of any model on which the tail has not been measured",
+        choices=("auto", "tail", "padded"),
+    )
+    encoder_cache_windows: int = option(
+        16, "room for encoded audio, in windows of 30 s; uploads may take half", least=2
+    )
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+        if not Path(self.speech_model).is_dir():
+            object.__setattr__(self, "speech_model", whisper_id(str(self.speech_model)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoiceArgs:
+    voice: tuple[str, ...] = option(
+        ("en_US-ljspeech-medium",),
+        "Piper voices, the default first: hub names, .onnx files or folders of them; or none",
+    )
+
+    def __post_init__(self) -> None:
+        if "none" in self.voice and len(set(self.voice)) > 1:
+            raise StartupError("--voice none cannot stand beside other voices")
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return tuple(str(name) for name in self.voice if name != "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatArgs:
+    chat_template: str | None = option(
+        None, "a Jinja chat template, or its file, to use instead of the chat model's own"
+    )
+    default_chat_template_kwargs: dict[str, Any] | None = option(
+        None, "JSON with the template's variables for requests that do not set them"
+    )
+    fingerprint_mode: str = option(
+        "full",
+        "what a reply's system_fingerprint holds: the version and a hash of the settings, "
+        "the hash alone, --fingerprint-value, or nothing",
+        choices=("full", "hash", "custom", "none"),
+    )
+    fingerprint_value: str | None = option(None, "the fingerprint for --fingerprint-mode custom")
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+        if (self.fingerprint_mode == "custom") != bool(self.fingerprint_value):
+            raise StartupError("--fingerprint-mode custom and --fingerprint-value need each other")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteChatArgs:
+    chat_url: str | None = option(
+        None, "base URL, with its /v1, of an OpenAI-compatible server that writes realtime replies"
+    )
+    chat_url_key: str | None = option(None, "the API key for --chat-url")
+    chat_url_model: str | None = option(None, "the model to ask --chat-url for")
+    chat_url_context: int = option(8192, "tokens in that model's context", least=64)
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+        if self.chat_url is None and (self.chat_url_key or self.chat_url_model):
+            raise StartupError("--chat-url-key and --chat-url-model need --chat-url")
+        if self.chat_url is not None and not re.match(r"https?://[^/\s]", self.chat_url):
+            raise StartupError("--chat-url must look like http://HOST:PORT/v1")
+        if self.chat_url_key and not re.fullmatch(r"[!-~]+", self.chat_url_key):
+            raise StartupError("--chat-url-key must be ASCII without spaces or line ends")
+
+
+# The kinds of model, as the engine and the catalog name them.
+EMBEDDING, RERANK, CLASSIFY = KINDS = ("embedding", "rerank", "classify")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolingArgs:
+    embedding_model: str = option("none", "an embedding model's hub id, a folder, or none")
+    rerank_model: str = option("none", "a cross-encoder's hub id, a folder, or none")
+    classify_model: str = option("none", "a text classifier's hub id, a folder, or none")
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Those to load, by kind."""
+        names = (self.embedding_model, self.rerank_model, self.classify_model)
+        return {kind: str(name) for kind, name in zip(KINDS, names, strict=True) if name != "none"}

@@ -1,0 +1,112 @@
+"""The server's settings. Each is a flag of `antiphon serve` and a keyword of `create_app`."""
+
+import argparse
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from antiphon.config import flags
+from antiphon.config.engine import DEFAULT_CHAT_MODEL, AsyncEngineArgs
+from antiphon.config.flags import option
+from antiphon.config.models import ChatArgs, PoolingArgs, RemoteChatArgs, SpeechArgs, VoiceArgs
+from antiphon.config.server import ClusterArgs, ControlArgs, ServingArgs, SessionArgs, UploadArgs
+from antiphon.config.vllm import add_vllm_flags
+from antiphon.errors import StartupError
+
+NO_MODEL = "none"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = option("127.0.0.1", "address to listen on")
+    port: int = option(8000, "port to listen on; 0 picks a free one", least=0)
+    allowed_origins: tuple[str, ...] = option(
+        (), "pages elsewhere that may use this server, such as https://example.org, or *"
+    )
+    api_key: tuple[str, ...] = option((), "keys of which every request must bring one", keys=True)
+    allow_anonymous: bool = option(False, "serve beyond loopback although there is no key")
+    single_tenant: bool = option(
+        False, "the keys are all one party's, and share cached prompts and stored responses"
+    )
+    model_alias: tuple[str, ...] = option(
+        (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
+    )
+    chat_model: str = option(DEFAULT_CHAT_MODEL, "a chat model's hub id, a folder, or none")
+    served_model_name: tuple[str, ...] = option(
+        (), "names for MODEL, or else for the chat model; replies give the first"
+    )
+    main_kind: str = "chat"  # of the model that those names are for
+
+    serving: ServingArgs = field(default_factory=ServingArgs)
+    speech: SpeechArgs = field(default_factory=SpeechArgs)
+    voices: VoiceArgs = field(default_factory=VoiceArgs)
+    chat: ChatArgs = field(default_factory=ChatArgs)
+    remote_chat: RemoteChatArgs = field(default_factory=RemoteChatArgs)
+    pooling: PoolingArgs = field(default_factory=PoolingArgs)
+    sessions: SessionArgs = field(default_factory=SessionArgs)
+    uploads: UploadArgs = field(default_factory=UploadArgs)
+    controls: ControlArgs = field(default_factory=ControlArgs)
+    cluster: ClusterArgs = field(default_factory=ClusterArgs)
+    engine: AsyncEngineArgs = field(default_factory=AsyncEngineArgs)
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+        # vLLM takes them as one JSON list.
+        origins = re.findall(
+            r'[^\s,"]+', re.sub(r"^\[(.*)\]$", r"\1", ",".join(self.allowed_origins))
+        )
+        object.__setattr__(self, "allowed_origins", tuple(origins))
+        controls = self.controls
+        guarded = controls.admin_key or self.api_key or is_loopback(self.host)
+        if (controls.enable_controls or controls.weights_dir) and not guarded:
+            raise StartupError(
+                f"on {self.host}, anyone could change the models: "
+                "--enable-controls and --weights-dir need --admin-key or --api-key there"
+            )
+        if self.engine.ray_address and not (self.cluster.wanted or self.engine.worker_use_ray):
+            raise StartupError(
+                "--ray-address needs --data-parallel-size, --max-replicas or --worker-use-ray"
+            )
+        if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
+            raise StartupError("--lora-modules needs --enable-lora and a chat model")
+
+    def check_open(self, where: str) -> None:
+        """Call before listening at a place that other machines may reach."""
+        if not (self.api_key or self.allow_anonymous):
+            raise StartupError(
+                f"anyone who can reach {where} could use this server: "
+                "set --api-key, or accept that with --allow-anonymous"
+            )
+
+    @property
+    def has_speech(self) -> bool:
+        return self.speech.speech_model != NO_MODEL
+
+    @property
+    def has_chat(self) -> bool:
+        return self.chat_model != NO_MODEL
+
+    @classmethod
+    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
+        parser.epilog = "Each flag is also a variable: --speech-model is ANTIPHON_SPEECH_MODEL."
+        flags.add_flags(parser, cls, without=["model"], env=True)
+        add = parser.add_argument
+        add("main_model", nargs="?", metavar="MODEL", help="a model of any kind, as vLLM takes it")
+        add("--model", dest="flagged_model", help=argparse.SUPPRESS)
+        runners = ("auto", "generate", "pooling")
+        add("--runner", choices=runners, default="auto", help="MODEL's use, if its files mislead")
+        add_vllm_flags(parser, server=True)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        model = str(options.get("chat_model", options.get("model", DEFAULT_CHAT_MODEL)))
+        return flags.build(cls, {**options, "chat_model": model, "model": model})

@@ -1,0 +1,1 @@
+"""Pause, sleep, weight updates and adapters, on their way to an engine."""

@@ -1,1 +1,0 @@
-"""The chat model from Python, under the names that vLLM uses."""

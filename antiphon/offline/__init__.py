@@ -1,0 +1,1 @@
+"""The models from Python, without a server."""

@@ -1,0 +1,114 @@
+"""A pooling model in this process, and what its callers get back, under vLLM's names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import EMBEDDING
+from antiphon.engine.client import error_of, new_id
+from antiphon.engine.core import EngineCore
+from antiphon.engine.messages import Abort, Failure, Result, Urgency
+from antiphon.errors import RequestError
+from antiphon.pooling.frontend import PoolingFrontend, Reading, Text
+from antiphon.pooling.tasks import Input, Vector
+from antiphon.pooling.worker import loaders
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingOutput:
+    embedding: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class ClassificationOutput:
+    probs: list[float]
+    label: str  # the likeliest
+
+
+@dataclass(frozen=True, slots=True)
+class ScoringOutput:
+    score: float
+
+
+@dataclass(frozen=True)
+class PoolingRequestOutput(Generic[T]):
+    request_id: str
+    outputs: T
+    prompt_token_ids: list[int]
+    finished: bool = True
+
+
+class Pooler:
+    """It starts no thread. `bar` makes a progress bar as `tqdm` does."""
+
+    def __init__(self, kind: str, args: EngineArgs) -> None:
+        self._core = EngineCore(args, loaders({kind: args.model}))
+        self.frontend = PoolingFrontend(self._core.describe()[kind])
+
+    def embed(
+        self, prompts: Sequence[Any], reading: Reading, dimensions: int | None, bar: Any
+    ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
+        self.frontend.check_dimensions(dimensions)
+        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        rows = (self.frontend.finish(raw, dimensions=dimensions) for raw in self._run(inputs, bar))
+        return _outputs([EmbeddingOutput(row.tolist()) for row in rows], inputs)
+
+    def classify(
+        self, prompts: Sequence[Any], reading: Reading, bar: Any
+    ) -> list[PoolingRequestOutput[ClassificationOutput]]:
+        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        rows, labels = (
+            map(self.frontend.finish, self._run(inputs, bar)),
+            self.frontend.recipe.labels,
+        )
+        return _outputs(
+            [ClassificationOutput(r.tolist(), labels[r.argmax()]) for r in rows], inputs
+        )
+
+    def score(
+        self, queries: Sequence[Any], documents: Sequence[Any], reading: Reading, bar: Any
+    ) -> list[PoolingRequestOutput[ScoringOutput]]:
+        if not all(isinstance(text, str) for text in (*queries, *documents)):
+            raise RequestError("Only texts can be scored.")
+        if not documents:
+            return []
+        inputs = self.frontend.read_pairs(queries, documents, reading)
+        scores = self.frontend.scores(self._run(inputs, bar), len(documents))
+        shown = inputs[len(queries) :] if self.frontend.kind == EMBEDDING else inputs
+        return _outputs(list(map(ScoringOutput, scores)), shown)
+
+    def _run(self, inputs: Sequence[Input], bar: Any) -> list[Vector]:
+        vectors: dict[int, Vector] = {}
+        with bar(total=len(inputs), desc="Prompts") as progress:
+            for indices, job in self.frontend.jobs(inputs, Urgency.BULK):
+                try:
+                    self._core.submit(job)
+                    while not (answers := self._core.step()):
+                        pass
+                finally:  # after Ctrl-C, the next call must not inherit it
+                    self._core.submit(Abort(job.id))
+                if isinstance(answer := answers[0], Failure):
+                    raise error_of(answer)
+                assert isinstance(answer, Result)
+                vectors.update(zip(indices, answer.value, strict=True))
+                progress.update(len(indices))
+        return [vectors[index] for index in range(len(inputs))]
+
+
+def _text(prompt: Any) -> Text:
+    if isinstance(prompt, Mapping):
+        prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
+    try:
+        return prompt if isinstance(prompt, str) else [int(token) for token in prompt]
+    except (TypeError, ValueError):
+        raise RequestError(
+            "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
+        ) from None
+
+
+def _outputs(values: Sequence[T], inputs: Sequence[Input]) -> list[PoolingRequestOutput[T]]:
+    pairs = zip(values, inputs, strict=True)
+    return [PoolingRequestOutput(new_id(), value, read.tokens) for value, read in pairs]

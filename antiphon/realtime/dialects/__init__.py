@@ -1,0 +1,1 @@
+"""The protocols that a session can speak."""

@@ -1,0 +1,179 @@
+"""Turn taking: when a response starts, what is prepared for it, and what cuts it short."""
+
+from dataclasses import replace
+
+from antiphon.errors import RequestError
+from antiphon.realtime.commands import (
+    Drop,
+    Order,
+    Outputs,
+    Progress,
+    Release,
+    Reply,
+    Spoken,
+    Warm,
+    new_id,
+)
+from antiphon.realtime.dialects.openai.conversation import Conversation, Item, turns_of
+from antiphon.realtime.dialects.openai.playback import Playback
+from antiphon.realtime.dialects.openai.response import Response
+from antiphon.realtime.dialects.openai.setup import Setup
+
+MAX_RESPONSES = 16  # at once; all but one are out of band
+
+
+class Agent:
+    """The answering half of a session. Call `settle` after anything has changed."""
+
+    def __init__(self, out: Outputs, conversation: Conversation, setup: Setup) -> None:
+        self.setup = setup
+        self.playback = Playback()
+        self._out = out
+        self._conversation = conversation
+        self._responses: list[Response] = []
+        self._user_speaks = False
+        self._owes_answer = False
+        self._prepared: Reply | None = None
+        self._warmed: Order | None = None
+        self.unasked_id = ""  # of the latest response that began by itself
+        # Whether the client's event in hand came before that response, and so cannot mean it.
+        self.crossed = False
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it is the user's turn, and they have not taken it."""
+        busy = self._user_speaks or self._owes_answer or self._answering
+        return not busy and not self.playback.playing
+
+    # What the client asks for
+
+    def respond(
+        self,
+        setup: Setup,
+        context: list[Item] | None = None,
+        metadata: dict[str, str] | None = None,
+        *,
+        in_band: bool = True,
+    ) -> None:
+        if in_band and (active := self._answering):
+            raise RequestError(
+                f"Conversation already has an active response in progress: {active.id}.",
+                code="conversation_already_has_active_response",
+            )
+        if not in_band and len(self._responses) >= MAX_RESPONSES:
+            message = f"At most {MAX_RESPONSES} responses can run at once."
+            raise RequestError(message, code="too_many_responses")
+        self._owes_answer &= not in_band
+        context = list(self._conversation.items) if context is None else context
+        conversation = self._conversation if in_band else None
+        self._responses.append(Response(self._out, setup, context, conversation, metadata))
+
+    def cancel(self, id: str | None) -> None:
+        response = next((r for r in self._responses if r.id == id), None) if id else self._answering
+        if not response or (self.crossed and response.id == self.unasked_id):
+            message = "Cancellation failed: no active response found."
+            raise RequestError(message, code="response_cancel_not_active")
+        self._cancel(response, "client_cancelled")
+
+    def truncated(self) -> None:
+        if not self.crossed:
+            self.playback.stop()
+        self.warm()
+
+    # What the user does
+
+    def speech_started(self) -> None:
+        self._user_speaks = True
+        if self.setup.vad and self.setup.vad.interrupt_response:
+            self.playback.stop()
+            if response := self._answering:
+                self._cancel(response, "turn_detected")
+        self.warm()
+
+    def speech_paused(self, draft: Item) -> None:
+        """Start on the answer to `draft`, in case the turn is over."""
+        self._drop_prepared()
+        items = [*self._conversation.items, draft]
+        ready = not self._answering and not any(item.pending for item in items)
+        if self._answers_by_itself and ready and draft.text:
+            self._prepared = Reply(new_id("reply"), self.setup.order(turns_of(items)), held=True)
+            self._out.replying.append(self._prepared)
+
+    def speech_resumed(self) -> None:
+        self._drop_prepared()
+
+    def speech_ended(self, *, answer: bool) -> None:
+        self._user_speaks = False
+        self._owes_answer |= answer and self._answers_by_itself
+
+    # What the driver reports
+
+    def advance(self, reply_id: str, progress: Progress) -> None:
+        if not (response := next((r for r in self._responses if r.reply_id == reply_id), None)):
+            return
+        if isinstance(progress, Spoken):
+            self.playback.play(progress.seconds, progress.level, progress.text)
+        response.advance(progress)
+        if response.status != "in_progress":
+            self._responses.remove(response)
+            self.warm()
+
+    def settle(self) -> None:
+        """Start whatever has been waiting for a transcript or for its turn."""
+        items = self._conversation.items
+        free = self._owes_answer and not self._user_speaks and not self._answering
+        if free and not any(item.pending for item in items):
+            self._owes_answer = False
+            # A noise that gave no words deserves no answer, but a request that it cut short does.
+            turns = turns_of(items)
+            if self.setup.converses and turns and turns[-1].messages[-1]["role"] != "assistant":
+                self.respond(self.setup)
+                self.unasked_id = self._responses[-1].id
+        for response in self._responses:
+            if not response.reply_id and not any(item.pending for item in response.context):
+                response.reply_id = self._start(response)
+        if not self._user_speaks and not self._owes_answer:
+            self._drop_prepared()
+
+    def warm(self) -> None:
+        """Use the wait for the next turn to put all that comes before it in the cache."""
+        if self.setup.converses and not self._answering:
+            order = self.setup.order(turns_of(self._conversation.items))
+            if order != self._warmed:
+                self._warmed = order
+                self._out.replying.append(Warm(order))
+
+    @property
+    def _answering(self) -> Response | None:
+        return next((response for response in self._responses if response.conversation), None)
+
+    @property
+    def _answers_by_itself(self) -> bool:
+        vad = self.setup.vad
+        return self.setup.converses and vad is not None and vad.create_response
+
+    def _start(self, response: Response) -> str:
+        order = response.setup.order(turns_of(response.context))
+        order = replace(
+            order, lasting=order == self.setup.order(turns_of(self._conversation.items))
+        )
+        if (reply := self._prepared) and reply.order == order:
+            self._prepared = None
+            self._out.replying.append(Release(reply.id))
+        else:
+            if response.conversation:  # first, so that the new reply is the urgent one
+                self._drop_prepared()
+            reply = Reply(new_id("reply"), order)
+            self._out.replying.append(reply)
+        return reply.id
+
+    def _cancel(self, response: Response, reason: str) -> None:
+        self._responses.remove(response)
+        response.cancel(reason)
+        if response.reply_id:
+            self._out.replying.append(Drop(response.reply_id))
+
+    def _drop_prepared(self) -> None:
+        if self._prepared:
+            self._out.replying.append(Drop(self._prepared.id))
+            self._prepared = None

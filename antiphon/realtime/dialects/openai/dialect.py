@@ -1,0 +1,275 @@
+"""OpenAI's Realtime protocol, for transcription and for conversation."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from antiphon.asr.live import events as live
+from antiphon.config.server import SessionArgs
+from antiphon.errors import RequestError
+from antiphon.realtime.commands import Clear, Commit, Event, Feed, Outputs, Transcribe, new_id
+from antiphon.realtime.dialects.openai import schema
+from antiphon.realtime.dialects.openai.agent import Agent
+from antiphon.realtime.dialects.openai.conversation import Conversation, Item, Part
+from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.transcripts import Utterance
+from antiphon.realtime.dialects.shapes import decode_audio, parse
+from antiphon.runtime.wire import dumps
+
+SILENCE = "(The user has not said anything for a while.)"
+
+
+class OpenAIDialect:
+    def __init__(self, out: Outputs, id: str, setup: Setup, args: SessionArgs) -> None:
+        self._out = out
+        self._id = id
+        self._args = args
+        self._conversation = Conversation(out, args.max_conversation_chars)
+        self.agent = Agent(out, self._conversation, setup)
+        self._utterances: defaultdict[int, Utterance] = defaultdict(Utterance)
+        self._clips: dict[str, Utterance] = {}  # audio that came inside an item
+        self._commit: Event | None = None  # the client's, until the listener has answered it
+        self._heard_seconds = 0.0
+        self._quiet_seconds = 0.0
+        self._handlers: dict[str, Callable[[Event], None]] = {
+            "session.update": self._update,
+            "input_audio_buffer.append": lambda e: self.append(decode_audio(e.get("audio"))),
+            "input_audio_buffer.commit": self._commit_audio,
+            "input_audio_buffer.clear": self._clear_audio,
+            "conversation.item.create": self._create_item,
+            "conversation.item.retrieve": self._retrieve_item,
+            "conversation.item.delete": self._delete_item,
+            "conversation.item.truncate": self._truncate_item,
+            "response.create": self._create_response,
+            "response.cancel": self._cancel_response,
+        }
+
+    @property
+    def _setup(self) -> Setup:
+        return self.agent.setup
+
+    def refuse(self, error: Exception, event: Event) -> None:
+        id = event.get("event_id")
+        self._out.emit_error(error, id if isinstance(id, str) else None)
+
+    # From the client
+
+    def receive(self, event: Event) -> None:
+        if not (handler := self._handlers.get(event["type"])):
+            raise RequestError(
+                f"Unknown event type {event['type'][:100]!r}. Known: {', '.join(self._handlers)}.",
+                code="invalid_value",
+                param="type",
+            )
+        handler(event)
+        self.agent.settle()
+
+    def append(self, audio: bytes) -> None:
+        self._setup.offer.check_speech_model()
+        self._time_out_if_quiet()
+        listening, playback = self._setup.listening, self.agent.playback
+        if listening.turns and self._args.ignore_echo:
+            turns = dataclasses.replace(
+                listening.turns, echo_level=playback.level, echo_text=playback.text
+            )
+            listening = dataclasses.replace(listening, turns=turns)
+        format = self._setup.settings.audio.input.format.raw
+        self._out.hearing.append(Feed(audio, format, listening))
+        seconds = format.seconds(audio)
+        self._heard_seconds += seconds
+        self._quiet_seconds = self._quiet_seconds + seconds if self.agent.waiting else 0.0
+        playback.advance(seconds)
+
+    def _update(self, event: Event) -> None:
+        setup = self._setup.updated(event.get("session"))
+        self._check_size(len(dumps(setup.chosen)), "session")
+        self.agent.setup = setup
+        if not setup.vad:
+            self.agent.speech_ended(answer=False)
+        self._out.emit("session.updated", session=setup.describe(self._id))
+        self.agent.warm()
+
+    def _commit_audio(self, event: Event) -> None:
+        self._commit = event
+        self._out.hearing.append(Commit())
+
+    def _clear_audio(self, _: Event) -> None:
+        self._out.hearing.append(Clear())
+        self._out.emit("input_audio_buffer.cleared")
+
+    def _create_item(self, event: Event) -> None:
+        request = parse(schema.ItemCreate, event)
+        new, after, conversation = request.item, request.previous_item_id, self._conversation
+        if new.id and (new.id == "root" or conversation.find(new.id)):
+            message = f"The conversation already has an item {new.id!r}."
+            raise RequestError(message, code="item_create_duplicate_item_id", param="item.id")
+        if after not in (None, "root"):
+            conversation.require(str(after), "invalid_value", "previous_item_id")
+        calls = [item.call_id for item in conversation.items if item.type == "function_call"]
+        if new.type == "function_call_output" and new.call_id not in calls:
+            message = f"The conversation has no function call {new.call_id!r}."
+            raise RequestError(message, code="invalid_tool_call_id", param="item.call_id")
+        item, clips = self._item_of(new)
+        conversation.add(item, after)
+        self._transcribe(clips, shown=True)
+
+    def _retrieve_item(self, event: Event) -> None:
+        id = parse(schema.ItemNamed, event).item_id
+        item = self._conversation.require(id, "item_retrieve_invalid_item_id")
+        self._out.emit("conversation.item.retrieved", item=item.describe())
+
+    def _delete_item(self, event: Event) -> None:
+        id = parse(schema.ItemNamed, event).item_id
+        self._conversation.items.remove(
+            self._conversation.require(id, "item_delete_invalid_item_id")
+        )
+        self._out.emit("conversation.item.deleted", item_id=id)
+
+    def _truncate_item(self, event: Event) -> None:
+        request = parse(schema.ItemTruncate, event)
+        item = self._conversation.require(request.item_id, "item_truncate_invalid_item_id")
+        if not item.parts or not (part := item.parts[0]).clauses:
+            message = "Only an item that the assistant has spoken can be truncated."
+            raise RequestError(message, code="unsupported_content_type", param="item_id")
+        heard = request.audio_end_ms / 1e3
+        part.heard = heard if part.heard is None else min(heard, part.heard)
+        self._out.emit("conversation.item.truncated", **request.model_dump())
+        self.agent.truncated()
+
+    def _create_response(self, event: Event) -> None:
+        if not self._setup.converses:
+            message = "A transcription session makes no responses. Set its type to realtime."
+            raise RequestError(message, code="invalid_value", param="type")
+        given = event.get("response") or {}
+        options = parse(schema.ResponseOptions, given)
+        setup = self._setup.overridden(given)
+        setup.check_tool_choice()
+        context, clips = [], []
+        for new in options.input or ():
+            if new.type == "item_reference":
+                context.append(self._conversation.require(str(new.id), "invalid_value", "input"))
+            else:
+                item, more = self._item_of(new)
+                context.append(item)
+                clips += more
+        size = sum(item.size for item in context) + len(dumps([setup.chosen, options.metadata]))
+        self._check_size(size // 2, "response")  # it may hold a conversation and a session
+        self.agent.respond(
+            setup,
+            None if options.input is None else context,
+            options.metadata,
+            in_band=options.conversation == "auto",
+        )
+        self._transcribe(clips, shown=False)
+
+    def _cancel_response(self, event: Event) -> None:
+        self.agent.cancel(parse(schema.ResponseCancel, event).response_id)
+
+    def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[Utterance, bytes]]]:
+        """The item, and those of its parts that are still to be transcribed."""
+        if new.type == "item_reference":
+            message = "An item_reference belongs in a response's input."
+            raise RequestError(message, code="invalid_value", param="item.type")
+        item, clips = Item(id=new.id or new_id("item"), type=new.type), []
+        if new.type != "message":
+            item.call_id, item.name = new.call_id or new_id("call"), new.name or ""
+            item.payload = (new.arguments if new.type == "function_call" else new.output) or ""
+        else:
+            item.role = str(new.role)
+            side = "output" if new.role == "assistant" else "input"
+            for index, content in enumerate(new.content or ()):
+                kind = "audio" if "audio" in content.type and new.role != "system" else "text"
+                part = Part(f"{side}_{kind}", content.text or content.transcript or "")
+                item.parts.append(part)
+                if content.audio and not part.text:
+                    self._setup.offer.check_speech_model()
+                    part.text = None
+                    clips.append((Utterance(item.id, part, index), decode_audio(content.audio)))
+        self._check_size(item.size, "item")
+        return item, clips
+
+    def _transcribe(self, clips: list[tuple[Utterance, bytes]], *, shown: bool) -> None:
+        format = self._setup.settings.audio.input.format.raw
+        listening = dataclasses.replace(self._setup.listening, turns=None, partials=False)
+        for utterance, audio in clips:
+            utterance.seconds, utterance.shown = format.seconds(audio), shown
+            self._clips[id := new_id("clip")] = utterance
+            self._out.hearing.append(Transcribe(id, Feed(audio, format, listening)))
+
+    def _check_size(self, characters: int, what: str) -> None:
+        if characters > self._args.max_conversation_chars:
+            message = f"The {what} is larger than --max-conversation-chars allows."
+            raise RequestError(message, code="invalid_value", param=what)
+
+    # From the listener
+
+    def hear(self, heard: live.Heard) -> None:
+        match heard:
+            case live.SpeechStarted(number, start):
+                self._emit_about(number, "speech_started", audio_start_ms=_ms(start))
+                self._quiet_seconds = 0.0
+                self.agent.speech_started()
+            case live.Paused(number, text):
+                id, parts = self._utterances[number].item_id, [Part("input_audio", text)]
+                self.agent.speech_paused(Item(id=id, role="user", parts=parts))
+            case live.Resumed():
+                self.agent.speech_resumed()
+            case live.SpeechStopped(number, end):
+                self._emit_about(number, "speech_stopped", audio_end_ms=_ms(end))
+            case live.Committed(number, start, end):
+                utterance = self._utterances[number]
+                utterance.seconds = end - start
+                self._add_audio(Item(id=utterance.item_id, role="user", parts=[utterance.part]))
+                self.agent.speech_ended(answer=self._commit is None)
+                self._commit = None
+            case live.NothingToCommit():
+                message = "Error committing input audio buffer: it is empty."
+                error = RequestError(message, code="input_audio_buffer_commit_empty")
+                self.refuse(error, self._commit or {})
+                self._commit = None
+            case live.Cleared(number):
+                self._utterances.pop(number, None)
+                self.agent.speech_ended(answer=False)
+            case live.Partial(number):
+                self._utterances[number].report(heard, self._setup, self._out)
+            case live.Final(number) | live.Failed(number):
+                self._utterances.pop(number).report(heard, self._setup, self._out)
+        self.agent.settle()
+
+    def transcribed(self, id: str, outcome: live.Final | live.Failed) -> None:
+        self._clips.pop(id).report(outcome, self._setup, self._out)
+        self.agent.settle()
+
+    def fail_transcripts(self, message: str) -> None:
+        for utterance in (*self._utterances.values(), *self._clips.values()):
+            utterance.report(live.Failed(0, message), self._setup, self._out)
+
+    def _emit_about(self, number: int, name: str, **fields: Any) -> None:
+        item_id = self._utterances[number].item_id
+        self._out.emit(f"input_audio_buffer.{name}", item_id=item_id, **fields)
+
+    def _add_audio(self, item: Item) -> None:
+        last = self._conversation.items[-1].id if self._conversation.items else None
+        self._out.emit("input_audio_buffer.committed", item_id=item.id, previous_item_id=last)
+        self._conversation.add(item)
+
+    def _time_out_if_quiet(self) -> None:
+        vad = self._setup.vad
+        limit = vad.idle_timeout_ms if isinstance(vad, schema.ServerVad) else None
+        if not (limit and self._setup.converses and _ms(self._quiet_seconds) >= limit):
+            return
+        item = Item(role="user", parts=[Part("input_audio")], stand_in=SILENCE)
+        self._out.emit(
+            "input_audio_buffer.timeout_triggered",
+            item_id=item.id,
+            audio_start_ms=_ms(self._heard_seconds - self._quiet_seconds),
+            audio_end_ms=_ms(self._heard_seconds),
+        )
+        self._quiet_seconds = 0.0
+        self._add_audio(item)
+        self.agent.speech_ended(answer=True)
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1e3)

@@ -1,0 +1,173 @@
+"""One response: a reply's progress in, OpenAI's events out."""
+
+import base64
+from typing import Any
+
+from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, TextDelta
+from antiphon.errors import EngineError
+from antiphon.realtime.commands import Event, Outputs, Progress, Spoken, new_id
+from antiphon.realtime.dialects.openai.conversation import Conversation, Item, Part
+from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.runtime.wire import describe
+
+_AUDIO_DELTA_BYTES = 19_200  # whole samples in any format; 0.4 s of the usual one
+
+
+class Response:
+    def __init__(
+        self,
+        out: Outputs,
+        setup: Setup,
+        context: list[Item],
+        conversation: Conversation | None,
+        metadata: dict[str, str] | None = None,
+    ) -> None:
+        """The reply is to `context`. Its items join `conversation`, unless it is out of band."""
+        self.id = new_id("resp")
+        self.setup = setup
+        self.context = context
+        self.conversation = conversation
+        self.reply_id: str | None = None  # set once all of the context is transcribed
+        self.status = "in_progress"
+        self._out = out
+        self._metadata = metadata
+        self._after = conversation.last_id if conversation else None
+        self._items: list[Item] = []
+        out.emit("response.created", response=self._describe())
+
+    def advance(self, progress: Progress) -> None:
+        match progress:
+            case TextDelta(text):
+                self._say("output_text", text)
+                self._out.emit("response.output_text.delta", **self._part_place, delta=text)
+            case Spoken(text, audio, seconds):
+                self._say("output_audio", text).clauses.append((text, seconds))
+                place = self._part_place
+                self._out.emit("response.output_audio_transcript.delta", **place, delta=text)
+                for start in range(0, len(audio), _AUDIO_DELTA_BYTES):
+                    delta = base64.b64encode(audio[start : start + _AUDIO_DELTA_BYTES]).decode()
+                    self._out.emit("response.output_audio.delta", **place, delta=delta)
+            case CallStarted(id, name):
+                self._open(Item(type="function_call", call_id=id, name=name))
+            case ArgumentsDelta(text):
+                self._items[-1].payload += text
+                self._emit_about_call("delta", delta=text)
+            case ReplyEnded(finish_reason="length"):
+                self._end("incomplete", {"reason": "max_output_tokens"}, progress)
+            case ReplyEnded(finish_reason="content_filter"):
+                self._end("incomplete", {"reason": "content_filter"}, progress)
+            case ReplyEnded(finish_reason="abort"):
+                self.advance(EngineError("The server aborted the reply."))
+            case ReplyEnded():
+                self._end("completed", None, progress)
+            case Exception():
+                self._end("failed", {"error": describe(progress)[1]})
+
+    def cancel(self, reason: str) -> None:
+        self._end("cancelled", {"reason": reason})
+
+    def _say(self, type: str, text: str) -> Part:
+        if not self._items or self._items[-1].type != "message":
+            self._open(Item(role="assistant"))
+            self._items[-1].parts.append(Part(type))
+            self._emit_part("added")
+        part = self._items[-1].parts[0]
+        part.text = (part.text or "") + text
+        return part
+
+    def _open(self, item: Item) -> None:
+        self._close("completed")
+        item.status = "in_progress"
+        self._items.append(item)
+        self._out.emit("response.output_item.added", **self._place, item=item.describe())
+        if self.conversation:
+            # Right after what it answers, whatever the user has said since.
+            self.conversation.insert(item, self._after)
+            self.conversation.announce("added", item)
+            self._after = item.id
+
+    def _close(self, status: str) -> None:
+        if not self._items:
+            return
+        item, place = self._items[-1], self._part_place
+        item.status = status
+        if item.type == "message":
+            part = item.parts[0]
+            if part.type == "output_text":
+                self._out.emit("response.output_text.done", **place, text=part.text)
+            else:
+                self._out.emit("response.output_audio.done", **place)
+                self._out.emit(
+                    "response.output_audio_transcript.done", **place, transcript=part.text
+                )
+            self._emit_part("done")
+        elif status == "completed":  # clients run the tool on this event
+            item.payload = item.payload or "{}"
+            self._emit_about_call("done", name=item.name, arguments=item.payload)
+        if self.conversation:
+            self.conversation.announce("done", item)
+        self._out.emit("response.output_item.done", **self._place, item=item.describe())
+
+    def _end(self, status: str, details: Event | None, ended: ReplyEnded | None = None) -> None:
+        self._close("completed" if status == "completed" else "incomplete")
+        self.status = status
+        outcome = {
+            "status_details": details and {"type": status, **details},
+            "usage": _usage(ended or ReplyEnded(status, 0, 0)),
+        }
+        self._out.emit("response.done", response=self._describe() | outcome)
+
+    def _emit_part(self, stage: str) -> None:
+        part = self._items[-1].parts[0]
+        shown = part.describe() | {"type": part.type.removeprefix("output_")}
+        self._out.emit(f"response.content_part.{stage}", **self._part_place, part=shown)
+
+    def _emit_about_call(self, stage: str, **fields: Any) -> None:
+        call = self._items[-1]
+        place = self._place | {"item_id": call.id, "call_id": call.call_id}
+        self._out.emit(f"response.function_call_arguments.{stage}", **place, **fields)
+
+    @property
+    def _place(self) -> Event:
+        return {"response_id": self.id, "output_index": len(self._items) - 1}
+
+    @property
+    def _part_place(self) -> Event:
+        return self._place | {"item_id": self._items[-1].id, "content_index": 0}
+
+    def _describe(self) -> Event:
+        settings, voice = self.setup.settings, self.setup.voice
+        output = settings.audio.output
+        response: Event = {
+            "id": self.id,
+            "object": "realtime.response",
+            "status": self.status,
+            "status_details": None,
+            "output": [item.describe() for item in self._items],
+            "conversation_id": self.conversation and self.conversation.id,
+            "output_modalities": ["audio" if voice else "text"],
+            "max_output_tokens": settings.max_output_tokens,
+            "usage": None,
+            "metadata": self._metadata,
+        }
+        if voice:
+            sound = {"format": output.format.model_dump(), "voice": output.voice or voice.name}
+            response["audio"] = {"output": sound}
+        return response
+
+
+def _usage(ended: ReplyEnded) -> Event:
+    """The model reads and writes text alone."""
+    read, written, cached = ended.prompt_tokens, ended.completion_tokens, ended.cached_tokens
+    return {
+        "total_tokens": read + written,
+        "input_tokens": read,
+        "output_tokens": written,
+        "input_token_details": {
+            "text_tokens": read,
+            "audio_tokens": 0,
+            "cached_tokens": cached,
+            "cached_tokens_details": {"text_tokens": cached, "audio_tokens": 0},
+        },
+        "output_token_details": {"text_tokens": written, "audio_tokens": 0},
+    }

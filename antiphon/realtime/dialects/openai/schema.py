@@ -1,0 +1,214 @@
+"""The shapes of what a client sends in OpenAI's dialect. Unknown fields are ignored."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import pydantic
+from pydantic import AfterValidator, Discriminator, Field, Tag
+
+from antiphon.audio.pcm import Encoding
+from antiphon.realtime.commands import Format
+from antiphon.realtime.dialects.shapes import NO_TRANSLATION, TRANSLATING, Shape, Transcription
+from antiphon.runtime.wire import VoiceName, dumps
+
+LOGPROBS = "item.input_audio_transcription.logprobs"
+CAPTIONS = "antiphon.captions"
+WORD_TIMES = "antiphon.word_times"
+DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
+
+_ENCODINGS: dict[str, Encoding] = {"audio/pcm": "pcm", "audio/pcmu": "pcmu", "audio/pcma": "pcma"}
+# Where the fields of the retired beta protocol have gone.
+_MOVED = {
+    "input_audio_format": "audio.input.format",
+    "input_audio_noise_reduction": "audio.input.noise_reduction",
+    "input_audio_transcription": "audio.input.transcription",
+    "max_response_output_tokens": "max_output_tokens",
+    "modalities": "output_modalities",
+    "output_audio_format": "audio.output.format",
+    "speed": "audio.output.speed",
+    "turn_detection": "audio.input.turn_detection",
+    "voice": "audio.output.voice",
+}
+_NOT_IN_A_SESSION = {
+    **{old: f"it is the retired beta protocol's name for {new}" for old, new in _MOVED.items()},
+    "language": "use audio.input.transcription.language",
+    "prompt": "this server has no stored prompts, so send `instructions` instead",
+    "temperature": "it was retired with the beta protocol",
+    **TRANSLATING,
+}
+
+
+def _finite(value: Any) -> Any:
+    dumps(value)  # refuses a number such as 1e999, which could never be sent back
+    return value
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_finite)]
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+Milliseconds = Annotated[int, Field(ge=0, le=10_000)]
+Modalities = Annotated[list[Literal["text", "audio"]], Field(min_length=1, max_length=1)]
+MaxTokens = Annotated[int, Field(ge=1, le=2**31)] | Literal["inf"]
+
+
+class AudioFormat(Shape):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Literal[8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000] = 24000
+
+    @property
+    def raw(self) -> Format:
+        encoding = _ENCODINGS[self.type]
+        return Format(self.rate if encoding == "pcm" else 8000, encoding)
+
+    @pydantic.model_serializer
+    def _on_the_wire(self) -> dict[str, Any]:
+        return {"type": self.type} | ({"rate": self.rate} if self.type == "audio/pcm" else {})
+
+
+class Vad(Shape):
+    create_response: bool = True
+    interrupt_response: bool = True
+
+
+class ServerVad(Vad):
+    type: Literal["server_vad"] = "server_vad"
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: Milliseconds = 300
+    silence_duration_ms: Milliseconds = 500
+    idle_timeout_ms: int | None = Field(default=None, ge=100, le=3_600_000)
+
+
+class SemanticVad(Vad):
+    type: Literal["semantic_vad"]
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+
+
+def _kind_of_vad(given: Any) -> str:
+    type = given.get("type") if isinstance(given, dict) else getattr(given, "type", None)
+    return "Semantic" if type == "semantic_vad" else "Server"
+
+
+AnyVad = Annotated[
+    Annotated[ServerVad, Tag("Server")] | Annotated[SemanticVad, Tag("Semantic")],
+    Discriminator(_kind_of_vad),
+]
+
+
+class AudioInput(Shape):
+    unsupported: ClassVar = TRANSLATING
+
+    format: AudioFormat = AudioFormat()
+    transcription: Transcription | None = None
+    turn_detection: AnyVad | None = ServerVad()
+
+
+class AudioOutput(Shape):
+    unsupported: ClassVar = {"language": NO_TRANSLATION}
+
+    format: AudioFormat = AudioFormat()
+    voice: VoiceName | None = None
+    speed: float = Field(default=1.0, ge=0.25, le=1.5)
+
+
+class Audio(Shape):
+    input: AudioInput = AudioInput()
+    output: AudioOutput = AudioOutput()
+
+
+class Tool(Shape):
+    type: Literal["function"] = "function"
+    name: Id
+    description: str | None = None
+    parameters: JsonObject | None = None
+
+
+class NamedTool(Shape):
+    type: Literal["function"]
+    name: Id
+
+
+class TokenLimits(Shape):
+    post_instructions: int | None = Field(default=None, ge=1, le=2**31)
+
+
+class Retention(Shape):
+    type: Literal["retention_ratio"]
+    retention_ratio: float = Field(ge=0, le=1)
+    token_limits: TokenLimits | None = None
+
+
+class Reasoning(Shape):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+
+
+class SessionSettings(Shape):
+    unsupported: ClassVar = _NOT_IN_A_SESSION
+
+    type: Literal["realtime", "transcription"] = "realtime"
+    model: str | None = None
+    include: list[str] | None = None
+    audio: Audio = Audio()
+    instructions: str = ""
+    output_modalities: Modalities | None = None  # None: audio if the server has a voice
+    tools: list[Tool] = Field(default_factory=list, max_length=128)
+    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
+    max_output_tokens: MaxTokens = "inf"
+    reasoning: Reasoning | None = None
+    truncation: Literal["auto", "disabled"] | Retention = "auto"
+
+
+class Content(Shape):
+    type: Literal["input_text", "input_audio", "output_text", "output_audio", "text"]
+    text: str | None = None
+    audio: str | None = None
+    transcript: str | None = None
+
+
+class NewItem(Shape):
+    type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
+    id: Id | None = None
+    role: Literal["system", "user", "assistant"] | None = None
+    content: list[Content] | None = Field(default=None, max_length=128)
+    call_id: Id | None = None
+    name: Id | None = None
+    arguments: str | None = None
+    output: str | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _whole(self) -> "NewItem":
+        needs = {
+            "message": ("role", "content"),
+            "function_call": ("name", "arguments"),
+            "function_call_output": ("call_id", "output"),
+            "item_reference": ("id",),
+        }
+        if missing := [name for name in needs[self.type] if getattr(self, name) is None]:
+            raise ValueError(f"an item of type {self.type} needs {' and '.join(missing)}")
+        return self
+
+
+class ItemCreate(Shape):
+    item: NewItem
+    previous_item_id: Id | None = None
+
+
+class ItemNamed(Shape):
+    item_id: Id
+
+
+class ItemTruncate(ItemNamed):
+    content_index: Literal[0] = 0
+    audio_end_ms: int = Field(ge=0, le=2**31)
+
+
+class ResponseOptions(Shape):
+    """The fields that a response does not share with the session."""
+
+    unsupported: ClassVar = _NOT_IN_A_SESSION
+
+    conversation: Literal["auto", "none"] = "auto"
+    input: list[NewItem] | None = Field(default=None, max_length=2048)
+    metadata: dict[str, str] | None = None
+
+
+class ResponseCancel(Shape):
+    response_id: Id | None = None

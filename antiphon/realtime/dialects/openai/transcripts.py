@@ -1,0 +1,75 @@
+"""The events that show a client what was said, in OpenAI's dialect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from antiphon.asr.live.events import Failed, Final, Partial
+from antiphon.asr.transcript import Word
+from antiphon.realtime.commands import Event, Outputs, new_id
+from antiphon.realtime.dialects.openai.conversation import Part
+from antiphon.realtime.dialects.openai.setup import Setup
+
+_TRANSCRIPTION = "conversation.item.input_audio_transcription"
+
+
+@dataclass(slots=True)
+class Utterance:
+    """Audio on its way to being a transcript, and the place where that belongs."""
+
+    item_id: str = field(default_factory=lambda: new_id("item"))
+    part: Part = field(default_factory=lambda: Part("input_audio", text=None))
+    content_index: int = 0
+    seconds: float = 0.0
+    shown: bool = True  # False if its item is no part of the conversation
+
+    def report(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
+        if not isinstance(heard, Partial):
+            self.part.text = heard.text if isinstance(heard, Final) else ""
+        if not self.shown:
+            return
+        if setup.captions and not isinstance(heard, Failed):
+            out.emit("antiphon.caption", item_id=self.item_id, **_caption(heard))
+        place = {"item_id": self.item_id, "content_index": self.content_index}
+        match heard:
+            case Failed(_, message):
+                error = {"type": "transcription_error", "code": "server_error", "message": message}
+                out.emit(f"{_TRANSCRIPTION}.failed", **place, error=error)
+            case Partial(_, stable) if stable and setup.transcribes:
+                delta = "".join(word.text for word in stable)
+                out.emit(f"{_TRANSCRIPTION}.delta", **place, delta=delta, **_scores(stable, setup))
+            case Final(_, words, language) if setup.transcribes:
+                out.emit(
+                    f"{_TRANSCRIPTION}.completed",
+                    **place,
+                    transcript=heard.text,
+                    usage={"type": "duration", "seconds": round(self.seconds, 3)},
+                    languages=[{"code": language}] if language else [],
+                    **_scores(words, setup),
+                )
+
+
+def _caption(heard: Partial | Final) -> Event:
+    if isinstance(heard, Final):
+        words = _timed(heard.words)
+        return {"final": True, "stable": words, "tentative": [], "language": heard.language}
+    stable, tentative = _timed(heard.stable), _timed(heard.tentative)
+    return {"final": False, "stable": stable, "tentative": tentative, "language": None}
+
+
+def _timed(words: Sequence[Word]) -> list[Event]:
+    return [
+        {"text": w.text, "start": w.start and round(w.start, 3), "end": w.end and round(w.end, 3)}
+        for w in words
+    ]
+
+
+def _scores(words: Sequence[Word], setup: Setup) -> Event:
+    if not setup.logprobs:
+        return {}
+    return {
+        "logprobs": [
+            {"token": data.decode(errors="replace"), "bytes": list(data), "logprob": logprob}
+            for word in words
+            for _, data, logprob in word.pieces
+        ]
+    }

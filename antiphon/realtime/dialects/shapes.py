@@ -1,0 +1,59 @@
+"""What the dialects share in reading a client's events."""
+
+import binascii
+from typing import Any, ClassVar, Literal, TypeVar
+
+import pydantic
+from pydantic import Field
+
+from antiphon.errors import RequestError
+from antiphon.runtime.wire import refusal
+
+S = TypeVar("S", bound=pydantic.BaseModel)
+NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
+TRANSLATING = dict.fromkeys(["to_language", "translate"], NO_TRANSLATION)
+
+
+def parse(schema: type[S], value: Any) -> S:
+    try:
+        return schema.model_validate(value)
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
+
+
+def decode_audio(text: Any) -> bytes:
+    try:
+        return binascii.a2b_base64(text.replace("\n", "").replace("\r", ""), strict_mode=True)
+    except (AttributeError, ValueError):
+        message = "`audio` must be a string in base64."
+        raise RequestError(message, code="invalid_value", param="audio") from None
+
+
+class Shape(pydantic.BaseModel):
+    """A null stands for the field's default, but turns off `turn_detection`."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False, frozen=True)
+    unsupported: ClassVar[dict[str, str]] = {}  # fields that would change the result, with advice
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
+        for name in sorted(fields.keys() & cls.unsupported.keys()):
+            if fields[name] not in ("", {}):
+                raise ValueError(f"{name} is not supported; {cls.unsupported[name]}")
+        return fields
+
+
+class Transcription(Shape):
+    unsupported: ClassVar = {**TRANSLATING, "diarize": "no speakers are named"}
+
+    task: Literal["transcribe"] | None = Field(default=None, exclude=True)
+    model: str | None = None
+    language: str | None = None
+    languages: list[str] | None = Field(default=None, max_length=128)
+    prompt: str | None = None
+    keywords: list[str] | None = None
+    delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None

@@ -1,0 +1,118 @@
+"""vLLM's realtime protocol: transcription alone, in runs that the client starts and ends."""
+
+from dataclasses import replace
+
+from antiphon.asr.live import events as live
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.config.server import SessionArgs
+from antiphon.errors import RequestError
+from antiphon.realtime.capabilities import Offer
+from antiphon.realtime.commands import Commit, Event, Feed, Format, Outputs
+from antiphon.realtime.dialects.shapes import Transcription, decode_audio, parse
+from antiphon.runtime.wire import describe
+
+_FORMAT = Format(SAMPLE_RATE)
+_AUDIO_TOKENS_A_SECOND = 50  # positions of Whisper's encoder
+
+
+class VllmDialect:
+    def __init__(self, out: Outputs, offer: Offer, args: SessionArgs) -> None:
+        self._out = out
+        self._offer = offer
+        self._args = args
+        self._listening = live.Listening(language=offer.language_to_decode(), revise=False)
+        self._validated = False
+        self._running = False
+        self._early = bytearray()  # audio that has come before its run
+        self._ending: live.Committed | None = None  # a run whose `done` is still to come
+        self._later: list[live.Heard] = []  # of the runs after that one
+
+    def refuse(self, error: Exception, _: Event) -> None:
+        body = describe(error)[1]
+        code = body["code"] or "processing_error"
+        self._out.events.append({"type": "error", "error": body["message"], "code": code})
+
+    def receive(self, event: Event) -> None:
+        match event["type"]:
+            case "session.update":
+                if not isinstance(model := event.get("model"), str) or not model:
+                    raise RequestError("Missing required field: model", code="invalid_event")
+                self._offer.check_speech_model(model)
+                self._offer.check_speech_model()
+                hints = parse(Transcription, event)
+                language = self._offer.language_to_decode(hints.language)
+                self._listening = replace(
+                    self._listening, language=language, prompt=hints.prompt or ""
+                )
+                self._validated = True
+            case "input_audio_buffer.append":
+                self.append(self.audio_of(event))
+            case "input_audio_buffer.commit":
+                self._start()
+                if event.get("final"):
+                    self._running = False
+                    self._out.hearing.append(Commit())
+            case unknown:
+                raise RequestError(f"Unknown event type: {unknown[:100]}", code="unknown_event")
+
+    @staticmethod
+    def audio_of(event: Event) -> bytes:
+        try:
+            if audio := decode_audio(event.get("audio")):
+                return audio
+            problem = "`audio` is empty."
+        except RequestError as error:
+            problem = str(error)
+        raise RequestError(problem, code="invalid_audio")
+
+    def append(self, audio: bytes) -> None:
+        if not self._running and len(self._early) + len(audio) > self._args.max_buffered_bytes:
+            self._start()  # rather than lose audio
+        if self._running:
+            self._out.hearing.append(Feed(audio, _FORMAT, self._listening))
+        else:
+            self._early += audio
+
+    def hear(self, heard: live.Heard) -> None:
+        # Nothing on the wire says which run an event belongs to, so runs must not overlap.
+        if self._ending and getattr(heard, "utterance", None) != self._ending.utterance:
+            self._later.append(heard)
+            return
+        match heard:
+            case live.Partial(_, stable) if stable:
+                delta = "".join(word.text for word in stable)
+                self._out.events.append({"type": "transcription.delta", "delta": delta})
+            case live.Committed():
+                self._ending = heard
+            case live.NothingToCommit():
+                self._done("", 0, 0)
+            case live.Final(_, words):
+                seconds = self._ending.end - self._ending.start if self._ending else 0
+                written = sum(len(word.pieces) for word in words)
+                self._done(heard.text, round(seconds * _AUDIO_TOKENS_A_SECOND), written)
+                self._next_run()
+            case live.Failed(_, message):
+                self.refuse(RequestError(message), {})
+                self._next_run()
+
+    def _start(self) -> None:
+        if not self._validated:
+            message = "Model not validated. Send a session.update with the model first."
+            raise RequestError(message, code="model_not_validated")
+        self._running = True
+        if self._early:
+            early, self._early = bytes(self._early), bytearray()
+            self.append(early)
+
+    def _done(self, text: str, read: int, written: int) -> None:
+        usage = {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+        }
+        self._out.events.append({"type": "transcription.done", "text": text, "usage": usage})
+
+    def _next_run(self) -> None:
+        self._ending, later, self._later = None, self._later, []
+        for heard in later:
+            self.hear(heard)

@@ -1,0 +1,66 @@
+"""A listener that takes audio as it comes over the wire."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from antiphon.asr.live.events import Failed, Final, Listener, Listening, NothingToCommit
+from antiphon.audio.pcm import PcmReader, Samples
+from antiphon.realtime.commands import Feed, Format
+
+_SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
+
+
+class Ear:
+    def __init__(self, listener: Listener, listening: Listening) -> None:
+        self.listener = listener
+        self._listening = listening
+        self._format: Format | None = None
+        self._reader: PcmReader | None = None
+
+    async def feed(self, feed: Feed) -> None:
+        if feed.format != self._format or not self._reader:
+            await self._flush()
+            self._format, self._reader = feed.format, PcmReader(*feed.format)
+        if feed.listening != self._listening:
+            self._listening = feed.listening
+            self.listener.configure(feed.listening)
+        for start in range(0, len(feed.audio), _SLICE_BYTES):
+            await self._hear(self._reader.push(feed.audio[start : start + _SLICE_BYTES]))
+            await asyncio.sleep(0)
+
+    async def commit(self) -> None:
+        await self._flush()
+        await self.listener.commit()
+
+    async def clear(self) -> None:
+        await self._flush()  # the listener's clock must count what is thrown away
+        self._reader = None
+        await self.listener.clear()
+
+    async def _flush(self) -> None:
+        if self._reader:
+            await self._hear(self._reader.flush())
+
+    async def _hear(self, samples: Samples) -> None:
+        if len(samples):
+            await self.listener.feed(samples)
+
+
+async def transcribe(listen: Callable[[Listening], Listener], clip: Feed) -> Final | Failed:
+    """Hear one whole clip with a listener of its own."""
+
+    async def speak() -> None:
+        await ear.feed(clip)
+        await ear.commit()
+
+    with contextlib.closing(listen(clip.listening)) as listener:
+        ear = Ear(listener, clip.listening)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(speak())
+            async for heard in listener:
+                if isinstance(heard, Final | Failed):
+                    return heard
+                if isinstance(heard, NothingToCommit):
+                    break
+    return Final(0, (), None)

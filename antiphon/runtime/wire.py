@@ -1,0 +1,64 @@
+"""JSON and errors as they cross the wire, over HTTP and in a session alike."""
+
+import json
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import BeforeValidator
+from starlette.exceptions import HTTPException
+
+from antiphon.engine.client import EngineEnded
+from antiphon.errors import AntiphonError, RequestError
+
+MAX_JSON_VALUES = 2**21
+_MOST_PROBLEMS = 10_000  # listing more would take seconds
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON in ASCII, so that no text can break a frame or fail to encode."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def check_values(text: str | bytearray) -> None:
+    """Refuse JSON of so many small values that it would take many times its size, once parsed."""
+    if len(text) > MAX_JSON_VALUES:
+        data = text.encode() if isinstance(text, str) else text
+        if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
+            message = f"The JSON has more than {MAX_JSON_VALUES} commas and brackets."
+            raise RequestError(message, status=413, code="too_many_values")
+
+
+def refusal(error: pydantic.ValidationError) -> RequestError:
+    """A schema's complaint, naming the field. Of a union's, the one that got furthest."""
+    if (count := error.error_count()) > _MOST_PROBLEMS:
+        return RequestError(f"{count} values do not fit the schema.", code="invalid_value")
+    problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
+    # Pydantic puts the names of a union's types among those of the fields.
+    path = [str(part) for part in problem["loc"]]
+    param = ".".join(p for p in path if (p.islower() and "[" not in p) or p.isdigit())
+    message = problem["msg"].removeprefix("Value error, ")
+    return RequestError(
+        f"{param}: {message}" if param else message, code="invalid_value", param=param or None
+    )
+
+
+def describe(error: Exception) -> tuple[int, dict[str, Any]]:
+    """The status and OpenAI's error object for any exception."""
+    status, code, param, message = 500, None, None, str(error)
+    if isinstance(error, RequestError):
+        status, code, param = error.status, error.code, error.param
+    elif isinstance(error, EngineEnded):
+        status, code = 503, "server_shutting_down"
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif not isinstance(error, AntiphonError):
+        message = "The server failed; its log says why."
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return status, {"message": message, "type": kind, "param": param, "code": code}
+
+
+def _name_of(voice: Any) -> Any:
+    return voice.get("id", voice) if isinstance(voice, dict) else voice
+
+
+VoiceName = Annotated[str, BeforeValidator(_name_of)]  # a name, or {"id": name}

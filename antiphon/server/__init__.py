@@ -1,0 +1,1 @@
+"""The Starlette application, who may use it, and how it listens and stops."""

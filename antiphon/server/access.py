@@ -1,0 +1,132 @@
+"""Who may use the server: API keys, client secrets, and pages on other origins."""
+
+import hashlib
+import hmac
+import ipaddress
+import logging
+from urllib.parse import urlsplit
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from antiphon.config.settings import Settings, is_loopback
+from antiphon.errors import RequestError
+from antiphon.server.http import error_response
+
+logger = logging.getLogger(__name__)
+
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
+OPEN_PATHS = ("/", "/health", "/ping")
+_CONSOLE_FILES = "/web/"
+_REALTIME = "/v1/realtime"
+
+
+def presented_key(connection: HTTPConnection) -> str:
+    """The bearer token or, from a browser's socket, the key among the subprotocols."""
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    for offer in connection.scope.get("subprotocols", ()):
+        if offer.startswith(KEY_SUBPROTOCOL):
+            return offer.removeprefix(KEY_SUBPROTOCOL)
+    return ""
+
+
+class Access:
+    """Plain ASGI middleware, which leaves a caller's hang-up visible to the route."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        # An admin's key opens all that an API key does, but alone it closes nothing more.
+        keys = settings.api_key and settings.api_key + settings.controls.admin_key
+        self._keys = [key.encode() for key in keys]
+        self._settings = settings
+        self._origins = [origin.rstrip("/").lower() for origin in settings.allowed_origins]
+        self._with_cors = CORSMiddleware(
+            self._check_key,
+            allow_origins=self._origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "retry-after"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif origin := self._foreign_origin(HTTPConnection(scope)):
+            message = (
+                f"A page at {origin[:200]!r} may not use this server. "
+                f"To let it in, start with --allowed-origins {origin[:200]!r}."
+            )
+            logger.warning(message)
+            refusal = RequestError(message, status=403, code="origin_not_allowed")
+            await error_response(refusal)(scope, receive, send)
+        else:
+            await self._with_cors(scope, receive, send)
+
+    def _foreign_origin(self, connection: HTTPConnection) -> str | None:
+        if path_of(connection.scope).startswith(_CONSOLE_FILES):  # module scripts bring an origin
+            return None
+        origin = connection.headers.get("origin", "").lower()
+        if "*" in self._origins or origin in self._origins:
+            return None
+        if not origin:
+            return self._rebound_reader(connection)
+        if origin.partition("://")[2] != connection.headers.get("host", "").lower():
+            return origin
+        # A page can point its own name at this machine (DNS rebinding), but cannot bring a key.
+        return None if self._keys or _cannot_be_rebound(origin) else origin
+
+    def _rebound_reader(self, connection: HTTPConnection) -> str | None:
+        """A page sends no origin with a GET to its own name, so there only the name betrays it."""
+        scope, host = connection.scope, connection.headers.get("host", "").lower()
+        reads = scope.get("method") in ("GET", "HEAD")
+        is_local = is_loopback((scope.get("server") or [""])[0])
+        # With the list of models, a console that is reached by name can say what is wrong.
+        is_private = path_of(scope) not in (*OPEN_PATHS, "/v1/models")
+        is_named = any(origin.partition("://")[2] == host for origin in self._origins)
+        origin = f"{scope['scheme']}://{host}"
+        at_risk = host and reads and is_local and is_private and not (self._keys or is_named)
+        return origin if at_risk and not _cannot_be_rebound(origin) else None
+
+    async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = path_of(scope)
+        key = presented_key(HTTPConnection(scope)).encode()
+        matches = [hmac.compare_digest(key, known) for known in self._keys]
+        is_open = path in OPEN_PATHS or path.startswith(_CONSOLE_FILES)
+        # The realtime endpoint checks client secrets itself.
+        brings_secret = path == _REALTIME and scope["type"] == "websocket" and key[:3] == b"ek_"
+        scope["has_api_key"] = any(matches)
+        is_apart = not self._settings.single_tenant if any(matches) else brings_secret
+        scope["tenant"] = hashlib.sha256(key).hexdigest() if is_apart else ""
+        unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
+        if unguarded and is_network_address((scope.get("server") or [""])[0]):
+            # Under another ASGI server, only a request shows where that listens.
+            message = "Beyond loopback, this server needs api_key or allow_anonymous to be set."
+            await error_response(RequestError(message, status=403))(scope, receive, send)
+        elif not self._keys or any(matches) or is_open or brings_secret:
+            await self._app(scope, receive, send)
+        else:
+            message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+            refusal = RequestError(message, status=401, code="invalid_api_key")
+            await error_response(refusal)(scope, receive, send)
+
+
+def path_of(scope: Scope) -> str:
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def is_network_address(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:  # a name, or a Unix socket's path
+        return False
+
+
+def _cannot_be_rebound(origin: str) -> bool:
+    try:
+        host = urlsplit(origin).hostname or ""
+        return is_loopback(host) or bool(ipaddress.ip_address(host))
+    except ValueError:
+        return False

@@ -1,0 +1,88 @@
+"""The Starlette application, assembled."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+
+from antiphon.config import flags
+from antiphon.config.settings import Settings
+from antiphon.config.vllm import without_vllm_arguments
+from antiphon.errors import StartupError
+from antiphon.runtime.runtime import Services
+from antiphon.server import openapi
+from antiphon.server.access import Access
+from antiphon.server.http import EXCEPTION_HANDLERS
+from antiphon.server.middleware import Admit, Record
+from antiphon.server.routes.audio import speech, transcriptions
+from antiphon.server.routes.chat import chat, completions, tokenize, tokens
+from antiphon.server.routes.controls import lora, trainer
+from antiphon.server.routes.pooling import pooling
+from antiphon.server.routes.realtime import sessions
+from antiphon.server.routes.responses import responses
+from antiphon.server.routes.system import console, monitoring, refused, sagemaker, status
+
+ROUTE_FAMILIES = (
+    status,
+    monitoring,
+    openapi,
+    sessions,
+    transcriptions,
+    speech,
+    chat,
+    completions,
+    responses,
+    tokenize,
+    tokens,
+    pooling,
+    sagemaker,
+    refused,
+    console,
+)
+
+
+def create_app(**options: Any) -> Starlette:
+    """An ASGI application. Options are the flags of `antiphon serve`, such as `speech_model=`.
+
+    As there, each defaults to its variable. The models load in the application's lifespan, so the
+    server that runs it must run that too.
+    """
+    options = without_vllm_arguments(options, flags.names(Settings))
+    flags.check_names(Settings, options)
+    settings = Settings.from_options(flags.with_variables(Settings, options))
+    if settings.cluster.wanted:
+        raise StartupError("an ASGI application is one replica; for more, use build_ray_app")
+    return assemble(settings)
+
+
+def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
+    """The application over services that are `loaded` already, or else over its own."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        app.state.services = loaded or await asyncio.to_thread(Services, settings)
+        try:
+            yield
+        finally:
+            app.state.services.controls.close_transfers()  # after SIGTERM, nothing else runs
+            if not loaded:
+                app.state.services.close()
+
+    families = [*ROUTE_FAMILIES]
+    families += [trainer] if settings.controls.enable_controls else []
+    families += [lora] if settings.engine.enable_lora else []
+    spared = {route.path for route in (*status.routes, *trainer.routes, *lora.routes)}
+    light = {route.path for route in (*sessions.routes, *tokenize.routes)}
+    return Starlette(
+        routes=[route for family in families for route in family.routes],
+        middleware=[
+            Middleware(Record, settings.serving.logs_access),
+            Middleware(Access, settings),
+            Middleware(Admit, spared, light),
+        ],
+        exception_handlers={**EXCEPTION_HANDLERS, 404: refused.no_route, 405: refused.no_route},
+        lifespan=lifespan,
+    )

@@ -1,0 +1,166 @@
+"""What every HTTP route shares: bodies, errors, event streams, and callers who hang up."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from typing import Any, TypeVar
+
+import pydantic
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from antiphon.errors import AntiphonError, RequestError
+from antiphon.runtime.runtime import Services
+from antiphon.runtime.wire import check_values, describe, dumps, refusal
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Schema = TypeVar("Schema", bound=pydantic.BaseModel)
+
+_SMALL_BODY = 2**16  # bytes; a larger one is validated off the event loop
+CALLER_LEFT = 499  # nginx's status for it; nobody receives it
+
+
+def services_of(connection: HTTPConnection) -> Services:
+    """As this caller may use them."""
+    return connection.app.state.services.for_tenant(connection.scope.get("tenant", ""))
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content).encode()
+
+
+async def read_body(request: Request) -> bytes:
+    """A JSON body that is safe to parse. A large one holds its room until the request ends."""
+    admission = services_of(request).admission
+    limit, patience = admission.args.max_body_bytes, admission.args.max_stall_seconds
+    message = f"The body is larger than {limit} bytes (--max-body-bytes)."
+    too_large = RequestError(message, status=413, code="body_too_large")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body, hold = bytearray(), request.scope["held"].enter_context(admission.room())
+    try:
+        async with asyncio.timeout(patience) as stall:
+            async for chunk in request.stream():
+                stall.reschedule(asyncio.get_running_loop().time() + patience)
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                if len(body) > _SMALL_BODY:
+                    hold(len(chunk))
+    except TimeoutError:
+        message = f"The body stalled for {patience:g} s (--max-stall-seconds)."
+        raise RequestError(message, status=408) from None
+    check_values(body)
+    return bytes(body).removeprefix(b"\xef\xbb\xbf")
+
+
+async def read_json(request: Request, schema: type[Schema]) -> Schema:
+    """The body as `schema`. An empty body counts as an empty object."""
+    body = await read_body(request) or b"{}"
+    try:
+        if len(body) > _SMALL_BODY:
+            return await asyncio.to_thread(schema.model_validate_json, body)
+        return schema.model_validate_json(body)
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
+
+
+def error_response(error: Exception) -> Response:
+    status, body = describe(error)
+    headers = {"retry-after": "1"} if status in (429, 503) else getattr(error, "headers", None)
+    return JsonResponse({"error": body}, status, headers)
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    return error_response(error)
+
+
+async def _on_hang_up(_: Request, __: Exception) -> Response:
+    return Response(status_code=CALLER_LEFT)
+
+
+EXCEPTION_HANDLERS: Mapping[Any, Any] = {
+    AntiphonError: _on_error,
+    HTTPException: _on_error,
+    ClientDisconnect: _on_hang_up,
+}
+
+
+async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
+    """Await `work`, and cancel it the moment the caller hangs up. Read the body first."""
+
+    async def hang_up() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        watching.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+    if working.cancelled():
+        raise ClientDisconnect
+    return working.result()
+
+
+class Stream(StreamingResponse):
+    """A streamed body whose generator is closed as soon as the caller hangs up.
+
+    The headers wait for the first chunk, so a refusal raised before it keeps its status.
+    """
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes, None],
+        media_type: str,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        super().__init__(chunks, headers={**unbuffered, **(headers or {})}, media_type=media_type)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(ClientDisconnect):
+            async with contextlib.aclosing(self._chunks):
+                await while_connected(receive, self._send_all(send))
+
+    async def _send_all(self, send: Send) -> None:
+        chunk = await anext(self._chunks, None)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while chunk is not None:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            chunk = await anext(self._chunks, None)
+        await send({"type": "http.response.body", "body": b""})
+
+
+def event_stream(
+    events: AsyncGenerator[Any, None], headers: Mapping[str, str] | None = None
+) -> Stream:
+    """Server-sent events, one JSON object each, then `[DONE]`. A late failure is an error frame."""
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        started = False
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    started = True
+                    yield f"data: {dumps(event)}\n\n".encode()
+        except Exception as error:
+            if not started:
+                raise
+            if not isinstance(error, AntiphonError):
+                logger.exception("A stream failed")
+            yield f"data: {dumps({'error': describe(error)[1]})}\n\n".encode()
+        yield b"data: [DONE]\n\n"
+
+    return Stream(frames(), "text/event-stream", headers)

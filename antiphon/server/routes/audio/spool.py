@@ -1,0 +1,98 @@
+"""Multipart bodies, received into nameless temporary files under one budget."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from antiphon.config.server import UploadArgs
+from antiphon.errors import RequestError
+
+_FIELD_BYTES = 2**18  # for one field, and as the allowance for all of them beside a file
+_FIELDS = 500
+_STALL_SECONDS = 60  # a sender that stops for this long gives up its room
+
+
+class Spool:
+    """Bounds the bytes that uploads hold, and how many of them are worked on at once."""
+
+    def __init__(self, args: UploadArgs, max_requests: int) -> None:
+        self._most_uploads = max(1, max_requests // 2)  # they wait long, and must leave chat room
+        self.turn = asyncio.Semaphore(args.max_running_uploads)
+        self._args = args
+        self._bytes = 0
+        self._uploads = 0
+
+    @contextlib.asynccontextmanager
+    async def receive(self, request: Request) -> AsyncIterator[FormData]:
+        """The request's form. Its file is gone on leaving the block, or with the process."""
+        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            raise RequestError("Send the recording as `file` in a multipart/form-data body.")
+        self._check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES)
+        if self._uploads >= self._most_uploads:
+            raise _busy(f"{self._uploads} uploads are open, which is half of --max-requests.")
+        received = 0
+
+        async def metered() -> AsyncGenerator[bytes, None]:
+            nonlocal received
+            chunks = request.stream()
+            while chunk := await _next_in_time(chunks):
+                received += len(chunk)
+                self._bytes += len(chunk)
+                self._check_size(received - _FIELD_BYTES)
+                self._check_room()
+                yield chunk
+
+        self._uploads += 1
+        try:
+            async with contextlib.aclosing(metered()) as body:
+                form = await _parse(request, body)
+            try:
+                if isinstance(file := form.get("file"), UploadFile):
+                    self._check_size(file.size or 0)
+                yield form
+            finally:
+                await form.close()
+        finally:
+            self._uploads -= 1
+            self._bytes -= received
+
+    def _check_size(self, size: int) -> None:
+        if size > self._args.max_upload_bytes:
+            raise RequestError(
+                f"The file is larger than {self._args.max_upload_bytes} bytes, "
+                "the limit set by --max-upload-bytes.",
+                status=413,
+                code="file_too_large",
+                param="file",
+            )
+
+    def _check_room(self) -> None:
+        if self._bytes > self._args.upload_spool_bytes + _FIELD_BYTES:
+            raise _busy("Other uploads fill the room set by --upload-spool-bytes.")
+
+
+async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:
+    async with asyncio.timeout(_STALL_SECONDS):
+        return await anext(chunks, b"")
+
+
+async def _parse(request: Request, body: AsyncGenerator[bytes, None]) -> FormData:
+    parser = MultiPartParser(
+        request.headers, body, max_files=1, max_fields=_FIELDS, max_part_size=_FIELD_BYTES
+    )
+    try:
+        return await parser.parse()
+    except MultiPartException as error:
+        raise RequestError(f"The form cannot be read. {error.message}") from None
+    except TimeoutError:
+        raise RequestError(f"The upload stalled for {_STALL_SECONDS} s.", status=408) from None
+    except OSError as error:
+        raise _busy(f"The upload cannot be stored: {error.strerror}.") from None
+
+
+def _busy(cause: str) -> RequestError:
+    return RequestError(f"{cause} Try again shortly.", status=503, code="server_busy")

@@ -1,0 +1,174 @@
+"""The answer to a transcription request, whole or as frames, apart from how the request came."""
+
+import asyncio
+import contextlib
+import math
+import time
+import uuid
+from collections.abc import AsyncGenerator, Iterable
+from typing import IO, Any
+
+from antiphon.asr import formats
+from antiphon.asr.recordings import Progress, Transcription
+from antiphon.asr.segments import Transcript
+from antiphon.asr.subtitles import SubtitleWriter, subtitles
+from antiphon.asr.transcript import Piece
+from antiphon.asr.whisper.tasks import POSITION
+from antiphon.audio.files import AudioFile
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.runtime import metrics
+from antiphon.runtime.runtime import Services
+from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
+
+HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
+_MANY_SEGMENTS = 50  # from which writing them out would hold up the event loop
+
+Json = dict[str, Any]
+
+
+class TranscriptionReply:
+    """The constructor refuses what cannot be done. Then call either `whole` or `frames`."""
+
+    def __init__(
+        self, services: Services, request: TranscriptionRequest, file: IO[bytes], *, translate: bool
+    ) -> None:
+        recognizer = services.recognizer(request.model)
+        options = request.options(recognizer.vocabulary, translate=translate)
+        audio = AudioFile(
+            file,
+            services.settings.uploads.max_upload_seconds,
+            track=request.audio_track,
+            allow_damaged=request.allow_damaged,
+        )
+        self._transcription = Transcription(recognizer, services.voice_detector, audio, options)
+        self._request, self._rules = request, request.cue_rules()
+        self._translated = options.translate
+        self._with_words = "word" in request.timestamp_granularities
+        self._envelope = {
+            "id": f"{'trsl' if translate else 'trsc'}-{uuid.uuid4().hex}",
+            "object": "translation.chunk" if translate else "transcription.chunk",
+            "created": int(time.time()),
+            "model": recognizer.name,
+        }
+
+    async def whole(self) -> Json | str:
+        transcript = await self._transcription.run()
+        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
+        if len(transcript.segments) < _MANY_SEGMENTS:
+            return self._render(transcript)
+        return await asyncio.to_thread(self._render, transcript)
+
+    def _render(self, transcript: Transcript) -> Json | str:
+        format = self._request.response_format
+        if format == "text":
+            return f"{transcript.text}\n"
+        if format in ("srt", "vtt"):
+            return subtitles(transcript, format, self._rules)
+        usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
+        pieces = (piece for word in transcript.words for piece in word.pieces)
+        body: Json = {"text": transcript.text}
+        if format == "verbose_json":
+            body = formats.verbose(transcript, translated=self._translated, words=self._with_words)
+        return body | _languages(transcript) | self._logprobs(pieces) | {"usage": usage}
+
+    async def frames(self) -> AsyncGenerator[Json, None]:
+        """Each frame is both OpenAI's event and vLLM's chunk."""
+        request, format = self._request, self._request.response_format
+        cues = SubtitleWriter(format, self._rules) if format in ("srt", "vtt") else None
+        deltas: list[str] = []
+        pieces: list[Piece] = []
+        segments = 0
+        reports = _with_heartbeat(self._transcription.progress(eager=cues is None))
+        async with contextlib.aclosing(reports):
+            async for report in reports:
+                deltas.append(cues.push(report.segments) if cues else report.text)
+                pieces += report.pieces
+                frame = self._delta(deltas[-1]) | self._logprobs(report.pieces)
+                if format == "verbose_json":
+                    frame |= self._times(report, segments)
+                if request.stream_continuous_usage_stats:
+                    frame["usage"] = self._usage(len(pieces))
+                segments += len(report.segments)
+                yield frame
+
+        transcript = self._transcription.transcript
+        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
+        if cues:
+            deltas.append(cues.flush(transcript.duration))
+            yield self._delta(deltas[-1])
+        usage = self._usage(len(pieces))
+        yield {
+            "type": "transcript.text.done",
+            "text": "".join(deltas),
+            **(formats.heading(transcript, self._translated) if format == "verbose_json" else {}),
+            **_languages(transcript),
+            **self._logprobs(pieces),
+            "usage": usage,
+            **self._envelope,
+            "choices": [{"delta": {"content": ""}, "finish_reason": "stop", "stop_reason": None}],
+        }
+        if request.stream_include_usage:
+            yield {**self._envelope, "choices": [], "usage": usage}
+
+    def _delta(self, text: str) -> Json:
+        choices = [{"delta": {"content": text}}]
+        return {
+            "type": "transcript.text.delta",
+            "delta": text,
+            **self._envelope,
+            "choices": choices,
+        }
+
+    def _times(self, report: Progress, first_id: int) -> Json:
+        expected = self._transcription.audio.seconds
+        times = {
+            "seconds_done": round(report.seconds_done, 3),
+            "duration": expected and round(max(expected, report.seconds_done), 3),
+            "segments": formats.segment_objects(report.segments, first_id),
+        }
+        words = {"words": formats.word_objects(report.segments)} if self._with_words else {}
+        return times | words
+
+    def _logprobs(self, pieces: Iterable[Piece]) -> Json:
+        if not self._request.include:
+            return {}
+        logprobs = [
+            {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+            for _, data, logprob in pieces
+        ]
+        return {"logprobs": logprobs}
+
+    def _usage(self, generated: int) -> Json:
+        """Under OpenAI's names and vLLM's. An input token is 20 ms of sound that was decoded."""
+        heard = round(self._transcription.seconds_decoded * SAMPLE_RATE / POSITION)
+        return {
+            "type": "tokens",
+            "input_tokens": heard,
+            "output_tokens": generated,
+            "prompt_tokens": heard,
+            "completion_tokens": generated,
+            "total_tokens": heard + generated,
+        }
+
+
+def _languages(transcript: Transcript) -> Json:
+    codes = dict.fromkeys(segment.language for segment in transcript.segments)
+    return {"languages": [{"code": code} for code in codes]}
+
+
+async def _with_heartbeat(
+    reports: AsyncGenerator[Progress, None],
+) -> AsyncGenerator[Progress, None]:
+    """Add empty reports while none comes, but not before the first, which may be a refusal."""
+    async with contextlib.aclosing(reports):
+        report: Progress | None = await anext(reports)
+        while report:
+            yield report
+            coming = asyncio.ensure_future(anext(reports, None))
+            try:
+                while not (await asyncio.wait([coming], timeout=HEARTBEAT_SECONDS))[0]:
+                    yield Progress(report.seconds_done)
+            finally:
+                if coming.cancel():
+                    await asyncio.wait([coming])
+            report = coming.result()

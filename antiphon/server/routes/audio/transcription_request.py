@@ -1,0 +1,219 @@
+"""The fields of a transcription or translation request, OpenAI's and vLLM's together."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from antiphon.asr.cue_rules import CueRules
+from antiphon.asr.cutting import Cutting
+from antiphon.asr.whisper.beam_search import MOST_BEAMS, BeamSearch
+from antiphon.asr.whisper.stretch_decoder import Options
+from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary
+from antiphon.config import flags
+from antiphon.engine.messages import Sampling
+from antiphon.errors import RequestError, StartupError
+from antiphon.runtime.wire import refusal
+
+_FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
+
+
+def _from_json(value: Any) -> Any:
+    """Hand-made forms often carry a list or an object as JSON in one field."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _listed(value: Any) -> Any:
+    value = _from_json(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _chunking(value: Any) -> Any:
+    return {} if value == "auto" else _from_json(value)
+
+
+Listed = BeforeValidator(_listed)
+
+
+class Chunking(BaseModel):
+    type: Literal["server_vad", "auto"] = "server_vad"
+    threshold: float = Field(default=Cutting().threshold, ge=0, le=1)
+    prefix_padding_ms: int = Field(default=round(1000 * Cutting().padding), ge=0, le=5_000)
+    silence_duration_ms: int = Field(default=round(1000 * Cutting().long_pause), ge=0, le=10_000)
+
+
+class TranscriptionRequest(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    model: str | None = None
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt", "diarized_json"] = "json"
+    timestamp_granularities: Annotated[list[Literal["word", "segment"]], Listed] = []
+    include: Annotated[list[Literal["logprobs"]], Listed] = []
+    stream: bool = False
+    stream_include_usage: bool = False
+    stream_continuous_usage_stats: bool = False
+
+    language: str | None = None
+    languages: Annotated[list[str], Listed] = []
+    language_detection: Literal["recording", "utterance"] = "recording"
+    to_language: str | None = None
+    prompt: str = ""
+    hotwords: Annotated[list[str], Listed] = []
+    keywords: Annotated[list[str], Listed] = []
+    chunking_strategy: Annotated[Chunking, BeforeValidator(_chunking)] = Chunking()
+
+    audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    allow_damaged: bool = False
+
+    temperature: float = Field(0.0, ge=0, le=2)
+    top_p: float = Field(1.0, gt=0, le=1)
+    top_k: int = Field(0, ge=-1, lt=2**31)
+    min_p: float = Field(0.0, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    max_completion_tokens: int = Field(MAX_TOKENS, ge=1)
+    use_beam_search: bool = False
+    n: int | None = Field(None, ge=1, le=MOST_BEAMS)
+    length_penalty: float = Field(1.0, ge=-10, le=10)
+
+    max_line_width: int = CueRules.max_line_width
+    max_line_count: int = CueRules.max_line_count
+    max_cue_seconds: float = CueRules.max_cue_seconds
+    min_cue_seconds: float = CueRules.min_cue_seconds
+    max_characters_per_second: float = CueRules.max_characters_per_second
+
+    known_speaker_names: Annotated[list[str], Listed] = []
+    known_speaker_references: Annotated[list[str], Listed] = []
+    watermarking: bool = False
+    # Other Whisper servers' fields.
+    diarize: bool = False
+    translate: bool = False
+    task: Literal["transcribe", "translate"] | None = None
+
+    @classmethod
+    def from_form(cls, fields: Iterable[tuple[str, str]]) -> Self:
+        """Arrays come as `name[]`, `name[0]` or a repeated `name`, and objects as `name[key]`."""
+        plain: dict[str, list[str]] = {}
+        objects: dict[str, dict[str, str]] = {}
+        for full_name, value in fields:
+            if value.strip() and (match := _FIELD_NAME.fullmatch(full_name)):
+                name, key = match.groups()
+                if key and not key.isdigit():
+                    objects.setdefault(name, {})[key] = value
+                else:
+                    plain.setdefault(name, []).append(value)
+        lists = {name for name, field in cls.model_fields.items() if Listed in field.metadata}
+        values = {name: given if name in lists else given[-1] for name, given in plain.items()}
+        try:
+            return cls.model_validate(values | objects)
+        except pydantic.ValidationError as error:
+            raise refusal(error) from None
+
+    def options(self, vocabulary: Vocabulary, *, translate: bool) -> Options:
+        """What the fields ask of the speech model. All that it cannot do is refused here."""
+        self._refuse_the_impossible()
+        translate = translate or self.translate or self.task == "translate"
+        if self.to_language and _code(vocabulary, self.to_language, "to_language") != "en":
+            raise _unsupported("to_language", "Whisper translates only into English.")
+        detecting = bool(self.languages) or self.language_detection == "utterance"
+        language = vocabulary.language_to_decode(
+            self.language, detecting=detecting, translating=translate or bool(self.to_language)
+        )
+        if language and self.language_detection == "utterance":
+            raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
+        into_english = bool(self.to_language) and vocabulary.multilingual and language != "en"
+        chunking = self.chunking_strategy
+        return Options(
+            language=language,
+            languages=tuple({_code(vocabulary, name, "languages"): 0 for name in self.languages}),
+            language_per_utterance=self.language_detection == "utterance",
+            translate=translate or into_english,
+            prompt=self.prompt,
+            hotwords=", ".join(self.hotwords + self.keywords),
+            sampling=self._sampling(),
+            beams=BeamSearch(self.n or 5, self.length_penalty) if self.use_beam_search else None,
+            cutting=Cutting(
+                threshold=chunking.threshold,
+                long_pause=chunking.silence_duration_ms / 1000,
+                padding=chunking.prefix_padding_ms / 1000,
+            ),
+            times=self.response_format in ("verbose_json", "srt", "vtt"),
+        )
+
+    def cue_rules(self) -> CueRules:
+        try:
+            return flags.build(CueRules, vars(self))
+        except StartupError as error:
+            param = str(error).split()[0]
+            raise RequestError(f"{error}.", code="invalid_value", param=param) from None
+
+    def _sampling(self) -> Sampling:
+        return Sampling(
+            max_tokens=min(self.max_completion_tokens, MAX_TOKENS),
+            temperature=self.temperature,
+            top_k=max(self.top_k, 0),
+            top_p=self.top_p,
+            min_p=self.min_p,
+            seed=self.seed,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            repetition_penalty=self.repetition_penalty,
+        )
+
+    def _refuse_the_impossible(self) -> None:
+        speakers = "Whisper cannot tell speakers apart."
+        wants_words = "word" in self.timestamp_granularities
+        is_json = self.response_format in ("json", "verbose_json")
+        penalised = self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1
+        for param, refused, reason in (
+            ("response_format", self.response_format == "diarized_json", speakers),
+            ("known_speaker_names", self.known_speaker_names, speakers),
+            ("known_speaker_references", self.known_speaker_references, speakers),
+            ("diarize", self.diarize, speakers),
+            ("watermarking", self.watermarking, "Transcripts cannot be watermarked."),
+            ("n", (self.n or 1) > 1 and not self.use_beam_search, "It needs use_beam_search."),
+            (
+                "use_beam_search",
+                self.use_beam_search and (self.temperature or penalised),
+                "Beam search takes no temperature, and no penalty but length_penalty.",
+            ),
+            (
+                "timestamp_granularities",
+                wants_words and self.response_format != "verbose_json",
+                "Word times need response_format=verbose_json.",
+            ),
+            (
+                "include",
+                self.include and not (is_json or self.stream),
+                "Logprobs need response_format=json or verbose_json.",
+            ),
+            (
+                "stream_include_usage",
+                (self.stream_include_usage or self.stream_continuous_usage_stats)
+                and not self.stream,
+                "Usage frames need stream=true.",
+            ),
+        ):
+            if refused:
+                raise _unsupported(param, reason)
+
+
+def _code(vocabulary: Vocabulary, language: str, param: str) -> str:
+    try:
+        return vocabulary.language(language)
+    except RequestError as error:
+        error.param = param
+        raise
+
+
+def _unsupported(param: str, reason: str) -> RequestError:
+    return RequestError(f"{param}: {reason}", code="unsupported_value", param=param)

@@ -1,0 +1,138 @@
+"""A request in three steps, with token ids between them: render, generate and derender."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import Field, StrictInt, model_validator
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from antiphon.chat.generation import Prompt
+from antiphon.chat.model import ChatModel
+from antiphon.chat.outputs import CompletionOutput, RequestOutput
+from antiphon.chat.params import SamplingParams
+from antiphon.engine.messages import Urgency
+from antiphon.runtime.runtime import Services
+from antiphon.runtime.wire import refusal
+from antiphon.server.http import JsonResponse, read_json, services_of, while_connected
+from antiphon.server.routes.chat import chat, completions, derender, logprobs
+from antiphon.server.routes.chat.generation import (
+    Answer,
+    Envelope,
+    GenerationRequest,
+    Json,
+    choices_in,
+    endpoint,
+    new_request_id,
+    stream_chunks,
+    usage_of,
+)
+
+_PARAMS = pydantic.TypeAdapter(SamplingParams)
+
+
+class GenerateRequest(GenerationRequest):
+    token_ids: Annotated[list[StrictInt], Field(min_length=1)]
+    sampling: Json = Field({}, alias="sampling_params")
+
+    @model_validator(mode="after")
+    def _is_text(self) -> Self:
+        if (self.model_extra or {}).get("features"):
+            raise ValueError("features is not supported; the chat model reads no images")
+        return self
+
+    @property
+    def sequences(self) -> int:
+        return choices_in(self.sampling)
+
+    def params(self, model: ChatModel) -> SamplingParams:
+        try:
+            flat = GenerationRequest.model_validate(self.sampling | {"stream": self.stream})
+        except pydantic.ValidationError as error:
+            raise refusal(error) from None
+        return flat.sampling_params({**model.frontend.suggested, "max_tokens": None})
+
+
+async def generate(
+    services: Services, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
+) -> Answer:
+    model = services.chat(body.model)
+    envelope = Envelope(body.request_id or new_request_id(), model)
+    params = body.params(model)
+    generation = await asyncio.to_thread(
+        model.frontend.prepare,
+        envelope.id,
+        Prompt(body.token_ids, cache_salt=body.cache_salt),
+        params,
+        urgency=urgency,
+        priority=body.priority,
+    )
+    scorer = logprobs.LogprobWriter(model.frontend.tokenizer, params.logprobs or 0, as_ids=True)
+
+    def choice(output: CompletionOutput) -> Json:
+        scores, spans = output.logprobs, [span._asdict() for span in output.weight_versions]
+        return {
+            "index": output.index,
+            "token_ids": output.token_ids,
+            "logprobs": None if scores is None else scorer.for_chat(output.token_ids, scores),
+            "finish_reason": output.finish_reason,
+            "weight_versions": spans if output.finished() else None,
+        }
+
+    def parts(_: int, output: RequestOutput) -> Sequence[Json]:
+        return [{"request_id": envelope.id, "choices": list(map(choice, output.outputs))}]
+
+    if body.stream:
+        return stream_chunks(envelope, "generation.chunk", [generation], parts, body.stream_options)
+    output = await model.complete(generation)
+    return envelope.around(
+        "generation",
+        **parts(0, output)[0],
+        usage=usage_of([output]),
+        prompt_logprobs=logprobs.for_prompt(output.prompt_logprobs),
+    )
+
+
+async def render_chat(services: Services, body: chat.ChatRequest) -> Json:
+    model, rendered = services.chat(body.model), await chat.render(services, body)
+    return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
+
+
+async def render_completion(services: Services, body: completions.CompletionRequest) -> list[Json]:
+    model = services.chat(body.model)
+    prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
+    return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
+
+
+def _rendered(
+    model: ChatModel, body: GenerationRequest, prompt: Prompt, params: SamplingParams
+) -> Json:
+    """A body for `generate`. Preparing it refuses now whatever that would refuse."""
+    checked = model.frontend.prepare(body.request_id or new_request_id(), prompt, params)
+    return {
+        "request_id": checked.request_id,
+        "model": model.name,
+        "token_ids": checked.prompt.tokens,
+        "sampling_params": _PARAMS.dump_python(params, mode="json", exclude={"output_kind"}),
+        **body.model_dump(include={"stream", "stream_options", "cache_salt", "priority"}),
+    }
+
+
+def _route(path: str, schema: Any, answer: Callable[[Services, Any], Awaitable[Any]]) -> Route:
+    async def respond(request: Request) -> Response:
+        work = answer(services_of(request), await read_json(request, schema))
+        return JsonResponse(await while_connected(request.receive, work))
+
+    return Route(path, respond, methods=["POST"])
+
+
+routes = [
+    Route("/inference/v1/generate", endpoint(GenerateRequest, generate), methods=["POST"]),
+    _route("/v1/chat/completions/render", chat.ChatRequest, render_chat),
+    _route("/v1/completions/render", completions.CompletionRequest, render_completion),
+    _route("/v1/chat/completions/derender", derender.ChatDerender, derender.for_chat),
+    _route("/v1/completions/derender", derender.CompletionDerender, derender.for_completion),
+]

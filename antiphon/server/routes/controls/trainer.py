@@ -1,0 +1,274 @@
+"""A trainer's routes, as in vLLM. They are mounted only with `--enable-controls`."""
+
+import asyncio
+import platform
+from collections.abc import Callable, Coroutine
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StrictStr
+from starlette.routing import Route
+
+from antiphon import __version__
+from antiphon.engine.text_worker import MODEL
+from antiphon.errors import RequestError
+from antiphon.runtime.runtime import Services
+from antiphon.server.admin import Schema, admin_route
+
+Json = dict[str, Any]
+Handler = Callable[[Services, Schema], Coroutine[Any, Any, Json | None]]
+Version = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
+
+_REPLY_ID_PREFIXES = ("", "chatcmpl-", "cmpl-")
+
+routes: list[Route] = []
+
+
+def _route(
+    path: str, schema: type[Schema], method: str = "POST"
+) -> Callable[[Handler[Schema]], Handler[Schema]]:
+    def mount(handle: Handler[Schema]) -> Handler[Schema]:
+        routes.append(admin_route(path, schema, handle, method))
+        return handle
+
+    return mount
+
+
+class Nothing(BaseModel):
+    pass
+
+
+class OnModel(BaseModel):
+    model: str | None = None
+
+    def kind(self, services: Services) -> str:
+        return services.catalog.kind_of(self.model or MODEL)
+
+    def kind_if_named(self, services: Services) -> str | None:
+        return self.kind(services) if self.model else None
+
+
+class Pause(BaseModel):
+    mode: str = "abort"
+    wait_for_inflight_requests: bool = False
+    clear_cache: bool = True
+
+
+@_route("/pause", Pause)
+async def pause(services: Services, given: Pause) -> Json:
+    await services.controls.pause_generation(**given.model_dump())
+    return {"status": "paused"}
+
+
+@_route("/resume", Nothing)
+async def resume(services: Services, _: Nothing) -> Json:
+    return {"status": "sleeping" if await services.controls.resume_generation() else "resumed"}
+
+
+@_route("/is_paused", Nothing, "GET")
+async def is_paused(services: Services, _: Nothing) -> Json:
+    return {"is_paused": await services.controls.is_paused()}
+
+
+class Abort(BaseModel):
+    request_ids: list[StrictStr] = []
+
+
+@_route("/abort_requests", Abort)
+async def abort_requests(services: Services, given: Abort) -> Json:
+    """The count is of callers' requests for ids, and of the engine's for all."""
+    aborted = 0
+    if not given.request_ids:
+        aborted = await services.controls.abort_all()
+    elif services.settings.has_chat:
+        ids = {prefix + id for id in given.request_ids for prefix in _REPLY_ID_PREFIXES}
+        aborted = sum(await services.on_each_replica(_abort, ids))
+    return {"status": "aborted", "aborted": aborted}
+
+
+async def _abort(services: Services, ids: set[str]) -> int:
+    return services.chat().abort(*ids)
+
+
+class Sleep(BaseModel):
+    level: int = 1
+    mode: str | None = None
+
+
+@_route("/sleep", Sleep)
+async def sleep(services: Services, given: Sleep) -> Json:
+    await services.controls.sleep(given.level, given.mode)
+    return {"status": "sleeping", "level": given.level}
+
+
+class WakeUp(BaseModel):
+    tags: list[str] = []
+
+
+@_route("/wake_up", WakeUp)
+async def wake_up(services: Services, given: WakeUp) -> Json:
+    asleep = await services.controls.wake_up(given.tags)
+    return {"status": "sleeping" if asleep else "awake", "tags": given.tags or None}
+
+
+@_route("/is_sleeping", Nothing, "GET")
+async def is_sleeping(services: Services, _: Nothing) -> Json:
+    return {"is_sleeping": await services.controls.is_sleeping()}
+
+
+@_route("/release_kv_cache_memory", Nothing)
+async def release_kv_cache_memory(services: Services, _: Nothing) -> Json:
+    await services.controls.release_kv_cache_memory()
+    return {"status": "kv_cache_released"}
+
+
+class ResetCache(OnModel):
+    reset_running_requests: bool = False
+
+
+@_route("/reset_prefix_cache", ResetCache)
+async def reset_prefix_cache(services: Services, given: ResetCache) -> Json:
+    running, kind = given.reset_running_requests, given.kind(services)
+    return {"success": await services.controls.reset_prefix_cache(running, kind)}
+
+
+@_route("/reset_encoder_cache", Nothing)
+@_route("/reset_mm_cache", Nothing)
+async def reset_encoder_cache(services: Services, _: Nothing) -> None:
+    await services.controls.reset_encoder_cache()
+
+
+class WorldSize(BaseModel):
+    include_dp: bool = True
+
+
+@_route("/get_world_size", WorldSize, "GET")
+async def get_world_size(services: Services, given: WorldSize) -> Json:
+    return {"world_size": await services.controls.get_world_size(given.include_dp)}
+
+
+class Check(OnModel):
+    action: str
+    baseline: dict[str, str] | None = None
+
+
+@_route("/weight_checker", Check)
+async def weight_checker(services: Services, given: Check) -> Json:
+    return await services.controls.check_weights(given.action, given.baseline, given.kind(services))
+
+
+class Init(BaseModel):
+    init_info: Json
+
+
+@_route("/init_weight_transfer_engine", Init)
+async def init_weight_transfer_engine(services: Services, given: Init) -> Json:
+    if "master_address" in given.init_info:
+        services.settings.controls.check_trainer(given.init_info["master_address"])
+    await services.controls.init_weight_transfer_engine({"init_info": given.init_info})
+    return {"message": "Weight transfer initialized"}
+
+
+@_route("/shutdown_weight_transfer_engine", Nothing)
+async def shutdown_weight_transfer_engine(services: Services, _: Nothing) -> Json:
+    await services.controls.shutdown_weight_transfer_engine()
+    return {"message": "Weight transfer shut down"}
+
+
+@_route("/start_weight_update", OnModel)
+async def start_weight_update(services: Services, given: OnModel) -> Json:
+    await services.controls.start_weight_update(given.kind(services))
+    return {"message": "Weight update started"}
+
+
+@_route("/start_draft_weight_update", Nothing)
+async def start_draft_weight_update(_: Services, __: Nothing) -> None:
+    raise RequestError("This server has no draft model: its drafts come from earlier tokens.")
+
+
+class Update(OnModel):
+    update_info: Json | list[Json]
+
+
+@_route("/update_weights", Update)
+async def update_weights(services: Services, given: Update) -> Json:
+    info = {"update_info": given.update_info}
+    await services.controls.update_weights(info, given.kind_if_named(services))
+    return {"message": "Weights updated"}
+
+
+class Finish(OnModel):
+    weight_version: Version | None = None
+    keep_cache: bool = False
+
+
+@_route("/finish_weight_update", Finish)
+async def finish_weight_update(services: Services, given: Finish) -> Json:
+    kind = given.kind_if_named(services)
+    await services.controls.finish_weight_update(given.weight_version, kind, given.keep_cache)
+    return {"message": "Weight update finished"}
+
+
+class NewVersion(OnModel):
+    new_version: Version
+
+
+@_route("/update_weight_version", NewVersion)
+async def update_weight_version(services: Services, given: NewVersion) -> Json:
+    await services.controls.update_weight_version(given.new_version, given.kind(services))
+    return {"success": True, "new_version": given.new_version}
+
+
+@_route("/weight_info", OnModel, "GET")
+async def weight_info(services: Services, given: OnModel) -> Json:
+    return {"weight_version": await services.controls.get_weight_version(given.kind(services))}
+
+
+class Rpc(OnModel):
+    method: str
+    args: list[Any] = []
+    kwargs: Json = {}
+    timeout: Annotated[float, Field(gt=0)] | None = None
+
+
+@_route("/collective_rpc", Rpc)
+async def collective_rpc(services: Services, given: Rpc) -> Json:
+    args, kwargs = given.args, given.kwargs
+    names = [given.model, kwargs.pop("model", None), *args[:1]]
+    kind = services.catalog.kind_of(str(next(filter(None, names), MODEL)))
+    call = services.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
+    try:
+        return {"results": await asyncio.wait_for(call, given.timeout)}
+    except TimeoutError:
+        message = f"{given.method} took over {given.timeout:g} s, and may yet take effect."
+        raise RequestError(message, status=504) from None
+
+
+@_route("/start_profile", Nothing)
+async def start_profile(services: Services, _: Nothing) -> None:
+    await services.controls.start_profile()
+
+
+@_route("/stop_profile", Nothing)
+async def stop_profile(services: Services, _: Nothing) -> None:
+    await services.controls.stop_profile()
+
+
+class Info(BaseModel):
+    config_format: Literal["text", "json"] = "text"
+
+
+@_route("/server_info", Info, "GET")
+async def server_info(services: Services, given: Info) -> Json:
+    """Of the settings, only the engine's are shown: the others hold keys."""
+    config = await services.controls.server_info()
+    return {
+        "vllm_config": config if given.config_format == "json" else repr(config),
+        "vllm_env": {},
+        "system_env": {
+            "antiphon": __version__,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            **{package: version(package) for package in ("torch", "transformers")},
+        },
+    }

@@ -1,0 +1,217 @@
+"""Embeddings, classes, scores and ranks: read the texts, pool them, and write the numbers."""
+
+import asyncio
+import base64
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from antiphon.config.models import CLASSIFY, EMBEDDING, KINDS, RERANK
+from antiphon.engine.messages import Urgency
+from antiphon.errors import RequestError
+from antiphon.pooling.frontend import Reading, Text
+from antiphon.pooling.model import PoolingModel
+from antiphon.pooling.tasks import Input, Vector
+from antiphon.runtime.runtime import Services
+from antiphon.server.http import read_json, services_of, while_connected
+from antiphon.server.routes.chat.generation import Json, new_request_id
+from antiphon.server.routes.pooling.requests import (
+    ClassifyRequest,
+    CohereEmbedRequest,
+    EmbeddingRequest,
+    PairsBody,
+    PoolingBody,
+    PoolingRequest,
+    RerankRequest,
+    ScoreRequest,
+)
+
+Answerer = Callable[[Services, Any, Urgency], Awaitable[Json]]
+
+_MOST_TOKEN_VECTORS = 8192  # in one reply
+# The prompts of sentence-transformers' models that Cohere's input types stand for.
+_PROMPTS = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
+
+
+async def embed(services: Services, body: EmbeddingRequest, urgency: Urgency) -> Json:
+    model = services.pooler([EMBEDDING], body.model)
+    if (body.model or "").startswith("text-embedding-") and not isinstance(body.input[0], str):
+        raise RequestError(
+            "Token ids for one of OpenAI's models mean other words to this one; send text. "
+            "In LangChain, set check_embedding_ctx_length=False.",
+            param="input",
+        )
+    return await _vectors(model, body, urgency, "embd", "embedding", "embedding")
+
+
+async def pool(services: Services, body: PoolingRequest, urgency: Urgency) -> Json:
+    kinds = {None: KINDS, "classify": (CLASSIFY, RERANK)}.get(body.task, (EMBEDDING,))
+    model = services.pooler(kinds, body.model)
+    per_token = body.task == "token_embed"
+    return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
+
+
+async def classify(services: Services, body: ClassifyRequest, urgency: Urgency) -> Json:
+    model = services.pooler([CLASSIFY], body.model)
+    inputs, rows = await _run(model, body.input, body.reading(), urgency, body.use_activation)
+    labels = model.frontend.recipe.labels
+    data = [
+        {"label": labels[row.argmax()], "probs": row.tolist(), "num_classes": len(row)}
+        for row in rows
+    ]
+    return _listing("classify", model, inputs, data)
+
+
+async def score(services: Services, body: ScoreRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(services, body, body.queries, body.documents, urgency)
+    return _listing("score", model, inputs, [{"object": "score", "score": s} for s in scores])
+
+
+async def rerank(services: Services, body: RerankRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(services, body, [body.query], body.documents, urgency)
+    best = sorted(range(len(scores)), key=lambda index: -scores[index])[: body.top_n or None]
+    return {
+        "id": f"rerank-{new_request_id()}",
+        "model": model.frontend.name,
+        "usage": _usage(inputs),
+        "results": [
+            {"index": index, "relevance_score": scores[index]}
+            | ({"document": {"text": body.documents[index]}} if body.return_documents else {})
+            for index in best
+        ],
+    }
+
+
+async def cohere_embed(services: Services, body: CohereEmbedRequest, urgency: Urgency) -> Json:
+    model = services.pooler([EMBEDDING], body.model)
+    prompts, purpose = model.frontend.recipe.prompts, body.input_type or ""
+    names = (purpose, *_PROMPTS.get(purpose, ()))
+    reading = Reading(
+        truncate=None
+        if body.truncate == "NONE"
+        else min(body.max_tokens or model.frontend.max_length, model.frontend.max_length),
+        cut="left" if body.truncate == "START" else "right",
+        prompt=next((prompts[name] for name in names if name in prompts), None),
+    )
+    inputs, rows = await _run(model, body.texts, reading, urgency, None, body.output_dimension)
+    return {
+        "id": f"embd-{new_request_id()}",
+        "response_type": "embeddings_by_type",
+        "texts": body.texts,
+        "embeddings": {
+            form: [_written(row, form) for row in rows] for form in set(body.embedding_types)
+        },
+        "meta": {
+            "api_version": {"version": "2"},
+            "billed_units": {"input_tokens": _usage(inputs)["total_tokens"]},
+        },
+    }
+
+
+async def _run(
+    model: PoolingModel,
+    texts: Sequence[Text],
+    reading: Reading,
+    urgency: Urgency,
+    activate: bool | None,
+    dimensions: int | None = None,
+    *,
+    per_token: bool = False,
+) -> tuple[list[Input], list[Vector]]:
+    frontend = model.frontend
+    frontend.check_dimensions(dimensions)
+    inputs = await asyncio.to_thread(frontend.read, texts, reading)
+    if per_token and (tokens := _usage(inputs)["total_tokens"]) > _MOST_TOKEN_VECTORS:
+        raise RequestError(
+            f"The inputs have {tokens} tokens, and token_embed takes {_MOST_TOKEN_VECTORS}.",
+            param="input",
+        )
+    raw = await model.pool(inputs, urgency, per_token=per_token)
+    return inputs, [frontend.finish(row, activate=activate, dimensions=dimensions) for row in raw]
+
+
+async def _vectors(
+    model: PoolingModel,
+    body: EmbeddingRequest,
+    urgency: Urgency,
+    prefix: str,
+    object: str,
+    field: str,
+    *,
+    per_token: bool = False,
+) -> Json:
+    activate, dimensions = body.use_activation, body.dimensions
+    inputs, rows = await _run(
+        model, body.input, body.reading(), urgency, activate, dimensions, per_token=per_token
+    )
+    dtype = np.dtype(body.embed_dtype).newbyteorder(body.endianness)
+    written = await asyncio.to_thread(
+        lambda: [_written(r, body.encoding_format, dtype) for r in rows]
+    )
+    return _listing(prefix, model, inputs, [{"object": object, field: row} for row in written])
+
+
+async def _scores(
+    services: Services,
+    body: PairsBody,
+    queries: Sequence[str],
+    documents: Sequence[str],
+    urgency: Urgency,
+) -> tuple[PoolingModel, list[Input], list[float]]:
+    model = services.pooler([RERANK, EMBEDDING], body.model)
+    reading = body.reading(document_tokens=body.max_tokens_per_doc or None)
+    inputs = await asyncio.to_thread(model.frontend.read_pairs, queries, documents, reading)
+    raw = await model.pool(inputs, urgency)
+    return model, inputs, model.frontend.scores(raw, len(documents), activate=body.use_activation)
+
+
+def _written(row: Vector, form: str, dtype: Any = "<f4") -> Any:
+    if form == "base64":
+        return base64.b64encode(row.astype(dtype).tobytes()).decode()
+    if form == "float":
+        return row.tolist()
+    signs = np.packbits(row > 0).astype(int)
+    return (signs - 128 if form == "binary" else signs).tolist()
+
+
+def _usage(inputs: Sequence[Input]) -> Json:
+    tokens = sum(len(each.tokens) for each in inputs)
+    return {"prompt_tokens": tokens, "total_tokens": tokens}
+
+
+def _listing(prefix: str, model: PoolingModel, inputs: Sequence[Input], data: list[Json]) -> Json:
+    return {
+        "id": f"{prefix}-{new_request_id()}",
+        "object": "list",
+        "created": int(time.time()),
+        "model": model.frontend.name,
+        "data": [{"index": index, **entry} for index, entry in enumerate(data)],
+        "usage": _usage(inputs),
+    }
+
+
+def _route(path: str, schema: type[PoolingBody], answer: Answerer) -> Route:
+    async def respond(request: Request) -> Response:
+        work = answer(services_of(request), await read_json(request, schema), Urgency.CHAT)
+        reply = await while_connected(request.receive, work)
+        # The standard library would hold up every caller for half a second over so many floats.
+        return Response(await asyncio.to_thread(to_json, reply), media_type="application/json")
+
+    return Route(path, respond, methods=["POST"])
+
+
+ANSWERS: dict[str, tuple[type[PoolingBody], Answerer]] = {
+    "/v1/embeddings": (EmbeddingRequest, embed),
+    "/v2/embed": (CohereEmbedRequest, cohere_embed),
+    "/pooling": (PoolingRequest, pool),
+    "/classify": (ClassifyRequest, classify),
+    **dict.fromkeys(["/score", "/v1/score"], (ScoreRequest, score)),
+    **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], (RerankRequest, rerank)),
+}
+routes = [_route(path, *answering) for path, answering in ANSWERS.items()]

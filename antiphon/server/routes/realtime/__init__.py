@@ -1,0 +1,1 @@
+"""The realtime socket and its client secrets."""

@@ -1,0 +1,104 @@
+"""The routes: the realtime socket, and client secrets for it."""
+
+import contextlib
+import time
+from typing import Any, Literal
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from antiphon.errors import RequestError
+from antiphon.realtime.capabilities import Offer
+from antiphon.realtime.commands import new_id
+from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.shapes import Shape
+from antiphon.realtime.driver import Driver
+from antiphon.realtime.frames import Spool
+from antiphon.realtime.session import Session
+from antiphon.runtime import metrics
+from antiphon.runtime.runtime import Services
+from antiphon.server.access import presented_key
+from antiphon.server.connections import CONNECTION_LOST
+from antiphon.server.http import JsonResponse, error_response, read_json, services_of
+from antiphon.server.routes.realtime import client_secrets
+
+SUBPROTOCOL = "realtime"
+
+
+class Expiry(Shape):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: int = Field(default=600, ge=10, le=7200)
+
+
+class SecretRequest(Shape):
+    expires_after: Expiry = Expiry()
+    session: dict[str, Any] = Field(default_factory=dict)
+
+
+async def create_client_secret(request: Request) -> Response:
+    services, body = services_of(request), await read_json(request, SecretRequest)
+    setup = Setup.initial(Offer(services), body.session)
+    expires_at = int(time.time()) + body.expires_after.seconds
+    value = client_secrets.mint(services.signers, setup.chosen, expires_at)
+    secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
+    return JsonResponse(secret, headers={"cache-control": "no-store"})
+
+
+async def realtime(socket: WebSocket) -> None:
+    services = services_of(socket)
+    with contextlib.ExitStack() as place:
+        try:
+            session = _session_for(socket, services)
+            place.enter_context(services.admission.session())
+        except RequestError as error:
+            await socket.send_denial_response(error_response(error))
+            return
+        metrics.SOCKETS.inc()
+        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
+        lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
+        await Driver(socket, session, services, _spool_of(socket)).run(lost)
+
+
+def _spool_of(socket: WebSocket) -> Spool:
+    state = socket.app.state
+    if not hasattr(state, "session_spool"):
+        state.session_spool = Spool(services_of(socket).settings.sessions.max_spooled_bytes)
+    return state.session_spool
+
+
+def _session_for(socket: WebSocket, services: Services) -> Session:
+    settings, now = services.settings, time.time()
+    query, offers = socket.query_params, socket.scope["subprotocols"]
+
+    # The last two are refused there, by name.
+    given: dict[str, Any] = {
+        name: query[name] for name in ("model", "language", "to_language") if query.get(name)
+    }
+    if query.get("intent") == "transcription":
+        given["type"] = "transcription"
+    key = presented_key(socket)
+    if key.startswith(client_secrets.PREFIX) and not socket.scope.get("has_api_key"):
+        given |= client_secrets.redeem(services.signers, key, now)
+
+    if (
+        "realtime=v1" in socket.headers.get("openai-beta", "")
+        or "openai-beta.realtime-v1" in offers
+    ):
+        raise RequestError(
+            "The beta Realtime protocol is retired. Use the GA protocol: drop the OpenAI-Beta "
+            "header or subprotocol, and in the SDK use client.realtime, not client.beta.realtime.",
+            code="beta_api_shape_disabled",
+        )
+
+    hinted = bool(given) or "intent" in query or SUBPROTOCOL in offers
+    setup = Setup.initial(Offer(services), given)
+    return Session(setup, settings.sessions, created=int(now), hinted=hinted)
+
+
+routes: list[Route | WebSocketRoute] = [
+    WebSocketRoute("/v1/realtime", realtime),
+    Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
+]

@@ -1,0 +1,139 @@
+"""Responses that can be asked for again. They are kept in memory alone, within a bound."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass, field
+
+from pydantic_core import from_json, to_json
+
+from antiphon.errors import RequestError
+from antiphon.server.routes.chat.generation import Json
+from antiphon.server.routes.responses.writer import response_of
+
+MAX_STORED_BYTES = 64 * 2**20  # of JSON
+MAX_BACKGROUND = 64  # responses that run at once with nobody waiting
+NOT_STORED = (
+    "A server with replicas stores no responses, as the next request may go to another. "
+    "Send the whole conversation as input."
+)
+
+
+@dataclass(eq=False)
+class Record:
+    """A response with all that came before it, so that it outlives those that it continues."""
+
+    response: Json
+    inputs: bytes  # a JSON list of items
+    tenant: str = ""
+    events: list[bytes] = field(default_factory=list)  # of a background response, in JSON
+    task: asyncio.Task[None] | None = None  # while it runs in the background
+    size: int = 0  # in bytes, once it has ended
+    _news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def items(self) -> list[Json]:
+        return from_json(self.inputs) + self.response["output"]
+
+    async def follow(self, after: int = -1) -> AsyncGenerator[Json, None]:
+        """The events with a later sequence number, up to the last."""
+        position = after + 1
+        while position < len(self.events) or self.task:
+            if position < len(self.events):
+                yield from_json(self.events[position])
+                position += 1
+            else:
+                await self._news.wait()
+
+    def announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+
+class ResponseStore:
+    """When it is full, the tenant who holds most loses the response that was used longest ago."""
+
+    def __init__(self, most_bytes: int = MAX_STORED_BYTES) -> None:
+        self._most_bytes = most_bytes
+        self._records: dict[str, Record] = {}  # by last use
+        self._bytes: Counter[str] = Counter()  # by tenant
+        self._running = 0
+
+    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
+        if (record := self._records.get(id)) is None or record.tenant != tenant:
+            raise RequestError(
+                f"There is no response {id[:100]!r}. Responses are kept in memory until the server "
+                "stops or newer ones need the room, and not at all if store is false.",
+                status=404,
+                code="previous_response_not_found" if param == "previous_response_id" else None,
+                param=param,
+            )
+        self._records[id] = self._records.pop(id)
+        return record
+
+    def item(self, tenant: str, id: str) -> Json:
+        record = self.get(tenant, response_of(id), "input")
+        for item in record.items if id.startswith("in_") else record.response["output"]:
+            if item["id"] == id:
+                return item
+        raise RequestError(f"There is no item {id[:100]!r}.", status=404, param="input")
+
+    def keep(self, record: Record) -> None:
+        """Take a response that has ended."""
+        record.size = sum(map(len, [to_json(record.response), record.inputs, *record.events]))
+        self._records.pop(record.response["id"], None)
+        if record.size > self._most_bytes:
+            return
+        self._records[record.response["id"]] = record
+        self._bytes[record.tenant] += record.size
+        while self._bytes.total() > self._most_bytes:
+            [(tenant, _)] = self._bytes.most_common(1)
+            self._forget(
+                next(id for id, r in self._records.items() if r.size and r.tenant == tenant)
+            )
+
+    async def run(self, record: Record, events: AsyncIterator[Json]) -> None:
+        """Keep a response while its events come in, whether or not anyone listens."""
+        if self._running >= MAX_BACKGROUND:
+            raise RequestError(
+                f"{MAX_BACKGROUND} responses are running in the background; try again soon.",
+                status=429,
+                code="rate_limit_exceeded",
+            )
+
+        async def collect() -> None:
+            try:
+                async for event in events:
+                    record.events.append(to_json(event))
+                    record.announce()
+            finally:
+                self._running -= 1
+                record.task = None
+                record.announce()
+                self.keep(record)
+
+        self._running += 1
+        self._records[record.response["id"]] = record
+        record.task = asyncio.create_task(collect())
+        await asyncio.sleep(0)  # a task that is cancelled before it starts cannot clean up
+
+    async def cancel(self, tenant: str, id: str) -> Record:
+        record = self.get(tenant, id)
+        if task := record.task:
+            if not task.cancelling():
+                task.cancel()
+            await asyncio.wait([task])
+        return record
+
+    async def delete(self, tenant: str, id: str) -> None:
+        await self.cancel(tenant, id)
+        self._forget(id)
+
+    def _forget(self, id: str) -> None:
+        if record := self._records.pop(id, None):
+            self._bytes[record.tenant] -= record.size
+
+
+class NoStore(ResponseStore):
+    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
+        raise RequestError(NOT_STORED, param=param)

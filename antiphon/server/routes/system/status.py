@@ -1,0 +1,87 @@
+"""Routes about the server itself."""
+
+import dataclasses
+import time
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from antiphon import __version__
+from antiphon.runtime.runtime import Services
+from antiphon.server.http import JsonResponse, services_of
+
+
+async def health(request: Request) -> Response:
+    return Response(status_code=200 if services_of(request).admission.healthy else 503)
+
+
+async def version(_: Request) -> Response:
+    return JsonResponse({"version": __version__})
+
+
+async def list_models(request: Request) -> Response:
+    services = services_of(request)
+    cards = [_card(services, kind) for kind in services.catalog.served]
+    cards += [_adapter_card(services, name) for name in services.controls.loras]
+    return JsonResponse({"object": "list", "data": cards})
+
+
+async def retrieve_model(request: Request) -> Response:
+    services, name = services_of(request), request.path_params["name"]
+    if name in services.controls.loras:
+        return JsonResponse(_adapter_card(services, name))
+    catalog = services.catalog
+    kinds = [kind for kind in catalog.served if catalog.accepts(kind, name)]
+    kind = next(iter(kinds or catalog.served), "chat")
+    catalog.resolve(kind, name)
+    return JsonResponse(_card(services, kind))
+
+
+async def load(request: Request) -> Response:
+    services = services_of(request)
+    engine, admission = services.engine.load, services.admission
+    running = sum(model.running for model in engine.models.values())
+    return JsonResponse(
+        {
+            "server_load": running + engine.waiting,
+            "sessions": admission.sessions,
+            "streams": admission.streams.count(time.monotonic()),
+            "stream_capacity": admission.stream_capacity,
+            "requests": admission.requests,
+            "running": running,
+            "waiting": engine.waiting,
+            "idle": engine.idle,
+            "models": {kind: dataclasses.asdict(model) for kind, model in engine.models.items()},
+        }
+    )
+
+
+def _card(services: Services, kind: str) -> dict[str, Any]:
+    facts = services.engine.models[kind]
+    shown = ["device", "kernels", "quantization", "max_model_len"]
+    shown += ["languages", "default_language", "voices"]
+    return {
+        "id": services.catalog.served[kind],
+        "object": "model",
+        "created": services.started,
+        "owned_by": "antiphon",
+        "kind": kind,
+        **{name: facts[name] for name in shown if name in facts},
+    }
+
+
+def _adapter_card(services: Services, name: str) -> dict[str, Any]:
+    base = _card(services, "chat")
+    return base | {"id": name, "parent": base["id"]}
+
+
+routes = [
+    Route("/health", health),
+    Route("/ping", health, methods=["GET", "POST"]),
+    Route("/version", version),
+    Route("/load", load),
+    Route("/v1/models", list_models),
+    Route("/v1/models/{name:path}", retrieve_model),
+]

@@ -1,1 +1,0 @@
-"""Speech to words and words to speech, on the engine."""

@@ -1,0 +1,83 @@
+"""Cuts a text, as it arrives, into clauses that can each be spoken at once.
+
+The first is short, so that the sound starts soon. Each later one may be as long as all before
+it, which take longer to play than it takes to write and synthesise.
+"""
+
+import re
+
+from antiphon.tts.speakable import speakable
+
+OPENING = 22  # characters after which the first clause ends, even without punctuation
+LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
+_UNBROKEN = 200  # characters after which even a word is cut
+_MOST_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
+
+_CLOSERS = "\"'”’»)]*_`"
+_STOPS, _BREAKS = ".!?…।؟", ",;:—–،"
+_WIDE_STOPS, _WIDE_BREAKS = "。！？", "，、；："  # no space follows these
+_ABBREVIATION = re.compile(
+    r"(?:^\s*\d+"  # the number of a list's item
+    r"|(?<![\w'’])(?:[^\W\d]|Mrs?|Ms|Mme|Dr|Prof|Sra?|Jr|St|Mt|Gen|Capt|Lt|Sgt|Rev|Inc|Ltd|Co|Ave"
+    r"|Fig|Nr|vs|approx|ca|cf|bzw|Jan|Feb|Aug|Sept?|Oct|Nov|Dec))\.$"
+)
+_SHORT_WORD = 3  # letters; such a word mostly leans on the next
+
+
+def pause_after(clause: str) -> float:
+    """Seconds of silence that should follow."""
+    last = clause.rstrip(_CLOSERS)[-1:] or " "
+    if last in _STOPS + _WIDE_STOPS:
+        return 0.25
+    return 0.1 if last in _BREAKS + _WIDE_BREAKS else 0.0
+
+
+class Clauses:
+    """The clauses hold only what is to be said, and join to its transcript.
+
+    They do not depend on how the text is cut into pieces.
+    """
+
+    def __init__(self, opening: int = OPENING) -> None:
+        self._opening = opening
+        self._open = ""
+        self._said = 0  # characters
+
+    def push(self, text: str) -> list[str]:
+        clauses = []
+        for character in text:
+            if self._ends_before(character):
+                clauses += self._close()
+            self._open += character
+        return clauses
+
+    def flush(self) -> list[str]:
+        return self._close()
+
+    def _ends_before(self, character: str) -> bool:
+        if character == "\n" or len(self._open) >= _UNBROKEN:
+            return True
+        bare = self._open.rstrip(_CLOSERS)
+        last = bare[-1:] or " "
+        length, limit = len(self._open), min(self._opening + self._said, LONGEST)
+        worth_a_break = length >= min(self._said, LONGEST) / 3
+        if last in _WIDE_STOPS or (last in _WIDE_BREAKS and worth_a_break):
+            return character.isalnum() or character.isspace()
+        if not character.isspace() or last.isspace():
+            return False
+        if sum(map(str.isdigit, bare)) >= _MOST_DIGITS:
+            return True
+        if last in _STOPS:
+            return not _ABBREVIATION.search(bare)
+        if last in _BREAKS:
+            return worth_a_break
+        leans = len(bare.split()[-1]) <= _SHORT_WORD or last.isdigit()
+        return length >= (2 * limit if leans else limit)
+
+    def _close(self) -> list[str]:
+        text, self._open = self._open, ""
+        if not (clause := speakable(text, opens_line=not self._said or text.startswith("\n"))):
+            return []
+        gap = " " if self._said and text[0].isspace() else ""
+        self._said += len(clause)
+        return [gap + clause]

@@ -1,0 +1,103 @@
+import json
+import os
+import sys
+
+import pytest
+
+from antiphon.cli.main import main
+from antiphon.cli.transcribe import ledger
+from tests import support
+from tests.media import sound_file
+from tests.support import speak, words
+
+FIRST, SECOND = "Please remember to close the window.", "The weather is lovely today."
+
+
+def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, capsys):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    (folder / "deep").mkdir(parents=True)
+    (folder / "bad.mp3").write_text("not sound")
+    (folder / "deep/talk.wav").write_bytes(sound_file(speak(FIRST)))
+    (folder / "deep/talk.flac").write_bytes(sound_file(speak(SECOND), format="FLAC"))
+    command = ["transcribe", "--format", "txt,json", "--format", "srt", str(folder)]
+    command += ["--max-line-width", "16", "--max-line-count", "1"]
+    command += ["--output-dir", str(out), "--model", support.SPEECH_MODEL, "--language", "English"]
+
+    assert main(command) == 1
+    told = capsys.readouterr().err
+    assert "bad.mp3: The file is not audio" in told
+    assert told.endswith("1/3 files (33%)\n2/3 files (67%)\n3/3 files (100%)\n2 done, 1 failed.\n")
+    assert words((out / "deep/talk.wav.txt").read_text()) == words(FIRST)
+    assert words(json.loads((out / "deep/talk.flac.json").read_text())["text"]) == words(SECOND)
+    assert (out / "deep/talk.wav.srt").read_text().count(" --> ") >= 3
+    assert len([file for file in out.rglob("*") if file.is_file()]) == 6 + 1  # and the ledger
+
+    (folder / "bad.mp3").unlink()
+    (out / "deep/talk.wav.txt").write_text("corrected")
+    assert main(command) == 0
+    assert "Skipping 2" in capsys.readouterr().err
+    assert (out / "deep/talk.wav.txt").read_text() == "corrected"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_in_another_encoding_is_no_obstacle(tmp_path, capsys):
+    recording = tmp_path / os.fsdecode(b"caf\xe9.wav")
+    recording.write_bytes(sound_file(speak(FIRST)))
+    command = ["transcribe", str(tmp_path), "--model", support.SPEECH_MODEL, "--language", "auto"]
+    assert main(command) == 0
+    assert words(recording.with_suffix(".txt").read_text()) == words(FIRST)
+    assert "caf?.txt" in capsys.readouterr().out
+
+
+def test_a_missing_path_and_an_empty_folder_are_failures(tmp_path, capsys):
+    assert main(["transcribe", str(tmp_path / "gone.wav"), str(tmp_path)]) == 1
+    errors = capsys.readouterr().err
+    assert "gone.wav: not found" in errors
+    assert "holds no recordings" in errors
+
+
+@pytest.fixture
+def days(tmp_path, monkeypatch):
+    """Runs the command on Monday's or Tuesday's talk.wav; gives its status and all the outputs."""
+    monkeypatch.chdir(tmp_path)
+    for day, text in (("mon", FIRST), ("tue", SECOND)):
+        (tmp_path / day).mkdir()
+        (tmp_path / day / "talk.wav").write_bytes(sound_file(speak(text)))
+
+    def transcribe(day, *flags):
+        command = ["transcribe", f"{day}/talk.wav", "--output-dir", "o", *flags]
+        status = main([*command, "--model", support.SPEECH_MODEL])
+        return status, {file.name: words(file.read_text()) for file in tmp_path.glob("o/*.txt")}
+
+    return transcribe
+
+
+BOTH = {"talk.txt": words(FIRST), "talk-2.txt": words(SECOND)}
+
+
+def test_a_namesake_gets_its_own_output_and_never_replaces_the_other_s(days, capsys):
+    days("mon")
+    assert days("tue") == days("tue", "--overwrite") == (0, BOTH)
+    assert "already done" not in capsys.readouterr().err
+    assert days("tue") == (0, BOTH) and "already done" in capsys.readouterr().err
+
+
+def test_an_output_of_other_settings_is_not_done_and_is_replaced_only_on_request(days, capsys):
+    _, first = days("mon")
+    assert days("mon", "--translate") == (1, first)
+    assert "made with another --translate" in capsys.readouterr().err
+    assert days("mon", "--translate", "--overwrite")[0] == days("mon", "--translate")[0] == 0
+    assert days("mon", "--translate", "--max-line-width", "20")[0] == 0  # text has no lines
+
+
+def test_outputs_that_have_no_record_are_known_by_their_words(days, tmp_path):
+    (tmp_path / "o").mkdir()
+    (tmp_path / "o/talk.txt").write_text(f"{FIRST} (checked)")
+    kept = BOTH | {"talk.txt": [*words(FIRST), "checked"]}
+    assert days("tue") == days("mon") == (0, kept)
+    assert "talk.wav" not in (tmp_path / "o" / ledger.NAME).read_text()
+
+
+def test_a_namesake_does_not_take_the_other_s_name_in_a_second_format(days):
+    days("mon", "--format", "srt")
+    assert days("tue") == (0, {"talk-2.txt": words(SECOND)})

@@ -1,0 +1,79 @@
+from antiphon.engine.messages import Load
+from antiphon.realtime.token_bucket import Ration
+from antiphon.runtime.streams import LiveStreams, try_a_sentence
+
+
+def spent(finals=0.0, replies=0.0):
+    return Load({}, 0, {"speech": finals, "chat": replies / 2, "voice": replies / 2})
+
+
+def capacity(cost, **limit):
+    return LiveStreams(cost, **limit).capacity(0, spent())
+
+
+def learned(guess, cost, callers):
+    """The capacity after an hour of audio at this cost, from this many streams."""
+    streams = LiveStreams(guess)
+    for caller in range(callers):
+        streams.join(caller, 0, spent())
+    for utterance in range(1, 500):
+        streams.learn(8.0, 0, spent(8 * cost * utterance))
+    return streams.capacity(0, spent())
+
+
+def test_dearer_streams_mean_fewer_and_a_given_limit_wins():
+    assert capacity(0.01) > capacity(0.05) > capacity(50) > 0
+    assert capacity(0.01, limit=2) == capacity(50, limit=2) == 2
+
+
+def test_a_wrong_first_guess_is_forgotten():
+    for guess in (0.001, 1.0):
+        assert learned(guess, 0.044, callers=13) == capacity(0.044) == 13
+
+
+def test_a_few_cheap_streams_do_not_open_the_door_to_a_crowd():
+    assert learned(0.044, 0.02, callers=2) == capacity(0.044)
+    assert learned(0.044, 0.09, callers=2) == capacity(0.09)
+
+
+def test_spoken_replies_take_places_only_while_they_last():
+    streams = LiveStreams(0.044)
+    streams.join("caller", 0, spent())
+    for second in range(10, 310, 10):
+        load = spent(finals=0.044 * second, replies=0.3 * second)
+        streams.learn(10.0, second, load)
+    assert streams.capacity(300, load) == 6
+    assert streams.capacity(600, load) == 13
+
+
+def test_work_that_was_done_while_nobody_streamed_is_not_blamed_on_streams():
+    streams = LiveStreams(0.35 / 8)
+    streams.join("a", 0, spent(1000.0))
+    streams.learn(8.0, 0, spent(1000.35))
+    assert streams.capacity(0, spent(1000.35)) == capacity(0.35 / 8)
+
+
+def test_a_stream_holds_a_place_while_someone_speaks_in_it():
+    streams = LiveStreams(0.05, limit=2)
+    for name in "ab":
+        streams.join(name, 0, spent())
+    assert (streams.count(now=1), streams.count(now=100)) == (2, 0)
+    streams.spoke("a", now=100)
+    assert streams.count(now=101) == 1
+    streams.leave("a")
+    assert streams.count(now=101) == 0
+
+
+async def test_the_trial_measures_something(recognizer, monkeypatch):
+    monkeypatch.setattr("antiphon.runtime.streams._FRAMES_COST", 0)
+    assert await try_a_sentence(recognizer) > 0
+
+
+def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():
+    flood, now = Ration(), 0.0
+    for _ in range(10_000):
+        now += 0.001 + flood.spend(0.001, now)
+    assert 90 < now < 110  # for 10 s of work
+
+    speaker = Ration()
+    assert not any(speaker.spend(0.0005, frame * 0.02) for frame in range(10_000))
