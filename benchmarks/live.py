@@ -87,17 +87,17 @@ class Bench:
 
     async def _crowd(
         self, recordings: list[Recording], streams: int
-    ) -> tuple[list[live.Spoken], list[Samples]]:
+    ) -> tuple[list[live.LiveResult], list[Samples]]:
         clips = [each.samples(RATE) for each in recordings]
         spoken = await live.measure(self.target, clips, "en", streams=streams)
         whole, _ = await upload.measure(self.target, recordings, 16)
         _errors([each.text for each in recordings], [each.text for each in whole], spoken)
         return spoken, clips
 
-    def waits(self, name: str, spoken: Sequence[live.Spoken]) -> None:
+    def waits(self, name: str, spoken: Sequence[live.LiveResult]) -> None:
         _show(name, [each.wait / self.p[i % len(self.p)] for i, each in enumerate(spoken)])
 
-    async def words(self, clips: Sequence[Samples], spoken: Sequence[live.Spoken]) -> None:
+    async def words(self, clips: Sequence[Samples], spoken: Sequence[live.LiveResult]) -> None:
         delays = []
         for clip, each in zip(clips, spoken, strict=True):
             delays += await live.word_delays(self.target, clip, each, "en")
@@ -119,7 +119,7 @@ def _show(name: str, values: list[float]) -> None:
     print(f"  {name}: median {median(values):.2f} P, p95 {common.percentile(values, 95):.2f} P")
 
 
-def _errors(references: list[str], whole: list[str], spoken: Sequence[live.Spoken]) -> None:
+def _errors(references: list[str], whole: list[str], spoken: Sequence[live.LiveResult]) -> None:
     texts = {
         "whole clips": whole,
         "finals": [s.final for s in spoken],

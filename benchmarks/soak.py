@@ -23,7 +23,7 @@ import psutil
 from websockets.asyncio.client import connect
 
 from antiphon.audio import pcm
-from antiphon.cli.bench.target import RATES, Line, Target, now
+from antiphon.cli.bench.target import RATES, Connection, Target, now
 from benchmarks import common
 from tests import support
 from tests.media import sound_file
@@ -44,13 +44,13 @@ def hearing(turns: dict | None) -> dict:
     return {"audio": {"input": {"transcription": transcription, "turn_detection": turns}}}
 
 
-async def pour(line: Line, samples: pcm.Samples) -> None:
+async def pour(line: Connection, samples: pcm.Samples) -> None:
     for at in range(0, len(samples), RATE // 4):
         audio = base64.b64encode(pcm.encode(samples[at : at + RATE // 4], "pcm")).decode()
         await line.send("input_audio_buffer.append", audio=audio)
 
 
-async def commit(line: Line, samples: pcm.Samples) -> str:
+async def commit(line: Connection, samples: pcm.Samples) -> str:
     line.events.clear()
     await pour(line, samples)
     await line.send("input_audio_buffer.commit")

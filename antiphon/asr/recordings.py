@@ -86,7 +86,7 @@ class Transcription:
 
         The first report comes once the file has proved readable. Closing frees all work.
         """
-        reader, jobs = self._reader, deque[_Job]()
+        reader, jobs = self._reader, deque[_Decode]()
         try:
             await reader.read()
             yield Progress(0.0)
@@ -114,8 +114,10 @@ class Transcription:
             await asyncio.gather(*(job.task for job in jobs), return_exceptions=True)
             reader.close()
 
-    def _start(self, stretch: Stretch, eager: bool = False) -> "_Job":
-        return _Job(StretchDecoder(self._recognizer, self._options), stretch, self._belief, eager)
+    def _start(self, stretch: Stretch, eager: bool = False) -> "_Decode":
+        return _Decode(
+            StretchDecoder(self._recognizer, self._options), stretch, self._belief, eager
+        )
 
     async def _choose_language(self) -> None:
         """The stretches richest in speech vote on the one to begin with."""
@@ -138,7 +140,7 @@ class Transcription:
                     votes[language] += probability * voter.spoken
         self._belief = Belief(likeliest(votes))
 
-    def _finish(self, job: "_Job") -> Progress:
+    def _finish(self, job: "_Decode") -> Progress:
         words, belief = job.task.result()
         if belief.held and not self._options.language_per_utterance:
             self._belief = belief
@@ -187,7 +189,7 @@ class _Reader:
         self._cuts.close()
 
 
-class _Job:
+class _Decode:
     """A stretch that is being decoded. It runs to its end, however slowly its words are read."""
 
     def __init__(

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from av.container import InputContainer
 
 from antiphon.audio.headers import outgrows_wav_header, promised_seconds
-from antiphon.audio.parts import Part, parts_of
+from antiphon.audio.parts import FilePart, parts_of
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Resampler, Samples
 from antiphon.audio.tracks import Choice, choose_tracks
 from antiphon.errors import RequestError
@@ -121,7 +121,7 @@ class AudioFile:
         credible = seconds < clock <= min(seconds + _MOST_GAPS, self._max_seconds)
         return clock if credible and _kind(container) in _CLOCKED else seconds or None
 
-    def _decode(self, part: Part, track: int, seconds: float) -> Generator[Samples, None, None]:
+    def _decode(self, part: FilePart, track: int, seconds: float) -> Generator[Samples, None, None]:
         with _open(part) as container:
             clock = _origin(container) if _kind(container) in _CLOCKED else None
             undecodable: list[float] = []
@@ -176,7 +176,7 @@ def to_mono(samples: npt.NDArray[Any]) -> Samples:
     return np.einsum("sc,c->s", channels, weights.astype(np.float32))
 
 
-def _open(part: Part) -> InputContainer:
+def _open(part: FilePart) -> InputContainer:
     if not part.size:
         raise _unreadable("The file is empty.")
     options = _SEALED | {"ignore_length": str(int(outgrows_wav_header(part.again())))}

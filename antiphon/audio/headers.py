@@ -8,7 +8,7 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
-from antiphon.audio.parts import Part
+from antiphon.audio.parts import FilePart
 
 _WAV_CHUNKS = 64  # more than any recorder writes before the samples
 _HEAD = 2**13  # bytes
@@ -37,7 +37,7 @@ class _WavData(NamedTuple):
     size: int
 
 
-def promised_seconds(part: Part, container: InputContainer, track: int, held: float) -> float:
+def promised_seconds(part: FilePart, container: InputContainer, track: int, held: float) -> float:
     """Of a sound track that gave `held` seconds; 0 if the file was written with no length."""
     stream, kind = container.streams.audio[track], container.format.name.partition(",")[0]
     if kind == "matroska":
@@ -54,7 +54,7 @@ def promised_seconds(part: Part, container: InputContainer, track: int, held: fl
     return 0.0 if any(size in sizes for sizes in _UNKNOWN_SIZES) else held * size / part.size
 
 
-def _stated_size(part: Part) -> float:
+def _stated_size(part: FilePart) -> float:
     if data := _wav_data(part.again()):
         return data.size
     tag, skipped = part.read(10), 0
@@ -68,7 +68,7 @@ def _stated_size(part: Part) -> float:
     return 0
 
 
-def outgrows_wav_header(part: Part) -> bool:
+def outgrows_wav_header(part: FilePart) -> bool:
     """Whether samples go on past a WAV's stated end, as when its recorder was interrupted."""
     if not (data := _wav_data(part)):
         return False
@@ -79,7 +79,7 @@ def outgrows_wav_header(part: Part) -> bool:
     return not (name.strip(b" _").isalnum() and end + size <= part.size)
 
 
-def _wav_data(part: Part) -> _WavData | None:
+def _wav_data(part: FilePart) -> _WavData | None:
     if part.read(12)[:4] != b"RIFF":
         return None
     for _ in range(_WAV_CHUNKS):

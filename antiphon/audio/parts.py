@@ -28,15 +28,15 @@ _LONGEST_OPENING, _SCANNED = 64, 2**20  # bytes
 _OGG_HEADS = 2**12  # bytes that hold the first pages of all of one file's tracks
 
 
-class Part:
+class FilePart:
     """A range of a file, with a position of its own and no name for FFmpeg to guess by."""
 
     def __init__(self, file: IO[bytes], start: int, end: int) -> None:
         self.size = end - start
         self._file, self._start, self._position = file, start, 0
 
-    def again(self) -> "Part":
-        return Part(self._file, self._start, self._start + self.size)
+    def again(self) -> "FilePart":
+        return FilePart(self._file, self._start, self._start + self.size)
 
     def read(self, count: int) -> bytes:
         if self._position >= self.size:
@@ -57,15 +57,15 @@ class Part:
         return self._position
 
 
-def parts_of(file: IO[bytes]) -> Iterator[Part]:
+def parts_of(file: IO[bytes]) -> Iterator[FilePart]:
     size = file.seek(0, io.SEEK_END)
     for start, end in itertools.pairwise(
-        itertools.chain([0], _joints(Part(file, 0, size)), [size])
+        itertools.chain([0], _joints(FilePart(file, 0, size)), [size])
     ):
-        yield Part(file, start, end)
+        yield FilePart(file, start, end)
 
 
-def _joints(whole: Part) -> Iterator[int]:
+def _joints(whole: FilePart) -> Iterator[int]:
     head = whole.read(_LONGEST_OPENING)
     if not (opening := next((each for each in _OPENINGS if each.match(head)), None)):
         return

@@ -33,7 +33,7 @@ class Schema(BaseModel):
         return fields
 
 
-class Audio(Schema):
+class InputAudio(Schema):
     data: str  # a file in base64; its format is read from its content
     audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     allow_damaged: bool = False
@@ -43,7 +43,7 @@ class Part(Schema):
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
-    input_audio: Audio | None = None
+    input_audio: InputAudio | None = None
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:

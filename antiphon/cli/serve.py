@@ -56,17 +56,17 @@ def _serve(settings: Settings) -> int:
         return _run_replicas(settings)
     with _bind(settings.host, settings.port) as listener:
         with exit_at_once():
-            from antiphon.runtime.runtime import Services
+            from antiphon.runtime.runtime import Runtime
             from antiphon.server.app import assemble
             from antiphon.server.lifecycle import Server
 
-            services = Services(settings)
-        with contextlib.closing(services):
-            app, frame_bytes = assemble(settings, services), settings.sessions.max_frame_bytes
-            server = Server(app, services.engine, services.admission, certificate, frame_bytes)
+            runtime = Runtime(settings)
+        with contextlib.closing(runtime):
+            app, frame_bytes = assemble(settings, runtime), settings.sessions.max_frame_bytes
+            server = Server(app, runtime.engine, runtime.admission, certificate, frame_bytes)
             with _blaming(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
-            print(_welcome(settings, listener.getsockname()[1], services.engine.models), flush=True)
+            print(_welcome(settings, listener.getsockname()[1], runtime.engine.models), flush=True)
             server.run(sockets=[listener])
     if server.failed:
         logging.shutdown()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ray.exceptions import ActorDiedError, RayError
 
-from antiphon.cluster import services
+from antiphon.cluster import runtime
 from antiphon.cluster.orders import REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
@@ -64,14 +64,14 @@ class Coordinator:
             self._complete_at = time.monotonic() + 3 * REJOIN_SECONDS if state.serial else 0
             self._controller._adopt_loras(state.loras)
         self._members[name] = Member(actor, asyncio.Queue())
-        self._tasks.add(task := asyncio.ensure_future(self._send(services.adopt, self._state)))
+        self._tasks.add(task := asyncio.ensure_future(self._send(runtime.adopt, self._state)))
         task.add_done_callback(self._tasks.discard)
 
     async def next_order(self, name: str) -> Order | None:
         return await self._members[name].orders.get()
 
     async def answer(self, name: str, serial: int, outcome: Outcome) -> None:
-        if isinstance(outcome.value, services.Controlled):
+        if isinstance(outcome.value, runtime.Controlled):
             self._state = dataclasses.replace(self._state, engine=outcome.value.state)
         self._answers.get(serial, {})[name] = outcome
         self._announce()
@@ -84,7 +84,7 @@ class Coordinator:
         if self._controller.loras != self._state.loras:
             await self._no_control_open()
             self._state = dataclasses.replace(self._state, loras=self._controller.loras)
-            await self._send(services.adopt, self._state)
+            await self._send(runtime.adopt, self._state)
         return outcome
 
     async def on_each_replica(
@@ -105,7 +105,7 @@ class Coordinator:
         weights = self._state.engine["weights"]
         self._open_controls += 1
         try:
-            outcomes = await self._send(services.control, action, arguments)
+            outcomes = await self._send(runtime.control, action, arguments)
         finally:
             self._open_controls -= 1
             self._announce()
@@ -113,7 +113,7 @@ class Coordinator:
             await self._no_control_open()  # all or nothing: the others go back
             engine = {**self._state.engine, "weights": weights}
             self._state = dataclasses.replace(self._state, engine=engine)
-            await self._send(services.adopt, self._state)
+            await self._send(runtime.adopt, self._state)
         if not outcomes:
             raise RequestError("No replica is running. Try again shortly.", status=503)
         return combined(action, arguments, [outcome.result() for outcome in outcomes])
@@ -167,7 +167,7 @@ class Coordinator:
 
 
 def combined(
-    action: str, arguments: Mapping[str, Any], replies: Sequence[services.Controlled]
+    action: str, arguments: Mapping[str, Any], replies: Sequence[runtime.Controlled]
 ) -> Any:
     """One engine's answer to a control, from those of all replicas."""
     values = [reply.value for reply in replies]

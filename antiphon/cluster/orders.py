@@ -22,7 +22,7 @@ class State:
 
 class Order(NamedTuple):
     serial: int
-    work: Callable[..., Awaitable[Any]]  # takes the replica's services, then the arguments
+    work: Callable[..., Awaitable[Any]]  # takes the replica's runtime, then the arguments
     arguments: tuple[Any, ...]
 
 

@@ -9,7 +9,7 @@ import ray
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.cluster.services import ReplicaServices
+from antiphon.cluster.runtime import ReplicaRuntime
 from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
 from antiphon.server import logs
@@ -23,21 +23,21 @@ class Replica:
     async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
         logging.basicConfig()
         logs.configure(settings.serving)
-        self._services = await asyncio.to_thread(ReplicaServices, settings)
-        await self._services.join()
+        self._runtime = await asyncio.to_thread(ReplicaRuntime, settings)
+        await self._runtime.join()
         self._watch = asyncio.create_task(self._close_sessions_in_time())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return _without_request_id(assemble(self._services.settings, self._services))
+        return _without_request_id(assemble(self._runtime.settings, self._runtime))
 
     async def check_health(self) -> None:
-        if not self._services.engine.alive:
+        if not self._runtime.engine.alive:
             raise EngineError("The engine has failed.")
 
     async def _close_sessions_in_time(self) -> None:
         """With the engine, or once a drain is over: Serve itself would cut them off."""
-        admission, deadline = self._services.admission, math.inf
-        while self._services.engine.alive and time.monotonic() < deadline:
+        admission, deadline = self._runtime.admission, math.inf
+        while self._runtime.engine.alive and time.monotonic() < deadline:
             if _is_draining():
                 deadline = min(deadline, time.monotonic() + admission.args.drain_seconds)
             await asyncio.sleep(_WATCH_SECONDS)

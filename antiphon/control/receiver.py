@@ -27,7 +27,7 @@ _START_SECONDS = 120  # for the child to import torch
 _UNWRITTEN = "unwritten: "  # opens an answer whose fault is the disk's, not the trainer's
 
 
-class Group(pydantic.BaseModel):
+class TrainerGroup(pydantic.BaseModel):
     """Where the trainer, which is rank 0, waits, under vLLM's names."""
 
     master_address: str
@@ -65,7 +65,7 @@ class Receiver:
     def closed(self) -> bool:
         return any(child.poll() is not None for child in self._children)
 
-    def join(self, group: Group, devices: Sequence[str], seconds: float) -> None:
+    def join(self, group: TrainerGroup, devices: Sequence[str], seconds: float) -> None:
         self._ask([{} for _ in devices], _START_SECONDS, "The receiver did not start")
         backend = "gloo" if devices[0] == "cpu" else "nccl"
         common = group.model_dump() | {"backend": backend, "seconds": seconds}

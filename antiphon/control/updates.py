@@ -18,7 +18,7 @@ import safetensors
 import torch
 
 from antiphon.config.engine import EngineArgs
-from antiphon.control.receiver import Group, Receiver
+from antiphon.control.receiver import Receiver, TrainerGroup
 from antiphon.engine import loading
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.models.checkpoint import checkpoint_source, random_source
@@ -78,7 +78,7 @@ class WeightUpdates:
 
     def connect(self, info: Mapping[str, Any]) -> None:
         """Start afresh. With no `info` there is no group, and updates come from folders."""
-        group = _parse(Group, info, "init_info") if info else None
+        group = _parse(TrainerGroup, info, "init_info") if info else None
         with self._turn():
             self._drop()
             if self._receiver:
@@ -153,7 +153,7 @@ class WeightUpdates:
         revision = self._args.revision if source == self._args.model else None
         return loading.fetch(source, self._args, revision)[0]
 
-    def _places(self, group: Group, ranks: int) -> list[str]:
+    def _places(self, group: TrainerGroup, ranks: int) -> list[str]:
         """Where each of our ranks receives. NCCL wants a GPU for each."""
         device = next((m["device"] for m in self._models.values() if "device" in m), "cpu")
         kind, _, first = device.partition(":")

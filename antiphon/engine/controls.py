@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from antiphon.config.engine import EngineArgs
-from antiphon.engine.memory import Holdings
+from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Adapter, Control, Output, Result, failure_of
 from antiphon.engine.profiling import Profile
 from antiphon.engine.request import Request
@@ -84,8 +84,8 @@ class Controls:
         self._paused = True
         yield from self._stop(mode)
         if clear_cache and mode != "keep":
-            for lane in self._scheduler.lanes.values():
-                lane.pool.forget()
+            for model_scheduler in self._scheduler.by_model.values():
+                model_scheduler.pool.forget()
 
     def sleep(self, level: int = 1, mode: str | None = None) -> Waiting:
         _check("level", [level], (0, 1, 2))
@@ -144,8 +144,8 @@ class Controls:
     def reset_prefix_cache(self, model: str, reset_running_requests: bool = False) -> bool:
         """Fails, changing nothing, if requests hold blocks that they may keep."""
         self._runner(model)
-        lane = self._scheduler.lanes[model]
-        if lane.pool.used and not reset_running_requests:
+        model_scheduler = self._scheduler.by_model[model]
+        if model_scheduler.pool.used and not reset_running_requests:
             return False
         self._scheduler.invalidate(model)
         return True
@@ -163,14 +163,17 @@ class Controls:
     def weight_info(self, model: str) -> dict[str, str | None]:
         """`folder` is None until the first update."""
         self._runner(model)
-        return {"version": self._scheduler.lanes[model].version, "folder": self._folders.get(model)}
+        return {
+            "version": self._scheduler.by_model[model].version,
+            "folder": self._folders.get(model),
+        }
 
     def weight_layout(self, model: str) -> dict[str, Shape]:
         return self._runner(model).model.weights.layout
 
     def set_weight_version(self, model: str, version: str) -> None:
         self._runner(model)
-        self._scheduler.lanes[model].label(version)
+        self._scheduler.by_model[model].label(version)
 
     def load_weights(
         self,
@@ -183,28 +186,28 @@ class Controls:
         """Take a folder that holds every weight as the model's, where `names` have changed."""
         runner = self._runner(model)
         try:
-            runner.on_each_rank(Holdings.load, folder, names)
+            runner.on_each_rank(ModelMemory.load, folder, names)
         except Exception:
-            runner.on_each_rank(Holdings.load, self._folders.get(model), names)
+            runner.on_each_rank(ModelMemory.load, self._folders.get(model), names)
             raise
         if "weights" not in self._released:
             self._renew(model, keep_cache)
         self._folders[model] = folder
-        self._scheduler.lanes[model].label(version)
+        self._scheduler.by_model[model].label(version)
 
     def reload_weights(self, model: str) -> None:
-        self._awake(model).on_each_rank(Holdings.load, self._folders.get(model), None)
+        self._awake(model).on_each_rank(ModelMemory.load, self._folders.get(model), None)
         self._renew(model)
 
     def zero_weights(self, model: str) -> None:
-        self._awake(model).on_each_rank(Holdings.zero)
+        self._awake(model).on_each_rank(ModelMemory.zero)
         self._renew(model)
 
     def weight_checksums(self, model: str) -> dict[str, str]:
-        return merged(self._awake(model).on_each_rank(Holdings.checksums))
+        return merged(self._awake(model).on_each_rank(ModelMemory.checksums))
 
     def load_adapter(self, model: str, folder: str) -> Adapter:
-        digest, *others = self._runner(model).on_each_rank(Holdings.load_adapter, folder)
+        digest, *others = self._runner(model).on_each_rank(ModelMemory.load_adapter, folder)
         if set(others) - {digest}:
             raise RequestError("The ranks found different files in the adapter's folder.")
         return Adapter(folder, digest)
@@ -276,13 +279,13 @@ class Controls:
             if model not in self._released.setdefault(tag, []):
                 self._scheduler.invalidate(model)
                 runner.drop_graphs()
-                runner.on_each_rank(Holdings.release, tag, offload)
+                runner.on_each_rank(ModelMemory.release, tag, offload)
                 self._released[tag].append(model)
 
     def _restore(self, tag: str) -> None:
         """Should this fail, the tag still sleeps and waking can be tried again."""
         for model in self._released[tag]:
-            self._runners[model].on_each_rank(Holdings.restore, tag)
+            self._runners[model].on_each_rank(ModelMemory.restore, tag)
             if len(self._released) == 1:
                 self._workers[model].warm()
         del self._released[tag]

@@ -163,7 +163,7 @@ class EngineCore:
             return
         if tokens and not before:
             request.unsent.first_token_seconds = time.monotonic() - request.arrived
-        reason = self.scheduler.lanes[model].advance(chunk, tokens)
+        reason = self.scheduler.by_model[model].advance(chunk, tokens)
         request.unsent.scores += sampled.scores[: request.generated - before]
         grammars = self.runners[model].grammars
         if (

@@ -13,7 +13,7 @@ from antiphon.models.layers import Weights
 from antiphon.models.memory import Released
 
 
-class Holdings:
+class ModelMemory:
     """Arguments and results are plain JSON, so that the same call can be made on every rank."""
 
     def __init__(self, weights: Weights, cache: Sequence[Pages], adapters: Adapters | None) -> None:

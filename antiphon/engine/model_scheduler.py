@@ -28,7 +28,7 @@ class Capacity:
     adapters: int = 0  # different ones in a step
 
 
-class Lane:
+class ModelScheduler:
     def __init__(self, capacity: Capacity) -> None:
         self.capacity = capacity
         self.pool = BlockPool(capacity.blocks, capacity.block_size, capacity.prefix_blocks)

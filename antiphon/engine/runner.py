@@ -10,12 +10,12 @@ from torch import Tensor
 from antiphon.engine import graphs
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.grammar import Grammars
-from antiphon.engine.memory import Holdings
+from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Generate, Sampling, Scores
 from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.rows import RequestTable, StepShape
-from antiphon.engine.sampler import Choice, Sampler, rules_for, scores_from
+from antiphon.engine.sampler import Position, Sampler, rules_for, scores_from
 from antiphon.engine.worker import Context
 from antiphon.kernels.check import compare
 from antiphon.models.decoder import Decoder
@@ -53,13 +53,13 @@ class Runner:
         platform, shape = model.weights.platform, model.cache_shape
         self.cache = shape.allocate(platform, capacity.blocks, capacity.block_size)
         self.contexts = shape.allocate(platform, capacity.context_blocks, capacity.block_size)
-        self._holdings = Holdings(model.weights, [*self.cache, *self.contexts], adapters)
+        self._memory = ModelMemory(model.weights, [*self.cache, *self.contexts], adapters)
         self._table = RequestTable(capacity, platform)
         self._sampler = Sampler(platform.kernels, self._table.tokens, grammars)
 
     def run(self, chunks: Sequence[Chunk]) -> list[Sampled]:
         """Safe to repeat with some of the chunks, should it fail."""
-        choices: list[Choice] = []
+        choices: list[Position] = []
         picks: list[int] = []  # the hidden states whose logits are wanted
         probes: list[tuple[Request, int]] = []
         probed: list[int] = []  # places among the probes' logits
@@ -67,7 +67,7 @@ class Runner:
         vocab_size, end = self.model.vocab_size, 0
         for chunk in chunks:
             request, start, end = chunk.request, end, end + chunk.size
-            choices += [Choice(chunk, guessed) for guessed in range(chunk.samples)]
+            choices += [Position(chunk, guessed) for guessed in range(chunk.samples)]
             picks += range(end - chunk.samples, end)
             if request.generated:
                 continue
@@ -113,8 +113,10 @@ class Runner:
             )
         return _by_chunk(chunks, choices, found)
 
-    def on_each_rank(self, method: Callable[Concatenate[Holdings, ...], T], *args: Any) -> list[T]:
-        return [method(self._holdings, *args)]
+    def on_each_rank(
+        self, method: Callable[Concatenate[ModelMemory, ...], T], *args: Any
+    ) -> list[T]:
+        return [method(self._memory, *args)]
 
     def warm(self, context: Context | None = None) -> None:
         """Take one step, so that the first caller pays for no first time. No block may be held."""
@@ -164,7 +166,7 @@ class Runner:
 
 
 def _by_chunk(
-    chunks: Sequence[Chunk], choices: Sequence[Choice], found: Mapping[str, Any]
+    chunks: Sequence[Chunk], choices: Sequence[Position], found: Mapping[str, Any]
 ) -> list[Sampled]:
     tokens, scores = found.get("tokens", []), []
     if "measured" in found:

@@ -22,7 +22,7 @@ from antiphon.models.transfer import upload
 _GREEDY = Draw(0, 0, 1, 0, 0)
 
 
-class Choice(NamedTuple):
+class Position(NamedTuple):
     """One token to choose: the one that follows a chunk and `guessed` tokens of its draft."""
 
     chunk: Chunk
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
         return self.chunk.request.generated + self.guessed
 
 
-def rules_for(choices: Sequence[Choice], vocab_size: int) -> tuple[Sequence[int], list[int]]:
+def rules_for(choices: Sequence[Position], vocab_size: int) -> tuple[Sequence[int], list[int]]:
     """What a step sends ahead for `sample`: the bits of each `Draw`, and the banned logits."""
     draws, banned = array("f"), []
     for row, choice in enumerate(choices):
@@ -65,7 +65,7 @@ class Sampler:
         self._grammars = grammars
 
     def sample(
-        self, logits: Tensor, choices: Sequence[Choice], draws: Tensor, banned: Tensor
+        self, logits: Tensor, choices: Sequence[Position], draws: Tensor, banned: Tensor
     ) -> dict[str, Tensor]:
         """A token for each row of logits, -1 where none is possible, and the scores asked for."""
         wanted = [choice.chunk.request.sampling.logprobs for choice in choices]
@@ -88,7 +88,7 @@ class Sampler:
             found["best_logits"], found["best_tokens"] = logits.topk(most)
         return found
 
-    def _shape(self, logits: Tensor, choice: Choice) -> None:
+    def _shape(self, logits: Tensor, choice: Position) -> None:
         """Apply one request's penalties and masks to its row, in place."""
         request, device = choice.chunk.request, logits.device
         sampling = request.sampling
@@ -120,20 +120,20 @@ def _penalize(logits: Tensor, seen: Tensor, request: Request) -> None:
         )
 
 
-def _is_penalized(choice: Choice) -> bool:
+def _is_penalized(choice: Position) -> bool:
     sampling = choice.chunk.request.sampling
     return bool(
         sampling.presence_penalty or sampling.frequency_penalty or sampling.repetition_penalty != 1
     )
 
 
-def _is_shaped(choice: Choice) -> bool:
+def _is_shaped(choice: Position) -> bool:
     sampling = choice.chunk.request.sampling
     masked = sampling.logit_bias or sampling.allowed_tokens or sampling.grammar
     return bool(masked) or _is_penalized(choice)
 
 
-def _banned(choice: Choice) -> list[int]:
+def _banned(choice: Position) -> list[int]:
     request = choice.chunk.request
     sampling = request.sampling
     banned = [] if choice.generated else list(sampling.banned_openings)
@@ -147,7 +147,7 @@ def _banned(choice: Choice) -> list[int]:
     return banned
 
 
-def _draw(choice: Choice) -> Draw:
+def _draw(choice: Position) -> Draw:
     request = choice.chunk.request
     sampling = request.sampling
     if not sampling.temperature:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import Urgency
-from antiphon.engine.model_scheduler import Capacity, Lane
+from antiphon.engine.model_scheduler import Capacity, ModelScheduler
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.worker import Context
 
@@ -33,7 +33,7 @@ Plan = Decode | JobBatch
 
 class Scheduler:
     def __init__(self, capacities: Mapping[str, Capacity]) -> None:
-        self.lanes = {model: Lane(capacity) for model, capacity in capacities.items()}
+        self.by_model = {model: ModelScheduler(capacity) for model, capacity in capacities.items()}
         self.requests: dict[str, Request] = {}
         self.jobs: dict[str, Job] = {}  # by arrival
         self.paused = False  # new work is held
@@ -50,7 +50,7 @@ class Scheduler:
             work.context = self.jobs[command.context].context
         if isinstance(work, Request):
             self.requests[command.id] = work
-            self.lanes[command.model].add(work)
+            self.by_model[command.model].add(work)
         else:
             self.jobs[command.id] = work
         if command.urgency <= Urgency.PARTIAL:
@@ -58,7 +58,7 @@ class Scheduler:
 
     def remove(self, work: Request | Job) -> None:
         if isinstance(work, Request):
-            self.lanes[work.command.model].remove(self.requests.pop(work.command.id))
+            self.by_model[work.command.model].remove(self.requests.pop(work.command.id))
             return
         del self.jobs[work.command.id]
         if work.batch is None:
@@ -101,12 +101,12 @@ class Scheduler:
 
     def invalidate(self, model: str) -> None:
         """Drop all that a model has cached. Whoever needs it has it computed again."""
-        lane = self.lanes[model]
-        for request in lane.requests:
+        model_scheduler = self.by_model[model]
+        for request in model_scheduler.requests:
             request.context = None
             if request.row is not None:
-                lane.preempt(request)
-        lane.pool.forget()
+                model_scheduler.preempt(request)
+        model_scheduler.pool.forget()
         for job in [job for job in self.jobs.values() if job.command.model == model]:
             if job.batch:
                 self.end(job.batch)
@@ -115,13 +115,15 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return bool(self._runnable_jobs()) or any(lane.ready() for lane in self.lanes.values())
+        return bool(self._runnable_jobs()) or any(
+            model_scheduler.ready() for model_scheduler in self.by_model.values()
+        )
 
     def plan(self, now: float) -> Plan | None:
         jobs = self._runnable_jobs()
         queues: list[_Queue] = [(job.command.urgency, None) for job in jobs]
-        for model, lane in self.lanes.items():
-            queues += [(request.command.urgency, model) for request in lane.ready()]
+        for model, model_scheduler in self.by_model.items():
+            queues += [(request.command.urgency, model) for request in model_scheduler.ready()]
         took, self._planned_at = min(now - self._planned_at, STEP_SECONDS), now
         self._due |= {queue: now + took + PATIENCE[queue[0]] for queue in self._served}
         self._due = {queue: self._due.get(queue, now + PATIENCE[queue[0]]) for queue in queues}
@@ -134,16 +136,20 @@ class Scheduler:
             self._served = [(urgency, None)]
             return self._batch([job for job in jobs if job.command.urgency is urgency])
         self._served = [(each, kind) for each in Urgency if each <= urgency]
-        lane = self.lanes[kind]
-        pace = int(self._paces[kind]) if now < self._live_until else lane.capacity.max_step_tokens
-        return Decode(kind, lane.plan(urgency, pace))
+        model_scheduler = self.by_model[kind]
+        pace = (
+            int(self._paces[kind])
+            if now < self._live_until
+            else model_scheduler.capacity.max_step_tokens
+        )
+        return Decode(kind, model_scheduler.plan(urgency, pace))
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
         """Learn from a step how many tokens fit in one. A short step says little of that."""
         pace = self._paces[model]
         if tokens >= pace / 2:
             fitting = tokens * STEP_SECONDS / max(seconds, 1e-6)
-            most = self.lanes[model].capacity.max_step_tokens
+            most = self.by_model[model].capacity.max_step_tokens
             self._paces[model] = min((pace + fitting) / 2, most)
 
     def _everything(self) -> list[Request | Job]:
@@ -152,12 +158,12 @@ class Scheduler:
     def _runnable_jobs(self) -> list[Job]:
         """Jobs that could start or go on now. One that waits for room holds back those after it."""
         runnable = []
-        claimed = dict.fromkeys(self.lanes, 0)
+        claimed = dict.fromkeys(self.by_model, 0)
         waiting = [job for job in self.jobs.values() if not job.done and not job.held]
         for job in sorted(waiting, key=lambda job: job.command.urgency):
             command = job.command
             if job.context is None and command.context_tokens:
-                pool = self.lanes[command.model].context_pool
+                pool = self.by_model[command.model].context_pool
                 claimed[command.model] += pool.blocks_for(command.context_tokens)
                 share = _BULK_CONTEXT_SHARE if command.urgency > Urgency.PARTIAL else 1
                 if pool.used + claimed[command.model] > share * pool.count:
@@ -179,7 +185,7 @@ class Scheduler:
             if batch.jobs and cost > 1:
                 break
             if job.context is None and command.context_tokens:
-                pool = self.lanes[command.model].context_pool
+                pool = self.by_model[command.model].context_pool
                 blocks = pool.allocate(pool.blocks_for(command.context_tokens))
                 job.context = Context(blocks, command.context_tokens)
             job.batch = batch
@@ -188,5 +194,5 @@ class Scheduler:
 
     def _release(self, job: Job) -> None:
         if job.command.context_tokens and job.context:
-            self.lanes[job.command.model].context_pool.release(job.context.blocks)
+            self.by_model[job.command.model].context_pool.release(job.context.blocks)
             job.context = None

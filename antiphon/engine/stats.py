@@ -13,18 +13,18 @@ _LOG_SECONDS = 10
 
 def snapshot(scheduler: Scheduler, urgent_seconds: Mapping[str, float], sleep_level: int) -> Load:
     models = {}
-    for name, lane in scheduler.lanes.items():
-        running = lane.capacity.rows - len(lane.free_rows)
+    for name, model_scheduler in scheduler.by_model.items():
+        running = model_scheduler.capacity.rows - len(model_scheduler.free_rows)
         models[name] = ModelLoad(
             running=running,
-            waiting=len(lane.requests) - running,
-            blocks_used=lane.pool.used,
-            blocks=lane.pool.count,
-            context_blocks_used=lane.context_pool.used,
-            prompt_tokens=lane.counts["prompt_tokens"],
-            generated_tokens=lane.counts["generated_tokens"],
-            cached_tokens=lane.counts["cached_tokens"],
-            preemptions=lane.counts["preemptions"],
+            waiting=len(model_scheduler.requests) - running,
+            blocks_used=model_scheduler.pool.used,
+            blocks=model_scheduler.pool.count,
+            context_blocks_used=model_scheduler.context_pool.used,
+            prompt_tokens=model_scheduler.counts["prompt_tokens"],
+            generated_tokens=model_scheduler.counts["generated_tokens"],
+            cached_tokens=model_scheduler.counts["cached_tokens"],
+            preemptions=model_scheduler.counts["preemptions"],
         )
     jobs = sum(not job.done for job in scheduler.jobs.values())
     return Load(models, jobs, dict(urgent_seconds), sleep_level)

@@ -64,7 +64,9 @@ class Llama:
         self.vocab_size: int = config.vocab_size
         kv_heads = config.num_key_value_heads // shard.size
         self.cache_shape = CacheShape(config.num_hidden_layers, kv_heads, size)
-        self.layers = [_Layer(config, weights, i, size) for i in range(config.num_hidden_layers)]
+        self.layers = [
+            _LlamaLayer(config, weights, i, size) for i in range(config.num_hidden_layers)
+        ]
         if shard.leads:
             self._embed = Embedding(
                 weights,
@@ -98,7 +100,7 @@ class Llama:
         return self._embed.head(hidden)
 
 
-class _Layer:
+class _LlamaLayer:
     def __init__(self, config: Any, weights: Weights, index: int, size: int) -> None:
         self._kernels = weights.platform.kernels
         self._shard = shard = weights.shard

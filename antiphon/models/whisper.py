@@ -74,7 +74,9 @@ class Whisper:
             f"{at}.embed_positions.weight", self.positions, width
         )
         self._encoder = [
-            _Layer(weights, f"{at}.layers.{i}", self._encoder_shape, config["encoder_ffn_dim"])
+            _WhisperLayer(
+                weights, f"{at}.layers.{i}", self._encoder_shape, config["encoder_ffn_dim"]
+            )
             for i in range(self._encoder_shape.layers)
         ]
         self._encoder_norm = weights.norm(f"{at}.layer_norm", width, _EPSILON, centred=True)
@@ -87,7 +89,8 @@ class Whisper:
         )
         layers = [f"{at}.layers.{i}" for i in range(self.cache_shape.layers)]
         self._decoder = [
-            _Layer(weights, name, self.cache_shape, config["decoder_ffn_dim"]) for name in layers
+            _WhisperLayer(weights, name, self.cache_shape, config["decoder_ffn_dim"])
+            for name in layers
         ]
         self._cross = [_CrossAttention(weights, name, width) for name in layers]
 
@@ -198,7 +201,7 @@ class Whisper:
         return pages, places, whole_spans(lengths, lengths, blocks, device)
 
 
-class _Layer:
+class _WhisperLayer:
     """Self-attention and a feed-forward block, alike in the encoder and the decoder."""
 
     def __init__(self, weights: Weights, name: str, shape: CacheShape, inner: int) -> None:

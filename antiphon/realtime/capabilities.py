@@ -1,15 +1,15 @@
 """What the server has to offer, as far as a session must know it."""
 
 from antiphon.runtime.catalog import KINDS
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 
 
-class Offer:
+class Capabilities:
     """Each method raises a `RequestError` for what the server lacks."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        served, remote = services.catalog.served, services.settings.remote_chat
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        served, remote = runtime.catalog.served, runtime.settings.remote_chat
         self.speech_model = served.get("speech")
         self.chat_model = served.get("chat")
         if remote.chat_url:
@@ -18,22 +18,22 @@ class Offer:
 
     def check_model(self, name: str) -> None:
         """A session's model may be of any kind, since its type can change later."""
-        catalog = self._services.catalog
+        catalog = self._runtime.catalog
         if name != self.chat_model and not any(catalog.accepts(kind, name) for kind in KINDS):
             catalog.resolve("chat" if "chat" in catalog.served else "speech", name)
 
     def check_speech_model(self, name: str | None = None) -> None:
         """Without a name, checks that there is one."""
-        if not name or not self._services.catalog.accepts("speech", name):
-            self._services.catalog.resolve("speech", name)
+        if not name or not self._runtime.catalog.accepts("speech", name):
+            self._runtime.catalog.resolve("speech", name)
 
     def language(self, name: str) -> str:
-        return self._services.recognizer().vocabulary.language(name)
+        return self._runtime.recognizer().vocabulary.language(name)
 
     def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
         if not name and not self.speech_model:
             return None
-        return self._services.recognizer().vocabulary.language_to_decode(name, detecting=detecting)
+        return self._runtime.recognizer().vocabulary.language_to_decode(name, detecting=detecting)
 
     def voice(self, name: str | None) -> str:
-        return self._services.synthesizer().voice(name)
+        return self._runtime.synthesizer().voice(name)

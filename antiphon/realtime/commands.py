@@ -14,7 +14,7 @@ Event = dict[str, Any]  # as on the wire
 Message = Mapping[str, Any]  # as in chat completions
 
 
-class Format(NamedTuple):
+class PcmFormat(NamedTuple):
     rate: int
     encoding: Encoding = "pcm"
 
@@ -25,7 +25,7 @@ class Format(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Feed:
     audio: bytes
-    format: Format
+    format: PcmFormat
     listening: Listening
 
 
@@ -51,25 +51,25 @@ class Transcribe:
 Hearing = Feed | Commit | Clear | Transcribe
 
 
-class Turn(NamedTuple):
+class ChatTurn(NamedTuple):
     """Messages that are kept or dropped together."""
 
     id: str
     messages: list[Message]
 
 
-class Voice(NamedTuple):
+class SpeechOutput(NamedTuple):
     name: str
     speed: float
-    format: Format
+    format: PcmFormat
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
-    """All that decides a reply. A reply prepared for one order serves any that equals it."""
+class ReplySpec:
+    """All that decides a reply. A reply prepared for one spec serves any that equals it."""
 
     instructions: str
-    turns: list[Turn]
+    turns: list[ChatTurn]
     tools: list[Message]
     tool_choice: str | Message
     parallel_tool_calls: bool
@@ -77,7 +77,7 @@ class Order:
     reasoning_effort: str | None
     retention: float | None  # share of a full context that is kept; None: never drop a turn
     history_tokens: int | None  # a bound on the turns, if lower than the context's
-    voice: Voice | None  # None: a reply in text
+    voice: SpeechOutput | None  # None: a reply in text
     # False for a response with settings or input of its own: what it must drop, later ones keep.
     lasting: bool = field(default=True, compare=False)
 
@@ -87,7 +87,7 @@ class Reply:
     """Start a reply. While it is `held`, nothing of it is reported."""
 
     id: str
-    order: Order
+    spec: ReplySpec
     held: bool = False
 
 
@@ -105,7 +105,7 @@ class Drop:
 class Warm:
     """Put the prompt in the cache, for a turn that is yet to come."""
 
-    order: Order
+    spec: ReplySpec
 
 
 Replying = Reply | Release | Drop | Warm

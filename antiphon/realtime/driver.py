@@ -17,14 +17,14 @@ from antiphon.chat.replies import ReplyEnded
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
-from antiphon.realtime.frames import Frames, Spool
-from antiphon.realtime.input_buffer import Ear, transcribe
+from antiphon.realtime.frames import Frames, FrameSpool
+from antiphon.realtime.input_buffer import InputBuffer, transcribe
 from antiphon.realtime.meter import Meter
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
-from antiphon.realtime.token_bucket import Ration
+from antiphon.realtime.token_bucket import TokenBucket
 from antiphon.runtime.admission import FINALS_SECONDS
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
 
 logger = logging.getLogger(__name__)
@@ -40,20 +40,20 @@ _WARMING = "warming"  # the id of that job
 
 class Driver:
     def __init__(
-        self, socket: WebSocket, session: Session, services: Services, spool: Spool
+        self, socket: WebSocket, session: Session, runtime: Runtime, spool: FrameSpool
     ) -> None:
         self._socket = socket
         self._session = session
-        self._services = services
-        self._args = services.settings.sessions
-        remote = services.settings.remote_chat
+        self._runtime = runtime
+        self._args = runtime.settings.sessions
+        remote = runtime.settings.remote_chat
         self._remote = RemoteChat(remote) if remote.chat_url else None
-        self._replier = Replier(lambda: self._remote or services.chat(), services.synthesizer)
+        self._replier = Replier(lambda: self._remote or runtime.chat(), runtime.synthesizer)
         self._inbox: Frames[str | bytes] = Frames(spool)
         self._outbox: Frames[str] = Frames()
-        self._meter, self._ration = Meter(services), Ration()
+        self._meter, self._bucket = Meter(runtime), TokenBucket()
         self._working = asyncio.Lock()  # held while a frame is in hand
-        self._ear: Ear | None = None  # made for the first audio
+        self._input: InputBuffer | None = None  # made for the first audio
         self._uncommitted = False  # whether audio has come since the client last ended a turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._jobs: dict[str, asyncio.Task[None]] = {}
@@ -77,8 +77,8 @@ class Driver:
                 task.cancel()
             self._meter.close()
             self._inbox.close()
-            if self._ear:
-                self._ear.listener.close()
+            if self._input:
+                self._input.listener.close()
             if self._tasks:
                 await asyncio.wait(self._tasks)
             if self._remote:
@@ -129,7 +129,7 @@ class Driver:
             text = message.get("text")
             self._inbox.put(b"" if text is None else text, self._session.stamp)
             await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
-            if rest := self._ration.spend(_FRAME_SECONDS, time.monotonic()):
+            if rest := self._bucket.spend(_FRAME_SECONDS, time.monotonic()):
                 await asyncio.sleep(rest)
         self._end(None)
 
@@ -156,8 +156,8 @@ class Driver:
 
     async def _leave_with_server(self, reader: asyncio.Task[None]) -> None:
         """Hear out the audio that has come, as if the client had committed it."""
-        await self._services.admission.closing.wait()
-        if not self._services.engine.alive:
+        await self._runtime.admission.closing.wait()
+        if not self._runtime.engine.alive:
             self._end(INTERNAL_ERROR, EngineError("The engine has failed; its log says why."))
             return
         reader.cancel()
@@ -166,7 +166,7 @@ class Driver:
                 await self._inbox.shrunk_to(0)
                 async with self._working:
                     self._meter.began_frame(time.monotonic())
-                    if self._ear and self._uncommitted:
+                    if self._input and self._uncommitted:
                         await self._hear(commands.Commit())
         except TimeoutError:
             message = (
@@ -183,7 +183,7 @@ class Driver:
             ready_at, caught_up = time.monotonic(), not self._inbox.size
             frame = await self._inbox.get()
             async with self._working:
-                if caught_up and self._services.admission.sessions >= _CROWD:
+                if caught_up and self._runtime.admission.sessions >= _CROWD:
                     await asyncio.sleep(-time.monotonic() % _BEAT_SECONDS)
                 self._meter.began_frame(self._inbox.arrived)
                 self._active_at, used = time.monotonic(), time.thread_time()
@@ -191,7 +191,7 @@ class Driver:
                     self._session.lapse(self._active_at - ready_at)
                 self._session.receive(frame, self._inbox.stamp)
                 self._dispatch()
-                rest = self._ration.spend(time.thread_time() - used, self._active_at)
+                rest = self._bucket.spend(time.thread_time() - used, self._active_at)
                 while hearing:
                     await self._hear(hearing.pop(0))
                 self._meter.ended_frame()
@@ -201,21 +201,23 @@ class Driver:
         match command:
             case commands.Feed() if feed := self._admitted(command):
                 self._uncommitted = True
-                if not self._ear:
-                    self._ear = Ear(self._services.listener(feed.listening), feed.listening)
-                    self._spawn(self._listen(self._ear.listener))
-                await self._ear.feed(feed)
-            case commands.Commit() if self._ear:
+                if not self._input:
+                    self._input = InputBuffer(
+                        self._runtime.listener(feed.listening), feed.listening
+                    )
+                    self._spawn(self._listen(self._input.listener))
+                await self._input.feed(feed)
+            case commands.Commit() if self._input:
                 self._uncommitted = False
-                await self._ear.commit()
+                await self._input.commit()
             case commands.Commit():
                 self._session.hear(NothingToCommit())
-            case commands.Clear() if self._ear:
+            case commands.Clear() if self._input:
                 self._uncommitted = False
-                await self._ear.clear()
+                await self._input.clear()
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
-                self._session.transcribed(id, await transcribe(self._services.listener, feed))
-        for heard in self._ear.listener.take() if self._ear else ():
+                self._session.transcribed(id, await transcribe(self._runtime.listener, feed))
+        for heard in self._input.listener.take() if self._input else ():
             self._tell(heard)
         self._dispatch()
 
@@ -239,24 +241,24 @@ class Driver:
 
     def _carry_out(self, command: commands.Replying) -> None:
         match command:
-            case commands.Reply(id, order, held):
+            case commands.Reply(id, spec, held):
                 self._stop(_WARMING)
                 if held:
                     self._holds[id] = asyncio.Event()
                 self._meter.asked(id)
-                if order.voice and not self._aloud:
+                if spec.voice and not self._aloud:
                     self._aloud = id
                 urgency = Urgency.FINAL if self._aloud == id else Urgency.CHAT
-                self._start(id, self._reply(id, order, urgency))
+                self._start(id, self._reply(id, spec, urgency))
             case commands.Release(id):
                 self._holds.pop(id).set()
                 self._meter.asked(id)
             case commands.Drop(id):
                 self._holds.pop(id, None)
                 self._stop(id)
-            case commands.Warm(order) if not self._remote:
+            case commands.Warm(spec) if not self._remote:
                 self._stop(_WARMING)
-                self._start(_WARMING, self._warm(order))
+                self._start(_WARMING, self._warm(spec))
 
     def _start(self, id: str, work: Coroutine[Any, Any, None]) -> None:
         self._jobs = {known: job for known, job in self._jobs.items() if not job.done()}
@@ -271,7 +273,7 @@ class Driver:
         if self._aloud == id:
             self._aloud = None
 
-    async def _reply(self, id: str, order: commands.Order, urgency: Urgency) -> None:
+    async def _reply(self, id: str, spec: commands.ReplySpec, urgency: Urgency) -> None:
         async def report(progress: commands.Progress) -> None:
             if hold := self._holds.get(id):
                 await hold.wait()
@@ -284,7 +286,7 @@ class Driver:
             self._dispatch()
 
         try:
-            async with contextlib.aclosing(self._replier.reply(order, urgency)) as reply:
+            async with contextlib.aclosing(self._replier.reply(spec, urgency)) as reply:
                 async for progress in reply:
                     await report(progress)
         except Exception as error:
@@ -292,6 +294,6 @@ class Driver:
                 logger.exception("A reply failed")
             await report(error)
 
-    async def _warm(self, order: commands.Order) -> None:
+    async def _warm(self, spec: commands.ReplySpec) -> None:
         with contextlib.suppress(AntiphonError):  # the reply itself will say what is wrong
-            await self._replier.warm(order)
+            await self._replier.warm(spec)

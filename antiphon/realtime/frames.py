@@ -17,7 +17,7 @@ _SHARES = 8  # of the spool, of which one session may take one
 
 
 @dataclass
-class Spool:
+class FrameSpool:
     """The room in the temporary folder that all sessions share."""
 
     limit: int
@@ -32,12 +32,12 @@ class _Spilled(NamedTuple):
 class Frames(Generic[Frame]):
     """A queue that knows its size in bytes."""
 
-    def __init__(self, spool: Spool | None = None) -> None:
+    def __init__(self, spool: FrameSpool | None = None) -> None:
         self.size = 0
         self.arrived, self.stamp = 0.0, ""  # of the frame that was last taken
         self._frames: deque[tuple[Frame, float, str] | _Spilled] = deque()
         self._changed = asyncio.Event()
-        self._spool = spool or Spool(0)
+        self._spool = spool or FrameSpool(0)
         self._spilled = 0  # of `size`
 
     def put(self, frame: Frame, stamp: str = "") -> None:

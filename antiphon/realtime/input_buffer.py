@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from antiphon.asr.live.events import Failed, Final, Listener, Listening, NothingToCommit
 from antiphon.audio.pcm import PcmReader, Samples
-from antiphon.realtime.commands import Feed, Format
+from antiphon.realtime.commands import Feed, PcmFormat
 
 _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 
-class Ear:
+class InputBuffer:
     def __init__(self, listener: Listener, listening: Listening) -> None:
         self.listener = listener
         self._listening = listening
-        self._format: Format | None = None
+        self._format: PcmFormat | None = None
         self._reader: PcmReader | None = None
 
     async def feed(self, feed: Feed) -> None:
@@ -51,11 +51,11 @@ async def transcribe(listen: Callable[[Listening], Listener], clip: Feed) -> Fin
     """Hear one whole clip with a listener of its own."""
 
     async def speak() -> None:
-        await ear.feed(clip)
-        await ear.commit()
+        await buffer.feed(clip)
+        await buffer.commit()
 
     with contextlib.closing(listen(clip.listening)) as listener:
-        ear = Ear(listener, clip.listening)
+        buffer = InputBuffer(listener, clip.listening)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(speak())
             async for heard in listener:

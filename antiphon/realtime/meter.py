@@ -8,7 +8,7 @@ from antiphon.asr.live.events import Final, Heard
 from antiphon.asr.live.pacing import Lead
 from antiphon.realtime.commands import Feed
 from antiphon.runtime import metrics
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 
 _LIVE_SECONDS = metrics.AUDIO_SECONDS.labels("live")
 _WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, final or not
@@ -22,8 +22,8 @@ class Meter:
 
     busy: ClassVar[set["Meter"]] = set()  # those with a frame in hand
 
-    def __init__(self, services: Services) -> None:
-        self._admission, self._engine = services.admission, services.engine
+    def __init__(self, runtime: Runtime) -> None:
+        self._admission, self._engine = runtime.admission, runtime.engine
         self._admitted = False
         self._arrived = time.monotonic()
         self._lead = Lead(_RECORDING_SPEED, _MOST_LEAD)

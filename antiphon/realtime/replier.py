@@ -1,4 +1,4 @@
-"""Carries out orders for replies: fits the prompt to the context, writes, and speaks."""
+"""Makes replies: fits the prompt to the context, writes, and speaks."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from antiphon.chat.replies import (
     TextDelta,
 )
 from antiphon.engine.messages import Urgency
-from antiphon.realtime.commands import Order, Progress, Spoken
+from antiphon.realtime.commands import Progress, ReplySpec, Spoken
 from antiphon.realtime.truncation import NEXT_TURN, Truncation
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.synthesizer import Synthesizer
@@ -30,9 +30,9 @@ class Replier:
         self._synthesizer = synthesizer
         self._truncation = Truncation()
 
-    async def reply(self, order: Order, urgency: Urgency) -> AsyncGenerator[Progress, None]:
-        request = await self._fit(order, urgency)
-        if not (voice := order.voice):
+    async def reply(self, spec: ReplySpec, urgency: Urgency) -> AsyncGenerator[Progress, None]:
+        request = await self._fit(spec, urgency)
+        if not (voice := spec.voice):
             async with contextlib.aclosing(self._backend().reply(request)) as events:
                 async for event in events:
                     yield event
@@ -53,24 +53,24 @@ class Replier:
                 if not isinstance(event, TextDelta | ReasoningDelta):
                     yield event
 
-    async def warm(self, order: Order) -> None:
+    async def warm(self, spec: ReplySpec) -> None:
         """Any dropping of turns happens here too, when nobody is waiting for it."""
-        turns = order.turns
+        turns = spec.turns
         if not turns or turns[-1].messages[-1]["role"] != "user":
             turns = [*turns, NEXT_TURN]
-        request = await self._fit(dataclasses.replace(order, turns=turns), Urgency.CHAT, 1.5)
+        request = await self._fit(dataclasses.replace(spec, turns=turns), Urgency.CHAT, 1.5)
         request = dataclasses.replace(request, max_tokens=1)
         async with contextlib.aclosing(self._backend().reply(request)) as events:
             async for _ in events:
                 pass
 
-    async def _fit(self, order: Order, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
+    async def _fit(self, spec: ReplySpec, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
         def room(request: ReplyRequest) -> Awaitable[int]:
             return self._backend().room(dataclasses.replace(request, urgency=urgency))
 
         truncation = Truncation()
-        if order.retention is not None:
-            truncation, lasts = await self._truncation.fitted(order, room, spare)
-            if lasts and order.lasting:
+        if spec.retention is not None:
+            truncation, lasts = await self._truncation.fitted(spec, room, spare)
+            if lasts and spec.lasting:
                 self._truncation = truncation
-        return dataclasses.replace(truncation.applied(order), urgency=urgency)
+        return dataclasses.replace(truncation.applied(spec), urgency=urgency)

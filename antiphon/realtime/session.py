@@ -29,7 +29,7 @@ class Session:
         id = new_id("sess")
         self._args = args
         self._openai = OpenAIDialect(self.out, id, setup, args)
-        self._vllm = VllmDialect(self.out, setup.offer, args)
+        self._vllm = VllmDialect(self.out, setup.capabilities, args)
         self._dialect: OpenAIDialect | VllmDialect = self._openai if hinted else self._vllm
         self._decided = False
         self._held = bytearray()  # audio whose rate depends on the dialect

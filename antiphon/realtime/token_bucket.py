@@ -4,7 +4,7 @@ _SHARE = 0.1  # enough for audio in 20 ms frames at some thirty times speaking p
 _BURST_SECONDS = 0.5  # of work that may be done at once
 
 
-class Ration:
+class TokenBucket:
     """A token bucket of seconds."""
 
     def __init__(self) -> None:

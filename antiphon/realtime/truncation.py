@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from antiphon.chat.replies import ReplyRequest
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Message, Order, Turn
+from antiphon.realtime.commands import ChatTurn, Message, ReplySpec
 
 REPLY_TOKENS = 256  # kept free for the reply, or a quarter of a small context
-NEXT_TURN = Turn("", [{"role": "user", "content": ""}])
+NEXT_TURN = ChatTurn("", [{"role": "user", "content": ""}])
 
 _EXCERPT = 200  # characters that stay of a message which is too long to keep
 _LEFT_OUT = " (The rest was too long, and is left out.)"
@@ -27,11 +27,11 @@ class Truncation:
     shortened: frozenset[str] = frozenset()  # turns that would crowd out all the others
     first_note: str | None = None  # of the system messages that outlive their turns
 
-    def applied(self, order: Order) -> ReplyRequest:
-        *earlier, last = order.turns or [NEXT_TURN]
+    def applied(self, spec: ReplySpec) -> ReplyRequest:
+        *earlier, last = spec.turns or [NEXT_TURN]
         turns = [*(_shortened(t) if t.id in self.shortened else t for t in earlier), last]
         first = _index(turns, self.first_turn)
-        kept = turns[first:] if order.turns else []
+        kept = turns[first:] if spec.turns else []
         # The first system message is apt to be the rules, and later ones the news.
         notes = _notes(turns[:first])
         notes = notes[:1] + notes[1:][_index(_notes(turns)[1:], self.first_note) :]
@@ -39,35 +39,35 @@ class Truncation:
         leading = (
             [messages.pop(0)["content"]] if messages and messages[0]["role"] == "system" else []
         )
-        if instructions := "\n\n".join(filter(None, [order.instructions, *leading])):
+        if instructions := "\n\n".join(filter(None, [spec.instructions, *leading])):
             messages.insert(0, {"role": "system", "content": instructions})
         return ReplyRequest(
             messages=messages or NEXT_TURN.messages,
-            tools=order.tools,
-            tool_choice=order.tool_choice,
-            parallel_tool_calls=order.parallel_tool_calls,
-            max_tokens=order.max_tokens,
-            reasoning_effort=order.reasoning_effort,
+            tools=spec.tools,
+            tool_choice=spec.tool_choice,
+            parallel_tool_calls=spec.parallel_tool_calls,
+            max_tokens=spec.max_tokens,
+            reasoning_effort=spec.reasoning_effort,
         )
 
-    async def fitted(self, order: Order, room: Room, spare: float) -> tuple["Truncation", bool]:
+    async def fitted(self, spec: ReplySpec, room: Room, spare: float) -> tuple["Truncation", bool]:
         """One that leaves `spare` replies' room, and whether later replies should keep to it."""
-        turns, retention = order.turns, order.retention or 0.0
-        left = await room(self.applied(order))
-        if left >= spare * REPLY_TOKENS and not order.history_tokens:
+        turns, retention = spec.turns, spec.retention or 0.0
+        left = await room(self.applied(spec))
+        if left >= spare * REPLY_TOKENS and not spec.history_tokens:
             return self, True
-        empty = await room(Truncation().applied(dataclasses.replace(order, turns=[NEXT_TURN])))
+        empty = await room(Truncation().applied(dataclasses.replace(spec, turns=[NEXT_TURN])))
         if empty <= 0:
             message = "The instructions and tools alone fill the model's context."
             raise RequestError(message, code="context_length_exceeded")
-        budget = min(empty - spare * min(REPLY_TOKENS, empty / 4), order.history_tokens or empty)
+        budget = min(empty - spare * min(REPLY_TOKENS, empty / 4), spec.history_tokens or empty)
         if empty - left <= budget or not turns:
             return self, True
 
-        async def size(truncation: Truncation, turns: list[Turn] = turns) -> int:
-            return empty - await room(truncation.applied(dataclasses.replace(order, turns=turns)))
+        async def size(truncation: Truncation, turns: list[ChatTurn] = turns) -> int:
+            return empty - await room(truncation.applied(dataclasses.replace(spec, turns=turns)))
 
-        async def crowds_out(turn: Turn) -> bool:
+        async def crowds_out(turn: ChatTurn) -> bool:
             is_long = turn != _shortened(turn) and turn not in rules
             return is_long and await size(Truncation(), [turn]) > budget / 2
 
@@ -108,15 +108,15 @@ async def _earliest(
     return ids[low] if ids else None
 
 
-def _index(turns: list[Turn], id: str | None) -> int:
+def _index(turns: list[ChatTurn], id: str | None) -> int:
     return next((index for index, turn in enumerate(turns) if turn.id == id), 0)
 
 
-def _notes(turns: list[Turn]) -> list[Turn]:
-    return [Turn(id, messages[:1]) for id, messages in turns if messages[0]["role"] == "system"]
+def _notes(turns: list[ChatTurn]) -> list[ChatTurn]:
+    return [ChatTurn(id, messages[:1]) for id, messages in turns if messages[0]["role"] == "system"]
 
 
-def _shortened(turn: Turn) -> Turn:
+def _shortened(turn: ChatTurn) -> ChatTurn:
     def excerpt(message: Message) -> Message:
         if len(text := message["content"]) > 2 * _EXCERPT:
             message = {**message, "content": text[:_EXCERPT] + _LEFT_OUT}
@@ -130,10 +130,10 @@ def _shortened(turn: Turn) -> Turn:
         arguments = json.dumps({"excerpt": text[:_EXCERPT] + _LEFT_OUT})
         return {**call, "function": {**call["function"], "arguments": arguments}}
 
-    return Turn(turn.id, list(map(excerpt, turn.messages)))
+    return ChatTurn(turn.id, list(map(excerpt, turn.messages)))
 
 
-def messages_of(turns: Sequence[Turn]) -> list[Message]:
+def messages_of(turns: Sequence[ChatTurn]) -> list[Message]:
     """What any template and any server accepts: no two user or system messages in a row."""
     everything = (message for turn in turns for message in turn.messages)
     messages: list[Message] = []

@@ -35,7 +35,7 @@ from antiphon.tts import synthesizer
 T = TypeVar("T")
 
 
-class Services:
+class Runtime:
     """The constructor returns once every model is warm.
 
     Asking for a model that is off raises a `RequestError` that names the flag to load it.
@@ -113,7 +113,7 @@ class Services:
         return 0
 
     async def on_each_replica(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> list[T]:
-        """What `work`, a module's function, gives with each replica's services."""
+        """What `work`, a module's function, gives with each replica's runtime."""
         return [await work(self, *arguments)]
 
     def recognizer(self, model: str | None = None) -> recognizer.Recognizer:

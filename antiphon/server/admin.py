@@ -10,10 +10,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusal
 from antiphon.server.access import is_network_address, presented_key
-from antiphon.server.http import JsonResponse, read_body, services_of
+from antiphon.server.http import JsonResponse, read_body, runtime_of
 
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
@@ -23,7 +23,7 @@ _OBJECT = pydantic.TypeAdapter(dict[str, Any])
 def admin_route(
     path: str,
     schema: type[Schema],
-    handle: Callable[[Services, Schema], Awaitable[Any]],
+    handle: Callable[[Runtime, Schema], Awaitable[Any]],
     method: str = "POST",
 ) -> Route:
     """Fields may come in the query or in a JSON body. A reply is an object, text or nothing."""
@@ -37,7 +37,7 @@ def admin_route(
             given = schema.model_validate({k: v for k, v in fields.items() if v is not None})
         except pydantic.ValidationError as error:
             raise refusal(error) from None
-        reply = await handle(services_of(request), given)
+        reply = await handle(runtime_of(request), given)
         return JsonResponse(reply) if isinstance(reply, dict) else PlainTextResponse(reply)
 
     return Route(path, respond, methods=[method], name=path)
@@ -45,7 +45,7 @@ def admin_route(
 
 def _authorise(request: Request) -> None:
     """`Access` has checked the API key, if there is one."""
-    settings = services_of(request).settings
+    settings = runtime_of(request).settings
     if keys := settings.controls.admin_key:
         key = presented_key(request).encode()
         if not any(hmac.compare_digest(key, known.encode()) for known in keys):

@@ -12,11 +12,11 @@ from antiphon.config import flags
 from antiphon.config.settings import Settings
 from antiphon.config.vllm import without_vllm_arguments
 from antiphon.errors import StartupError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server import openapi
 from antiphon.server.access import Access
 from antiphon.server.http import EXCEPTION_HANDLERS
-from antiphon.server.middleware import Admit, Record
+from antiphon.server.middleware import AccessLog, Admit
 from antiphon.server.routes.audio import speech, transcriptions
 from antiphon.server.routes.chat import chat, completions, tokenize, tokens
 from antiphon.server.routes.controls import lora, trainer
@@ -58,18 +58,18 @@ def create_app(**options: Any) -> Starlette:
     return assemble(settings)
 
 
-def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
-    """The application over services that are `loaded` already, or else over its own."""
+def assemble(settings: Settings, loaded: Runtime | None = None) -> Starlette:
+    """The application over a runtime that is `loaded` already, or else over its own."""
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        app.state.services = loaded or await asyncio.to_thread(Services, settings)
+        app.state.runtime = loaded or await asyncio.to_thread(Runtime, settings)
         try:
             yield
         finally:
-            app.state.services.controls.close_transfers()  # after SIGTERM, nothing else runs
+            app.state.runtime.controls.close_transfers()  # after SIGTERM, nothing else runs
             if not loaded:
-                app.state.services.close()
+                app.state.runtime.close()
 
     families = [*ROUTE_FAMILIES]
     families += [trainer] if settings.controls.enable_controls else []
@@ -79,7 +79,7 @@ def assemble(settings: Settings, loaded: Services | None = None) -> Starlette:
     return Starlette(
         routes=[route for family in families for route in family.routes],
         middleware=[
-            Middleware(Record, settings.serving.logs_access),
+            Middleware(AccessLog, settings.serving.logs_access),
             Middleware(Access, settings),
             Middleware(Admit, spared, light),
         ],

@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from antiphon.errors import AntiphonError, RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import check_values, describe, dumps, refusal
 
 logger = logging.getLogger(__name__)
@@ -25,9 +25,9 @@ _SMALL_BODY = 2**16  # bytes; a larger one is validated off the event loop
 CALLER_LEFT = 499  # nginx's status for it; nobody receives it
 
 
-def services_of(connection: HTTPConnection) -> Services:
+def runtime_of(connection: HTTPConnection) -> Runtime:
     """As this caller may use them."""
-    return connection.app.state.services.for_tenant(connection.scope.get("tenant", ""))
+    return connection.app.state.runtime.for_tenant(connection.scope.get("tenant", ""))
 
 
 class JsonResponse(Response):
@@ -39,7 +39,7 @@ class JsonResponse(Response):
 
 async def read_body(request: Request) -> bytes:
     """A JSON body that is safe to parse. A large one holds its room until the request ends."""
-    admission = services_of(request).admission
+    admission = runtime_of(request).admission
     limit, patience = admission.args.max_body_bytes, admission.args.max_stall_seconds
     message = f"The body is larger than {limit} bytes (--max-body-bytes)."
     too_large = RequestError(message, status=413, code="body_too_large")

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from antiphon.errors import RequestError
 from antiphon.runtime import metrics
 from antiphon.runtime.admission import MAX_HEADER_BYTES
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server import logs
 from antiphon.server.access import path_of
 from antiphon.server.http import CALLER_LEFT, error_response
@@ -27,7 +27,7 @@ _METHODS = ("GET", "HEAD", "POST", "DELETE", "OPTIONS")
 _PROBES = ("/health", "/ping", "/load", "/metrics")
 
 
-class Record:
+class AccessLog:
     """Gives each request an id, and counts and logs it: never its query, headers or body."""
 
     def __init__(self, app: ASGIApp, logs_access: bool) -> None:
@@ -102,9 +102,9 @@ class Admit:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        services: Services = scope["app"].state.services
+        runtime: Runtime = scope["app"].state.runtime
         if format := Headers(scope=scope).get("endpoint-load-metrics-format"):
-            send = _reporting_load(send, format, services)
+            send = _reporting_load(send, format, runtime)
         path = path_of(scope)
         is_work = scope["method"] == "POST" and not (
             path in self._spared or path.endswith("/cancel")
@@ -113,7 +113,7 @@ class Admit:
             try:
                 if is_work:
                     held.enter_context(
-                        services.admission.request(needs_engine=path not in self._light)
+                        runtime.admission.request(needs_engine=path not in self._light)
                     )
             except RequestError as refusal:
                 await error_response(refusal)(scope, receive, send)
@@ -122,9 +122,9 @@ class Admit:
             await self._app(scope, receive, send)
 
 
-def _reporting_load(send: Send, format: str, services: Services) -> Send:
+def _reporting_load(send: Send, format: str, runtime: Runtime) -> Send:
     async def send_with_load(message: Message) -> None:
-        if message["type"] in _STARTS and (report := load_report(format, services.engine.load)):
+        if message["type"] in _STARTS and (report := load_report(format, runtime.engine.load)):
             MutableHeaders(scope=message)["endpoint-load-metrics"] = report
         await send(message)
 

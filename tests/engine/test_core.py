@@ -28,7 +28,7 @@ actions = st.lists(
 @given(actions, st.booleans())
 def test_any_order_of_events_gives_the_right_tokens_and_leaks_nothing(actions, prefix_caching):
     core, _ = toy_core(prefix_caching=prefix_caching)
-    lane, wanted, results = core.scheduler.lanes["toy"], {}, {}
+    model_scheduler, wanted, results = core.scheduler.by_model["toy"], {}, {}
     for action in actions:
         if isinstance(action, dict):
             id, prompt = str(len(wanted)), action.pop("opening") + action.pop("rest")
@@ -40,8 +40,10 @@ def test_any_order_of_events_gives_the_right_tokens_and_leaks_nothing(actions, p
                 collect(core.step(), results)
         elif action[0] == "abort":
             core.submit(Abort(str(action[1])))
-        elif lane.requests:
-            lane.preempt(lane.requests[action[1] % len(lane.requests)])
+        elif model_scheduler.requests:
+            model_scheduler.preempt(
+                model_scheduler.requests[action[1] % len(model_scheduler.requests)]
+            )
     collect(run(core).values(), results)
 
     for id, right in wanted.items():
@@ -49,8 +51,8 @@ def test_any_order_of_events_gives_the_right_tokens_and_leaks_nothing(actions, p
         aborted = output.finish_reason == "abort"
         assert output.tokens == (right[: len(output.tokens)] if aborted else right)
     assert core.load().idle
-    assert sorted(lane.free_rows) == [0, 1, 2]
-    assert sorted(lane.pool.allocate(12)) == list(range(12))
+    assert sorted(model_scheduler.free_rows) == [0, 1, 2]
+    assert sorted(model_scheduler.pool.allocate(12)) == list(range(12))
 
 
 @given(

@@ -20,7 +20,7 @@ def step(scheduler, now):
     """Carry out a plan without a model. Returns the tokens that each request was given."""
     model, chunks = scheduler.plan(now)
     for chunk in chunks:
-        scheduler.lanes[model].advance(chunk, [chunk.end][: chunk.samples])
+        scheduler.by_model[model].advance(chunk, [chunk.end][: chunk.samples])
     return {chunk.request.command.id: chunk.size for chunk in chunks}
 
 

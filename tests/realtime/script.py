@@ -93,7 +93,7 @@ class Script:
     @property
     def prompt(self):
         """The latest reply's messages, as (role, content)."""
-        return [(m["role"], m["content"]) for m in messages_of(self.reply.order.turns)]
+        return [(m["role"], m["content"]) for m in messages_of(self.reply.spec.turns)]
 
     def _events(self):
         out = self.session.out

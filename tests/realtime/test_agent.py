@@ -63,16 +63,16 @@ def test_overrides_last_for_one_response(script):
     overrides = {"instructions": "Rhyme.", "output_modalities": ["text"], "max_output_tokens": 3}
     [created] = script.send("response.create", response=overrides | {"metadata": {"id": "m"}})
     assert created["response"]["metadata"] == {"id": "m"}
-    order = script.reply.order
-    assert (order.instructions, order.voice, order.max_tokens) == ("Rhyme.", None, 3)
+    spec = script.reply.spec
+    assert (spec.instructions, spec.voice, spec.max_tokens) == ("Rhyme.", None, 3)
     [busy] = script.send("response.create")
     assert busy["error"]["code"] == "conversation_already_has_active_response"
     events = script.advance(TextDelta("Roses"), ReplyEnded("length", 1, 3))
     assert outcome(events) == ("incomplete", "max_output_tokens")
     assert only(events, "response.output_text.done")[0]["text"] == "Roses"
     script.send("response.create")
-    assert script.reply.order.voice
-    assert script.reply.order.max_tokens is None
+    assert script.reply.spec.voice
+    assert script.reply.spec.max_tokens is None
 
 
 def test_an_out_of_band_response_runs_beside_the_conversation_and_leaves_no_trace(script):
@@ -93,7 +93,7 @@ def test_an_out_of_band_response_runs_beside_the_conversation_and_leaves_no_trac
 def test_a_call_and_its_result_reach_the_next_prompt(script):
     script.update(tools=[WEATHER], tool_choice={"type": "function", "name": "get_weather"})
     script.user_says(0, "Weather?")
-    assert script.reply.order.tool_choice == {
+    assert script.reply.spec.tool_choice == {
         "type": "function",
         "function": {"name": "get_weather"},
     }
@@ -109,7 +109,7 @@ def test_a_call_and_its_result_reach_the_next_prompt(script):
     script.send("conversation.item.create", item=result)
     script.send("response.create")
     assert script.prompt[2] == ("tool", "sunny")
-    assert script.reply.order.turns[0].messages[1]["tool_calls"][0]["id"] == "c1"
+    assert script.reply.spec.turns[0].messages[1]["tool_calls"][0]["id"] == "c1"
 
 
 def test_a_result_that_comes_after_another_reply_is_the_last_thing_in_the_prompt(script):
@@ -121,7 +121,7 @@ def test_a_result_that_comes_after_another_reply_is_the_last_thing_in_the_prompt
     script.send("conversation.item.create", item=result)
     script.send("response.create")
     assert script.prompt[-2:] == [("assistant", "One moment."), ("tool", "sunny")]
-    *_, call, answer = script.reply.order.turns[-1].messages
+    *_, call, answer = script.reply.spec.turns[-1].messages
     assert call["tool_calls"][0]["id"] == answer["tool_call_id"] != "c1"
 
 
@@ -249,7 +249,7 @@ def test_the_history_is_warmed_once_while_nobody_waits(script):
     script.advance(spoken("Hi."), END)
     script.hear(live.SpeechStarted(1, 5))
     [warm] = script.commands(Warm)
-    assert warm.order.turns[0].messages[-1] == {"role": "assistant", "content": "Hi."}
+    assert warm.spec.turns[0].messages[-1] == {"role": "assistant", "content": "Hi."}
 
 
 def test_the_listener_is_told_of_the_reply_while_its_echo_can_arrive(script):

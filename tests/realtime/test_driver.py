@@ -20,7 +20,7 @@ def test_a_frame_that_waits_for_the_beat_is_heard_before_the_server_leaves(monke
         time.sleep(-time.monotonic() % 1)
         socket.send_json({"type": "session.update", "session": {}})
         time.sleep(0.2)
-        http.portal.call(app.state.services.admission.closing.set)
+        http.portal.call(app.state.runtime.admission.closing.set)
         assert "session.updated" in socket.receive()["text"]
         assert socket.receive()["code"] == driver.GOING_AWAY
 
@@ -28,9 +28,9 @@ def test_a_frame_that_waits_for_the_beat_is_heard_before_the_server_leaves(monke
 def test_a_session_has_one_urgent_reply_at_a_time(monkeypatch):
     urgencies = []
 
-    async def reply(_, order, urgency):
+    async def reply(_, spec, urgency):
         urgencies.append(urgency)
-        if order.max_tokens != 1:
+        if spec.max_tokens != 1:
             await asyncio.Future()
         yield ReplyEnded("stop", 0, 0)
 

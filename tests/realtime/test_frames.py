@@ -4,7 +4,7 @@ import tempfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.realtime.frames import Frames, Spool
+from antiphon.realtime.frames import Frames, FrameSpool
 
 MIB = 2**20
 
@@ -18,7 +18,7 @@ async def fits(frames, size):
 @given(st.lists(st.sampled_from([0, 0, 10, 300_000, 5 * MIB]), max_size=25))
 def test_frames_come_out_as_they_went_in_and_leave_the_spool_empty(actions):
     async def play():
-        spool, expected = Spool(2**30), []
+        spool, expected = FrameSpool(2**30), []
         frames = Frames(spool)
         for number, size in enumerate(actions):
             if size:
@@ -34,7 +34,7 @@ def test_frames_come_out_as_they_went_in_and_leave_the_spool_empty(actions):
 
 
 async def test_one_session_takes_an_eighth_of_the_spool_and_then_waits_for_its_reader():
-    frames = Frames(spool := Spool(80 * MIB))
+    frames = Frames(spool := FrameSpool(80 * MIB))
     while await fits(frames, 4 * MIB):
         frames.put("x" * MIB)
     assert 0 < spool.used <= 10 * MIB and frames.size < 16 * MIB
@@ -45,7 +45,7 @@ async def test_one_session_takes_an_eighth_of_the_spool_and_then_waits_for_its_r
 
 async def test_a_full_disk_makes_the_sender_wait_and_loses_nothing(monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda: open("/dev/full", "w+b"))  # noqa: SIM115, PTH123
-    frames = Frames(spool := Spool(2**30))
+    frames = Frames(spool := FrameSpool(2**30))
     frames.put("x" * 100)
     assert not await fits(frames, 10) and not spool.used
     assert await frames.get() == "x" * 100

@@ -8,7 +8,7 @@ from antiphon.asr.live.events import Final, Listening
 from antiphon.config.server import ServingArgs
 from antiphon.engine.messages import Load
 from antiphon.realtime import meter
-from antiphon.realtime.commands import Feed, Format
+from antiphon.realtime.commands import Feed, PcmFormat
 from antiphon.runtime import metrics
 from antiphon.runtime.admission import Admission
 
@@ -25,7 +25,7 @@ class Caller:
         urgent = []
         for _ in range(seconds):
             self.now += 1 / speed
-            feed = Feed(bytes(8000), Format(8000, "pcmu"), Listening())
+            feed = Feed(bytes(8000), PcmFormat(8000, "pcmu"), Listening())
             urgent.append(self.meter.admit(feed).listening.urgent)
         return urgent
 

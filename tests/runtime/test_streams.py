@@ -1,5 +1,5 @@
 from antiphon.engine.messages import Load
-from antiphon.realtime.token_bucket import Ration
+from antiphon.realtime.token_bucket import TokenBucket
 from antiphon.runtime.streams import LiveStreams, try_a_sentence
 
 
@@ -70,10 +70,10 @@ async def test_the_trial_measures_something(recognizer, monkeypatch):
 
 
 def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():
-    flood, now = Ration(), 0.0
+    flood, now = TokenBucket(), 0.0
     for _ in range(10_000):
         now += 0.001 + flood.spend(0.001, now)
     assert 90 < now < 110  # for 10 s of work
 
-    speaker = Ration()
+    speaker = TokenBucket()
     assert not any(speaker.spend(0.0005, frame * 0.02) for frame in range(10_000))

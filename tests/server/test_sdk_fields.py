@@ -35,7 +35,10 @@ AUDIT = {
     "chat": (ChatRequest, f"{BOOKKEEPING} {CACHING} prediction", SAMPLING),
     "chat.messages": (conversation.Message, ""),
     "chat.messages.content": (conversation.Part, "prompt_cache_breakpoint"),
-    "chat.messages.content.input_audio": (conversation.Audio, "format"),  # read from its content
+    "chat.messages.content.input_audio": (
+        conversation.InputAudio,
+        "format",
+    ),  # read from its content
     "chat.messages.tool_calls": (conversation.ToolCall, ""),
     "chat.messages.tool_calls.function": (conversation.FunctionCall, ""),
     "chat.response_format": (conversation.ResponseFormat, ""),
@@ -55,7 +58,7 @@ AUDIT = {
     ),
     # These describe how OpenAI made an earlier item.
     "responses.input": (
-        request.Item,
+        request.InputItem,
         "async caller encrypted_content namespace phase status",
     ),
     "responses.input.content": (conversation.Part, "annotations logprobs prompt_cache_breakpoint"),
@@ -79,7 +82,7 @@ AUDIT = {
     "secret.expires_after": (sessions.Expiry, ""),
     "secret.session": ELSEWHERE,  # as in session.update
     "session": (schema.SessionSettings, "tracing"),
-    "session.audio": (schema.Audio, ""),
+    "session.audio": (schema.SessionAudio, ""),
     # Frameworks send it by default, and the session that is echoed shows it as null.
     "session.audio.input": (schema.AudioInput, "noise_reduction"),
     "session.audio.input.format": (schema.AudioFormat, ""),
@@ -88,9 +91,9 @@ AUDIT = {
     "session.audio.output": (schema.AudioOutput, ""),
     "session.audio.output.format": (schema.AudioFormat, ""),
     "session.audio.output.voice": ELSEWHERE,
-    "session.reasoning": (schema.Reasoning, ""),
+    "session.reasoning": (schema.SessionReasoning, ""),
     "session.tool_choice": (schema.NamedTool, ""),
-    "session.tools": (schema.Tool, ""),
+    "session.tools": (schema.SessionTool, ""),
     "session.truncation": (schema.Retention, ""),
     "session.truncation.token_limits": (schema.TokenLimits, ""),
     "response": (schema.ResponseOptions, "", schema.SessionSettings.model_fields),

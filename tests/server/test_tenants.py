@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from antiphon import create_app
 from antiphon.errors import RequestError
-from antiphon.server.routes.responses.store import Record, ResponseStore
+from antiphon.server.routes.responses.store import ResponseStore, StoredResponse
 from tests import training
 from tests.chat.support import user
 from tests.realtime.wire import message
@@ -72,7 +72,7 @@ def test_a_stored_response_exists_only_for_its_key(http):
 def test_one_who_fills_the_store_loses_their_own_responses():
     store = ResponseStore(1000)
     for number, tenant in enumerate("a" + "b" * 20):
-        store.keep(Record({"id": str(number)}, bytes(100), tenant))
+        store.keep(StoredResponse({"id": str(number)}, bytes(100), tenant))
     assert store.get("a", "0") and store.get("b", "20")
     with pytest.raises(RequestError, match="no response"):
         store.get("b", "1")

@@ -17,7 +17,7 @@ _QUOTATION, _QUOTED_SHARE = 5, 0.9  # words
 _CLEAR = -0.6  # mean logprob
 
 
-class Gate:
+class EchoGate:
     """Mutes what is faint enough to be echo, and keeps any speech in it to be judged by its words.
 
     A verdict holds until the reply has died away.

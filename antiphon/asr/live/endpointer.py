@@ -25,7 +25,7 @@ _PEAK_DECAY = 0.98  # a frame
 _LONGEST_HOLD = SAMPLE_RATE // 5
 
 
-class Voice:
+class Endpointer:
     def __init__(self, position: int = 0) -> None:
         self.position = position  # all before it has been heard
         self.onset = 0  # where the present or last stretch of speech began

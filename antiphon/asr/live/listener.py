@@ -13,13 +13,13 @@ from typing import Self
 import numpy as np
 
 from antiphon.asr.live import events
-from antiphon.asr.live.echo import Gate
-from antiphon.asr.live.endpointer import Voice, doubt, threshold_of
+from antiphon.asr.live.echo import EchoGate
+from antiphon.asr.live.endpointer import Endpointer, doubt, threshold_of
 from antiphon.asr.live.events import Heard, Listening, TurnDetection
 from antiphon.asr.live.pacing import Pacing
 from antiphon.asr.live.passes import Pass, Passes
 from antiphon.asr.live.turn import Turn
-from antiphon.asr.live.window import Tape, Window, overlap, samples_in
+from antiphon.asr.live.window import AudioBuffer, Window, overlap, samples_in
 from antiphon.asr.whisper.recognizer import Recognizer
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
@@ -40,10 +40,10 @@ class WhisperListener:
     ) -> None:
         self._listening = listening
         self._detector, self._detector_state = detector, VoiceState()
-        self._tape = Tape()
-        self._recognizer, self._passes = recognizer, Passes(recognizer, self._tape)
-        self._gate, self._ungated_state = Gate(), VoiceState()
-        self._voice = Voice()
+        self._audio = AudioBuffer()
+        self._recognizer, self._passes = recognizer, Passes(recognizer, self._audio)
+        self._gate, self._ungated_state = EchoGate(), VoiceState()
+        self._voice = Endpointer()
         self._pacing = Pacing()
         self._window = Window(0)
         self._heard_to = 0  # the end of what has gone into windows, or was cleared
@@ -63,26 +63,26 @@ class WhisperListener:
         await self._await_reader()
         for at in range(0, len(samples), SAMPLE_RATE):
             second = samples[at : at + SAMPLE_RATE]
-            self._tape.append(second)
+            self._audio.append(second)
             self._pacing.lead.heard(len(second) / SAMPLE_RATE, time.monotonic())
-            while self._voice.position + FRAME <= self._tape.end:
+            while self._voice.position + FRAME <= self._audio.end:
                 await self._hear_frames()
             faint = self._gate.faint or self._window
-            self._tape.forget(min(self._window.start, faint.start, self._voice.position))
+            self._audio.forget(min(self._window.start, faint.start, self._voice.position))
         self._advanced.set()
 
     async def commit(self) -> None:
         await self._await_reader()
-        if self._tape.end == self._turn.start:
+        if self._audio.end == self._turn.start:
             self._emit(events.NothingToCommit())
         else:
-            await self._end_turn(self._tape.end, by_pause=False)
+            await self._end_turn(self._audio.end, by_pause=False)
 
     async def clear(self) -> None:
         await self._await_reader()
         self._drop_pause()
         self._emit(events.Cleared(self._turn.number))
-        self._next_turn(self._tape.end, self._tape.end)
+        self._next_turn(self._audio.end, self._audio.end)
 
     def take(self) -> list[Heard]:
         ready = list(self._events)
@@ -109,7 +109,7 @@ class WhisperListener:
     async def _hear_frames(self) -> None:
         """All that are on the tape, or those until the detector has to start afresh."""
         gate, state, turns = self._gate, self._detector_state, self._listening.turns
-        frames = self._tape.read(self._voice.position, self._tape.end // FRAME * FRAME)
+        frames = self._audio.read(self._voice.position, self._audio.end // FRAME * FRAME)
         levels = np.sqrt(np.square(frames.reshape(-1, FRAME)).mean(axis=1)).tolist()
         gate.follow(turns)
         audible = np.repeat(np.array(gate.audible(levels), np.float32), FRAME)
@@ -119,7 +119,7 @@ class WhisperListener:
         threshold = threshold_of(turns)
         for probability, whole, level in zip(gated.tolist(), ungated.tolist(), levels, strict=True):
             voice = self._voice
-            self._tape.mark(voice.position, probability)
+            self._audio.mark(voice.position, probability)
             voice.hear(probability, level, threshold, is_echo=gate.is_faint(level))
             faint = gate.hear(
                 voice.position, level, voiced=whole >= threshold, heard=voice.speaking
@@ -133,7 +133,7 @@ class WhisperListener:
 
     async def _is_caller(self, faint: Window) -> bool:
         listening = self._listening
-        faint.skip_to(self._tape.start)
+        faint.skip_to(self._audio.start)
         with contextlib.suppress(AntiphonError):
             done = await self._passes.run(faint, self._voice.position, listening, final=True)
             self._gate.judge(done.words, listening.turns.echo_text if listening.turns else "")
@@ -144,7 +144,7 @@ class WhisperListener:
         position = max(position, self._heard_to)
         self._window.start = min(self._window.start, position)
         position = min(-(-position // FRAME) * FRAME, self._voice.position)
-        self._voice, self._detector_state = Voice(position), VoiceState()
+        self._voice, self._detector_state = Endpointer(position), VoiceState()
 
     async def _hear(self) -> None:
         voice, window, turns = self._voice, self._window, self._listening.turns

@@ -7,7 +7,7 @@ from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.languages import Belief
 from antiphon.asr.live.endpointer import threshold_of
 from antiphon.asr.live.events import Listening
-from antiphon.asr.live.window import Tape, Window
+from antiphon.asr.live.window import AudioBuffer, Window
 from antiphon.asr.transcript import Word
 from antiphon.asr.whisper.recognizer import Recognizer
 from antiphon.asr.whisper.stretch_decoder import Options, StretchDecoder
@@ -23,8 +23,8 @@ class Pass:
 
 
 class Passes:
-    def __init__(self, recognizer: Recognizer, tape: Tape) -> None:
-        self._recognizer, self._tape = recognizer, tape
+    def __init__(self, recognizer: Recognizer, audio: AudioBuffer) -> None:
+        self._recognizer, self._audio = recognizer, audio
         self.draft: Sequence[int] = ()  # the last hypothesis
         self._belief = Belief()
 
@@ -43,7 +43,7 @@ class Passes:
             live=True,
         )
         start, cutting = window.start, Cutting(threshold=threshold_of(listening.turns))
-        stretch = Stretch(0, self._tape.read(start, end), self._tape.voice(start, end), cutting)
+        stretch = Stretch(0, self._audio.read(start, end), self._audio.voice(start, end), cutting)
         decoder = StretchDecoder(self._recognizer, options, self.draft, window.certain)
         found, belief = await decoder.decode(stretch, self._belief)
         if not found:

@@ -24,7 +24,7 @@ _OVERLAP_SECONDS = 2.0
 _LONGEST_CARRY = samples_in(10)
 
 
-class Tape:
+class AudioBuffer:
     """The part of a stream that may still be read, and the voice activity of its frames."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ import soundfile
 from antiphon.audio.pcm import Samples
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.figures import Figures, spread, word_error_rate
-from antiphon.cli.bench.target import PAUSE, RATES, Line, Target, now, speech_end
+from antiphon.cli.bench.target import PAUSE, RATES, Connection, Target, now, speech_end
 
 _RATE = RATES["pcm"]
 _DELTA = "conversation.item.input_audio_transcription.delta"
@@ -25,7 +25,7 @@ _RECENT_WORDS = 40  # of a caption, among which a new word is looked for
 
 
 @dataclass(frozen=True)
-class Spoken:
+class LiveResult:
     final: str
     deltas: str
     wait: float  # from the commit, or from the end of the pause, to the last final
@@ -40,7 +40,7 @@ async def measure(
     streams: int = 1,
     server_vad: bool = False,
     captions: bool = True,
-) -> list[Spoken]:
+) -> list[LiveResult]:
     """Speak each clip, at 24 kHz, on whichever stream is free."""
     turns = (
         {"type": "server_vad", "silence_duration_ms": round(1e3 * PAUSE)} if server_vad else None
@@ -64,7 +64,7 @@ async def measure(
 
 
 async def word_delays(
-    target: Target, clip: Samples, spoken: Spoken, language: str | None
+    target: Target, clip: Samples, spoken: LiveResult, language: str | None
 ) -> list[float]:
     """For each word: from its end in the audio to the first time that it was shown rightly.
 
@@ -122,7 +122,7 @@ async def run(
     }
 
 
-async def _until_commit(line: Line, clip: Samples) -> Spoken:
+async def _until_commit(line: Connection, clip: Samples) -> LiveResult:
     line.events.clear()
     start = now()
     await line.speak(clip, start)
@@ -131,7 +131,7 @@ async def _until_commit(line: Line, clip: Samples) -> Spoken:
     return _spoken(line.events, start, start + len(clip) / _RATE)
 
 
-async def _until_pause(line: Line, clip: Samples) -> Spoken:
+async def _until_pause(line: Connection, clip: Samples) -> LiveResult:
     line.events.clear()
     start = now()
     await line.speak(np.pad(clip, (0, round(2 * PAUSE * _RATE))), start)
@@ -142,7 +142,7 @@ async def _until_pause(line: Line, clip: Samples) -> Spoken:
     return _spoken(line.events, start, start + speech_end(clip, _RATE) + PAUSE)
 
 
-def _spoken(events: Sequence[tuple[float, dict[str, Any]]], start: float, end: float) -> Spoken:
+def _spoken(events: Sequence[tuple[float, dict[str, Any]]], start: float, end: float) -> LiveResult:
     finals, deltas, shown, last = [], [], [], now()
     stable = pending = ""
     for at, event in events:
@@ -160,10 +160,10 @@ def _spoken(events: Sequence[tuple[float, dict[str, Any]]], start: float, end: f
         else:
             continue
         shown.append((at - start, " ".join([*finals, text])))
-    return Spoken(" ".join(finals), " ".join(deltas), last - end, shown)
+    return LiveResult(" ".join(finals), " ".join(deltas), last - end, shown)
 
 
-def _count(line: Line, type: str) -> int:
+def _count(line: Connection, type: str) -> int:
     return sum(event["type"] == type for _, event in line.events)
 
 

@@ -50,10 +50,10 @@ class Target:
     @contextlib.asynccontextmanager
     async def session(
         self, query: str, settings: dict[str, Any], encoding: Encoding = "pcm"
-    ) -> AsyncIterator["Line"]:
+    ) -> AsyncIterator["Connection"]:
         url = f"{self.url.replace('http', 'ws', 1)}/v1/realtime?{query}"
         async with connect(url, additional_headers=self._headers, compression=None) as socket:
-            line = Line(socket, encoding)
+            line = Connection(socket, encoding)
             listening = asyncio.create_task(line.listen())
             try:
                 await line.send("session.update", session=settings)
@@ -63,7 +63,7 @@ class Target:
                 listening.cancel()
 
 
-class Line:
+class Connection:
     """A realtime session. Every event is kept with its time of arrival."""
 
     def __init__(self, socket: ClientConnection, encoding: Encoding) -> None:

@@ -9,18 +9,18 @@ from antiphon.cli.bench.target import Target, now, share_out
 
 
 @dataclass(frozen=True)
-class Upload:
+class UploadResult:
     text: str
     seconds: float
 
 
 async def measure(
     target: Target, recordings: Sequence[Recording], callers: int
-) -> tuple[list[Upload], float]:
+) -> tuple[list[UploadResult], float]:
     """Each upload, and the seconds that all took."""
     async with target.http() as http:
 
-        async def upload(recording: Recording) -> Upload:
+        async def upload(recording: Recording) -> UploadResult:
             fields = {"model": target.model or "whisper-1", "language": recording.language}
             file = recording.path.name, recording.path.read_bytes()
             start = now()
@@ -29,7 +29,7 @@ async def measure(
                 data={name: value for name, value in fields.items() if value},
                 files={"file": file},
             )
-            return Upload(reply.json()["text"], now() - start)
+            return UploadResult(reply.json()["text"], now() - start)
 
         await upload(recordings[0])  # warms the connection and the server
         start = now()

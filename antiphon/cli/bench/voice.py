@@ -13,7 +13,7 @@ from antiphon.audio import pcm
 from antiphon.audio.pcm import Encoding, Samples
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.figures import Figures, spread
-from antiphon.cli.bench.target import PAUSE, RATES, Line, Target, speech_end
+from antiphon.cli.bench.target import PAUSE, RATES, Connection, Target, speech_end
 from antiphon.errors import AntiphonError
 
 
@@ -27,14 +27,14 @@ class Exchange:
 
 def call(
     target: Target, encoding: Encoding, language: str | None, **settings: Any
-) -> AbstractAsyncContextManager[Line]:
+) -> AbstractAsyncContextManager[Connection]:
     format = {"format": {"type": f"audio/{encoding}"}}
     hearing = {"transcription": {"model": "whisper-1", "language": language}}
     settings |= {"type": "realtime", "audio": {"input": format | hearing, "output": format}}
     return target.session(f"model={target.model or 'gpt-realtime'}", settings, encoding)
 
 
-async def ask(line: Line, question: Samples) -> Exchange:
+async def ask(line: Connection, question: Samples) -> Exchange:
     line.events.clear()
     lead = np.zeros(round(PAUSE * line.rate), np.float32)
     async with line.talking(np.concatenate([lead, question])) as start:

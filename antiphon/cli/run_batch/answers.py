@@ -13,7 +13,7 @@ from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusal
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
@@ -37,10 +37,10 @@ _ANSWERS: dict[str, tuple[type[pydantic.BaseModel], Callable[..., Awaitable[Any]
 class Answerer:
     """Recordings come as data URLs, or as files under `media`."""
 
-    def __init__(self, services: Services, media: Path | None) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime, media: Path | None) -> None:
+        self._runtime = runtime
         self._media = media
-        self._uploads = asyncio.Semaphore(services.settings.uploads.max_running_uploads)
+        self._uploads = asyncio.Semaphore(runtime.settings.uploads.max_running_uploads)
 
     async def answer(self, line: Line) -> Any:
         if line.problem:
@@ -55,7 +55,7 @@ class Answerer:
             message = f"url cannot be {line.path[:100]!r}; choose from {offered}."
             raise RequestError(message, status=404, code="invalid_url", param="url")
         schema, answer = _ANSWERS[line.path]
-        return await answer(self._services, _checked(schema, line.body), Urgency.BULK)
+        return await answer(self._runtime, _checked(schema, line.body), Urgency.BULK)
 
     async def _transcribe(self, body: dict[str, Any], *, translate: bool) -> Any:
         given = {
@@ -66,7 +66,7 @@ class Answerer:
         request = _checked(TranscriptionRequest, given)
         async with self._uploads:
             with await asyncio.to_thread(open_recording, body, self._media) as file:
-                reply = TranscriptionReply(self._services, request, file, translate=translate)
+                reply = TranscriptionReply(self._runtime, request, file, translate=translate)
                 return await reply.whole()
 
 

@@ -97,14 +97,14 @@ def _answer(
 
         from antiphon.cli.run_batch.answers import Answerer
         from antiphon.cli.run_batch.runner import run_lines
-        from antiphon.runtime.runtime import Services
+        from antiphon.runtime.runtime import Runtime
 
-        services = Services(settings)
+        runtime = Runtime(settings)
     with (
-        contextlib.closing(services),
+        contextlib.closing(runtime),
         tqdm(total=total, initial=done, unit="line", disable=None) as bar,
     ):
-        answerer = Answerer(services, args.allowed_local_media_path)
+        answerer = Answerer(runtime, args.allowed_local_media_path)
         at_once = 2 * settings.engine.max_num_seqs  # so that a freed row is filled at once
         return asyncio.run(run_lines(answerer, provenance, remaining(), output, bar, at_once))
 

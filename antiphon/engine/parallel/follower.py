@@ -13,7 +13,7 @@ from torch import distributed
 from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
 from antiphon.engine.adapters import Adapters
-from antiphon.engine.memory import Holdings
+from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Adapter
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.kernels.operands import Spans
@@ -39,7 +39,7 @@ class Follower:
                 continue
             try:
                 method: Callable[..., Any] = (
-                    self._start if name == "start" else getattr(self._holdings, name)
+                    self._start if name == "start" else getattr(self._memory, name)
                 )
                 answer = {"value": method(*arguments)}
             except Exception as error:
@@ -54,7 +54,7 @@ class Follower:
         model.weights.load(source)
         self._cache = model.cache_shape.allocate(self._platform, blocks, args.block_size)
         self._adapters = Adapters(model.weights, args) if args.enable_lora else None
-        self._holdings = Holdings(model.weights, self._cache, self._adapters)
+        self._memory = ModelMemory(model.weights, self._cache, self._adapters)
 
     def _forward(self, sizes: list[int], longest: int, adapted: Sequence[Any]) -> None:
         packed = torch.empty(sum(sizes), dtype=torch.int32, device=self._platform.device)

@@ -16,7 +16,7 @@ from torch import Tensor, distributed
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.grammar import Grammars
-from antiphon.engine.memory import Holdings
+from antiphon.engine.memory import ModelMemory
 from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_host
@@ -111,8 +111,10 @@ class LeadRunner(Runner):
         super().__init__(model, capacity, grammars, adapters)
         self._followers = followers
 
-    def on_each_rank(self, method: Callable[Concatenate[Holdings, ...], T], *args: Any) -> list[T]:
-        return self._followers.call(method.__name__, args, lambda: method(self._holdings, *args))
+    def on_each_rank(
+        self, method: Callable[Concatenate[ModelMemory, ...], T], *args: Any
+    ) -> list[T]:
+        return self._followers.call(method.__name__, args, lambda: method(self._memory, *args))
 
     def capture_graphs(self, context: object = None) -> None:
         """A graph would replay this rank's kernels without the orders to the others."""

@@ -47,7 +47,7 @@ class Shape(pydantic.BaseModel):
         return fields
 
 
-class Transcription(Shape):
+class TranscriptionHints(Shape):
     unsupported: ClassVar = {**TRANSLATING, "diarize": "no speakers are named"}
 
     task: Literal["transcribe"] | None = Field(default=None, exclude=True)

@@ -6,21 +6,21 @@ from antiphon.asr.live import events as live
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
-from antiphon.realtime.capabilities import Offer
-from antiphon.realtime.commands import Commit, Event, Feed, Format, Outputs
-from antiphon.realtime.dialects.shapes import Transcription, decode_audio, parse
+from antiphon.realtime.capabilities import Capabilities
+from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
+from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio, parse
 from antiphon.runtime.wire import describe
 
-_FORMAT = Format(SAMPLE_RATE)
+_FORMAT = PcmFormat(SAMPLE_RATE)
 _AUDIO_TOKENS_A_SECOND = 50  # positions of Whisper's encoder
 
 
 class VllmDialect:
-    def __init__(self, out: Outputs, offer: Offer, args: SessionArgs) -> None:
+    def __init__(self, out: Outputs, capabilities: Capabilities, args: SessionArgs) -> None:
         self._out = out
-        self._offer = offer
+        self._capabilities = capabilities
         self._args = args
-        self._listening = live.Listening(language=offer.language_to_decode(), revise=False)
+        self._listening = live.Listening(language=capabilities.language_to_decode(), revise=False)
         self._validated = False
         self._running = False
         self._early = bytearray()  # audio that has come before its run
@@ -37,10 +37,10 @@ class VllmDialect:
             case "session.update":
                 if not isinstance(model := event.get("model"), str) or not model:
                     raise RequestError("Missing required field: model", code="invalid_event")
-                self._offer.check_speech_model(model)
-                self._offer.check_speech_model()
-                hints = parse(Transcription, event)
-                language = self._offer.language_to_decode(hints.language)
+                self._capabilities.check_speech_model(model)
+                self._capabilities.check_speech_model()
+                hints = parse(TranscriptionHints, event)
+                language = self._capabilities.language_to_decode(hints.language)
                 self._listening = replace(
                     self._listening, language=language, prompt=hints.prompt or ""
                 )

@@ -42,13 +42,13 @@ def listener(recognizer, voice_detector):
 @pytest.fixture
 def hear(listener):
     async def hear(listening, *sounds, chunk=16_000):
-        ear, audio, heard = listener(listening), np.concatenate(sounds), []
+        live, audio, heard = listener(listening), np.concatenate(sounds), []
         for at in range(0, len(audio), chunk):
-            await ear.feed(audio[at : at + chunk])
-            heard += ear.take()
+            await live.feed(audio[at : at + chunk])
+            heard += live.take()
         if not listening.turns:
-            await ear.commit()
-        return heard + ear.take()
+            await live.commit()
+        return heard + live.take()
 
     return hear
 
@@ -65,9 +65,9 @@ def stable(heard):
     return "".join(word.text for event in only(events.Partial, heard) for word in event.stable)
 
 
-async def until(ear, kind):
+async def until(live, kind):
     async with asyncio.timeout(30):
-        async for event in ear:
+        async for event in live:
             if isinstance(event, kind):
                 return event
 
@@ -128,32 +128,32 @@ async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
 
 
 async def test_words_become_stable_during_speech_and_cover_it(listener):
-    ear, audio, heard = (
+    live, audio, heard = (
         listener(dataclasses.replace(MANUAL, revise=False)),
         speak(FOX + " " + LIGHT),
         [],
     )
     for at in range(0, len(audio) - 8_000, 8_000):
-        await ear.feed(audio[at : at + 8_000])
+        await live.feed(audio[at : at + 8_000])
         with contextlib.suppress(TimeoutError):
-            heard.append(await asyncio.wait_for(until(ear, events.Partial), 3 if at else 0.5))
+            heard.append(await asyncio.wait_for(until(live, events.Partial), 3 if at else 0.5))
     assert words(stable(heard))[:4] == words(FOX)[:4]
-    await ear.feed(audio[at + 8_000 :])
-    await ear.commit()
-    heard += ear.take()
+    await live.feed(audio[at + 8_000 :])
+    await live.commit()
+    heard += live.take()
     assert finals(heard) == [stable(heard)]
     assert error_rate(FOX + " " + LIGHT, stable(heard)) < 0.1
 
 
 async def test_the_final_is_ready_during_the_pause_and_withdrawn_if_speech_resumes(listener):
-    ear = listener(Listening(TurnDetection(silence=1.2), language="en"))
-    await ear.feed(np.concatenate([speak(FOX), silence(0.5)]))
-    assert words((await until(ear, events.Paused)).text) == words(FOX)
-    await ear.feed(np.concatenate([speak(LIGHT), silence(0.5)]))
-    await until(ear, events.Resumed)
-    paused = await until(ear, events.Paused)
-    await ear.feed(silence(1))
-    assert (await until(ear, events.Final)).text == paused.text
+    live = listener(Listening(TurnDetection(silence=1.2), language="en"))
+    await live.feed(np.concatenate([speak(FOX), silence(0.5)]))
+    assert words((await until(live, events.Paused)).text) == words(FOX)
+    await live.feed(np.concatenate([speak(LIGHT), silence(0.5)]))
+    await until(live, events.Resumed)
+    paused = await until(live, events.Paused)
+    await live.feed(silence(1))
+    assert (await until(live, events.Final)).text == paused.text
     assert words(paused.text) == words(FOX) + words(LIGHT)
 
 
@@ -298,56 +298,56 @@ async def test_a_failed_decode_fails_its_utterance_alone(listener, monkeypatch):
     async def fail(self, command):
         raise EngineError("out of luck")
 
-    ear = listener(MANUAL)
+    live = listener(MANUAL)
     with monkeypatch.context() as broken:
         broken.setattr(Clip, "run", fail)
-        await ear.feed(speak(FOX))
-        await ear.commit()
-    await ear.feed(speak(LIGHT))
-    await ear.commit()
-    heard = ear.take()
+        await live.feed(speak(FOX))
+        await live.commit()
+    await live.feed(speak(LIGHT))
+    await live.commit()
+    heard = live.take()
     assert only(events.Failed, heard) == [events.Failed(0, "out of luck")]
     assert list(map(words, finals(heard))) == [words(LIGHT)]
 
 
 async def test_clear_forgets_the_audio(listener):
-    ear = listener(MANUAL)
-    await ear.feed(speak(FOX))
-    await ear.clear()
-    await ear.commit()
-    assert ear.take()[-2:] == [events.Cleared(0), events.NothingToCommit()]
+    live = listener(MANUAL)
+    await live.feed(speak(FOX))
+    await live.clear()
+    await live.commit()
+    assert live.take()[-2:] == [events.Cleared(0), events.NothingToCommit()]
 
 
 @pytest.mark.parametrize("end", ["clear", "commit"])
 @pytest.mark.parametrize(("cut", "hiss"), [(24_000, 0), (17_000, 0.003), (30_720, 0.02)])
 async def test_quiet_after_speech_that_was_broken_off_gives_no_text(listener, end, cut, hiss):
-    ear = listener(MANUAL)
-    await ear.feed(speak(FOX)[:cut])
-    await getattr(ear, end)()
-    await ear.feed(np.random.default_rng(0).normal(0, hiss, 32_000).astype(np.float32))
-    await ear.commit()
-    assert finals(ear.take())[-1] == ""
+    live = listener(MANUAL)
+    await live.feed(speak(FOX)[:cut])
+    await getattr(live, end)()
+    await live.feed(np.random.default_rng(0).normal(0, hiss, 32_000).astype(np.float32))
+    await live.commit()
+    assert finals(live.take())[-1] == ""
 
 
 async def test_speech_goes_on_across_a_commit(listener):
-    ear, audio = listener(MANUAL), speak(FOX)
+    live, audio = listener(MANUAL), speak(FOX)
     for part in np.split(audio, [int(1.95 * 16_000)]):
-        await ear.feed(part)
-        await ear.commit()
-    assert words(finals(ear.take())[-1])[-2:] == ["lazy", "dog"]
+        await live.feed(part)
+        await live.commit()
+    assert words(finals(live.take())[-1])[-2:] == ["lazy", "dog"]
 
 
 async def test_memory_stays_flat_through_endless_room_tone(listener):
-    ear, room = (
+    live, room = (
         listener(MANUAL),
         np.random.default_rng(0).normal(0, 1e-3, 16_000).astype(np.float32),
     )
     tracemalloc.start()
     for _ in range(120):
-        await ear.feed(room)
+        await live.feed(room)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 20 * room.nbytes
-    await ear.feed(speak(LIGHT))
-    await ear.commit()
-    assert words(finals(ear.take())[0]) == words(LIGHT)
+    await live.feed(speak(LIGHT))
+    await live.commit()
+    assert words(finals(live.take())[0]) == words(LIGHT)

@@ -8,7 +8,7 @@ from openai.types.responses import ResponseStreamEvent
 
 from antiphon.errors import RequestError
 from antiphon.server.routes.responses.request import ResponseRequest
-from antiphon.server.routes.responses.store import MAX_BACKGROUND, Record, ResponseStore
+from antiphon.server.routes.responses.store import MAX_BACKGROUND, ResponseStore, StoredResponse
 from antiphon.server.routes.responses.writer import ResponseWriter
 
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
@@ -44,7 +44,7 @@ def test_any_reply_gives_valid_events_whose_deltas_join_to_its_items(deltas, rea
 def test_a_full_store_forgets_what_was_used_longest_ago():
     store = ResponseStore(most_bytes=250)
     for id, size in (("a", 100), ("b", 100), ("huge", 300), ("c", 100)):
-        store.keep(Record({"id": id}, bytes(size)))
+        store.keep(StoredResponse({"id": id}, bytes(size)))
         store.get("a")
     assert store.get("c")
     for id in ("b", "huge"):
@@ -58,10 +58,10 @@ async def test_only_so_many_responses_run_in_the_background():
 
     store = ResponseStore()
     for id in range(MAX_BACKGROUND):
-        await store.run(Record({"id": str(id)}, b"[]"), endless())
+        await store.run(StoredResponse({"id": str(id)}, b"[]"), endless())
     with pytest.raises(RequestError, match="try again"):
-        await store.run(Record({"id": "late"}, b"[]"), endless())
+        await store.run(StoredResponse({"id": "late"}, b"[]"), endless())
     await store.delete("0")
-    await store.run(Record({"id": "0"}, b"[]"), endless())
+    await store.run(StoredResponse({"id": "0"}, b"[]"), endless())
     for id in range(MAX_BACKGROUND):
         await store.delete(str(id))

@@ -23,8 +23,8 @@ LIMITS = UploadArgs(max_upload_bytes=2**20, upload_spool_bytes=2**20, max_upload
 @pytest.fixture
 async def http(recognizer, voice_detector):
     app = Starlette(routes=transcriptions.routes, exception_handlers=EXCEPTION_HANDLERS)
-    app.state.services = SimpleNamespace(
-        for_tenant=lambda _: app.state.services,
+    app.state.runtime = SimpleNamespace(
+        for_tenant=lambda _: app.state.runtime,
         recognizer=lambda model: recognizer,
         voice_detector=voice_detector,
         settings=SimpleNamespace(uploads=LIMITS, serving=ServingArgs()),

@@ -5,16 +5,16 @@ from dataclasses import replace
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
-    Order,
     Outputs,
     Progress,
     Release,
     Reply,
+    ReplySpec,
     Spoken,
     Warm,
     new_id,
 )
-from antiphon.realtime.dialects.openai.conversation import Conversation, Item, turns_of
+from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, turns_of
 from antiphon.realtime.dialects.openai.playback import Playback
 from antiphon.realtime.dialects.openai.response import Response
 from antiphon.realtime.dialects.openai.setup import Setup
@@ -25,7 +25,7 @@ MAX_RESPONSES = 16  # at once; all but one are out of band
 class Agent:
     """The answering half of a session. Call `settle` after anything has changed."""
 
-    def __init__(self, out: Outputs, conversation: Conversation, setup: Setup) -> None:
+    def __init__(self, out: Outputs, conversation: ItemHistory, setup: Setup) -> None:
         self.setup = setup
         self.playback = Playback()
         self._out = out
@@ -34,7 +34,7 @@ class Agent:
         self._user_speaks = False
         self._owes_answer = False
         self._prepared: Reply | None = None
-        self._warmed: Order | None = None
+        self._warmed: ReplySpec | None = None
         self.unasked_id = ""  # of the latest response that began by itself
         # Whether the client's event in hand came before that response, and so cannot mean it.
         self.crossed = False
@@ -96,7 +96,7 @@ class Agent:
         items = [*self._conversation.items, draft]
         ready = not self._answering and not any(item.pending for item in items)
         if self._answers_by_itself and ready and draft.text:
-            self._prepared = Reply(new_id("reply"), self.setup.order(turns_of(items)), held=True)
+            self._prepared = Reply(new_id("reply"), self.setup.spec(turns_of(items)), held=True)
             self._out.replying.append(self._prepared)
 
     def speech_resumed(self) -> None:
@@ -138,10 +138,10 @@ class Agent:
     def warm(self) -> None:
         """Use the wait for the next turn to put all that comes before it in the cache."""
         if self.setup.converses and not self._answering:
-            order = self.setup.order(turns_of(self._conversation.items))
-            if order != self._warmed:
-                self._warmed = order
-                self._out.replying.append(Warm(order))
+            spec = self.setup.spec(turns_of(self._conversation.items))
+            if spec != self._warmed:
+                self._warmed = spec
+                self._out.replying.append(Warm(spec))
 
     @property
     def _answering(self) -> Response | None:
@@ -153,17 +153,15 @@ class Agent:
         return self.setup.converses and vad is not None and vad.create_response
 
     def _start(self, response: Response) -> str:
-        order = response.setup.order(turns_of(response.context))
-        order = replace(
-            order, lasting=order == self.setup.order(turns_of(self._conversation.items))
-        )
-        if (reply := self._prepared) and reply.order == order:
+        spec = response.setup.spec(turns_of(response.context))
+        spec = replace(spec, lasting=spec == self.setup.spec(turns_of(self._conversation.items)))
+        if (reply := self._prepared) and reply.spec == spec:
             self._prepared = None
             self._out.replying.append(Release(reply.id))
         else:
             if response.conversation:  # first, so that the new reply is the urgent one
                 self._drop_prepared()
-            reply = Reply(new_id("reply"), order)
+            reply = Reply(new_id("reply"), spec)
             self._out.replying.append(reply)
         return reply.id
 

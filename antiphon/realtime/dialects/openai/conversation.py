@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Message, Outputs, Turn, new_id
+from antiphon.realtime.commands import ChatTurn, Event, Message, Outputs, new_id
 
 _ITEM_CHARS = 256  # what an item weighs beside its text
 _NO_RESULT = "(no result yet)"
@@ -14,7 +14,7 @@ _WORD = re.compile(r"\s*(?:[\u0e00-\u0eff\u3000-\u9fff]|\S+)")  # without spaces
 
 
 @dataclass(slots=True)
-class Part:
+class ItemPart:
     type: str  # input_text, input_audio, output_text or output_audio
     text: str | None = ""  # None while it is being transcribed
     clauses: list[tuple[str, float]] = field(default_factory=list)  # as spoken, with seconds
@@ -45,7 +45,7 @@ class Item:
     type: str = "message"
     status: str = "completed"
     role: str = ""
-    parts: list[Part] = field(default_factory=list)
+    parts: list[ItemPart] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
     payload: str = ""  # a call's arguments or its output
@@ -74,7 +74,7 @@ class Item:
         return item | {"call_id": self.call_id, "output": self.payload}
 
 
-class Conversation:
+class ItemHistory:
     """Past `max_chars` it forgets its oldest items, and its system messages last."""
 
     def __init__(self, out: Outputs, max_chars: int) -> None:
@@ -126,12 +126,12 @@ class Conversation:
             )
 
 
-def turns_of(items: Sequence[Item]) -> list[Turn]:
+def turns_of(items: Sequence[Item]) -> list[ChatTurn]:
     """Chat messages, grouped by the user's items. Each group can be dropped by itself."""
-    turns: list[Turn] = []
+    turns: list[ChatTurn] = []
     for id, message in _messages(items):
         if not turns or message["role"] in ("user", "system"):
-            turns.append(Turn(id, []))
+            turns.append(ChatTurn(id, []))
         turns[-1].messages.append(message)
     return turns
 

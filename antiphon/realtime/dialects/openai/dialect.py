@@ -11,9 +11,9 @@ from antiphon.errors import RequestError
 from antiphon.realtime.commands import Clear, Commit, Event, Feed, Outputs, Transcribe, new_id
 from antiphon.realtime.dialects.openai import schema
 from antiphon.realtime.dialects.openai.agent import Agent
-from antiphon.realtime.dialects.openai.conversation import Conversation, Item, Part
+from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
-from antiphon.realtime.dialects.openai.transcripts import Utterance
+from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio, parse
 from antiphon.runtime.wire import dumps
 
@@ -25,10 +25,10 @@ class OpenAIDialect:
         self._out = out
         self._id = id
         self._args = args
-        self._conversation = Conversation(out, args.max_conversation_chars)
+        self._conversation = ItemHistory(out, args.max_conversation_chars)
         self.agent = Agent(out, self._conversation, setup)
-        self._utterances: defaultdict[int, Utterance] = defaultdict(Utterance)
-        self._clips: dict[str, Utterance] = {}  # audio that came inside an item
+        self._utterances: defaultdict[int, InputTranscript] = defaultdict(InputTranscript)
+        self._clips: dict[str, InputTranscript] = {}  # audio that came inside an item
         self._commit: Event | None = None  # the client's, until the listener has answered it
         self._heard_seconds = 0.0
         self._quiet_seconds = 0.0
@@ -66,7 +66,7 @@ class OpenAIDialect:
         self.agent.settle()
 
     def append(self, audio: bytes) -> None:
-        self._setup.offer.check_speech_model()
+        self._setup.capabilities.check_speech_model()
         self._time_out_if_quiet()
         listening, playback = self._setup.listening, self.agent.playback
         if listening.turns and self._args.ignore_echo:
@@ -166,7 +166,7 @@ class OpenAIDialect:
     def _cancel_response(self, event: Event) -> None:
         self.agent.cancel(parse(schema.ResponseCancel, event).response_id)
 
-    def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[Utterance, bytes]]]:
+    def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[InputTranscript, bytes]]]:
         """The item, and those of its parts that are still to be transcribed."""
         if new.type == "item_reference":
             message = "An item_reference belongs in a response's input."
@@ -180,16 +180,18 @@ class OpenAIDialect:
             side = "output" if new.role == "assistant" else "input"
             for index, content in enumerate(new.content or ()):
                 kind = "audio" if "audio" in content.type and new.role != "system" else "text"
-                part = Part(f"{side}_{kind}", content.text or content.transcript or "")
+                part = ItemPart(f"{side}_{kind}", content.text or content.transcript or "")
                 item.parts.append(part)
                 if content.audio and not part.text:
-                    self._setup.offer.check_speech_model()
+                    self._setup.capabilities.check_speech_model()
                     part.text = None
-                    clips.append((Utterance(item.id, part, index), decode_audio(content.audio)))
+                    clips.append(
+                        (InputTranscript(item.id, part, index), decode_audio(content.audio))
+                    )
         self._check_size(item.size, "item")
         return item, clips
 
-    def _transcribe(self, clips: list[tuple[Utterance, bytes]], *, shown: bool) -> None:
+    def _transcribe(self, clips: list[tuple[InputTranscript, bytes]], *, shown: bool) -> None:
         format = self._setup.settings.audio.input.format.raw
         listening = dataclasses.replace(self._setup.listening, turns=None, partials=False)
         for utterance, audio in clips:
@@ -211,7 +213,7 @@ class OpenAIDialect:
                 self._quiet_seconds = 0.0
                 self.agent.speech_started()
             case live.Paused(number, text):
-                id, parts = self._utterances[number].item_id, [Part("input_audio", text)]
+                id, parts = self._utterances[number].item_id, [ItemPart("input_audio", text)]
                 self.agent.speech_paused(Item(id=id, role="user", parts=parts))
             case live.Resumed():
                 self.agent.speech_resumed()
@@ -259,7 +261,7 @@ class OpenAIDialect:
         limit = vad.idle_timeout_ms if isinstance(vad, schema.ServerVad) else None
         if not (limit and self._setup.converses and _ms(self._quiet_seconds) >= limit):
             return
-        item = Item(role="user", parts=[Part("input_audio")], stand_in=SILENCE)
+        item = Item(role="user", parts=[ItemPart("input_audio")], stand_in=SILENCE)
         self._out.emit(
             "input_audio_buffer.timeout_triggered",
             item_id=item.id,

@@ -6,7 +6,7 @@ from typing import Any
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, TextDelta
 from antiphon.errors import EngineError
 from antiphon.realtime.commands import Event, Outputs, Progress, Spoken, new_id
-from antiphon.realtime.dialects.openai.conversation import Conversation, Item, Part
+from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.runtime.wire import describe
 
@@ -19,7 +19,7 @@ class Response:
         out: Outputs,
         setup: Setup,
         context: list[Item],
-        conversation: Conversation | None,
+        conversation: ItemHistory | None,
         metadata: dict[str, str] | None = None,
     ) -> None:
         """The reply is to `context`. Its items join `conversation`, unless it is out of band."""
@@ -66,10 +66,10 @@ class Response:
     def cancel(self, reason: str) -> None:
         self._end("cancelled", {"reason": reason})
 
-    def _say(self, type: str, text: str) -> Part:
+    def _say(self, type: str, text: str) -> ItemPart:
         if not self._items or self._items[-1].type != "message":
             self._open(Item(role="assistant"))
-            self._items[-1].parts.append(Part(type))
+            self._items[-1].parts.append(ItemPart(type))
             self._emit_part("added")
         part = self._items[-1].parts[0]
         part.text = (part.text or "") + text

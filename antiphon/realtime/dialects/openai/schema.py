@@ -6,8 +6,8 @@ import pydantic
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from antiphon.audio.pcm import Encoding
-from antiphon.realtime.commands import Format
-from antiphon.realtime.dialects.shapes import NO_TRANSLATION, TRANSLATING, Shape, Transcription
+from antiphon.realtime.commands import PcmFormat
+from antiphon.realtime.dialects.shapes import NO_TRANSLATION, TRANSLATING, Shape, TranscriptionHints
 from antiphon.runtime.wire import VoiceName, dumps
 
 LOGPROBS = "item.input_audio_transcription.logprobs"
@@ -54,9 +54,9 @@ class AudioFormat(Shape):
     rate: Literal[8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000] = 24000
 
     @property
-    def raw(self) -> Format:
+    def raw(self) -> PcmFormat:
         encoding = _ENCODINGS[self.type]
-        return Format(self.rate if encoding == "pcm" else 8000, encoding)
+        return PcmFormat(self.rate if encoding == "pcm" else 8000, encoding)
 
     @pydantic.model_serializer
     def _on_the_wire(self) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class AudioInput(Shape):
     unsupported: ClassVar = TRANSLATING
 
     format: AudioFormat = AudioFormat()
-    transcription: Transcription | None = None
+    transcription: TranscriptionHints | None = None
     turn_detection: AnyVad | None = ServerVad()
 
 
@@ -108,12 +108,12 @@ class AudioOutput(Shape):
     speed: float = Field(default=1.0, ge=0.25, le=1.5)
 
 
-class Audio(Shape):
+class SessionAudio(Shape):
     input: AudioInput = AudioInput()
     output: AudioOutput = AudioOutput()
 
 
-class Tool(Shape):
+class SessionTool(Shape):
     type: Literal["function"] = "function"
     name: Id
     description: str | None = None
@@ -135,7 +135,7 @@ class Retention(Shape):
     token_limits: TokenLimits | None = None
 
 
-class Reasoning(Shape):
+class SessionReasoning(Shape):
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
 
 
@@ -145,14 +145,14 @@ class SessionSettings(Shape):
     type: Literal["realtime", "transcription"] = "realtime"
     model: str | None = None
     include: list[str] | None = None
-    audio: Audio = Audio()
+    audio: SessionAudio = SessionAudio()
     instructions: str = ""
     output_modalities: Modalities | None = None  # None: audio if the server has a voice
-    tools: list[Tool] = Field(default_factory=list, max_length=128)
+    tools: list[SessionTool] = Field(default_factory=list, max_length=128)
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = "inf"
-    reasoning: Reasoning | None = None
+    reasoning: SessionReasoning | None = None
     truncation: Literal["auto", "disabled"] | Retention = "auto"
 
 

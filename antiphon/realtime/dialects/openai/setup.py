@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from antiphon.asr.live.events import Listening, TurnDetection
 from antiphon.errors import RequestError
-from antiphon.realtime.capabilities import Offer
-from antiphon.realtime.commands import Event, Message, Order, Turn, Voice
+from antiphon.realtime.capabilities import Capabilities
+from antiphon.realtime.commands import ChatTurn, Event, Message, ReplySpec, SpeechOutput
 from antiphon.realtime.dialects.openai.schema import (
     CAPTIONS,
     DEFAULT_INSTRUCTIONS,
@@ -18,7 +18,7 @@ from antiphon.realtime.dialects.openai.schema import (
     SessionSettings,
     Vad,
 )
-from antiphon.realtime.dialects.shapes import Transcription, parse
+from antiphon.realtime.dialects.shapes import TranscriptionHints, parse
 
 PATIENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
 STANDING = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
@@ -47,14 +47,14 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 class Setup:
     """Settings that the server can honour. An update makes a new one, or fails as a whole."""
 
-    offer: Offer
+    capabilities: Capabilities
     settings: SessionSettings
     listening: Listening
-    voice: Voice | None
+    voice: SpeechOutput | None
 
     @classmethod
-    def initial(cls, offer: Offer, given: dict[str, Any]) -> Self:
-        return cls._of(offer, {"instructions": DEFAULT_INSTRUCTIONS} | given)
+    def initial(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
+        return cls._of(capabilities, {"instructions": DEFAULT_INSTRUCTIONS} | given)
 
     def updated(self, update: Any) -> Self:
         if not isinstance(update, dict):
@@ -62,11 +62,11 @@ class Setup:
                 "`session` must be an object.", code="invalid_value", param="session"
             )
         chosen = self.chosen
-        setup = self._of(self.offer, merge(chosen, update))
+        setup = self._of(self.capabilities, merge(chosen, update))
         if self.vad and _client_commits(setup.settings) and not _client_commits(self.settings):
             # What was chosen for another model is not what this one's clients expect.
             chosen.get("audio", {}).get("input", {}).pop("turn_detection", None)
-            setup = self._of(self.offer, merge(chosen, update))
+            setup = self._of(self.capabilities, merge(chosen, update))
         return setup
 
     def overridden(self, response: dict[str, Any]) -> Self:
@@ -99,7 +99,7 @@ class Setup:
     def logprobs(self) -> bool:
         return LOGPROBS in (self.settings.include or ())
 
-    def order(self, turns: list[Turn]) -> Order:
+    def spec(self, turns: list[ChatTurn]) -> ReplySpec:
         settings = self.settings
         truncation, choice = settings.truncation, settings.tool_choice
         retention, limits = None, None
@@ -107,7 +107,7 @@ class Setup:
             retention, limits = truncation.retention_ratio, truncation.token_limits
         elif truncation == "auto":
             retention = _AUTO_RETENTION
-        return Order(
+        return ReplySpec(
             instructions=settings.instructions,
             turns=turns,
             tools=[_as_in_chat(tool.model_dump(exclude_none=True)) for tool in settings.tools],
@@ -133,7 +133,7 @@ class Setup:
         session = self.settings.model_dump(exclude_none=True)
         heard = session["audio"]["input"]
         heard["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
-        model = {"model": self.offer.speech_model or "none"}
+        model = {"model": self.capabilities.speech_model or "none"}
         heard["transcription"] = (
             model | heard.get("transcription", {}) if self.transcribes else None
         )
@@ -148,17 +148,22 @@ class Setup:
             }
         if self.voice:
             session["audio"]["output"].setdefault("voice", self.voice.name)
-        if self.offer.chat_model:
-            session.setdefault("model", self.offer.chat_model)
+        if self.capabilities.chat_model:
+            session.setdefault("model", self.capabilities.chat_model)
         modalities = ["audio" if self.voice else "text"]
         return session | {"object": "realtime.session", "id": id, "output_modalities": modalities}
 
     @classmethod
-    def _of(cls, offer: Offer, given: dict[str, Any]) -> Self:
+    def _of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
         settings = parse(SessionSettings, given)
         if settings.model:
-            offer.check_model(settings.model)
-        return cls(offer, settings, _listening(settings, offer), _voice(settings, offer))
+            capabilities.check_model(settings.model)
+        return cls(
+            capabilities,
+            settings,
+            _listening(settings, capabilities),
+            _voice(settings, capabilities),
+        )
 
 
 def _as_in_chat(tool: dict[str, Any]) -> Message:
@@ -194,14 +199,14 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
     return TurnDetection(vad.threshold, vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3)
 
 
-def _listening(settings: SessionSettings, offer: Offer) -> Listening:
-    hints = settings.audio.input.transcription or Transcription()
+def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listening:
+    hints = settings.audio.input.transcription or TranscriptionHints()
     if hints.model:
-        offer.check_speech_model(hints.model)
+        capabilities.check_speech_model(hints.model)
     return Listening(
         turns=_turns(settings),
-        language=offer.language_to_decode(hints.language, detecting=bool(hints.languages)),
-        languages=tuple(dict.fromkeys(map(offer.language, hints.languages or ()))),
+        language=capabilities.language_to_decode(hints.language, detecting=bool(hints.languages)),
+        languages=tuple(dict.fromkeys(map(capabilities.language, hints.languages or ()))),
         prompt=hints.prompt or "",
         hotwords=", ".join(hints.keywords or ()),
         standing=STANDING[hints.delay or "low"],
@@ -210,8 +215,10 @@ def _listening(settings: SessionSettings, offer: Offer) -> Listening:
     )
 
 
-def _voice(settings: SessionSettings, offer: Offer) -> Voice | None:
+def _voice(settings: SessionSettings, capabilities: Capabilities) -> SpeechOutput | None:
     modalities, output = settings.output_modalities, settings.audio.output
-    if settings.type == "realtime" and (modalities == ["audio"] if modalities else offer.speaks):
-        return Voice(offer.voice(output.voice), output.speed, output.format.raw)
+    if settings.type == "realtime" and (
+        modalities == ["audio"] if modalities else capabilities.speaks
+    ):
+        return SpeechOutput(capabilities.voice(output.voice), output.speed, output.format.raw)
     return None

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from antiphon.asr.live.events import Failed, Final, Partial
 from antiphon.asr.transcript import Word
 from antiphon.realtime.commands import Event, Outputs, new_id
-from antiphon.realtime.dialects.openai.conversation import Part
+from antiphon.realtime.dialects.openai.conversation import ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 
 @dataclass(slots=True)
-class Utterance:
+class InputTranscript:
     """Audio on its way to being a transcript, and the place where that belongs."""
 
     item_id: str = field(default_factory=lambda: new_id("item"))
-    part: Part = field(default_factory=lambda: Part("input_audio", text=None))
+    part: ItemPart = field(default_factory=lambda: ItemPart("input_audio", text=None))
     content_index: int = 0
     seconds: float = 0.0
     shown: bool = True  # False if its item is no part of the conversation

@@ -16,7 +16,7 @@ from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
 from antiphon.engine.messages import Urgency
 from antiphon.engine.threads import on_thread
 from antiphon.runtime.wire import VoiceName
-from antiphon.server.http import Stream, event_stream, read_json, services_of
+from antiphon.server.http import Stream, event_stream, read_json, runtime_of
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.synthesizer import Speaker
 
@@ -35,7 +35,7 @@ class SpeechRequest(BaseModel):
 
 async def create_speech(request: Request) -> Response:
     body = await read_json(request, SpeechRequest)
-    synthesizer = services_of(request).synthesizer(body.model)
+    synthesizer = runtime_of(request).synthesizer(body.model)
     speaker = synthesizer.speaker(body.voice, body.speed or 1.0, RATE, Urgency.PARTIAL)
     format = body.response_format or "mp3"
     chunks = _file(body.input, speaker, format)

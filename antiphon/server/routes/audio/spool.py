@@ -16,7 +16,7 @@ _FIELDS = 500
 _STALL_SECONDS = 60  # a sender that stops for this long gives up its room
 
 
-class Spool:
+class UploadSpool:
     """Bounds the bytes that uploads hold, and how many of them are worked on at once."""
 
     def __init__(self, args: UploadArgs, max_requests: int) -> None:

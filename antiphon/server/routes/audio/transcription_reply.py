@@ -17,7 +17,7 @@ from antiphon.asr.whisper.tasks import POSITION
 from antiphon.audio.files import AudioFile
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.runtime import metrics
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
 HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
@@ -30,17 +30,17 @@ class TranscriptionReply:
     """The constructor refuses what cannot be done. Then call either `whole` or `frames`."""
 
     def __init__(
-        self, services: Services, request: TranscriptionRequest, file: IO[bytes], *, translate: bool
+        self, runtime: Runtime, request: TranscriptionRequest, file: IO[bytes], *, translate: bool
     ) -> None:
-        recognizer = services.recognizer(request.model)
+        recognizer = runtime.recognizer(request.model)
         options = request.options(recognizer.vocabulary, translate=translate)
         audio = AudioFile(
             file,
-            services.settings.uploads.max_upload_seconds,
+            runtime.settings.uploads.max_upload_seconds,
             track=request.audio_track,
             allow_damaged=request.allow_damaged,
         )
-        self._transcription = Transcription(recognizer, services.voice_detector, audio, options)
+        self._transcription = Transcription(recognizer, runtime.voice_detector, audio, options)
         self._request, self._rules = request, request.cue_rules()
         self._translated = options.translate
         self._with_words = "word" in request.timestamp_granularities

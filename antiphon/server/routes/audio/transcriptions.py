@@ -12,8 +12,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from antiphon.errors import RequestError
-from antiphon.server.http import JsonResponse, event_stream, services_of, while_connected
-from antiphon.server.routes.audio.spool import Spool
+from antiphon.server.http import JsonResponse, event_stream, runtime_of, while_connected
+from antiphon.server.routes.audio.spool import UploadSpool
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
@@ -37,8 +37,8 @@ class Upload:
             request = TranscriptionRequest.from_form(
                 (name, value) for name, value in form.multi_items() if isinstance(value, str)
             )
-            services = services_of(http)
-            reply = TranscriptionReply(services, request, file.file, translate=self.translate)
+            runtime = runtime_of(http)
+            reply = TranscriptionReply(runtime, request, file.file, translate=self.translate)
             if request.stream:
                 response: Response = event_stream(_frames(reply, spool))
             else:
@@ -47,7 +47,7 @@ class Upload:
 
 
 async def _whole(
-    reply: TranscriptionReply, request: TranscriptionRequest, spool: Spool
+    reply: TranscriptionReply, request: TranscriptionRequest, spool: UploadSpool
 ) -> Response:
     async with spool.turn:
         body = await reply.whole()
@@ -57,17 +57,17 @@ async def _whole(
     return Response(body, media_type=media_type, headers={"x-content-type-options": "nosniff"})
 
 
-async def _frames(reply: TranscriptionReply, spool: Spool) -> AsyncGenerator[Any, None]:
+async def _frames(reply: TranscriptionReply, spool: UploadSpool) -> AsyncGenerator[Any, None]:
     async with spool.turn, contextlib.aclosing(reply.frames()) as frames:
         async for frame in frames:
             yield frame
 
 
-def _spool_of(request: Request) -> Spool:
+def _spool_of(request: Request) -> UploadSpool:
     state = request.app.state
     if not hasattr(state, "spool"):
-        settings = services_of(request).settings
-        state.spool = Spool(settings.uploads, settings.serving.max_requests)
+        settings = runtime_of(request).settings
+        state.spool = UploadSpool(settings.uploads, settings.serving.max_requests)
     return state.spool
 
 

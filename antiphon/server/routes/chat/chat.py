@@ -21,7 +21,7 @@ from antiphon.chat.reader import Piece, ReplyForm, ReplyReader
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
@@ -55,14 +55,14 @@ class ChatRequest(GenerationRequest, Conversation):
 
 
 async def answer(
-    services: Services,
+    runtime: Runtime,
     body: ChatRequest,
     urgency: Urgency = Urgency.CHAT,
     aliases: Sequence[str] = (),
 ) -> Answer:
-    model = services.chat(body.model)
+    model = runtime.chat(body.model)
     envelope = Envelope(f"chatcmpl-{body.request_id or new_request_id()}", model)
-    chat = await render(services, body, urgency, [envelope.id, *aliases])
+    chat = await render(runtime, body, urgency, [envelope.id, *aliases])
     generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
     generation.names.update(aliases)
     writer = ChatWriter(body, chat.form, envelope)
@@ -74,26 +74,26 @@ async def answer(
 
 
 async def render(
-    services: Services,
+    runtime: Runtime,
     body: ChatRequest,
     urgency: Urgency = Urgency.CHAT,
     names: Sequence[str] = (),
 ) -> Rendered:
-    model = services.chat(body.model)
+    model = runtime.chat(body.model)
     params = body.params(model.frontend.suggested)
-    await transcribe_parts(services, body, urgency)
+    await transcribe_parts(runtime, body, urgency)
     return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
 
 
 async def transcribe_parts(
-    services: Services, conversation: Conversation, urgency: Urgency = Urgency.CHAT
+    runtime: Runtime, conversation: Conversation, urgency: Urgency = Urgency.CHAT
 ) -> None:
     """Replace each `input_audio` part with its words. Together they count as one upload."""
-    limit, seconds = services.settings.uploads.max_upload_seconds, 0.0
+    limit, seconds = runtime.settings.uploads.max_upload_seconds, 0.0
     for message in conversation.messages:
         for index, part in enumerate(message.content):
             if part.type == "input_audio" and part.input_audio:
-                recognizer, detector = services.recognizer(), services.voice_detector
+                recognizer, detector = runtime.recognizer(), runtime.voice_detector
                 data = await asyncio.to_thread(_decoded, part.input_audio.data)
                 audio = AudioFile(
                     io.BytesIO(data),

@@ -15,7 +15,7 @@ from antiphon.chat.outputs import CompletionOutput, Logprobs, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
@@ -57,9 +57,9 @@ class CompletionRequest(GenerationRequest):
 
 
 async def answer(
-    services: Services, body: CompletionRequest, urgency: Urgency = Urgency.CHAT
+    runtime: Runtime, body: CompletionRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = services.chat(body.model)
+    model = runtime.chat(body.model)
     envelope = Envelope(f"cmpl-{body.request_id or new_request_id()}", model)
 
     def prepare() -> list[Generation]:

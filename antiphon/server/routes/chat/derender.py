@@ -15,7 +15,7 @@ from antiphon.chat.params import MAX_CHOICES, RequestOutputKind, SamplingParams
 from antiphon.chat.reader import ReplyForm
 from antiphon.engine.messages import Scores, Tokens, TokenScore
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.chat import chat, completions
 from antiphon.server.routes.chat.generation import Envelope, Json, new_request_id, usage
 
@@ -118,11 +118,11 @@ class CompletionDerender(DerenderBody):
         return self.generate_responses
 
 
-async def for_chat(services: Services, body: ChatDerender) -> Json:
+async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     given, request = _given(body), body.chat_request
-    model = services.chat(body.model or (request.model if request else None))
+    model = runtime.chat(body.model or (request.model if request else None))
     if request:
-        await chat.transcribe_parts(services, request)
+        await chat.transcribe_parts(runtime, request)
         params = request.params(model.frontend.suggested)
         rendered = await asyncio.to_thread(model.frontend.render, request, params)
         prompt, params, form = rendered.prompt, rendered.params, rendered.form
@@ -142,9 +142,9 @@ async def for_chat(services: Services, body: ChatDerender) -> Json:
     return await asyncio.to_thread(write)
 
 
-async def for_completion(services: Services, body: CompletionDerender) -> Json:
+async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
     given, request = _given(body), body.completion_request
-    model = services.chat(body.model or (request.model if request else None))
+    model = runtime.chat(body.model or (request.model if request else None))
     envelope = Envelope(f"cmpl-{given[0].request_id}", model)
 
     def write() -> Json:

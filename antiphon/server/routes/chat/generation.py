@@ -21,10 +21,10 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import ChoiceCount, RequestOutputKind, SamplingParams
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusal
 from antiphon.server import logs
-from antiphon.server.http import JsonResponse, event_stream, read_json, services_of, while_connected
+from antiphon.server.http import JsonResponse, event_stream, read_json, runtime_of, while_connected
 
 Json = dict[str, Any]
 Answer = Json | AsyncGenerator[Json, None]  # a whole reply, or its chunks
@@ -192,7 +192,7 @@ async def stream_chunks(
 
 
 def endpoint(
-    schema: type[Body], answer: Callable[[Services, Body], Awaitable[Answer]]
+    schema: type[Body], answer: Callable[[Runtime, Body], Awaitable[Answer]]
 ) -> Callable[[Request], Awaitable[Response]]:
     """The HTTP side of `answer`: the body, the request's id, streaming, and hang-ups."""
 
@@ -200,9 +200,9 @@ def endpoint(
         body = await read_json(request, schema)
         body.request_id = identify(request, body.request_id)
         headers = {"x-request-id": body.request_id}
-        services = services_of(request)
-        request.scope["held"].enter_context(services.admission.sequences(body.sequences))
-        reply = await while_connected(request.receive, answer(services, body))
+        runtime = runtime_of(request)
+        request.scope["held"].enter_context(runtime.admission.sequences(body.sequences))
+        reply = await while_connected(request.receive, answer(runtime, body))
         if isinstance(reply, dict):
             return JsonResponse(reply, headers=headers)
         return event_stream(reply, headers)
@@ -213,7 +213,7 @@ def endpoint(
 def identify(request: Request, given: str | None) -> str:
     """A request's id: its header's, the one `given` in its body, or a new one."""
     header = request.headers.get("x-request-id")
-    if given and services_of(request).replicated:  # Serve's proxy makes one up if there is none
+    if given and runtime_of(request).replicated:  # Serve's proxy makes one up if there is none
         header = None
     id = header or given or logs.request_id.get() or new_request_id()
     if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", id):

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from antiphon.chat.conversation import Conversation, Schema
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import refusal
-from antiphon.server.http import JsonResponse, read_json, services_of, while_connected
+from antiphon.server.http import JsonResponse, read_json, runtime_of, while_connected
 from antiphon.server.routes.chat.chat import transcribe_parts
 
 
@@ -33,8 +33,8 @@ class DetokenizeRequest(Schema):
 
 
 async def tokenize(request: Request) -> Response:
-    services, body = services_of(request), await read_json(request, TokenizeRequest)
-    frontend = services.chat(body.model).frontend
+    runtime, body = runtime_of(request), await read_json(request, TokenizeRequest)
+    frontend = runtime.chat(body.model).frontend
     if (body.prompt is None) == ("messages" not in (body.model_extra or {})):
         raise RequestError("Send either prompt or messages.", param="prompt")
     tokenizer = frontend.tokenizer
@@ -46,7 +46,7 @@ async def tokenize(request: Request) -> Response:
             conversation = Conversation.model_validate(body.model_dump())
         except pydantic.ValidationError as error:
             raise refusal(error) from None
-        await while_connected(request.receive, transcribe_parts(services, conversation))
+        await while_connected(request.receive, transcribe_parts(runtime, conversation))
         tokens = await asyncio.to_thread(frontend.tokens_of, conversation)
     names = None
     if body.return_token_strs:
@@ -63,7 +63,7 @@ async def tokenize(request: Request) -> Response:
 
 async def detokenize(request: Request) -> Response:
     body = await read_json(request, DetokenizeRequest)
-    tokenizer = services_of(request).chat(body.model).frontend.tokenizer
+    tokenizer = runtime_of(request).chat(body.model).frontend.tokenizer
     tokenizer.check(body.tokens, "tokens")
     return JsonResponse({"prompt": await asyncio.to_thread(tokenizer.decode, body.tokens)})
 

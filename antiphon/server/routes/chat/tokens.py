@@ -15,9 +15,9 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusal
-from antiphon.server.http import JsonResponse, read_json, services_of, while_connected
+from antiphon.server.http import JsonResponse, read_json, runtime_of, while_connected
 from antiphon.server.routes.chat import chat, completions, derender, logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
@@ -57,9 +57,9 @@ class GenerateRequest(GenerationRequest):
 
 
 async def generate(
-    services: Services, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
+    runtime: Runtime, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = services.chat(body.model)
+    model = runtime.chat(body.model)
     envelope = Envelope(body.request_id or new_request_id(), model)
     params = body.params(model)
     generation = await asyncio.to_thread(
@@ -96,13 +96,13 @@ async def generate(
     )
 
 
-async def render_chat(services: Services, body: chat.ChatRequest) -> Json:
-    model, rendered = services.chat(body.model), await chat.render(services, body)
+async def render_chat(runtime: Runtime, body: chat.ChatRequest) -> Json:
+    model, rendered = runtime.chat(body.model), await chat.render(runtime, body)
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
 
-async def render_completion(services: Services, body: completions.CompletionRequest) -> list[Json]:
-    model = services.chat(body.model)
+async def render_completion(runtime: Runtime, body: completions.CompletionRequest) -> list[Json]:
+    model = runtime.chat(body.model)
     prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
     return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
 
@@ -121,9 +121,9 @@ def _rendered(
     }
 
 
-def _route(path: str, schema: Any, answer: Callable[[Services, Any], Awaitable[Any]]) -> Route:
+def _route(path: str, schema: Any, answer: Callable[[Runtime, Any], Awaitable[Any]]) -> Route:
     async def respond(request: Request) -> Response:
-        work = answer(services_of(request), await read_json(request, schema))
+        work = answer(runtime_of(request), await read_json(request, schema))
         return JsonResponse(await while_connected(request.receive, work))
 
     return Route(path, respond, methods=["POST"])

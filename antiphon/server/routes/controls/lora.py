@@ -5,39 +5,39 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.admin import admin_route
 
 
-class Unload(BaseModel):
+class UnloadAdapter(BaseModel):
     lora_name: Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 
 
-class Load(Unload):
+class LoadAdapter(UnloadAdapter):
     lora_path: Annotated[str, Field(min_length=1)]
     load_inplace: bool = False
 
 
-async def load(services: Services, given: Load) -> str:
+async def load(runtime: Runtime, given: LoadAdapter) -> str:
     name = given.lora_name
-    if name in services.controls.loras and not given.load_inplace:
+    if name in runtime.controls.loras and not given.load_inplace:
         raise RequestError(
             f"The adapter {name!r} is loaded already. To replace it, set load_inplace.",
             param="lora_name",
         )
-    await services.load_lora(name, services.settings.controls.allowed_folder(given.lora_path))
+    await runtime.load_lora(name, runtime.settings.controls.allowed_folder(given.lora_path))
     return f"Success: LoRA adapter '{name}' added successfully."
 
 
-async def unload(services: Services, given: Unload) -> str:
-    lora = services.controls.loras.get(given.lora_name)
-    if not lora or not await services.controls.remove_lora(lora.request.lora_int_id):
+async def unload(runtime: Runtime, given: UnloadAdapter) -> str:
+    lora = runtime.controls.loras.get(given.lora_name)
+    if not lora or not await runtime.controls.remove_lora(lora.request.lora_int_id):
         message = f"No adapter is loaded as {given.lora_name!r}."
         raise RequestError(message, status=404, param="lora_name")
     return f"Success: LoRA adapter '{given.lora_name}' removed successfully."
 
 
 routes = [
-    admin_route("/v1/load_lora_adapter", Load, load),
-    admin_route("/v1/unload_lora_adapter", Unload, unload),
+    admin_route("/v1/load_lora_adapter", LoadAdapter, load),
+    admin_route("/v1/unload_lora_adapter", UnloadAdapter, unload),
 ]

@@ -12,11 +12,11 @@ from starlette.routing import Route
 from antiphon import __version__
 from antiphon.engine.text_worker import MODEL
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.admin import Schema, admin_route
 
 Json = dict[str, Any]
-Handler = Callable[[Services, Schema], Coroutine[Any, Any, Json | None]]
+Handler = Callable[[Runtime, Schema], Coroutine[Any, Any, Json | None]]
 Version = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
 
 _REPLY_ID_PREFIXES = ("", "chatcmpl-", "cmpl-")
@@ -41,11 +41,11 @@ class Nothing(BaseModel):
 class OnModel(BaseModel):
     model: str | None = None
 
-    def kind(self, services: Services) -> str:
-        return services.catalog.kind_of(self.model or MODEL)
+    def kind(self, runtime: Runtime) -> str:
+        return runtime.catalog.kind_of(self.model or MODEL)
 
-    def kind_if_named(self, services: Services) -> str | None:
-        return self.kind(services) if self.model else None
+    def kind_if_named(self, runtime: Runtime) -> str | None:
+        return self.kind(runtime) if self.model else None
 
 
 class Pause(BaseModel):
@@ -55,39 +55,39 @@ class Pause(BaseModel):
 
 
 @_route("/pause", Pause)
-async def pause(services: Services, given: Pause) -> Json:
-    await services.controls.pause_generation(**given.model_dump())
+async def pause(runtime: Runtime, given: Pause) -> Json:
+    await runtime.controls.pause_generation(**given.model_dump())
     return {"status": "paused"}
 
 
 @_route("/resume", Nothing)
-async def resume(services: Services, _: Nothing) -> Json:
-    return {"status": "sleeping" if await services.controls.resume_generation() else "resumed"}
+async def resume(runtime: Runtime, _: Nothing) -> Json:
+    return {"status": "sleeping" if await runtime.controls.resume_generation() else "resumed"}
 
 
 @_route("/is_paused", Nothing, "GET")
-async def is_paused(services: Services, _: Nothing) -> Json:
-    return {"is_paused": await services.controls.is_paused()}
+async def is_paused(runtime: Runtime, _: Nothing) -> Json:
+    return {"is_paused": await runtime.controls.is_paused()}
 
 
-class Abort(BaseModel):
+class AbortRequest(BaseModel):
     request_ids: list[StrictStr] = []
 
 
-@_route("/abort_requests", Abort)
-async def abort_requests(services: Services, given: Abort) -> Json:
+@_route("/abort_requests", AbortRequest)
+async def abort_requests(runtime: Runtime, given: AbortRequest) -> Json:
     """The count is of callers' requests for ids, and of the engine's for all."""
     aborted = 0
     if not given.request_ids:
-        aborted = await services.controls.abort_all()
-    elif services.settings.has_chat:
+        aborted = await runtime.controls.abort_all()
+    elif runtime.settings.has_chat:
         ids = {prefix + id for id in given.request_ids for prefix in _REPLY_ID_PREFIXES}
-        aborted = sum(await services.on_each_replica(_abort, ids))
+        aborted = sum(await runtime.on_each_replica(_abort, ids))
     return {"status": "aborted", "aborted": aborted}
 
 
-async def _abort(services: Services, ids: set[str]) -> int:
-    return services.chat().abort(*ids)
+async def _abort(runtime: Runtime, ids: set[str]) -> int:
+    return runtime.chat().abort(*ids)
 
 
 class Sleep(BaseModel):
@@ -96,8 +96,8 @@ class Sleep(BaseModel):
 
 
 @_route("/sleep", Sleep)
-async def sleep(services: Services, given: Sleep) -> Json:
-    await services.controls.sleep(given.level, given.mode)
+async def sleep(runtime: Runtime, given: Sleep) -> Json:
+    await runtime.controls.sleep(given.level, given.mode)
     return {"status": "sleeping", "level": given.level}
 
 
@@ -106,19 +106,19 @@ class WakeUp(BaseModel):
 
 
 @_route("/wake_up", WakeUp)
-async def wake_up(services: Services, given: WakeUp) -> Json:
-    asleep = await services.controls.wake_up(given.tags)
+async def wake_up(runtime: Runtime, given: WakeUp) -> Json:
+    asleep = await runtime.controls.wake_up(given.tags)
     return {"status": "sleeping" if asleep else "awake", "tags": given.tags or None}
 
 
 @_route("/is_sleeping", Nothing, "GET")
-async def is_sleeping(services: Services, _: Nothing) -> Json:
-    return {"is_sleeping": await services.controls.is_sleeping()}
+async def is_sleeping(runtime: Runtime, _: Nothing) -> Json:
+    return {"is_sleeping": await runtime.controls.is_sleeping()}
 
 
 @_route("/release_kv_cache_memory", Nothing)
-async def release_kv_cache_memory(services: Services, _: Nothing) -> Json:
-    await services.controls.release_kv_cache_memory()
+async def release_kv_cache_memory(runtime: Runtime, _: Nothing) -> Json:
+    await runtime.controls.release_kv_cache_memory()
     return {"status": "kv_cache_released"}
 
 
@@ -127,15 +127,15 @@ class ResetCache(OnModel):
 
 
 @_route("/reset_prefix_cache", ResetCache)
-async def reset_prefix_cache(services: Services, given: ResetCache) -> Json:
-    running, kind = given.reset_running_requests, given.kind(services)
-    return {"success": await services.controls.reset_prefix_cache(running, kind)}
+async def reset_prefix_cache(runtime: Runtime, given: ResetCache) -> Json:
+    running, kind = given.reset_running_requests, given.kind(runtime)
+    return {"success": await runtime.controls.reset_prefix_cache(running, kind)}
 
 
 @_route("/reset_encoder_cache", Nothing)
 @_route("/reset_mm_cache", Nothing)
-async def reset_encoder_cache(services: Services, _: Nothing) -> None:
-    await services.controls.reset_encoder_cache()
+async def reset_encoder_cache(runtime: Runtime, _: Nothing) -> None:
+    await runtime.controls.reset_encoder_cache()
 
 
 class WorldSize(BaseModel):
@@ -143,8 +143,8 @@ class WorldSize(BaseModel):
 
 
 @_route("/get_world_size", WorldSize, "GET")
-async def get_world_size(services: Services, given: WorldSize) -> Json:
-    return {"world_size": await services.controls.get_world_size(given.include_dp)}
+async def get_world_size(runtime: Runtime, given: WorldSize) -> Json:
+    return {"world_size": await runtime.controls.get_world_size(given.include_dp)}
 
 
 class Check(OnModel):
@@ -153,8 +153,8 @@ class Check(OnModel):
 
 
 @_route("/weight_checker", Check)
-async def weight_checker(services: Services, given: Check) -> Json:
-    return await services.controls.check_weights(given.action, given.baseline, given.kind(services))
+async def weight_checker(runtime: Runtime, given: Check) -> Json:
+    return await runtime.controls.check_weights(given.action, given.baseline, given.kind(runtime))
 
 
 class Init(BaseModel):
@@ -162,38 +162,38 @@ class Init(BaseModel):
 
 
 @_route("/init_weight_transfer_engine", Init)
-async def init_weight_transfer_engine(services: Services, given: Init) -> Json:
+async def init_weight_transfer_engine(runtime: Runtime, given: Init) -> Json:
     if "master_address" in given.init_info:
-        services.settings.controls.check_trainer(given.init_info["master_address"])
-    await services.controls.init_weight_transfer_engine({"init_info": given.init_info})
+        runtime.settings.controls.check_trainer(given.init_info["master_address"])
+    await runtime.controls.init_weight_transfer_engine({"init_info": given.init_info})
     return {"message": "Weight transfer initialized"}
 
 
 @_route("/shutdown_weight_transfer_engine", Nothing)
-async def shutdown_weight_transfer_engine(services: Services, _: Nothing) -> Json:
-    await services.controls.shutdown_weight_transfer_engine()
+async def shutdown_weight_transfer_engine(runtime: Runtime, _: Nothing) -> Json:
+    await runtime.controls.shutdown_weight_transfer_engine()
     return {"message": "Weight transfer shut down"}
 
 
 @_route("/start_weight_update", OnModel)
-async def start_weight_update(services: Services, given: OnModel) -> Json:
-    await services.controls.start_weight_update(given.kind(services))
+async def start_weight_update(runtime: Runtime, given: OnModel) -> Json:
+    await runtime.controls.start_weight_update(given.kind(runtime))
     return {"message": "Weight update started"}
 
 
 @_route("/start_draft_weight_update", Nothing)
-async def start_draft_weight_update(_: Services, __: Nothing) -> None:
+async def start_draft_weight_update(_: Runtime, __: Nothing) -> None:
     raise RequestError("This server has no draft model: its drafts come from earlier tokens.")
 
 
-class Update(OnModel):
+class UpdateRequest(OnModel):
     update_info: Json | list[Json]
 
 
-@_route("/update_weights", Update)
-async def update_weights(services: Services, given: Update) -> Json:
+@_route("/update_weights", UpdateRequest)
+async def update_weights(runtime: Runtime, given: UpdateRequest) -> Json:
     info = {"update_info": given.update_info}
-    await services.controls.update_weights(info, given.kind_if_named(services))
+    await runtime.controls.update_weights(info, given.kind_if_named(runtime))
     return {"message": "Weights updated"}
 
 
@@ -203,9 +203,9 @@ class Finish(OnModel):
 
 
 @_route("/finish_weight_update", Finish)
-async def finish_weight_update(services: Services, given: Finish) -> Json:
-    kind = given.kind_if_named(services)
-    await services.controls.finish_weight_update(given.weight_version, kind, given.keep_cache)
+async def finish_weight_update(runtime: Runtime, given: Finish) -> Json:
+    kind = given.kind_if_named(runtime)
+    await runtime.controls.finish_weight_update(given.weight_version, kind, given.keep_cache)
     return {"message": "Weight update finished"}
 
 
@@ -214,14 +214,14 @@ class NewVersion(OnModel):
 
 
 @_route("/update_weight_version", NewVersion)
-async def update_weight_version(services: Services, given: NewVersion) -> Json:
-    await services.controls.update_weight_version(given.new_version, given.kind(services))
+async def update_weight_version(runtime: Runtime, given: NewVersion) -> Json:
+    await runtime.controls.update_weight_version(given.new_version, given.kind(runtime))
     return {"success": True, "new_version": given.new_version}
 
 
 @_route("/weight_info", OnModel, "GET")
-async def weight_info(services: Services, given: OnModel) -> Json:
-    return {"weight_version": await services.controls.get_weight_version(given.kind(services))}
+async def weight_info(runtime: Runtime, given: OnModel) -> Json:
+    return {"weight_version": await runtime.controls.get_weight_version(given.kind(runtime))}
 
 
 class Rpc(OnModel):
@@ -232,11 +232,11 @@ class Rpc(OnModel):
 
 
 @_route("/collective_rpc", Rpc)
-async def collective_rpc(services: Services, given: Rpc) -> Json:
+async def collective_rpc(runtime: Runtime, given: Rpc) -> Json:
     args, kwargs = given.args, given.kwargs
     names = [given.model, kwargs.pop("model", None), *args[:1]]
-    kind = services.catalog.kind_of(str(next(filter(None, names), MODEL)))
-    call = services.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
+    kind = runtime.catalog.kind_of(str(next(filter(None, names), MODEL)))
+    call = runtime.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
     try:
         return {"results": await asyncio.wait_for(call, given.timeout)}
     except TimeoutError:
@@ -245,13 +245,13 @@ async def collective_rpc(services: Services, given: Rpc) -> Json:
 
 
 @_route("/start_profile", Nothing)
-async def start_profile(services: Services, _: Nothing) -> None:
-    await services.controls.start_profile()
+async def start_profile(runtime: Runtime, _: Nothing) -> None:
+    await runtime.controls.start_profile()
 
 
 @_route("/stop_profile", Nothing)
-async def stop_profile(services: Services, _: Nothing) -> None:
-    await services.controls.stop_profile()
+async def stop_profile(runtime: Runtime, _: Nothing) -> None:
+    await runtime.controls.stop_profile()
 
 
 class Info(BaseModel):
@@ -259,9 +259,9 @@ class Info(BaseModel):
 
 
 @_route("/server_info", Info, "GET")
-async def server_info(services: Services, given: Info) -> Json:
+async def server_info(runtime: Runtime, given: Info) -> Json:
     """Of the settings, only the engine's are shown: the others hold keys."""
-    config = await services.controls.server_info()
+    config = await runtime.controls.server_info()
     return {
         "vllm_config": config if given.config_format == "json" else repr(config),
         "vllm_env": {},

@@ -18,8 +18,8 @@ from antiphon.errors import RequestError
 from antiphon.pooling.frontend import Reading, Text
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.tasks import Input, Vector
-from antiphon.runtime.runtime import Services
-from antiphon.server.http import read_json, services_of, while_connected
+from antiphon.runtime.runtime import Runtime
+from antiphon.server.http import read_json, runtime_of, while_connected
 from antiphon.server.routes.chat.generation import Json, new_request_id
 from antiphon.server.routes.pooling.requests import (
     ClassifyRequest,
@@ -32,15 +32,15 @@ from antiphon.server.routes.pooling.requests import (
     ScoreRequest,
 )
 
-Answerer = Callable[[Services, Any, Urgency], Awaitable[Json]]
+Answerer = Callable[[Runtime, Any, Urgency], Awaitable[Json]]
 
 _MOST_TOKEN_VECTORS = 8192  # in one reply
 # The prompts of sentence-transformers' models that Cohere's input types stand for.
 _PROMPTS = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
 
 
-async def embed(services: Services, body: EmbeddingRequest, urgency: Urgency) -> Json:
-    model = services.pooler([EMBEDDING], body.model)
+async def embed(runtime: Runtime, body: EmbeddingRequest, urgency: Urgency) -> Json:
+    model = runtime.pooler([EMBEDDING], body.model)
     if (body.model or "").startswith("text-embedding-") and not isinstance(body.input[0], str):
         raise RequestError(
             "Token ids for one of OpenAI's models mean other words to this one; send text. "
@@ -50,15 +50,15 @@ async def embed(services: Services, body: EmbeddingRequest, urgency: Urgency) ->
     return await _vectors(model, body, urgency, "embd", "embedding", "embedding")
 
 
-async def pool(services: Services, body: PoolingRequest, urgency: Urgency) -> Json:
+async def pool(runtime: Runtime, body: PoolingRequest, urgency: Urgency) -> Json:
     kinds = {None: KINDS, "classify": (CLASSIFY, RERANK)}.get(body.task, (EMBEDDING,))
-    model = services.pooler(kinds, body.model)
+    model = runtime.pooler(kinds, body.model)
     per_token = body.task == "token_embed"
     return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
 
 
-async def classify(services: Services, body: ClassifyRequest, urgency: Urgency) -> Json:
-    model = services.pooler([CLASSIFY], body.model)
+async def classify(runtime: Runtime, body: ClassifyRequest, urgency: Urgency) -> Json:
+    model = runtime.pooler([CLASSIFY], body.model)
     inputs, rows = await _run(model, body.input, body.reading(), urgency, body.use_activation)
     labels = model.frontend.recipe.labels
     data = [
@@ -68,13 +68,13 @@ async def classify(services: Services, body: ClassifyRequest, urgency: Urgency) 
     return _listing("classify", model, inputs, data)
 
 
-async def score(services: Services, body: ScoreRequest, urgency: Urgency) -> Json:
-    model, inputs, scores = await _scores(services, body, body.queries, body.documents, urgency)
+async def score(runtime: Runtime, body: ScoreRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(runtime, body, body.queries, body.documents, urgency)
     return _listing("score", model, inputs, [{"object": "score", "score": s} for s in scores])
 
 
-async def rerank(services: Services, body: RerankRequest, urgency: Urgency) -> Json:
-    model, inputs, scores = await _scores(services, body, [body.query], body.documents, urgency)
+async def rerank(runtime: Runtime, body: RerankRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(runtime, body, [body.query], body.documents, urgency)
     best = sorted(range(len(scores)), key=lambda index: -scores[index])[: body.top_n or None]
     return {
         "id": f"rerank-{new_request_id()}",
@@ -88,8 +88,8 @@ async def rerank(services: Services, body: RerankRequest, urgency: Urgency) -> J
     }
 
 
-async def cohere_embed(services: Services, body: CohereEmbedRequest, urgency: Urgency) -> Json:
-    model = services.pooler([EMBEDDING], body.model)
+async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urgency) -> Json:
+    model = runtime.pooler([EMBEDDING], body.model)
     prompts, purpose = model.frontend.recipe.prompts, body.input_type or ""
     names = (purpose, *_PROMPTS.get(purpose, ()))
     reading = Reading(
@@ -158,13 +158,13 @@ async def _vectors(
 
 
 async def _scores(
-    services: Services,
+    runtime: Runtime,
     body: PairsBody,
     queries: Sequence[str],
     documents: Sequence[str],
     urgency: Urgency,
 ) -> tuple[PoolingModel, list[Input], list[float]]:
-    model = services.pooler([RERANK, EMBEDDING], body.model)
+    model = runtime.pooler([RERANK, EMBEDDING], body.model)
     reading = body.reading(document_tokens=body.max_tokens_per_doc or None)
     inputs = await asyncio.to_thread(model.frontend.read_pairs, queries, documents, reading)
     raw = await model.pool(inputs, urgency)
@@ -198,7 +198,7 @@ def _listing(prefix: str, model: PoolingModel, inputs: Sequence[Input], data: li
 
 def _route(path: str, schema: type[PoolingBody], answer: Answerer) -> Route:
     async def respond(request: Request) -> Response:
-        work = answer(services_of(request), await read_json(request, schema), Urgency.CHAT)
+        work = answer(runtime_of(request), await read_json(request, schema), Urgency.CHAT)
         reply = await while_connected(request.receive, work)
         # The standard library would hold up every caller for half a second over so many floats.
         return Response(await asyncio.to_thread(to_json, reply), media_type="application/json")

@@ -11,18 +11,18 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from antiphon.errors import RequestError
-from antiphon.realtime.capabilities import Offer
+from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import new_id
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.shapes import Shape
 from antiphon.realtime.driver import Driver
-from antiphon.realtime.frames import Spool
+from antiphon.realtime.frames import FrameSpool
 from antiphon.realtime.session import Session
 from antiphon.runtime import metrics
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.access import presented_key
 from antiphon.server.connections import CONNECTION_LOST
-from antiphon.server.http import JsonResponse, error_response, read_json, services_of
+from antiphon.server.http import JsonResponse, error_response, read_json, runtime_of
 from antiphon.server.routes.realtime import client_secrets
 
 SUBPROTOCOL = "realtime"
@@ -39,38 +39,38 @@ class SecretRequest(Shape):
 
 
 async def create_client_secret(request: Request) -> Response:
-    services, body = services_of(request), await read_json(request, SecretRequest)
-    setup = Setup.initial(Offer(services), body.session)
+    runtime, body = runtime_of(request), await read_json(request, SecretRequest)
+    setup = Setup.initial(Capabilities(runtime), body.session)
     expires_at = int(time.time()) + body.expires_after.seconds
-    value = client_secrets.mint(services.signers, setup.chosen, expires_at)
+    value = client_secrets.mint(runtime.signers, setup.chosen, expires_at)
     secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
     return JsonResponse(secret, headers={"cache-control": "no-store"})
 
 
 async def realtime(socket: WebSocket) -> None:
-    services = services_of(socket)
+    runtime = runtime_of(socket)
     with contextlib.ExitStack() as place:
         try:
-            session = _session_for(socket, services)
-            place.enter_context(services.admission.session())
+            session = _session_for(socket, runtime)
+            place.enter_context(runtime.admission.session())
         except RequestError as error:
             await socket.send_denial_response(error_response(error))
             return
         metrics.SOCKETS.inc()
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
-        await Driver(socket, session, services, _spool_of(socket)).run(lost)
+        await Driver(socket, session, runtime, _spool_of(socket)).run(lost)
 
 
-def _spool_of(socket: WebSocket) -> Spool:
+def _spool_of(socket: WebSocket) -> FrameSpool:
     state = socket.app.state
     if not hasattr(state, "session_spool"):
-        state.session_spool = Spool(services_of(socket).settings.sessions.max_spooled_bytes)
+        state.session_spool = FrameSpool(runtime_of(socket).settings.sessions.max_spooled_bytes)
     return state.session_spool
 
 
-def _session_for(socket: WebSocket, services: Services) -> Session:
-    settings, now = services.settings, time.time()
+def _session_for(socket: WebSocket, runtime: Runtime) -> Session:
+    settings, now = runtime.settings, time.time()
     query, offers = socket.query_params, socket.scope["subprotocols"]
 
     # The last two are refused there, by name.
@@ -81,7 +81,7 @@ def _session_for(socket: WebSocket, services: Services) -> Session:
         given["type"] = "transcription"
     key = presented_key(socket)
     if key.startswith(client_secrets.PREFIX) and not socket.scope.get("has_api_key"):
-        given |= client_secrets.redeem(services.signers, key, now)
+        given |= client_secrets.redeem(runtime.signers, key, now)
 
     if (
         "realtime=v1" in socket.headers.get("openai-beta", "")
@@ -94,7 +94,7 @@ def _session_for(socket: WebSocket, services: Services) -> Session:
         )
 
     hinted = bool(given) or "intent" in query or SUBPROTOCOL in offers
-    setup = Setup.initial(Offer(services), given)
+    setup = Setup.initial(Capabilities(runtime), given)
     return Session(setup, settings.sessions, created=int(now), hinted=hinted)
 
 

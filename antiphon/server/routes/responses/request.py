@@ -24,7 +24,7 @@ _ITEMS = {
 _LOGPROBS = "message.output_text.logprobs"
 
 
-class Item(Schema):
+class InputItem(Schema):
     type: str = "message"
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
@@ -84,7 +84,7 @@ class FunctionTool(Function):
         return tool
 
 
-class Format(Schema):
+class TextFormat(Schema):
     model_config = ConfigDict(extra="allow")
 
     type: Literal["text", "json_object", "json_schema"] = "text"
@@ -97,7 +97,7 @@ class Format(Schema):
 
 
 class TextOptions(Schema):
-    format: Format = Format()
+    format: TextFormat = TextFormat()
     verbosity: Literal["low", "medium", "high"] = "medium"
 
 
@@ -135,7 +135,7 @@ class ResponseRequest(Schema):
     }
 
     model: str | None = None
-    input: Annotated[list[Item], Field(max_length=MAX_MESSAGES)] = Field(default=[])
+    input: Annotated[list[InputItem], Field(max_length=MAX_MESSAGES)] = Field(default=[])
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: Annotated[list[FunctionTool], Field(max_length=MAX_TOOLS)] = Field(default=[])

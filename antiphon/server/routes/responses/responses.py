@@ -15,13 +15,18 @@ from starlette.routing import Route
 
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import describe, dumps, refusal
-from antiphon.server.http import JsonResponse, Stream, read_json, services_of, while_connected
+from antiphon.server.http import JsonResponse, Stream, read_json, runtime_of, while_connected
 from antiphon.server.routes.chat import chat
 from antiphon.server.routes.chat.generation import Answer, Json, identify
 from antiphon.server.routes.responses.request import ResponseRequest, without_oldest
-from antiphon.server.routes.responses.store import NOT_STORED, NoStore, Record, ResponseStore
+from antiphon.server.routes.responses.store import (
+    NOT_STORED,
+    NoStore,
+    ResponseStore,
+    StoredResponse,
+)
 from antiphon.server.routes.responses.writer import ResponseWriter, item_id
 
 logger = logging.getLogger(__name__)
@@ -41,10 +46,10 @@ class Query(pydantic.BaseModel):
 
 
 async def answer(
-    store: ResponseStore, services: Services, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
+    store: ResponseStore, runtime: Runtime, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = services.chat(body.model)
-    if services.replicated:
+    model = runtime.chat(body.model)
+    if runtime.replicated:
         if body.background or (body.store and "store" in body.model_fields_set):
             raise RequestError(NOT_STORED, param="background" if body.background else "store")
         body.store = False
@@ -52,18 +57,18 @@ async def answer(
     writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
     items, chunks = await _fitted(
         body,
-        _conversation(store, services.tenant, body),
-        lambda request: chat.answer(services, request, urgency, [writer.response["id"]]),
+        _conversation(store, runtime.tenant, body),
+        lambda request: chat.answer(runtime, request, urgency, [writer.response["id"]]),
     )
     assert not isinstance(chunks, dict)
     for index, item in enumerate(items):
         item.setdefault("id", item_id("in", writer.response["id"], index))
-    record = Record(writer.response, to_json(items), services.tenant)
+    record = StoredResponse(writer.response, to_json(items), runtime.tenant)
 
     if body.background:
         queued = {**writer.response, "output": []}
         await store.run(record, _events(writer, chunks, detached=True))
-        _await_in_a_drain(services, record)
+        _await_in_a_drain(runtime, record)
         return record.follow() if body.stream else queued
 
     async def events() -> Events:
@@ -80,10 +85,10 @@ async def answer(
     return writer.response
 
 
-def _await_in_a_drain(services: Services, record: Record) -> None:
+def _await_in_a_drain(runtime: Runtime, record: StoredResponse) -> None:
     """Until it has ended, and one who polls for it has had the time to fetch it."""
     awaited, id, loop = (
-        services.admission.background,
+        runtime.admission.background,
         record.response["id"],
         asyncio.get_running_loop(),
     )
@@ -152,7 +157,7 @@ async def create(request: Request) -> Response:
     body = await read_json(request, ResponseRequest)
     body.request_id = identify(request, body.request_id)
     headers = {"x-request-id": body.request_id}
-    work = answer(_store_of(request), services_of(request), body)
+    work = answer(_store_of(request), runtime_of(request), body)
     reply = await while_connected(request.receive, work)
     if isinstance(reply, dict):
         return JsonResponse(reply, headers=headers)
@@ -160,18 +165,18 @@ async def create(request: Request) -> Response:
 
 
 async def count_input_tokens(request: Request) -> Response:
-    services, body = services_of(request), await read_json(request, ResponseRequest)
-    frontend = services.chat(body.model).frontend
+    runtime, body = runtime_of(request), await read_json(request, ResponseRequest)
+    frontend = runtime.chat(body.model).frontend
 
     async def count(conversation: chat.ChatRequest) -> int:
-        await chat.transcribe_parts(services, conversation)
+        await chat.transcribe_parts(runtime, conversation)
         tokens = len(await asyncio.to_thread(frontend.tokens_of, conversation))
         if body.truncation == "auto" and tokens >= frontend.max_model_len:
             message = f"The input has {tokens} tokens, and none of them can be dropped."
             raise RequestError(message, code="context_length_exceeded")
         return tokens
 
-    counting = _fitted(body, _conversation(_store_of(request), services.tenant, body), count)
+    counting = _fitted(body, _conversation(_store_of(request), runtime.tenant, body), count)
     _, tokens = await while_connected(request.receive, counting)
     return JsonResponse({"object": "response.input_tokens", "input_tokens": tokens})
 
@@ -225,7 +230,7 @@ async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
 
 def _named(request: Request) -> tuple[str, str]:
     """The caller's tenant, and the id in the path."""
-    return services_of(request).tenant, request.path_params["id"]
+    return runtime_of(request).tenant, request.path_params["id"]
 
 
 def _query(request: Request) -> Query:
@@ -238,7 +243,7 @@ def _query(request: Request) -> Query:
 def _store_of(request: Request) -> ResponseStore:
     state = request.app.state
     if not hasattr(state, "responses"):
-        state.responses = NoStore() if services_of(request).replicated else ResponseStore()
+        state.responses = NoStore() if runtime_of(request).replicated else ResponseStore()
     return state.responses
 
 

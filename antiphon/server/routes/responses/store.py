@@ -20,7 +20,7 @@ NOT_STORED = (
 
 
 @dataclass(eq=False)
-class Record:
+class StoredResponse:
     """A response with all that came before it, so that it outlives those that it continues."""
 
     response: Json
@@ -55,11 +55,11 @@ class ResponseStore:
 
     def __init__(self, most_bytes: int = MAX_STORED_BYTES) -> None:
         self._most_bytes = most_bytes
-        self._records: dict[str, Record] = {}  # by last use
+        self._records: dict[str, StoredResponse] = {}  # by last use
         self._bytes: Counter[str] = Counter()  # by tenant
         self._running = 0
 
-    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
+    def get(self, tenant: str, id: str, param: str | None = None) -> StoredResponse:
         if (record := self._records.get(id)) is None or record.tenant != tenant:
             raise RequestError(
                 f"There is no response {id[:100]!r}. Responses are kept in memory until the server "
@@ -78,7 +78,7 @@ class ResponseStore:
                 return item
         raise RequestError(f"There is no item {id[:100]!r}.", status=404, param="input")
 
-    def keep(self, record: Record) -> None:
+    def keep(self, record: StoredResponse) -> None:
         """Take a response that has ended."""
         record.size = sum(map(len, [to_json(record.response), record.inputs, *record.events]))
         self._records.pop(record.response["id"], None)
@@ -92,7 +92,7 @@ class ResponseStore:
                 next(id for id, r in self._records.items() if r.size and r.tenant == tenant)
             )
 
-    async def run(self, record: Record, events: AsyncIterator[Json]) -> None:
+    async def run(self, record: StoredResponse, events: AsyncIterator[Json]) -> None:
         """Keep a response while its events come in, whether or not anyone listens."""
         if self._running >= MAX_BACKGROUND:
             raise RequestError(
@@ -117,7 +117,7 @@ class ResponseStore:
         record.task = asyncio.create_task(collect())
         await asyncio.sleep(0)  # a task that is cancelled before it starts cannot clean up
 
-    async def cancel(self, tenant: str, id: str) -> Record:
+    async def cancel(self, tenant: str, id: str) -> StoredResponse:
         record = self.get(tenant, id)
         if task := record.task:
             if not task.cancelling():
@@ -135,5 +135,5 @@ class ResponseStore:
 
 
 class NoStore(ResponseStore):
-    def get(self, tenant: str, id: str, param: str | None = None) -> Record:
+    def get(self, tenant: str, id: str, param: str | None = None) -> StoredResponse:
         raise RequestError(NOT_STORED, param=param)

@@ -12,9 +12,9 @@ from starlette.routing import Route
 
 from antiphon.engine.messages import Load
 from antiphon.runtime.metrics import MODEL_LABELS, REGISTRY
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
-from antiphon.server.http import services_of
+from antiphon.server.http import runtime_of
 
 _GAUGES = {
     "vllm:num_requests_running": ("running", "Sequences that hold a row"),
@@ -34,9 +34,9 @@ _SLEEP_STATES = ("awake", "weights_offloaded", "discard_all")  # by level
 class Snapshot:
     """A collector of all the series: those that were counted, and those read off the server."""
 
-    def __init__(self, services: Services) -> None:
-        self._engine = services.engine
-        self._admission = services.admission
+    def __init__(self, runtime: Runtime) -> None:
+        self._engine = runtime.engine
+        self._admission = runtime.admission
 
     def collect(self) -> Iterator[Metric]:
         load, admission, streams = self._engine.load, self._admission, self._admission.streams
@@ -86,15 +86,15 @@ class Joined:
 
 
 async def scrape(request: Request) -> Response:
-    page = generate_latest(Joined(await services_of(request).on_each_replica(_series)))
+    page = generate_latest(Joined(await runtime_of(request).on_each_replica(_series)))
     return Response(page, media_type="text/plain; version=0.0.4")
 
 
-async def _series(services: Services) -> list[Metric]:
+async def _series(runtime: Runtime) -> list[Metric]:
     """Among replicas, each series says whose it is, with vLLM's label for that."""
-    families = list(Snapshot(services).collect())
-    if services.replicated:
-        label = {"engine": str(services.rank)}
+    families = list(Snapshot(runtime).collect())
+    if runtime.replicated:
+        label = {"engine": str(runtime.rank)}
         for family in families:
             family.samples = [each._replace(labels=each.labels | label) for each in family.samples]
     return families

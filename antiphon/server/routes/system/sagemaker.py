@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from antiphon.config.models import CLASSIFY, EMBEDDING
 from antiphon.errors import RequestError
 from antiphon.runtime.catalog import Catalog
-from antiphon.server.http import read_body, services_of
+from antiphon.server.http import read_body, runtime_of
 
 # The first field that a body has decides.
 _BY_FIELD = {
@@ -53,7 +53,7 @@ class Invocations:
             fields = await asyncio.to_thread(from_json, body)
         except ValueError as error:
             raise RequestError(f"The body is not JSON: {error}") from None
-        path = scope.get("root_path", "") + path_for(fields, services_of(request).catalog)
+        path = scope.get("root_path", "") + path_for(fields, runtime_of(request).catalog)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:

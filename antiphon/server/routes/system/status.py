@@ -9,12 +9,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from antiphon import __version__
-from antiphon.runtime.runtime import Services
-from antiphon.server.http import JsonResponse, services_of
+from antiphon.runtime.runtime import Runtime
+from antiphon.server.http import JsonResponse, runtime_of
 
 
 async def health(request: Request) -> Response:
-    return Response(status_code=200 if services_of(request).admission.healthy else 503)
+    return Response(status_code=200 if runtime_of(request).admission.healthy else 503)
 
 
 async def version(_: Request) -> Response:
@@ -22,26 +22,26 @@ async def version(_: Request) -> Response:
 
 
 async def list_models(request: Request) -> Response:
-    services = services_of(request)
-    cards = [_card(services, kind) for kind in services.catalog.served]
-    cards += [_adapter_card(services, name) for name in services.controls.loras]
+    runtime = runtime_of(request)
+    cards = [_card(runtime, kind) for kind in runtime.catalog.served]
+    cards += [_adapter_card(runtime, name) for name in runtime.controls.loras]
     return JsonResponse({"object": "list", "data": cards})
 
 
 async def retrieve_model(request: Request) -> Response:
-    services, name = services_of(request), request.path_params["name"]
-    if name in services.controls.loras:
-        return JsonResponse(_adapter_card(services, name))
-    catalog = services.catalog
+    runtime, name = runtime_of(request), request.path_params["name"]
+    if name in runtime.controls.loras:
+        return JsonResponse(_adapter_card(runtime, name))
+    catalog = runtime.catalog
     kinds = [kind for kind in catalog.served if catalog.accepts(kind, name)]
     kind = next(iter(kinds or catalog.served), "chat")
     catalog.resolve(kind, name)
-    return JsonResponse(_card(services, kind))
+    return JsonResponse(_card(runtime, kind))
 
 
 async def load(request: Request) -> Response:
-    services = services_of(request)
-    engine, admission = services.engine.load, services.admission
+    runtime = runtime_of(request)
+    engine, admission = runtime.engine.load, runtime.admission
     running = sum(model.running for model in engine.models.values())
     return JsonResponse(
         {
@@ -58,22 +58,22 @@ async def load(request: Request) -> Response:
     )
 
 
-def _card(services: Services, kind: str) -> dict[str, Any]:
-    facts = services.engine.models[kind]
+def _card(runtime: Runtime, kind: str) -> dict[str, Any]:
+    facts = runtime.engine.models[kind]
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
     return {
-        "id": services.catalog.served[kind],
+        "id": runtime.catalog.served[kind],
         "object": "model",
-        "created": services.started,
+        "created": runtime.started,
         "owned_by": "antiphon",
         "kind": kind,
         **{name: facts[name] for name in shown if name in facts},
     }
 
 
-def _adapter_card(services: Services, name: str) -> dict[str, Any]:
-    base = _card(services, "chat")
+def _adapter_card(runtime: Runtime, name: str) -> dict[str, Any]:
+    base = _card(runtime, "chat")
     return base | {"id": name, "parent": base["id"]}
 
 

@@ -1,4 +1,4 @@
-"""A replica's services, whose controls and reports take in all replicas."""
+"""A replica's runtime, whose controls and reports take in all replicas."""
 
 import asyncio
 import dataclasses
@@ -16,14 +16,14 @@ from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome,
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Services
+from antiphon.runtime.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-class ReplicaServices(Services):
+class ReplicaRuntime(Runtime):
     replicated = True
 
     def __init__(self, settings: Settings) -> None:
@@ -86,15 +86,15 @@ class ReplicaServices(Services):
 class _Controls:
     """Stands for the coordinator's `AsyncController`."""
 
-    def __init__(self, services: ReplicaServices, loras: Mapping[str, Lora]) -> None:
-        self._services = services
+    def __init__(self, runtime: ReplicaRuntime, loras: Mapping[str, Lora]) -> None:
+        self._runtime = runtime
         self.loras = loras
 
     def close_transfers(self) -> None:
         """The coordinator has them."""
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        return lambda *args, **kwargs: self._services.ask("call", name, args, kwargs)
+        return lambda *args, **kwargs: self._runtime.ask("call", name, args, kwargs)
 
 
 # The work of the coordinator's own orders.
@@ -107,14 +107,12 @@ class Controlled:
     state: Mapping[str, Any]  # of the engine afterwards
 
 
-async def control(
-    services: ReplicaServices, action: str, arguments: Mapping[str, Any]
-) -> Controlled:
-    value = await services.engine.control(action, **arguments)
-    return Controlled(services.rank, value, await services.engine.control("state"))
+async def control(runtime: ReplicaRuntime, action: str, arguments: Mapping[str, Any]) -> Controlled:
+    value = await runtime.engine.control(action, **arguments)
+    return Controlled(runtime.rank, value, await runtime.engine.control("state"))
 
 
-async def adopt(services: ReplicaServices, state: State) -> None:
-    cast(_Controls, services.controls).loras = state.loras
-    services.signers = state.signers
-    await services.engine.control("adopt", **state.engine)
+async def adopt(runtime: ReplicaRuntime, state: State) -> None:
+    cast(_Controls, runtime.controls).loras = state.loras
+    runtime.signers = state.signers
+    await runtime.engine.control("adopt", **state.engine)
