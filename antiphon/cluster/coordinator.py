@@ -17,6 +17,10 @@ from antiphon.cluster import runtime
 from antiphon.cluster.orders import REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
+from antiphon.control.controller import Controller
+from antiphon.control.port import Port
+from antiphon.engine.controls import Controls
+from antiphon.engine.messages import Call
 from antiphon.errors import RequestError
 from antiphon.models.checksums import merged, of_replica
 
@@ -34,7 +38,6 @@ class Coordinator:
     _controller: AsyncController
 
     def __init__(self) -> None:
-        self.models: Mapping[str, Mapping[str, Any]] = {}
         self._members: dict[str, Member] = {}
         self._answers: dict[int, dict[str, Outcome]] = {}  # to the open orders
         self._serial = -1
@@ -56,9 +59,9 @@ class Coordinator:
         """The newcomer's first order is to adopt the state, and it gets every order after that."""
         await self._no_control_open()
         if self._serial < 0:
-            self.models, self._loop = models, asyncio.get_running_loop()
-            locate = settings.controls.allowed_folder
-            self._controller = AsyncController(self, settings.engine, locate)
+            loop, locate = asyncio.get_running_loop(), settings.controls.allowed_folder
+            port = Port(lambda call: asyncio.run_coroutine_threadsafe(self._control(call), loop))
+            self._controller = AsyncController(Controller(port, models, settings.engine, locate))
         if state.serial > self._serial:
             self._state, self._serial = state, state.serial
             self._complete_at = time.monotonic() + 3 * REJOIN_SECONDS if state.serial else 0
@@ -78,9 +81,13 @@ class Coordinator:
 
     # For routes.
 
-    async def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Outcome:
+    async def on_engines(self, call: Call[Any]) -> Outcome:
         await asyncio.sleep(self._complete_at - time.monotonic())
-        outcome = await Outcome.of(getattr(self._controller, method)(*args, **kwargs))
+        return await Outcome.of(self._control(call))
+
+    async def on_controller(self, call: Call[Any]) -> Outcome:
+        await asyncio.sleep(self._complete_at - time.monotonic())
+        outcome = await Outcome.of(self._controller._on_controller(call))
         if self._controller.loras != self._state.loras:
             await self._no_control_open()
             self._state = dataclasses.replace(self._state, loras=self._controller.loras)
@@ -95,28 +102,22 @@ class Coordinator:
         failed = next((outcome for outcome in outcomes if outcome.error), None)
         return failed or Outcome([outcome.value for outcome in outcomes])
 
-    # For the controller, which calls from threads of its own.
-
-    async def control(self, action: str, **arguments: Any) -> Any:
-        work = asyncio.run_coroutine_threadsafe(self._control(action, arguments), self._loop)
-        return await asyncio.wrap_future(work)
-
-    async def _control(self, action: str, arguments: Mapping[str, Any]) -> Any:
+    async def _control(self, call: Call[Any]) -> Any:
         weights = self._state.engine["weights"]
         self._open_controls += 1
         try:
-            outcomes = await self._send(runtime.control, action, arguments)
+            outcomes = await self._send(runtime.control, call)
         finally:
             self._open_controls -= 1
             self._announce()
-        if action == "load_weights" and any(outcome.error for outcome in outcomes):
+        if call.method is Controls.load_weights and any(outcome.error for outcome in outcomes):
             await self._no_control_open()  # all or nothing: the others go back
             engine = {**self._state.engine, "weights": weights}
             self._state = dataclasses.replace(self._state, engine=engine)
             await self._send(runtime.adopt, self._state)
         if not outcomes:
             raise RequestError("No replica is running. Try again shortly.", status=503)
-        return combined(action, arguments, [outcome.result() for outcome in outcomes])
+        return combined(call, [outcome.result() for outcome in outcomes])
 
     def _send(
         self, work: Callable[..., Awaitable[Any]], *arguments: Any, seconds: float | None = None
@@ -166,17 +167,16 @@ class Coordinator:
         self._news = asyncio.Event()
 
 
-def combined(
-    action: str, arguments: Mapping[str, Any], replies: Sequence[runtime.Controlled]
-) -> Any:
+def combined(call: Call[Any], replies: Sequence[runtime.Controlled]) -> Any:
     """One engine's answer to a control, from those of all replicas."""
     values = [reply.value for reply in replies]
-    if action == "weight_checksums":
+    if call.method is Controls.weight_checksums:
         return merged(of_replica(reply.rank, reply.value) for reply in replies)
-    if action == "abort_all" or (action == "world_size" and arguments.get("include_dp", True)):
+    counts_ranks = call.method is Controls.world_size and call.kwargs.get("include_dp", True)
+    if call.method is Controls.abort_all or counts_ranks:
         return sum(values)
-    if action == "reset_prefix_cache":
+    if call.method is Controls.reset_prefix_cache:
         return all(values)
-    if action == "load_adapter" and len(set(values)) > 1:
+    if call.method is Controls.load_adapter and len(set(values)) > 1:
         raise RequestError("The replicas found different files in the adapter's folder.")
     return values[0]

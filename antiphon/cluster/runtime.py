@@ -5,16 +5,17 @@ import dataclasses
 import logging
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import ray
 from ray import serve
 from ray.exceptions import RayActorError
 
-from antiphon.chat.lora import Lora
 from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
+from antiphon.engine.controls import Controls
+from antiphon.engine.messages import Call
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 
@@ -30,7 +31,7 @@ class ReplicaRuntime(Runtime):
         self._name = uuid.uuid4().hex
         engine = dataclasses.replace(settings.engine, seed_stream=self._name)
         super().__init__(dataclasses.replace(settings, engine=engine))
-        self.controls = cast(AsyncController, _Controls(self, self.controls.loras))
+        self.controls = _SharedController(self)
         self._serial = 0
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -39,41 +40,37 @@ class ReplicaRuntime(Runtime):
         return serve.get_replica_context().rank.rank
 
     async def on_each_replica(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> list[T]:
-        return await self.ask("on_each_replica", work, arguments)
+        return await _result(self.coordinator.on_each_replica.remote(work, arguments))
 
     async def join(self) -> None:
         """Returns once this replica has the others' weights and state. It then keeps up."""
         await self._catch_up()
         self._spawn(self._follow())
 
-    async def ask(self, method: str, *arguments: Any) -> Any:
-        try:
-            outcome: Outcome = await getattr(self._coordinator, method).remote(*arguments)
-        except RayActorError:
-            message = "The replicas' coordinator is starting again. Try again shortly."
-            raise RequestError(message, status=503) from None
-        return outcome.result()
+    async def apply(self, call: Call[T]) -> T:
+        """To this replica's engine alone."""
+        return await asyncio.wrap_future(self.engine.control(call))
 
     async def _catch_up(self) -> None:
         coordinator = serve.get_deployment_actor(COORDINATOR)
-        engine = await self.engine.control("state")
+        engine = await self.apply(Call(Controls.state))
         state = State(self._serial, engine, self.controls.loras, self.signers)
         actor = ray.get_runtime_context().current_actor
         await coordinator.join.remote(self._name, actor, self.settings, self.engine.models, state)
-        self._coordinator = coordinator
+        self.coordinator = coordinator
         (await self._carry_out(await coordinator.next_order.remote(self._name))).result()
 
     async def _follow(self) -> None:
         while True:
             try:
-                self._spawn(self._carry_out(await self._coordinator.next_order.remote(self._name)))
+                self._spawn(self._carry_out(await self.coordinator.next_order.remote(self._name)))
             except RayActorError:
                 await asyncio.sleep(REJOIN_SECONDS)  # for Serve to start another
                 if error := (await Outcome.of(self._catch_up())).error:
                     logger.warning("Cannot join the replicas' coordinator yet: %s", error)
 
     async def _carry_out(self, order: Order) -> Outcome:
-        coordinator, self._serial = self._coordinator, order.serial
+        coordinator, self._serial = self.coordinator, order.serial
         outcome = await Outcome.of(order.work(self, *order.arguments))
         coordinator.answer.remote(self._name, order.serial, outcome)
         return outcome
@@ -83,18 +80,26 @@ class ReplicaRuntime(Runtime):
         task.add_done_callback(self._tasks.discard)
 
 
-class _Controls:
-    """Stands for the coordinator's `AsyncController`."""
+class _SharedController(AsyncController):
+    """Passes each call to the coordinator. It keeps only a copy of the adapters' names."""
 
-    def __init__(self, runtime: ReplicaRuntime, loras: Mapping[str, Lora]) -> None:
-        self._runtime = runtime
-        self.loras = loras
+    def __init__(self, replica: ReplicaRuntime) -> None:
+        super().__init__(replica.controls._blocking)
+        self._replica = replica
 
-    def close_transfers(self) -> None:
-        """The coordinator has them."""
+    async def _on_controller(self, call: Call[T]) -> T:
+        return await _result(self._replica.coordinator.on_controller.remote(call))
 
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        return lambda *args, **kwargs: self._runtime.ask("call", name, args, kwargs)
+    async def _on_engine(self, call: Call[T]) -> T:
+        return await _result(self._replica.coordinator.on_engines.remote(call))
+
+
+async def _result(asked: Awaitable[Outcome]) -> Any:
+    try:
+        return (await asked).result()
+    except RayActorError:
+        message = "The replicas' coordinator is starting again. Try again shortly."
+        raise RequestError(message, status=503) from None
 
 
 # The work of the coordinator's own orders.
@@ -107,12 +112,12 @@ class Controlled:
     state: Mapping[str, Any]  # of the engine afterwards
 
 
-async def control(runtime: ReplicaRuntime, action: str, arguments: Mapping[str, Any]) -> Controlled:
-    value = await runtime.engine.control(action, **arguments)
-    return Controlled(runtime.rank, value, await runtime.engine.control("state"))
+async def control(runtime: ReplicaRuntime, call: Call[Any]) -> Controlled:
+    value = await runtime.apply(call)
+    return Controlled(runtime.rank, value, await runtime.apply(Call(Controls.state)))
 
 
 async def adopt(runtime: ReplicaRuntime, state: State) -> None:
-    cast(_Controls, runtime.controls).loras = state.loras
+    runtime.controls._adopt_loras(state.loras)
     runtime.signers = state.signers
-    await runtime.engine.control("adopt", **state.engine)
+    await runtime.apply(Call(Controls.adopt, **state.engine))

@@ -4,13 +4,12 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from antiphon.chat.lora import Lora
-from antiphon.config.engine import EngineArgs
 from antiphon.control.controller import Controller
-from antiphon.control.updates import Locate
+from antiphon.engine.controls import Controls
+from antiphon.engine.messages import Call
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,20 +18,12 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(32, "control")
 
 
-class Controllable(Protocol):
-    """An engine, or whatever answers for several."""
-
-    models: Mapping[str, Mapping[str, Any]]
-
-    async def control(self, action: str, **arguments: Any) -> Any: ...
-
-
 def _threaded(
     method: Callable[Concatenate[Controller, P], T],
 ) -> Callable[Concatenate["AsyncController", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: "AsyncController", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(_THREADS.submit(method, self._blocking, *args, **kwargs))
+        return await self._on_controller(Call(method, *args, **kwargs))
 
     return call
 
@@ -40,12 +31,15 @@ def _threaded(
 class AsyncController:
     """A control that has begun is carried out even if its caller is cancelled."""
 
-    def __init__(self, engine: Controllable, args: EngineArgs, locate: Locate = Path) -> None:
-        def control(action: str, **arguments: Any) -> Any:
-            return asyncio.run(engine.control(action, **arguments))
+    def __init__(self, controller: Controller) -> None:
+        self._blocking = controller
 
-        self._control = engine.control
-        self._blocking = Controller(control, engine.models, args, locate)
+    async def _on_controller(self, call: Call[T]) -> T:
+        return await asyncio.wrap_future(_THREADS.submit(call.on, self._blocking))
+
+    async def _on_engine(self, call: Call[T]) -> T:
+        """Without a thread, so that pauses which wait cannot keep a resume out."""
+        return await asyncio.wrap_future(self._blocking._control.send(call))
 
     @property
     def loras(self) -> Mapping[str, Lora]:
@@ -65,15 +59,15 @@ class AsyncController:
     ) -> None:
         """Hold new requests. Those under way are aborted, waited for, or kept as they are."""
         mode = "wait" if wait_for_inflight_requests and mode == "abort" else mode
-        await self._control("pause", mode=mode, clear_cache=clear_cache)
+        await self._on_engine(Call(Controls.pause, mode, clear_cache))
 
     async def resume_generation(self) -> list[str]:
         """Returns what still sleeps, and so keeps requests waiting."""
-        return await self._control("wake_up", tags=["scheduling"])
+        return await self._on_engine(Call(Controls.wake_up, ["scheduling"]))
 
     async def abort_all(self) -> int:
         """End every request but those of live sessions. Returns how many sequences that was."""
-        return await self._control("abort_all")
+        return await self._on_engine(Call(Controls.abort_all))
 
     def _adopt_loras(self, loras: Mapping[str, Lora]) -> None:
         self._blocking._loras = dict(loras)

@@ -8,21 +8,29 @@ from typing import Any
 
 from antiphon.chat.lora import Lora, LoRARequest
 from antiphon.config.engine import EngineArgs
+from antiphon.control.port import Port
 from antiphon.control.updates import Locate, WeightUpdates
+from antiphon.engine.controls import Controls
 from antiphon.engine.text_worker import MODEL
 from antiphon.errors import RequestError
 from antiphon.models.checksums import mismatches
 
-RPC_METHODS = ("reload_weights", "weight_checksums", "weight_info", "weight_layout")
+_RPCS = (
+    Controls.reload_weights,
+    Controls.weight_checksums,
+    Controls.weight_info,
+    Controls.weight_layout,
+)
+RPC_METHODS: dict[str, Callable[..., Any]] = {method.__name__: method for method in _RPCS}
 MOST_ADAPTERS = 4096  # that have a name; `max_cpu_loras` of them are in memory
 
 
 class Controller:
-    """`control` runs one action in the engine. `model` is a kind of model: chat or speech."""
+    """`model` is a kind of model: chat or speech."""
 
     def __init__(
         self,
-        control: Callable[..., Any],
+        control: Port,
         models: Mapping[str, Mapping[str, Any]],
         args: EngineArgs,
         locate: Locate = Path,
@@ -34,32 +42,32 @@ class Controller:
 
     def sleep(self, level: int = 1, mode: str | None = None) -> None:
         """Level 0 only pauses. Levels 1 and 2 also give back the weights' and caches' memory."""
-        self._control("sleep", level=level, mode=mode)
+        self._control(Controls.sleep, level=level, mode=mode)
 
     def release_kv_cache_memory(self) -> None:
         """Give back the caches' memory alone. Requests wait until `kv_cache` is woken."""
-        self._control("release_kv_cache")
+        self._control(Controls.release_kv_cache)
 
     def wake_up(self, tags: Sequence[str] | None = None) -> list[str]:
         """Wake all, or some of weights, kv_cache and scheduling. Returns what still sleeps."""
-        return self._control("wake_up", tags=tags)
+        return self._control(Controls.wake_up, tags=tags)
 
     def is_sleeping(self) -> bool:
         """True during a pause too."""
-        return bool(self._control("sleeping"))
+        return bool(self._control(Controls.sleeping))
 
     def reset_prefix_cache(self, reset_running_requests: bool = False, model: str = MODEL) -> bool:
         """Returns False if requests are running, unless they are to compute their cache again."""
         return self._control(
-            "reset_prefix_cache", model=model, reset_running_requests=reset_running_requests
+            Controls.reset_prefix_cache, model=model, reset_running_requests=reset_running_requests
         )
 
     def reset_encoder_cache(self) -> None:
-        self._control("reset_encoder_cache")
+        self._control(Controls.reset_encoder_cache)
 
     def get_world_size(self, include_dp: bool = True) -> int:
         """The ranks of tensor parallelism, times the replicas if `include_dp`."""
-        return self._control("world_size", include_dp=include_dp)
+        return self._control(Controls.world_size, include_dp=include_dp)
 
     def init_weight_transfer_engine(self, request: Mapping[str, Any]) -> None:
         """Join a trainer's group. `request` is `init_info`, or a dict that holds it."""
@@ -83,25 +91,25 @@ class Controller:
         return self._updates.finish(weight_version, model, keep_cache)
 
     def update_weight_version(self, new_version: str, model: str = MODEL) -> None:
-        self._control("set_weight_version", model=model, version=new_version)
+        self._control(Controls.set_weight_version, model=model, version=new_version)
 
     def get_weight_version(self, model: str = MODEL) -> str:
-        return self._control("weight_info", model=model)["version"]
+        return str(self._control(Controls.weight_info, model=model)["version"])
 
     def check_weights(
         self, action: str, baseline: Mapping[str, str] | None = None, model: str = MODEL
     ) -> dict[str, Any]:
         """`checksum`, `compare` with a baseline of checksums, or `reset` the weights to zero."""
         if action == "reset":
-            self._control("zero_weights", model=model)
+            self._control(Controls.zero_weights, model=model)
             return {"status": "reset"}
         if action == "checksum":
-            return {"checksums": self._control("weight_checksums", model=model)}
+            return {"checksums": self._control(Controls.weight_checksums, model=model)}
         if action != "compare":
             raise RequestError("action is one of checksum, reset and compare.", param="action")
         if baseline is None:
             raise RequestError("compare needs a baseline of checksums.", param="baseline")
-        different = mismatches(self._control("weight_checksums", model=model), baseline)
+        different = mismatches(self._control(Controls.weight_checksums, model=model), baseline)
         return {"match": not different, "mismatches": different}
 
     def collective_rpc(
@@ -113,18 +121,18 @@ class Controller:
         given = [*args, *(kwargs or {}).values()]
         if len(given) > 1 or set(kwargs or ()) - {"model"}:
             raise RequestError(f"{method} takes no argument but model.", param="kwargs")
-        return [self._control(method, model=str(next(iter(given), MODEL)))]
+        return [self._control(RPC_METHODS[method], model=str(next(iter(given), MODEL)))]
 
     def server_info(self) -> dict[str, Any]:
         """The engine's settings, and what each model says of itself."""
         return copy.deepcopy(self._info)
 
     def start_profile(self) -> None:
-        self._control("start_profile")
+        self._control(Controls.start_profile)
 
     def stop_profile(self) -> str:
         """Returns the path of the trace."""
-        return self._control("stop_profile")
+        return self._control(Controls.stop_profile)
 
     def add_lora(self, lora_request: LoRARequest) -> bool:
         """Load an adapter ahead of its use. Returns False if it was loaded already."""
@@ -153,7 +161,7 @@ class Controller:
         if not known and len(self._loras) >= MOST_ADAPTERS:
             raise RequestError(f"{MOST_ADAPTERS} adapters are loaded; unload one first.")
         folder = str(Path(request.lora_path).expanduser().absolute())
-        lora = Lora(request, self._control("load_adapter", model=MODEL, folder=folder))
+        lora = Lora(request, self._control(Controls.load_adapter, model=MODEL, folder=folder))
         self._loras[request.lora_name] = lora
         return lora
 

@@ -18,8 +18,10 @@ import safetensors
 import torch
 
 from antiphon.config.engine import EngineArgs
+from antiphon.control.port import Port
 from antiphon.control.receiver import Receiver, TrainerGroup
 from antiphon.engine import loading
+from antiphon.engine.controls import Controls
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.models.checkpoint import checkpoint_source, random_source
 from antiphon.models.staging import Stage, staging_failure, staging_root
@@ -60,7 +62,7 @@ class WeightUpdates:
 
     def __init__(
         self,
-        control: Callable[..., Any],
+        control: Port,
         models: Mapping[str, Mapping[str, Any]],
         args: EngineArgs,
         locate: Locate,
@@ -84,7 +86,9 @@ class WeightUpdates:
             if self._receiver:
                 self._receiver.close()
             if group:
-                ranks = min(self._control("world_size"), group.world_size - group.rank_offset)
+                ranks = min(
+                    self._control(Controls.world_size), group.world_size - group.rank_offset
+                )
                 places = self._places(group, ranks)
                 self._receiver = Receiver(ranks)
                 self._receiver.join(group, places, self._args.weight_transfer_timeout)
@@ -99,7 +103,7 @@ class WeightUpdates:
                 )
             with self._dropping_on_failure():
                 self._drop()
-                layout = self._control("weight_layout", model=model)
+                layout = self._control(Controls.weight_layout, model=model)
                 self._root = self._root or staging_root(self._args.weight_staging_dir)
                 folder = Path(self._root.name, f"{model}-{next(self._serials)}")
                 self._open = model, Stage(folder, layout)
@@ -117,15 +121,15 @@ class WeightUpdates:
         """Returns the version, which is the count of the model's updates unless it is given."""
         with self._turn(), self._dropping_on_failure():
             model, stage = self._opened(model)
-            last = self._control("weight_info", model=model)["folder"]
+            last = self._control(Controls.weight_info, model=model)["folder"]
             original = self._original(model)
             if last or self._args.load_format != "dummy":
                 source = checkpoint_source(Path(last or original))
             else:
                 source = random_source(self._args.seed)
-            version = stage.seal(version, last and Path(last), original, source)
+            version = stage.seal(version, Path(last) if last else None, original, source)
             self._control(
-                "load_weights",
+                Controls.load_weights,
                 model=model,
                 folder=str(stage.folder),
                 version=version,

@@ -2,8 +2,16 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 Key = bytes  # stands for a block's tokens and all that came before them
+
+
+class Context(NamedTuple):
+    """Where an encoder's or a stream's state lies in its model's cache."""
+
+    blocks: Sequence[int]
+    length: int
 
 
 class BlockPool:

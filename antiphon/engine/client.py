@@ -1,7 +1,6 @@
 """The engine on a thread of its own, as coroutines see it."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import itertools
 import logging
@@ -9,14 +8,16 @@ import queue
 import sys
 import threading
 import traceback
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import (
     Abort,
+    Call,
     Command,
     Compute,
     Control,
@@ -48,6 +49,14 @@ def error_of(failure: Failure) -> RequestError | EngineError:
     return RequestError(failure.message, status=failure.status)
 
 
+def settle(answer: Future[Any], output: Output) -> Future[Any]:
+    if isinstance(output, Result):
+        answer.set_result(output.value)
+    elif isinstance(output, Failure):
+        answer.set_exception(error_of(output))
+    return answer
+
+
 class EngineEnded(EngineError):
     """The engine has stopped, died or stuck. Another server could still answer."""
 
@@ -57,15 +66,16 @@ class Mailbox:
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self._unread: Output | None = None
+        self._unread = deque[Output]()  # no more than the results of one job
         self._ended: str | None = None
         self._filled = asyncio.Event()
 
     def put(self, output: Output) -> None:
-        if isinstance(self._unread, Tokens) and isinstance(output, Tokens):
-            self._unread.extend(output)
+        last = self._unread[-1] if self._unread else None
+        if isinstance(last, Tokens) and isinstance(output, Tokens):
+            last.extend(output)
         else:
-            self._unread = output
+            self._unread.append(output)
         self._filled.set()
 
     def end(self, reason: str) -> None:
@@ -73,12 +83,12 @@ class Mailbox:
         self._filled.set()
 
     async def get(self) -> Tokens | Result:
-        if not self._ended:
+        while not self._unread:
+            if self._ended:
+                raise EngineEnded(self._ended)
+            self._filled.clear()
             await self._filled.wait()
-        self._filled.clear()
-        output, self._unread = self._unread, None
-        if output is None:
-            raise EngineEnded(self._ended)
+        output = self._unread.popleft()
         if isinstance(output, Failure):
             raise error_of(output)
         return output
@@ -97,10 +107,11 @@ class Engine:
         # Each caller has one command here and perhaps its abort, so admission bounds the queue.
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._mailboxes: dict[str, Mailbox] = {}
+        self._answers: dict[str, Future[Any]] = {}  # to controls
         self._ended: str | None = None
         self._step: int | None = None  # the number of the step in progress
         self._stuck = False
-        started: concurrent.futures.Future[None] = concurrent.futures.Future()
+        started = Future[None]()
         self._thread = threading.Thread(
             target=self._run, args=(args, loaders, started), name="engine", daemon=True
         )
@@ -121,6 +132,9 @@ class Engine:
         """As `close`, from any thread, but without waiting for the step in progress."""
         self._ended = self._ended or reason
         self._inbox.put(None)
+        for id in list(self._answers):
+            if answer := self._answers.pop(id, None):
+                answer.set_exception(EngineEnded(self._ended))
         for mailbox in list(self._mailboxes.values()):
             with contextlib.suppress(RuntimeError):  # the caller's loop has closed
                 mailbox.loop.call_soon_threadsafe(mailbox.end, self._ended)
@@ -139,21 +153,37 @@ class Engine:
                 if output.finish_reason:
                     return
 
-    async def compute(self, command: Compute | Control) -> Any:
-        with self.open(command) as mailbox:
-            output = await mailbox.get()
-            assert isinstance(output, Result)
-            return output.value
+    async def compute(self, command: Compute) -> Any:
+        """The value of a job that gives only one."""
+        async with contextlib.aclosing(self.results(command)) as values:
+            return await anext(values)
 
-    async def control(self, action: str, **arguments: Any) -> Any:
-        return await self.compute(Control(new_id(), action, arguments))
+    async def results(self, command: Compute) -> AsyncGenerator[Any, None]:
+        """Yield a job's values as they come. Close it when leaving early."""
+        with self.open(command) as mailbox:
+            while True:
+                output = await mailbox.get()
+                assert isinstance(output, Result)
+                yield output.value
+                if output.last:
+                    return
+
+    def control(self, call: Call[Any]) -> Future[Any]:
+        """From any thread. It is carried out whether or not anyone waits for it."""
+        command, answer = Control(new_id(), call), Future[Any]()
+        answer.set_running_or_notify_cancel()
+        self._answers[command.id] = answer
+        self._inbox.put(command)
+        if self._ended:
+            self.end(self._ended)
+        return answer
 
     def abort(self, id: str) -> None:
         """End a request early. Its caller gets the output so far, with finish reason "abort"."""
         self._inbox.put(Abort(id))
 
     @contextlib.contextmanager
-    def open(self, command: Generate | Compute | Control) -> Iterator[Mailbox]:
+    def open(self, command: Generate | Compute) -> Iterator[Mailbox]:
         """Send a command, and free all that it holds on leaving the block."""
         if command.id in self._mailboxes:
             raise RequestError(f"A request with the id {command.id!r} is already running.")
@@ -168,12 +198,7 @@ class Engine:
             if not self._ended:
                 self.abort(command.id)
 
-    def _run(
-        self,
-        args: EngineArgs,
-        loaders: Mapping[str, Loader],
-        started: concurrent.futures.Future[None],
-    ) -> None:
+    def _run(self, args: EngineArgs, loaders: Mapping[str, Loader], started: Future[None]) -> None:
         # Models load here too: OpenMP keeps a team of threads for every thread that uses it.
         try:
             core = EngineCore(args, loaders)
@@ -236,6 +261,8 @@ class Engine:
         for output in outputs:
             if mailbox := self._mailboxes.get(output.id):
                 by_loop[mailbox.loop].append((mailbox, output))
+            elif answer := self._answers.pop(output.id, None):
+                settle(answer, output)
         for loop, letters in by_loop.items():
             with contextlib.suppress(RuntimeError):  # the caller's loop has closed
                 loop.call_soon_threadsafe(_put_all, letters)

@@ -12,7 +12,6 @@ from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Adapter, Control, Output, Result, failure_of
 from antiphon.engine.profiling import Profile
 from antiphon.engine.request import Request
-from antiphon.engine.runner import Runner
 from antiphon.engine.scheduler import Scheduler
 from antiphon.engine.worker import Worker
 from antiphon.errors import RequestError
@@ -39,8 +38,7 @@ class Controls:
         abort: Callable[[Request], None],
     ) -> None:
         self._args = args
-        self._workers = workers
-        self._runners = {name: w.runner for name, w in workers.items() if w.runner}
+        self._workers = {name: worker for name, worker in workers.items() if worker.memory}
         self._scheduler = scheduler
         self._abort = abort
         self._paused = False
@@ -55,10 +53,8 @@ class Controls:
     @torch.inference_mode()
     def submit(self, command: Control) -> list[Output]:
         """Its answer, unless that must wait for `after_step`."""
-        if command.action not in _ACTIONS:
-            raise RequestError(f"There is no control named {command.action!r}.")
         with self._acting():
-            value = getattr(self, command.action)(**command.arguments)
+            value = command.call.on(self)
         if isinstance(value, Generator):
             return self._advance(command.id, value)
         return [Result(command.id, value)]
@@ -121,7 +117,7 @@ class Controls:
         return {
             "asleep": [*self._released, *(["scheduling"] if self._paused else [])],
             "level": self.sleep_level,
-            "weights": {model: self.weight_info(model) for model in self._runners},
+            "weights": {model: self.weight_info(model) for model in self._workers},
         }
 
     def adopt(
@@ -143,7 +139,7 @@ class Controls:
 
     def reset_prefix_cache(self, model: str, reset_running_requests: bool = False) -> bool:
         """Fails, changing nothing, if requests hold blocks that they may keep."""
-        self._runner(model)
+        self._worker(model)
         model_scheduler = self._scheduler.by_model[model]
         if model_scheduler.pool.used and not reset_running_requests:
             return False
@@ -151,8 +147,8 @@ class Controls:
         return True
 
     def reset_encoder_cache(self) -> None:
-        for model, runner in self._runners.items():
-            if runner.capacity.context_blocks:
+        for model, model_scheduler in self._scheduler.by_model.items():
+            if model_scheduler.capacity.context_blocks:
                 self._scheduler.invalidate(model)
 
     # Weights
@@ -162,17 +158,19 @@ class Controls:
 
     def weight_info(self, model: str) -> dict[str, str | None]:
         """`folder` is None until the first update."""
-        self._runner(model)
+        self._worker(model)
         return {
             "version": self._scheduler.by_model[model].version,
             "folder": self._folders.get(model),
         }
 
     def weight_layout(self, model: str) -> dict[str, Shape]:
-        return self._runner(model).model.weights.layout
+        memory = self._worker(model).memory
+        assert memory
+        return memory.weights.layout
 
     def set_weight_version(self, model: str, version: str) -> None:
-        self._runner(model)
+        self._worker(model)
         self._scheduler.by_model[model].label(version)
 
     def load_weights(
@@ -184,11 +182,11 @@ class Controls:
         keep_cache: bool = False,
     ) -> None:
         """Take a folder that holds every weight as the model's, where `names` have changed."""
-        runner = self._runner(model)
+        worker = self._worker(model)
         try:
-            runner.on_each_rank(ModelMemory.load, folder, names)
+            worker.on_each_rank(ModelMemory.load, folder, names)
         except Exception:
-            runner.on_each_rank(ModelMemory.load, self._folders.get(model), names)
+            worker.on_each_rank(ModelMemory.load, self._folders.get(model), names)
             raise
         if "weights" not in self._released:
             self._renew(model, keep_cache)
@@ -207,7 +205,7 @@ class Controls:
         return merged(self._awake(model).on_each_rank(ModelMemory.checksums))
 
     def load_adapter(self, model: str, folder: str) -> Adapter:
-        digest, *others = self._runner(model).on_each_rank(ModelMemory.load_adapter, folder)
+        digest, *others = self._worker(model).on_each_rank(ModelMemory.load_adapter, folder)
         if set(others) - {digest}:
             raise RequestError("The ranks found different files in the adapter's folder.")
         return Adapter(folder, digest)
@@ -275,17 +273,18 @@ class Controls:
         _check("mode", [mode], PAUSE_MODES)
         self._paused |= not tags
         yield from self._stop(mode)
-        for tag, (model, runner) in itertools.product(tags, self._runners.items()):
+        for tag, (model, worker) in itertools.product(tags, self._workers.items()):
             if model not in self._released.setdefault(tag, []):
                 self._scheduler.invalidate(model)
-                runner.drop_graphs()
-                runner.on_each_rank(ModelMemory.release, tag, offload)
+                if worker.runner:
+                    worker.runner.drop_graphs()
+                worker.on_each_rank(ModelMemory.release, tag, offload)
                 self._released[tag].append(model)
 
     def _restore(self, tag: str) -> None:
         """Should this fail, the tag still sleeps and waking can be tried again."""
         for model in self._released[tag]:
-            self._runners[model].on_each_rank(ModelMemory.restore, tag)
+            self._workers[model].on_each_rank(ModelMemory.restore, tag)
             if len(self._released) == 1:
                 self._workers[model].warm()
         del self._released[tag]
@@ -295,18 +294,15 @@ class Controls:
         if not keep_cache:
             self._scheduler.invalidate(model)
 
-    def _runner(self, model: str) -> Runner:
-        if model not in self._runners:
+    def _worker(self, model: str) -> Worker:
+        if model not in self._workers:
             raise RequestError(f"The engine has no {model} model with weights.", status=404)
-        return self._runners[model]
+        return self._workers[model]
 
-    def _awake(self, model: str) -> Runner:
+    def _awake(self, model: str) -> Worker:
         if "weights" in self._released:
             raise RequestError("The weights are asleep; wake them up first.", status=409)
-        return self._runner(model)
-
-
-_ACTIONS = {name for name in vars(Controls) if name[0] != "_"} - {"submit", "waiting", "after_step"}
+        return self._worker(model)
 
 
 def _check(name: str, values: Iterable[Any], allowed: Sequence[Any]) -> None:

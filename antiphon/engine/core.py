@@ -38,7 +38,7 @@ from antiphon.models.platform import claim_machine
 
 logger = logging.getLogger(__name__)
 
-_RELEASED = "The audio's encoder state is gone."
+_RELEASED = "The state that this work had in the engine is gone."
 _CUT_SHORT = "The server's operator aborted this transcription; send it again."
 
 
@@ -52,7 +52,7 @@ class EngineCore:
             self.workers = {name: _loaded(name, load, args) for name, load in loaders.items()}
         trim()  # loading leaves float copies of the weights behind
         self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
-        self.scheduler = Scheduler({name: runner.capacity for name, runner in self.runners.items()})
+        self.scheduler = Scheduler({n: w.capacity for n, w in self.workers.items() if w.capacity})
         self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)
         self._outputs: list[Output] = []
         self._urgent_seconds = dict.fromkeys(self.workers, 0.0)
@@ -114,8 +114,8 @@ class EngineCore:
             if source is None or source.error:
                 raise RequestError(source.error or "" if source else _RELEASED, status=500)
         if isinstance(command, Compute):
-            runner = self.runners.get(command.model)
-            if command.context_tokens > (runner.capacity.max_context_length if runner else 0):
+            capacity = self.workers[command.model].capacity
+            if command.context_tokens > (capacity.max_context_length if capacity else 0):
                 raise RequestError(f"{command.context_tokens} tokens do not fit in a context.")
             return Job(command)
         validate(command, self.runners[command.model])
@@ -189,7 +189,7 @@ class EngineCore:
         except Exception as error:
             for job in self.scheduler.end(batch):
                 job.alone = True
-                if len(batch.jobs) == 1:
+                if job.spent or len(batch.jobs) == 1:
                     self._fail(job, error)
             return
         if values is not None:
@@ -200,15 +200,23 @@ class EngineCore:
     def _continue(self, batch: JobBatch, should_yield: Callable[[], bool]) -> dict[Job, Any] | None:
         """Each job's value, if the batch comes to its end before it must give way."""
         if batch.steps is None:
+            if any(job.spent for job in batch.jobs):  # by a sleep, or by new weights
+                raise RequestError(_RELEASED, status=500)
+            for job in batch.jobs:
+                if job.command.advances and job.command.context:
+                    job.spent = self.scheduler.jobs[job.command.context].spent = True
             assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
             batch.steps = self.workers[batch.model].compute(assignments)
         try:
-            next(batch.steps)
-            while not should_yield():
-                next(batch.steps)
+            while True:
+                if interim := next(batch.steps):
+                    job = batch.jobs[interim.assignment]
+                    job.spent = True
+                    self._outputs.append(Result(job.command.id, interim.value, last=False))
+                if interim or should_yield():
+                    return None
         except StopIteration as finished:
             return dict(zip(batch.jobs, finished.value, strict=True))
-        return None
 
     def _fail(self, work: Request | Job, error: Exception) -> None:
         failure = failure_of(work.command.id, error)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from antiphon.engine.blocks import Context
 from antiphon.engine.messages import Compute
-from antiphon.engine.worker import Context, Steps
+from antiphon.engine.worker import Steps
 
 
 @dataclass(eq=False)
@@ -13,6 +14,7 @@ class Job:
     batch: "JobBatch | None" = None  # while it runs
     held: bool = False  # by a pause
     alone: bool = False  # a batch with it has failed, and the culprit is being found
+    spent: bool = False  # it has given a result or moved a stream on, so it cannot be run again
     done: bool = False  # it is kept only for its encoder state
     error: str | None = None  # why there is none
 

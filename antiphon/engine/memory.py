@@ -17,7 +17,7 @@ class ModelMemory:
     """Arguments and results are plain JSON, so that the same call can be made on every rank."""
 
     def __init__(self, weights: Weights, cache: Sequence[Pages], adapters: Adapters | None) -> None:
-        self._weights = weights
+        self.weights = weights
         self._original = weights.source
         self._cache = cache
         self._adapters = adapters
@@ -27,16 +27,16 @@ class ModelMemory:
         """Take `names` from a whole checkpoint, or from the first one. Asleep, do so on waking."""
         source = checkpoint_source(Path(folder)) if folder else self._original
         if released := self._released.get("weights"):
-            self._weights.source = source
+            self.weights.source = source
             released.discard()
         else:
-            self._weights.load(source, names)
+            self.weights.load(source, names)
 
     def zero(self) -> None:
-        self._weights.zero()
+        self.weights.zero()
 
     def checksums(self) -> dict[str, str]:
-        return model_checksums(self._weights)
+        return model_checksums(self.weights)
 
     def load_adapter(self, folder: str) -> str:
         """Returns the digest of its files."""
@@ -46,7 +46,7 @@ class ModelMemory:
 
     def release(self, tag: str, offload: bool) -> None:
         if tag == "weights":
-            self._released[tag] = Released(self._weights.tensors, offload=offload)
+            self._released[tag] = Released(self.weights.tensors, offload=offload)
         else:
             self._released[tag] = Released([tensor for pages in self._cache for tensor in pages])
         trim()
@@ -56,6 +56,6 @@ class ModelMemory:
         if tag not in self._released:
             return
         if not self._released[tag].restore() and tag == "weights":
-            self._weights.zero()  # a part of a stacked bias may have no name to be loaded by
-            self._weights.load(self._weights.source)
+            self.weights.zero()  # a part of a stacked bias may have no name to be loaded by
+            self.weights.load(self.weights.source)
         del self._released[tag]

@@ -1,15 +1,17 @@
 """All that crosses the engine's boundary: plain commands in, plain outputs out."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
 from antiphon.errors import RequestError
 
 logger = logging.getLogger(__name__)
 
+P = ParamSpec("P")
+T = TypeVar("T")
 FinishReason = Literal["stop", "length", "repetition", "abort"]
 
 
@@ -90,7 +92,7 @@ class Generate:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Compute:
-    """Run a job on a model's worker. Answered by one `Result` or `Failure`.
+    """Run a job on a model's worker. Answered by `Result`s until the last, or by a `Failure`.
 
     A job with `context_tokens` is given room for that much encoder state. It stays there, for
     the commands that name the job as their `context`, until the job's id is aborted.
@@ -103,6 +105,7 @@ class Compute:
     cost: float = 1.0  # share of a batch; queued tasks of one type run together up to 1
     context_tokens: int = 0
     context: str | None = None
+    advances: bool = False  # it changes its `context`, so neither can ever be run again
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +115,25 @@ class Abort:
     id: str
 
 
+class Call(Generic[T]):
+    """A method and its arguments, for an object that is elsewhere. It can be pickled."""
+
+    def __init__(
+        self, method: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        self.method: Callable[..., T] = method
+        self.args, self.kwargs = args, kwargs
+
+    def on(self, target: Any) -> T:
+        return self.method(target, *self.args, **self.kwargs)
+
+
 @dataclass(frozen=True, slots=True)
 class Control:
     """Act on the engine itself, between steps. Answered by one `Result` or `Failure`."""
 
     id: str
-    action: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    call: Call[Any]  # of a method of `Controls`
 
 
 Command = Generate | Compute | Abort | Control
@@ -161,6 +176,7 @@ class Tokens:
 class Result:
     id: str
     value: Any = None
+    last: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +212,7 @@ class ModelLoad:
 
     @property
     def cache_usage(self) -> float:
-        return self.blocks_used / self.blocks
+        return self.blocks_used / max(1, self.blocks)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,12 +16,12 @@ _FEW_DECODING = 4  # with more, a step is bound by compute, and guesses from his
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
-    rows: int
-    blocks: int
+    rows: int = 0
+    blocks: int = 0
     prefix_blocks: int | None = None  # beyond so many, old prefixes go before memory is taken
     block_size: int
-    max_length: int  # tokens in one request; they must fit in `blocks`
-    max_step_tokens: int
+    max_length: int = 0  # tokens in one request; they must fit in `blocks`
+    max_step_tokens: int = 0
     prefix_caching: bool = True
     context_blocks: int = 0  # for encoder state
     max_context_length: int = 0

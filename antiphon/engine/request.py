@@ -5,9 +5,8 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from antiphon.engine.blocks import Key
+from antiphon.engine.blocks import Context, Key
 from antiphon.engine.messages import FinishReason, Generate, Tokens
-from antiphon.engine.worker import Context
 
 # An output loops once a phrase has come this many times in a row, over this many tokens.
 _LOOP_REPEATS, _LOOP_TOKENS = 6, 48

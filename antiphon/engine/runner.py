@@ -9,6 +9,7 @@ from torch import Tensor
 
 from antiphon.engine import graphs
 from antiphon.engine.adapters import Adapters
+from antiphon.engine.blocks import Context
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Generate, Sampling, Scores
@@ -16,7 +17,6 @@ from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.request import Chunk, Request
 from antiphon.engine.rows import RequestTable, StepShape
 from antiphon.engine.sampler import Position, Sampler, rules_for, scores_from
-from antiphon.engine.worker import Context
 from antiphon.kernels.check import compare
 from antiphon.models.decoder import Decoder
 from antiphon.models.layers import Adapted
@@ -53,7 +53,7 @@ class Runner:
         platform, shape = model.weights.platform, model.cache_shape
         self.cache = shape.allocate(platform, capacity.blocks, capacity.block_size)
         self.contexts = shape.allocate(platform, capacity.context_blocks, capacity.block_size)
-        self._memory = ModelMemory(model.weights, [*self.cache, *self.contexts], adapters)
+        self.memory = ModelMemory(model.weights, [*self.cache, *self.contexts], adapters)
         self._table = RequestTable(capacity, platform)
         self._sampler = Sampler(platform.kernels, self._table.tokens, grammars)
 
@@ -116,7 +116,7 @@ class Runner:
     def on_each_rank(
         self, method: Callable[Concatenate[ModelMemory, ...], T], *args: Any
     ) -> list[T]:
-        return [method(self._memory, *args)]
+        return [method(self.memory, *args)]
 
     def warm(self, context: Context | None = None) -> None:
         """Take one step, so that the first caller pays for no first time. No block may be held."""

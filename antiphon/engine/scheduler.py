@@ -1,6 +1,6 @@
 """Decides what the next step does. It holds no tensors and reads no clock.
 
-Work waits in queues, one for each urgency and kind (a model's decoding, or jobs). The queue that
+Work waits in queues, one for each urgency, model and kind (decoding, or jobs). The queue that
 is due first is served, and is then due again after its urgency's patience and its step's length.
 So urgent work goes first, equals share the time rather than the steps, and nothing starves.
 """
@@ -9,18 +9,18 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from antiphon.engine.blocks import Context
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import Urgency
 from antiphon.engine.model_scheduler import Capacity, ModelScheduler
 from antiphon.engine.request import Chunk, Request
-from antiphon.engine.worker import Context
 
 PATIENCE = {Urgency.FINAL: 0.0, Urgency.PARTIAL: 0.15, Urgency.CHAT: 0.2, Urgency.BULK: 0.5}  # s
 STEP_SECONDS = 0.04  # what a step aims at while anyone is live
 _LIVE_SECONDS = 10  # how long live work keeps steps short
 _BULK_CONTEXT_SHARE = 0.5  # of the room for encoder state; the rest is kept for live callers
 
-_Queue = tuple[Urgency, str | None]  # the model that decodes, or None for jobs
+_Queue = tuple[Urgency, str, type[Request | Job]]  # with its model
 
 
 class Decode(NamedTuple):
@@ -121,9 +121,9 @@ class Scheduler:
 
     def plan(self, now: float) -> Plan | None:
         jobs = self._runnable_jobs()
-        queues: list[_Queue] = [(job.command.urgency, None) for job in jobs]
-        for model, model_scheduler in self.by_model.items():
-            queues += [(request.command.urgency, model) for request in model_scheduler.ready()]
+        queues: list[_Queue] = [_queue_of(job) for job in jobs]
+        for model_scheduler in self.by_model.values():
+            queues += map(_queue_of, model_scheduler.ready())
         took, self._planned_at = min(now - self._planned_at, STEP_SECONDS), now
         self._due |= {queue: now + took + PATIENCE[queue[0]] for queue in self._served}
         self._due = {queue: self._due.get(queue, now + PATIENCE[queue[0]]) for queue in queues}
@@ -131,18 +131,14 @@ class Scheduler:
             self._served = []
             return None
 
-        urgency, kind = min(self._due, key=self._due.__getitem__)
-        if kind is None:
-            self._served = [(urgency, None)]
-            return self._batch([job for job in jobs if job.command.urgency is urgency])
-        self._served = [(each, kind) for each in Urgency if each <= urgency]
-        model_scheduler = self.by_model[kind]
-        pace = (
-            int(self._paces[kind])
-            if now < self._live_until
-            else model_scheduler.capacity.max_step_tokens
-        )
-        return Decode(kind, model_scheduler.plan(urgency, pace))
+        urgency, model, kind = queue = min(self._due, key=self._due.__getitem__)
+        if kind is Job:
+            self._served = [queue]
+            return self._batch([job for job in jobs if _queue_of(job) == queue])
+        self._served = [(each, model, kind) for each in Urgency if each <= urgency]
+        most = self.by_model[model].capacity.max_step_tokens
+        pace = int(self._paces[model]) if now < self._live_until else most
+        return Decode(model, self.by_model[model].plan(urgency, pace))
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
         """Learn from a step how many tokens fit in one. A short step says little of that."""
@@ -179,7 +175,7 @@ class Scheduler:
         batch, cost = JobBatch([]), 0.0
         for job in jobs:
             command = job.command
-            if (command.model, type(command.task)) != (first.model, type(first.task)):
+            if type(command.task) is not type(first.task):
                 continue
             cost += math.inf if job.alone else command.cost
             if batch.jobs and cost > 1:
@@ -196,3 +192,7 @@ class Scheduler:
         if job.command.context_tokens and job.context:
             self.by_model[job.command.model].context_pool.release(job.context.blocks)
             job.context = None
+
+
+def _queue_of(work: Request | Job) -> _Queue:
+    return work.command.urgency, work.command.model, type(work)

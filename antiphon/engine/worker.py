@@ -1,19 +1,16 @@
 """What the loop needs of a model."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import Any, Concatenate, NamedTuple, TypeVar
 
 from antiphon.config.engine import EngineArgs
+from antiphon.engine.blocks import Context
+from antiphon.engine.memory import ModelMemory
+from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.runner import Runner
 
-if TYPE_CHECKING:
-    from antiphon.engine.runner import Runner
-
-
-class Context(NamedTuple):
-    """Where an encoder's state lies in its model's cache."""
-
-    blocks: Sequence[int]
-    length: int
+T = TypeVar("T")
 
 
 class Assignment(NamedTuple):
@@ -23,14 +20,39 @@ class Assignment(NamedTuple):
     context: Context | None
 
 
+class Interim(NamedTuple):
+    """A result that one assignment of a batch gives before its last."""
+
+    assignment: int
+    value: Any
+
+
 # Yields wherever more urgent work may cut in, and returns a value for each assignment.
-Steps = Generator[None, None, Sequence[Any]]
+Steps = Generator[Interim | None, None, Sequence[Any]]
 
 
 class Worker:
     """One model in the engine. It is made and used on the engine's thread alone."""
 
-    runner: "Runner | None" = None  # set by a model that generates tokens
+    runner: Runner | None = None  # set by a model that generates tokens
+
+    @cached_property
+    def capacity(self) -> Capacity | None:
+        """A model without a runner sets this to have contexts, or to have its `memory` managed."""
+        return self.runner.capacity if self.runner else None
+
+    @cached_property
+    def memory(self) -> ModelMemory | None:
+        """A model without a runner sets this to sleep and to take new weights."""
+        return self.runner.memory if self.runner else None
+
+    def on_each_rank(
+        self, method: Callable[Concatenate[ModelMemory, ...], T], *args: Any
+    ) -> list[T]:
+        assert self.memory
+        return (
+            self.runner.on_each_rank(method, *args) if self.runner else [method(self.memory, *args)]
+        )
 
     def describe(self) -> Mapping[str, Any]:
         """Plain facts about the model, for callers outside the loop."""

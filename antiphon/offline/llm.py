@@ -19,6 +19,8 @@ from antiphon.chat.template import Template
 from antiphon.config.engine import DEFAULT_CHAT_MODEL, EngineArgs
 from antiphon.config.models import CLASSIFY, EMBEDDING, RERANK
 from antiphon.control.controller import Controller
+from antiphon.control.port import Port
+from antiphon.engine.messages import Call
 from antiphon.errors import RequestError, StartupError
 from antiphon.models import hub
 from antiphon.offline.llm_engine import LLMEngine
@@ -61,7 +63,7 @@ class LLM(Controller):
         self._model: Pooler | LLMEngine
         if kind := pooling_kind(args, runner):
             self._model = Pooler(kind, args)
-            super().__init__(_no_controls, {}, args)
+            super().__init__(Port(_no_controls), {}, args)
         else:
             self._model = LLMEngine.from_engine_args(args)
             self._share(self._model)
@@ -229,8 +231,8 @@ def pooling_kind(args: EngineArgs, runner: str) -> str | None:
     return kind_of(folder) or (EMBEDDING if runner == "pooling" else None)
 
 
-def _no_controls(action: str, **_: Any) -> NoReturn:
-    raise RequestError(f"A pooling model has no controls, so it cannot {action}.")
+def _no_controls(call: Call[Any]) -> NoReturn:
+    raise RequestError(f"A pooling model has no controls, so it cannot {call.method.__name__}.")
 
 
 def _bar(use_tqdm: Progress) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """The engine, stepped by its caller."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future
 from typing import Any, Self
 
 from antiphon.chat.frontend import Frontend, PromptLike
@@ -10,9 +11,10 @@ from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.config.engine import EngineArgs
 from antiphon.control.controller import Controller
-from antiphon.engine.client import error_of
+from antiphon.control.port import Port
+from antiphon.engine.client import error_of, settle
 from antiphon.engine.core import EngineCore
-from antiphon.engine.messages import Abort, Control, Failure, Result, Tokens
+from antiphon.engine.messages import Abort, Call, Control, Failure, Tokens
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
 
@@ -22,7 +24,7 @@ class LLMEngine(Controller):
 
     def __init__(self, engine_args: EngineArgs) -> None:
         self._core = EngineCore(engine_args, {MODEL: TextWorker})
-        super().__init__(self._run_control, self._core.describe(), engine_args)
+        super().__init__(Port(self._run_control), self._core.describe(), engine_args)
         self.frontend = Frontend(self._core.describe()[MODEL], engine_args)
         self._requests: dict[str, Generation] = {}
         self._by_command: dict[str, Generation] = {}
@@ -99,14 +101,11 @@ class LLMEngine(Controller):
                 del self._requests[request_id]
         return list(outputs.values())
 
-    def _run_control(self, action: str, **arguments: Any) -> Any:
-        if arguments.get("mode") == "wait":
+    def _run_control(self, call: Call[Any]) -> Future[Any]:
+        if call.kwargs.get("mode") == "wait":
             raise RequestError("Nothing runs between calls of step, so mode cannot be 'wait'.")
-        [answer] = self._core.controls.submit(Control("", action, arguments))
-        if isinstance(answer, Failure):
-            raise error_of(answer)
-        assert isinstance(answer, Result)
-        return answer.value
+        [output] = self._core.controls.submit(Control("", call))
+        return settle(Future(), output)
 
     def _release(self, command_id: str) -> None:
         if self._by_command.pop(command_id, None):

@@ -65,7 +65,7 @@ class PoolingWorker(Worker):
         vectors: dict[int, Vector] = {}
         for group in batches(inputs, self._batch_tokens):
             if vectors:
-                yield
+                yield None
             rows = yield from self._run([inputs[index] for index in group])
             pooled = [
                 r if per_token[i] else self._pool(r) for i, r in zip(group, rows, strict=True)

@@ -21,6 +21,8 @@ from antiphon.chat.model import ChatModel
 from antiphon.config.engine import EngineArgs
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
+from antiphon.control.controller import Controller
+from antiphon.control.port import Port
 from antiphon.engine import text_worker
 from antiphon.engine.worker import Loader, Worker
 from antiphon.errors import RequestError, StartupError
@@ -71,8 +73,10 @@ class Runtime:
             if load_voices:
                 self._synthesizer = synthesizer.Synthesizer(self.engine)
             self._poolers = {k: PoolingModel(self.engine, k) for k in settings.pooling.models}
-            locate = settings.controls.allowed_folder
-            self.controls = AsyncController(self.engine, settings.engine, locate)
+            port, locate = Port(self.engine.control), settings.controls.allowed_folder
+            self.controls = AsyncController(
+                Controller(port, self.engine.models, settings.engine, locate)
+            )
             stack.callback(self.controls.close_transfers)
             for name, folder in settings.controls.adapters.items():
                 try:

@@ -1,9 +1,8 @@
 """Controls on the speech model, whose clips stay in the engine between requests."""
 
-import pytest
-
 from antiphon.asr.whisper.recognizer import MODEL, Decoding
-from antiphon.engine.messages import Urgency
+from antiphon.engine.controls import Controls
+from antiphon.engine.messages import Call, Urgency
 from tests import support
 
 FOX = "The quick brown fox jumps over the lazy dog."
@@ -15,16 +14,10 @@ async def test_a_clip_in_use_is_encoded_again_when_the_weights_change(recognizer
     with recognizer.clip(samples, Urgency.FINAL) as clip:
         expected = await clip.decode(ENGLISH)
     try:
-        await engine.control("zero_weights", model=MODEL)
+        engine.control(Call(Controls.zero_weights, MODEL)).result()
         with recognizer.clip(samples, Urgency.FINAL) as clip:
             assert (await clip.decode(ENGLISH)).tokens != expected.tokens
-            await engine.control("reload_weights", model=MODEL)
+            engine.control(Call(Controls.reload_weights, MODEL)).result()
             assert await clip.decode(ENGLISH) == expected
     finally:
-        await engine.control("reload_weights", model=MODEL)
-
-
-async def test_only_actions_can_be_called(recognizer):
-    for name in ("submit", "_free", "dance"):
-        with pytest.raises(ValueError, match="no control named"):
-            await recognizer.engine.control(name)
+        engine.control(Call(Controls.reload_weights, MODEL)).result()

@@ -49,6 +49,7 @@ def test_any_order_of_events_gives_the_right_tokens_and_leaks_nothing(actions, p
     for id, right in wanted.items():
         output = results[id]
         aborted = output.finish_reason == "abort"
+        assert ("abort", int(id)) in actions or not aborted
         assert output.tokens == (right[: len(output.tokens)] if aborted else right)
     assert core.load().idle
     assert sorted(model_scheduler.free_rows) == [0, 1, 2]
@@ -62,12 +63,13 @@ def test_any_order_of_events_gives_the_right_tokens_and_leaks_nothing(actions, p
 )
 def test_any_order_of_jobs_and_aborts_answers_everyone_and_frees_all_encoder_state(actions):
     core, _ = toy_core(context_blocks=8, max_context_length=16)
-    tasks, results = [], {}
+    tasks, results, dropped = [], {}, set()
     for action, number in actions:
         if action == "step":
             collect(core.step(interrupted=lambda: True), results)
         elif action == "abort":
             core.submit(Abort(f"clip{number}"))
+            dropped |= {number} & {*range(len(tasks))}
         else:
             id, urgency = f"clip{len(tasks)}", Urgency(number % 4)
             job = {"urgency": urgency, "cost": 0.4, "context_tokens": 3 * number + 1}
@@ -83,7 +85,8 @@ def test_any_order_of_jobs_and_aborts_answers_everyone_and_frees_all_encoder_sta
     for index, task in enumerate(tasks):
         output = results[str(index)]
         if isinstance(output, Failure):
-            assert "gone" in output.message or (task == "bad" and "bad audio" in output.message)
+            causes = {"gone": index in dropped, "bad audio": task == "bad"}
+            assert any(applies and cause in output.message for cause, applies in causes.items())
         else:
             assert task == "ok" and output.tokens == expected([1, 2], 3)
     assert core.load().idle

@@ -30,7 +30,7 @@ def expected(prompt, count):
 
 
 class ToyRunner:
-    grammars = None
+    grammars = memory = None
     vocab_size = VOCABULARY
 
     def __init__(self, capacity):
@@ -64,9 +64,9 @@ class ToyWorker(Worker):
         self.batches = []
 
     def compute(self, assignments):
-        self.batches.append([task for task, _ in assignments])
+        self.batches.append(tasks := [task for task, _ in assignments])
         yield
-        if "bad" in self.batches[-1]:
+        if "bad" in tasks:
             raise ArithmeticError("bad audio")
         yield
         return [task.upper() for task, _ in assignments]

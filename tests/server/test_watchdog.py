@@ -7,6 +7,8 @@ import pytest
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine, EngineEnded
+from antiphon.engine.controls import Controls
+from antiphon.engine.messages import Call
 from antiphon.engine.model_scheduler import Capacity
 from tests.engine.toy import ToyRunner, ToyWorker, expected, generate
 
@@ -51,18 +53,22 @@ async def test_a_pause_that_waits_for_a_stuck_step_does_not_excuse_it(engine, mo
 
     monkeypatch.setattr(ToyRunner, "run", sticks_once_awaited)
     engine.watch(0.5)
+    running = asyncio.create_task(tokens_of(engine, "a"))
+    await asyncio.sleep(0)  # so that it comes before the pause
     failures = await asyncio.gather(
-        tokens_of(engine, "a"), engine.control("pause", mode="wait"), return_exceptions=True
+        running,
+        asyncio.wrap_future(engine.control(Call(Controls.pause, mode="wait"))),
+        return_exceptions=True,
     )
     released.set()
     assert all("stuck" in str(error) for error in failures)
 
 
 async def test_a_paused_engine_is_not_stuck(engine):
-    await engine.control("pause", mode="keep")
+    await asyncio.wrap_future(engine.control(Call(Controls.pause, mode="keep")))
     held = asyncio.create_task(tokens_of(engine, "a"))
     engine.watch(1.0)
     await asyncio.sleep(1.5)
     assert engine.alive and not held.done()
-    await engine.control("wake_up")
+    await asyncio.wrap_future(engine.control(Call(Controls.wake_up)))
     assert await held == expected([1], 5)

@@ -14,9 +14,10 @@ from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine import loading
+from antiphon.engine.blocks import Context
 from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.runner import Runner
-from antiphon.engine.worker import Assignment, Context, Steps, Worker
+from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import slots_of

@@ -114,7 +114,7 @@ class LeadRunner(Runner):
     def on_each_rank(
         self, method: Callable[Concatenate[ModelMemory, ...], T], *args: Any
     ) -> list[T]:
-        return self._followers.call(method.__name__, args, lambda: method(self._memory, *args))
+        return self._followers.call(method.__name__, args, lambda: method(self.memory, *args))
 
     def capture_graphs(self, context: object = None) -> None:
         """A graph would replay this rank's kernels without the orders to the others."""

@@ -52,7 +52,7 @@ class PiperWorker(Worker):
         spoken: list[Samples] = []
         for task, _ in assignments:
             if spoken:
-                yield
+                yield None
             spoken.append((yield from self._voices[task.voice].say(task)))
         return spoken
 
