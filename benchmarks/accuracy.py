@@ -17,8 +17,9 @@ import jiwer
 from transformers import AutoTokenizer
 
 from antiphon import LLM, SamplingParams
-from antiphon.asr.whisper.recognizer import MODEL, Decoding, Recognizer
-from antiphon.asr.whisper.tasks import WINDOW
+from antiphon.asr.cutting import WINDOW
+from antiphon.asr.whisper.clip import Decoding
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import share_out
@@ -37,11 +38,13 @@ def recognize(
     loader = functools.partial(
         WhisperWorker, SpeechArgs(speech_model=model, encoder_input=encoder_input)
     )
-    with contextlib.closing(Engine(EngineArgs(disable_log_stats=True), {MODEL: loader})) as engine:
-        recognizer = Recognizer(engine)
+    with contextlib.closing(
+        Engine(EngineArgs(disable_log_stats=True), {"speech": loader})
+    ) as engine:
+        recognizer = WhisperRecognizer(engine, "speech")
 
         async def one(recording: Recording) -> tuple[str, str]:
-            with recognizer.clip(recording.samples(), Urgency.BULK) as clip:
+            with recognizer.clips.open(recording.samples(), Urgency.BULK) as clip:
                 odds = await clip.languages()
                 hypothesis = await clip.transcribe(Decoding(language=recording.language))
             return hypothesis.text, max(odds, key=odds.__getitem__)

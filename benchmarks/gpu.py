@@ -22,7 +22,8 @@ from torch.nn.attention.bias import causal_lower_right
 from transformers import GenerationConfig, GenerationMixin
 
 from antiphon.asr.live.pacing import Pacing
-from antiphon.asr.whisper.recognizer import Decoding, Recognizer
+from antiphon.asr.whisper.clip import Decoding
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Abort, Sampling, Urgency
 from antiphon.kernels.operands import Pages, Spans
@@ -175,12 +176,12 @@ def live(
     finals: list[float] = []
     partials: list[float] = []
 
-    async def recognise(recognizer: Recognizer, seconds: float, urgency: Urgency) -> None:
+    async def recognise(recognizer: WhisperRecognizer, seconds: float, urgency: Urgency) -> None:
         sampling = Sampling(max_tokens=1 + round(seconds * TOKENS_A_SECOND))
-        with recognizer.clip(audio[: round(seconds * 16_000)], urgency) as clip:
+        with recognizer.clips.open(audio[: round(seconds * 16_000)], urgency) as clip:
             await clip.decode(Decoding(language="en", sampling=sampling))
 
-    async def speak(recognizer: Recognizer, draw: random.Random) -> None:
+    async def speak(recognizer: WhisperRecognizer, draw: random.Random) -> None:
         for _ in range(turns):
             await asyncio.sleep(draw.uniform(0.5, 3))
             started, length, pacing = time.monotonic(), draw.uniform(2, 8), Pacing()
@@ -195,7 +196,7 @@ def live(
             await recognise(recognizer, length, Urgency.FINAL)
             finals.append(time.monotonic() - started - length)
 
-    async def everyone(recognizer: Recognizer) -> None:
+    async def everyone(recognizer: WhisperRecognizer) -> None:
         await asyncio.gather(*(speak(recognizer, random.Random(seed)) for seed in range(streams)))
 
     audio, room = dummies.noise(30), {"encoder_cache_windows": streams}
@@ -203,7 +204,7 @@ def live(
         folder, config, kind=Engine, device=device.type, max_num_seqs=streams, speech=room
     )
     with contextlib.closing(engine):
-        asyncio.run(everyone(Recognizer(engine)))
+        asyncio.run(everyone(WhisperRecognizer(engine, "speech")))
     median, p95 = 1000 * np.percentile(finals, [50, 95])
     print(
         f"live, {streams} streams: finals in {median:.0f} ms, p95 {p95:.0f} ms (target 300), "

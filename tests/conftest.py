@@ -38,15 +38,15 @@ def client(server):
 @pytest.fixture(scope="session")
 def recognizer():
     """The small speech model on an engine in this process."""
-    from antiphon.asr.whisper.recognizer import MODEL, Recognizer
+    from antiphon.asr.whisper.recognizer import WhisperRecognizer
     from antiphon.asr.whisper.worker import WhisperWorker
     from antiphon.config.engine import EngineArgs
     from antiphon.config.models import SpeechArgs
     from antiphon.engine.client import Engine
 
     loader = functools.partial(WhisperWorker, SpeechArgs(speech_model=support.SPEECH_MODEL))
-    with contextlib.closing(Engine(EngineArgs(), {MODEL: loader})) as engine:
-        yield Recognizer(engine)
+    with contextlib.closing(Engine(EngineArgs(), {"speech": loader})) as engine:
+        yield WhisperRecognizer(engine, "speech")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Cutting a recording, at its pauses, into stretches that Whisper can hear at once."""
+"""Cutting a recording, at its pauses, into stretches that a recognizer can hear at once."""
 
 import dataclasses
 import itertools
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from antiphon.asr.whisper.tasks import WINDOW
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, Probabilities, VoiceDetector, VoiceState
 
 FRAME_SECONDS = FRAME / SAMPLE_RATE
+WINDOW = 30 * SAMPLE_RATE  # the most samples in a stretch
 
 _CUT_FROM, _CUT_TO = 14.0, 27.0  # seconds into a full window; what is left is never a mere scrap
 _HOLD = 0.7  # share of the threshold down to which speech is taken to go on

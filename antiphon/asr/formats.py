@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from antiphon.asr.languages import language_name
 from antiphon.asr.segments import Segment, TimedWord, Transcript
-from antiphon.asr.whisper.faults import compression_ratio
-from antiphon.asr.whisper.vocabulary import language_name
+from antiphon.asr.transcript import compression_ratio
 
 
 def heading(transcript: Transcript, translated: bool) -> dict[str, Any]:

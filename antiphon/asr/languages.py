@@ -1,54 +1,51 @@
-"""Which language is being spoken, from Whisper's odds on one utterance after another."""
+"""The languages that a recognizer knows, by the codes and names that clients give them."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
-Odds = Mapping[str, float]
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-_CLEAR_SECONDS = 1.5  # of voice; in less, Whisper can be sure and wrong
-_CLEAR = 0.9
-_RIVAL, RIVAL_SECONDS = 0.4, 1.2
-_RULED_OUT, _RULING_SECONDS = 0.01, 3.0
-# Utterances too short to be clear settle it together, once they agree to this share.
-_AGREEMENT, _AGREED_SECONDS = 0.75, 2.0
-_TRUSTED_SECONDS = 1.0
+from antiphon.asr.scripts import with_script, without_script
+from antiphon.errors import RequestError
+
+_OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "fil": "tl", "cmn": "zh"}
 
 
-def likeliest(odds: Odds) -> str:
-    return max(odds, key=odds.__getitem__)
+class Languages:
+    def __init__(self, codes: Iterable[str], default: str | None = None) -> None:
+        self.codes = tuple(codes)
+        self.default: str | None = None  # None detects it
+        self.default = self.to_decode(default)
+
+    def code(self, name: str) -> str:
+        """The code for a code or an English name, in any case and with any region.
+
+        Chinese keeps its script, as in zh-Hans, if the name tells of one.
+        """
+        wanted = name.strip().strip("<|>").lower().replace("_", "-")
+        code = TO_LANGUAGE_CODE.get(wanted, wanted.partition("-")[0])
+        code = _OTHER_CODES.get(code, code)
+        if code not in self.codes:
+            raise RequestError(
+                f"The speech model does not know the language {name[:40]!r}. "
+                f"It knows: {', '.join(self.codes)}.",
+                code="invalid_value",
+                param="language",
+            )
+        return with_script(code, wanted.split("-")[1:])
+
+    def to_decode(
+        self, name: str | None = None, *, detecting: bool = False, translating: bool = False
+    ) -> str | None:
+        """As `code`, but None asks for detection, as "auto" does.
+
+        No name means the default, unless the request is `detecting` by its other fields, or is
+        `translating` what therefore cannot be English.
+        """
+        if not name:
+            detecting |= translating and self.default == "en"
+            return None if detecting else self.default
+        return None if name.strip().lower() == "auto" else self.code(name)
 
 
-def rival(odds: Odds, language: str, seconds: float) -> str | None:
-    """Another language that is not clear, but likely enough for its words to be compared."""
-    best = likeliest(odds)
-    return best if best != language and odds[best] > _RIVAL and seconds >= RIVAL_SECONDS else None
-
-
-@dataclass(frozen=True, slots=True)
-class Belief:
-    """A language is held until another is clearly spoken."""
-
-    held: str | None = None
-    evidence: Odds = field(default_factory=dict)  # seconds for each, while none is held
-    sure: bool = field(default=False, compare=False)  # that the last utterance was in it
-
-    @property
-    def language(self) -> str:
-        return self.held or likeliest(self.evidence)
-
-    def after(self, odds: Odds, seconds: float) -> "Belief":
-        """Once an utterance with so many seconds of voice has been heard."""
-        best = likeliest(odds)
-        if len(odds) == 1 or (odds[best] >= _CLEAR and seconds >= _CLEAR_SECONDS):
-            return Belief(best, sure=True)
-        if self.held and self.held in odds:
-            ruled_out = odds[self.held] < _RULED_OUT and seconds >= _RULING_SECONDS
-            return Belief(best) if ruled_out else Belief(self.held, sure=best == self.held)
-        evidence = Counter({code: p * max(seconds, 0.1) for code, p in odds.items()})
-        evidence.update({code: past for code, past in self.evidence.items() if code in odds})
-        best, total = likeliest(evidence), sum(evidence.values())
-        agreed = evidence[best] >= _AGREEMENT * total
-        if agreed and total >= _AGREED_SECONDS:
-            return Belief(best, sure=True)
-        return Belief(None, evidence, sure=agreed and total >= _TRUSTED_SECONDS)
+def language_name(code: str) -> str:
+    return str(LANGUAGES.get(without_script(code), code))

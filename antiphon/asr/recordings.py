@@ -9,12 +9,11 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from antiphon.asr.cutting import Stretch, audible, cut
-from antiphon.asr.languages import Belief, likeliest
+from antiphon.asr.cutting import Stretch, cut
+from antiphon.asr.language_id import Belief, likeliest
+from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.segments import Segment, TimedWord, Transcript, beyond, segments_of
 from antiphon.asr.transcript import Piece, Word, bare, spaced
-from antiphon.asr.whisper.recognizer import Recognizer
-from antiphon.asr.whisper.stretch_decoder import Options, StretchDecoder
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.errors import RequestError
@@ -46,7 +45,7 @@ class Transcription:
     def __init__(
         self, recognizer: Recognizer, voice_detector: VoiceDetector, audio: Audio, options: Options
     ) -> None:
-        if options.translate and not recognizer.vocabulary.translates:
+        if options.translate and not recognizer.translates:
             raise RequestError(
                 f"The speech model {recognizer.name} was not trained to translate. "
                 "Use a multilingual Whisper that is neither turbo nor distilled.",
@@ -115,14 +114,12 @@ class Transcription:
             reader.close()
 
     def _start(self, stretch: Stretch, eager: bool = False) -> "_Decode":
-        return _Decode(
-            StretchDecoder(self._recognizer, self._options), stretch, self._belief, eager
-        )
+        return _Decode(self._recognizer, self._options, stretch, self._belief, eager)
 
     async def _choose_language(self) -> None:
         """The stretches richest in speech vote on the one to begin with."""
         options, reader = self._options, self._reader
-        candidates = options.languages or tuple(self._recognizer.vocabulary.languages)
+        candidates = options.languages or self._recognizer.languages.codes
         if options.language or options.language_per_utterance or len(candidates) == 1:
             return
         while not reader.ended and len(reader.stretches) < _BALLOT_STRETCHES:
@@ -135,9 +132,9 @@ class Transcription:
         voters = sorted(excerpts, key=lambda excerpt: -excerpt.spoken)[:_VOTERS]
         votes = dict.fromkeys(candidates, 0.0)
         for voter in voters:
-            with self._recognizer.clip(audible(voter.samples), options.urgency) as clip:
-                for language, probability in (await clip.languages(candidates)).items():
-                    votes[language] += probability * voter.spoken
+            odds = await self._recognizer.detect(voter.samples, candidates, options.urgency)
+            for language, probability in odds.items():
+                votes[language] += probability * voter.spoken
         self._belief = Belief(likeliest(votes))
 
     def _finish(self, job: "_Decode") -> Progress:
@@ -193,15 +190,20 @@ class _Decode:
     """A stretch that is being decoded. It runs to its end, however slowly its words are read."""
 
     def __init__(
-        self, decoder: StretchDecoder, stretch: Stretch, belief: Belief, eager: bool
+        self,
+        recognizer: Recognizer,
+        options: Options,
+        stretch: Stretch,
+        belief: Belief,
+        eager: bool,
     ) -> None:
         self.stretch = stretch
-        self._assumed = belief if not decoder.options.language else None
+        self._assumed = belief if not options.language else None
         self.sent: Sequence[Word] = ()
         self._early: Sequence[Word] = ()
         self._changed = asyncio.Event()
-        decoder = dataclasses.replace(decoder, watcher=self._watch if eager else None)
-        self.task = asyncio.create_task(decoder.decode(stretch, belief))
+        prior = Prior(belief, watcher=self._watch if eager else None)
+        self.task = asyncio.create_task(recognizer.decode(stretch, options, prior))
         self.task.add_done_callback(lambda _: self._changed.set())
 
     def misled(self, belief: Belief) -> bool:

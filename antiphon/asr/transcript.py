@@ -1,6 +1,7 @@
 """What recognition produces."""
 
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -25,6 +26,9 @@ class Word:
     pieces: tuple[Piece, ...]
     start: float | None = None  # seconds; None unless the words were aligned
     end: float | None = None
+
+
+Words = tuple[Word, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +72,13 @@ def bare(text: str) -> str:
 
 
 def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
-    """Words that can follow other text. Whisper does not always open with a space."""
+    """Words that can follow other text. A decode does not always open with a space."""
     opening = words[0].text[0] if words else " "
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
         return tuple(words)
     return (replace(words[0], text=f" {words[0].text}"), *words[1:])
+
+
+def compression_ratio(text: str) -> float:
+    data = text.encode()
+    return len(data) / len(zlib.compress(data))

@@ -55,8 +55,13 @@ class Frontend:
     """
 
     def __init__(
-        self, facts: Mapping[str, Any], args: EngineArgs, chat: ChatArgs | None = None
+        self,
+        facts: Mapping[str, Any],
+        args: EngineArgs,
+        chat: ChatArgs | None = None,
+        key: str = MODEL,
     ) -> None:
+        self._key = key
         self.max_model_len: int = facts["max_model_len"]
         self.tokenizer = Tokenizer(
             facts["tokenizer_folder"],
@@ -158,7 +163,7 @@ class Frontend:
         lora_request, adapter = self._lora or (None, None)
         first = Generate(
             id=new_id(),
-            model=MODEL,
+            model=self._key,
             prompt=prompt.tokens,
             sampling=sampling,
             urgency=urgency,

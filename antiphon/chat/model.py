@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import pydantic
@@ -23,7 +23,6 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Generate, Tokens, Urgency
-from antiphon.engine.text_worker import MODEL
 from antiphon.engine.threads import on_thread
 from antiphon.errors import RequestError
 
@@ -31,11 +30,13 @@ from antiphon.errors import RequestError
 class ChatModel:
     """Runs what its `frontend` prepares. It is also the `ReplyBackend` of voice sessions."""
 
-    def __init__(self, engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -> None:
-        facts = engine.models[MODEL]
+    def __init__(
+        self, engine: Engine, key: str, engine_args: EngineArgs, chat_args: ChatArgs
+    ) -> None:
+        facts = engine.models[key]
         self.name: str = facts["name"]
-        self.frontend = Frontend(facts, engine_args, chat_args)
-        self.fingerprint = _fingerprint(engine, engine_args, chat_args)
+        self.frontend = Frontend(facts, engine_args, chat_args, key)
+        self.fingerprint = _fingerprint(facts, engine_args, chat_args)
         self._engine = engine
         self._running: set[Generation] = set()
 
@@ -189,9 +190,11 @@ def _conversation(request: ReplyRequest) -> Conversation:
         raise RequestError(f"{where}: {problem['msg']}", code="invalid_value") from None
 
 
-def _fingerprint(engine: Engine, engine_args: EngineArgs, chat_args: ChatArgs) -> str | None:
+def _fingerprint(
+    model: Mapping[str, Any], engine_args: EngineArgs, chat_args: ChatArgs
+) -> str | None:
     """Changes with whatever may change the reply to a seeded request."""
-    facts = [engine.models[MODEL][name] for name in ("name", "device", "kernels", "quantization")]
+    facts = [model[name] for name in ("name", "device", "kernels", "quantization")]
     names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
     settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]
     settings += [engine_args.generation_config, engine_args.override_generation_config]

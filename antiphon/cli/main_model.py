@@ -28,6 +28,7 @@ def settings_of(args: argparse.Namespace) -> Settings:
 
 
 def _kind_of(name: str, args: argparse.Namespace) -> str:
+    from antiphon.asr.registry import FAMILIES
     from antiphon.models import hub
     from antiphon.models.checkpoint import read_settings
     from antiphon.offline.llm import pooling_kind
@@ -37,6 +38,6 @@ def _kind_of(name: str, args: argparse.Namespace) -> str:
     name = SpeechArgs(speech_model=name).speech_model
     engine = Settings.from_options(vars(args) | {"chat_model": name}).engine
     folder = hub.fetch(name, revision=engine.revision, cache=engine.download_dir, weights=False)
-    if read_settings(folder, "config.json").get("model_type") == "whisper":
+    if read_settings(folder, "config.json").get("model_type") in FAMILIES:
         return "speech"
     return pooling_kind(engine, args.runner) or "chat"

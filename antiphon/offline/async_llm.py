@@ -36,7 +36,7 @@ class AsyncLLM(AsyncController):
         with contextlib.ExitStack() as stack:
             engine = Engine(engine_args, {MODEL: TextWorker})
             stack.callback(engine.close)
-            self._model = ChatModel(engine, engine_args, ChatArgs())
+            self._model = ChatModel(engine, MODEL, engine_args, ChatArgs())
             stack.pop_all()
         super().__init__(Controller(Port(engine.control), engine.models, engine_args))
         self._engine = engine

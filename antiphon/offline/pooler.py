@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from antiphon.config.engine import EngineArgs
@@ -12,7 +13,7 @@ from antiphon.engine.messages import Abort, Failure, Result, Urgency
 from antiphon.errors import RequestError
 from antiphon.pooling.frontend import PoolingFrontend, Reading, Text
 from antiphon.pooling.tasks import Input, Vector
-from antiphon.pooling.worker import loaders
+from antiphon.pooling.worker import PoolingWorker
 
 T = TypeVar("T")
 
@@ -45,8 +46,8 @@ class Pooler:
     """It starts no thread. `bar` makes a progress bar as `tqdm` does."""
 
     def __init__(self, kind: str, args: EngineArgs) -> None:
-        self._core = EngineCore(args, loaders({kind: args.model}))
-        self.frontend = PoolingFrontend(self._core.describe()[kind])
+        self._core = EngineCore(args, {kind: partial(PoolingWorker, kind, args.model)})
+        self.frontend = PoolingFrontend(self._core.describe()[kind], kind)
 
     def embed(
         self, prompts: Sequence[Any], reading: Reading, dimensions: int | None, bar: Any

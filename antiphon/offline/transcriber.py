@@ -15,14 +15,11 @@ import numpy as np
 import numpy.typing as npt
 
 from antiphon.asr.live.events import Failed, Final, Listening, Partial, TurnDetection
-from antiphon.asr.live.listener import WhisperListener
+from antiphon.asr.live.listener import Listener
+from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options, Recognizer
 from antiphon.asr.recordings import Transcription
+from antiphon.asr.registry import family_of
 from antiphon.asr.segments import Transcript
-from antiphon.asr.whisper.beam_search import MOST_BEAMS, BeamSearch
-from antiphon.asr.whisper.recognizer import MODEL, Recognizer
-from antiphon.asr.whisper.stretch_decoder import Options
-from antiphon.asr.whisper.vocabulary import MAX_TOKENS
-from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
 from antiphon.audio.tracks import Choice
@@ -38,7 +35,7 @@ Chunk = bytes | npt.NDArray[Any]
 
 
 class Transcriber:
-    """A Whisper model, loaded once. Its methods block, and several threads may share it.
+    """A speech model, loaded once. Its methods block, and several threads may share it.
 
     `options` are those of `EngineArgs`, such as `device=` and `quantization=`.
     """
@@ -57,10 +54,12 @@ class Transcriber:
             encoder_input=encoder_input,
         )
         options.setdefault("disable_log_stats", True)
-        loaders = {MODEL: functools.partial(WhisperWorker, speech)}
+        args = EngineArgs(**options)
+        family = family_of(speech.speech_model, args)
+        loaders = {"speech": functools.partial(family.worker, speech)}
         with contextlib.ExitStack() as stack:
-            engine = stack.enter_context(contextlib.closing(Engine(EngineArgs(**options), loaders)))
-            self._recognizer = Recognizer(engine)
+            engine = stack.enter_context(contextlib.closing(Engine(args, loaders)))
+            self._recognizer = family.recognizer(engine, "speech")
             self._voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
             self._loop = stack.enter_context(contextlib.closing(_BackgroundLoop()))
             self._resources = stack.pop_all()
@@ -97,8 +96,8 @@ class Transcriber:
             translate=translate,
             prompt=prompt,
             hotwords=hotwords,
-            sampling=Sampling(max_tokens=MAX_TOKENS, temperature=temperature, seed=seed),
-            beams=BeamSearch(beam_size) if beam_size > 1 else None,
+            sampling=Sampling(max_tokens=UNCAPPED, temperature=temperature, seed=seed),
+            beams=beam_size if beam_size > 1 else 0,
             times=True,
         )
         with _opened(audio, sample_rate, track=audio_track, allow_damaged=allow_damaged) as source:
@@ -163,12 +162,10 @@ class Transcriber:
         per_utterance: bool = False,
         translate: bool = False,
     ) -> dict[str, Any]:
-        vocabulary, detecting = self._recognizer.vocabulary, bool(languages) or per_utterance
+        known, detecting = self._recognizer.languages, bool(languages) or per_utterance
         return {
-            "language": vocabulary.language_to_decode(
-                language, detecting=detecting, translating=translate
-            ),
-            "languages": tuple(dict.fromkeys(map(vocabulary.language, languages))),
+            "language": known.to_decode(language, detecting=detecting, translating=translate),
+            "languages": tuple(dict.fromkeys(map(known.code, languages))),
         }
 
     def _feed(self, live: "_Live", blocks: Iterator[Samples]) -> None:
@@ -186,7 +183,7 @@ class Transcriber:
 class _Live:
     """A listener's words, until its audio has ended and the last utterance has its final."""
 
-    def __init__(self, listener: WhisperListener) -> None:
+    def __init__(self, listener: Listener) -> None:
         self.fed: Future[None] = Future()
         self.closed = False
         self._listener = listener
@@ -196,7 +193,7 @@ class _Live:
 
     @classmethod
     async def start(cls, recognizer: Recognizer, detector: VoiceDetector, how: Listening) -> Self:
-        return cls(WhisperListener(recognizer, detector, how))
+        return cls(Listener(recognizer, detector, how))
 
     async def hear(self, samples: Samples | None) -> None:
         """None ends the audio. On return, the final of each utterance that has ended is ready."""

@@ -36,7 +36,8 @@ class Reading:
 class PoolingFrontend:
     """`facts` is what the engine says of the model. Safe to use from several threads at once."""
 
-    def __init__(self, facts: Mapping[str, Any]) -> None:
+    def __init__(self, facts: Mapping[str, Any], key: str) -> None:
+        self._key = key
         self.name: str = facts["name"]
         self.kind: str = facts["kind"]
         self.width: int = facts["width"]
@@ -86,7 +87,7 @@ class PoolingFrontend:
         for group in batches(inputs, most):
             task = Pool([inputs[index] for index in group], per_token)
             cost = sum(len(each.tokens) for each in task.inputs) / most
-            job = Compute(id=new_id(), model=self.kind, task=task, urgency=urgency, cost=cost)
+            job = Compute(id=new_id(), model=self._key, task=task, urgency=urgency, cost=cost)
             jobs.append((group, job))
         return jobs
 

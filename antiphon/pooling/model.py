@@ -11,8 +11,8 @@ from antiphon.pooling.tasks import Input, Vector
 class PoolingModel:
     """Runs what its `frontend` reads."""
 
-    def __init__(self, engine: Engine, kind: str) -> None:
-        self.frontend = PoolingFrontend(engine.models[kind])
+    def __init__(self, engine: Engine, key: str) -> None:
+        self.frontend = PoolingFrontend(engine.models[key], key)
         self._engine = engine
 
     async def pool(

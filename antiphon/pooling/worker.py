@@ -1,7 +1,6 @@
 """A transformers encoder as jobs on the engine's thread."""
 
 import collections
-import functools
 import inspect
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import EMBEDDING
 from antiphon.engine import loading
-from antiphon.engine.worker import Assignment, Loader, Steps, Worker
+from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
 from antiphon.models import hub
 from antiphon.pooling.pausing import Pausable
@@ -24,11 +23,6 @@ from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
 _BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}  # beyond which batching gains little
 _SLICE_SECONDS = 0.015  # after which a pass offers to give way
-
-
-def loaders(models: Mapping[str, str]) -> dict[str, Loader]:
-    """For the models' names by kind."""
-    return {kind: functools.partial(PoolingWorker, kind, name) for kind, name in models.items()}
 
 
 class PoolingWorker(Worker):

@@ -1,6 +1,7 @@
 """What the server has to offer, as far as a session must know it."""
 
-from antiphon.runtime.catalog import KINDS
+from antiphon.asr.languages import Languages
+from antiphon.runtime.catalog import KINDS, is_foreign
 from antiphon.runtime.runtime import Runtime
 
 
@@ -9,31 +10,31 @@ class Capabilities:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        served, remote = runtime.catalog.served, runtime.settings.remote_chat
-        self.speech_model = served.get("speech")
-        self.chat_model = served.get("chat")
+        catalog = self._catalog = runtime.catalog
+        self.speech_model = self.speech_model_for()
+        chat, remote = catalog.find(["chat"]), runtime.settings.remote_chat
+        self.chat_model = chat.id if chat else None
         if remote.chat_url:
             self.chat_model = remote.chat_url_model or "remote"
-        self.speaks = "voice" in served
+        self.speaks = bool(catalog.find(["voice"]))
 
     def check_model(self, name: str) -> None:
         """A session's model may be of any kind, since its type can change later."""
-        catalog = self._runtime.catalog
-        if name != self.chat_model and not any(catalog.accepts(kind, name) for kind in KINDS):
-            catalog.resolve("chat" if "chat" in catalog.served else "speech", name)
+        if name != self.chat_model and not any(is_foreign(kind, name) for kind in KINDS):
+            self._catalog.resolve(["chat", *KINDS], name)
 
     def check_speech_model(self, name: str | None = None) -> None:
         """Without a name, checks that there is one."""
-        if not name or not self._runtime.catalog.accepts("speech", name):
-            self._runtime.catalog.resolve("speech", name)
+        if not (name and is_foreign("speech", name)):
+            self._catalog.resolve(["speech"], name)
 
-    def language(self, name: str) -> str:
-        return self._runtime.recognizer().vocabulary.language(name)
+    def speech_model_for(self, name: str | None = None) -> str | None:
+        """The id of the recognizer of this name, or else of the default one."""
+        model = self._catalog.find(["speech"], name) or self._catalog.find(["speech"])
+        return model.id if model else None
 
-    def language_to_decode(self, name: str | None = None, *, detecting: bool = False) -> str | None:
-        if not name and not self.speech_model:
-            return None
-        return self._runtime.recognizer().vocabulary.language_to_decode(name, detecting=detecting)
+    def languages(self, model: str | None, *, needed: bool) -> Languages:
+        return self._runtime.recognizer(model).languages if model or needed else Languages(())
 
     def voice(self, name: str | None) -> str:
         return self._runtime.synthesizer().voice(name)

@@ -9,7 +9,8 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from antiphon.asr.live.events import Heard, Listener, NothingToCommit
+from antiphon.asr.live.events import Heard, NothingToCommit
+from antiphon.asr.live.listener import Listener
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.audio.vad import FRAME
 from antiphon.chat.remote import RemoteChat
@@ -91,7 +92,7 @@ class Driver:
         if not self._close_code.done():
             self._close_code.set_result(code)
             if why:
-                self._session.end(why)
+                self._session.dialect.end(why)
                 self._dispatch()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -127,7 +128,7 @@ class Driver:
         """Reads ahead of the work, so that pings and a hang-up are noticed in time."""
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             text = message.get("text")
-            self._inbox.put(b"" if text is None else text, self._session.stamp)
+            self._inbox.put(b"" if text is None else text, self._session.dialect.stamp)
             await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
             if rest := self._bucket.spend(_FRAME_SECONDS, time.monotonic()):
                 await asyncio.sleep(rest)
@@ -188,7 +189,7 @@ class Driver:
                 self._meter.began_frame(self._inbox.arrived)
                 self._active_at, used = time.monotonic(), time.thread_time()
                 if self._active_at - ready_at > _LAPSE_SECONDS:
-                    self._session.lapse(self._active_at - ready_at)
+                    self._session.dialect.lapse(self._active_at - ready_at)
                 self._session.receive(frame, self._inbox.stamp)
                 self._dispatch()
                 rest = self._bucket.spend(time.thread_time() - used, self._active_at)
@@ -199,6 +200,10 @@ class Driver:
 
     async def _hear(self, command: commands.Hearing) -> None:
         match command:
+            case commands.Feed() if self._input and command.listening.model != self._input.model:
+                self._end(
+                    NORMAL, RequestError("The speech model cannot change once audio has come.")
+                )
             case commands.Feed() if feed := self._admitted(command):
                 self._uncommitted = True
                 if not self._input:
@@ -211,12 +216,14 @@ class Driver:
                 self._uncommitted = False
                 await self._input.commit()
             case commands.Commit():
-                self._session.hear(NothingToCommit())
+                self._session.dialect.hear(NothingToCommit())
             case commands.Clear() if self._input:
                 self._uncommitted = False
                 await self._input.clear()
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
-                self._session.transcribed(id, await transcribe(self._runtime.listener, feed))
+                self._session.dialect.transcribed(
+                    id, await transcribe(self._runtime.listener, feed)
+                )
         for heard in self._input.listener.take() if self._input else ():
             self._tell(heard)
         self._dispatch()
@@ -235,7 +242,7 @@ class Driver:
 
     def _tell(self, heard: Heard) -> None:
         self._meter.heard(heard)
-        self._session.hear(heard)
+        self._session.dialect.hear(heard)
 
     # Replying
 
@@ -282,7 +289,7 @@ class Driver:
                 self._meter.sounded(id)
             elif isinstance(progress, ReplyEnded | Exception):
                 self._fall_silent(id)
-            self._session.advance(id, progress)
+            self._session.dialect.advance(id, progress)
             self._dispatch()
 
         try:

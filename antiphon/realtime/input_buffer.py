@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from antiphon.asr.live.events import Failed, Final, Listener, Listening, NothingToCommit
+from antiphon.asr.live.events import Failed, Final, Listening, NothingToCommit
+from antiphon.asr.live.listener import Listener
 from antiphon.audio.pcm import PcmReader, Samples
 from antiphon.realtime.commands import Feed, PcmFormat
 
@@ -13,7 +14,7 @@ _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 class InputBuffer:
     def __init__(self, listener: Listener, listening: Listening) -> None:
-        self.listener = listener
+        self.listener, self.model = listener, listening.model
         self._listening = listening
         self._format: PcmFormat | None = None
         self._reader: PcmReader | None = None

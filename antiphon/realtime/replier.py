@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
+import numpy as np
+
 from antiphon.audio import pcm
 from antiphon.chat.replies import (
     CallStarted,
@@ -47,7 +49,8 @@ class Replier:
                 if isinstance(event, CallStarted | ReplyEnded):
                     clauses = cutter.flush()
                 for clause in clauses:
-                    samples = await speaker.say(clause)
+                    # Whole, as an interruption finds the words that were heard by its length.
+                    samples = np.concatenate([part async for part in speaker.say(clause)])
                     level = float(samples.std()) if len(samples) else 0.0
                     yield Spoken(clause, pcm.encode(samples, encoding), len(samples) / rate, level)
                 if not isinstance(event, TextDelta | ReasoningDelta):

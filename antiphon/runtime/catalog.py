@@ -1,7 +1,8 @@
 """Which models are served, and the names by which a request may ask for them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from antiphon.config.models import whisper_id
 from antiphon.errors import RequestError, StartupError
@@ -24,52 +25,64 @@ _NOT_OFFERED = {
 }
 
 
+class ServedModel(NamedTuple):
+    id: str
+    kind: str
+    key: str  # of its worker: the kind for that kind's default model, and else the id
+
+
 class Catalog:
-    def __init__(self, served: Mapping[str, str], aliases: Sequence[str]) -> None:
-        """`served` maps each loaded kind to its id."""
-        self.served = dict(served)
+    def __init__(self, models: Sequence[ServedModel], aliases: Sequence[str]) -> None:
+        self.models = models
         self._aliases: set[tuple[str, str]] = set()
         for alias in aliases:
             name, target = alias.rsplit("=", 1) if "=" in alias else (alias, "")
-            kinds = [kind for kind, id in served.items() if target in ("", id, kind)]
-            if not kinds:
+            if not (keys := [m.key for m in models if target in ("", m.id, m.key)]):
                 raise StartupError(
                     f"--model-alias {alias} names no served model; served: {self._listing}"
                 )
-            self._aliases |= {(name, kind) for kind in kinds}
+            self._aliases |= {(name, key) for key in keys}
 
-    def resolve(self, kind: str, name: str | None = None) -> str:
-        """The id of the model of this kind, if `name` is absent or stands for it."""
-        if name and not self.accepts(kind, name) and (ability := _not_offered(name)):
+    def find(self, kinds: Iterable[str], name: str | None = None) -> ServedModel | None:
+        """The model of this name, or with none the default, of the first kind that has one."""
+        models = [model for kind in kinds for model in self.models if model.kind == kind]
+        return next((model for model in models if not name or self._accepts(model, name)), None)
+
+    def resolve(self, kinds: Sequence[str], name: str | None = None) -> ServedModel:
+        """As `find`, but a model that is not there is refused."""
+        if model := self.find(kinds, name):
+            return model
+        if name and (ability := _not_offered(name)):
             problem = f"{name[:200]!r} is a model that can {ability}, and this server cannot."
-        elif kind not in self.served:
-            problem = f"This server has no {kind} model. Start it with {KINDS[kind][0]}."
-        elif not name or self.accepts(kind, name):
-            return self.served[kind]
-        else:
+        elif name and (default := self.find(kinds)):
             problem = (
-                f"The model {name[:200]!r} is not this server's {kind} model. "
+                f"The model {name[:200]!r} is not this server's {default.kind} model. "
                 f"Served: {self._listing}. To accept another name, start with --model-alias."
             )
+        else:
+            problem = f"This server has no {kinds[0]} model. Start it with {KINDS[kinds[0]][0]}."
         raise RequestError(problem, status=404, code="model_not_found", param="model")
 
-    def kind_of(self, name: str) -> str:
-        """The kind of model that a name stands for, which may be the kind itself."""
-        kinds = [kind for kind in self.served if name == kind or self.accepts(kind, name)]
-        kind = "chat" if "chat" in kinds or not kinds else kinds[0]
-        self.resolve(kind, None if kinds else name)
-        return kind
+    def key_of(self, name: str) -> str:
+        """For a model of any kind, chat first. The name may be the kind itself."""
+        model = self.find([name]) or self.find(["chat", *KINDS], name)
+        return (model or self.resolve(["chat"], None if name == "chat" else name)).key
 
-    def accepts(self, kind: str, name: str) -> bool:
+    def _accepts(self, model: ServedModel, name: str) -> bool:
         return (
-            self.served.get(kind) in (name, whisper_id(name))
-            or (name, kind) in self._aliases
-            or bool(re.fullmatch(KINDS[kind][1], name[:200]) and not _not_offered(name))
+            model.id in (name, whisper_id(name))
+            or (name, model.key) in self._aliases
+            or is_foreign(model.kind, name)
         )
 
     @property
     def _listing(self) -> str:
-        return ", ".join(f"{id} ({kind})" for kind, id in self.served.items()) or "nothing"
+        return ", ".join(f"{model.id} ({model.kind})" for model in self.models) or "nothing"
+
+
+def is_foreign(kind: str, name: str) -> bool:
+    """Whether this is OpenAI's or Cohere's name for a model of this kind."""
+    return bool(re.fullmatch(KINDS[kind][1], name[:200]) and not _not_offered(name))
 
 
 def _not_offered(name: str) -> str | None:

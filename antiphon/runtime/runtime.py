@@ -3,36 +3,30 @@
 import asyncio
 import contextlib
 import copy
-import dataclasses
-import functools
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from antiphon.asr.live.events import Listener, Listening
-from antiphon.asr.live.listener import WhisperListener
-from antiphon.asr.whisper import recognizer
-from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.asr.live.events import Listening
+from antiphon.asr.live.listener import Listener
+from antiphon.asr.recognizer import Recognizer
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
-from antiphon.config.engine import EngineArgs
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.control.controller import Controller
 from antiphon.control.port import Port
-from antiphon.engine import text_worker
-from antiphon.engine.worker import Loader, Worker
 from antiphon.errors import RequestError, StartupError
-from antiphon.pooling import worker as pooling_worker
 from antiphon.pooling.model import PoolingModel
 from antiphon.runtime.admission import Admission
-from antiphon.runtime.catalog import Catalog
+from antiphon.runtime.catalog import Catalog, ServedModel
 from antiphon.runtime.metrics import MeteredEngine
+from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
 from antiphon.runtime.streams import try_a_sentence
-from antiphon.tts import synthesizer
+from antiphon.tts.synthesizer import Synthesizer
 
 T = TypeVar("T")
 
@@ -46,33 +40,20 @@ class Runtime:
     replicated = False  # whether a caller's next request may go to another replica
     tenant = ""  # whose cached prompts and stored responses a caller may find
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, specs: Iterable[ModelSpec] | None = None) -> None:
         self.settings = settings
         self.signers = settings.api_key or (secrets.token_hex(),)  # of client secrets
         self.started = int(time.time())
-
-        loaders: dict[str, Loader] = {}
-        if settings.has_speech:
-            loaders[recognizer.MODEL] = functools.partial(WhisperWorker, settings.speech)
-        loaders |= pooling_worker.loaders(settings.pooling.models)
-        if settings.has_chat:
-            trained = settings.controls.enable_controls
-            loaders[text_worker.MODEL] = _trainable_chat if trained else text_worker.TextWorker
-        if load_voices := synthesizer.loader(settings.voices):
-            loaders[synthesizer.MODEL] = load_voices
-
+        self._shared: dict[object, Any] = {}
+        keyed: dict[str, ModelSpec] = {}
+        for spec in specs_of(settings) if specs is None else specs:
+            keyed[spec.id if spec.kind in keyed else spec.kind] = spec
         with contextlib.ExitStack() as stack:
-            self.engine = MeteredEngine(settings.engine, loaders)
+            self.engine = MeteredEngine(settings.engine, {k: s.load for k, s in keyed.items()})
             stack.callback(self.engine.close)
             self.voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
-            self.catalog = self._catalog()
-            if settings.has_speech:
-                self._recognizer = recognizer.Recognizer(self.engine)
-            if settings.has_chat:
-                self._chat = ChatModel(self.engine, settings.engine, settings.chat)
-            if load_voices:
-                self._synthesizer = synthesizer.Synthesizer(self.engine)
-            self._poolers = {k: PoolingModel(self.engine, k) for k in settings.pooling.models}
+            self.catalog = self._catalog(keyed)
+            self._fronts = {key: spec.front(self.engine, key) for key, spec in keyed.items()}
             port, locate = Port(self.engine.control), settings.controls.allowed_folder
             self.controls = AsyncController(
                 Controller(port, self.engine.models, settings.engine, locate)
@@ -87,7 +68,7 @@ class Runtime:
             self.engine.watch(settings.serving.max_step_seconds)
             self.close = stack.pop_all().close
 
-    def _catalog(self) -> Catalog:
+    def _catalog(self, specs: Mapping[str, ModelSpec]) -> Catalog:
         """A renamed model goes by that name everywhere, and still answers to its own."""
         settings, models = self.settings, dict(self.engine.models)
         aliases = list(settings.model_alias)
@@ -98,12 +79,13 @@ class Runtime:
             aliases = [alias.replace(f"={source}", f"={kind}") for alias in aliases]
             aliases += [f"{alias}={kind}" for alias in (*others, source)]
             self.engine.models = models
-        return Catalog({kind: facts["name"] for kind, facts in models.items()}, aliases)
+        served = [ServedModel(models[key]["name"], spec.kind, key) for key, spec in specs.items()]
+        return Catalog(served, aliases)
 
     def _admission(self) -> Admission:
         args, cost = self.settings.serving, 0.0
-        if self.settings.has_speech and not args.max_live_streams:
-            cost = asyncio.run(try_a_sentence(self._recognizer))
+        if self.catalog.find(["speech"]) and not args.max_live_streams:
+            cost = asyncio.run(try_a_sentence(self.recognizer()))
         sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
         return Admission(args, self.engine, max_sessions=sessions, rows=rows, stream_cost=cost)
 
@@ -120,40 +102,34 @@ class Runtime:
         """What `work`, a module's function, gives with each replica's runtime."""
         return [await work(self, *arguments)]
 
-    def recognizer(self, model: str | None = None) -> recognizer.Recognizer:
-        self.catalog.resolve(recognizer.MODEL, model)
-        return self._recognizer
+    def shared(self, make: Callable[["Runtime"], T]) -> T:
+        """What `make` gives, made once for the server: a route's store, or its budget."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return self._shared[make]
+
+    def recognizer(self, model: str | None = None) -> Recognizer:
+        return self._fronts[self.catalog.resolve(["speech"], model).key]
 
     def listener(self, listening: Listening) -> Listener:
-        return WhisperListener(self.recognizer(), self.voice_detector, listening)
+        return Listener(self.recognizer(listening.model), self.voice_detector, listening)
+
+    def synthesizer(self, model: str | None = None) -> Synthesizer:
+        if lacks_piper(self.settings) and not self.catalog.find(["voice"]):
+            raise RequestError(NO_PIPER, status=404, code="model_not_found")
+        return self._fronts[self.catalog.resolve(["voice"], model).key]
 
     def chat(self, model: str | None = None) -> ChatModel:
-        if not (lora := self.controls.loras.get(model or "")):
-            self.catalog.resolve(text_worker.MODEL, model)
-        return self._chat.adapted(lora, self.tenant)
+        lora = self.controls.loras.get(model or "")
+        served = self.catalog.resolve(["chat"], None if lora else model)
+        return self._fronts[served.key].adapted(lora, self.tenant)
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
-        """The first of these kinds of pooling model that is served under this name."""
-        served = [kind for kind in kinds if kind in self._poolers]
-        named = [kind for kind in served if not model or self.catalog.accepts(kind, model)]
-        kind = (named or served or kinds)[0]
-        self.catalog.resolve(kind, model)
-        return self._poolers[kind]
+        return self._fronts[self.catalog.resolve(kinds, model).key]
 
     async def load_lora(self, name: str, folder: Path) -> None:
         """Serve an adapter as a chat model of this name, in the place of any that has it."""
-        if name in self.catalog.served.values():
+        if any(model.id == name for model in self.catalog.models):
             raise RequestError(f"{name!r} is the name of a served model.", param="lora_name")
         id = 1 + secrets.randbits(62)  # not counted, as another replica may load one too
         await self.controls.add_lora(LoRARequest(name, id, str(folder)))
-
-    def synthesizer(self, model: str | None = None) -> synthesizer.Synthesizer:
-        synthesizer.require_piper(self.settings.voices)
-        self.catalog.resolve(synthesizer.MODEL, model)
-        return self._synthesizer
-
-
-def _trainable_chat(args: EngineArgs) -> Worker:
-    """A trainer wants logprobs that match its own, so int8 must be asked for."""
-    quantization = "none" if args.quantization == "auto" else args.quantization
-    return text_worker.TextWorker(dataclasses.replace(args, quantization=quantization))

@@ -11,9 +11,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from antiphon.asr.whisper.recognizer import MODEL, Decoding, Recognizer
+from antiphon.asr.recognizer import Recognizer
 from antiphon.audio.pcm import SAMPLE_RATE
-from antiphon.engine.messages import Load, Sampling, Urgency
+from antiphon.engine.messages import Load
 from antiphon.models.machine import usable_cores
 
 _URGENT_SHARE = 0.6  # of the engine's time; nearer to all of it, finals queue behind each other
@@ -22,7 +22,7 @@ _LEAST_COST = 1e-4
 _QUIET_SECONDS = 30.0  # after which a stream in which nobody speaks gives up its place
 _MEMORY_SECONDS = 300.0  # of audio, over which an old cost is forgotten
 _REPLY_MEMORY_SECONDS = 60.0  # on the clock
-_TRIAL_SECONDS, _TRIAL_TOKENS = 6, 20  # a sentence
+_TRIAL_SECONDS = 6  # a sentence
 _REAL_SPEECH = 1.2  # times the trial's cost: some sentences are longer, or are decoded twice
 _FRAMES_COST = 0.035  # of a core, for a stream's 20 ms frames, which the engine then goes without
 _TRIALS = 4  # the first may have to wait for its memory, and any for the machine
@@ -31,13 +31,11 @@ _NEARLY_FULL = 0.75  # of the capacity
 
 async def try_a_sentence(recognizer: Recognizer) -> float:
     """A first guess at a stream's cost, from an engine that has nothing else to do."""
-    sampling = Sampling(max_tokens=_TRIAL_TOKENS, min_tokens=_TRIAL_TOKENS)
     samples = np.zeros(_TRIAL_SECONDS * SAMPLE_RATE, np.float32)
     took = []
     for _ in range(_TRIALS):
         before = _on_finals(recognizer.engine.load)
-        with recognizer.clip(samples, Urgency.FINAL) as clip:
-            await clip.decode(Decoding(language="en", sampling=sampling))
+        await recognizer.rehearse(samples)
         took.append(_on_finals(recognizer.engine.load) - before)
     return _REAL_SPEECH * min(took) / _TRIAL_SECONDS + _FRAMES_COST / usable_cores()
 
@@ -90,7 +88,7 @@ class LiveStreams:
 
 
 def _on_finals(load: Load) -> float:
-    return load.urgent_seconds.get(MODEL, 0.0)
+    return load.urgent_seconds.get("speech", 0.0)  # a second recognizer counts as replies do
 
 
 def _towards(mean: float, seen: float, lifetimes: float) -> float:

@@ -15,9 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.languages import Languages
+from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
 from antiphon.asr.transcript import Hypothesis, Piece, Word
-from antiphon.asr.whisper.stretch_decoder import Options
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.audio.files import AudioArray
 from antiphon.audio.vad import FRAME
 from antiphon.errors import RequestError
@@ -60,14 +62,16 @@ class Detector:
         return (samples.reshape(-1, FRAME).max(axis=1) > 0.1) * np.float32(self.sureness)
 
 
-class Whisper:
+class Whisper(WhisperRecognizer):
     """`fault` may change what is heard, given the clip's seconds and the decoding."""
 
     name = "stand-in"
 
     def __init__(self, fault=lambda heard, seconds, decoding: heard, translates=True):
         self.fault = fault
-        self.vocabulary = SimpleNamespace(languages=["en", "de"], translates=translates)
+        self.vocabulary = SimpleNamespace(languages=["en", "de"])
+        self.languages, self.translates = Languages(["en", "de"]), translates
+        self.clips = SimpleNamespace(open=self.clip, vocabulary=self.vocabulary)
         self.open = self.most_open = 0
 
     @contextlib.contextmanager

@@ -25,7 +25,7 @@ from tests.chat.test_real_templates import source_of
 def model():
     args = EngineArgs(max_model_len=512)
     with contextlib.closing(Engine(args, {MODEL: TextWorker})) as engine:
-        yield ChatModel(engine, args, ChatArgs())
+        yield ChatModel(engine, MODEL, args, ChatArgs())
 
 
 async def reply(model, *messages):

@@ -14,7 +14,7 @@ from antiphon.config.models import SpeechArgs
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError, StartupError
 from antiphon.models import hub
-from antiphon.runtime.catalog import Catalog
+from antiphon.runtime.catalog import Catalog, ServedModel
 from tests import support
 
 
@@ -113,7 +113,7 @@ def test_without_a_network_only_a_cached_model_starts(closed_port):
 
 
 def test_help_does_not_load_torch():
-    program = "import sys, antiphon.cli as c; c._parser(); sys.exit('torch' in sys.modules)"
+    program = "import sys, antiphon.cli.main as c; c._parser(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
@@ -126,15 +126,15 @@ def test_models_are_listed_with_the_speech_model_first(client):
 
 
 def test_a_model_is_found_by_id_alias_or_the_name_at_openai():
-    catalog = Catalog({"speech": "a/b", "chat": "c/d"}, ["any", "mine=c/d"])
-    assert {catalog.resolve("speech", n) for n in (None, "a/b", "any", "gpt-4o-transcribe")} == {
-        "a/b"
-    }
-    assert {catalog.resolve("chat", name) for name in ("any", "mine", "gpt-4o")} == {"c/d"}
+    served = [ServedModel("a/b", "speech", "speech"), ServedModel("c/d", "chat", "chat")]
+    catalog = Catalog(served, ["any", "mine=c/d"])
+    for name in (None, "a/b", "any", "gpt-4o-transcribe"):
+        assert catalog.resolve(["speech"], name).id == "a/b"
+    assert {catalog.resolve(["chat"], name).id for name in ("any", "mine", "gpt-4o")} == {"c/d"}
     with pytest.raises(RequestError, match=r"a/b.*c/d.*--model-alias"):
-        catalog.resolve("speech", "mine")
+        catalog.resolve(["speech"], "mine")
     with pytest.raises(StartupError, match="names no served model"):
-        Catalog({"speech": "a/b"}, ["mine=c/d"])
+        Catalog(served[:1], ["mine=c/d"])
 
 
 @pytest.mark.parametrize(
@@ -154,4 +154,4 @@ def test_faster_whisper_s_names_stand_for_the_originals(typed, id, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     (tmp_path / "medium").mkdir()
     assert SpeechArgs(speech_model=typed).speech_model == id
-    assert Catalog({"speech": id}, []).resolve("speech", typed) == id
+    assert Catalog([ServedModel(id, "speech", "speech")], []).find(["speech"], typed)

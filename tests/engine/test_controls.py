@@ -1,6 +1,6 @@
 """Controls on the speech model, whose clips stay in the engine between requests."""
 
-from antiphon.asr.whisper.recognizer import MODEL, Decoding
+from antiphon.asr.whisper.clip import Decoding
 from antiphon.engine.controls import Controls
 from antiphon.engine.messages import Call, Urgency
 from tests import support
@@ -11,13 +11,13 @@ ENGLISH = Decoding(language="en")
 
 async def test_a_clip_in_use_is_encoded_again_when_the_weights_change(recognizer):
     engine, samples = recognizer.engine, support.speak(FOX)
-    with recognizer.clip(samples, Urgency.FINAL) as clip:
+    with recognizer.clips.open(samples, Urgency.FINAL) as clip:
         expected = await clip.decode(ENGLISH)
     try:
-        engine.control(Call(Controls.zero_weights, MODEL)).result()
-        with recognizer.clip(samples, Urgency.FINAL) as clip:
+        engine.control(Call(Controls.zero_weights, "speech")).result()
+        with recognizer.clips.open(samples, Urgency.FINAL) as clip:
             assert (await clip.decode(ENGLISH)).tokens != expected.tokens
-            engine.control(Call(Controls.reload_weights, MODEL)).result()
+            engine.control(Call(Controls.reload_weights, "speech")).result()
             assert await clip.decode(ENGLISH) == expected
     finally:
-        engine.control(Call(Controls.reload_weights, MODEL)).result()
+        engine.control(Call(Controls.reload_weights, "speech")).result()

@@ -8,7 +8,8 @@ import pytest
 import torch
 import transformers
 
-from antiphon.asr.whisper.recognizer import Decoding, Recognizer
+from antiphon.asr.whisper.clip import Decoding
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
@@ -27,11 +28,11 @@ def exact(model, encoder_input="padded"):
     speech = SpeechArgs(speech_model=str(model), encoder_input=encoder_input)
     loaders = {"speech": functools.partial(WhisperWorker, speech)}
     with contextlib.closing(Engine(EngineArgs(quantization=None), loaders)) as engine:
-        yield Recognizer(engine)
+        yield WhisperRecognizer(engine, "speech")
 
 
 async def decode(recognizer, samples, decoding=ENGLISH, align=False):
-    with recognizer.clip(samples, Urgency.FINAL) as clip:
+    with recognizer.clips.open(samples, Urgency.FINAL) as clip:
         hypothesis = await clip.decode(decoding)
         return await clip.align(hypothesis) if align else hypothesis
 
@@ -79,10 +80,10 @@ async def test_other_shapes_of_checkpoint_score_as_in_transformers(
     clip = support.speak(SENTENCES[1])
     with exact(tmp_path, "auto") as recognizer:
         short = dataclasses.replace(ENGLISH, sampling=Sampling(max_tokens=6))
-        with recognizer.clip(clip, Urgency.FINAL) as heard:
+        with recognizer.clips.open(clip, Urgency.FINAL) as heard:
             command = heard.command(short)
             output = await heard.run(command)
-        vocabulary = recognizer.vocabulary
+        vocabulary = recognizer.clips.vocabulary
     assert (vocabulary.multilingual, vocabulary.translates) == (multilingual, False)
 
     inputs = features(clip, reference.config.num_mel_bins).input_features
@@ -115,6 +116,6 @@ async def test_a_clip_of_any_length_is_answered(recognizer, samples):
 
 async def test_long_hints_share_one_budget(recognizer):
     hinted = Decoding(language="en", prompt="Some words. " * 600, hotwords="kitchen, light, " * 600)
-    with recognizer.clip(support.speak(SENTENCES[1]), Urgency.FINAL) as clip:
+    with recognizer.clips.open(support.speak(SENTENCES[1]), Urgency.FINAL) as clip:
         assert len(clip.command(hinted).prompt) <= 224
         assert "kitchen" in (await clip.transcribe(hinted)).text.lower()

@@ -48,8 +48,10 @@ def test_passes_that_pause_at_every_layer_and_interleave_give_the_plain_result(f
 def test_callers_share_a_batch_that_urgent_work_overtakes(monkeypatch):
     monkeypatch.setattr(worker, "_SLICE_SECONDS", 0)
     monkeypatch.setitem(PATIENCE, Urgency.BULK, 3600)  # so that a busy machine does not age it
-    core = EngineCore(EngineArgs(), worker.loaders({"embedding": EMBEDDER}))
-    frontend = PoolingFrontend(core.describe()["embedding"])
+    core = EngineCore(
+        EngineArgs(), {"embedding": lambda a: worker.PoolingWorker("embedding", EMBEDDER, a)}
+    )
+    frontend = PoolingFrontend(core.describe()["embedding"], "embedding")
 
     def submit(text, urgency):
         [(_, job)] = frontend.jobs(frontend.read([text], Reading()), urgency)

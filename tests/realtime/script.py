@@ -3,18 +3,19 @@
 import base64
 import json
 
+from antiphon.asr.languages import Languages
 from antiphon.asr.live import events as live
 from antiphon.asr.transcript import Piece, Word
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Reply, Spoken
 from antiphon.realtime.dialects.openai.setup import Setup
-from antiphon.realtime.session import Session
+from antiphon.realtime.dialects.registry import open_session
 from antiphon.realtime.truncation import messages_of
 from tests.realtime.wire import validated
 
 
-class FakeOffer:
+class FakeCapabilities:
     speech_model, chat_model, speaks = "ears", "brain", True
 
     def check_speech_model(self, name=None):
@@ -23,11 +24,11 @@ class FakeOffer:
 
     check_model = check_speech_model
 
-    def language(self, name):
-        return name[:2].lower()
+    def speech_model_for(self, name=None):
+        return self.speech_model
 
-    def language_to_decode(self, name=None, *, detecting=False):
-        return self.language(name) if name and name != "auto" else None
+    def languages(self, model, needed):
+        return Languages(["en", "de", "fr", "es"])
 
     def voice(self, name):
         return "mouth"
@@ -46,15 +47,15 @@ class Script:
     """Each method returns the events that it caused. Commands gather until they are taken."""
 
     def __init__(self, *, hinted=True, strict=True, given=None, **args):
-        setup = Setup.initial(FakeOffer(), given or {})
-        self.session = Session(setup, SessionArgs(**args), created=7, hinted=hinted)
+        setup = Setup.initial(FakeCapabilities(), given or {})
+        self.session = open_session(setup, SessionArgs(**args), created=7, hinted=hinted)
         self.strict = strict and hinted
         self.reply = None  # the latest
         self.stamp = None  # if set, frames are taken to have waited since it was made
         [self.greeting] = self._events()
 
     def frame(self, frame):
-        self.session.receive(frame, self.stamp or self.session.stamp)
+        self.session.receive(frame, self.stamp or self.session.dialect.stamp)
         return self._events()
 
     def send(self, type, **fields):
@@ -70,7 +71,7 @@ class Script:
 
     def hear(self, *heard):
         for event in heard:
-            self.session.hear(event)
+            self.session.dialect.hear(event)
         return self._events()
 
     def user_says(self, number, text):
@@ -82,7 +83,7 @@ class Script:
 
     def advance(self, *progress, reply=None):
         for step in progress:
-            self.session.advance((reply or self.reply).id, step)
+            self.session.dialect.advance((reply or self.reply).id, step)
         return self._events()
 
     def commands(self, *kinds):

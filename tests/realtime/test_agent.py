@@ -157,7 +157,7 @@ def test_an_interruption_that_waited_behind_the_next_turn_spares_its_reply(scrip
     script.user_says(0, "Count")
     id = script.advance(spoken("One two."))[0]["item"]["id"]
     script.hear(live.SpeechStarted(1, 4))
-    script.stamp = script.session.stamp
+    script.stamp = script.session.dialect.stamp
     script.user_ends(1, "Enough")
     script.advance(spoken("All right.", seconds=5))
 
@@ -175,7 +175,7 @@ def test_an_interruption_that_waited_behind_the_next_turn_spares_its_reply(scrip
 def test_a_cancel_that_waited_still_ends_a_response_asked_for_before_it(script):
     script.user_says(0, "Hello")
     script.advance(END)
-    script.stamp = script.session.stamp
+    script.stamp = script.session.dialect.stamp
     script.user_says(1, "Again")
     script.advance(END)
     script.send("response.create")
@@ -263,7 +263,7 @@ def test_the_listener_is_told_of_the_reply_while_its_echo_can_arrive(script):
     assert [level(1.1) for _ in range(4)] == [0.1, 0.1, 0.1, 0]
     script.user_says(1, "Again")
     script.advance(spoken("Hi.", seconds=2), END)
-    script.session.lapse(5)
+    script.session.dialect.lapse(5)
     assert level(1) == 0
 
 

@@ -51,6 +51,7 @@ def test_updates_merge_and_empty_values_clear(script):
     assert (session["instructions"], session["tools"]) == ("Be brief.", [WEATHER])
     script.append()
     assert script.commands(Feed)[0].listening == live.Listening(
+        model="ears",
         live.TurnDetection(threshold=0.7, silence=0.35), language="fr", hotwords="Nice, Metz"
     )
     session = script.update(instructions=None, tools=[], **listening(transcription=None))
@@ -197,7 +198,7 @@ def test_audio_inside_an_item_is_transcribed_before_it_is_answered(script):
     )
     script.send("response.create")
     [command] = script.commands(Transcribe, Reply)
-    script.session.transcribed(command.id, live.Final(0, words("Hello"), "en"))
+    script.session.dialect.transcribed(command.id, live.Final(0, words("Hello"), "en"))
     script.hear()
     assert script.prompt == [("user", "Hello")]
 

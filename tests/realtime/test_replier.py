@@ -11,7 +11,7 @@ from antiphon.realtime.commands import ChatTurn
 from antiphon.realtime.dialects.openai.conversation import Item, ItemPart, turns_of
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.replier import Replier
-from tests.realtime.script import FakeOffer, Script
+from tests.realtime.script import FakeCapabilities, Script
 from tests.realtime.wire import message
 
 
@@ -36,7 +36,7 @@ def spec(count, **settings):
     turns = [ChatTurn("rule", [{"role": "system", "content": "Rhyme."}])]
     turns += [ChatTurn(f"t{n}", [{"role": "user", "content": f"{n} " * 100}]) for n in range(count)]
     given = {"instructions": "Be kind.", "output_modalities": ["text"]} | settings
-    return Setup.initial(FakeOffer(), given).spec(turns)
+    return Setup.initial(FakeCapabilities(), given).spec(turns)
 
 
 async def test_a_long_conversation_keeps_its_instructions_and_seldom_moves_its_start():

@@ -3,8 +3,9 @@
 import difflib
 from collections.abc import Sequence
 
+from antiphon.asr.live.buffer import samples_in
 from antiphon.asr.live.events import TurnDetection
-from antiphon.asr.live.window import Window, samples_in
+from antiphon.asr.live.windows import Window
 from antiphon.asr.transcript import Word, bare, mean_logprob
 from antiphon.audio.vad import FRAME
 

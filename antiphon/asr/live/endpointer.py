@@ -9,6 +9,7 @@ from antiphon.audio.vad import FRAME
 
 # Without turn detection the caller vouches for the audio, so faint signs of speech are enough.
 _MANUAL_THRESHOLD = 0.3
+_MANUAL_LEAD = 1.0  # seconds
 _HYSTERESIS = 0.15
 _FRAMES_TO_START = 2
 # Speech soon adds up to this much in log odds; coughs, clicks and tones do not. Music can, so a
@@ -44,6 +45,16 @@ class Endpointer:
         """The length of the silence so far; 0 if speech is on, or may be starting."""
         return 0 if self._frames else self.position - self.end
 
+    def ends_turn(self, turns: TurnDetection, text: str | None = None) -> bool | None:
+        """Whether the pause so far does. None means that it depends on the `text`."""
+        # Both ends of a pause are known only to the frame, each half a frame late on average.
+        pause = (self.pause + FRAME) / SAMPLE_RATE
+        if not self.pause or pause < turns.silence:
+            return False
+        if pause >= turns.patience:
+            return True
+        return None if text is None else pause >= turns.patience * doubt(text)
+
     def reconsider(self) -> None:
         """Make what follows prove itself anew, for the detector holds on after a sound."""
         self._evidence, self.certain = 0.0, False
@@ -75,7 +86,7 @@ def threshold_of(turns: TurnDetection | None) -> float:
     return turns.threshold if turns else _MANUAL_THRESHOLD
 
 
-# English words that rarely end a sentence. Whisper closes even a broken-off one with a full stop.
+# English words that rarely end a sentence. Models close even a broken-off one with a full stop.
 _LEADING_ON = re.compile(
     r"\b(a|an|the|my|your|our|their|and|but|or|because|if|although|unless|whether|than|while"
     r"|to|of|for|with|from|at|about|into|between|um+|uh+|er+m?|hm+|i|i'm|i'd|i'll|it's|very"
@@ -92,3 +103,8 @@ def doubt(text: str) -> float:
     if text.endswith(("...", "…", ",", "，", "、", "-", "—", ":", ";")) or _LEADING_ON.search(text):
         return 1.0
     return 0.0 if text.endswith((".", "。", "।")) else 0.25
+
+
+def lead_of(turns: TurnDetection | None) -> int:
+    """The silence before speech that belongs to it."""
+    return round((turns.prefix_padding if turns else _MANUAL_LEAD) * SAMPLE_RATE)

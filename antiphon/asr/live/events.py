@@ -9,10 +9,8 @@ or ends early with `Cleared`. The bracketed events and the pauses need turn dete
 """
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
 
 from antiphon.asr.transcript import Word
-from antiphon.audio.pcm import Samples
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +28,8 @@ class Listening:
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
-    language: str | None = None  # a Whisper code; None detects it, and follows a clear change
+    model: str | None = None  # the recognizer's id; None is the default one
+    language: str | None = None  # a code; None detects it, and follows a clear change
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     prompt: str = ""
     hotwords: str = ""
@@ -128,31 +127,3 @@ Heard = (
     | Cleared
     | NothingToCommit
 )
-
-
-class Listener(Protocol):
-    """Recognition as a session sees it: audio in, `Heard` events out.
-
-    One task makes the calls, in the order of the audio, while another reads the events. When a
-    call returns, its `SpeechStarted`, `SpeechStopped`, `Committed`, `Cleared` or `NothingToCommit`
-    is ready to be read. The calls wait while recognition or the reader is behind.
-    """
-
-    def configure(self, listening: Listening) -> None: ...
-
-    async def feed(self, samples: Samples) -> None:
-        """Hear more audio, at 16 kHz."""
-
-    async def commit(self) -> None: ...
-
-    async def clear(self) -> None: ...
-
-    def take(self) -> list[Heard]:
-        """The events that are ready now, without waiting."""
-
-    def __aiter__(self) -> Self: ...
-
-    async def __anext__(self) -> Heard: ...
-
-    def close(self) -> None:
-        """Free all work at once."""

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from antiphon.asr.transcript import Word, bare
+from antiphon.asr.transcript import Word, Words, bare
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # A word is stable once it has stood through some further audio and others follow it. One
-# decode alone never makes it so, since Whisper may invent a long sequel to a broken-off word.
+# decode alone never makes it so, since a model may invent a long sequel to a broken-off word.
 _FEWEST_FOLLOWING = 2
 _ANCHOR = 40  # letters at the end of the known words by which their place is found
 _SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
 
 Integers = npt.NDArray[np.int64]
-Words = tuple[Word, ...]
 
 
 class Utterance:
@@ -26,7 +25,7 @@ class Utterance:
         self.settled: list[Word] = []  # of the windows before this one
         self.carried: Words = ()  # the last settled words, which this window hears again
         self._revise = revise
-        self._standing = standing * SAMPLE_RATE
+        self.standing = standing  # seconds
         self._stable: Words = ()  # of this window
         self._tentative: list[tuple[Word, int]] = []  # each with the position since which it stands
         self._opened = False  # whether any word has been given out as stable
@@ -43,7 +42,7 @@ class Utterance:
         since = [since for _, since in self._tentative[:agreed]] + [position] * (
             len(words) - agreed
         )
-        standing = sum(position - start >= self._standing for start in since)
+        standing = sum(position - start >= self.standing * SAMPLE_RATE for start in since)
         count = max(0, min(standing, agreed, len(words) - _FEWEST_FOLLOWING)) if firm else 0
         self._stable += words[:count]
         self._tentative = list(zip(words[count:], since[count:], strict=True))

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from antiphon.asr.transcript import Hypothesis
-from antiphon.asr.whisper.recognizer import Clip, Decoding
+from antiphon.asr.whisper.clip import Clip, Decoding
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import FinishReason, Generate, Tokens, TokenScore
-
-MOST_BEAMS = 16
 
 Beam = tuple[TokenScore, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class BeamSearch:
-    width: int = 5
-    length_penalty: float = 1.0  # the power of its length by which a beam's logprob is divided
+    width: int
+    length_penalty: float
 
     async def decode(self, clip: Clip, decoding: Decoding) -> Hypothesis:
         command = dataclasses.replace(clip.command(decoding), family=new_id())

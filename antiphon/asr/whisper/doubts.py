@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch, frames, runs
-from antiphon.asr.languages import RIVAL_SECONDS
+from antiphon.asr.language_id import RIVAL_SECONDS
 from antiphon.asr.segments import TimedWord
 from antiphon.asr.transcript import Hypothesis, bare, mean_logprob
 from antiphon.audio.vad import Probabilities

@@ -1,21 +1,15 @@
 """The ways in which Whisper goes wrong: it loops, and it makes words out of noise."""
 
 import dataclasses
-import zlib
 from collections.abc import Sequence
 
-from antiphon.asr.transcript import Hypothesis, Word, bare, mean_logprob
+from antiphon.asr.transcript import Hypothesis, Word, bare, compression_ratio, mean_logprob
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
 _TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this
 _LONG_PHRASE = 12  # words
 _IDEOGRAPHS = "\u2e80"  # alphabets come before it
 _SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
-
-
-def compression_ratio(text: str) -> float:
-    data = text.encode()
-    return len(data) / len(zlib.compress(data))
 
 
 def loops(hypothesis: Hypothesis) -> bool:

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from antiphon.asr.cutting import FRAME_SECONDS, Cutting, Stretch, audible, frames
-from antiphon.asr.languages import Belief, Odds, rival
+from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible, frames
+from antiphon.asr.language_id import Belief, Odds, rival
+from antiphon.asr.recognizer import Decoded, Options, Prior, Watcher
 from antiphon.asr.segments import TimedWord, beyond, place
-from antiphon.asr.transcript import Hypothesis, Word
+from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.beam_search import BeamSearch
+from antiphon.asr.whisper.clip import Clip, Clips, Decoding
 from antiphon.asr.whisper.doubts import (
     Span,
     halves,
@@ -23,9 +23,7 @@ from antiphon.asr.whisper.doubts import (
 )
 from antiphon.asr.whisper.faults import before_repetition, is_invented, loops, without_loop
 from antiphon.asr.whisper.hints import reconciled
-from antiphon.asr.whisper.recognizer import Clip, Decoding, Recognizer
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS
-from antiphon.engine.messages import Sampling, Urgency
 
 _MOST_SPLITS = 3  # one within another
 _MOST_SUSPECTS, _EXCERPT_SECONDS = 3, 4.0  # utterances whose language is asked, and of each
@@ -37,39 +35,11 @@ _HELD_BACK = 6  # words of a growing decode; enough for a short loop to show its
 _CHECKED_EVERY = 5  # words of a growing decode
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
-    """How to transcribe. Languages are Whisper's codes."""
-
-    language: str | None = None  # None detects it
-    languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
-    language_per_utterance: bool = False
-    translate: bool = False
-    prompt: str = ""
-    hotwords: str = ""
-    sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=MAX_TOKENS))
-    beams: BeamSearch | None = None
-    cutting: Cutting = field(default_factory=Cutting)
-    times: bool = False  # without them a word may span its whole stretch
-    urgency: Urgency = Urgency.BULK
-    live: bool = False
-
-
-class Decoded(NamedTuple):
-    words: list[TimedWord]
-    belief: Belief  # of the language at the stretch's end
-
-
-Watcher = Callable[[Sequence[Word]], None]
-
-
 @dataclass(frozen=True, slots=True)
 class StretchDecoder:
-    recognizer: Recognizer
+    clips: Clips
     options: Options
-    draft: Sequence[int] = ()
-    certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
-    watcher: Watcher | None = None  # is told the first words, all but certain, as they come
+    prior: Prior
     splits: int = 0
 
     async def decode(self, stretch: Stretch, belief: Belief) -> Decoded:
@@ -88,7 +58,7 @@ class StretchDecoder:
                 translate=options.translate,
                 prompt=options.prompt,
                 hotwords=options.hotwords,
-                draft=self.draft,
+                draft=self.prior.draft,
                 sampling=options.sampling,
             )
             other = rival(odds, believed.language, stretch.spoken)
@@ -125,7 +95,7 @@ class StretchDecoder:
     async def _in_halves(
         self, stretch: Stretch, doubt: Span | None, belief: Belief, options: Options
     ) -> Decoded:
-        decoder = StretchDecoder(self.recognizer, options, splits=self.splits + 1)
+        decoder = StretchDecoder(self.clips, options, Prior(), splits=self.splits + 1)
         words: list[TimedWord] = []
         parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
         for half in parts if len(parts) > 1 else halves(stretch, doubt):
@@ -135,7 +105,7 @@ class StretchDecoder:
 
     def _clip(self, stretch: Stretch) -> contextlib.AbstractContextManager[Clip]:
         options = self.options
-        return self.recognizer.clip(audible(stretch.samples), options.urgency, live=options.live)
+        return self.clips.open(audible(stretch.samples), options.urgency, live=options.live)
 
     async def _odds(self, clip: Clip) -> Odds:
         given = self.options.language
@@ -151,7 +121,7 @@ class StretchDecoder:
         return None
 
     def _suspects(self, aligned: Hypothesis, stretch: Stretch) -> list[Span]:
-        choices = self.options.languages or self.recognizer.vocabulary.languages
+        choices = self.options.languages or self.clips.vocabulary.languages
         fixed = self.options.language or len(choices) == 1
         return [] if fixed else unsure_utterances(aligned, stretch)
 
@@ -160,10 +130,13 @@ class StretchDecoder:
     ) -> tuple[Hypothesis, Hypothesis]:
         """The best one, and the one that tells whether anything was said: hints could fake that."""
         beams, hints = self.options.beams, f"{decoding.hotwords} {decoding.prompt}".strip()
-        if self.watcher and not (beams or hints or stretch.overlaps) and _clearly_spoken(stretch):
-            found = await self._watched(clip, decoding, stretch, self.watcher)
+        watcher = self.prior.watcher
+        if watcher and not (beams or hints or stretch.overlaps) and _clearly_spoken(stretch):
+            found = await self._watched(clip, decoding, stretch, watcher)
+        elif beams:
+            found = await BeamSearch(beams, self.options.length_penalty).decode(clip, decoding)
         else:
-            found = await (beams.decode(clip, decoding) if beams else clip.decode(decoding))
+            found = await clip.decode(decoding)
         if hints:
             unhinted = dataclasses.replace(decoding, prompt="", hotwords="", draft=found.tokens)
             if _is_whole(plain := await clip.decode(unhinted)):
@@ -189,8 +162,8 @@ class StretchDecoder:
         return hypothesis
 
     def _is_voice(self, stretch: Stretch) -> bool:
-        if self.certain_voice is not None:
-            return self.certain_voice
+        if self.prior.certain_voice is not None:
+            return self.prior.certain_voice
         return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
 
 

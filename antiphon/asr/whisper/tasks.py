@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 
-WINDOW = 30 * SAMPLE_RATE  # the most samples that Whisper hears at once
 POSITION = 320  # samples for each position of the encoder: 20 ms
-POSITIONS = WINDOW // POSITION
+POSITIONS = 1_500  # 30 s, the most that Whisper hears at once
 TAIL_POOL = 5  # positions of the silence tail that are averaged into one
 _MARGIN = SAMPLE_RATE // 2  # silence that is encoded with a clip, ahead of the tail
 

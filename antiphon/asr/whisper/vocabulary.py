@@ -8,22 +8,21 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
-from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from antiphon.asr.scripts import with_script, without_script
+from antiphon.asr.scripts import without_script
 from antiphon.asr.transcript import Piece, Word
-from antiphon.errors import RequestError, StartupError
+from antiphon.errors import StartupError
 
 MAX_TOKENS = 448  # positions of every Whisper decoder
 HINT_TOKENS = MAX_TOKENS // 2 - 5  # for the prompt and the hotwords together
 
 _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 _UNSPACED = {"zh", "yue", "ja", "th", "lo", "my", "km", "bo"}
-_OTHER_CODES = {"jv": "jw", "nb": "no", "iw": "he", "fil": "tl", "cmn": "zh"}
 
 
 class Vocabulary:
-    def __init__(self, folder: Path, default_language: str | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
         self._tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
         self._tokenizer.encode_special_tokens = True  # a caller's "<|en|>" is only text
         config = json.loads((folder / "config.json").read_text())
@@ -41,38 +40,6 @@ class Vocabulary:
             for code in (LANGUAGES if self.multilingual else ["en"])
             if (token := find(f"<|{code}|>")) is not None
         }
-        self.default_language: str | None = None
-        self.default_language = self.language_to_decode(default_language)
-
-    def language(self, name: str) -> str:
-        """The code for a code or an English name, in any case and with any region.
-
-        Chinese keeps its script, as in zh-Hans, if the name tells of one.
-        """
-        wanted = name.strip().strip("<|>").lower().replace("_", "-")
-        code = TO_LANGUAGE_CODE.get(wanted, wanted.partition("-")[0])
-        code = _OTHER_CODES.get(code, code)
-        if code not in self.languages:
-            raise RequestError(
-                f"The speech model does not know the language {name[:40]!r}. "
-                f"It knows: {', '.join(self.languages)}.",
-                code="invalid_value",
-                param="language",
-            )
-        return with_script(code, wanted.split("-")[1:])
-
-    def language_to_decode(
-        self, name: str | None = None, *, detecting: bool = False, translating: bool = False
-    ) -> str | None:
-        """As `language`, but None asks for detection, as "auto" does.
-
-        No name means the default, unless the request is `detecting` by its other fields, or is
-        `translating` what therefore cannot be English.
-        """
-        if not name:
-            detecting |= translating and self.default_language == "en"
-            return None if detecting else self.default_language
-        return None if name.strip().lower() == "auto" else self.language(name)
 
     def encode(self, text: str) -> list[int]:
         text = text.encode(errors="replace").decode()  # JSON can carry lone surrogates
@@ -116,10 +83,6 @@ class Vocabulary:
         if token is None:
             raise StartupError(f"the speech model's tokenizer lacks Whisper's <|{name}|>")
         return token
-
-
-def language_name(code: str) -> str:
-    return str(LANGUAGES[without_script(code)])
 
 
 def group_words(pieces: Iterable[Piece], language: str) -> tuple[Word, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from antiphon.asr.languages import Languages
 from antiphon.asr.whisper.alignment import Alignment, align
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, TAIL_POOL, Align, Encode, positions_for
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary
@@ -38,12 +39,13 @@ class WhisperWorker(Worker):
         name = str(speech.speech_model)
         folder, source = loading.fetch(name, args)
         config = read_settings(folder, "config.json")
-        if config.get("model_type") != "whisper":
-            kind = config.get("model_type")
-            raise StartupError(f"the speech model must be a Whisper, but {name} is a {kind}")
         generation = config | read_settings(folder, "generation_config.json")
+        vocabulary, language = (
+            Vocabulary(folder),
+            speech.default_language or generation.get("language"),
+        )
         try:
-            vocabulary = Vocabulary(folder, speech.default_language or generation.get("language"))
+            languages = Languages(vocabulary.languages, language)
         except RequestError as error:
             raise StartupError(f"--default-language: {error}") from None
 
@@ -85,7 +87,7 @@ class WhisperWorker(Worker):
             "encoder_input": encoder_input,
             "batch_positions": _BATCH_POSITIONS.get(platform.device.type, _BATCH_POSITIONS["cpu"]),
             "languages": list(vocabulary.languages),
-            "default_language": vocabulary.default_language,
+            "default_language": languages.default,
             **platform.describe(),
         }
 

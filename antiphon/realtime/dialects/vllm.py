@@ -3,24 +3,26 @@
 from dataclasses import replace
 
 from antiphon.asr.live import events as live
+from antiphon.asr.recognizer import TOKENS_A_SECOND
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
+from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio, parse
 from antiphon.runtime.wire import describe
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
-_AUDIO_TOKENS_A_SECOND = 50  # positions of Whisper's encoder
+_TELLING = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field
 
 
-class VllmDialect:
+class VllmDialect(Dialect):
     def __init__(self, out: Outputs, capabilities: Capabilities, args: SessionArgs) -> None:
         self._out = out
         self._capabilities = capabilities
         self._args = args
-        self._listening = live.Listening(language=capabilities.language_to_decode(), revise=False)
+        self._listening = live.Listening(revise=False)
         self._validated = False
         self._running = False
         self._early = bytearray()  # audio that has come before its run
@@ -32,17 +34,30 @@ class VllmDialect:
         code = body["code"] or "processing_error"
         self._out.events.append({"type": "error", "error": body["message"], "code": code})
 
-    def receive(self, event: Event) -> None:
-        match event["type"]:
+    def claims(self, event: Event) -> bool:
+        return _TELLING.get(event["type"]) in event
+
+    def holds_on(self, event: Event) -> bool:
+        return event["type"] not in _TELLING
+
+    def surrender(self) -> bytes:
+        early, self._early = bytes(self._early), bytearray()
+        return early
+
+    def receive(self, event: Event, stamp: str) -> None:
+        match event.get("type"):
             case "session.update":
                 if not isinstance(model := event.get("model"), str) or not model:
                     raise RequestError("Missing required field: model", code="invalid_event")
                 self._capabilities.check_speech_model(model)
                 self._capabilities.check_speech_model()
                 hints = parse(TranscriptionHints, event)
-                language = self._capabilities.language_to_decode(hints.language)
+                model = self._capabilities.speech_model_for(model)
+                language = self._capabilities.languages(model, needed=True).to_decode(
+                    hints.language
+                )
                 self._listening = replace(
-                    self._listening, language=language, prompt=hints.prompt or ""
+                    self._listening, model=model, language=language, prompt=hints.prompt or ""
                 )
                 self._validated = True
             case "input_audio_buffer.append":
@@ -52,8 +67,10 @@ class VllmDialect:
                 if event.get("final"):
                     self._running = False
                     self._out.hearing.append(Commit())
-            case unknown:
+            case str(unknown):
                 raise RequestError(f"Unknown event type: {unknown[:100]}", code="unknown_event")
+            case _:
+                raise RequestError("The event has no `type`.", code="unknown_event")
 
     @staticmethod
     def audio_of(event: Event) -> bytes:
@@ -67,6 +84,8 @@ class VllmDialect:
 
     def append(self, audio: bytes) -> None:
         if not self._running and len(self._early) + len(audio) > self._args.max_buffered_bytes:
+            if not self._validated:
+                raise RequestError("Too much audio has come before any session.update.")
             self._start()  # rather than lose audio
         if self._running:
             self._out.hearing.append(Feed(audio, _FORMAT, self._listening))
@@ -89,7 +108,7 @@ class VllmDialect:
             case live.Final(_, words):
                 seconds = self._ending.end - self._ending.start if self._ending else 0
                 written = sum(len(word.pieces) for word in words)
-                self._done(heard.text, round(seconds * _AUDIO_TOKENS_A_SECOND), written)
+                self._done(heard.text, round(seconds * TOKENS_A_SECOND), written)
                 self._next_run()
             case live.Failed(_, message):
                 self.refuse(RequestError(message), {})
@@ -100,8 +119,7 @@ class VllmDialect:
             message = "Model not validated. Send a session.update with the model first."
             raise RequestError(message, code="model_not_validated")
         self._running = True
-        if self._early:
-            early, self._early = bytes(self._early), bytearray()
+        if early := self.surrender():
             self.append(early)
 
     def _done(self, text: str, read: int, written: int) -> None:

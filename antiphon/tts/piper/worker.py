@@ -3,8 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,13 @@ from antiphon.audio.encode import change_tempo
 from antiphon.audio.pcm import NO_SAMPLES, Samples
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
+from antiphon.engine.client import new_id
+from antiphon.engine.messages import Compute, Urgency
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import config_of, fetch_voices, reads_pinyin
+from antiphon.tts.synthesizer import Say, Synthesizer
 
 LOUDNESS = 0.08  # RMS that every voice is brought to
 _AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
@@ -30,14 +32,9 @@ _PASS_PHONEMES = 160  # more than a clause of prose has, but a few numbers may h
 _LONG_NUMBER = re.compile(r"\d{16,}")  # is a code, not an amount, and eSpeak would not finish it
 
 
-@dataclass(frozen=True, slots=True)
-class Say:
-    """Answered with samples at `rate`, without silence at either end."""
-
-    text: str
-    voice: str
-    speed: float
-    rate: int
+class PiperSynthesizer(Synthesizer):
+    def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:
+        return self.engine.results(Compute(id=new_id(), model=self.key, task=task, urgency=urgency))
 
 
 class PiperWorker(Worker):

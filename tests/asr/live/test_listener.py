@@ -10,9 +10,9 @@ import soxr
 
 from antiphon.asr.live import events
 from antiphon.asr.live.events import Listening, TurnDetection
-from antiphon.asr.live.listener import WhisperListener
+from antiphon.asr.live.listener import Listener
 from antiphon.asr.transcript import Hypothesis, Piece, Word
-from antiphon.asr.whisper.recognizer import Clip
+from antiphon.asr.whisper.clip import Clip
 from antiphon.engine.messages import Generate, Tokens, Urgency
 from antiphon.errors import EngineError
 from tests.support import corpus, error_rate, silence, speak, words
@@ -35,7 +35,7 @@ MANUAL, TURNS = Listening(language="en"), Listening(TurnDetection(), language="e
 def listener(recognizer, voice_detector):
     with contextlib.ExitStack() as stack:
         yield lambda listening: stack.enter_context(
-            contextlib.closing(WhisperListener(recognizer, voice_detector, listening))
+            contextlib.closing(Listener(recognizer, voice_detector, listening))
         )
 
 
@@ -119,7 +119,10 @@ async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
     sounds = speak(FOX), silence(0.35), speak(LIGHT), silence(1.2)
     listening = Listening(turns, language="en")
     alone = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
-    with recognizer.clip(silence(1), Urgency.FINAL), recognizer.clip(silence(1), Urgency.FINAL):
+    with (
+        recognizer.clips.open(silence(1), Urgency.FINAL),
+        recognizer.clips.open(silence(1), Urgency.FINAL),
+    ):
         sent.clear()
         crowded = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
     assert crowded == alone

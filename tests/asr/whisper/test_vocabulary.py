@@ -27,16 +27,16 @@ def test_an_invalid_byte_holds_nothing_back():
 
 @pytest.mark.parametrize("name", ["de", "DE", "German", "de-AT", " de_DE "])
 def test_a_language_is_known_by_code_or_name(recognizer, name):
-    assert recognizer.vocabulary.language(name) == "de"
+    assert recognizer.languages.code(name) == "de"
 
 
 def test_an_unknown_language_is_refused_with_the_known_ones(recognizer):
     with pytest.raises(RequestError, match=r"'klingon'.*en, zh"):
-        recognizer.vocabulary.language("klingon")
+        recognizer.languages.code("klingon")
 
 
 def test_a_prompt_cannot_bring_special_tokens(recognizer):
-    vocabulary = recognizer.vocabulary
+    vocabulary = recognizer.clips.vocabulary
     assert max(vocabulary.hints("<|endoftext|><|de|>\ud800", "")[1:]) < vocabulary.end
 
 

@@ -4,13 +4,14 @@ import tarfile
 from unittest import mock
 
 import pytest
+from starlette.testclient import TestClient
 
+from antiphon import create_app
 from antiphon.cli.main import main
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
-from antiphon.errors import RequestError, StartupError
+from antiphon.errors import StartupError
 from antiphon.models import hub
-from antiphon.tts import synthesizer
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import fetch_voices
 from antiphon.tts.piper.worker import PiperWorker
@@ -40,10 +41,9 @@ def test_a_voice_that_cannot_be_found_is_explained(tmp_path):
 
 def test_without_piper_the_start_and_each_request_say_what_to_install(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "piper", None)
-    assert synthesizer.loader(VoiceArgs()) is None
-    assert "antiphon[voice]" in caplog.text
-    with pytest.raises(RequestError, match=r"antiphon\[voice\]"):
-        synthesizer.require_piper(VoiceArgs())
+    with TestClient(create_app(speech_model="none", chat_model="none")) as http:
+        assert "antiphon[voice]" in caplog.text
+        assert "antiphon[voice]" in http.post("/v1/audio/speech", json={"input": "Hi"}).text
 
 
 def test_a_pinyin_voice_keeps_its_models_in_the_cache_where_download_puts_them(

@@ -9,11 +9,11 @@ from tests import support
 # In a process of its own, and on a thread as in the engine, so that the heap is new.
 SPEAK = """
 import json, sys, threading, psutil
-from antiphon.engine.args import EngineArgs
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.worker import Assignment
 from antiphon.models.platform import claim_machine
-from antiphon.speech.piper_worker import PiperWorker, Say
-from antiphon.speech.voice_args import VoiceArgs
+from antiphon.tts.piper.worker import PiperWorker, Say
+from antiphon.config.models import VoiceArgs
 
 def work():
     claim_machine()

@@ -8,19 +8,30 @@ from typing import Any
 from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Clear, Commit, Event, Feed, Outputs, Transcribe, new_id
+from antiphon.realtime.commands import (
+    Clear,
+    Commit,
+    Event,
+    Feed,
+    Outputs,
+    Progress,
+    Transcribe,
+    new_id,
+)
+from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai import schema
 from antiphon.realtime.dialects.openai.agent import Agent
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio, parse
-from antiphon.runtime.wire import dumps
+from antiphon.runtime.wire import describe, dumps
 
+_OWN = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
 SILENCE = "(The user has not said anything for a while.)"
 
 
-class OpenAIDialect:
+class OpenAIDialect(Dialect):
     def __init__(self, out: Outputs, id: str, setup: Setup, args: SessionArgs) -> None:
         self._out = out
         self._id = id
@@ -55,7 +66,18 @@ class OpenAIDialect:
 
     # From the client
 
-    def receive(self, event: Event) -> None:
+    @property
+    def stamp(self) -> str:
+        return self.agent.unasked_id
+
+    def claims(self, event: Event) -> bool:
+        updates = event["type"] == "session.update" and isinstance(event.get("session"), dict)
+        return updates or event["type"].startswith(_OWN)
+
+    def receive(self, event: Event, stamp: str) -> None:
+        self.agent.crossed = stamp != self.stamp
+        if not isinstance(event.get("type"), str):
+            raise RequestError("The event has no `type`.", code="invalid_event", param="type")
         if not (handler := self._handlers.get(event["type"])):
             raise RequestError(
                 f"Unknown event type {event['type'][:100]!r}. Known: {', '.join(self._handlers)}.",
@@ -204,7 +226,7 @@ class OpenAIDialect:
             message = f"The {what} is larger than --max-conversation-chars allows."
             raise RequestError(message, code="invalid_value", param=what)
 
-    # From the listener
+    # From the models
 
     def hear(self, heard: live.Heard) -> None:
         match heard:
@@ -243,9 +265,18 @@ class OpenAIDialect:
         self._clips.pop(id).report(outcome, self._setup, self._out)
         self.agent.settle()
 
-    def fail_transcripts(self, message: str) -> None:
+    def advance(self, reply_id: str, progress: Progress) -> None:
+        self.agent.advance(reply_id, progress)
+        self.agent.settle()
+
+    def lapse(self, seconds: float) -> None:
+        self.agent.playback.advance(seconds)
+
+    def end(self, why: Exception) -> None:
+        message = describe(why)[1]["message"]
         for utterance in (*self._utterances.values(), *self._clips.values()):
             utterance.report(live.Failed(0, message), self._setup, self._out)
+        super().end(why)
 
     def _emit_about(self, number: int, name: str, **fields: Any) -> None:
         item_id = self._utterances[number].item_id

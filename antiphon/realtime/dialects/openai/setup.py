@@ -133,7 +133,7 @@ class Setup:
         session = self.settings.model_dump(exclude_none=True)
         heard = session["audio"]["input"]
         heard["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
-        model = {"model": self.capabilities.speech_model or "none"}
+        model = {"model": self.listening.model or "none"}
         heard["transcription"] = (
             model | heard.get("transcription", {}) if self.transcribes else None
         )
@@ -203,10 +203,13 @@ def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listeni
     hints = settings.audio.input.transcription or TranscriptionHints()
     if hints.model:
         capabilities.check_speech_model(hints.model)
+    model = capabilities.speech_model_for(hints.model or settings.model)
+    known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
     return Listening(
+        model=model,
         turns=_turns(settings),
-        language=capabilities.language_to_decode(hints.language, detecting=bool(hints.languages)),
-        languages=tuple(dict.fromkeys(map(capabilities.language, hints.languages or ()))),
+        language=known.to_decode(hints.language, detecting=bool(hints.languages)),
+        languages=tuple(dict.fromkeys(map(known.code, hints.languages or ()))),
         prompt=hints.prompt or "",
         hotwords=", ".join(hints.keywords or ()),
         standing=STANDING[hints.delay or "low"],

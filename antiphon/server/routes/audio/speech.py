@@ -48,9 +48,10 @@ async def _file(text: str, speaker: Speaker, format: FileFormat) -> AsyncGenerat
     cutter, file = Clauses(_OPENING), encoder(format, RATE)
     clauses = cutter.push(text) + cutter.flush()
     for clause in clauses:
-        samples = await speaker.say(clause)
-        if data := await on_thread(speaker.urgency, functools.partial(file.push, samples)):
-            yield data
+        async with contextlib.aclosing(speaker.say(clause)) as sounds:
+            async for samples in sounds:
+                if data := await on_thread(speaker.urgency, functools.partial(file.push, samples)):
+                    yield data
     # With nothing to say, a moment of silence still makes a file that plays.
     silence = np.zeros(0 if clauses else RATE // 10, np.float32)
     if data := await on_thread(speaker.urgency, lambda: file.push(silence) + file.finish()):

@@ -9,13 +9,12 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import IO, Any
 
 from antiphon.asr import formats
+from antiphon.asr.recognizer import TOKENS_A_SECOND
 from antiphon.asr.recordings import Progress, Transcription
 from antiphon.asr.segments import Transcript
 from antiphon.asr.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.transcript import Piece
-from antiphon.asr.whisper.tasks import POSITION
 from antiphon.audio.files import AudioFile
-from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
@@ -33,7 +32,7 @@ class TranscriptionReply:
         self, runtime: Runtime, request: TranscriptionRequest, file: IO[bytes], *, translate: bool
     ) -> None:
         recognizer = runtime.recognizer(request.model)
-        options = request.options(recognizer.vocabulary, translate=translate)
+        options = request.options(recognizer.languages, translate=translate)
         audio = AudioFile(
             file,
             runtime.settings.uploads.max_upload_seconds,
@@ -140,7 +139,7 @@ class TranscriptionReply:
 
     def _usage(self, generated: int) -> Json:
         """Under OpenAI's names and vLLM's. An input token is 20 ms of sound that was decoded."""
-        heard = round(self._transcription.seconds_decoded * SAMPLE_RATE / POSITION)
+        heard = round(self._transcription.seconds_decoded * TOKENS_A_SECOND)
         return {
             "type": "tokens",
             "input_tokens": heard,

@@ -11,9 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.cue_rules import CueRules
 from antiphon.asr.cutting import Cutting
-from antiphon.asr.whisper.beam_search import MOST_BEAMS, BeamSearch
-from antiphon.asr.whisper.stretch_decoder import Options
-from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary
+from antiphon.asr.languages import Languages
+from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
 from antiphon.config import flags
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
@@ -80,7 +79,7 @@ class TranscriptionRequest(BaseModel):
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
-    max_completion_tokens: int = Field(MAX_TOKENS, ge=1)
+    max_completion_tokens: int = Field(UNCAPPED, ge=1)
     use_beam_search: bool = False
     n: int | None = Field(None, ge=1, le=MOST_BEAMS)
     length_penalty: float = Field(1.0, ge=-10, le=10)
@@ -118,29 +117,30 @@ class TranscriptionRequest(BaseModel):
         except pydantic.ValidationError as error:
             raise refusal(error) from None
 
-    def options(self, vocabulary: Vocabulary, *, translate: bool) -> Options:
+    def options(self, known: Languages, *, translate: bool) -> Options:
         """What the fields ask of the speech model. All that it cannot do is refused here."""
         self._refuse_the_impossible()
         translate = translate or self.translate or self.task == "translate"
-        if self.to_language and _code(vocabulary, self.to_language, "to_language") != "en":
-            raise _unsupported("to_language", "Whisper translates only into English.")
+        if self.to_language and _code(known, self.to_language, "to_language") != "en":
+            raise _unsupported("to_language", "The speech model translates only into English.")
         detecting = bool(self.languages) or self.language_detection == "utterance"
-        language = vocabulary.language_to_decode(
+        language = known.to_decode(
             self.language, detecting=detecting, translating=translate or bool(self.to_language)
         )
         if language and self.language_detection == "utterance":
             raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
-        into_english = bool(self.to_language) and vocabulary.multilingual and language != "en"
+        into_english = bool(self.to_language) and len(known.codes) > 1 and language != "en"
         chunking = self.chunking_strategy
         return Options(
             language=language,
-            languages=tuple({_code(vocabulary, name, "languages"): 0 for name in self.languages}),
+            languages=tuple({_code(known, name, "languages"): 0 for name in self.languages}),
             language_per_utterance=self.language_detection == "utterance",
             translate=translate or into_english,
             prompt=self.prompt,
             hotwords=", ".join(self.hotwords + self.keywords),
             sampling=self._sampling(),
-            beams=BeamSearch(self.n or 5, self.length_penalty) if self.use_beam_search else None,
+            beams=(self.n or 5) if self.use_beam_search else 0,
+            length_penalty=self.length_penalty,
             cutting=Cutting(
                 threshold=chunking.threshold,
                 long_pause=chunking.silence_duration_ms / 1000,
@@ -158,7 +158,7 @@ class TranscriptionRequest(BaseModel):
 
     def _sampling(self) -> Sampling:
         return Sampling(
-            max_tokens=min(self.max_completion_tokens, MAX_TOKENS),
+            max_tokens=min(self.max_completion_tokens, UNCAPPED),
             temperature=self.temperature,
             top_k=max(self.top_k, 0),
             top_p=self.top_p,
@@ -170,7 +170,7 @@ class TranscriptionRequest(BaseModel):
         )
 
     def _refuse_the_impossible(self) -> None:
-        speakers = "Whisper cannot tell speakers apart."
+        speakers = "The speech model cannot tell speakers apart."
         wants_words = "word" in self.timestamp_granularities
         is_json = self.response_format in ("json", "verbose_json")
         penalised = self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1
@@ -207,9 +207,9 @@ class TranscriptionRequest(BaseModel):
                 raise _unsupported(param, reason)
 
 
-def _code(vocabulary: Vocabulary, language: str, param: str) -> str:
+def _code(known: Languages, language: str, param: str) -> str:
     try:
-        return vocabulary.language(language)
+        return known.code(language)
     except RequestError as error:
         error.param = param
         raise

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from starlette.routing import Route
 
+from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
-from antiphon.asr.whisper.stretch_decoder import Options
 from antiphon.audio.files import AudioFile
 from antiphon.chat.conversation import Conversation, Part
 from antiphon.chat.frontend import Rendered
@@ -102,7 +102,7 @@ async def transcribe_parts(
                     track=part.input_audio.audio_track,
                     allow_damaged=part.input_audio.allow_damaged,
                 )
-                options = Options(language=recognizer.vocabulary.default_language, urgency=urgency)
+                options = Options(language=recognizer.languages.default, urgency=urgency)
                 transcript = await Transcription(recognizer, detector, audio, options).run()
                 seconds += transcript.duration
                 message.content[index] = Part(text=transcript.text)

@@ -42,7 +42,7 @@ class OnModel(BaseModel):
     model: str | None = None
 
     def kind(self, runtime: Runtime) -> str:
-        return runtime.catalog.kind_of(self.model or MODEL)
+        return runtime.catalog.key_of(self.model or MODEL)
 
     def kind_if_named(self, runtime: Runtime) -> str | None:
         return self.kind(runtime) if self.model else None
@@ -235,7 +235,7 @@ class Rpc(OnModel):
 async def collective_rpc(runtime: Runtime, given: Rpc) -> Json:
     args, kwargs = given.args, given.kwargs
     names = [given.model, kwargs.pop("model", None), *args[:1]]
-    kind = runtime.catalog.kind_of(str(next(filter(None, names), MODEL)))
+    kind = runtime.catalog.key_of(str(next(filter(None, names), MODEL)))
     call = runtime.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
     try:
         return {"results": await asyncio.wait_for(call, given.timeout)}

@@ -14,6 +14,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import new_id
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.registry import open_session
 from antiphon.realtime.dialects.shapes import Shape
 from antiphon.realtime.driver import Driver
 from antiphon.realtime.frames import FrameSpool
@@ -95,7 +96,7 @@ def _session_for(socket: WebSocket, runtime: Runtime) -> Session:
 
     hinted = bool(given) or "intent" in query or SUBPROTOCOL in offers
     setup = Setup.initial(Capabilities(runtime), given)
-    return Session(setup, settings.sessions, created=int(now), hinted=hinted)
+    return open_session(setup, settings.sessions, created=int(now), hinted=hinted)
 
 
 routes: list[Route | WebSocketRoute] = [

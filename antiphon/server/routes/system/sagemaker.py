@@ -37,10 +37,8 @@ def path_for(body: Any, catalog: Catalog) -> str:
         return path
     if "input" not in fields:
         raise RequestError(f"The body must be an object with one of {', '.join(_BY_FIELD)}, input.")
-    name = str(fields.get("model", ""))
-    served = [kind for kind in _BY_KIND if kind in catalog.served]
-    named = [kind for kind in served if catalog.accepts(kind, name)]
-    return _BY_KIND[(named or served or [EMBEDDING])[0]]
+    model = catalog.find(_BY_KIND, str(fields.get("model", ""))) or catalog.find(_BY_KIND)
+    return _BY_KIND[model.kind if model else EMBEDDING]
 
 
 class Invocations:

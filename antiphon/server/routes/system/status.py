@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from antiphon import __version__
+from antiphon.runtime.catalog import KINDS, ServedModel
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.http import JsonResponse, runtime_of
 
@@ -23,7 +24,7 @@ async def version(_: Request) -> Response:
 
 async def list_models(request: Request) -> Response:
     runtime = runtime_of(request)
-    cards = [_card(runtime, kind) for kind in runtime.catalog.served]
+    cards = [_card(runtime, model) for model in runtime.catalog.models]
     cards += [_adapter_card(runtime, name) for name in runtime.controls.loras]
     return JsonResponse({"object": "list", "data": cards})
 
@@ -32,11 +33,7 @@ async def retrieve_model(request: Request) -> Response:
     runtime, name = runtime_of(request), request.path_params["name"]
     if name in runtime.controls.loras:
         return JsonResponse(_adapter_card(runtime, name))
-    catalog = runtime.catalog
-    kinds = [kind for kind in catalog.served if catalog.accepts(kind, name)]
-    kind = next(iter(kinds or catalog.served), "chat")
-    catalog.resolve(kind, name)
-    return JsonResponse(_card(runtime, kind))
+    return JsonResponse(_card(runtime, runtime.catalog.resolve([*KINDS], name)))
 
 
 async def load(request: Request) -> Response:
@@ -58,22 +55,22 @@ async def load(request: Request) -> Response:
     )
 
 
-def _card(runtime: Runtime, kind: str) -> dict[str, Any]:
-    facts = runtime.engine.models[kind]
+def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
+    facts = runtime.engine.models[model.key]
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
     return {
-        "id": runtime.catalog.served[kind],
+        "id": model.id,
         "object": "model",
         "created": runtime.started,
         "owned_by": "antiphon",
-        "kind": kind,
+        "kind": model.kind,
         **{name: facts[name] for name in shown if name in facts},
     }
 
 
 def _adapter_card(runtime: Runtime, name: str) -> dict[str, Any]:
-    base = _card(runtime, "chat")
+    base = _card(runtime, runtime.catalog.resolve(["chat"]))
     return base | {"id": name, "parent": base["id"]}
 
 

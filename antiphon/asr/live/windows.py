@@ -4,16 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
+from antiphon.asr.live.buffer import samples_in
 from antiphon.asr.transcript import Word
-from antiphon.audio.pcm import SAMPLE_RATE, Samples
-from antiphon.audio.vad import FRAME, Probabilities
-
-
-def samples_in(seconds: float) -> int:
-    return round(seconds * SAMPLE_RATE)
-
+from antiphon.audio.pcm import SAMPLE_RATE
 
 # A pass costs as much as its window is long, and a cut costs the words beside it their context.
 # So a long window is cut at a short pause, and any window at a long one.
@@ -22,44 +15,6 @@ _FULL = samples_in(20)
 _UNSURE_SECONDS = 1.5  # at the end of a full window, where words lack what follows them
 _OVERLAP_SECONDS = 2.0
 _LONGEST_CARRY = samples_in(10)
-
-
-class AudioBuffer:
-    """The part of a stream that may still be read, and the voice activity of its frames."""
-
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self._voice: list[float] = []
-        self.start = self.end = 0
-
-    def append(self, samples: Samples) -> None:
-        self._data += samples.astype(np.float32, copy=False).tobytes()
-        self.end += len(samples)
-
-    def read(self, start: int, end: int) -> Samples:
-        return np.frombuffer(self._data[self._byte(start) : self._byte(end)], np.float32)
-
-    def mark(self, position: int, probability: float) -> None:
-        """Of the frame that starts here. What was marked after it is dropped."""
-        self._voice[self._frame(position) :] = [probability]
-
-    def voice(self, start: int, end: int) -> Probabilities:
-        count = -((start - end) // FRAME)
-        marked = self._voice[self._frame(start) :][:count]
-        return np.pad(np.array(marked, np.float32), (0, count - len(marked)))
-
-    def forget(self, before: int) -> None:
-        before = max(before, self.start)
-        del self._voice[: self._frame(before)]
-        del self._data[: self._byte(before)]
-        self.start = before
-
-    def _frame(self, position: int) -> int:
-        return position // FRAME - self.start // FRAME
-
-    def _byte(self, position: int) -> int:
-        assert position >= self.start
-        return 4 * (position - self.start)
 
 
 @dataclass

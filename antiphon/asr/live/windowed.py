@@ -1,0 +1,224 @@
+"""A stream for any recognizer that can only decode whole stretches.
+
+A window is decoded again and again as it grows, for partials, and once more when it is settled.
+Where windows end depends on the audio alone, never on timing or on chunk sizes.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+
+from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.language_id import Belief
+from antiphon.asr.live.buffer import AudioBuffer, samples_in
+from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
+from antiphon.asr.live.events import Listening
+from antiphon.asr.live.pacing import Pacing
+from antiphon.asr.live.stream import Stream
+from antiphon.asr.live.turn import Turn
+from antiphon.asr.live.utterance import Utterance
+from antiphon.asr.live.windows import Window, overlap
+from antiphon.asr.recognizer import Options, Prior, Recognizer
+from antiphon.asr.transcript import Word, Words
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.audio.vad import FRAME
+from antiphon.engine.messages import Urgency
+from antiphon.errors import AntiphonError
+
+_LEAST_LEAD, _MOST_LEAD = samples_in(0.2), samples_in(2.0)
+_GRID = 3 * FRAME  # partials end on multiples of this
+_FIRST_PARTIAL = samples_in(0.25)  # of speech
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Pass:
+    words: Words = ()  # with times on the stream's clock, if aligned
+    language: str | None = None
+    belief: Belief = dataclasses.field(default_factory=Belief)
+
+
+class WindowedStream(Stream):
+    def __init__(self, recognizer: Recognizer, audio: AudioBuffer, listening: Listening) -> None:
+        self._recognizer, self._audio, self._listening = recognizer, audio, listening
+        self._belief, self._draft = Belief(), list[int]()
+        self._pacing, self._advanced = Pacing(), asyncio.Event()
+        self._position = self._received = 0
+        self._partials: asyncio.Task[None] | None = None
+        self._pause_pass: asyncio.Task[Pass | None] | None = None
+
+    def configure(self, listening: Listening) -> None:
+        if listening.decoding != self._listening.decoding:
+            self._drop_pause()
+        self._listening = listening
+
+    @property
+    def start(self) -> int:
+        return self._window.start
+
+    def rewind(self, position: int) -> None:
+        self._window.start = min(self._window.start, position)
+
+    def begin(self, turn: Turn, start: int) -> None:
+        self.close()
+        self._turn, self._window, self._draft = turn, Window(start), []
+        self._utterance = Utterance(revise=self._listening.revise)
+
+    async def speech(self, marks: Endpointer) -> None:
+        self._advance(marks.position)
+        if self._window.ends_before(marks.onset):
+            await self.finish(marks.position)
+        self._drop_pause()
+        window, listening = self._window, self._listening
+        self._utterance.standing = listening.standing
+        if not window.has_speech:
+            window.skip_to(marks.onset - max(lead_of(listening.turns), _LEAST_LEAD))
+        window.speech_end = marks.end
+        window.certain |= marks.certain
+        if window.is_full:
+            await self._settle_overlapping(marks.position)
+        if window.certain and listening.partials and not self._partials:
+            self._partials = asyncio.create_task(self._run_partials(marks))
+
+    async def silence(self, marks: Endpointer) -> None:
+        self._advance(marks.position)
+        if not self._window.has_speech:
+            self._window.skip_to(marks.position - _MOST_LEAD)
+        elif self._window.is_over(marks.position):
+            await self.finish(marks.position)
+        elif not self._recognizer.crowded:
+            self._use_pause(marks)
+
+    async def preview(self, marks: Endpointer) -> str | None:
+        self._use_pause(marks)
+        if self._window.has_speech and not self._pause_pass:
+            return None
+        return self._text(await self._pause_pass if self._pause_pass else None)
+
+    async def finish(self, end: int) -> None:
+        if not self._window.has_speech:
+            return
+        self._stop_partials()
+        done = await self._pause_pass if self._pause_pass else None
+        self._pause_pass = None
+        done = done or await self._settling_pass(min(end, self._window.end))
+        self._settle(done, done.words)
+        self._window = Window(self._window.speech_end)
+
+    async def probe(self, start: int, end: int) -> Words:
+        return (await self._pass(Window(start), end, final=True)).words
+
+    def close(self) -> None:
+        self._stop_partials()
+        if self._pause_pass:
+            self._pause_pass.cancel()
+            self._pause_pass = None
+
+    def _advance(self, position: int) -> None:
+        if arrived := self._audio.end - self._received:
+            self._pacing.lead.heard(arrived / SAMPLE_RATE, time.monotonic())
+        self._position, self._received = position, self._audio.end
+        self._advanced.set()
+
+    async def _settle_overlapping(self, end: int) -> None:
+        """Settle a full window in the middle of speech. The next one overlaps it by a few words."""
+        self._stop_partials()
+        done = await self._settling_pass(end, align=True)
+        kept, carried, self._window.start = overlap(done.words, self._window.start, end)
+        self._settle(done, done.words[:kept], carried)
+
+    def _settle(self, done: Pass, words: Words, carried: int = 0) -> None:
+        turn, self._draft = self._turn, []
+        if done.words:  # only settled passes count, so that it does not matter which others ran
+            self._belief = done.belief
+        if words:
+            turn.language = done.language
+            turn.confirm()
+        turn.show(self._utterance.settle(words, carried))
+        turn.words = self._utterance.preview(())
+
+    def _show(self, done: Pass, position: int) -> None:
+        if done.words:
+            self._turn.confirm()
+            # While the language is in doubt, so is every word.
+            self._turn.show(*self._utterance.update(done.words, position, firm=done.belief.sure))
+
+    def _text(self, done: Pass | None) -> str:
+        return "".join(word.text for word in self._utterance.preview(done.words if done else ()))
+
+    async def _pass(self, window: Window, end: int, *, final: bool, align: bool = False) -> Pass:
+        listening, start, audio = self._listening, window.start, self._audio
+        settling = Urgency.FINAL if listening.urgent else Urgency.BULK
+        options = Options(
+            language=listening.language,
+            languages=listening.languages,
+            prompt=listening.prompt,
+            hotwords=listening.hotwords,
+            times=align or listening.word_times,
+            urgency=settling if final else Urgency.PARTIAL,
+            live=True,
+        )
+        cutting = Cutting(threshold=threshold_of(listening.turns))
+        stretch = Stretch(0, audio.read(start, end), audio.voice(start, end), cutting)
+        prior = Prior(self._belief, self._draft, window.certain)
+        found, belief = await self._recognizer.decode(stretch, options, prior)
+        if not found:
+            return Pass()
+
+        def time(seconds: float) -> float | None:
+            return start / SAMPLE_RATE + seconds if options.times else None
+
+        self._draft = [piece.token for word in found for piece in word.pieces]
+        words = tuple(Word(w.text, w.pieces, time(w.start), time(w.end)) for w in found)
+        return Pass(words, found[-1].decode.language, belief)
+
+    async def _settling_pass(self, end: int, *, align: bool = False) -> Pass:
+        try:
+            return await self._pass(self._window, end, final=True, align=align)
+        except AntiphonError as error:
+            self._turn.failure = str(error)
+            return Pass()
+
+    def _use_pause(self, marks: Endpointer) -> None:
+        if self._window.has_speech and marks.pause >= Window.TRAIL and not self._pause_pass:
+            self._stop_partials()
+            self._pause_pass = asyncio.create_task(self._pass_in_pause())
+
+    async def _pass_in_pause(self) -> Pass | None:
+        """The window's last pass, should the pause last. If it fails, settling tries again."""
+        try:
+            done = await self._pass(self._window, self._window.end, final=True)
+        except AntiphonError:
+            return None
+        if done.words:
+            self._turn.confirm()
+        if self._listening.partials:
+            self._show(done, self._window.speech_end)
+        self._turn.pause(self._text(done))
+        return done
+
+    def _drop_pause(self) -> None:
+        if self._pause_pass:
+            self._pause_pass.cancel()
+            self._pause_pass = None
+        self._turn.resume()
+
+    async def _run_partials(self, marks: Endpointer) -> None:
+        decoded = max(marks.onset, self._window.start) + _FIRST_PARTIAL
+        while True:
+            end, now = self._position // _GRID * _GRID, time.monotonic()
+            if end <= decoded or self._recognizer.crowded:
+                self._advanced.clear()
+                await self._advanced.wait()
+            elif (delay := self._pacing.delay(now)) > 0:
+                await asyncio.sleep(delay)
+            else:
+                decoded = end
+                with contextlib.suppress(AntiphonError):  # the final pass will report it
+                    self._show(await self._pass(self._window, end, final=False), end)
+                self._pacing.passed(now, time.monotonic())
+
+    def _stop_partials(self) -> None:
+        if self._partials:
+            self._partials.cancel()
+            self._partials = None

@@ -1,0 +1,32 @@
+"""The families of speech model. A new one needs a folder, and a line here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from antiphon.asr.recognizer import Recognizer
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
+from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
+from antiphon.engine.client import Engine
+from antiphon.engine.worker import Worker
+from antiphon.errors import StartupError
+from antiphon.models import hub
+from antiphon.models.checkpoint import read_settings
+
+
+class Family(NamedTuple):
+    worker: Callable[[SpeechArgs, EngineArgs], Worker]
+    recognizer: Callable[[Engine, str], Recognizer]
+
+
+# By the `model_type` in a checkpoint's config.json.
+FAMILIES = {"whisper": Family(WhisperWorker, WhisperRecognizer)}
+
+
+def family_of(name: str, args: EngineArgs) -> Family:
+    folder = hub.fetch(name, cache=args.download_dir, weights=args.load_format != "dummy")
+    if (kind := read_settings(folder, "config.json").get("model_type")) not in FAMILIES:
+        known = " or ".join(FAMILIES).title()
+        raise StartupError(f"the speech model must be a {known}, but {name} is a {kind}")
+    return FAMILIES[kind]

@@ -1,0 +1,55 @@
+"""What a session needs of a protocol."""
+
+from abc import ABC, abstractmethod
+
+from antiphon.asr.live.events import Failed, Final, Heard
+from antiphon.realtime.commands import Event, Progress
+
+
+class Dialect(ABC):
+    """A client's events in, and commands and events out through the session's `Outputs`."""
+
+    @abstractmethod
+    def claims(self, event: Event) -> bool:
+        """Whether no other dialect has such an event."""
+
+    def holds_on(self, event: Event) -> bool:
+        """Whether, when it is the presumed dialect, this event leaves the choice open."""
+        return False
+
+    def surrender(self) -> bytes:
+        """The audio that it took while the choice was open."""
+        return b""
+
+    @abstractmethod
+    def receive(self, event: Event, stamp: str) -> None:
+        """Raises what the client is to be told."""
+
+    @abstractmethod
+    def append(self, audio: bytes) -> None: ...
+
+    @abstractmethod
+    def hear(self, heard: Heard) -> None: ...
+
+    @abstractmethod
+    def refuse(self, error: Exception, event: Event) -> None: ...
+
+    def end(self, why: Exception) -> None:
+        """Whatever is still to be transcribed never will be."""
+        self.refuse(why, {})
+
+    # Only for a dialect that asks for replies or for clips.
+
+    @property
+    def stamp(self) -> str:
+        """Taken as a frame arrives, it tells `receive` what has begun while the frame waited."""
+        return ""
+
+    def transcribed(self, id: str, outcome: Final | Failed) -> None:
+        raise NotImplementedError
+
+    def advance(self, reply_id: str, progress: Progress) -> None:
+        raise NotImplementedError
+
+    def lapse(self, seconds: float) -> None:  # noqa: B027
+        """Time has passed in which the client sent nothing, as one that mutes itself does."""

@@ -1,0 +1,58 @@
+"""Which models the settings ask for, and how each is loaded and reached."""
+
+import dataclasses
+import importlib.util
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from antiphon.asr.registry import family_of
+from antiphon.chat.model import ChatModel
+from antiphon.config.engine import EngineArgs
+from antiphon.config.settings import Settings
+from antiphon.engine.client import Engine
+from antiphon.engine.text_worker import TextWorker
+from antiphon.engine.worker import Loader, Worker
+from antiphon.pooling.model import PoolingModel
+from antiphon.pooling.worker import PoolingWorker
+from antiphon.tts.piper.worker import PiperSynthesizer, PiperWorker
+
+logger = logging.getLogger(__name__)
+
+NO_PIPER = "Spoken output needs Piper, which is not installed: pip install 'antiphon[voice]'"
+
+
+class ModelSpec(NamedTuple):
+    kind: str
+    id: str
+    load: Loader  # runs on the engine's thread
+    front: Callable[[Engine, str], Any]  # what routes and sessions use, given the worker's key
+
+
+def specs_of(settings: Settings) -> Iterator[ModelSpec]:
+    """The first of each kind is its default."""
+    if settings.has_speech:
+        speech = settings.speech
+        worker, recognizer = family_of(speech.speech_model, settings.engine)
+        yield ModelSpec("speech", speech.speech_model, partial(worker, speech), recognizer)
+    for kind, id in settings.pooling.models.items():
+        yield ModelSpec(kind, id, partial(PoolingWorker, kind, id), PoolingModel)
+    if settings.has_chat:
+        load = _trainable_chat if settings.controls.enable_controls else TextWorker
+        front = partial(ChatModel, engine_args=settings.engine, chat_args=settings.chat)
+        yield ModelSpec("chat", settings.chat_model, load, front)
+    if lacks_piper(settings):
+        logger.warning(NO_PIPER)
+    elif voices := settings.voices.wanted:
+        yield ModelSpec("voice", voices[0], partial(PiperWorker, settings.voices), PiperSynthesizer)
+
+
+def lacks_piper(settings: Settings) -> bool:
+    return bool(settings.voices.wanted) and importlib.util.find_spec("piper") is None
+
+
+def _trainable_chat(args: EngineArgs) -> Worker:
+    """A trainer wants logprobs that match its own, so int8 must be asked for."""
+    quantization = "none" if args.quantization == "auto" else args.quantization
+    return TextWorker(dataclasses.replace(args, quantization=quantization))
