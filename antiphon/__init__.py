@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from antiphon.config.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from antiphon.chat.lora import LoRARequest as LoRARequest
     from antiphon.chat.outputs import CompletionOutput as CompletionOutput
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
     from antiphon.offline.llm_engine import LLMEngine as LLMEngine
     from antiphon.offline.transcriber import Transcriber as Transcriber
     from antiphon.server.app import create_app as create_app
-
-__version__ = "0.1.0"
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

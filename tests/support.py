@@ -15,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import jiwer
+import jsonschema
 import numpy as np
 import pytest
 import soxr
@@ -140,3 +141,16 @@ def words(text):
 
 def error_rate(reference, text, measure=jiwer.wer):
     return measure(" ".join(words(reference)), " ".join(words(text)))
+
+
+def conforming(url, **options):
+    """Event hooks with which an httpx client holds each whole JSON reply to /openapi.json."""
+    paths = httpx.get(f"{url}/openapi.json", **options).json()["paths"]
+
+    def check(reply):
+        operation = paths.get(reply.url.path, {}).get(reply.request.method.lower())
+        if operation and reply.headers.get("content-type") == "application/json":
+            content = operation["responses"]["200" if reply.is_success else "default"]["content"]
+            jsonschema.validate(json.loads(reply.read()), content["application/json"]["schema"])
+
+    return {"response": [check]}

@@ -25,7 +25,7 @@ FAMILIES = {"whisper": Family(WhisperWorker, WhisperRecognizer)}
 
 
 def family_of(name: str, args: EngineArgs) -> Family:
-    folder = hub.fetch(name, cache=args.download_dir, weights=args.load_format != "dummy")
+    folder = hub.fetch(name, cache=args.download_dir, weights=False)
     if (kind := read_settings(folder, "config.json").get("model_type")) not in FAMILIES:
         known = " or ".join(FAMILIES).title()
         raise StartupError(f"the speech model must be a {known}, but {name} is a {kind}")

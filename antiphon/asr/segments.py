@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from antiphon.asr.cutting import Stretch
 from antiphon.asr.transcript import Hypothesis, Piece, bare, spaced
 
 _PAUSE = 1.0  # seconds between words that end a group of them
@@ -77,15 +78,13 @@ def text_of(words: Sequence[TimedWord]) -> str:
     return "".join(word.text for word in words)
 
 
-def place(
-    hypothesis: Hypothesis, start: float, end: float, speech: Sequence[tuple[float, float]]
-) -> list[TimedWord]:
-    """The words of the clip from `start` to `end`. Unaligned ones span the whole of it.
+def place(hypothesis: Hypothesis, stretch: Stretch) -> list[TimedWord]:
+    """A stretch's words, on the recording's clock. Unaligned ones span the whole of it.
 
     Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
-    `speech` with which it has most in common.
+    speech with which it has most in common.
     """
-    runs = _bridged(speech)
+    start, end, runs = stretch.start, stretch.end, _bridged(stretch.speech())
     words: list[TimedWord] = []
     starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
     for word, (first, following) in zip(
@@ -99,7 +98,7 @@ def place(
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
         words.append(TimedWord(word.text, first, last, word.pieces, hypothesis))
-    return words
+    return [word for word in words if stretch.seam is None or word.start < stretch.seam]
 
 
 def beyond(previous: TimedWord | None, words: Sequence[TimedWord]) -> list[TimedWord]:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import pydantic
 
-from antiphon import __version__
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.frontend import Frontend, Rendered
 from antiphon.chat.generation import Generation
@@ -21,6 +20,7 @@ from antiphon.chat.reader import ReplyReader
 from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
+from antiphon.config.version import __version__
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Generate, Tokens, Urgency
 from antiphon.engine.threads import on_thread

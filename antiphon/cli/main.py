@@ -7,9 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from antiphon import __version__
 from antiphon.cli.interrupts import INTERRUPTED
 from antiphon.config import flags
+from antiphon.config.file import with_file
+from antiphon.config.version import __version__
 from antiphon.config.vllm import respelled
 from antiphon.errors import AntiphonError
 
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_: f"{message}\n"
     try:
         args = _parser().parse_args(list(respelled(sys.argv[1:] if argv is None else argv)))
+        if getattr(args, "config", None):
+            args = with_file(args, args.parser)
         return int(args.run(flags.read_variables(args)))
     except AntiphonError as error:
         print(f"antiphon: {error}", file=sys.stderr)
@@ -42,5 +45,5 @@ def _parser() -> argparse.ArgumentParser:
         name = module.partition(".")[0].replace("_", "-")
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
+        subparser.set_defaults(run=command.run, parser=subparser)
     return parser

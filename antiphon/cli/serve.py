@@ -10,12 +10,12 @@ import socket
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from antiphon import __version__
 from antiphon.cli.download import fetch_all
 from antiphon.cli.interrupts import INTERRUPTED, exit_at_once
 from antiphon.cli.main_model import settings_of
 from antiphon.config.server import ServingArgs
 from antiphon.config.settings import Settings, is_loopback
+from antiphon.config.version import __version__
 from antiphon.errors import AntiphonError, StartupError
 from antiphon.server import logs
 from antiphon.server.tls import Certificate

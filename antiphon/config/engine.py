@@ -2,40 +2,21 @@
 
 import argparse
 import dataclasses
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from antiphon.config import flags
 from antiphon.config.flags import option
 from antiphon.config.vllm import add_vllm_flags, flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 
-T = TypeVar("T")
-
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SUGGESTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-def _tolerating_vllm(cls: type[T]) -> type[T]:
-    """Let the constructor take vLLM's other arguments."""
-    construct: Callable[..., None] = cls.__init__
-
-    @functools.wraps(construct)
-    def tolerant(self: T, *args: Any, **kwargs: Any) -> None:
-        if "device_memory_utilization" in kwargs:
-            kwargs["gpu_memory_utilization"] = kwargs.pop("device_memory_utilization")
-        construct(self, *args, **without_vllm_arguments(kwargs, flags.names(cls)))
-
-    cls.__init__ = tolerant  # type: ignore[method-assign, assignment]
-    return cls
-
-
-@_tolerating_vllm
 @dataclass
 class EngineArgs:
-    """Settings of the engine. The first group describes the chat model alone."""
+    """The engine, its devices and its cache."""
 
     model: str = option(DEFAULT_CHAT_MODEL, "the chat model: a hub id or a folder")
     _: dataclasses.KW_ONLY
@@ -140,6 +121,13 @@ class EngineArgs:
             )
 
     @classmethod
+    def from_keywords(cls, **given: Any) -> Self:
+        """As the constructor, but vLLM's other arguments warn or are refused by name."""
+        if "device_memory_utilization" in given:
+            given["gpu_memory_utilization"] = given.pop("device_memory_utilization")
+        return cls(**without_vllm_arguments(given, flags.names(cls)))
+
+    @classmethod
     def add_cli_args(cls, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         flags.add_flags(parser, cls)
         add_vllm_flags(parser)
@@ -151,10 +139,9 @@ class EngineArgs:
         return flags.build(cls, vars(args))
 
 
-@_tolerating_vllm
 @dataclass(kw_only=True)
 class AsyncEngineArgs(EngineArgs):
-    """Settings of an engine that serves concurrent callers."""
+    """The engine, its devices, its cache and its log."""
 
     disable_log_requests: bool = option(True, "keep each request's prompt out of the log")
     enable_log_requests: bool = option(False, "the same as --no-disable-log-requests")

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -59,14 +60,20 @@ def check(settings: Any) -> None:
 
 
 def add_flags(
-    parser: argparse.ArgumentParser, cls: type, *, without: Sequence[str] = (), env: bool = False
+    parser: argparse.ArgumentParser,
+    cls: type,
+    *,
+    without: Sequence[str] = (),
+    env: bool = False,
+    common: Sequence[str] = (),
 ) -> None:
     """Add a flag for each option of `cls` and of the dataclasses nested in it.
 
     With `env`, a flag such as `--max-num-seqs` defaults to `ANTIPHON_MAX_NUM_SEQS`, once the
-    result has been through `read_variables`.
+    result has been through `read_variables`. Help shows the `common` ones, then a group a class.
     """
-    for field, hint in _options(cls):
+    group = functools.cache(lambda owner: parser.add_argument_group(owner.__doc__.rstrip(".")))
+    for field, hint, owner in _options(cls):
         if field.name in without:
             continue
         many = typing.get_origin(hint) is tuple
@@ -74,7 +81,7 @@ def add_flags(
         default = _Unread(field, hint) if env else field.default
 
         details: dict[str, Any] = {"type": parse}
-        if parse is _truth:
+        if parse is truth:
             details = {"action": argparse.BooleanOptionalAction}
         elif many:
             details |= {"nargs": "+", "action": _Collect}
@@ -83,7 +90,7 @@ def add_flags(
         elif choices := field.metadata["choices"]:
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
         shown = "" if field.default in (None, ()) else f" (default: {field.default})"
-        parser.add_argument(
+        (group(owner) if common and field.name not in common else parser).add_argument(
             *filter(None, [_flag(field.name), field.metadata["alias"]]),
             default=default,
             help=(field.metadata["help"] + shown).replace("%", "%%"),
@@ -119,7 +126,7 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
 
 def names(cls: type) -> set[str]:
     """The name of every option of `cls` and of the dataclasses nested in it."""
-    return {field.name for field, _ in _options(cls)}
+    return {field.name for field, *_ in _options(cls)}
 
 
 def check_names(cls: type, values: Mapping[str, Any]) -> None:
@@ -130,7 +137,7 @@ def check_names(cls: type, values: Mapping[str, Any]) -> None:
 def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """Values from a file of settings, where any may be text."""
     check_names(cls, given)
-    hints = {field.name: hint for field, hint in _options(cls)}
+    hints = {field.name: hint for field, hint, _ in _options(cls)}
     return {
         name: _parse(name, value, hints[name]) if type(value) is str else value
         for name, value in given.items()
@@ -140,7 +147,7 @@ def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
 def with_variables(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, and the options that it leaves to the environment."""
     values = dict(given)
-    for field, hint in _options(cls):
+    for field, hint, _ in _options(cls):
         if field.name not in given and (value := _from_environment(field, hint)) != field.default:
             values[field.name] = value
     return values
@@ -172,14 +179,14 @@ def _parse(name: str, text: str, hint: Any) -> Any:
         raise StartupError(f"{name} cannot be {text!r}") from None
 
 
-def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+def _options(cls: type) -> Iterator[tuple[dataclasses.Field[Any], Any, type]]:
     hints = typing.get_type_hints(cls)
     for field in dataclasses.fields(cls):
         hint = hints[field.name]
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             yield from _options(hint)
         elif "help" in field.metadata:
-            yield field, hint
+            yield field, hint, cls
 
 
 def _parser(hint: Any) -> Callable[[str], Any]:
@@ -187,7 +194,7 @@ def _parser(hint: Any) -> Callable[[str], Any]:
         return integer_or_auto
     if typing.get_origin(hint) in (tuple, types.UnionType):
         hint = typing.get_args(hint)[0]
-    parsers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: integer, dict: json_object}
+    parsers: dict[Any, Callable[[str], Any]] = {bool: truth, int: integer, dict: json_object}
     return parsers.get(typing.get_origin(hint) or hint, hint)
 
 
@@ -208,9 +215,9 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def _truth(text: str) -> bool:
+def truth(text: str) -> bool:
     if text.lower() not in _TRUTHS:
-        raise ValueError(text)
+        raise ValueError(f"{text!r} is neither true nor false")
     return _TRUTHS[text.lower()]
 
 

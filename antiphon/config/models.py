@@ -28,6 +28,8 @@ def whisper_id(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechArgs:
+    """Speech recognition."""
+
     speech_model: str = option(
         "openai/whisper-base", "a Whisper hub id, a size such as large-v3, a folder, or none"
     )
@@ -52,6 +54,8 @@ class SpeechArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class VoiceArgs:
+    """Speech synthesis."""
+
     voice: tuple[str, ...] = option(
         ("en_US-ljspeech-medium",),
         "Piper voices, the default first: hub names, .onnx files or folders of them; or none",
@@ -68,6 +72,8 @@ class VoiceArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class ChatArgs:
+    """Chat."""
+
     chat_template: str | None = option(
         None, "a Jinja chat template, or its file, to use instead of the chat model's own"
     )
@@ -90,6 +96,8 @@ class ChatArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteChatArgs:
+    """Another server that writes voice agents' replies."""
+
     chat_url: str | None = option(
         None, "base URL, with its /v1, of an OpenAI-compatible server that writes realtime replies"
     )
@@ -113,6 +121,8 @@ EMBEDDING, RERANK, CLASSIFY = KINDS = ("embedding", "rerank", "classify")
 
 @dataclass(frozen=True, kw_only=True)
 class PoolingArgs:
+    """Embeddings, reranking and classification."""
+
     embedding_model: str = option("none", "an embedding model's hub id, a folder, or none")
     rerank_model: str = option("none", "a cross-encoder's hub id, a folder, or none")
     classify_model: str = option("none", "a text classifier's hub id, a folder, or none")

@@ -10,6 +10,8 @@ from antiphon.errors import RequestError, StartupError
 
 @dataclass(frozen=True, kw_only=True)
 class ServingArgs:
+    """Limits, TLS and logs."""
+
     max_live_streams: int | None = option(
         None, "most sessions that are heard at once (default: as many as keep up)", least=1
     )
@@ -65,6 +67,8 @@ class ServingArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class SessionArgs:
+    """Realtime sessions."""
+
     max_frame_bytes: int = option(21 * 2**20, "largest WebSocket message", least=1024)
     max_sessions: int = option(256, "most realtime sessions at once", least=1)
     max_buffered_bytes: int = option(
@@ -90,6 +94,8 @@ class SessionArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class UploadArgs:
+    """Uploads."""
+
     max_upload_bytes: int = option(2**30, "size of the largest file that is taken", least=1)
     max_upload_seconds: float = option(
         8 * 3600, "length of the longest recording that is taken", least=1
@@ -112,6 +118,8 @@ class UploadArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class ControlArgs:
+    """RLHF controls and adapters."""
+
     enable_controls: bool = option(False, "let a trainer pause the server and update its weights")
     admin_key: tuple[str, ...] = option(
         (), "keys of which the controls need one (default: those of --api-key)", keys=True
@@ -161,6 +169,8 @@ class ControlArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterArgs:
+    """Replicas on Ray."""
+
     data_parallel_size: int = option(1, "replicas of the server; above 1 they run on Ray", least=1)
     max_replicas: int | None = option(
         None, "let Ray add replicas up to this many, and take them away again", least=1

@@ -5,6 +5,7 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from antiphon.config import flags
@@ -16,6 +17,7 @@ from antiphon.config.vllm import add_vllm_flags
 from antiphon.errors import StartupError
 
 NO_MODEL = "none"
+_COMMON = ("host", "port", "api_key", "speech_model", "chat_model", "voice", "device", "tls")
 
 
 def is_loopback(host: str) -> bool:
@@ -27,6 +29,8 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Access and model names."""
+
     host: str = option("127.0.0.1", "address to listen on")
     port: int = option(8000, "port to listen on; 0 picks a free one", least=0)
     allowed_origins: tuple[str, ...] = option(
@@ -97,10 +101,12 @@ class Settings:
 
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        parser.epilog = "Each flag is also a variable: --speech-model is ANTIPHON_SPEECH_MODEL."
-        flags.add_flags(parser, cls, without=["model"], env=True)
+        parser.usage = "%(prog)s [MODEL] [options]"
+        parser.epilog = "A setting is also a variable: --speech-model is ANTIPHON_SPEECH_MODEL."
+        flags.add_flags(parser, cls, without=["model"], env=True, common=_COMMON)
         add = parser.add_argument
         add("main_model", nargs="?", metavar="MODEL", help="a model of any kind, as vLLM takes it")
+        add("--config", type=Path, metavar="FILE", help="a YAML file that sets any of these flags")
         add("--model", dest="flagged_model", help=argparse.SUPPRESS)
         runners = ("auto", "generate", "pooling")
         add("--runner", choices=runners, default="auto", help="MODEL's use, if its files mislead")

@@ -53,8 +53,7 @@ _IGNORED_BY_ENGINE = {
         safetensors_load_strategy= safetensors_prefetch_block_size= skip_tokenizer_init
         safetensors_prefetch_num_threads= scheduler_reserve_full_isl shuffle_safetensors_files
         specialize_active_lora stream_interval= swa_bounded_replay ubatch_size= use_fp64_gumbel
-        watermark= engine_use_ray lora_extra_vocab_size= max_context_len_to_capture= max_paddings=
-        swap_space= tokenizer_pool_extra_config= tokenizer_pool_size= tokenizer_pool_type=""",
+        watermark=""",
     "it is for kinds of model that Antiphon does not load": """all2all_backend=
         all2all_timeout_seconds= diffusion_config= disable_chunked_mm_input engram_config=
         enable_mamba_cache_stochastic_rounding enable_mamba_shared_prefix_checkpoint
@@ -138,7 +137,7 @@ _REFUSED_BY_SERVER = {
         enable_tokenizer_info_endpoint""",
     "this setting here; LLM and `antiphon serve` have it": "runner=auto|generate",
     "a log of replies": "enable_log_outputs",
-    "a file of settings; use flags or variables": "config=",
+    "a file of settings here; `antiphon serve` takes one": "config=",
 }
 
 _SHORT = {

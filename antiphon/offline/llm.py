@@ -58,7 +58,7 @@ class LLM(Controller):
         **engine_args: Any,
     ) -> None:
         engine_args.setdefault("disable_log_stats", True)
-        args = EngineArgs(model, **engine_args)
+        args = EngineArgs.from_keywords(model=model, **engine_args)
         self._serials = itertools.count()
         self._model: Pooler | LLMEngine
         if kind := pooling_kind(args, runner):

@@ -54,7 +54,7 @@ class Transcriber:
             encoder_input=encoder_input,
         )
         options.setdefault("disable_log_stats", True)
-        args = EngineArgs(**options)
+        args = EngineArgs.from_keywords(**options)
         family = family_of(speech.speech_model, args)
         loaders = {"speech": functools.partial(family.worker, speech)}
         with contextlib.ExitStack() as stack:

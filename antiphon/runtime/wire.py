@@ -1,7 +1,9 @@
 """JSON and errors as they cross the wire, over HTTP and in a session alike."""
 
+import contextlib
 import json
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator
@@ -10,6 +12,7 @@ from starlette.exceptions import HTTPException
 from antiphon.engine.client import EngineEnded
 from antiphon.errors import AntiphonError, RequestError
 
+S = TypeVar("S", bound=pydantic.BaseModel)
 MAX_JSON_VALUES = 2**21
 _MOST_PROBLEMS = 10_000  # listing more would take seconds
 
@@ -26,6 +29,19 @@ def check_values(text: str | bytearray) -> None:
         if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
             message = f"The JSON has more than {MAX_JSON_VALUES} commas and brackets."
             raise RequestError(message, status=413, code="too_many_values")
+
+
+def parse(schema: type[S], value: Any) -> S:
+    with refusing():
+        return schema.model_validate(value)
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise refusal(error) from None
 
 
 def refusal(error: pydantic.ValidationError) -> RequestError:

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import check_values, describe, dumps, refusal
+from antiphon.runtime.wire import check_values, describe, dumps, parse, refusing
 
 logger = logging.getLogger(__name__)
 
@@ -65,12 +65,15 @@ async def read_body(request: Request) -> bytes:
 async def read_json(request: Request, schema: type[Schema]) -> Schema:
     """The body as `schema`. An empty body counts as an empty object."""
     body = await read_body(request) or b"{}"
-    try:
+    with refusing():
         if len(body) > _SMALL_BODY:
             return await asyncio.to_thread(schema.model_validate_json, body)
         return schema.model_validate_json(body)
-    except pydantic.ValidationError as error:
-        raise refusal(error) from None
+
+
+async def read_query(request: Request, schema: type[Schema]) -> Schema:
+    """With the parameters in the path."""
+    return parse(schema, {**request.query_params, **request.path_params})
 
 
 def error_response(error: Exception) -> Response:
@@ -113,20 +116,15 @@ async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
     return working.result()
 
 
-class Stream(StreamingResponse):
+class StreamedResponse(StreamingResponse):
     """A streamed body whose generator is closed as soon as the caller hangs up.
 
     The headers wait for the first chunk, so a refusal raised before it keeps its status.
     """
 
-    def __init__(
-        self,
-        chunks: AsyncGenerator[bytes, None],
-        media_type: str,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, chunks: AsyncGenerator[bytes, None], media_type: str) -> None:
         unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        super().__init__(chunks, headers={**unbuffered, **(headers or {})}, media_type=media_type)
+        super().__init__(chunks, headers=unbuffered, media_type=media_type)
         self._chunks = chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -143,9 +141,7 @@ class Stream(StreamingResponse):
         await send({"type": "http.response.body", "body": b""})
 
 
-def event_stream(
-    events: AsyncGenerator[Any, None], headers: Mapping[str, str] | None = None
-) -> Stream:
+def event_stream(events: AsyncGenerator[Any, None]) -> StreamedResponse:
     """Server-sent events, one JSON object each, then `[DONE]`. A late failure is an error frame."""
 
     async def frames() -> AsyncGenerator[bytes, None]:
@@ -163,4 +159,4 @@ def event_stream(
             yield f"data: {dumps({'error': describe(error)[1]})}\n\n".encode()
         yield b"data: [DONE]\n\n"
 
-    return Stream(frames(), "text/event-stream", headers)
+    return StreamedResponse(frames(), "text/event-stream")

@@ -109,7 +109,7 @@ class Admit:
         is_work = scope["method"] == "POST" and not (
             path in self._spared or path.endswith("/cancel")
         )
-        with contextlib.ExitStack() as held:
+        async with contextlib.AsyncExitStack() as held:
             try:
                 if is_work:
                     held.enter_context(

@@ -1,6 +1,7 @@
 import html
 import itertools
 import re
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,7 +23,10 @@ at ten."""
 def transcript(timed, speech=()):
     words = tuple(Word(text, (Piece(1, b"", -0.1),), start, end) for text, start, end in timed)
     duration = timed[-1][2] + 5
-    placed = place(Hypothesis(words, "en"), 0, duration, speech)
+    placed = place(
+        Hypothesis(words, "en"),
+        SimpleNamespace(start=0, end=duration, speech=lambda: speech, seam=None),
+    )
     return Transcript(tuple(segments_of(placed)), "en", duration)
 
 

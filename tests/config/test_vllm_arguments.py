@@ -113,14 +113,14 @@ def test_python_takes_them_as_the_command_does():
     trainer = {"enable_sleep_mode": True, "weight_transfer_config": {"backend": "nccl"}}
     parsed = EngineArgs.add_cli_args(argparse.ArgumentParser()).parse_args(["--enable-sleep-mode"])
     with pytest.warns(UserWarning, match="always there in Python") as warned:
-        assert AsyncEngineArgs(**trainer) == AsyncEngineArgs()
+        assert AsyncEngineArgs.from_keywords(**trainer) == AsyncEngineArgs()
         assert EngineArgs.from_cli_args(parsed) == EngineArgs()
         create_app(enable_sleep_mode=True)
     assert len(warned) == 4
-    theirs = EngineArgs(device_memory_utilization=0.5, max_model_len="auto")
+    theirs = EngineArgs.from_keywords(device_memory_utilization=0.5, max_model_len="auto")
     assert theirs == EngineArgs(gpu_memory_utilization=0.5)
     with pytest.raises(StartupError, match="worker_extension_cls"):
-        EngineArgs(worker_extension_cls="my.Worker")
+        EngineArgs.from_keywords(worker_extension_cls="my.Worker")
 
 
 def test_the_operator_s_defaults_for_sampling_and_templates_yield_to_a_request(tmp_path):

@@ -13,8 +13,8 @@ FRANCE = "The capital of France is"
 
 @pytest.fixture(scope="module")
 def llm():
-    with pytest.warns(UserWarning, match="swap_space"):
-        return LLM(CHAT_MODEL, max_model_len=128, swap_space=4)
+    with pytest.warns(UserWarning, match="enable_sleep_mode"):
+        return LLM(CHAT_MODEL, max_model_len=128, enable_sleep_mode=True)
 
 
 def run(engine):

@@ -109,6 +109,6 @@ def test_an_llm_scores_and_classifies():
 
 
 def test_vllms_arguments_for_what_is_not_offered_are_refused_by_name():
-    assert EngineArgs(enable_expert_parallel=False) == EngineArgs()
+    assert EngineArgs.from_keywords(enable_expert_parallel=False) == EngineArgs()
     with pytest.raises(StartupError, match="expert parallelism"):
-        EngineArgs(enable_expert_parallel=True)
+        EngineArgs.from_keywords(enable_expert_parallel=True)

@@ -51,8 +51,10 @@ def test_updates_merge_and_empty_values_clear(script):
     assert (session["instructions"], session["tools"]) == ("Be brief.", [WEATHER])
     script.append()
     assert script.commands(Feed)[0].listening == live.Listening(
+        live.TurnDetection(threshold=0.7, silence=0.35),
         model="ears",
-        live.TurnDetection(threshold=0.7, silence=0.35), language="fr", hotwords="Nice, Metz"
+        language="fr",
+        hotwords="Nice, Metz",
     )
     session = script.update(instructions=None, tools=[], **listening(transcription=None))
     assert (session["instructions"], session["tools"]) == ("", [])

@@ -1,6 +1,6 @@
 from antiphon.engine.messages import Load
 from antiphon.realtime.token_bucket import TokenBucket
-from antiphon.runtime.streams import LiveStreams, try_a_sentence
+from antiphon.runtime.streams import LiveStreams
 
 
 def spent(finals=0.0, replies=0.0):
@@ -62,11 +62,6 @@ def test_a_stream_holds_a_place_while_someone_speaks_in_it():
     assert streams.count(now=101) == 1
     streams.leave("a")
     assert streams.count(now=101) == 0
-
-
-async def test_the_trial_measures_something(recognizer, monkeypatch):
-    monkeypatch.setattr("antiphon.runtime.streams._FRAMES_COST", 0)
-    assert await try_a_sentence(recognizer) > 0
 
 
 def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from antiphon.server import app, openapi
 from antiphon.server.routes.controls import lora, trainer
+from tests import support
 
-WITHOUT_A_SCHEMA = {"/ping", "/invocations", "/v1/responses/{id}/cancel"}
+WITHOUT_A_SCHEMA = {"/ping", "/v1/responses/{id}/cancel"}
 SOUND_BODIES = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1},
     "/v1/completions": {"prompt": ["Hi"], "max_tokens": 1},
@@ -29,7 +30,8 @@ ODD = st.recursive(
 
 @pytest.fixture(scope="module")
 def http(server):
-    with httpx.Client(base_url=server.url, timeout=120) as client:
+    hooks = support.conforming(server.url)
+    with httpx.Client(base_url=server.url, timeout=120, event_hooks=hooks) as client:
         yield client
 
 
@@ -68,3 +70,12 @@ def test_no_value_in_any_field_gives_a_500(http, served, path, data):
     body = SOUND_BODIES[path] | {data.draw(st.sampled_from(short)): data.draw(ODD)}
     reply = http.post(path, json=body)
     assert reply.status_code < 500 and '"server_error"' not in reply.text, reply.text
+
+
+def test_a_sound_request_to_each_route_gets_a_reply_that_fits_its_schema(http, served):
+    made = {path: http.post(path, json=body) for path, body in SOUND_BODIES.items()}
+    made |= {path: http.get(path) for path in ("/version", "/load", "/v1/models")}
+    assert {reply.status_code for reply in made.values()} == {200}
+    reply = served["paths"]["/tokenize"]["post"]["responses"]["200"]["content"]["application/json"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(made["/detokenize"].json(), reply["schema"])

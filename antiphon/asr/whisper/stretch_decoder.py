@@ -80,8 +80,7 @@ class StretchDecoder:
         if ran_on:
             plain = dataclasses.replace(options, prompt="", hotwords="")
             return await self._in_halves(stretch, None, believed, plain)
-        words = place(hypothesis, stretch.start, stretch.end, stretch.speech())
-        words = [word for word in words if stretch.seam is None or word.start < stretch.seam]
+        words = place(hypothesis, stretch)
         if checked and (foreign := await self._foreign(hypothesis, stretch, believed)):
             again = await self._in_halves(stretch, foreign, believed, options)
             if any(word.decode.language != hypothesis.language for word in again.words):

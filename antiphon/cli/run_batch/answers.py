@@ -14,7 +14,7 @@ from antiphon.cli.run_batch.recordings import open_recording
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import refusal
+from antiphon.runtime.wire import refusing
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 from antiphon.server.routes.chat import chat, completions
@@ -30,7 +30,7 @@ _ANSWERS: dict[str, tuple[type[pydantic.BaseModel], Callable[..., Awaitable[Any]
     "/v1/chat/completions": (chat.ChatRequest, chat.answer),
     "/v1/completions": (completions.CompletionRequest, completions.answer),
     "/v1/responses": (ResponseRequest, functools.partial(responses.answer, ResponseStore(0))),
-    **pooling.ANSWERS,
+    **{path: (body, answer) for path, (body, answer, _) in pooling.ANSWERS.items()},
 }
 
 
@@ -71,7 +71,5 @@ class Answerer:
 
 
 def _checked(schema: type[Body], body: dict[str, Any]) -> Body:
-    try:
+    with refusing():
         return schema.model_validate_json(json.dumps(body))
-    except pydantic.ValidationError as error:
-        raise refusal(error) from None

@@ -1,24 +1,15 @@
 """What the dialects share in reading a client's events."""
 
 import binascii
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import pydantic
 from pydantic import Field
 
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import refusal
 
-S = TypeVar("S", bound=pydantic.BaseModel)
 NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
 TRANSLATING = dict.fromkeys(["to_language", "translate"], NO_TRANSLATION)
-
-
-def parse(schema: type[S], value: Any) -> S:
-    try:
-        return schema.model_validate(value)
-    except pydantic.ValidationError as error:
-        raise refusal(error) from None
 
 
 def decode_audio(text: Any) -> bytes:

@@ -10,8 +10,8 @@ from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
 from antiphon.realtime.dialect import Dialect
-from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio, parse
-from antiphon.runtime.wire import describe
+from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio
+from antiphon.runtime.wire import describe, parse
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
 _TELLING = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field

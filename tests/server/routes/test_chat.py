@@ -112,7 +112,7 @@ def test_the_sdk_parses_a_structured_reply(client):
 
 
 def test_reasoning_comes_apart_from_the_answer(chat):
-    forced = {"guided_choice": ["<think>\nEasy.\n</think>\n\nParis"]}
+    forced = {"structured_outputs": {"choice": ["<think>\nEasy.\n</think>\n\nParis"]}}
     message = chat(max_tokens=40, extra_body=forced).choices[0].message
     assert (message.reasoning, message.content) == ("Easy.", "Paris")
     deltas = [c.choices[0].delta for c in chat(max_tokens=40, stream=True, extra_body=forced)]
@@ -198,7 +198,11 @@ def test_too_long_a_prompt_is_refused_with_both_numbers(chat, stream):
         ({"tools": [tool("f", a="colour")]}, "colour"),
         ({"structured_outputs": {"regex": "a", "choice": ["b"]}}, "exactly one"),
         ({"response_format": {"type": "json_schema"}}, "lacks json_schema"),
-        ({"response_format": {"type": "json_object"}, "guided_regex": "a"}, "not both"),
+        (
+            {"response_format": {"type": "json_object"}, "structured_outputs": {"regex": "a"}},
+            "not both",
+        ),
+        ({"guided_regex": "a"}, "use structured_outputs.regex"),
         ({"use_beam_search": True}, "use_beam_search is not supported"),
         ({"chat_template": "{{ 1 }}"}, "--chat-template"),
         ({"request_id": "a\r\nset-cookie: b"}, "printable ASCII"),

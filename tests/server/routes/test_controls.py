@@ -75,7 +75,8 @@ class Admin(training.Admin):
 @pytest.fixture
 def admin(server):
     """Each test finds the server awake, idle, and with the weights of seed 0."""
-    with Admin(base_url=server.url, headers=ADMIN, timeout=200) as client:
+    hooks = support.conforming(server.url, headers=ADMIN)
+    with Admin(base_url=server.url, headers=ADMIN, timeout=200, event_hooks=hooks) as client:
         yield client
         client.do("/shutdown_weight_transfer_engine")
         client.do("/wake_up")

@@ -31,7 +31,10 @@ def pooling():
 @pytest.fixture(scope="module")
 def http(pooling):
     headers = {"authorization": f"Bearer {KEY}"}
-    with httpx.Client(base_url=pooling.url, headers=headers, timeout=120) as session:
+    hooks = support.conforming(pooling.url, headers=headers)
+    with httpx.Client(
+        base_url=pooling.url, headers=headers, timeout=120, event_hooks=hooks
+    ) as session:
         yield session
 
 
@@ -206,3 +209,9 @@ def test_a_route_without_its_model_names_the_flag(server, path, flag):
     reply = httpx.post(server.url + path, json={"input": "a", "query": "a", "documents": ["b"]})
     assert reply.status_code == 404
     assert flag in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("name", ["activation", "normalize", "softmax"])
+def test_an_old_name_for_use_activation_is_refused_with_the_new(server, name):
+    reply = httpx.post(f"{server.url}/v1/embeddings", json={"input": "a", name: False})
+    assert f"{name} is not supported; use use_activation" in reply.text

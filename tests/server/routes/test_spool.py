@@ -1,18 +1,17 @@
 """The limits of uploads, on the real routes over the engine that is already in this process."""
 
 import asyncio
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from starlette.applications import Starlette
 
-from antiphon.asr import recordings
-from antiphon.config.server import ServingArgs, UploadArgs
+from antiphon.asr.whisper.recognizer import WhisperRecognizer
+from antiphon.config.server import UploadArgs
 from antiphon.errors import StartupError
 from antiphon.runtime import metrics
-from antiphon.server.http import EXCEPTION_HANDLERS
-from antiphon.server.routes.audio import transcription_reply, transcriptions
+from antiphon.server.app import assemble
+from antiphon.server.routes.audio import transcription_reply
+from tests import fakes
 from tests.media import sound_file
 from tests.support import silence, speak
 
@@ -22,15 +21,13 @@ LIMITS = UploadArgs(max_upload_bytes=2**20, upload_spool_bytes=2**20, max_upload
 
 @pytest.fixture
 async def http(recognizer, voice_detector):
-    app = Starlette(routes=transcriptions.routes, exception_handlers=EXCEPTION_HANDLERS)
-    app.state.runtime = SimpleNamespace(
-        for_tenant=lambda _: app.state.runtime,
-        recognizer=lambda model: recognizer,
-        voice_detector=voice_detector,
-        settings=SimpleNamespace(uploads=LIMITS, serving=ServingArgs()),
-    )
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
-        yield client
+    limits = {name: getattr(LIMITS, name) for name in vars(LIMITS)}
+    spec = fakes.spec("speech", "tiny")._replace(front=lambda *_: recognizer)
+    with fakes.runtime(spec, **limits) as runtime:
+        runtime.voice_detector, app = voice_detector, assemble(runtime.settings, runtime)
+        app.state.runtime = runtime
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            yield client
 
 
 def upload(data):
@@ -98,7 +95,7 @@ async def test_a_stream_keeps_talking_while_the_work_is_slow(http, monkeypatch):
         await asyncio.sleep(0.3)
         return []
 
-    monkeypatch.setattr(recordings, "decode_stretch", slow)
+    monkeypatch.setattr(WhisperRecognizer, "decode", slow)
     monkeypatch.setattr(transcription_reply, "HEARTBEAT_SECONDS", 0)
     data = sound_file(speak("Please remember to close the window."))
     response = await http.post(URL, files={"file": data}, data={"stream": "true"})

@@ -3,6 +3,7 @@ import json
 import httpx
 import pytest
 
+from tests import support
 from tests.chat.support import WEATHER, user
 
 CHAT = {"messages": [user("What is the capital of France?")], "temperature": 0, "max_tokens": 10}
@@ -17,7 +18,8 @@ GENERATE, DERENDER = "/inference/v1/generate", "/v1/chat/completions/derender"
 
 @pytest.fixture(scope="module")
 def http(server):
-    with httpx.Client(base_url=server.url, timeout=120) as session:
+    hooks = support.conforming(server.url)
+    with httpx.Client(base_url=server.url, timeout=120, event_hooks=hooks) as session:
         yield session
 
 

@@ -24,8 +24,8 @@ from antiphon.realtime.dialects.openai.agent import Agent
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.openai.transcripts import InputTranscript
-from antiphon.realtime.dialects.shapes import decode_audio, parse
-from antiphon.runtime.wire import describe, dumps
+from antiphon.realtime.dialects.shapes import decode_audio
+from antiphon.runtime.wire import describe, dumps, parse
 
 _OWN = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
 SILENCE = "(The user has not said anything for a while.)"

@@ -18,7 +18,8 @@ from antiphon.realtime.dialects.openai.schema import (
     SessionSettings,
     Vad,
 )
-from antiphon.realtime.dialects.shapes import TranscriptionHints, parse
+from antiphon.realtime.dialects.shapes import TranscriptionHints
+from antiphon.runtime.wire import parse
 
 PATIENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
 STANDING = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay

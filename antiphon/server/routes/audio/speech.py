@@ -8,15 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
 from antiphon.engine.messages import Urgency
 from antiphon.engine.threads import on_thread
+from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import VoiceName
-from antiphon.server.http import Stream, event_stream, read_json, runtime_of
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.http import StreamedResponse, event_stream
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.synthesizer import Speaker
 
@@ -33,15 +32,14 @@ class SpeechRequest(BaseModel):
     stream_format: Literal["audio", "sse"] | None = None
 
 
-async def create_speech(request: Request) -> Response:
-    body = await read_json(request, SpeechRequest)
-    synthesizer = runtime_of(request).synthesizer(body.model)
+async def create_speech(runtime: Runtime, body: SpeechRequest) -> StreamedResponse:
+    synthesizer = runtime.synthesizer(body.model)
     speaker = synthesizer.speaker(body.voice, body.speed or 1.0, RATE, Urgency.PARTIAL)
     format = body.response_format or "mp3"
     chunks = _file(body.input, speaker, format)
     if body.stream_format == "sse":
         return event_stream(_events(body.input, chunks))
-    return Stream(chunks, MEDIA_TYPES[format])
+    return StreamedResponse(chunks, MEDIA_TYPES[format])
 
 
 async def _file(text: str, speaker: Speaker, format: FileFormat) -> AsyncGenerator[bytes, None]:
@@ -69,4 +67,4 @@ async def _events(text: str, chunks: AsyncGenerator[bytes, None]) -> AsyncGenera
     yield {"type": "speech.audio.done", "usage": usage}
 
 
-routes = [Route("/v1/audio/speech", create_speech, methods=["POST"])]
+routes = [Endpoint("POST /v1/audio/speech", create_speech, SpeechRequest, bytes)]

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.cue_rules import CueRules
@@ -16,7 +15,7 @@ from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
 from antiphon.config import flags
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
-from antiphon.runtime.wire import refusal
+from antiphon.runtime.wire import refusing
 
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 
@@ -112,10 +111,8 @@ class TranscriptionRequest(BaseModel):
                     plain.setdefault(name, []).append(value)
         lists = {name for name, field in cls.model_fields.items() if Listed in field.metadata}
         values = {name: given if name in lists else given[-1] for name, given in plain.items()}
-        try:
+        with refusing():
             return cls.model_validate(values | objects)
-        except pydantic.ValidationError as error:
-            raise refusal(error) from None
 
     def options(self, known: Languages, *, translate: bool) -> Options:
         """What the fields ask of the speech model. All that it cannot do is refused here."""

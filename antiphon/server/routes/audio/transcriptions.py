@@ -1,58 +1,46 @@
 """POST /v1/audio/transcriptions and /v1/audio/translations."""
 
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from antiphon.errors import RequestError
-from antiphon.server.http import JsonResponse, event_stream, runtime_of, while_connected
+from antiphon.runtime.runtime import Runtime
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.http import runtime_of
 from antiphon.server.routes.audio.spool import UploadSpool
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
-
-@dataclass(frozen=True)
-class Upload:
-    """An ASGI application rather than a handler, so that the file lasts as long as the response."""
-
-    translate: bool
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        http = Request(scope, receive)
-        spool = _spool_of(http)
-        async with spool.receive(http) as form:
-            if not isinstance(file := form.get("file"), UploadFile):
-                raise RequestError(
-                    "The form needs the recording in a part named `file` that has a filename.",
-                    code="missing_required_parameter",
-                    param="file",
-                )
-            request = TranscriptionRequest.from_form(
-                (name, value) for name, value in form.multi_items() if isinstance(value, str)
-            )
-            runtime = runtime_of(http)
-            reply = TranscriptionReply(runtime, request, file.file, translate=self.translate)
-            if request.stream:
-                response: Response = event_stream(_frames(reply, spool))
-            else:
-                response = await while_connected(receive, _whole(reply, request, spool))
-            await response(scope, receive, send)
+Upload = tuple[TranscriptionRequest, IO[bytes]]
 
 
-async def _whole(
-    reply: TranscriptionReply, request: TranscriptionRequest, spool: UploadSpool
-) -> Response:
-    async with spool.turn:
-        body = await reply.whole()
-    if not isinstance(body, str):
-        return JsonResponse(body)
+async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> Upload:
+    """The file lasts until the response has been sent."""
+    spool = runtime_of(request).shared(_spool)
+    form = await request.scope["held"].enter_async_context(spool.receive(request))
+    if not isinstance(file := form.get("file"), UploadFile):
+        raise RequestError(
+            "The form needs the recording in a part named `file` that has a filename.",
+            code="missing_required_parameter",
+            param="file",
+        )
+    fields = (pair for pair in form.multi_items() if isinstance(pair[1], str))
+    return schema.from_form(fields), file.file
+
+
+async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = False) -> Any:
+    reply, request = TranscriptionReply(runtime, *upload, translate=translate), upload[0]
+    if request.stream:
+        return _frames(reply, runtime.shared(_spool))
+    async with runtime.shared(_spool).turn:
+        if not isinstance(body := await reply.whole(), str):
+            return body
     media_type = "text/vtt" if request.response_format == "vtt" else "text/plain"
     return Response(body, media_type=media_type, headers={"x-content-type-options": "nosniff"})
 
@@ -63,15 +51,14 @@ async def _frames(reply: TranscriptionReply, spool: UploadSpool) -> AsyncGenerat
             yield frame
 
 
-def _spool_of(request: Request) -> UploadSpool:
-    state = request.app.state
-    if not hasattr(state, "spool"):
-        settings = runtime_of(request).settings
-        state.spool = UploadSpool(settings.uploads, settings.serving.max_requests)
-    return state.spool
+def _spool(runtime: Runtime) -> UploadSpool:
+    return UploadSpool(runtime.settings.uploads, runtime.settings.serving.max_requests)
 
 
+_TIMED = {"start": float, "end": float}
+_TEXT = {"text": str, "segments?": [_TIMED | {"text": str}], "words?": [_TIMED | {"word": str}]}
+_translate = functools.partial(transcribe, translate=True)
 routes = [
-    Route("/v1/audio/transcriptions", Upload(translate=False), methods=["POST"]),
-    Route("/v1/audio/translations", Upload(translate=True), methods=["POST"]),
+    Endpoint("POST /v1/audio/transcriptions", transcribe, TranscriptionRequest, _TEXT, read_upload),
+    Endpoint("POST /v1/audio/translations", _translate, TranscriptionRequest, _TEXT, read_upload),
 ]

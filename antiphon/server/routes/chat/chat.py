@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from starlette.routing import Route
 
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
@@ -22,14 +21,16 @@ from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, T
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
     Envelope,
     GenerationRequest,
     Json,
-    endpoint,
     new_request_id,
+    read_generation,
+    sketch_of,
     stream_chunks,
     usage_of,
 )
@@ -199,4 +200,5 @@ class ChatWriter:
                 delta.setdefault("tool_calls", [going_on])[-1]["function"]["arguments"] += text
 
 
-routes = [Route("/v1/chat/completions", endpoint(ChatRequest, answer), methods=["POST"])]
+REPLY = sketch_of(message={"role": str, "content?": str, "tool_calls?": [dict]})
+routes = [Endpoint("POST /v1/chat/completions", answer, ChatRequest, REPLY, read_generation)]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, StrictInt, field_validator
-from starlette.routing import Route
 
 from antiphon.chat.frontend import Frontend
 from antiphon.chat.generation import Generation, Prompt
@@ -16,14 +15,16 @@ from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
     Envelope,
     GenerationRequest,
     Json,
-    endpoint,
     new_request_id,
+    read_generation,
+    sketch_of,
     stream_chunks,
     usage_of,
 )
@@ -203,4 +204,5 @@ class _Offsets:
         return start
 
 
-routes = [Route("/v1/completions", endpoint(CompletionRequest, answer), methods=["POST"])]
+REPLY = sketch_of(text=str)
+routes = [Endpoint("POST /v1/completions", answer, CompletionRequest, REPLY, read_generation)]

@@ -16,6 +16,7 @@ from antiphon.chat.reader import ReplyForm
 from antiphon.engine.messages import Scores, Tokens, TokenScore
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions
 from antiphon.server.routes.chat.generation import Envelope, Json, new_request_id, usage
 
@@ -285,3 +286,11 @@ def _with_usage(
     cached = sum(u.prompt_tokens_details.get("cached_tokens") or 0 for u in reported)
     written = reply["usage"]["completion_tokens"]
     return reply | {"usage": usage(prompt_tokens or read, written, cached)}
+
+
+_CHUNK = {"chunk": dict, "stream_state": dict}
+_CHAT, _TEXT = (chat.REPLY, _CHUNK), (completions.REPLY, _CHUNK)
+routes = [
+    Endpoint("POST /v1/chat/completions/derender", for_chat, ChatDerender, _CHAT),
+    Endpoint("POST /v1/completions/derender", for_completion, CompletionDerender, _TEXT),
+]

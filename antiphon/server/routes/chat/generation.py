@@ -5,14 +5,13 @@ import dataclasses
 import re
 import time
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 from pydantic import ConfigDict, Field, model_validator
 from starlette.requests import Request
-from starlette.responses import Response
 
 from antiphon.chat.conversation import ResponseFormat, Schema
 from antiphon.chat.generation import Generation
@@ -21,23 +20,27 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import ChoiceCount, RequestOutputKind, SamplingParams
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import refusal
+from antiphon.runtime.wire import refusing
 from antiphon.server import logs
-from antiphon.server.http import JsonResponse, event_stream, read_json, runtime_of, while_connected
+from antiphon.server.http import read_json, runtime_of
 
 Json = dict[str, Any]
 Answer = Json | AsyncGenerator[Json, None]  # a whole reply, or its chunks
-Body = TypeVar("Body", bound="GenerationRequest")
 
 # Fields of a body that mean just what they mean in `SamplingParams`.
 _SAMPLING = {field.name for field in dataclasses.fields(SamplingParams)} - {
     "detokenize",
     "output_kind",
 }
+_FORMS = ("json", "regex", "choice", "grammar")
 _CHOICES: pydantic.TypeAdapter[int] = pydantic.TypeAdapter(ChoiceCount)
-# vLLM's older names for the fields of `structured_outputs`.
-_GUIDED = {f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")}
+
+
+def sketch_of(**choice: Any) -> Json:
+    """Of a reply whose choices have these fields."""
+    counts = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), int)
+    choice |= {"index": int, "finish_reason?": str, "logprobs?": dict, "token_ids?": [int]}
+    return {"id": str, "object": str, "model": str, "choices": [choice], "usage?": counts}
 
 
 class StreamOptions(Schema):
@@ -54,6 +57,7 @@ class GenerationRequest(Schema):
         "chat_template": "start the server with --chat-template",
         "function_call": "use tool_choice",
         "functions": "use tools",
+        **{f"guided_{form}": f"use structured_outputs.{form}" for form in _FORMS},
         "instructions": "send a system message, or use /v1/responses",
         "logits_processors": "use logit_bias, bad_words or structured_outputs",
         "max_output_tokens": "use max_tokens",
@@ -95,8 +99,7 @@ class GenerationRequest(Schema):
     def sampling_params(self, suggested: Mapping[str, Any], **own: Any) -> SamplingParams:
         """The model's `suggested` values, then the body's, then those that a route works out."""
         extras = self.model_extra or {}
-        forms = [{new: extras[old]} for old, new in _GUIDED.items() if old in extras]
-        forms += [] if self.structured_outputs is None else [self.structured_outputs]
+        forms = [] if self.structured_outputs is None else [self.structured_outputs]
         if self.response_format and (form := self.response_format.structured_outputs()):
             forms.append(form)
         if len(forms) > 1:
@@ -112,10 +115,8 @@ class GenerationRequest(Schema):
         }
         if values.get("top_p") == 0:  # OpenAI's way to keep the likeliest token alone
             values |= {"top_p": 1, "top_k": 1}
-        try:
+        with refusing():
             return SamplingParams(**values)
-        except pydantic.ValidationError as error:
-            raise refusal(error) from None
 
 
 def choices_in(sampling: Mapping[str, Any]) -> int:
@@ -191,36 +192,20 @@ async def stream_chunks(
         yield envelope.around(object, [], usage=used())
 
 
-def endpoint(
-    schema: type[Body], answer: Callable[[Runtime, Body], Awaitable[Answer]]
-) -> Callable[[Request], Awaitable[Response]]:
-    """The HTTP side of `answer`: the body, the request's id, streaming, and hang-ups."""
-
-    async def respond(request: Request) -> Response:
-        body = await read_json(request, schema)
-        body.request_id = identify(request, body.request_id)
-        headers = {"x-request-id": body.request_id}
-        runtime = runtime_of(request)
-        request.scope["held"].enter_context(runtime.admission.sequences(body.sequences))
-        reply = await while_connected(request.receive, answer(runtime, body))
-        if isinstance(reply, dict):
-            return JsonResponse(reply, headers=headers)
-        return event_stream(reply, headers)
-
-    return respond
-
-
-def identify(request: Request, given: str | None) -> str:
-    """A request's id: its header's, the one `given` in its body, or a new one."""
+async def read_generation(request: Request, schema: Any) -> Any:
+    """It takes room for its sequences, and an id: its header's, its body's, or a new one."""
+    runtime, body = runtime_of(request), await read_json(request, schema)
     header = request.headers.get("x-request-id")
-    if given and runtime_of(request).replicated:  # Serve's proxy makes one up if there is none
+    if body.request_id and runtime.replicated:  # Serve's proxy makes one up if there is none
         header = None
-    id = header or given or logs.request_id.get() or new_request_id()
+    id = header or body.request_id or logs.request_id.get() or new_request_id()
     if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", id):
-        raise RequestError(
-            "A request's id is at most 256 printable ASCII characters.", param="request_id"
-        )
-    return id
+        message = "A request's id is at most 256 printable ASCII characters."
+        raise RequestError(message, param="request_id")
+    body.request_id = request.scope["request_id"] = id
+    if isinstance(body, GenerationRequest):
+        request.scope["held"].enter_context(runtime.admission.sequences(body.sequences))
+    return body
 
 
 def new_request_id() -> str:

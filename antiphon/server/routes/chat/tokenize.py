@@ -3,17 +3,15 @@
 import asyncio
 from typing import Annotated
 
-import pydantic
 from pydantic import ConfigDict, Field, StrictInt
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.chat.conversation import Conversation, Schema
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import refusal
-from antiphon.server.http import JsonResponse, read_json, runtime_of, while_connected
+from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.wire import parse
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat.chat import transcribe_parts
+from antiphon.server.routes.chat.generation import Json
 
 
 class TokenizeRequest(Schema):
@@ -32,8 +30,7 @@ class DetokenizeRequest(Schema):
     tokens: Annotated[list[StrictInt], Field(max_length=2**21)]
 
 
-async def tokenize(request: Request) -> Response:
-    runtime, body = runtime_of(request), await read_json(request, TokenizeRequest)
+async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
     frontend = runtime.chat(body.model).frontend
     if (body.prompt is None) == ("messages" not in (body.model_extra or {})):
         raise RequestError("Send either prompt or messages.", param="prompt")
@@ -42,33 +39,24 @@ async def tokenize(request: Request) -> Response:
         special = body.add_special_tokens is not False
         tokens = await asyncio.to_thread(tokenizer.encode, body.prompt, add_special_tokens=special)
     else:
-        try:
-            conversation = Conversation.model_validate(body.model_dump())
-        except pydantic.ValidationError as error:
-            raise refusal(error) from None
-        await while_connected(request.receive, transcribe_parts(runtime, conversation))
+        conversation = parse(Conversation, body.model_dump())
+        await transcribe_parts(runtime, conversation)
         tokens = await asyncio.to_thread(frontend.tokens_of, conversation)
     names = None
     if body.return_token_strs:
         names = await asyncio.to_thread(tokenizer.pretrained.convert_ids_to_tokens, tokens)
-    return JsonResponse(
-        {
-            "count": len(tokens),
-            "max_model_len": frontend.max_model_len,
-            "tokens": tokens,
-            "token_strs": names,
-        }
-    )
+    length = frontend.max_model_len
+    return {"count": len(tokens), "max_model_len": length, "tokens": tokens, "token_strs": names}
 
 
-async def detokenize(request: Request) -> Response:
-    body = await read_json(request, DetokenizeRequest)
-    tokenizer = runtime_of(request).chat(body.model).frontend.tokenizer
+async def detokenize(runtime: Runtime, body: DetokenizeRequest) -> Json:
+    tokenizer = runtime.chat(body.model).frontend.tokenizer
     tokenizer.check(body.tokens, "tokens")
-    return JsonResponse({"prompt": await asyncio.to_thread(tokenizer.decode, body.tokens)})
+    return {"prompt": await asyncio.to_thread(tokenizer.decode, body.tokens)}
 
 
+_TOKENS = {"count": int, "max_model_len": int, "tokens": [int], "token_strs?": [str]}
 routes = [
-    Route("/tokenize", tokenize, methods=["POST"]),
-    Route("/detokenize", detokenize, methods=["POST"]),
+    Endpoint("POST /tokenize", tokenize, TokenizeRequest, _TOKENS),
+    Endpoint("POST /detokenize", detokenize, DetokenizeRequest, {"prompt": str}),
 ]

@@ -1,14 +1,11 @@
 """A request in three steps, with token ids between them: render, generate and derender."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, Self
+from collections.abc import Sequence
+from typing import Annotated, Self
 
 import pydantic
 from pydantic import Field, StrictInt, model_validator
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.chat.generation import Prompt
 from antiphon.chat.model import ChatModel
@@ -16,8 +13,8 @@ from antiphon.chat.outputs import CompletionOutput, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import refusal
-from antiphon.server.http import JsonResponse, read_json, runtime_of, while_connected
+from antiphon.runtime.wire import refusing
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions, derender, logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
@@ -25,8 +22,9 @@ from antiphon.server.routes.chat.generation import (
     GenerationRequest,
     Json,
     choices_in,
-    endpoint,
     new_request_id,
+    read_generation,
+    sketch_of,
     stream_chunks,
     usage_of,
 )
@@ -49,10 +47,8 @@ class GenerateRequest(GenerationRequest):
         return choices_in(self.sampling)
 
     def params(self, model: ChatModel) -> SamplingParams:
-        try:
+        with refusing():
             flat = GenerationRequest.model_validate(self.sampling | {"stream": self.stream})
-        except pydantic.ValidationError as error:
-            raise refusal(error) from None
         return flat.sampling_params({**model.frontend.suggested, "max_tokens": None})
 
 
@@ -101,7 +97,7 @@ async def render_chat(runtime: Runtime, body: chat.ChatRequest) -> Json:
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
 
-async def render_completion(runtime: Runtime, body: completions.CompletionRequest) -> list[Json]:
+async def render_text(runtime: Runtime, body: completions.CompletionRequest) -> list[Json]:
     model = runtime.chat(body.model)
     prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
     return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
@@ -121,18 +117,12 @@ def _rendered(
     }
 
 
-def _route(path: str, schema: Any, answer: Callable[[Runtime, Any], Awaitable[Any]]) -> Route:
-    async def respond(request: Request) -> Response:
-        work = answer(runtime_of(request), await read_json(request, schema))
-        return JsonResponse(await while_connected(request.receive, work))
-
-    return Route(path, respond, methods=["POST"])
-
-
+_BODY = {"request_id": str, "model": str, "token_ids": [int], "sampling_params": dict}
 routes = [
-    Route("/inference/v1/generate", endpoint(GenerateRequest, generate), methods=["POST"]),
-    _route("/v1/chat/completions/render", chat.ChatRequest, render_chat),
-    _route("/v1/completions/render", completions.CompletionRequest, render_completion),
-    _route("/v1/chat/completions/derender", derender.ChatDerender, derender.for_chat),
-    _route("/v1/completions/derender", derender.CompletionDerender, derender.for_completion),
+    Endpoint(
+        "POST /inference/v1/generate", generate, GenerateRequest, sketch_of(), read_generation
+    ),
+    Endpoint("POST /v1/chat/completions/render", render_chat, chat.ChatRequest, _BODY),
+    Endpoint("POST /v1/completions/render", render_text, completions.CompletionRequest, [_BODY]),
+    *derender.routes,
 ]

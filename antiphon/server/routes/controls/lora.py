@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.server.admin import admin_route
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.routes.controls.admin import read_admin
 
 
 class UnloadAdapter(BaseModel):
@@ -38,6 +39,6 @@ async def unload(runtime: Runtime, given: UnloadAdapter) -> str:
 
 
 routes = [
-    admin_route("/v1/load_lora_adapter", LoadAdapter, load),
-    admin_route("/v1/unload_lora_adapter", UnloadAdapter, unload),
+    Endpoint("POST /v1/load_lora_adapter", load, LoadAdapter, str, read_admin),
+    Endpoint("POST /v1/unload_lora_adapter", unload, UnloadAdapter, str, read_admin),
 ]

@@ -2,40 +2,38 @@
 
 import asyncio
 import platform
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, StrictStr
-from starlette.routing import Route
 
-from antiphon import __version__
+from antiphon.config.version import __version__
 from antiphon.engine.text_worker import MODEL
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.server.admin import Schema, admin_route
+from antiphon.server.endpoint import Endpoint, Nothing
+from antiphon.server.routes.controls.admin import read_admin
 
+T = TypeVar("T")
 Json = dict[str, Any]
-Handler = Callable[[Runtime, Schema], Coroutine[Any, Any, Json | None]]
 Version = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
 
 _REPLY_ID_PREFIXES = ("", "chatcmpl-", "cmpl-")
 
-routes: list[Route] = []
+
+_STATUS: Json = {"status": str}
+_MESSAGE = {"message": str}
+
+routes: list[Endpoint] = []
 
 
-def _route(
-    path: str, schema: type[Schema], method: str = "POST"
-) -> Callable[[Handler[Schema]], Handler[Schema]]:
-    def mount(handle: Handler[Schema]) -> Handler[Schema]:
-        routes.append(admin_route(path, schema, handle, method))
-        return handle
+def _route(signature: str, body: type[BaseModel], reply: Any = None) -> Callable[[T], T]:
+    def mount(answer: Any) -> Any:
+        routes.append(Endpoint(signature, answer, body, reply, read_admin))
+        return answer
 
     return mount
-
-
-class Nothing(BaseModel):
-    pass
 
 
 class OnModel(BaseModel):
@@ -54,18 +52,18 @@ class Pause(BaseModel):
     clear_cache: bool = True
 
 
-@_route("/pause", Pause)
+@_route("POST /pause", Pause, _STATUS)
 async def pause(runtime: Runtime, given: Pause) -> Json:
     await runtime.controls.pause_generation(**given.model_dump())
     return {"status": "paused"}
 
 
-@_route("/resume", Nothing)
+@_route("POST /resume", Nothing, _STATUS)
 async def resume(runtime: Runtime, _: Nothing) -> Json:
     return {"status": "sleeping" if await runtime.controls.resume_generation() else "resumed"}
 
 
-@_route("/is_paused", Nothing, "GET")
+@_route("GET /is_paused", Nothing, {"is_paused": bool})
 async def is_paused(runtime: Runtime, _: Nothing) -> Json:
     return {"is_paused": await runtime.controls.is_paused()}
 
@@ -74,7 +72,7 @@ class AbortRequest(BaseModel):
     request_ids: list[StrictStr] = []
 
 
-@_route("/abort_requests", AbortRequest)
+@_route("POST /abort_requests", AbortRequest, _STATUS | {"aborted": int})
 async def abort_requests(runtime: Runtime, given: AbortRequest) -> Json:
     """The count is of callers' requests for ids, and of the engine's for all."""
     aborted = 0
@@ -95,7 +93,7 @@ class Sleep(BaseModel):
     mode: str | None = None
 
 
-@_route("/sleep", Sleep)
+@_route("POST /sleep", Sleep, _STATUS | {"level": int})
 async def sleep(runtime: Runtime, given: Sleep) -> Json:
     await runtime.controls.sleep(given.level, given.mode)
     return {"status": "sleeping", "level": given.level}
@@ -105,18 +103,18 @@ class WakeUp(BaseModel):
     tags: list[str] = []
 
 
-@_route("/wake_up", WakeUp)
+@_route("POST /wake_up", WakeUp, _STATUS | {"tags?": [str]})
 async def wake_up(runtime: Runtime, given: WakeUp) -> Json:
     asleep = await runtime.controls.wake_up(given.tags)
     return {"status": "sleeping" if asleep else "awake", "tags": given.tags or None}
 
 
-@_route("/is_sleeping", Nothing, "GET")
+@_route("GET /is_sleeping", Nothing, {"is_sleeping": bool})
 async def is_sleeping(runtime: Runtime, _: Nothing) -> Json:
     return {"is_sleeping": await runtime.controls.is_sleeping()}
 
 
-@_route("/release_kv_cache_memory", Nothing)
+@_route("POST /release_kv_cache_memory", Nothing, _STATUS)
 async def release_kv_cache_memory(runtime: Runtime, _: Nothing) -> Json:
     await runtime.controls.release_kv_cache_memory()
     return {"status": "kv_cache_released"}
@@ -126,14 +124,14 @@ class ResetCache(OnModel):
     reset_running_requests: bool = False
 
 
-@_route("/reset_prefix_cache", ResetCache)
+@_route("POST /reset_prefix_cache", ResetCache, {"success": bool})
 async def reset_prefix_cache(runtime: Runtime, given: ResetCache) -> Json:
     running, kind = given.reset_running_requests, given.kind(runtime)
     return {"success": await runtime.controls.reset_prefix_cache(running, kind)}
 
 
-@_route("/reset_encoder_cache", Nothing)
-@_route("/reset_mm_cache", Nothing)
+@_route("POST /reset_encoder_cache", Nothing)
+@_route("POST /reset_mm_cache", Nothing)
 async def reset_encoder_cache(runtime: Runtime, _: Nothing) -> None:
     await runtime.controls.reset_encoder_cache()
 
@@ -142,7 +140,7 @@ class WorldSize(BaseModel):
     include_dp: bool = True
 
 
-@_route("/get_world_size", WorldSize, "GET")
+@_route("GET /get_world_size", WorldSize, {"world_size": int})
 async def get_world_size(runtime: Runtime, given: WorldSize) -> Json:
     return {"world_size": await runtime.controls.get_world_size(given.include_dp)}
 
@@ -152,7 +150,7 @@ class Check(OnModel):
     baseline: dict[str, str] | None = None
 
 
-@_route("/weight_checker", Check)
+@_route("POST /weight_checker", Check, {"checksums?": dict, "match?": bool})
 async def weight_checker(runtime: Runtime, given: Check) -> Json:
     return await runtime.controls.check_weights(given.action, given.baseline, given.kind(runtime))
 
@@ -161,7 +159,7 @@ class Init(BaseModel):
     init_info: Json
 
 
-@_route("/init_weight_transfer_engine", Init)
+@_route("POST /init_weight_transfer_engine", Init, _MESSAGE)
 async def init_weight_transfer_engine(runtime: Runtime, given: Init) -> Json:
     if "master_address" in given.init_info:
         runtime.settings.controls.check_trainer(given.init_info["master_address"])
@@ -169,19 +167,19 @@ async def init_weight_transfer_engine(runtime: Runtime, given: Init) -> Json:
     return {"message": "Weight transfer initialized"}
 
 
-@_route("/shutdown_weight_transfer_engine", Nothing)
+@_route("POST /shutdown_weight_transfer_engine", Nothing, _MESSAGE)
 async def shutdown_weight_transfer_engine(runtime: Runtime, _: Nothing) -> Json:
     await runtime.controls.shutdown_weight_transfer_engine()
     return {"message": "Weight transfer shut down"}
 
 
-@_route("/start_weight_update", OnModel)
+@_route("POST /start_weight_update", OnModel, _MESSAGE)
 async def start_weight_update(runtime: Runtime, given: OnModel) -> Json:
     await runtime.controls.start_weight_update(given.kind(runtime))
     return {"message": "Weight update started"}
 
 
-@_route("/start_draft_weight_update", Nothing)
+@_route("POST /start_draft_weight_update", Nothing)
 async def start_draft_weight_update(_: Runtime, __: Nothing) -> None:
     raise RequestError("This server has no draft model: its drafts come from earlier tokens.")
 
@@ -190,7 +188,7 @@ class UpdateRequest(OnModel):
     update_info: Json | list[Json]
 
 
-@_route("/update_weights", UpdateRequest)
+@_route("POST /update_weights", UpdateRequest, _MESSAGE)
 async def update_weights(runtime: Runtime, given: UpdateRequest) -> Json:
     info = {"update_info": given.update_info}
     await runtime.controls.update_weights(info, given.kind_if_named(runtime))
@@ -202,7 +200,7 @@ class Finish(OnModel):
     keep_cache: bool = False
 
 
-@_route("/finish_weight_update", Finish)
+@_route("POST /finish_weight_update", Finish, _MESSAGE)
 async def finish_weight_update(runtime: Runtime, given: Finish) -> Json:
     kind = given.kind_if_named(runtime)
     await runtime.controls.finish_weight_update(given.weight_version, kind, given.keep_cache)
@@ -213,13 +211,13 @@ class NewVersion(OnModel):
     new_version: Version
 
 
-@_route("/update_weight_version", NewVersion)
+@_route("POST /update_weight_version", NewVersion, {"new_version": str})
 async def update_weight_version(runtime: Runtime, given: NewVersion) -> Json:
     await runtime.controls.update_weight_version(given.new_version, given.kind(runtime))
     return {"success": True, "new_version": given.new_version}
 
 
-@_route("/weight_info", OnModel, "GET")
+@_route("GET /weight_info", OnModel, {"weight_version": str})
 async def weight_info(runtime: Runtime, given: OnModel) -> Json:
     return {"weight_version": await runtime.controls.get_weight_version(given.kind(runtime))}
 
@@ -231,7 +229,7 @@ class Rpc(OnModel):
     timeout: Annotated[float, Field(gt=0)] | None = None
 
 
-@_route("/collective_rpc", Rpc)
+@_route("POST /collective_rpc", Rpc, {"results": list})
 async def collective_rpc(runtime: Runtime, given: Rpc) -> Json:
     args, kwargs = given.args, given.kwargs
     names = [given.model, kwargs.pop("model", None), *args[:1]]
@@ -244,12 +242,12 @@ async def collective_rpc(runtime: Runtime, given: Rpc) -> Json:
         raise RequestError(message, status=504) from None
 
 
-@_route("/start_profile", Nothing)
+@_route("POST /start_profile", Nothing)
 async def start_profile(runtime: Runtime, _: Nothing) -> None:
     await runtime.controls.start_profile()
 
 
-@_route("/stop_profile", Nothing)
+@_route("POST /stop_profile", Nothing)
 async def stop_profile(runtime: Runtime, _: Nothing) -> None:
     await runtime.controls.stop_profile()
 
@@ -258,7 +256,7 @@ class Info(BaseModel):
     config_format: Literal["text", "json"] = "text"
 
 
-@_route("/server_info", Info, "GET")
+@_route("GET /server_info", Info, {"vllm_config": (str, dict), "system_env": dict})
 async def server_info(runtime: Runtime, given: Info) -> Json:
     """Of the settings, only the engine's are shown: the others hold keys."""
     config = await runtime.controls.server_info()

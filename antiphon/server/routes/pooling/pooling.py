@@ -2,15 +2,14 @@
 
 import asyncio
 import base64
+import functools
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic_core import to_json
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.config.models import CLASSIFY, EMBEDDING, KINDS, RERANK
 from antiphon.engine.messages import Urgency
@@ -19,7 +18,7 @@ from antiphon.pooling.frontend import Reading, Text
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.tasks import Input, Vector
 from antiphon.runtime.runtime import Runtime
-from antiphon.server.http import read_json, runtime_of, while_connected
+from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat.generation import Json, new_request_id
 from antiphon.server.routes.pooling.requests import (
     ClassifyRequest,
@@ -99,7 +98,8 @@ async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urge
         cut="left" if body.truncate == "START" else "right",
         prompt=next((prompts[name] for name in names if name in prompts), None),
     )
-    inputs, rows = await _run(model, body.texts, reading, urgency, None, body.output_dimension)
+    activate, dimensions = body.use_activation, body.output_dimension
+    inputs, rows = await _run(model, body.texts, reading, urgency, activate, dimensions)
     return {
         "id": f"embd-{new_request_id()}",
         "response_type": "embeddings_by_type",
@@ -196,22 +196,26 @@ def _listing(prefix: str, model: PoolingModel, inputs: Sequence[Input], data: li
     }
 
 
-def _route(path: str, schema: type[PoolingBody], answer: Answerer) -> Route:
-    async def respond(request: Request) -> Response:
-        work = answer(runtime_of(request), await read_json(request, schema), Urgency.CHAT)
-        reply = await while_connected(request.receive, work)
-        # The standard library would hold up every caller for half a second over so many floats.
-        return Response(await asyncio.to_thread(to_json, reply), media_type="application/json")
-
-    return Route(path, respond, methods=["POST"])
+async def _over_http(answer: Answerer, runtime: Runtime, body: PoolingBody) -> Response:
+    reply = await answer(runtime, body, Urgency.CHAT)
+    # The standard library would hold up every caller for half a second over so many floats.
+    return Response(await asyncio.to_thread(to_json, reply), media_type="application/json")
 
 
-ANSWERS: dict[str, tuple[type[PoolingBody], Answerer]] = {
-    "/v1/embeddings": (EmbeddingRequest, embed),
-    "/v2/embed": (CohereEmbedRequest, cohere_embed),
-    "/pooling": (PoolingRequest, pool),
-    "/classify": (ClassifyRequest, classify),
-    **dict.fromkeys(["/score", "/v1/score"], (ScoreRequest, score)),
-    **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], (RerankRequest, rerank)),
+def _listed(**entry: Any) -> Json:
+    return {"id": str, "model": str, "data": [{"index": int, **entry}], "usage": dict}
+
+
+_RANKED = {"results": [{"index": int, "relevance_score": float, "document?": {"text": str}}]}
+ANSWERS: dict[str, tuple[type[PoolingBody], Answerer, Json]] = {
+    "/v1/embeddings": (EmbeddingRequest, embed, _listed(embedding=([float], str))),
+    "/v2/embed": (CohereEmbedRequest, cohere_embed, {"id": str, "embeddings": dict}),
+    "/pooling": (PoolingRequest, pool, _listed(data=(list, str))),
+    "/classify": (ClassifyRequest, classify, _listed(label=str, probs=[float])),
+    **dict.fromkeys(["/score", "/v1/score"], (ScoreRequest, score, _listed(score=float))),
+    **dict.fromkeys(["/rerank", "/v1/rerank", "/v2/rerank"], (RerankRequest, rerank, _RANKED)),
 }
-routes = [_route(path, *answering) for path, answering in ANSWERS.items()]
+routes = [
+    Endpoint(f"POST {path}", functools.partial(_over_http, answer), body, reply)
+    for path, (body, answer, reply) in ANSWERS.items()
+]

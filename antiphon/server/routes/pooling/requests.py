@@ -1,6 +1,6 @@
 """The bodies of the pooling routes: OpenAI's, vLLM's and Cohere's."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
@@ -8,15 +8,6 @@ from antiphon.chat.conversation import Schema
 from antiphon.pooling.frontend import Reading
 
 MAX_INPUTS = 2048  # in one request, as with OpenAI
-
-# Ignoring these would give a reply that looks right and is not.
-_UNSUPPORTED = {
-    "messages": "pooling models read plain text, so send input",
-    "images": "these models read text alone",
-    "data": "there are no processor plugins",
-    "prompt_embeds": "send text or token ids",
-    "instruction": "put it in the query",
-}
 
 
 def _as_batch(given: Any) -> Any:
@@ -46,22 +37,26 @@ Inputs = Annotated[list[str | list[StrictInt]], _SIZE, _BATCH]
 
 class PoolingBody(Schema):
     model_config = ConfigDict(extra="allow")
+    unsupported: ClassVar = {
+        "messages": "pooling models read plain text, so send input",
+        "images": "these models read text alone",
+        "data": "there are no processor plugins",
+        "prompt_embeds": "send text or token ids",
+        "instruction": "put it in the query",
+    }
 
     model: str | None = None
     truncate_prompt_tokens: int | None = None
     truncation_side: Literal["left", "right"] = "right"
     add_special_tokens: bool = True
-    use_activation: bool | None = Field(
-        None, validation_alias=AliasChoices("use_activation", "activation", "normalize", "softmax")
-    )
+    use_activation: bool | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_supported(cls, fields: Any) -> Any:
-        for name, advice in _UNSUPPORTED.items():
-            if isinstance(fields, dict) and fields.get(name):
-                raise ValueError(f"{name} is not supported; {advice}")
-        return fields
+    @model_validator(mode="after")
+    def _has_no_old_name(self) -> Self:
+        """Apart from `unsupported`, as here a false value asks for something too."""
+        if old := {"activation", "normalize", "softmax"} & (self.model_extra or {}).keys():
+            raise ValueError(f"{min(old)} is not supported; use use_activation")
+        return self
 
     def reading(self, **more: Any) -> Reading:
         return Reading(

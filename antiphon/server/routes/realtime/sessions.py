@@ -5,7 +5,6 @@ import time
 from typing import Any, Literal
 
 from pydantic import Field
-from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
@@ -23,10 +22,12 @@ from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.access import presented_key
 from antiphon.server.connections import CONNECTION_LOST
-from antiphon.server.http import JsonResponse, error_response, read_json, runtime_of
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.http import JsonResponse, error_response, runtime_of
 from antiphon.server.routes.realtime import client_secrets
 
 SUBPROTOCOL = "realtime"
+_SECRET = {"value": str, "expires_at": int, "session": dict}
 
 
 class Expiry(Shape):
@@ -39,8 +40,7 @@ class SecretRequest(Shape):
     session: dict[str, Any] = Field(default_factory=dict)
 
 
-async def create_client_secret(request: Request) -> Response:
-    runtime, body = runtime_of(request), await read_json(request, SecretRequest)
+async def create_client_secret(runtime: Runtime, body: SecretRequest) -> Response:
     setup = Setup.initial(Capabilities(runtime), body.session)
     expires_at = int(time.time()) + body.expires_after.seconds
     value = client_secrets.mint(runtime.signers, setup.chosen, expires_at)
@@ -60,14 +60,11 @@ async def realtime(socket: WebSocket) -> None:
         metrics.SOCKETS.inc()
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
-        await Driver(socket, session, runtime, _spool_of(socket)).run(lost)
+        await Driver(socket, session, runtime, runtime.shared(_spool)).run(lost)
 
 
-def _spool_of(socket: WebSocket) -> FrameSpool:
-    state = socket.app.state
-    if not hasattr(state, "session_spool"):
-        state.session_spool = FrameSpool(runtime_of(socket).settings.sessions.max_spooled_bytes)
-    return state.session_spool
+def _spool(runtime: Runtime) -> FrameSpool:
+    return FrameSpool(runtime.settings.sessions.max_spooled_bytes)
 
 
 def _session_for(socket: WebSocket, runtime: Runtime) -> Session:
@@ -101,5 +98,5 @@ def _session_for(socket: WebSocket, runtime: Runtime) -> Session:
 
 routes: list[Route | WebSocketRoute] = [
     WebSocketRoute("/v1/realtime", realtime),
-    Route("/v1/realtime/client_secrets", create_client_secret, methods=["POST"]),
+    Endpoint("POST /v1/realtime/client_secrets", create_client_secret, SecretRequest, _SECRET),
 ]

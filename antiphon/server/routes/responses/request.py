@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from antiphon.chat.conversation import MAX_MESSAGES, MAX_TOOLS, Function, Message, Schema
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import refusal
+from antiphon.runtime.wire import refusing
 from antiphon.server.routes.chat.chat import ChatRequest
 from antiphon.server.routes.chat.generation import Json
 
@@ -218,10 +218,8 @@ class ResponseRequest(Schema):
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        try:
+        with refusing():
             return ChatRequest.model_validate(fields)
-        except pydantic.ValidationError as error:
-            raise refusal(error) from None
 
 
 def without_oldest(items: Sequence[Json]) -> list[Json] | None:

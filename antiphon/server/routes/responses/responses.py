@@ -9,17 +9,15 @@ from typing import Annotated, Literal, TypeVar
 import pydantic
 from pydantic import Field
 from pydantic_core import from_json, to_json
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import describe, dumps, refusal
-from antiphon.server.http import JsonResponse, Stream, read_json, runtime_of, while_connected
+from antiphon.runtime.wire import describe, dumps
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.http import StreamedResponse, read_query
 from antiphon.server.routes.chat import chat
-from antiphon.server.routes.chat.generation import Answer, Json, identify
+from antiphon.server.routes.chat.generation import Answer, Json, read_generation
 from antiphon.server.routes.responses.request import ResponseRequest, without_oldest
 from antiphon.server.routes.responses.store import (
     NOT_STORED,
@@ -37,7 +35,11 @@ T = TypeVar("T")
 Events = AsyncGenerator[Json, None]
 
 
-class Query(pydantic.BaseModel):
+class Named(pydantic.BaseModel):
+    id: str
+
+
+class Query(Named):
     stream: bool = False
     starting_after: Annotated[int, Field(ge=-1)] = -1
     after: str | None = None
@@ -153,19 +155,14 @@ async def _events(
         yield event
 
 
-async def create(request: Request) -> Response:
-    body = await read_json(request, ResponseRequest)
-    body.request_id = identify(request, body.request_id)
-    headers = {"x-request-id": body.request_id}
-    work = answer(_store_of(request), runtime_of(request), body)
-    reply = await while_connected(request.receive, work)
-    if isinstance(reply, dict):
-        return JsonResponse(reply, headers=headers)
-    return Stream(_frames(reply), "text/event-stream", headers)
+async def create(runtime: Runtime, body: ResponseRequest) -> Json | StreamedResponse:
+    reply = await answer(runtime.shared(_store), runtime, body)
+    return (
+        reply if isinstance(reply, dict) else StreamedResponse(_frames(reply), "text/event-stream")
+    )
 
 
-async def count_input_tokens(request: Request) -> Response:
-    runtime, body = runtime_of(request), await read_json(request, ResponseRequest)
+async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
     frontend = runtime.chat(body.model).frontend
 
     async def count(conversation: chat.ChatRequest) -> int:
@@ -176,50 +173,47 @@ async def count_input_tokens(request: Request) -> Response:
             raise RequestError(message, code="context_length_exceeded")
         return tokens
 
-    counting = _fitted(body, _conversation(_store_of(request), runtime.tenant, body), count)
-    _, tokens = await while_connected(request.receive, counting)
-    return JsonResponse({"object": "response.input_tokens", "input_tokens": tokens})
+    items = _conversation(runtime.shared(_store), runtime.tenant, body)
+    _, tokens = await _fitted(body, items, count)
+    return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
-async def retrieve(request: Request) -> Response:
-    query, record = _query(request), _store_of(request).get(*_named(request))
+async def retrieve(runtime: Runtime, query: Query) -> Json | StreamedResponse:
+    record = runtime.shared(_store).get(runtime.tenant, query.id)
     if not query.stream:
-        return JsonResponse(record.response)
+        return record.response
     if not record.response["background"]:
         raise RequestError("Only a background response can be streamed again.", param="stream")
-    return Stream(_frames(record.follow(query.starting_after)), "text/event-stream")
+    return StreamedResponse(_frames(record.follow(query.starting_after)), "text/event-stream")
 
 
-async def cancel(request: Request) -> Response:
-    record = await _store_of(request).cancel(*_named(request))
+async def cancel(runtime: Runtime, query: Named) -> Json:
+    record = await runtime.shared(_store).cancel(runtime.tenant, query.id)
     if not record.response["background"]:
         raise RequestError("Only a background response can be cancelled; hang up on any other.")
-    return JsonResponse(record.response)
+    return record.response
 
 
-async def delete(request: Request) -> Response:
-    tenant, id = _named(request)
-    await _store_of(request).delete(tenant, id)
-    return JsonResponse({"id": id, "object": "response", "deleted": True})
+async def delete(runtime: Runtime, query: Named) -> Json:
+    await runtime.shared(_store).delete(runtime.tenant, query.id)
+    return {"id": query.id, "object": "response", "deleted": True}
 
 
-async def list_input_items(request: Request) -> Response:
-    query, record = _query(request), _store_of(request).get(*_named(request))
+async def list_input_items(runtime: Runtime, query: Query) -> Json:
+    record = runtime.shared(_store).get(runtime.tenant, query.id)
     items = from_json(record.inputs)[:: 1 if query.order == "asc" else -1]
     ids = [None, *(item["id"] for item in items)]
     if query.after not in ids:
         raise RequestError("after names no input item of this response.", param="after")
     rest = items[len(items) - ids[::-1].index(query.after) :]
     page = rest[: query.limit]
-    return JsonResponse(
-        {
-            "object": "list",
-            "data": page,
-            "first_id": page[0]["id"] if page else None,
-            "last_id": page[-1]["id"] if page else None,
-            "has_more": len(rest) > len(page),
-        }
-    )
+    return {
+        "object": "list",
+        "data": page,
+        "first_id": page[0]["id"] if page else None,
+        "last_id": page[-1]["id"] if page else None,
+        "has_more": len(rest) > len(page),
+    }
 
 
 async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
@@ -228,30 +222,17 @@ async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
             yield f"event: {event['type']}\ndata: {dumps(event)}\n\n".encode()
 
 
-def _named(request: Request) -> tuple[str, str]:
-    """The caller's tenant, and the id in the path."""
-    return runtime_of(request).tenant, request.path_params["id"]
+def _store(runtime: Runtime) -> ResponseStore:
+    return NoStore() if runtime.replicated else ResponseStore()
 
 
-def _query(request: Request) -> Query:
-    try:
-        return Query.model_validate(dict(request.query_params))
-    except pydantic.ValidationError as error:
-        raise refusal(error) from None
-
-
-def _store_of(request: Request) -> ResponseStore:
-    state = request.app.state
-    if not hasattr(state, "responses"):
-        state.responses = NoStore() if runtime_of(request).replicated else ResponseStore()
-    return state.responses
-
-
+_RESPONSE = {"id": str, "status": str, "model": str, "output": [{"type": str}], "usage?": dict}
+_PAGE, _COUNT = {"data": [{"id": str}], "has_more": bool}, {"input_tokens": int}
 routes = [
-    Route("/v1/responses", create, methods=["POST"]),
-    Route("/v1/responses/input_tokens", count_input_tokens, methods=["POST"]),
-    Route("/v1/responses/{id}", retrieve),
-    Route("/v1/responses/{id}", delete, methods=["DELETE"]),
-    Route("/v1/responses/{id}/cancel", cancel, methods=["POST"]),
-    Route("/v1/responses/{id}/input_items", list_input_items),
+    Endpoint("POST /v1/responses", create, ResponseRequest, _RESPONSE, read_generation),
+    Endpoint("POST /v1/responses/input_tokens", count_tokens, ResponseRequest, _COUNT),
+    Endpoint("GET /v1/responses/{id}", retrieve, Query, _RESPONSE),
+    Endpoint("DELETE /v1/responses/{id}", delete, Named, {"id": str, "deleted": bool}),
+    Endpoint("POST /v1/responses/{id}/cancel", cancel, Named, _RESPONSE, read_query),
+    Endpoint("GET /v1/responses/{id}/input_items", list_input_items, Query, _PAGE),
 ]

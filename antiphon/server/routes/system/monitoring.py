@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from antiphon.engine.messages import Load
 from antiphon.runtime.metrics import MODEL_LABELS, REGISTRY
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
-from antiphon.server.http import runtime_of
+from antiphon.server.endpoint import Endpoint, Nothing
 
 _GAUGES = {
     "vllm:num_requests_running": ("running", "Sequences that hold a row"),
@@ -85,8 +83,8 @@ class Joined:
         return self._families.values()
 
 
-async def scrape(request: Request) -> Response:
-    page = generate_latest(Joined(await runtime_of(request).on_each_replica(_series)))
+async def scrape(runtime: Runtime, _: Nothing) -> Response:
+    page = generate_latest(Joined(await runtime.on_each_replica(_series)))
     return Response(page, media_type="text/plain; version=0.0.4")
 
 
@@ -115,4 +113,4 @@ def load_report(format: str, load: Load) -> str | None:
     return None
 
 
-routes = [Route("/metrics", scrape)]
+routes = [Endpoint("GET /metrics", scrape, reply=str)]

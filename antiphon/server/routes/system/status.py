@@ -4,55 +4,53 @@ import dataclasses
 import time
 from typing import Any
 
-from starlette.requests import Request
+from pydantic import BaseModel
 from starlette.responses import Response
-from starlette.routing import Route
 
-from antiphon import __version__
+from antiphon.config.version import __version__
 from antiphon.runtime.catalog import KINDS, ServedModel
 from antiphon.runtime.runtime import Runtime
-from antiphon.server.http import JsonResponse, runtime_of
+from antiphon.server.endpoint import Endpoint, Nothing
 
 
-async def health(request: Request) -> Response:
-    return Response(status_code=200 if runtime_of(request).admission.healthy else 503)
+class ModelName(BaseModel):
+    name: str
 
 
-async def version(_: Request) -> Response:
-    return JsonResponse({"version": __version__})
+async def health(runtime: Runtime, _: Nothing) -> Response:
+    return Response(status_code=200 if runtime.admission.healthy else 503)
 
 
-async def list_models(request: Request) -> Response:
-    runtime = runtime_of(request)
+async def version(_: Runtime, __: Nothing) -> dict[str, Any]:
+    return {"version": __version__}
+
+
+async def list_models(runtime: Runtime, _: Nothing) -> dict[str, Any]:
     cards = [_card(runtime, model) for model in runtime.catalog.models]
     cards += [_adapter_card(runtime, name) for name in runtime.controls.loras]
-    return JsonResponse({"object": "list", "data": cards})
+    return {"object": "list", "data": cards}
 
 
-async def retrieve_model(request: Request) -> Response:
-    runtime, name = runtime_of(request), request.path_params["name"]
-    if name in runtime.controls.loras:
-        return JsonResponse(_adapter_card(runtime, name))
-    return JsonResponse(_card(runtime, runtime.catalog.resolve([*KINDS], name)))
+async def retrieve_model(runtime: Runtime, given: ModelName) -> dict[str, Any]:
+    if given.name in runtime.controls.loras:
+        return _adapter_card(runtime, given.name)
+    return _card(runtime, runtime.catalog.resolve([*KINDS], given.name))
 
 
-async def load(request: Request) -> Response:
-    runtime = runtime_of(request)
+async def load(runtime: Runtime, _: Nothing) -> dict[str, Any]:
     engine, admission = runtime.engine.load, runtime.admission
     running = sum(model.running for model in engine.models.values())
-    return JsonResponse(
-        {
-            "server_load": running + engine.waiting,
-            "sessions": admission.sessions,
-            "streams": admission.streams.count(time.monotonic()),
-            "stream_capacity": admission.stream_capacity,
-            "requests": admission.requests,
-            "running": running,
-            "waiting": engine.waiting,
-            "idle": engine.idle,
-            "models": {kind: dataclasses.asdict(model) for kind, model in engine.models.items()},
-        }
-    )
+    return {
+        "server_load": running + engine.waiting,
+        "sessions": admission.sessions,
+        "streams": admission.streams.count(time.monotonic()),
+        "stream_capacity": admission.stream_capacity,
+        "requests": admission.requests,
+        "running": running,
+        "waiting": engine.waiting,
+        "idle": engine.idle,
+        "models": {key: dataclasses.asdict(model) for key, model in engine.models.items()},
+    }
 
 
 def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
@@ -74,11 +72,12 @@ def _adapter_card(runtime: Runtime, name: str) -> dict[str, Any]:
     return base | {"id": name, "parent": base["id"]}
 
 
+_CARD = {"id": str, "object": str, "created": int, "owned_by": str, "kind": str}
 routes = [
-    Route("/health", health),
-    Route("/ping", health, methods=["GET", "POST"]),
-    Route("/version", version),
-    Route("/load", load),
-    Route("/v1/models", list_models),
-    Route("/v1/models/{name:path}", retrieve_model),
+    Endpoint("GET /health", health),
+    Endpoint("GET POST /ping", health),
+    Endpoint("GET /version", version, reply={"version": str}),
+    Endpoint("GET /load", load, reply={"server_load": int, "idle": bool, "models": dict}),
+    Endpoint("GET /v1/models", list_models, reply={"data": [_CARD]}),
+    Endpoint("GET /v1/models/{name:path}", retrieve_model, ModelName, _CARD),
 ]

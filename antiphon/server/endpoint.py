@@ -1,0 +1,58 @@
+"""The one frame around every route: read a body, answer it while the caller waits, and write."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from antiphon.runtime.runtime import Runtime
+from antiphon.server.http import (
+    JsonResponse,
+    event_stream,
+    read_json,
+    read_query,
+    runtime_of,
+    while_connected,
+)
+
+
+class Nothing(BaseModel):
+    pass
+
+
+class Endpoint(Route):
+    """`answer` gives JSON, text, nothing, a generator of events, or a `Response` of its own.
+
+    `reply` sketches that for /openapi.json, as `openapi.schema_of` reads it.
+    """
+
+    def __init__(
+        self,
+        signature: str,
+        answer: Callable[[Runtime, Any], Awaitable[Any]],
+        body: type[BaseModel] = Nothing,
+        reply: Any = None,
+        read: Callable[[Request, Any], Awaitable[Any]] | None = None,
+    ) -> None:
+        *methods, path = signature.split()
+        super().__init__(path, self._respond, methods=methods, name=path)
+        self.answer, self.body, self.reply = answer, body, reply
+        self.read = read or (
+            read_json if methods == ["POST"] and body is not Nothing else read_query
+        )
+
+    async def _respond(self, request: Request) -> Response:
+        body = await self.read(request, self.body)
+        reply = await while_connected(request.receive, self.answer(runtime_of(request), body))
+        if isinstance(reply, AsyncGenerator):
+            reply = event_stream(reply)
+        elif isinstance(reply, dict | list):
+            reply = JsonResponse(reply)
+        elif not isinstance(reply, Response):
+            reply = PlainTextResponse(reply)
+        if id := request.scope.get("request_id"):
+            reply.headers["x-request-id"] = id
+        return reply

@@ -1,0 +1,39 @@
+"""What the routes that change a running server share: who may call them, and how."""
+
+import hmac
+from typing import Any, TypeVar
+
+import pydantic
+from starlette.requests import Request
+
+from antiphon.errors import RequestError
+from antiphon.runtime.wire import parse, refusing
+from antiphon.server.access import is_network_address, presented_key
+from antiphon.server.http import read_body, runtime_of
+
+Schema = TypeVar("Schema", bound=pydantic.BaseModel)
+
+_OBJECT = pydantic.TypeAdapter(dict[str, Any])
+
+
+async def read_admin(request: Request, schema: type[Schema]) -> Schema:
+    """Fields may come in the query or in a JSON body."""
+    _authorise(request)
+    fields: dict[str, Any] = {**request.query_params, "tags": request.query_params.getlist("tags")}
+    with refusing():
+        fields |= _OBJECT.validate_json((await read_body(request)).strip() or b"{}")
+    return parse(schema, {name: value for name, value in fields.items() if value is not None})
+
+
+def _authorise(request: Request) -> None:
+    """`Access` has checked the API key, if there is one."""
+    settings = runtime_of(request).settings
+    if keys := settings.controls.admin_key:
+        key = presented_key(request).encode()
+        if not any(hmac.compare_digest(key, known.encode()) for known in keys):
+            message = "This route needs the admin key. Send it as `Authorization: Bearer KEY`."
+            raise RequestError(message, status=401, code="invalid_api_key")
+    elif not settings.api_key and request.client and is_network_address(request.client.host):
+        # Behind a proxy, or under another ASGI server, --host does not say who can call.
+        message = "Without --admin-key or --api-key, this route answers on loopback only."
+        raise RequestError(message, status=403)

@@ -1,0 +1,69 @@
+"""Routes and sessions over models that the server has never heard of."""
+
+import base64
+
+import pytest
+
+from antiphon import Transcriber
+from antiphon.asr.registry import FAMILIES, Family
+from antiphon.audio import pcm
+from tests import fakes
+from tests.media import sound_file
+from tests.realtime.wire import COMPLETED, listening
+
+FOX = "the quick brown fox"
+
+
+class Shouting(fakes.ToneWorker):
+    def compute(self, assignments):
+        [heard] = yield from super().compute(assignments)
+        return [tuple(type(w)(w.text.upper(), w.pieces, w.start, w.end) for w in heard)]
+
+
+@pytest.fixture(scope="module")
+def http():
+    loud = fakes.spec("speech", "loud")._replace(load=lambda _: Shouting("loud"))
+    with fakes.client(fakes.spec("speech", "soft"), loud, fakes.spec("voice", "hum")) as client:
+        yield client
+
+
+@pytest.mark.parametrize(("model", "text"), [("whisper-1", FOX), ("loud", FOX.upper())])
+def test_what_one_route_says_another_hears_with_the_model_that_it_names(http, model, text):
+    said = http.post("/v1/audio/speech", json={"input": FOX, "response_format": "wav"}).content
+    reply = http.post("/v1/audio/transcriptions", files={"file": said}, data={"model": model})
+    assert reply.json()["text"] == text
+
+
+def test_each_model_is_listed_by_its_id(http):
+    cards = http.get("/v1/models").json()["data"]
+    assert [(c["id"], c["kind"]) for c in cards] == [
+        ("soft", "speech"),
+        ("loud", "speech"),
+        ("hum", "voice"),
+    ]
+    assert http.get("/v1/models/loud").json()["id"] == "loud"
+
+
+def test_a_session_keeps_the_model_that_first_heard_it(http):
+    def turn(model):
+        settings = listening(turn_detection=None, transcription={"model": model})
+        socket.send_json({"type": "session.update", "session": settings})
+        audio = base64.b64encode(pcm.encode(fakes.hum(FOX, 24_000), "pcm")).decode()
+        socket.send_json({"type": "input_audio_buffer.append", "audio": audio})
+        socket.send_json({"type": "input_audio_buffer.commit"})
+        while (event := socket.receive_json())["type"] not in (COMPLETED, "error"):
+            pass
+        return event
+
+    with http.websocket_connect("/v1/realtime?intent=transcription") as socket:
+        assert turn("loud")["transcript"] == FOX.upper()
+        assert "cannot change" in turn("soft")["error"]["message"]
+
+
+def test_one_registration_serves_a_new_kind_of_checkpoint(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "tones"}')
+    family = Family(lambda speech, _: fakes.ToneWorker(speech.speech_model), fakes.ToneRecognizer)
+    monkeypatch.setitem(FAMILIES, "tones", family)
+    monkeypatch.setattr("antiphon.offline.transcriber.VoiceDetector", fakes.Loudness)
+    with Transcriber(tmp_path) as transcriber:
+        assert transcriber.transcribe(sound_file(fakes.hum(FOX))).text == FOX
