@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import dataclasses
-import difflib
 from collections import Counter, deque
 from collections.abc import AsyncGenerator, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from antiphon.asr.cutting import Stretch, cut
+from antiphon.asr.joining import beyond, covered
 from antiphon.asr.language_id import Belief, likeliest
 from antiphon.asr.recognizer import Options, Prior, Recognizer
-from antiphon.asr.segments import Segment, TimedWord, Transcript, beyond, segments_of
-from antiphon.asr.transcript import Piece, Word, bare, spaced
+from antiphon.asr.segments import Segment, TimedWord, Transcript, segments_of
+from antiphon.asr.transcript import Piece, Word, spaced
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.errors import RequestError
@@ -141,13 +141,14 @@ class Transcription:
         words, belief = job.task.result()
         if belief.held and not self._options.language_per_utterance:
             self._belief = belief
-        if job.stretch.shares_start and self._segments:
-            words = beyond(self._segments[-1].words[-1], words)
+        if job.stretch.shares_start:
+            earlier = [word for segment in self._segments[-8:] for word in segment.words]
+            words = beyond(earlier, words, job.stretch.start)
         segments = segments_of(words)
         self._segments += segments
         self._seconds_done = job.stretch.seam or job.stretch.end
         self.seconds_decoded += job.stretch.seconds
-        return self._report(_unsent(job.sent, words), segments)
+        return self._report(words[covered(job.sent, words) :], segments)
 
     def _report(
         self, words: Sequence[Word | TimedWord], segments: Sequence[Segment] = ()
@@ -226,13 +227,3 @@ class _Decode:
     def _watch(self, words: Sequence[Word]) -> None:
         self._early = max(self._early, spaced(words), key=len)
         self._changed.set()
-
-
-def _unsent(sent: Sequence[Word], words: Sequence[TimedWord]) -> Sequence[TimedWord]:
-    """The words after those already sent, which a second decode may have heard differently."""
-    before, after = [bare(word.text) for word in sent], [bare(word.text) for word in words]
-    if after[: len(before)] == before:
-        return words[len(before) :]
-    matcher = difflib.SequenceMatcher(None, before, after[: len(before) + 8], autojunk=False)
-    *matches, _ = matcher.get_matching_blocks()
-    return words[matches[-1].b + matches[-1].size :] if matches else words

@@ -1,18 +1,16 @@
 """Words placed in a recording, and the segments that they form."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from antiphon.asr.cutting import Stretch
-from antiphon.asr.transcript import Hypothesis, Piece, bare, spaced
+from antiphon.asr.transcript import Hypothesis, Piece, spaced
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
 _SHORTEST_WORD = 0.05  # seconds
-_SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 _CLOSERS = "\"'”’»)]」』"
 _SENTENCE_ENDS = tuple(".?!…。？！؟।")
 _CLAUSE_ENDS = tuple(",;:，、；：،")
@@ -99,25 +97,6 @@ def place(hypothesis: Hypothesis, stretch: Stretch) -> list[TimedWord]:
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
         words.append(TimedWord(word.text, first, last, word.pieces, hypothesis))
     return [word for word in words if stretch.seam is None or word.start < stretch.seam]
-
-
-def beyond(previous: TimedWord | None, words: Sequence[TimedWord]) -> list[TimedWord]:
-    """Of words whose audio overlaps that of `previous`, those that come after it."""
-    if previous is None:
-        return list(words)
-    twins = [
-        (abs(word.start - previous.start), index)
-        for index, word in enumerate(words)
-        if bare(word.text) == bare(previous.text)
-        and min(abs(word.start - previous.start), abs(word.end - previous.end)) < _SAME_WORD
-    ]
-    # The last word before a cut may have been stretched over sound that its clip left unsaid.
-    border = min(previous.end, previous.start + 2 * _SAME_WORD)
-    said = min(twins)[1] + 1 if twins else sum((w.start + w.end) / 2 < border for w in words)
-    return [
-        dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
-        for w in words[said:]
-    ]
 
 
 def segments_of(words: Sequence[TimedWord]) -> list[Segment]:

@@ -3,19 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-import numpy.typing as npt
-
-from antiphon.asr.transcript import Word, Words, bare
+from antiphon.asr.joining import agreeing, covered
+from antiphon.asr.transcript import Word, Words
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # A word is stable once it has stood through some further audio and others follow it. One
 # decode alone never makes it so, since a model may invent a long sequel to a broken-off word.
 _FEWEST_FOLLOWING = 2
-_ANCHOR = 40  # letters at the end of the known words by which their place is found
-_SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
-
-Integers = npt.NDArray[np.int64]
 
 
 class Utterance:
@@ -38,7 +32,7 @@ class Utterance:
         A decode that is not `firm` makes no word stable.
         """
         words = self._after_stable(decoded)
-        agreed = _agreeing([word for word, _ in self._tentative], words)
+        agreed = agreeing([word for word, _ in self._tentative], words)
         since = [since for _, since in self._tentative[:agreed]] + [position] * (
             len(words) - agreed
         )
@@ -78,44 +72,6 @@ class Utterance:
         shown = words if self._opened else _trimmed(words)
         self._opened |= stable > 0
         return shown
-
-
-def covered(known: Sequence[Word], words: Sequence[Word]) -> int:
-    """How many leading `words` say what `known` says, however they are spelled or divided.
-
-    Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
-    first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
-    to lose no word.
-    """
-    if _agreeing(known, words) == len(known):
-        return len(known)
-    wanted = "".join(map(_letters, known))
-    spellings = [_letters(word) for word in words]
-    letters = np.array([ord(letter) for letter in "".join(spellings)], np.int64)
-    places, ends = np.arange(len(letters) + 1), np.cumsum([0, *map(len, spellings)])
-    if (expected := len(wanted) - _ANCHOR) > 0:
-        costs = _distances(wanted[expected:], letters, np.abs(places - expected))[ends]
-        if costs.min() < _SKIP * _ANCHOR / 2:
-            return int(costs.argmin())
-    return int(_distances(wanted, letters, _SKIP * places)[ends].argmin())
-
-
-def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
-    """The edit distance of `wanted` if it ends at each place, given the cost of starting there."""
-    skipped = _SKIP * np.arange(len(costs))
-    for letter in wanted:
-        step = np.minimum(costs[1:] + _SKIP, costs[:-1] + _SWAP * (letters != ord(letter)))
-        costs = np.minimum.accumulate(np.append(costs[0] + _SKIP, step) - skipped) + skipped
-    return costs
-
-
-def _agreeing(one: Sequence[Word], other: Sequence[Word]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
-
-
-def _letters(word: Word) -> str:
-    return bare(word.text) or word.text
 
 
 def _trimmed(words: Words) -> Words:

@@ -57,10 +57,7 @@ class Overlap(NamedTuple):
 
 
 def overlap(words: Sequence[Word], start: int, end: int) -> Overlap:
-    """How to cut a window that has no pause, given its aligned words.
-
-    Word times are too rough to cut by, so the windows overlap and are joined by their text.
-    """
+    """How to cut a window that has no pause, given its aligned words."""
     times = [(word.start or 0.0, word.end or 0.0) for word in words]
     kept = sum(finish <= end / SAMPLE_RATE - _UNSURE_SECONDS for _, finish in times)
     if kept:

@@ -6,9 +6,10 @@ import dataclasses
 from dataclasses import dataclass
 
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible, frames
+from antiphon.asr.joining import beyond
 from antiphon.asr.language_id import Belief, Odds, rival
 from antiphon.asr.recognizer import Decoded, Options, Prior, Watcher
-from antiphon.asr.segments import TimedWord, beyond, place
+from antiphon.asr.segments import TimedWord, place
 from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.beam_search import BeamSearch
 from antiphon.asr.whisper.clip import Clip, Clips, Decoding
@@ -99,7 +100,7 @@ class StretchDecoder:
         parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
         for half in parts if len(parts) > 1 else halves(stretch, doubt):
             more, belief = await decoder.decode(half, belief)
-            words += beyond(words[-1], more) if words and half.shares_start else more
+            words += beyond(words, more, half.start) if half.shares_start else more
         return Decoded(words, belief)
 
     def _clip(self, stretch: Stretch) -> contextlib.AbstractContextManager[Clip]:

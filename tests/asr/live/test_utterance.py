@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.joining import covered
 from antiphon.asr.live.endpointer import doubt
-from antiphon.asr.live.utterance import Utterance, covered
+from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.transcript import Word
 
 FIRST = "my grandmother kept a small garden behind the old house"

@@ -5,6 +5,8 @@ import asyncio
 import httpx
 import pytest
 
+from antiphon.asr.language_id import Belief
+from antiphon.asr.recognizer import Decoded
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.config.server import UploadArgs
 from antiphon.errors import StartupError
@@ -93,14 +95,14 @@ async def test_uploads_share_the_spool_and_give_their_room_back(http):
 async def test_a_stream_keeps_talking_while_the_work_is_slow(http, monkeypatch):
     async def slow(*_):
         await asyncio.sleep(0.3)
-        return []
+        return Decoded([], Belief())
 
     monkeypatch.setattr(WhisperRecognizer, "decode", slow)
     monkeypatch.setattr(transcription_reply, "HEARTBEAT_SECONDS", 0)
     data = sound_file(speak("Please remember to close the window."))
     response = await http.post(URL, files={"file": data}, data={"stream": "true"})
     assert response.text.count('"delta":""') > 3  # its start, its one stretch and its end
-    assert response.text.endswith("[DONE]\n\n")
+    assert "transcript.text.done" in response.text
 
 
 @pytest.mark.parametrize("stream", ["false", "true"])

@@ -1,0 +1,71 @@
+"""Joins decodes of audio that overlaps. Word times are too rough for it, so the text decides."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from antiphon.asr.segments import TimedWord
+from antiphon.asr.transcript import Word, bare
+
+_ANCHOR = 40  # letters at the end of the known words by which their place is found
+_SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
+_SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
+
+Integers = npt.NDArray[np.int64]
+Said = Sequence[Word | TimedWord]
+
+
+def beyond(
+    earlier: Sequence[TimedWord], words: Sequence[TimedWord], start: float
+) -> list[TimedWord]:
+    """Of a decode from `start` on, the words that follow the `earlier` ones."""
+    if not earlier:
+        return list(words)
+    # The last word before a cut may have been stretched over sound that its clip left unsaid.
+    border = min(earlier[-1].end, earlier[-1].start + 2 * _SAME_WORD)
+    shared = [word for word in earlier if word.start + word.end > 2 * start]
+    said = covered(shared, [word for word in words if word.start < border + _SAME_WORD])
+    return [
+        dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
+        for w in words[said:]
+    ]
+
+
+def covered(known: Said, words: Said) -> int:
+    """How many leading `words` say what `known` says, however they are spelled or divided.
+
+    Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
+    first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
+    to lose no word.
+    """
+    if agreeing(known, words) == len(known):
+        return len(known)
+    wanted = "".join(map(_letters, known))
+    spellings = [_letters(word) for word in words]
+    letters = np.array([ord(letter) for letter in "".join(spellings)], np.int64)
+    places, ends = np.arange(len(letters) + 1), np.cumsum([0, *map(len, spellings)])
+    if (expected := len(wanted) - _ANCHOR) > 0:
+        costs = _distances(wanted[expected:], letters, np.abs(places - expected))[ends]
+        if costs.min() < _SKIP * _ANCHOR / 2:
+            return int(costs.argmin())
+    return int(_distances(wanted, letters, _SKIP * places)[ends].argmin())
+
+
+def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
+    """The edit distance of `wanted` if it ends at each place, given the cost of starting there."""
+    skipped = _SKIP * np.arange(len(costs))
+    for letter in wanted:
+        step = np.minimum(costs[1:] + _SKIP, costs[:-1] + _SWAP * (letters != ord(letter)))
+        costs = np.minimum.accumulate(np.append(costs[0] + _SKIP, step) - skipped) + skipped
+    return costs
+
+
+def agreeing(one: Said, other: Said) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
+
+
+def _letters(word: Word | TimedWord) -> str:
+    return bare(word.text) or word.text
