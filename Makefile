@@ -1,6 +1,7 @@
 # Each target sets up what it needs. `make run ARGS="--port 9000"` passes flags on.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST ?= $(BIN)/pytest
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(wildcard antiphon/kernels/csrc/*) setup.py
 
@@ -18,7 +19,7 @@ run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
 
 test: .venv/.test
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: .venv/.test
 	$(BIN)/pytest -m slow $(ARGS)

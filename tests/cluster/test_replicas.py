@@ -108,7 +108,7 @@ async def test_sessions_are_spread_and_each_stays_with_its_replica(server, admin
             client = await stack.enter_async_context(session(server, QUERY, settings=MANUAL))
         counts = by_replica(admin, SESSIONS)
         assert counts.keys() == {"0", "1"} and sum(counts.values()) == 8
-        assert min(counts.values()) >= 2
+        assert min(counts.values()) >= 3
         assert await transcript(client) == await transcript(client) == support.words(FOX)
 
 

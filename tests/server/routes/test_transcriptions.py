@@ -21,7 +21,6 @@ SENTENCE = (
     "The weather is lovely today, so we will walk to the river and have lunch under the trees."
 )
 OTHER = "Please remember to close the window."
-COUNT = range(11, 55)
 TIMED = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
 
 
@@ -174,13 +173,16 @@ def test_quiet_speech_is_kept_also_beside_loud_speech(transcribe):
     assert error_rate(f"{OTHER} {SENTENCE}", both) < 0.15
 
 
-def test_unbroken_counting_has_each_number_once(transcribe):
+@pytest.mark.parametrize(("first", "seconds"), [(11, 40), (21, 45)])
+def test_unbroken_counting_has_each_number_once(transcribe, first, seconds):
+    count = range(first, first + 44)
     names = np.concatenate(
-        [speak(", ".join(map(str, COUNT[i : i + 11]))) for i in range(0, 44, 11)]
+        [speak(", ".join(map(str, count[i : i + 11]))) for i in range(0, 44, 11)]
     )
-    assert len(names) > 40 * 16_000
-    text = transcribe(wav(names), language="en", prompt="8, 9, 10,").text
-    assert list(map(int, re.findall(r"\d+", text))) == list(COUNT)
+    assert len(names) > seconds * 16_000
+    prompt = f"{first - 3}, {first - 2}, {first - 1},"
+    text = transcribe(wav(names), language="en", prompt=prompt).text
+    assert list(map(int, re.findall(r"\d+", text))) == list(count)
 
 
 def test_times_keep_the_silences_of_the_recording(transcribe):
