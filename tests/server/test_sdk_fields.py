@@ -86,7 +86,7 @@ AUDIT = {
     # Frameworks send it by default, and the session that is echoed shows it as null.
     "session.audio.input": (schema.AudioInput, "noise_reduction"),
     "session.audio.input.format": (schema.AudioFormat, ""),
-    "session.audio.input.transcription": (schema.Transcription, ""),
+    "session.audio.input.transcription": (schema.TranscriptionHints, ""),
     "session.audio.input.turn_detection": (schema.ServerVad, "", schema.SemanticVad.model_fields),
     "session.audio.output": (schema.AudioOutput, ""),
     "session.audio.output.format": (schema.AudioFormat, ""),

@@ -26,7 +26,7 @@ TEXT = "Please close the door."
 ENDLESS = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True}
 SABOTAGED = """
 import sys, time
-from antiphon.cli import main
+from antiphon.cli.main import main
 from antiphon.engine.core import EngineCore
 EngineCore.step = lambda *_, **__: {}
 sys.exit(main(sys.argv[3:]))
@@ -34,7 +34,7 @@ sys.exit(main(sys.argv[3:]))
 
 LOADING = """
 import sys, torch
-from antiphon.cli import main
+from antiphon.cli.main import main
 from antiphon.engine.core import EngineCore
 def load(*_):
     print("loading", flush=True)
