@@ -34,7 +34,7 @@ def reconciled(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
 def _stands(ours: Words, theirs: Words, terms: set[str]) -> bool:
     one, other = ("".join(bare(word.text) for word in words) for words in (ours, theirs))
     # A name may have been heard as several words, but not as a whole phrase.
-    if not ours or len(other) > 2 * len(one) + 8:
+    if not ours or _length(other) > 2 * _length(one) + 8:
         return mean_logprob(theirs) < _LIKELY
     spelt = [word for word in ours if bare(word.text) in terms]
     likeness = difflib.SequenceMatcher(None, one, other).ratio()
@@ -44,9 +44,16 @@ def _stands(ours: Words, theirs: Words, terms: set[str]) -> bool:
         return likeness > _RELATED or rare.pieces[0].logprob > least
     if not theirs:
         return mean_logprob(ours) > _LIKELY and not spelt
+    if one.isdigit() and other.isdigit():  # other digits are another sound
+        return bool(spelt) or one == other
     if any(c.isdigit() or unicodedata.east_asian_width(c) == "W" for c in one + other):
         return True  # such writing does not show its sound
     return likeness > _ALIKE and (bool(spelt) or mean_logprob(ours) >= mean_logprob(theirs))
+
+
+def _length(text: str) -> int:
+    """As it is spoken, where a digit takes about five letters."""
+    return len(text) + 4 * sum(map(str.isdigit, text))
 
 
 def _is_rare(word: Word) -> bool:

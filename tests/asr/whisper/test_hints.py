@@ -23,6 +23,8 @@ def decode(text):
         ("Grafana,~", "Go.", "Go."),
         ("Grafana,~ no", "no", "no"),
         ("Siobhan", "Chevy~ on~", "Siobhan"),
+        ("27, 28,", "twenty seven twenty eight", "27, 28,"),
+        ("60, 60,~ 1,~", "60 61", "60, 61"),
         ("and", "Stop.~", "Stop."),
         ("and yes", "yes", "yes"),
         ("the colour", "the color~", "the colour"),
