@@ -73,7 +73,7 @@ async def test_a_spoken_reply_does_not_wait_for_other_callers_threads(model):
 
 async def test_a_session_s_model_thinks_only_if_it_is_told_to(model):
     chat = ChatArgs(chat_template=source_of("qwen3_thinking_2507"))
-    thinker = ChatModel(model._engine, EngineArgs(), chat)
+    thinker = ChatModel(model._engine, MODEL, EngineArgs(), chat)
     request = ReplyRequest(messages=[user("Hi")], max_tokens=2)
     assert joined([event async for event in thinker.reply(request)], TextDelta)
     request = dataclasses.replace(request, reasoning_effort="low")

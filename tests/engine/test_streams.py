@@ -24,7 +24,8 @@ class Adder(Worker):
     def __init__(self, _=None):
         self.capacity = Capacity(block_size=1, context_blocks=2, max_context_length=1)
         self.sums, self.weight = torch.zeros(2), torch.ones(2**16)
-        weights = SimpleNamespace(tensors=[self.weight], source=None)
+        weights = SimpleNamespace(tensors=[self.weight], source=1.0, zero=self.weight.zero_)
+        weights.load = self.weight.fill_
         self.memory = ModelMemory(weights, [], None)
 
     def compute(self, assignments):

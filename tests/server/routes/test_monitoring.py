@@ -24,6 +24,7 @@ def test_a_chat_moves_the_series_of_vllm_by_what_it_used(server, client, stream)
     server.wait_until_idle()
     before = scrape(server)
     asked = {"model": support.CHAT_MODEL, "messages": MESSAGES, "max_tokens": 5}
+    asked["extra_body"] = {"ignore_eos": True}  # an unseeded reply may be shorter
     if stream:
         options = {"stream": True, "stream_options": {"include_usage": True}}
         *_, reply = client.chat.completions.create(**asked, **options)

@@ -45,11 +45,11 @@ def test_a_full_store_forgets_what_was_used_longest_ago():
     store = ResponseStore(most_bytes=250)
     for id, size in (("a", 100), ("b", 100), ("huge", 300), ("c", 100)):
         store.keep(StoredResponse({"id": id}, bytes(size)))
-        store.get("a")
-    assert store.get("c")
+        store.get("", "a")
+    assert store.get("", "c")
     for id in ("b", "huge"):
         with pytest.raises(RequestError, match="no response"):
-            store.get(id)
+            store.get("", id)
 
 
 async def test_only_so_many_responses_run_in_the_background():
@@ -61,7 +61,7 @@ async def test_only_so_many_responses_run_in_the_background():
         await store.run(StoredResponse({"id": str(id)}, b"[]"), endless())
     with pytest.raises(RequestError, match="try again"):
         await store.run(StoredResponse({"id": "late"}, b"[]"), endless())
-    await store.delete("0")
+    await store.delete("", "0")
     await store.run(StoredResponse({"id": "0"}, b"[]"), endless())
     for id in range(MAX_BACKGROUND):
-        await store.delete(str(id))
+        await store.delete("", str(id))
