@@ -19,7 +19,7 @@ from antiphon.cli.bench import chat
 from antiphon.cli.bench.target import Target
 from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from antiphon.models import hub
-from benchmarks.common import PEERS
+from benchmarks.common import PEERS, report
 from tests import support
 
 ROUNDS = 3
@@ -27,7 +27,7 @@ ROUNDS = 3
 WORK = {
     "one stream": ("generated_tokens_a_second", 1, 1, 16, 128),
     "16 streams": ("generated_tokens_a_second", 16, 16, 16, 64),
-    "prefill of 512": ("prompt_tokens_a_second", 2, 1, 512, 1),
+    "prefill of 512 tokens": ("prompt_tokens_a_second", 2, 1, 512, 1),
 }
 
 
@@ -72,7 +72,7 @@ def main() -> None:
                 for _ in range(ROUNDS)
             ]
             rate, peer = map(median, zip(*rounds, strict=True))
-            print(f"{name}: {rate:.0f} tokens/s, llama.cpp {peer:.0f}: {rate / peer:.2f} times")
+            report(name.capitalize(), rate, "tokens/s", peer)
 
 
 if __name__ == "__main__":

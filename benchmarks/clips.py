@@ -19,8 +19,8 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     clips = common.sentences(args.count) if args.count else common.corpus(*common.LIBRISPEECH)
     work = {
-        "LibriSpeech": (clips, (1, 16)),
-        "commands": (common.corpus("short")[: args.count], (1,)),
+        "sentences": (clips, (1, 16)),
+        "short commands": (common.corpus("short")[: args.count], (1,)),
     }
 
     with support.serve("--speech-model", args.model, *common.SPEECH_ONLY, *flags) as server:
@@ -29,17 +29,13 @@ def main() -> None:
             passes = common.peer_passes(recordings, args.model)
             theirs = sum(each.seconds for each in passes)
             errors = common.word_error_rate(references, [each.text for each in passes])
-            print(f"{name}, {len(passes)} clips")
-            print(
-                f"  faster-whisper  {1e3 * theirs / len(passes):5.0f} ms a clip, WER {errors:.2f}"
-            )
+            each_ms = 1e3 / len(passes)
             for callers in crowds:
                 uploads, ours = asyncio.run(upload.measure(Target(server.url), recordings, callers))
-                errors = common.word_error_rate(references, [each.text for each in uploads])
-                print(
-                    f"  {callers:2} at once      {1e3 * ours / len(passes):5.0f} ms a clip, "
-                    f"WER {errors:.2f}, {theirs / ours:.1f} times as fast"
-                )
+                label = f"{len(passes)} {name}, {callers} at a time"
+                common.report(f"{label}: time for each", ours * each_ms, "ms", theirs * each_ms)
+            heard = common.word_error_rate(references, [each.text for each in uploads])
+            common.report(f"{len(passes)} {name}: WER", heard, "%", errors)
 
 
 if __name__ == "__main__":

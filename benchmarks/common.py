@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,3 +62,17 @@ def faster_whisper(
 
 def peer_passes(recordings: list[Recording], model: str = SPEECH_MODEL) -> list[Pass]:
     return faster_whisper(model, [(each.path, each.language) for each in recordings])
+
+
+def report(name: str, ours: float, unit: str, peer: float | None = None) -> None:
+    """Print a figure, and keep it if `make bench` is gathering them for the manual."""
+    print(f"  {name}: {ours:.4g} {unit}" + ("" if peer is None else f", peer {peer:.4g}"))
+    if path := os.environ.get("BENCH_FIGURES"):
+        with Path(path).open("a") as file:
+            print(json.dumps({"name": name, "ours": ours, "unit": unit, "peer": peer}), file=file)
+
+
+def report_waits(name: str, seconds: Sequence[float], p: Sequence[float]) -> None:
+    """The median and the 95th percentile, each beside that of the peer's passes."""
+    for label, rank in (("median", 50), ("p95", 95)):
+        report(f"{name}, {label}", 1e3 * percentile(seconds, rank), "ms", 1e3 * percentile(p, rank))

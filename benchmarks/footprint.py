@@ -30,15 +30,14 @@ async def load(target: Target) -> None:
 def main() -> None:
     with support.serve(*sys.argv[1:]) as server:
         process = psutil.Process(server.process.pid)
-        print(f"resident at the start: {process.memory_info().rss / 1e6:.0f} MB")
+        common.report("Resident memory at the start", process.memory_info().rss / 1e6, "MB")
         asyncio.run(load(Target(server.url)))
         time.sleep(2)
-        print(f"resident after load: {process.memory_info().rss / 1e6:.0f} MB")
+        common.report("Resident memory after load", process.memory_info().rss / 1e6, "MB")
         used = sum(process.cpu_times()[:2])
         time.sleep(IDLE_SECONDS)
-        print(
-            f"CPU when idle: {(sum(process.cpu_times()[:2]) - used) / IDLE_SECONDS:.1%} of a core"
-        )
+        share = (sum(process.cpu_times()[:2]) - used) / IDLE_SECONDS
+        common.report("CPU when idle", 100 * share, "% of a core")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from antiphon.engine.messages import Abort, Command, Compute, Generate, Sampling
 from antiphon.engine.text_worker import TextWorker
 from antiphon.kernels import cpu
 from antiphon.kernels.operands import Int8Weight
+from benchmarks.common import report
 from tests.kernels.cases import attention_case
 
 
@@ -49,11 +50,12 @@ def limits() -> list[float]:
 def shares() -> None:
     int8, floats, memory = limits()
     kernels = cpu.CpuKernels(cpu.available()[0])
-    print(f"{int8 / 1e9:.0f} int8 GOP/s, {floats / 1e9:.0f} GFLOP/s, {memory / 1e9:.0f} GB/s")
+    report("The machine's limit in int8", int8 / 1e9, "GOP/s")
+    report("The machine's limit in float32", floats / 1e9, "GFLOP/s")
+    report("The machine's limit in reading memory", memory / 1e9, "GB/s")
 
     def show(name: str, amount: float, limit: float, work: Callable[[], object]) -> None:
-        rate = amount / fastest(work)
-        print(f"  {name}: {rate / 1e9:.0f} G/s, {rate / limit:.0%} of the limit")
+        report(name.capitalize(), 100 * amount / fastest(work) / limit, "% of the limit")
 
     weights = [Int8Weight.empty(2560, 960) for _ in range(130)]  # more than any cache holds
     for weight in weights:
@@ -106,14 +108,13 @@ def growth(core: EngineCore) -> None:
 
     for seconds in (3, 30):
         samples = np.random.default_rng(0).normal(0, 0.1, 16_000 * seconds).astype(np.float32)
-        print(
-            f"encoding {seconds} s: {1e3 * fastest(functools.partial(encode, samples), 3):.0f} ms"
-        )
+        report(f"Encoding {seconds} s", 1e3 * fastest(functools.partial(encode, samples), 3), "ms")
     for length in (513, 5121):  # one past a block, so that all but one token are then cached
         prompt = torch.randint(1_000, 20_000, (length,)).tolist()
         prefill = fastest(functools.partial(generate, prompt, 1), 1)
         step = fastest(functools.partial(generate, prompt, 16), 3) / 16
-        print(f"context of {length - 1}: prefill {prefill:.2f} s, then {1e3 * step:.1f} ms a token")
+        report(f"Prefill of {length - 1} tokens", 1e3 * prefill, "ms")
+        report(f"A token after those {length - 1}", 1e3 * step, "ms")
 
 
 if __name__ == "__main__":

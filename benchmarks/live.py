@@ -1,4 +1,4 @@
-"""Live transcription at speaking pace, on the client's clock, in units of P.
+"""Live transcription at speaking pace, on the client's clock, beside P.
 
 python -m benchmarks.live [PART ...] [--count N] [--model ID] [flags of antiphon serve]
 """
@@ -82,7 +82,8 @@ class Bench:
         for count in self.crowds:
             clips = [_to_last_sound(self.clips[i % len(self.clips)]) for i in range(3 * count)]
             self.waits(
-                f"{count} streams", await live.measure(self.target, clips, "en", streams=count)
+                f"commit to final, streams: {count}",
+                await live.measure(self.target, clips, "en", streams=count),
             )
 
     async def _crowd(
@@ -95,28 +96,24 @@ class Bench:
         return spoken, clips
 
     def waits(self, name: str, spoken: Sequence[live.LiveResult]) -> None:
-        _show(name, [each.wait / self.p[i % len(self.p)] for i, each in enumerate(spoken)])
+        common.report_waits(name.capitalize(), [each.wait for each in spoken], self.p)
 
     async def words(self, clips: Sequence[Samples], spoken: Sequence[live.LiveResult]) -> None:
         delays = []
         for clip, each in zip(clips, spoken, strict=True):
             delays += await live.word_delays(self.target, clip, each, "en")
-        _show(f"word to shown ({len(delays)} words)", [delay / median(self.p) for delay in delays])
+        common.report_waits("A word spoken to first shown", delays, self.p)
 
     @contextlib.contextmanager
     def cpu(self) -> Iterator[None]:
         started, used = now(), sum(self.process.cpu_times()[:2])
         yield
         share = (sum(self.process.cpu_times()[:2]) - used) / (now() - started) / psutil.cpu_count()
-        print(f"  CPU: {share:.0%} of the machine")
+        common.report("CPU while one person speaks", 100 * share, "% of the machine")
 
 
 def _to_last_sound(clip: Samples) -> Samples:
     return clip[: round(speech_end(clip, RATE) * RATE)]
-
-
-def _show(name: str, values: list[float]) -> None:
-    print(f"  {name}: median {median(values):.2f} P, p95 {common.percentile(values, 95):.2f} P")
 
 
 def _errors(references: list[str], whole: list[str], spoken: Sequence[live.LiveResult]) -> None:
@@ -125,12 +122,9 @@ def _errors(references: list[str], whole: list[str], spoken: Sequence[live.LiveR
         "finals": [s.final for s in spoken],
         "deltas": [s.deltas for s in spoken],
     }
-    print(
-        "  WER:",
-        ", ".join(
-            f"{name} {common.word_error_rate(references, t):.2f}" for name, t in texts.items()
-        ),
-    )
+    for name, heard in texts.items():
+        errors = common.word_error_rate(references, heard)
+        common.report(f"WER of {len(references)} clips: {name}", errors, "%")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""How soon a voice agent answers and falls silent, on the client's clock, in units of P.
+"""How soon a voice agent answers and falls silent, on the client's clock, beside P.
 
 python -m benchmarks.voice [flags of antiphon serve]
 """
@@ -89,14 +89,11 @@ def converse(
 ) -> list[voice.Exchange]:
     questions = [speech(question, RATES[encoding]) for question in QUESTIONS]
     exchanges = asyncio.run(voice.measure(target, questions, "en", calls, encoding))
-    waits = [exchange.wait / seconds for exchange, seconds in zip(exchanges, p, strict=True)]
-    gaps = [exchange.gaps for exchange in exchanges]
-    print(f"{calls} calls in {encoding}, end of the pause to first audio")
-    print(f"  median {median(waits):.2f} P, p95 {common.percentile(waits, 95):.2f} P")
-    print(f"  the last turn {waits[-1]:.2f} P")
-    print(
-        f"  replies with a gap: {np.count_nonzero(gaps)} of {len(gaps)}, at most {max(gaps):.2f} s"
-    )
+    waits, name = [exchange.wait for exchange in exchanges], f"Calls: {calls}, in {encoding}"
+    common.report_waits(f"{name}. End of the pause to first audio", waits, p)
+    common.report(f"{name}. The same in the last turn", 1e3 * waits[-1], "ms", 1e3 * p[-1])
+    gaps = sum(bool(exchange.gaps) for exchange in exchanges)
+    common.report(f"{name}. Replies with a gap", gaps, f"of {len(exchanges)}")
     return exchanges
 
 
@@ -109,10 +106,11 @@ def main() -> None:
         turns = converse(target, 1, "pcm", p)
         heard = [transcribed_back(target, turn.audio) for turn in turns]
         errors = common.word_error_rate([turn.transcript for turn in turns], heard)
-        print(f"  replies transcribed back: WER {errors:.1f}")
+        common.report("WER of the replies, transcribed back", errors, "%")
         converse(target, 3, "pcmu", p)
-        delays = sorted(round(1e3 * delay) for delay in asyncio.run(barge_in(target)))
-        print("speech to cancelled reply, in ms:", *delays)
+        delays = asyncio.run(barge_in(target))
+        common.report("Speech to the cancelled reply, median", 1e3 * median(delays), "ms")
+        common.report(f"The slowest of those {len(delays)}", 1e3 * max(delays), "ms")
 
 
 if __name__ == "__main__":

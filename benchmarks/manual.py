@@ -1,0 +1,72 @@
+"""Figures as the Markdown that stands between markers in docs/performance.md."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from antiphon.kernels import cpu
+
+
+class Figure(NamedTuple):
+    name: str
+    ours: float
+    unit: str
+    peer: float | None
+
+
+def machine() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"The machine has {psutil.cpu_count()} cores of an {found[1] if found else 'Arm processor'}"
+        f", and Antiphon used its `{cpu.available()[0]}` kernels."
+    )
+
+
+def table(figures: Sequence[Figure], peer: str) -> str:
+    rows = [["Figure", "Antiphon", peer, "Ratio"], ["-"] * 4]
+    for name, ours, unit, theirs in figures:
+        beside = ["", ""]
+        if theirs is not None:
+            ratios = {
+                "ms": ours and f"{theirs / ours:.1f} ×",
+                "tokens/s": theirs and f"{ours / theirs:.1f} ×",
+            }
+            ratio = f"{ours / theirs:.2f} P" if peer == "P" else ratios.get(unit) or ""
+            beside = [_amount(theirs, unit), ratio]
+        rows.append([name, _amount(ours, unit), *beside])
+    return "\n".join(f"| {' | '.join(row[: 4 if peer else 2])} |" for row in rows)
+
+
+def plot(figures: Sequence[Figure]) -> str:
+    """Commit to final against the number of streams."""
+    lines: dict[str, dict[str, int]] = {"median": {}, "p95": {}}
+    for figure in figures:
+        if found := re.fullmatch(r"Commit to final(?:, streams: (\d+))?, (\w+)", figure.name):
+            lines[found[2]][found[1] or "1"] = round(figure.ours)
+    return "\n".join(
+        [
+            "```mermaid",
+            "xychart-beta",
+            '    title "Commit to final: the median, and above it the 95th percentile"',
+            f'    x-axis "Streams" [{", ".join(lines["median"])}]',
+            f'    y-axis "ms" 0 --> {max(lines["p95"].values())}',
+            *(f"    line {list(line.values())}" for line in lines.values()),
+            "```",
+        ]
+    )
+
+
+def filled(page: str, sections: Mapping[str, str]) -> str:
+    for name, text in sections.items():
+        opening = f"<!-- bench: {name} -->"
+        before, rest = page.split(opening)
+        page = f"{before}{opening}\n{text}\n{rest[rest.index('<!-- end -->') :]}"
+    return page
+
+
+def _amount(value: float, unit: str) -> str:
+    digits = 2 if unit == "%" else int(0 < value < 10 and value != round(value))
+    return f"{value:,.{digits}f}{'' if unit.startswith('%') else ' '}{unit}"
