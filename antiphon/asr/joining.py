@@ -17,16 +17,16 @@ Integers = npt.NDArray[np.int64]
 Said = Sequence[Word | TimedWord]
 
 
-def beyond(
-    earlier: Sequence[TimedWord], words: Sequence[TimedWord], start: float
-) -> list[TimedWord]:
-    """Of a decode from `start` on, the words that follow the `earlier` ones."""
-    if not earlier:
+def beyond(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
+    """The words that follow the `earlier` ones. They may have left out some that both heard."""
+    if not earlier or not words:
         return list(words)
     # The last word before a cut may have been stretched over sound that its clip left unsaid.
     border = min(earlier[-1].end, earlier[-1].start + 2 * _SAME_WORD)
-    shared = [word for word in earlier if word.start + word.end > 2 * start]
+    shared = [word for word in earlier if word.start + word.end > 2 * words[0].start]
     said = covered(shared, [word for word in words if word.start < border + _SAME_WORD])
+    if said and _letters(words[said - 1]) != _letters(earlier[-1]):  # a guess must not cost a word
+        said = min(said, sum(word.start + word.end < 2 * border for word in words))
     return [
         dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
         for w in words[said:]

@@ -48,7 +48,7 @@ class Transcription:
         if options.translate and not recognizer.translates:
             raise RequestError(
                 f"The speech model {recognizer.name} was not trained to translate. "
-                "Use a multilingual Whisper that is neither turbo nor distilled.",
+                "A multilingual Whisper can, unless it is turbo or distilled.",
                 code="unsupported_value",
                 param="model",
             )
@@ -142,8 +142,7 @@ class Transcription:
         if belief.held and not self._options.language_per_utterance:
             self._belief = belief
         if job.stretch.shares_start:
-            earlier = [word for segment in self._segments[-8:] for word in segment.words]
-            words = beyond(earlier, words, job.stretch.start)
+            words = beyond([word for each in self._segments[-8:] for word in each.words], words)
         segments = segments_of(words)
         self._segments += segments
         self._seconds_done = job.stretch.seam or job.stretch.end

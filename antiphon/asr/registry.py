@@ -27,6 +27,6 @@ FAMILIES = {"whisper": Family(WhisperWorker, WhisperRecognizer)}
 def family_of(name: str, args: EngineArgs) -> Family:
     folder = hub.fetch(name, cache=args.download_dir, weights=False)
     if (kind := read_settings(folder, "config.json").get("model_type")) not in FAMILIES:
-        known = " or ".join(FAMILIES).title()
+        known = " or ".join(map(str.title, FAMILIES))
         raise StartupError(f"the speech model must be a {known}, but {name} is a {kind}")
     return FAMILIES[kind]

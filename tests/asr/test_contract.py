@@ -78,7 +78,9 @@ async def test_closing_a_stream_frees_its_work(subject):
     async with asyncio.timeout(30):
         while len(asyncio.all_tasks()) > 1 or not subject.model.engine.load.idle:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-    assert not any(isinstance(event, events.Final) for event in live.take())
+    assert not any(
+        isinstance(event, events.Paused) for event in live.take()
+    )  # its pass never ended
 
 
 async def test_its_cost_can_be_measured(subject, monkeypatch):

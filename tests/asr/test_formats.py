@@ -87,12 +87,15 @@ def test_a_quick_newsreader_s_cues_can_be_read_and_break_where_the_sense_does():
         assert not text.endswith((" the", " a", " of", " to"))
         words = list(itertools.islice(spoken, len(text.split())))
         assert abs(start - words[0][1]) <= 0.501 and end >= words[-1][2] - 0.501
+    assert found and next(spoken, None) is None
 
 
 def test_speech_that_is_too_fast_leaves_no_cue_shorter_than_its_own_words():
     spoken = transcript(read_out(NEWS, pause=0))
     spoken = Transcript(spoken.segments, "en", spoken.words[-1].end)
-    for start, end, lines in cues(subtitles(spoken, "srt", max_characters_per_second=10)):
+    found = cues(subtitles(spoken, "srt", max_characters_per_second=10))
+    assert " ".join(line for *_, lines in found for line in lines) == spoken.text
+    for start, end, lines in found:
         assert len(" ".join(lines)) / (end - start) <= 21.1
 
 

@@ -12,11 +12,11 @@ from pipecat.processors.aggregators.llm_response_universal import (
     LLMUserAggregatorParams,
 )
 from pipecat.processors.frame_processor import FrameProcessor
-from pipecat.runtime.openai.llm import OpenAILLMService
-from pipecat.runtime.openai.realtime import events
-from pipecat.runtime.openai.realtime.llm import OpenAIRealtimeLLMService
-from pipecat.runtime.openai.stt import OpenAIRealtimeSTTService, OpenAISTTService
-from pipecat.runtime.openai.tts import OpenAITTSService
+from pipecat.services.openai.llm import OpenAILLMService
+from pipecat.services.openai.realtime import events
+from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
+from pipecat.services.openai.stt import OpenAIRealtimeSTTService, OpenAISTTService
+from pipecat.services.openai.tts import OpenAITTSService
 from pipecat.turns.user_stop import SpeechTimeoutUserTurnStopStrategy
 from pipecat.turns.user_turn_strategies import UserTurnStrategies
 from pipecat.workers.runner import WorkerRunner

@@ -26,7 +26,9 @@ def reconciled(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
     words: list[Word] = []
     for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
         ours, theirs = hinted.words[a:b], plain.words[c:d]
-        chosen = ours if tag == "equal" or _stands(ours, theirs, terms) else theirs
+        stutters = not theirs and one[a:b] in (one[a - 1 : a], one[b : b + 1])
+        stands = tag == "equal" or (not stutters and _stands(ours, theirs, terms))
+        chosen = ours if stands else theirs
         words += spaced(chosen) if words and not (a and c) else chosen
     return dataclasses.replace(hinted, words=tuple(words))
 

@@ -100,7 +100,7 @@ class StretchDecoder:
         parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
         for half in parts if len(parts) > 1 else halves(stretch, doubt):
             more, belief = await decoder.decode(half, belief)
-            words += beyond(words, more, half.start) if half.shares_start else more
+            words += beyond(words, more) if half.shares_start else more
         return Decoded(words, belief)
 
     def _clip(self, stretch: Stretch) -> contextlib.AbstractContextManager[Clip]:

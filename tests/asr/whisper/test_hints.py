@@ -25,6 +25,7 @@ def decode(text):
         ("Siobhan", "Chevy~ on~", "Siobhan"),
         ("27, 28,", "twenty seven twenty eight", "27, 28,"),
         ("60, 60,~ 1,~", "60 61", "60, 61"),
+        ("59, 60, 60, 61", "59 60 61", "59, 60, 61"),
         ("and", "Stop.~", "Stop."),
         ("and yes", "yes", "yes"),
         ("the colour", "the color~", "the colour"),
