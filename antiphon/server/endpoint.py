@@ -26,7 +26,8 @@ class Nothing(BaseModel):
 class Endpoint(Route):
     """`answer` gives JSON, text, nothing, a generator of events, or a `Response` of its own.
 
-    `reply` sketches that for /openapi.json, as `openapi.schema_of` reads it.
+    `reply` sketches that for /openapi.json, as `openapi.schema_of` reads it. A caller that hangs up
+    cancels it, unless it has no body or `finishes`: a change to the server is not left half done.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Endpoint(Route):
         body: type[BaseModel] = Nothing,
         reply: Any = None,
         read: Callable[[Request, Any], Awaitable[Any]] | None = None,
+        finishes: bool = False,
     ) -> None:
         *methods, path = signature.split()
         super().__init__(path, self._respond, methods=methods, name=path)
@@ -43,10 +45,12 @@ class Endpoint(Route):
         self.read = read or (
             read_json if methods == ["POST"] and body is not Nothing else read_query
         )
+        self._finishes = finishes or self.read is read_query
 
     async def _respond(self, request: Request) -> Response:
         body = await self.read(request, self.body)
-        reply = await while_connected(request.receive, self.answer(runtime_of(request), body))
+        work = self.answer(runtime_of(request), body)
+        reply = await (work if self._finishes else while_connected(request.receive, work))
         if isinstance(reply, AsyncGenerator):
             reply = event_stream(reply)
         elif isinstance(reply, dict | list):

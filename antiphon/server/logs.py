@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 from antiphon.config.server import ServingArgs
 
+REQUEST_ID = re.compile(r"[!-~]([ -~]{0,254}[!-~])?")
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import time
 import uuid
 from collections.abc import Collection
@@ -21,7 +20,6 @@ from antiphon.server.routes.system.monitoring import load_report
 
 logger = logging.getLogger(__name__)
 
-_REQUEST_ID = re.compile(r"[!-~]([ -~]{0,254}[!-~])?")
 _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 _METHODS = ("GET", "HEAD", "POST", "DELETE", "OPTIONS")
 _PROBES = ("/health", "/ping", "/load", "/metrics")
@@ -39,7 +37,7 @@ class AccessLog:
             await self._app(scope, receive, send)
             return
         given = Headers(scope=scope).get("x-request-id", "")
-        id = given if _REQUEST_ID.fullmatch(given) else uuid.uuid4().hex
+        id = given if logs.REQUEST_ID.fullmatch(given) else uuid.uuid4().hex
         started, path, status = time.monotonic(), path_of(scope), CALLER_LEFT
         earlier = logs.request_id.set(id)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import time
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -199,7 +198,7 @@ async def read_generation(request: Request, schema: Any) -> Any:
     if body.request_id and runtime.replicated:  # Serve's proxy makes one up if there is none
         header = None
     id = header or body.request_id or logs.request_id.get() or new_request_id()
-    if not re.fullmatch(r"[!-~]([ -~]{0,254}[!-~])?", id):
+    if not logs.REQUEST_ID.fullmatch(id):
         message = "A request's id is at most 256 printable ASCII characters."
         raise RequestError(message, param="request_id")
     body.request_id = request.scope["request_id"] = id

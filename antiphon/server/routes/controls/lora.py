@@ -39,6 +39,6 @@ async def unload(runtime: Runtime, given: UnloadAdapter) -> str:
 
 
 routes = [
-    Endpoint("POST /v1/load_lora_adapter", load, LoadAdapter, str, read_admin),
-    Endpoint("POST /v1/unload_lora_adapter", unload, UnloadAdapter, str, read_admin),
+    Endpoint("POST /v1/load_lora_adapter", load, LoadAdapter, str, read_admin, finishes=True),
+    Endpoint("POST /v1/unload_lora_adapter", unload, UnloadAdapter, str, read_admin, finishes=True),
 ]

@@ -30,7 +30,7 @@ routes: list[Endpoint] = []
 
 def _route(signature: str, body: type[BaseModel], reply: Any = None) -> Callable[[T], T]:
     def mount(answer: Any) -> Any:
-        routes.append(Endpoint(signature, answer, body, reply, read_admin))
+        routes.append(Endpoint(signature, answer, body, reply, read_admin, finishes=True))
         return answer
 
     return mount
