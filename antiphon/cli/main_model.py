@@ -15,9 +15,12 @@ def settings_of(args: argparse.Namespace) -> Settings:
     without_vllm_arguments(flags_of_vllm(args), set())
     if args.main_model and args.flagged_model:
         raise StartupError("give the model once, as MODEL or with --model")
-    if not (name := args.main_model or args.flagged_model):
+    named = args.main_model or args.flagged_model
+    if not (name := named or vars(args).get("filed_model")):
         return Settings.from_options(vars(args))
     kind = _kind_of(name, args)
+    if not named and f"{kind}_model" in args.given:
+        return Settings.from_options(vars(args) | {"main_kind": kind})
     if kind != "chat" and (args.revision or args.tokenizer):
         raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
     options = vars(args) | {f"{kind}_model": name, "main_kind": kind}
@@ -33,7 +36,7 @@ def _kind_of(name: str, args: argparse.Namespace) -> str:
     from antiphon.models.checkpoint import read_settings
     from antiphon.offline.llm import pooling_kind
 
-    if name == NO_MODEL or (args.ray_address and args.flagged_model):  # its files may be elsewhere
+    if name == NO_MODEL or (args.ray_address and not args.main_model):  # it may lie elsewhere
         return "chat"
     name = SpeechArgs(speech_model=name).speech_model
     engine = Settings.from_options(vars(args) | {"chat_model": name}).engine

@@ -7,42 +7,50 @@ from pathlib import Path
 
 import yaml
 
-from antiphon.config.flags import truth
+from antiphon.config.flags import TRUTHS
 from antiphon.errors import StartupError
 
 
 def with_file(args: argparse.Namespace, parser: argparse.ArgumentParser) -> argparse.Namespace:
     """What the command line has not set is taken from the file."""
+    parser.exit_on_error = False
     try:
         filed = vars(parser.parse_args(list(_flags(args.config, parser))))
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise StartupError(f"--config {args.config}: {' '.join(str(error).split())}") from None
-    if args.main_model:
-        filed["flagged_model"] = None
+    except (OSError, ValueError, TypeError, yaml.YAMLError, argparse.ArgumentError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        raise StartupError(f"--config {args.config}: {cause}") from None
     given = {name: v for name, v in vars(args).items() if v is not parser.get_default(name)}
-    return argparse.Namespace(**filed | given)
+    if given.keys() & {"disable_log_requests", "enable_log_requests"}:  # one setting, two names
+        filed |= {"disable_log_requests": True, "enable_log_requests": False}
+    model = filed.pop("flagged_model")  # it yields to any flag that names a model of its kind
+    unset = {"flagged_model": None, "filed_model": model, "given": set(given)}
+    return argparse.Namespace(**filed | unset | given)
 
 
 def _flags(path: Path, parser: argparse.ArgumentParser) -> Iterator[str]:
     # Values stay text for the flags to read: YAML makes false of the language `no`, and 8 of 010.
-    loader, seen = yaml.SafeLoader(path.read_bytes()), {"--config"}
+    loader, seen = yaml.SafeLoader(path.read_bytes()), set()
     root = loader.get_single_node()
     if root and not isinstance(root, yaml.MappingNode):
         raise ValueError("it must hold lines such as `port: 8000`")
     for key, node in root.value if root else ():
         flag = f"--{key.value}".replace("_", "-")
-        if not (action := parser._option_string_actions.get(flag)) or flag in seen:
-            raise ValueError(f"{key.value} is {'repeated' if action else 'no flag'}")
+        action = parser._option_string_actions.get(flag)
+        if not action or flag in seen or flag in ("--config", "--help") or flag[:5] == "--no-":
+            raise ValueError(f"{key.value} is {'repeated' if flag in seen else 'no setting'}")
         seen.add(flag)
-        if node.tag.endswith(":null") or node.value == []:
-            raise ValueError(f"{key.value} has no value")
         if isinstance(node, yaml.MappingNode):
             yield f"{flag}={json.dumps(loader.construct_document(node))}"
-        elif isinstance(node, yaml.SequenceNode):
-            if action.nargs != "+" or any(item.id != "scalar" for item in node.value):
-                raise ValueError(f"{key.value} cannot be that list")
-            yield from (f"{flag}={item.value}" for item in node.value)
-        elif action.nargs == 0:
-            yield flag if truth(node.value) else f"--no-{flag[2:]}"
-        else:
-            yield f"{flag}={node.value}"
+            continue
+        items = node.value if node.id == "sequence" and action.nargs == "+" else [node]
+        for item in items or [node]:
+            if item.id != "scalar" or item.tag.endswith(":null"):
+                raise ValueError(f"{key.value} needs a value, or for some flags a list of values")
+            if "${" in item.value:  # it would be a key that anyone can guess
+                raise ValueError(f"{key.value} names a variable, but none is expanded in this file")
+            if action.nargs != 0:
+                yield f"{flag}={item.value}"
+            elif (on := TRUTHS.get(item.value.lower())) is None:
+                raise ValueError(f"{key.value} must be true or false")
+            else:
+                yield flag if on else f"--no-{flag[2:]}"

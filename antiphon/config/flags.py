@@ -15,8 +15,8 @@ from antiphon.errors import StartupError
 
 T = TypeVar("T")
 
-_TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
-_TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
+TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
+TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 _FACTORS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}  # as in vLLM
 
 
@@ -53,7 +53,7 @@ def check(settings: Any) -> None:
         if (most := field.metadata.get("most")) is not None and value > most:
             raise StartupError(f"{field.name} must be at most {most}, not {value!r}")
         if field.metadata.get("keys") and not all(map(str.strip, value)):
-            flag = _flag(field.name)
+            flag = flag_of(field.name)
             raise StartupError(
                 f"{flag} cannot be empty; look at its variable, and for stray commas"
             )
@@ -81,17 +81,17 @@ def add_flags(
         default = _Unread(field, hint) if env else field.default
 
         details: dict[str, Any] = {"type": parse}
-        if parse is truth:
+        if parse is _truth:
             details = {"action": argparse.BooleanOptionalAction}
         elif many:
             details |= {"nargs": "+", "action": _Collect}
         elif parse is json_object:
-            details["action"] = _Merge
+            details["action"] = _Collect
         elif choices := field.metadata["choices"]:
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
         shown = "" if field.default in (None, ()) else f" (default: {field.default})"
         (group(owner) if common and field.name not in common else parser).add_argument(
-            *filter(None, [_flag(field.name), field.metadata["alias"]]),
+            *filter(None, [flag_of(field.name), field.metadata["alias"]]),
             default=default,
             help=(field.metadata["help"] + shown).replace("%", "%%"),
             **details,
@@ -153,7 +153,7 @@ def with_variables(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
@@ -194,7 +194,7 @@ def _parser(hint: Any) -> Callable[[str], Any]:
         return integer_or_auto
     if typing.get_origin(hint) in (tuple, types.UnionType):
         hint = typing.get_args(hint)[0]
-    parsers: dict[Any, Callable[[str], Any]] = {bool: truth, int: integer, dict: json_object}
+    parsers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: integer, dict: json_object}
     return parsers.get(typing.get_origin(hint) or hint, hint)
 
 
@@ -215,10 +215,10 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def truth(text: str) -> bool:
-    if text.lower() not in _TRUTHS:
-        raise ValueError(f"{text!r} is neither true nor false")
-    return _TRUTHS[text.lower()]
+def _truth(text: str) -> bool:
+    if text.lower() not in TRUTHS:
+        raise ValueError(text)
+    return TRUTHS[text.lower()]
 
 
 @dataclasses.dataclass
@@ -230,20 +230,12 @@ class _Unread:
 
 
 class _Collect(argparse.Action):
-    """Repeats of a flag add up, and together they replace the default."""
+    """Repeats of a list or a JSON object add up, and together they replace the default."""
 
     def __call__(
         self, parser: Any, namespace: Any, values: Any, option_string: str | None = None
     ) -> None:
         earlier = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, [*([] if earlier is self.default else earlier), *values])
-
-
-class _Merge(argparse.Action):
-    """The same for JSON objects."""
-
-    def __call__(
-        self, parser: Any, namespace: Any, values: Any, option_string: str | None = None
-    ) -> None:
-        earlier = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, ({} if earlier is self.default else earlier) | values)
+        if earlier is not self.default:
+            values = earlier | values if isinstance(values, dict) else earlier + values
+        setattr(namespace, self.dest, values)

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from antiphon.config.flags import flag_of
 from antiphon.errors import StartupError
 
 _TUNING = "it tunes machinery that Antiphon does not have"
@@ -199,7 +200,7 @@ def add_vllm_flags(parser: argparse.ArgumentParser, *, server: bool = False) -> 
         "+": {"nargs": "+"},
     }
     for name, argument in (_ALL if server else _OF_ENGINE).items():
-        if (flag := _flag(name)) not in parser._option_string_actions:
+        if (flag := flag_of(name)) not in parser._option_string_actions:
             hidden: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
             parser.add_argument(flag, dest=_PREFIX + name, **hidden | shapes[argument.takes])
 
@@ -222,8 +223,4 @@ def respelled(words: Sequence[str]) -> Iterator[str]:
             for key in reversed(keys):
                 nested = {key: nested}
             equals, value = "=", json.dumps(nested)
-        yield _flag(name) + equals + value if name else word
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+        yield flag_of(name) + equals + value if name else word

@@ -51,17 +51,23 @@ def test_a_flag_wins_over_the_file_and_the_file_over_a_variable(start, monkeypat
     assert (given.engine.max_num_seqs, given.sessions.max_sessions) == (7, 4)
     assert start("model: tiny").speech.speech_model == SPEECH_MODEL
     assert start("model: tiny", CHAT_MODEL).chat_model == CHAT_MODEL
+    assert not start("model: tiny", "--speech-model", "none").has_speech
+    assert not start("enable-log-requests: true", "--disable-log-requests").engine.logs_requests
+    assert not start("disable-log-requests: no", "--no-enable-log-requests").engine.logs_requests
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("por: 1", "por is no flag"),
+        ("por: 1", "por is no setting"),
         ("max_num_seqs: 1\nmax-num-seqs: 2", "max-num-seqs is repeated"),
-        ("api-key:", "api-key has no value"),
-        ("api-key: []", "api-key has no value"),
-        ("port: [1, 2]", "port cannot be that list"),
-        ("tls: maybe", "'maybe' is neither true nor false"),
+        ("api-key:", "api-key needs a value"),
+        ("api-key: []", "api-key needs a value"),
+        ("port: [1, 2]", "port needs a value"),
+        ("tls: maybe", "tls must be true or false"),
+        ("api-key: [a, null]", "api-key needs a value"),
+        ("api-key: ${KEY}", "none is expanded"),
+        ("port: abc", "c.yaml: argument --port"),
         ("- port", "lines such as"),
         ("port: [", "line 1"),
         ("cpu-offload-gb: 4", "cpu_offload_gb cannot be used"),
