@@ -41,7 +41,10 @@ def corpus(*kinds):
     if not (folder / "manifest.jsonl").exists():
         unavailable("needs real recordings: set SPEECH_CORPUS to a folder with a manifest.jsonl")
     lines = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
-    return [line | {"path": folder / line["path"]} for line in lines if line["kind"] in kinds]
+    found = [line | {"path": folder / line["path"]} for line in lines if line["kind"] in kinds]
+    if kinds and not found:
+        unavailable(f"the corpus has no recording of the kinds {kinds}")
+    return found
 
 
 @dataclass

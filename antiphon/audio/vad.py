@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-import onnxruntime
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 
@@ -43,6 +42,8 @@ class VoiceDetector:
     """
 
     def __init__(self) -> None:
+        import onnxruntime  # here, so that the GPU tests need no audio libraries
+
         # Importing the package would set torch to one thread, so only its file is used.
         spec = importlib.util.find_spec("silero_vad")
         assert spec is not None and spec.origin is not None

@@ -131,7 +131,7 @@ def test_on_a_cluster_of_its_own_a_replica_that_cannot_start_is_one_clear_line(f
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1] == (
         "antiphon: the replicas did not start: "
-        "max_model_len is 99999, but the model was made for 16384 tokens"
+        f"max_model_len is 99999, but {folders / 'seed-0'} was made for 16384 tokens"
     )
 
 

@@ -64,7 +64,9 @@ def test_each_architecture_scores_and_generates_as_transformers_does(tmp_path, n
     prompts = {str(n): torch.randint(3, 300, (n,)).tolist() for n in (2, 17, 70)}
     commands = [generate(id, p, 12, prompt_logprobs=0, logprobs=0) for id, p in prompts.items()]
 
-    for id, output in toy.run(core_for(tmp_path, max_num_batched_tokens=32), *commands).items():
+    outputs = toy.run(core_for(tmp_path, max_num_batched_tokens=32), *commands)
+    assert outputs.keys() == prompts.keys()
+    for id, output in outputs.items():
         tokens = prompts[id] + output.tokens
         logprobs = logprobs_of(reference, tokens[:-1])
         assert logprobs[-12:].argmax(-1).tolist() == output.tokens
@@ -116,6 +118,7 @@ def test_penalties_and_masks_choose_what_their_definitions_do(tmp_path):
     }
     output = toy.run(core_for(tmp_path), generate("a", prompt, 30, **rules | masks))["a"].tokens
 
+    assert len(output) == 30
     for at, token in enumerate(output):
         with torch.no_grad():
             logits = reference(torch.tensor([prompt + output[:at]])).logits[0, -1].tolist()

@@ -131,6 +131,7 @@ def test_the_deltas_of_several_choices_join_to_their_texts(llm):
     llm.llm_engine.add_request("id", "Once", SamplingParams(**fields, output_kind="delta"))
     deltas = [choice for output in run(llm.llm_engine) for choice in output.outputs]
     [whole] = llm.generate("Once", SamplingParams(**fields), use_tqdm=False)
+    assert [choice.index for choice in whole.outputs] == [0, 1, 2]
     for choice in whole.outputs:
         assert "".join(d.text for d in deltas if d.index == choice.index) == choice.text
 

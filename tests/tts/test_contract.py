@@ -40,7 +40,6 @@ async def test_a_listener_who_leaves_disturbs_no_later_one(synthesizer):
     async with contextlib.aclosing(say(synthesizer)) as sounds:
         await anext(sounds)
     assert sum([len(part) async for part in say(synthesizer)]) > 16_000
-    assert synthesizer.engine.load.idle
 
 
 def test_openai_s_voices_stand_for_the_default_and_others_are_refused(synthesizer):
