@@ -11,7 +11,6 @@ class Capabilities:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         catalog = self._catalog = runtime.catalog
-        self.speech_model = self.speech_model_for()
         chat, remote = catalog.find(["chat"]), runtime.settings.remote_chat
         self.chat_model = chat.id if chat else None
         if remote.chat_url:

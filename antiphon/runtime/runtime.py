@@ -115,7 +115,7 @@ class Runtime:
         return Listener(self.recognizer(listening.model), self.voice_detector, listening)
 
     def synthesizer(self, model: str | None = None) -> Synthesizer:
-        if lacks_piper(self.settings) and not self.catalog.find(["voice"]):
+        if not self.catalog.find(["voice"]) and lacks_piper(self.settings):
             raise RequestError(NO_PIPER, status=404, code="model_not_found")
         return self._fronts[self.catalog.resolve(["voice"], model).key]
 

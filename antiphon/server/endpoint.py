@@ -42,9 +42,7 @@ class Endpoint(Route):
         *methods, path = signature.split()
         super().__init__(path, self._respond, methods=methods, name=path)
         self.answer, self.body, self.reply = answer, body, reply
-        self.read = read or (
-            read_json if methods == ["POST"] and body is not Nothing else read_query
-        )
+        self.read = read or (read_json if methods == ["POST"] else read_query)
         self._finishes = finishes or self.read is read_query
 
     async def _respond(self, request: Request) -> Response:

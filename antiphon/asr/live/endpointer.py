@@ -3,6 +3,7 @@
 import math
 import re
 
+from antiphon.asr.live.buffer import samples_in
 from antiphon.asr.live.events import TurnDetection
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.audio.vad import FRAME
@@ -107,4 +108,4 @@ def doubt(text: str) -> float:
 
 def lead_of(turns: TurnDetection | None) -> int:
     """The silence before speech that belongs to it."""
-    return round((turns.prefix_padding if turns else _MANUAL_LEAD) * SAMPLE_RATE)
+    return samples_in(turns.prefix_padding if turns else _MANUAL_LEAD)

@@ -129,12 +129,8 @@ class Listener:
         self._endpointer, self._detector_state = Endpointer(position), VoiceState()
 
     async def _hear(self) -> None:
-        marks, stream, turn, turns = (
-            self._endpointer,
-            self._stream,
-            self._turn,
-            self._listening.turns,
-        )
+        marks, stream = self._endpointer, self._stream
+        turn, turns = self._turn, self._listening.turns
         # A commit falls inside a frame, whose speech belongs to the utterance before it.
         if marks.speaking and marks.end - FRAME >= stream.start:
             self._heard_to = marks.end

@@ -30,7 +30,7 @@ class Stream(Protocol):
         """The frame that ends at `marks.position` is speech."""
 
     async def silence(self, marks: Endpointer) -> None:
-        """That frame is not. The pause may be used to prepare the final."""
+        """The frame that ends at `marks.position` is silence, in which to prepare the final."""
 
     async def preview(self, marks: Endpointer) -> str | None:
         """What the final would say if this pause ended the turn, or None if it is too soon."""

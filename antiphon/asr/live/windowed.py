@@ -110,9 +110,7 @@ class WindowedStream(Stream):
 
     def close(self) -> None:
         self._stop_partials()
-        if self._pause_pass:
-            self._pause_pass.cancel()
-            self._pause_pass = None
+        self._stop_pause_pass()
 
     def _advance(self, position: int) -> None:
         if arrived := self._audio.end - self._received:
@@ -198,10 +196,13 @@ class WindowedStream(Stream):
         return done
 
     def _drop_pause(self) -> None:
+        self._stop_pause_pass()
+        self._turn.resume()
+
+    def _stop_pause_pass(self) -> None:
         if self._pause_pass:
             self._pause_pass.cancel()
             self._pause_pass = None
-        self._turn.resume()
 
     async def _run_partials(self, marks: Endpointer) -> None:
         decoded = max(marks.onset, self._window.start) + _FIRST_PARTIAL

@@ -4,15 +4,12 @@ import dataclasses
 import difflib
 import math
 import unicodedata
-from collections.abc import Sequence
 
-from antiphon.asr.transcript import Hypothesis, Word, bare, mean_logprob, spaced
+from antiphon.asr.transcript import Hypothesis, Word, Words, bare, mean_logprob, spaced
 
 _LIKELY = math.log(0.5)  # mean logprob of words that only one decode has
 _ALIKE = 0.5  # share of their letters that two spellings of one sound have in common
 _RELATED = 1 / 3  # the same for a foreign name and its mishearing
-
-Words = Sequence[Word]
 
 
 def reconciled(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
