@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Draw, Norm, Pages, Shared, Spans
+from antiphon.kernels.operands import Activation, Draw, Norm, Pages, Relative, Shared, Spans
 from antiphon.kernels.reference import Kernels
 
 _TOLERANCE = 0.05  # far above rounding in bfloat16, far below a wrong index or mask
@@ -47,6 +47,9 @@ class _Cases:
             yield "store", self._store(speech)
             yield "attention for decoding", self._attend(speech, queries=1)
             yield "attention for prefill", self._attend(speech, queries=18)
+        yield "attention by distance", self._attend_by_distance()
+        x, factors, taps = self._random(4, 96), self._random(3, 96), self._ints(-1, 0, 1, 3, 2, -1)
+        yield "convolve", lambda kernels: kernels.convolve(x, factors, bias, taps.view(2, 3))
 
         logits = 3 * self._random(3, 5000).float()
         rules = [Draw(0, 0, 1, 0, 0), Draw(0.8, 40, 0.9, 0, 0.6), Draw(1, 0, 1, 0.05, 0.3)]
@@ -87,6 +90,14 @@ class _Cases:
         )
         shared = Shared(self._pages(size), self._ints(5, 70, 9), 1.6) if speech else None
         return lambda kernels: kernels.attend(q, heads, pages, spans, shared)
+
+    def _attend_by_distance(self) -> Case:
+        """As a Conformer's: a stream with earlier keys, and a whole clip."""
+        q, pages = self._random(23, 128), self._pages(128)
+        blocks = self._ints(3, 1, 4, 2, 0, 0).view(2, 3)
+        spans = Spans(self._ints(0, 18, 23), self._ints(40, 5), self._ints(0, 1), blocks, 18)
+        relative = Relative(2 * self._random(1, 23, 57), 39)
+        return lambda kernels: kernels.attend(q, 1, pages, spans, relative=relative)
 
     def _scatter(self, kernels: Kernels) -> Tensor:
         table = self._ints(0, 0, 0, 0)

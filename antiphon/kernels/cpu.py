@@ -9,23 +9,25 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Shared, Spans
+from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Relative, Shared, Spans
 from antiphon.kernels.reference import Kernels
 
 logger = logging.getLogger(__name__)
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "portable")  # fastest first
 
-_NORM = 3  # follows the activations, as in prepare.h
-_HEAD_SIZES = range(16, 257, 16)
+_NORM = 5  # follows the activations, as in prepare.h
+_WIDEST_VECTOR = 16  # floats
+_HEAD_SIZES = range(_WIDEST_VECTOR, 257, _WIDEST_VECTOR)
 _CACHE_TYPES = (torch.float32, torch.bfloat16)
 
 # Each function's arguments, as pointers, integers and floats.
 _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "f": ctypes.c_float}
 _SIGNATURES = {
     "linear": "ppiii pppp ippf",
+    "convolve": "ppiii ppp",
     "store": "piipp ppiiii",
-    "attend": "ppii ppiiii ippppiii pppf",
+    "attend": "ppii ppiiii ippppiii pppf pii",
     "sample": "piipp",
     "score": "piipp",
     "use_openmp": "ppp",
@@ -92,6 +94,16 @@ class CpuKernels(Kernels):
             raise MemoryError
         return out
 
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
+        if (width := x.shape[1]) % _WIDEST_VECTOR:
+            return super().convolve(x, weight, bias, taps)
+        x, out = x.contiguous(), x.new_empty((len(taps), width))
+        self._c.convolve(
+            *(x.data_ptr(), out.data_ptr(), *taps.shape, width),
+            *(weight.data_ptr(), bias.data_ptr(), taps.data_ptr()),
+        )
+        return out
+
     def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
         if (cache := _cache(pages)) is None:
             super().store(qkv, pages, slots, rotary)
@@ -99,21 +111,25 @@ class CpuKernels(Kernels):
             self._c.store(qkv.data_ptr(), *qkv.shape, _address(rotary), slots.data_ptr(), *cache)
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None
+        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
     ) -> Tensor:
         if (cache := _cache(pages)) is None:
-            return super().attend(qkv, heads, pages, spans, shared)
+            return super().attend(qkv, heads, pages, spans, shared, relative)
         tokens, width = qkv.shape
         out = qkv.new_empty((tokens, heads * cache[3]))
         extra: tuple[int | None, int | None, int | None, float] = (None, None, None, 0.0)
         if shared is not None:
             keys, values = shared.pages
             extra = keys.data_ptr(), values.data_ptr(), shared.lengths.data_ptr(), shared.bias
+        distances: tuple[int | None, int, int] = (None, 0, 0)
+        if relative is not None:
+            distances = relative.scores.data_ptr(), relative.scores.shape[2], relative.own
         self._c.attend(
             *(qkv.data_ptr(), out.data_ptr(), width, heads, *cache, spans.rows.shape[0]),
             *(spans.starts.data_ptr(), spans.lengths.data_ptr(), spans.rows.data_ptr()),
             *(spans.blocks.data_ptr(), spans.blocks.stride(0), spans.causal, spans.window),
             *extra,
+            *distances,
         )
         return out
 

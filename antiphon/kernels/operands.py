@@ -29,6 +29,8 @@ class Norm(NamedTuple):
 class Activation(IntEnum):
     GELU = 1
     SWIGLU = 2  # silu of the first half of the features, times the second half
+    SILU = 3
+    RELU = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +103,13 @@ class Shared(NamedTuple):
     pages: Pages
     lengths: Tensor  # int32 [sequences]
     bias: float  # added to their scores
+
+
+class Relative(NamedTuple):
+    """What a key's distance from a query adds to its score. Queries are a sequence's last tokens."""
+
+    scores: Tensor  # [heads, tokens, distances], contiguous; a later key has a later column
+    own: int  # the column of the key at the query's own position
 
 
 class Draw(NamedTuple):

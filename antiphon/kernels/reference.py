@@ -1,12 +1,19 @@
 """Every operation in plain torch. It defines them, and serves wherever nothing faster does."""
 
 import itertools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from antiphon.kernels.operands import GROUP, Activation, Int8Weight, Norm, Pages, Shared, Spans
+from antiphon.kernels.operands import GROUP, Activation, Int8Weight, Norm, Pages, Relative, Shared, Spans
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    Activation.GELU: functional.gelu,
+    Activation.SILU: functional.silu,
+    Activation.RELU: functional.relu,
+}
 
 
 class Kernels:
@@ -16,11 +23,11 @@ class Kernels:
         """Normalise or activate each row."""
         if how is None:
             return x
-        if how is Activation.GELU:
-            return functional.gelu(x)
         if how is Activation.SWIGLU:
             gate, up = x.chunk(2, dim=-1)
             return functional.silu(gate) * up
+        if isinstance(how, Activation):
+            return _ACTIVATIONS[how](x)
         if how.bias is None:
             unit = functional.rms_norm(x.float(), how.weight.shape, eps=how.epsilon)
             return how.weight * unit.to(x.dtype)
@@ -43,6 +50,17 @@ class Kernels:
         y = functional.linear(x, weight, bias)
         return y if residual is None else y.add_(residual)
 
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
+        """A depthwise convolution over any layout of rows, such as a ragged batch or an image.
+
+        `weight` is [taps, features]. `taps` is int32 [outputs, taps]: the rows of `x` that each
+        output reads, with -1 for padding.
+        """
+        padded, out = functional.pad(x, (0, 0, 0, 1)).float(), bias.float()
+        for rows, factors in zip(taps.T, weight.float(), strict=True):
+            out = out.addcmul(padded[rows], factors)
+        return out.to(x.dtype)
+
     def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
         """Write each token's key and value, the last heads of `qkv`, to its slot of the cache.
 
@@ -62,7 +80,7 @@ class Kernels:
         pages.values[blocks, :, offsets] = values
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None
+        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
     ) -> Tensor:
         """Attention of the queries, the first `heads` heads of `qkv`, to cached keys."""
         size = pages.keys.shape[2]
@@ -74,9 +92,12 @@ class Kernels:
                 continue
             keys, values = read(pages, length, spans.blocks[spans.rows[i]])
             mask = qkv.new_zeros(end - start, length)
+            places = torch.arange(length, device=qkv.device)
+            age = places[start - end :, None] - places
+            if relative is not None:
+                columns = (relative.own - age).expand(heads, -1, -1)
+                mask = relative.scores[:, start:end].gather(2, columns)
             if spans.causal:
-                places = torch.arange(length, device=qkv.device)
-                age = places[start - end :, None] - places
                 mask.masked_fill_((age < 0) | (age >= (spans.window or length)), -torch.inf)
             if shared is not None:
                 more_keys, more_values = read(shared.pages, int(shared.lengths[i]))
@@ -86,7 +107,7 @@ class Kernels:
                 queries[None, :, start:end],
                 keys[None].to(qkv.dtype),
                 values[None].to(qkv.dtype),
-                mask,
+                mask if mask.ndim == 2 else mask[None],
                 enable_gqa=True,
             )[0].transpose(0, 1)
         return out.flatten(1)

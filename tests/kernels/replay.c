@@ -10,10 +10,10 @@ enum { MOST = 24 };
 // Both calling conventions pass pointers as integers, and the one float apart from them.
 typedef int64_t I;
 typedef bool Kernel(I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, float);
-extern Kernel linear, store, attend, sample, score;
+extern Kernel linear, store, attend, sample, score, convolve;
 
 int main(void) {
-    Kernel *kernels[] = {linear, store, attend, sample, score};
+    Kernel *kernels[] = {linear, store, attend, sample, score, convolve};
     struct { int64_t kernel, values[MOST], sizes[MOST]; double real; } call;
     while (fread(&call, sizeof call, 1, stdin)) {
         char *buffers[MOST] = {0};  // each exactly as large as its tensor, for the sanitizer

@@ -15,7 +15,7 @@ import torch
 from antiphon.kernels import cpu
 from tests import support
 
-KERNELS = ("linear", "store", "attend", "sample", "score")  # as in replay.c
+KERNELS = ("linear", "store", "attend", "sample", "score", "convolve")  # as in replay.c
 MOST = 24
 SANITIZED = ["gcc", "-O1", "-fsanitize=address"]
 BUILDS = {

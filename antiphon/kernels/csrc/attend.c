@@ -24,6 +24,8 @@ typedef struct {
     int64_t sequences, blocks_a_row, causal, window;
     float shared_bias;
     Layout layout;
+    const float *relative;
+    int64_t distances, own;
 } Problem;
 
 // Keys that a tile reads: query r sees those from first[r] up to end[r]. Both rise with r.
@@ -32,6 +34,7 @@ typedef struct {
     const int32_t *blocks;  // NULL if they lie in order
     int32_t first[TILE_ROWS], end[TILE_ROWS];
     float bias;
+    const float *relative[TILE_ROWS];  // if not NULL, each key's own addition to its score
 } Source;
 
 typedef struct {
@@ -85,6 +88,8 @@ INLINE void score(Tile *tile, const Source *source, int32_t base, int32_t count,
 static void soften(Tile *tile, const Source *source, int r, int32_t base, int32_t count) {
     float *scores = tile->scores[r];
     int32_t first = source->first[r] - base, end = source->end[r] - base;
+    if (source->relative[r])
+        for (int32_t at = 0; at < count; at++) scores[at] += source->relative[r][base + at];
     Floats peaks = splat(tile->peak[r]);
     for (int32_t at = 0; at < count; at += LANES) {
         if (at < first || at + LANES > end) {
@@ -170,14 +175,17 @@ static void attend_tile(const void *problem, int64_t task) {
     float *outs[TILE_ROWS], scale = 1 / sqrtf(size);
     for (int r = 0; r < rows; r++) {
         int64_t token = p->starts[s] + (top + r) / group;
-        int64_t column = (tile.head * group + (top + r) % group) * size;
+        int64_t head = tile.head * group + (top + r) % group, column = head * size;
         for (int64_t d = 0; d < size; d += LANES) {
             save(&tile.queries[r][d], load(p->qkv + token * p->width + column + d) * scale);
             save(&tile.weighted[r][d], splat(0));
         }
         tile.peak[r] = -1e30f, tile.weights[r] = splat(0);
         outs[r] = p->out + token * p->heads * size + column;
-        own.end[r] = p->lengths[s] - (p->causal ? p->starts[s + 1] - 1 - token : 0);
+        int64_t position = p->lengths[s] - (p->starts[s + 1] - token);
+        int64_t line = head * p->starts[p->sequences] + token;
+        if (p->relative) own.relative[r] = p->relative + line * p->distances + p->own - position;
+        own.end[r] = p->causal ? position + 1 : p->lengths[s];
         own.first[r] = p->causal && p->window ? MAX(0, own.end[r] - p->window) : 0;
         shared.end[r] = p->shared_lengths && p->lengths[s] ? p->shared_lengths[s] : 0;
     }
@@ -196,10 +204,11 @@ void attend(const float *qkv, float *out, int64_t width, int64_t heads, const vo
             int64_t sequences, const int32_t *starts, const int32_t *lengths, const int32_t *rows,
             const int32_t *blocks, int64_t blocks_a_row, int64_t causal, int64_t window,
             const void *shared_keys, const void *shared_values, const int32_t *shared_lengths,
-            float shared_bias) {
+            float shared_bias, const float *relative, int64_t distances, int64_t own) {
     Problem p = {qkv, out, width, heads, keys, values, shared_keys, shared_values,
                  starts, lengths, rows, blocks, shared_lengths, sequences, blocks_a_row, causal,
-                 window, shared_bias, {kv_heads, size, block_size, halves}};
+                 window, shared_bias, {kv_heads, size, block_size, halves},
+                 relative, distances, own};
     int64_t tasks = 0;
     for (int64_t s = 0; s < sequences; s++) tasks += tasks_of(&p, s);
     run_tasks(attend_tile, &p, tasks);

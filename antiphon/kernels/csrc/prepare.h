@@ -3,7 +3,7 @@
 
 #include "vector.h"
 
-enum { AS_IS, GELU, SWIGLU, NORM };
+enum { AS_IS, GELU, SWIGLU, SILU, RELU, NORM };
 
 typedef struct {
     int64_t kind;
@@ -52,6 +52,10 @@ INLINE const float *prepare_row(Preparation how, const float *x, float *out, int
     if (how.kind == NORM) normalize(how, x, out, width);
     if (how.kind == GELU)
         for (int64_t i = 0; i < width; i += LANES) save(out + i, gelu(load(x + i)));
+    if (how.kind == SILU)
+        for (int64_t i = 0; i < width; i += LANES) save(out + i, silu(load(x + i)));
+    if (how.kind == RELU)
+        for (int64_t i = 0; i < width; i += LANES) save(out + i, larger(splat(0), load(x + i)));
     if (how.kind == SWIGLU)
         for (int64_t i = 0; i < width; i += LANES)
             save(out + i, silu(load(x + i)) * load(x + width + i));

@@ -19,6 +19,7 @@ _SEARCHED = tl.constexpr(256)  # sequences at a time
     do_not_specialize=[
         *("starts", "lengths", "rows", "blocks", "shared_lengths"),
         *("sequences", "blocks_stride", "window"),
+        *("own", "relative_head_stride", "relative_token_stride"),
     ]
 )
 def attend(
@@ -36,6 +37,10 @@ def attend(
     shared_values,
     shared_lengths,
     shared_bias,
+    relative,
+    own,
+    relative_head_stride,
+    relative_token_stride,
     sequences,
     qkv_stride,
     blocks_stride,
@@ -78,14 +83,18 @@ def attend(
         tl.zeros([LINES], tl.float32),
     )
     table = blocks + tl.load(rows + sequence).to(tl.int64) * blocks_stride
+    if relative is not None:  # to each line's addition for the first key; spare lines repeat the last
+        spare = tl.maximum(query - (queries - 1), 0)
+        relative += head.to(tl.int64) * relative_head_stride + own - (newest - spare)
+        relative += (token - spare) * relative_token_stride
     state = _sweep(
-        state, q, keys, values, table, first, last, newest, window, 0.0,
+        state, q, keys, values, table, first, last, newest, window, 0.0, relative,
         KV_HEADS, SIZE, PADDED, BLOCK, CAUSAL, KEYS,
     )  # fmt: skip
     if shared_keys is not None:
         last = tl.where(length > 0, tl.load(shared_lengths + sequence), 0)
         state = _sweep(
-            state, q, shared_keys, shared_values, None, 0, last, newest, window, shared_bias,
+            state, q, shared_keys, shared_values, None, 0, last, newest, window, shared_bias, None,
             KV_HEADS, SIZE, PADDED, BLOCK, False, KEYS,
         )  # fmt: skip
 
@@ -145,6 +154,7 @@ def _sweep(
     newest,
     window,
     bias,
+    relative,
     KV_HEADS: tl.constexpr,
     SIZE: tl.constexpr,
     PADDED: tl.constexpr,
@@ -171,6 +181,8 @@ def _sweep(
         k = tl.load(keys + cells, (features < SIZE)[:, None], 0.0).to(q.dtype)
         scores = tl.dot(q, k, input_precision="ieee") * (SIZE**-0.5 * _LOG2_E) + bias * _LOG2_E
         seen = (places < last)[None, :]
+        if relative is not None:
+            scores += tl.load(relative[:, None] + places[None, :], seen, 0.0).to(tl.float32) * _LOG2_E
         if CAUSAL:
             age = newest[:, None] - places[None, :]
             seen = seen & (age >= 0) & (age < window)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Shared, Spans
+from antiphon.kernels.operands import Activation, Int8Weight, Norm, Pages, Relative, Shared, Spans
 from antiphon.kernels.reference import Kernels
 from antiphon.kernels.triton import attention, pointwise, sampling
 
@@ -41,11 +41,10 @@ class TritonKernels(Kernels):
                 pointwise.norm, (rows,), x, out, *how, WIDTH=width, PADDED=padded, num_warps=warps
             )
             return out
-        gated = how is Activation.SWIGLU
-        width //= 2 if gated else 1
+        width //= 2 if how is Activation.SWIGLU else 1
         out = x.new_empty((*x.shape[:-1], width))
         grid = rows, _tiles(width, _FEATURE_TILE)
-        self.launch(pointwise.activate, grid, x, out, WIDTH=width, GATED=gated, TILE=_FEATURE_TILE)
+        self.launch(pointwise.activate, grid, x, out, WIDTH=width, KIND=how.name, TILE=_FEATURE_TILE)
         return out
 
     def linear(
@@ -59,6 +58,19 @@ class TritonKernels(Kernels):
         if residual is None or bias is not None or isinstance(weight, Int8Weight):
             return super().linear(x, weight, bias, before, residual)
         return torch.addmm(residual, self.prepare(x, before), weight.T)
+
+    def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
+        (rows, count), width = taps.shape, x.shape[1]
+        out, tile = x.new_empty((rows, width)), min(_padded(width), _FEATURE_TILE)
+        self.launch(
+            pointwise.convolve,
+            (rows, _tiles(width, tile)),
+            *(x.contiguous(), out, weight, bias, taps),
+            TAPS=count,
+            WIDTH=width,
+            TILE=tile,
+        )
+        return out
 
     def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
         _, kv_heads, size, block_size = pages.keys.shape
@@ -78,7 +90,7 @@ class TritonKernels(Kernels):
         )
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None
+        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
     ) -> Tensor:
         _, kv_heads, size, block_size = pages.keys.shape
         tokens, sequences, group = qkv.shape[0], spans.rows.shape[0], heads // kv_heads
@@ -98,11 +110,12 @@ class TritonKernels(Kernels):
         partials = qkv.new_empty((parts, size), dtype=torch.float32)
         divisors = qkv.new_empty(parts, dtype=torch.float32)
         tail = (*shared.pages, shared.lengths, shared.bias) if shared else (None, None, None, 0.0)
+        distances = (*relative, *relative.scores.stride()[:2]) if relative else (None, 0, 0, 0)
         self.launch(
             attention.attend,
             (tokens * group // lines + sequences, kv_heads, splits),
             *(qkv, out, partials, divisors, *pages),
-            *(spans.starts, spans.lengths, spans.rows, spans.blocks, *tail),
+            *(spans.starts, spans.lengths, spans.rows, spans.blocks, *tail, *distances),
             *(sequences, qkv.stride(0), spans.blocks.stride(0), spans.window or _NO_WINDOW),
             **head,
             KV_HEADS=kv_heads,

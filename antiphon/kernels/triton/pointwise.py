@@ -22,19 +22,38 @@ def norm(x, out, weight, bias, epsilon, WIDTH: tl.constexpr, PADDED: tl.constexp
 
 
 @triton.jit
-def activate(x, out, WIDTH: tl.constexpr, GATED: tl.constexpr, TILE: tl.constexpr):
-    """SwiGLU if gated, or else GELU. `WIDTH` is the output's. Grid: rows, tiles."""
+def activate(x, out, WIDTH: tl.constexpr, KIND: tl.constexpr, TILE: tl.constexpr):
+    """`KIND` is the name of an `Activation`, and `WIDTH` is the output's. Grid: rows, tiles."""
     row = tl.program_id(0).to(tl.int64)
     features = tl.program_id(1) * TILE + tl.arange(0, TILE)
     real = features < WIDTH
-    if GATED:
+    if KIND == "SWIGLU":
         gate = tl.load(x + row * (2 * WIDTH) + features, real, 0.0).to(tl.float32)
         up = tl.load(x + row * (2 * WIDTH) + WIDTH + features, real, 0.0).to(tl.float32)
         result = gate * tl.sigmoid(gate) * up
     else:
         value = tl.load(x + row * WIDTH + features, real, 0.0).to(tl.float32)
-        result = 0.5 * value * (1 + tl.erf(value * 0.5**0.5))
+        if KIND == "GELU":
+            result = 0.5 * value * (1 + tl.erf(value * 0.5**0.5))
+        elif KIND == "SILU":
+            result = value * tl.sigmoid(value)
+        else:
+            result = tl.maximum(value, 0.0)
     tl.store(out + row * WIDTH + features, result.to(out.dtype.element_ty), real)
+
+
+@triton.jit(do_not_specialize=["taps"])
+def convolve(x, out, weight, bias, taps, TAPS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr):
+    """Grid: outputs, tiles."""
+    row = tl.program_id(0).to(tl.int64)
+    features = tl.program_id(1) * TILE + tl.arange(0, TILE)
+    real = features < WIDTH
+    total = tl.load(bias + features, real, 0.0).to(tl.float32)
+    for tap in tl.static_range(TAPS):
+        source = tl.load(taps + row * TAPS + tap).to(tl.int64)
+        value = tl.load(x + source * WIDTH + features, real & (source >= 0), 0.0).to(tl.float32)
+        total += value * tl.load(weight + tap * WIDTH + features, real, 0.0).to(tl.float32)
+    tl.store(out + row * WIDTH + features, total.to(out.dtype.element_ty), real)
 
 
 @triton.jit(do_not_specialize=["slots", "tokens"])
