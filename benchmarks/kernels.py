@@ -23,7 +23,7 @@ from antiphon.engine.messages import Abort, Command, Compute, Generate, Sampling
 from antiphon.engine.text_worker import TextWorker
 from antiphon.kernels import cpu
 from antiphon.kernels.operands import Int8Weight
-from benchmarks.common import report
+from benchmarks.common import WHISPER, report
 from tests.kernels.cases import attention_case
 
 
@@ -118,7 +118,10 @@ def growth(core: EngineCore) -> None:
 
 
 if __name__ == "__main__":
-    loaders = {"speech": functools.partial(WhisperWorker, SpeechArgs()), "chat": TextWorker}
+    loaders = {
+        "speech": functools.partial(WhisperWorker, SpeechArgs(speech_model=WHISPER)),
+        "chat": TextWorker,
+    }
     engine = EngineCore(EngineArgs(disable_log_stats=True), loaders)
     shares()
     growth(engine)

@@ -111,7 +111,13 @@ class CpuKernels(Kernels):
             self._c.store(qkv.data_ptr(), *qkv.shape, _address(rotary), slots.data_ptr(), *cache)
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
+        self,
+        qkv: Tensor,
+        heads: int,
+        pages: Pages,
+        spans: Spans,
+        shared: Shared | None = None,
+        relative: Relative | None = None,
     ) -> Tensor:
         if (cache := _cache(pages)) is None:
             return super().attend(qkv, heads, pages, spans, shared, relative)

@@ -14,6 +14,7 @@ from antiphon.kernels.memory import prefer_huge_pages
 GROUP = 32  # inputs that share one int8 scale
 PANEL = 32  # outputs that are packed side by side
 _QUAD = 4  # inputs that one lane of a dot-product instruction sums
+_LONGEST = 179  # rounding adds at most 2, and 181 squared fits in 16 bits
 
 Allocate = Callable[..., Tensor]  # like torch.empty(shape, dtype=...)
 
@@ -31,6 +32,20 @@ class Activation(IntEnum):
     SWIGLU = 2  # silu of the first half of the features, times the second half
     SILU = 3
     RELU = 4
+
+
+def steps_of(groups: Tensor, *, inputs: bool = False) -> Tensor:
+    """The finest step to which each group can be rounded for a matmul that sums in 16 bits.
+
+    Such a sum takes the first pair of every quad, or the second. It cannot exceed the product of
+    the two sides' lengths, so those are bounded. A pair of `inputs` must also add up to an int8.
+    """
+    peak = groups.abs().amax(-1)
+    if inputs:
+        peak = peak.maximum((groups[..., ::2] + groups[..., 1::2]).abs().amax(-1))
+    squares = groups.square().unflatten(-1, (-1, _QUAD)).sum(-2)
+    length = (squares[..., ::2] + squares[..., 1::2]).amax(-1).sqrt()
+    return (peak / 127).maximum(length / _LONGEST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +79,7 @@ class Int8Weight:
         for rows, values, scales in slices:
             padded = functional.pad(rows.float(), (0, 0, 0, -len(rows) % PANEL))
             groups = padded.view(-1, PANEL, self.inputs // GROUP, GROUP)
-            scale = (groups.abs().amax(-1) * ((1 + 2**-8) / 127)).bfloat16()
+            scale = (steps_of(groups) * (1 + 2**-8)).bfloat16()
             levels = (groups / scale.float().clamp(min=1e-30)[..., None]).round_().to(torch.int8)
             values.copy_(levels.unflatten(-1, (-1, _QUAD)).permute(0, 2, 3, 1, 4))
             scales.copy_(scale.transpose(1, 2))
@@ -106,7 +121,7 @@ class Shared(NamedTuple):
 
 
 class Relative(NamedTuple):
-    """What a key's distance from a query adds to its score. Queries are a sequence's last tokens."""
+    """What a key's distance from a query adds to its score. Queries are the last tokens."""
 
     scores: Tensor  # [heads, tokens, distances], contiguous; a later key has a later column
     own: int  # the column of the key at the query's own position

@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from antiphon.kernels.operands import GROUP, Activation, Int8Weight, Norm, Pages, Relative, Shared, Spans
+from antiphon.kernels.operands import (
+    GROUP,
+    Activation,
+    Int8Weight,
+    Norm,
+    Pages,
+    Relative,
+    Shared,
+    Spans,
+    steps_of,
+)
 
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     Activation.GELU: functional.gelu,
@@ -45,7 +55,7 @@ class Kernels:
         x = self.prepare(x, before)
         if isinstance(weight, Int8Weight):
             groups = x.unflatten(1, (-1, GROUP))
-            scales = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+            scales = steps_of(groups, inputs=True).clamp(min=1e-30)[..., None]
             x, weight = ((groups / scales).round() * scales).flatten(1), weight.unpack()
         y = functional.linear(x, weight, bias)
         return y if residual is None else y.add_(residual)
@@ -80,7 +90,13 @@ class Kernels:
         pages.values[blocks, :, offsets] = values
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
+        self,
+        qkv: Tensor,
+        heads: int,
+        pages: Pages,
+        spans: Spans,
+        shared: Shared | None = None,
+        relative: Relative | None = None,
     ) -> Tensor:
         """Attention of the queries, the first `heads` heads of `qkv`, to cached keys."""
         size = pages.keys.shape[2]

@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from antiphon.kernels.operands import Pages, Shared, Spans
+from antiphon.kernels.operands import Pages, Relative, Shared, Spans
 
 
 def ints(values):
@@ -38,3 +38,13 @@ def attention_case(sequences, *, group, size, block_size, dtype, causal, window=
     )
     qkv = torch.randn(sum(counts), (group + 2) * kv_heads * size)
     return qkv, group * kv_heads, pages, spans, tail if shared else None
+
+
+def distance_case(sequences, *, group=1, dtype=torch.float32):
+    """As a Conformer attends, with no more distances than the batch has."""
+    qkv, heads, pages, spans, _ = attention_case(
+        sequences, group=group, size=32, block_size=16, dtype=dtype, causal=False
+    )
+    own = max(keys for _, keys in sequences) - 1
+    relative = Relative(torch.randn(heads, len(qkv), own + spans.longest), own)
+    return qkv, heads, pages, spans, None, relative

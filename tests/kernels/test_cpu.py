@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from antiphon.kernels import cpu
 from antiphon.kernels.operands import Activation, Draw, Int8Weight, Norm, Pages
 from antiphon.kernels.reference import Kernels
-from tests.kernels.cases import attention_case, ints, random_pages
+from tests.kernels.cases import attention_case, distance_case, ints, random_pages
 from tests.kernels.replay import BUILDS, replayed
 
 reference = Kernels()
@@ -35,7 +35,9 @@ def test_packing_errs_by_at_most_half_a_step_of_each_group():
     torch.manual_seed(0)
     weight = torch.randn(70, 96) * torch.rand(1, 96) * 10
     weight[3] = 0
-    steps = weight.view(70, 3, 32).abs().amax(-1, keepdim=True) / 126
+    groups = weight.view(70, 3, 32)
+    halves = weight.view(70, 3, 8, 2, 2).square().sum((2, 4)).sqrt()
+    steps = torch.maximum(groups.abs().amax(-1) / 126, halves.amax(-1) / 177)[..., None]
     error = (Int8Weight.pack(weight).unpack() - weight).view(70, 3, 32).abs()
     assert (error <= steps / 2).all()
 
@@ -64,6 +66,37 @@ def test_linear_equals_the_reference_and_ignores_the_batch(
     assert error.max() < 2e-2 and error.median() < 1e-5
     alone = kernels.linear(x[-1:], weight, bias, before, residual[-1:] if extras else None)
     assert torch.equal(alone, y[-1:])
+
+
+@pytest.mark.parametrize(
+    "pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 31, [1, 1] + [0] * 30]
+)
+def test_no_sum_overflows_when_inputs_and_weights_agree_wholly(kernels, pattern):
+    rows = torch.tensor(pattern * (64 // len(pattern)), dtype=torch.float32) * torch.tensor(
+        [[3], [-3]]
+    )
+    y = kernels.linear(rows, Int8Weight.pack(rows))
+    torch.testing.assert_close(y, rows @ rows.T, atol=0, rtol=0.03)
+
+
+@given(width=st.sampled_from([8, 16, 256]), rows=st.sampled_from([1, 70]), count=st.integers(1, 9))
+def test_convolve_equals_the_reference(kernels, width, rows, count):
+    torch.manual_seed(0)
+    taps = torch.randint(-1, 5, (rows, count)).int()
+    case = torch.randn(5, width), torch.randn(count, width), torch.randn(width), taps
+    torch.testing.assert_close(kernels.convolve(*case), reference.convolve(*case))
+
+
+@given(
+    sequences=st.lists(
+        st.tuples(st.integers(1, 15), st.sampled_from([0, 1, 17, 300])), min_size=1, max_size=3
+    ),
+    group=st.integers(1, 2),
+)
+def test_attention_by_distance_equals_the_reference(kernels, sequences, group):
+    torch.manual_seed(0)
+    case = distance_case([(new, new + past) for new, past in sequences], group=group)
+    torch.testing.assert_close(kernels.attend(*case), reference.attend(*case), atol=2e-5, rtol=0)
 
 
 @given(size=sizes, dtype=cache_types, rotate=st.booleans(), tokens=st.sampled_from([1, 5, 70]))

@@ -8,6 +8,7 @@
 enum {
     GROUP = 32,  // as in operands.py
     PANEL = 32,
+    LONGEST = 179,
     TILE_ROWS = REGISTERS == 32 ? 6 : 4,
     TILE_VECTORS = 2,
     TASK_ROWS = 16 * TILE_ROWS,  // their int8 inputs stay in the second-level cache
@@ -19,7 +20,7 @@ enum {
 typedef struct {
     int32_t quads[GROUP / 4];
     float scale;
-    int32_t offset;  // cancels WEIGHT_OFFSET
+    int32_t offset;
 } InputGroup;
 
 typedef struct {
@@ -32,17 +33,25 @@ typedef struct {
     int64_t rows, groups, outputs, task_panels, tasks_across;
 } Problem;
 
+// The scale is that of `steps_of` in operands.py.
 INLINE void quantize_group(const float *x, InputGroup *group) {
-    Floats peaks = {0}, sum = {0};
-    UNROLL for (int i = 0; i < GROUP; i += LANES) peaks = larger(peaks, absolute(load(x + i)));
-    group->scale = MAX(1e-30f, largest(peaks)) / 127;
+    Floats peaks = {0}, squares = {0}, sum = {0};
+    UNROLL for (int i = 0; i < GROUP; i += LANES) {
+        Floats some = load(x + i);
+        peaks = larger(peaks, larger(absolute(some), absolute(some + swap_pairs(some))));
+        squares = fmadd(some, some, squares);
+    }
+    Quad lengths = fold(squares);
+    float length = sqrtf(MAX(lengths[0] + lengths[1], lengths[2] + lengths[3]));
+    group->scale = MAX(1e-30f, MAX(largest(peaks) / 127, length / LONGEST));
     float inverse = 1 / group->scale;
     UNROLL for (int i = 0; i < GROUP; i += LANES) {
         Ints levels = nearest(load(x + i) * inverse);
-        *(Bytes *)((int8_t *)group->quads + i) = __builtin_convertvector(levels, Bytes);
+        *(Bytes *)((int8_t *)group->quads + i) = to_bytes(levels);
         sum += to_floats(levels);
     }
-    group->offset = WEIGHT_OFFSET ? -WEIGHT_OFFSET * (int32_t)total(sum) : 0;
+    Quad totals = fold(sum);
+    group->offset = offset(totals[0] + totals[1], totals[2] + totals[3]);
 }
 
 static void quantize_rows(const void *problem, int64_t task) {
@@ -81,7 +90,7 @@ INLINE void multiply_tile(const Problem *p, const int rows, int64_t row, int64_t
         Ints sums[TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                sums[r][v] = splat_int(WEIGHT_OFFSET ? inputs[r].offset : 0);
+                sums[r][v] = splat_int(inputs[r].offset);
         UNROLL for (int quad = 0; quad < GROUP / 4; quad++, weights += 4 * PANEL) {
             Ints w[TILE_VECTORS];
             UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
@@ -95,7 +104,8 @@ INLINE void multiply_tile(const Problem *p, const int rows, int64_t row, int64_t
         UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
             Floats scale = load_halves(scales + v * LANES);
             UNROLL for (int r = 0; r < rows; r++)
-                totals[r][v] = fmadd(to_floats(sums[r][v]), scale * inputs[r].scale, totals[r][v]);
+                totals[r][v] =
+                    fmadd(to_floats(summed(sums[r][v])), scale * inputs[r].scale, totals[r][v]);
         }
     }
     UNROLL for (int r = 0; r < rows; r++)

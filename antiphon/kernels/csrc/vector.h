@@ -32,6 +32,8 @@ typedef int32_t Ints VECTOR(4 * LANES);
 typedef uint32_t Bits VECTOR(4 * LANES);
 typedef bfloat16 Halves VECTOR(2 * LANES);
 typedef int8_t Bytes VECTOR(LANES);
+typedef uint64_t Pairs VECTOR(4 * LANES);
+typedef float Quad VECTOR(16);
 
 INLINE Floats splat(float x) { return x - (Floats){0}; }
 INLINE Ints splat_int(int32_t x) { return x + (Ints){0}; }
@@ -48,6 +50,15 @@ INLINE Ints lane_numbers(void) {
     return numbers;
 }
 
+INLINE Floats swap_pairs(Floats x) { return (Floats)((Pairs)x << 32 | (Pairs)x >> 32); }
+
+// The total of every fourth lane.
+INLINE Quad fold(Floats x) {
+    Quad sum = {0};
+    UNROLL for (int i = 0; i < LANES / 4; i++) sum += ((const Quad *)&x)[i];
+    return sum;
+}
+
 // The first `count` floats, then `filler`.
 INLINE Floats load_some(const float *from, int64_t count, float filler) {
     if (count >= LANES) return load(from);
@@ -60,10 +71,13 @@ INLINE Floats load_some(const float *from, int64_t count, float filler) {
 INLINE Ints nearest(Floats x) { return (Ints)((Bits)(x + 0x1.8p23f) - 0x4b400000); }
 
 // `dot4` adds to each lane the products of its four int8 weights with the four int8 of `inputs`.
-// Weights first pass through `ready`. Each product is too large by WEIGHT_OFFSET times its input.
+// Weights first pass through `ready`, which may add 128 to make them unsigned. So a group's sums
+// start at `offset`, which cancels that given the totals of the inputs' first and second pairs.
+// They end by passing through `summed`.
 #if defined(__AVX512VNNI__)
 
-enum { WEIGHT_OFFSET = 128 };
+INLINE int32_t offset(int32_t first, int32_t second) { return -128 * (first + second); }
+INLINE Ints summed(Ints sums) { return sums; }
 INLINE Ints ready(Ints weights) { return weights ^ (int32_t)0x80808080; }
 INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
     // As assembly, because GCC copies the accumulator around the intrinsic.
@@ -78,24 +92,32 @@ INLINE Bits widen(Halves x) { return (Bits)_mm512_cvtepu16_epi32((__m256i)x); }
 
 #elif defined(__AVX2__)
 
-enum { WEIGHT_OFFSET = 0 };
-INLINE Ints ready(Ints weights) { return weights; }
+// Each lane is two sums of 16 bits, which halves the instructions. They may wrap around on the way,
+// but `steps_of` in operands.py rounds both sides so that they end within range.
+INLINE int32_t offset(int32_t first, int32_t second) {
+    return (uint16_t)(-128 * first) | (uint32_t)(-128 * second) << 16;
+}
+INLINE Ints summed(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+INLINE Ints ready(Ints weights) { return weights ^ (int32_t)0x80808080; }
 INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
-    // The instruction wants one side unsigned, so the weights' signs move to the inputs.
-    __m256i signs = (__m256i)weights;
-    __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_abs_epi8(signs), _mm256_sign_epi8((__m256i)inputs, signs));
-    sums += (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
+    sums = (Ints)_mm256_add_epi16((__m256i)sums, pairs);
     __asm__("" : "+x"(sums));  // keeps GCC from regrouping the sums into spilled registers
     return sums;
 }
 INLINE Floats fmadd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Bits widen(Halves x) { return (Bits)_mm256_cvtepu16_epi32((__m128i)x); }
+INLINE float largest(Floats x) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return MAX(two[0], two[1]);
+}
 
 #elif defined(__ARM_FEATURE_DOTPROD)
 
-enum { WEIGHT_OFFSET = 0 };
+INLINE int32_t offset(int32_t first, int32_t second) { return 0; }
+INLINE Ints summed(Ints sums) { return sums; }
 INLINE Ints ready(Ints weights) { return weights; }
 INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
     return (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)inputs);
@@ -106,7 +128,8 @@ INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
 
 #else
 
-enum { WEIGHT_OFFSET = 0 };
+INLINE int32_t offset(int32_t first, int32_t second) { return 0; }
+INLINE Ints summed(Ints sums) { return sums; }
 typedef int16_t Shorts VECTOR(4 * LANES);
 typedef uint16_t ShortBits VECTOR(4 * LANES);
 INLINE Shorts low_bytes(Ints x) { return (Shorts)((ShortBits)x << 8) >> 8; }
@@ -122,18 +145,31 @@ INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
 
 #endif
 
-#if !defined(__AVX512VNNI__)
+#if !defined(__AVX2__)
 INLINE float largest(Floats x) {
     float best = x[0];
     UNROLL for (int i = 1; i < LANES; i++) best = MAX(x[i], best);
     return best;
 }
+#endif
+
+#if !defined(__AVX512VNNI__)
 INLINE float total(Floats x) {
     float sum = x[0];
     UNROLL for (int i = 1; i < LANES; i++) sum += x[i];
     return sum;
 }
 #endif
+
+INLINE Bytes to_bytes(Ints x) {
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)  // for which GCC would go lane by lane
+    __m128i low = _mm256_castsi256_si128((__m256i)x);
+    __m128i shorts = _mm_packs_epi32(low, _mm256_extracti128_si256((__m256i)x, 1));
+    return (Bytes)_mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts));
+#else
+    return __builtin_convertvector(x, Bytes);
+#endif
+}
 
 INLINE Floats load_halves(const bfloat16 *from) {
     return (Floats)(widen(*(const Halves *)from) << 16);

@@ -83,7 +83,9 @@ def attend(
         tl.zeros([LINES], tl.float32),
     )
     table = blocks + tl.load(rows + sequence).to(tl.int64) * blocks_stride
-    if relative is not None:  # to each line's addition for the first key; spare lines repeat the last
+    if (
+        relative is not None
+    ):  # to each line's addition for the first key; spare lines repeat the last
         spare = tl.maximum(query - (queries - 1), 0)
         relative += head.to(tl.int64) * relative_head_stride + own - (newest - spare)
         relative += (token - spare) * relative_token_stride
@@ -182,7 +184,9 @@ def _sweep(
         scores = tl.dot(q, k, input_precision="ieee") * (SIZE**-0.5 * _LOG2_E) + bias * _LOG2_E
         seen = (places < last)[None, :]
         if relative is not None:
-            scores += tl.load(relative[:, None] + places[None, :], seen, 0.0).to(tl.float32) * _LOG2_E
+            scores += (
+                tl.load(relative[:, None] + places[None, :], seen, 0.0).to(tl.float32) * _LOG2_E
+            )
         if CAUSAL:
             age = newest[:, None] - places[None, :]
             seen = seen & (age >= 0) & (age < window)

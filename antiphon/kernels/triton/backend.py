@@ -44,7 +44,9 @@ class TritonKernels(Kernels):
         width //= 2 if how is Activation.SWIGLU else 1
         out = x.new_empty((*x.shape[:-1], width))
         grid = rows, _tiles(width, _FEATURE_TILE)
-        self.launch(pointwise.activate, grid, x, out, WIDTH=width, KIND=how.name, TILE=_FEATURE_TILE)
+        self.launch(
+            pointwise.activate, grid, x, out, WIDTH=width, KIND=how.name, TILE=_FEATURE_TILE
+        )
         return out
 
     def linear(
@@ -90,7 +92,13 @@ class TritonKernels(Kernels):
         )
 
     def attend(
-        self, qkv: Tensor, heads: int, pages: Pages, spans: Spans, shared: Shared | None = None, relative: Relative | None = None
+        self,
+        qkv: Tensor,
+        heads: int,
+        pages: Pages,
+        spans: Spans,
+        shared: Shared | None = None,
+        relative: Relative | None = None,
     ) -> Tensor:
         _, kv_heads, size, block_size = pages.keys.shape
         tokens, sequences, group = qkv.shape[0], spans.rows.shape[0], heads // kv_heads

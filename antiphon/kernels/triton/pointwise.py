@@ -43,7 +43,9 @@ def activate(x, out, WIDTH: tl.constexpr, KIND: tl.constexpr, TILE: tl.constexpr
 
 
 @triton.jit(do_not_specialize=["taps"])
-def convolve(x, out, weight, bias, taps, TAPS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def convolve(
+    x, out, weight, bias, taps, TAPS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr
+):
     """Grid: outputs, tiles."""
     row = tl.program_id(0).to(tl.int64)
     features = tl.program_id(1) * TILE + tl.arange(0, TILE)
