@@ -1,4 +1,4 @@
-"""Whisper's log-mel spectrogram."""
+"""The log-mel spectrograms that speech models hear."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,10 @@ _RANGE = 8  # decades below a clip's peak at which its spectrum is cut off
 
 
 class LogMel:
+    """Whisper's."""
+
     def __init__(self, bins: int, device: torch.device) -> None:
-        filters = mel_filter_bank(
-            FFT // 2 + 1, bins, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney"
-        )
-        self._filters = torch.from_numpy(filters).float().to(device)
+        self._filters = _filters(FFT, bins, device)
         self._window = torch.hann_window(FFT, device=device)
 
     def __call__(self, samples: Tensor, frames: int) -> Tensor:
@@ -50,3 +49,32 @@ class LogMel:
         floors = torch.stack([clip.max() for clip in own]) - _RANGE
         decades.clamp_(min=floors[:, None, None]).add_(4).div_(4)
         return own
+
+
+class NormalizedLogMel:
+    """Parakeet's spectrogram, in which each bin has mean 0 and variance 1 over the clip."""
+
+    _FFT, _PREEMPHASIS, _GUARD = 512, 0.97, 2**-24
+
+    def __init__(self, bins: int, device: torch.device) -> None:
+        self._filters = _filters(self._FFT, bins, device)
+        self._window = torch.hann_window(FFT, periodic=False, device=device)
+
+    def __call__(self, samples: Tensor) -> Tensor:
+        """[frames, bins] of at least two frames of samples."""
+        wave = samples.to(self._window.device)
+        wave = torch.cat([wave[:1], wave[1:] - self._PREEMPHASIS * wave[:-1]])
+        spectra = torch.stft(
+            wave, self._FFT, HOP, FFT, self._window, pad_mode="constant", return_complex=True
+        ).T[:-1]
+        power = spectra.real.square() + spectra.imag.square()
+        logs = (power @ self._filters).add_(self._GUARD).log_()
+        logs -= logs.mean(0)
+        return logs.div_(logs.square().sum(0).div_(len(logs) - 1).sqrt_() + 1e-5)
+
+
+def _filters(fft: int, bins: int, device: torch.device) -> Tensor:
+    filters = mel_filter_bank(
+        fft // 2 + 1, bins, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney"
+    )
+    return torch.from_numpy(filters).float().to(device)

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Key = bytes  # stands for a block's tokens and all that came before them
 
@@ -12,6 +12,7 @@ class Context(NamedTuple):
 
     blocks: Sequence[int]
     length: int
+    state: dict[str, Any] | None = None  # whatever else the worker keeps, freed with the blocks
 
 
 class BlockPool:

@@ -183,7 +183,7 @@ class Scheduler:
             if job.context is None and command.context_tokens:
                 pool = self.by_model[command.model].context_pool
                 blocks = pool.allocate(pool.blocks_for(command.context_tokens))
-                job.context = Context(blocks, command.context_tokens)
+                job.context = Context(blocks, command.context_tokens, {})
             job.batch = batch
             batch.jobs.append(job)
         return batch

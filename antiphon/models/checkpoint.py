@@ -50,7 +50,7 @@ def random_source(seed: int | None) -> Source:
     """Weights for measuring speed without a checkpoint. They repeat for one seed."""
 
     def read(name: str, shape: Shape) -> Tensor:
-        if "norm" in name and name.endswith("weight"):
+        if "norm" in name and name.endswith(("weight", "running_var")):
             return torch.ones(shape)
         generator = torch.Generator().manual_seed(zlib.crc32(f"{seed or 0} {name}".encode()))
         return torch.empty(shape).uniform_(-0.03, 0.03, generator=generator)

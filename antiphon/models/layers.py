@@ -1,5 +1,6 @@
 """The parts that models are built from, and the register of their weights."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -41,7 +42,8 @@ class Weights:
         return {name: self.shard.whole(name, shape) for name, shape in parts}
 
     def tensor(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        value = self.allocate(shape, dtype)
+        """Of any shape in the checkpoint. Here it has at most two dimensions."""
+        value = self.allocate((shape[0], math.prod(shape[1:])) if shape[1:] else shape, dtype)
         self.all.append(Weight(value, {name: shape}))
         return value
 
@@ -105,8 +107,12 @@ class Linear:
         bias: bool = False,
         without_bias: str = "",
         before: Norm | Activation | None = None,
+        spelling: str = "{name}.{kind}",
     ) -> None:
-        """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape."""
+        """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape.
+
+        `spelling` is how the checkpoint names a projection's weight and its bias.
+        """
         self._kernels = weights.platform.kernels
         weights.linears.append(self)
         self.parts = parts
@@ -118,14 +124,19 @@ class Linear:
             self.weight = Int8Weight.empty(*shape, weights.allocate)
         else:
             self.weight = weights.allocate(shape)
-        shapes = {f"{name}.weight": (outputs, *tail) for name, outputs in parts.items()}
+        shapes = {
+            spelling.format(name=name, kind="weight"): (outputs, *tail)
+            for name, outputs in parts.items()
+        }
         weights.all.append(Weight(self.weight, shapes))
 
         self.bias = weights.allocate(shape[:1]).zero_() if bias else None
         if self.bias is not None:
             for name, view in zip(parts, self.bias.split(list(parts.values())), strict=True):
                 if name != without_bias:
-                    weights.all.append(Weight(view, {f"{name}.bias": (len(view),)}))
+                    weights.all.append(
+                        Weight(view, {spelling.format(name=name, kind="bias"): (len(view),)})
+                    )
 
     def __call__(
         self, x: Tensor, residual: Tensor | None = None, adapters: Sequence[Adapted] = ()

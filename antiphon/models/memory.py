@@ -14,6 +14,9 @@ class Released:
     def __init__(self, tensors: Sequence[Tensor], *, offload: bool = False) -> None:
         """With `offload`, what lies on an accelerator is kept in the host's memory meanwhile."""
         self._packed = [tensor for tensor in tensors if tensor.dtype is torch.int8]
+        for tensor in tensors:
+            if not tensor.untyped_storage().resizable():  # it is a file's, which is let go
+                tensor.data = torch.empty_like(tensor)
         storages = {tensor.untyped_storage() for tensor in tensors if tensor.numel()}
         self._sizes = {storage: storage.nbytes() for storage in storages}
         self._copies = {s: s.cpu() for s in storages if offload and s.device.type != "cpu"}

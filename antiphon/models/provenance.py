@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +29,11 @@ def identity(name: str | None) -> Any:
         return _sampled(path) if path.is_file() else name
     except (OSError, RuntimeError, ValueError):  # it is no path
         return name
+
+
+def identities(names: Sequence[str]) -> Any:
+    """Of one or more models that work together."""
+    return identity(names[0]) if len(names) == 1 else list(map(identity, names))
 
 
 def digests(settings: Mapping[str, Any]) -> dict[str, str]:

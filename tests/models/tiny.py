@@ -4,6 +4,7 @@ import shutil
 
 import torch
 import transformers
+from tokenizers import Tokenizer, models
 
 from antiphon.models import hub
 from tests import support
@@ -42,4 +43,36 @@ def random_whisper(folder, **settings):
     model.save_pretrained(folder)
     for name in TOKENIZER_FILES:
         shutil.copy(real / name, folder)
+    return model
+
+
+PIECES = ["<unk>", *"▁a ▁b ▁c ▁ab ▁A a b c d . , ▁д д ▁λ λ".split()]  # noqa: SIM905
+
+
+def random_parakeet(folder, head="TDT", **encoder):
+    """`head` is TDT, RNNT or CTC."""
+    torch.manual_seed(0)
+    encoder = {
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "num_mel_bins": 80,
+        "subsampling_conv_channels": 16,
+    } | encoder
+    blank = len(PIECES)
+    sizes = {"blank_token_id": blank, "decoder_hidden_size": 32, "pad_token_id": 0}
+    sizes = {"pad_token_id": blank} if head == "CTC" else sizes
+    kind = getattr(transformers, f"Parakeet{head}Config")
+    config = kind(encoder_config=encoder, vocab_size=blank + 1, **sizes)
+    model = getattr(transformers, f"ParakeetFor{head}")(config).eval()
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if tensor.is_floating_point():
+                noise = torch.randn_like(tensor)
+                tensor.add_(0.15 * (noise.abs() if "running_var" in name else noise))
+    model.generation_config.decoder_start_token_id = blank
+    model.save_pretrained(folder)
+    vocabulary = {piece: id for id, piece in enumerate([*PIECES, "<blank>"])}
+    Tokenizer(models.WordLevel(vocabulary, "<unk>")).save(str(folder / "tokenizer.json"))
     return model
