@@ -7,7 +7,6 @@ from starlette.testclient import TestClient
 
 from antiphon.asr.cutting import runs
 from antiphon.asr.language_id import Belief
-from antiphon.asr.live.windowed import WindowedStream
 from antiphon.asr.recognizer import Decoded, Recognizer
 from antiphon.asr.segments import place
 from antiphon.asr.transcript import Hypothesis, Piece, Word, bare
@@ -81,9 +80,6 @@ class ToneRecognizer(Recognizer):
         job = Compute(id=new_id(), model=self.key, task=stretch.samples, urgency=options.urgency)
         heard = Hypothesis(await self.engine.compute(job), "en")
         return Decoded(place(heard, stretch), Belief("en", sure=True))
-
-    def stream(self, audio, listening):
-        return WindowedStream(self, audio, listening)
 
 
 class ToneSynthesizer(Synthesizer):

@@ -22,7 +22,7 @@ export function watchServer(onModels) {
       if (!known) {
         const { data } = await json("v1/models", { signal });
         showModels(data);
-        onModels(Object.fromEntries(data.map((card) => [card.kind, card])));
+        onModels(byKind(data));
         known = gate.hidden = true;
       }
       showLoad(await json("load", { signal }));
@@ -46,6 +46,13 @@ export function watchServer(onModels) {
     poll();
   };
   poll();
+}
+
+/** The server chooses among several speech models, so it knows the languages of them all. */
+function byKind(cards) {
+  const models = Object.fromEntries(cards.map((card) => [card.kind, card]));
+  const languages = [...new Set(cards.flatMap((card) => card.languages ?? []))];
+  return models.speech ? { ...models, speech: { ...models.speech, languages } } : models;
 }
 
 function askForKey() {

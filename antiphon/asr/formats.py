@@ -39,6 +39,7 @@ def word_objects(segments: Iterable[Segment]) -> list[dict[str, Any]]:
         }
         for segment in segments
         for word in segment.words
+        if not word.text.isspace()  # a dictated line break
     ]
 
 
@@ -56,6 +57,7 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
         "compression_ratio": compression_ratio(segment.text),
         "no_speech_prob": decode.no_speech_prob,
         "language": segment.language,
+        "model": segment.model,
     }
 
 

@@ -16,6 +16,9 @@ class Languages:
         self.default: str | None = None  # None detects it
         self.default = self.to_decode(default)
 
+    def knows(self, code: str) -> bool:
+        return without_script(code) in self.codes
+
     def code(self, name: str) -> str:
         """The code for a code or an English name, in any case and with any region.
 

@@ -1,7 +1,7 @@
 """What the server needs of a speech model. Uploads and live streams both stand on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,33 +10,34 @@ import numpy as np
 from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.language_id import Belief, Odds
 from antiphon.asr.languages import Languages
-from antiphon.asr.live.buffer import AudioBuffer
-from antiphon.asr.live.events import Listening
-from antiphon.asr.live.stream import Stream
 from antiphon.asr.segments import TimedWord
 from antiphon.asr.transcript import Word
 from antiphon.audio.pcm import Samples
 from antiphon.audio.vad import FRAME
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
+from antiphon.errors import RequestError
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
 MOST_BEAMS = 16
 TOKENS_A_SECOND = 50  # of audio, as usage is reported
 
 Watcher = Callable[[Sequence[Word]], None]
+Detector = Callable[[Samples], Awaitable[Odds]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     """How to transcribe."""
 
+    model: str | None = None  # the one of several that must do it; None leaves the choice open
     language: str | None = None  # None detects it
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     language_per_utterance: bool = False
     translate: bool = False
     prompt: str = ""
     hotwords: str = ""
+    dictation: bool = False
     sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=UNCAPPED))
     beams: int = 0  # the width of a beam search, if one is wanted
     length_penalty: float = 1.0  # the power of its length by which a beam's logprob is divided
@@ -53,17 +54,20 @@ class Prior(NamedTuple):
     draft: Sequence[int] = ()  # the tokens of an earlier decode
     certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
     watcher: Watcher | None = None  # may be told the first words, all but certain, as they come
+    detector: Detector | None = None  # the next model's ear for languages, if there is one
 
 
 class Decoded(NamedTuple):
     words: list[TimedWord]
     belief: Belief  # of the language at the stretch's end
+    declined: bool = False  # the words are in the wrong language, and another model should try
 
 
 class Recognizer(ABC):
     """The event loop's side of a model whose worker is in the engine under `key`."""
 
     translates = False  # into English
+    detects = False  # whether `detect` tells languages apart
 
     def __init__(self, engine: Engine, key: str) -> None:
         self.engine, self.key, self.facts = engine, key, engine.models[key]
@@ -75,13 +79,17 @@ class Recognizer(ABC):
         """Whether finals wait for each other, so that passes which can be skipped should be."""
         return False
 
+    def check(self, options: Options) -> None:
+        """Raise a `RequestError` for what it cannot do."""
+        if options.translate and not self.translates:
+            raise untranslatable(self.name)
+
     @abstractmethod
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
         """Up to 30 s of speech to words on the stretch's clock. Cancelling frees all work."""
 
-    @abstractmethod
-    def stream(self, audio: AudioBuffer, listening: Listening) -> Stream:
-        """`WindowedStream` serves any model that has no cheaper way than to `decode` again."""
+    def follow(self) -> "Follower":
+        return Follower(self)
 
     async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
         """The probability of each of these languages."""
@@ -91,3 +99,35 @@ class Recognizer(ABC):
         """Do about as much work as a final of this length takes, so that it can be timed."""
         stretch = Stretch(0, silence, np.ones(len(silence) // FRAME, np.float32), Cutting())
         await self.decode(stretch, Options(urgency=Urgency.FINAL), Prior())
+
+
+class Follower:
+    """Decodes one live stretch again and again as it grows. This one starts afresh each time.
+
+    A model that can carry on from where it was has its own.
+    """
+
+    def __init__(self, recognizer: Recognizer) -> None:
+        self._decode = recognizer.decode
+
+    def is_due(self, samples: int) -> bool:
+        """Whether so much audio is worth a call of `advance`."""
+        return False
+
+    def advance(self, stretch: Stretch, options: Options, prior: Prior) -> None:
+        """Start the work that a later `decode` will then be spared."""
+
+    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
+        return await self._decode(stretch, options, prior)
+
+    def close(self) -> None:
+        """Free all work and state at once."""
+
+
+def untranslatable(name: str) -> RequestError:
+    return RequestError(
+        f"The speech model {name} was not trained to translate. "
+        "A multilingual Whisper can, unless it is turbo or distilled.",
+        code="unsupported_value",
+        param="model",
+    )

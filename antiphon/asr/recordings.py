@@ -16,7 +16,6 @@ from antiphon.asr.segments import Segment, TimedWord, Transcript, segments_of
 from antiphon.asr.transcript import Piece, Word, spaced
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
-from antiphon.errors import RequestError
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
 _BALLOT_SECONDS = 45.0  # speech that is read before the language is chosen
@@ -45,13 +44,7 @@ class Transcription:
     def __init__(
         self, recognizer: Recognizer, voice_detector: VoiceDetector, audio: Audio, options: Options
     ) -> None:
-        if options.translate and not recognizer.translates:
-            raise RequestError(
-                f"The speech model {recognizer.name} was not trained to translate. "
-                "A multilingual Whisper can, unless it is turbo or distilled.",
-                code="unsupported_value",
-                param="model",
-            )
+        recognizer.check(options)
         cutting = options.cutting
         if options.language_per_utterance:
             pause = min(cutting.long_pause, _UTTERANCE_PAUSE)
@@ -96,8 +89,7 @@ class Transcription:
                     opening = not (jobs or self._segments)  # later ones are decoded side by side
                     jobs.append(self._start(reader.stretches.popleft(), eager and opening))
                 if jobs and (len(jobs) == batch or reader.ended or jobs[0].task.done()):
-                    if jobs[0].misled(self._belief):
-                        jobs[0].task.cancel()
+                    if await jobs[0].misled(self._belief):
                         jobs[0] = self._start(jobs[0].stretch)
                     while words := await jobs[0].early_words():
                         yield self._report(words)
@@ -120,7 +112,8 @@ class Transcription:
         """The stretches richest in speech vote on the one to begin with."""
         options, reader = self._options, self._reader
         candidates = options.languages or self._recognizer.languages.codes
-        if options.language or options.language_per_utterance or len(candidates) == 1:
+        is_open = not (options.language or options.language_per_utterance) and len(candidates) > 1
+        if not (is_open and self._recognizer.detects):
             return
         while not reader.ended and len(reader.stretches) < _BALLOT_STRETCHES:
             if sum(stretch.spoken for stretch in reader.stretches) >= _BALLOT_SECONDS:
@@ -138,7 +131,7 @@ class Transcription:
         self._belief = Belief(likeliest(votes))
 
     def _finish(self, job: "_Decode") -> Progress:
-        words, belief = job.task.result()
+        words, belief, _ = job.task.result()
         if belief.held and not self._options.language_per_utterance:
             self._belief = belief
         if job.stretch.shares_start:
@@ -206,12 +199,12 @@ class _Decode:
         self.task = asyncio.create_task(recognizer.decode(stretch, options, prior))
         self.task.add_done_callback(lambda _: self._changed.set())
 
-    def misled(self, belief: Belief) -> bool:
+    async def misled(self, belief: Belief) -> bool:
         """Whether the language has changed since it began, which it may not have heard itself."""
         if self._assumed in (None, belief):
             return False
-        words = self.task.result().words if self.task.done() else None
-        return words is None or any(word.decode.language != belief.held for word in words[:1])
+        words = (await self.task).words
+        return any(word.decode.language != belief.held for word in words[:1])
 
     async def early_words(self) -> Sequence[Word]:
         """The next words that are known before the end; none once that has come."""

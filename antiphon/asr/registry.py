@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
+from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
@@ -21,12 +23,18 @@ class Family(NamedTuple):
 
 
 # By the `model_type` in a checkpoint's config.json.
-FAMILIES = {"whisper": Family(WhisperWorker, WhisperRecognizer)}
+FAMILIES = {
+    "whisper": Family(WhisperWorker, WhisperRecognizer),
+    **{
+        f"parakeet_{head}": Family(ParakeetWorker, ParakeetRecognizer)
+        for head in ("tdt", "rnnt", "ctc")
+    },
+}
 
 
 def family_of(name: str, args: EngineArgs) -> Family:
     folder = hub.fetch(name, cache=args.download_dir, weights=False)
     if (kind := read_settings(folder, "config.json").get("model_type")) not in FAMILIES:
-        known = " or ".join(map(str.title, FAMILIES))
+        known = " or ".join(dict.fromkeys(kind.split("_")[0].title() for kind in FAMILIES))
         raise StartupError(f"the speech model must be a {known}, but {name} is a {kind}")
     return FAMILIES[kind]

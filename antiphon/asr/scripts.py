@@ -1,12 +1,11 @@
 """Simplified or Traditional Chinese. Whisper has one code for both, and writes either."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon.asr.transcript import Word
+from antiphon.asr.transcript import Word, respelt
 
 _SCRIPT_OF = {"hans": "Hans", "cn": "Hans", "sg": "Hans", "my": "Hans"}
 _SCRIPT_OF |= {"hant": "Hant", "tw": "Hant", "hk": "Hant", "mo": "Hant"}
@@ -30,17 +29,9 @@ def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
     convert = _converter(script).convert
     text = "".join(word.text for word in words)
     if len(converted := convert(text)) != len(text):
-        return tuple(_respelt(word, convert(word.text)) for word in words)
+        return tuple(respelt(word, convert(word.text)) for word in words)
     letters = iter(converted)
-    return tuple(_respelt(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
-
-
-def _respelt(word: Word, text: str) -> Word:
-    """Its tokens' bytes change with it, so that logprobs still spell the transcript."""
-    data = iter(text.encode())
-    pieces = [p._replace(data=bytes(itertools.islice(data, len(p.data)))) for p in word.pieces]
-    pieces[-1] = pieces[-1]._replace(data=pieces[-1].data + bytes(data))
-    return dataclasses.replace(word, text=text, pieces=tuple(pieces))
+    return tuple(respelt(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
 
 
 @functools.cache

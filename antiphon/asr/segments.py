@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -30,6 +31,7 @@ class TimedWord:
     end: float
     pieces: tuple[Piece, ...] = field(repr=False)
     decode: Hypothesis = field(repr=False, compare=False)  # the one that it came from
+    model: str = field(default="", repr=False)  # the id of the one that heard it
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,10 @@ class Segment:
     def language(self) -> str:
         return self.words[0].decode.language
 
+    @property
+    def model(self) -> str:
+        return self.words[0].model
+
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
@@ -70,6 +76,11 @@ class Transcript:
     @property
     def words(self) -> list[TimedWord]:
         return [word for segment in self.segments for word in segment.words]
+
+    @property
+    def model(self) -> str | None:
+        """The id of the one that heard the most words."""
+        return statistics.mode(word.model for word in self.words) if self.segments else None
 
 
 def text_of(words: Sequence[TimedWord]) -> str:

@@ -1,5 +1,6 @@
 """What recognition produces."""
 
+import itertools
 import unicodedata
 import zlib
 from collections.abc import Sequence
@@ -77,6 +78,14 @@ def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
         return tuple(words)
     return (replace(words[0], text=f" {words[0].text}"), *words[1:])
+
+
+def respelt(word: Word, text: str) -> Word:
+    """Its tokens' bytes change with it, so that logprobs still spell the transcript."""
+    data = iter(text.encode())
+    pieces = [p._replace(data=bytes(itertools.islice(data, len(p.data)))) for p in word.pieces]
+    pieces[-1] = pieces[-1]._replace(data=pieces[-1].data + bytes(data))
+    return replace(word, text=text, pieces=tuple(pieces))
 
 
 def compression_ratio(text: str) -> float:

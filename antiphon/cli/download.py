@@ -24,8 +24,8 @@ def fetch_all(settings: Settings) -> Iterator[Path]:
     from antiphon.tts.piper.voices import fetch_voices, reads_pinyin
 
     engine = settings.engine
-    if settings.has_speech:
-        yield hub.fetch(settings.speech.speech_model, cache=engine.download_dir)
+    for name in settings.speech.models if settings.has_speech else ():
+        yield hub.fetch(name, cache=engine.download_dir)
     if settings.has_chat:
         yield hub.fetch(engine.model, revision=engine.revision, cache=engine.download_dir)
         if engine.tokenizer != engine.model or engine.tokenizer_revision:

@@ -38,7 +38,7 @@ def _kind_of(name: str, args: argparse.Namespace) -> str:
 
     if name == NO_MODEL or (args.ray_address and not args.main_model):  # it may lie elsewhere
         return "chat"
-    name = SpeechArgs(speech_model=name).speech_model
+    name = SpeechArgs(speech_model=name).models[0]
     engine = Settings.from_options(vars(args) | {"chat_model": name}).engine
     folder = hub.fetch(name, revision=engine.revision, cache=engine.download_dir, weights=False)
     if read_settings(folder, "config.json").get("model_type") in FAMILIES:

@@ -1,5 +1,6 @@
 """Which models are loaded, and how each kind is served."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,9 @@ class SpeechArgs:
     """Speech recognition."""
 
     speech_model: str = option(
-        "openai/whisper-base", "a Whisper hub id, a size such as large-v3, a folder, or none"
+        "nvidia/parakeet-tdt-0.6b-v3,openai/whisper-base",
+        "Parakeet or Whisper hub ids, sizes such as large-v3, or folders, joined by commas; the "
+        "first that can do a job takes it. Or none",
     )
     default_language: str | None = option(
         None, "the language of requests that name none, or auto (default: the model's, or auto)"
@@ -43,13 +46,27 @@ class SpeechArgs:
         choices=("auto", "tail", "padded"),
     )
     encoder_cache_windows: int = option(
-        16, "room for encoded audio, in windows of 30 s; uploads may take half", least=2
+        16,
+        "each model's room for encoded audio, in windows of 30 s; uploads may take half",
+        least=2,
     )
 
     def __post_init__(self) -> None:
         flags.check(self)
-        if not Path(self.speech_model).is_dir():
-            object.__setattr__(self, "speech_model", whisper_id(str(self.speech_model)))
+        names = [name if Path(name).is_dir() else whisper_id(name) for name in self.models]
+        if not all(names) or ("none" in names and len(names) > 1):
+            raise StartupError("--speech-model takes models joined by commas, or none alone")
+        object.__setattr__(self, "speech_model", ",".join(dict.fromkeys(names)))
+
+    @property
+    def models(self) -> list[str]:
+        """A folder may have a comma in its name."""
+        given = str(self.speech_model)
+        return [given] if Path(given).is_dir() else [name.strip() for name in given.split(",")]
+
+    def each(self) -> list["SpeechArgs"]:
+        """The same settings for each model alone."""
+        return [dataclasses.replace(self, speech_model=name) for name in self.models]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,11 +14,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from antiphon.asr.dictation import check_language
 from antiphon.asr.live.events import Failed, Final, Listening, Partial, TurnDetection
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options, Recognizer
 from antiphon.asr.recordings import Transcription
 from antiphon.asr.registry import family_of
+from antiphon.asr.router import Router
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
@@ -35,7 +37,7 @@ Chunk = bytes | npt.NDArray[Any]
 
 
 class Transcriber:
-    """A speech model, loaded once. Its methods block, and several threads may share it.
+    """Speech models, loaded once. Its methods block, and several threads may share it.
 
     `options` are those of `EngineArgs`, such as `device=` and `quantization=`.
     """
@@ -55,11 +57,12 @@ class Transcriber:
         )
         options.setdefault("disable_log_stats", True)
         args = EngineArgs.from_keywords(**options)
-        family = family_of(speech.speech_model, args)
-        loaders = {"speech": functools.partial(family.worker, speech)}
+        families = {each: family_of(each.speech_model, args) for each in speech.each()}
+        loaders = {e.speech_model: functools.partial(f.worker, e) for e, f in families.items()}
         with contextlib.ExitStack() as stack:
             engine = stack.enter_context(contextlib.closing(Engine(args, loaders)))
-            self._recognizer = family.recognizer(engine, "speech")
+            members = [f.recognizer(engine, each.speech_model) for each, f in families.items()]
+            self._recognizer = Router(members, default_language)
             self._voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
             self._loop = stack.enter_context(contextlib.closing(_BackgroundLoop()))
             self._resources = stack.pop_all()
@@ -75,6 +78,7 @@ class Transcriber:
         translate: bool = False,
         prompt: str = "",
         hotwords: str = "",
+        dictation: bool = False,
         temperature: float = 0.0,
         seed: int | None = None,
         beam_size: int = 1,
@@ -96,6 +100,7 @@ class Transcriber:
             translate=translate,
             prompt=prompt,
             hotwords=hotwords,
+            dictation=dictation,
             sampling=Sampling(max_tokens=UNCAPPED, temperature=temperature, seed=seed),
             beams=beam_size if beam_size > 1 else 0,
             times=True,
@@ -120,6 +125,7 @@ class Transcriber:
         languages: Sequence[str] = (),
         prompt: str = "",
         hotwords: str = "",
+        dictation: bool = False,
     ) -> Iterator[Partial | Final]:
         """Recognise live audio: arrays of samples, or bytes of 16-bit mono PCM cut anywhere.
 
@@ -133,8 +139,11 @@ class Transcriber:
             **self._languages(language, languages),
             prompt=prompt,
             hotwords=hotwords,
+            dictation=dictation,
             word_times=True,
         )
+        if dictation:
+            check_language(listening.language)
         live = self._loop.run(_Live.start(self._recognizer, self._voice_detector, listening))
         feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
         threading.Thread(target=feeding, name="live-chunks", daemon=True).start()

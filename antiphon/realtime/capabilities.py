@@ -28,9 +28,8 @@ class Capabilities:
             self._catalog.resolve(["speech"], name)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
-        """The id of the recognizer of this name, or else of the default one."""
-        model = self._catalog.find(["speech"], name) or self._catalog.find(["speech"])
-        return model.id if model else None
+        """The id of the recognizer of this name, or else those of all."""
+        return self._catalog.speech_model(name) or None
 
     def languages(self, model: str | None, *, needed: bool) -> Languages:
         return self._runtime.recognizer(model).languages if model or needed else Languages(())

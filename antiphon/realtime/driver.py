@@ -200,10 +200,6 @@ class Driver:
 
     async def _hear(self, command: commands.Hearing) -> None:
         match command:
-            case commands.Feed() if self._input and command.listening.model != self._input.model:
-                self._end(
-                    NORMAL, RequestError("The speech model cannot change once audio has come.")
-                )
             case commands.Feed() if feed := self._admitted(command):
                 self._uncommitted = True
                 if not self._input:

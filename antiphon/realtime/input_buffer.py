@@ -14,7 +14,7 @@ _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 class InputBuffer:
     def __init__(self, listener: Listener, listening: Listening) -> None:
-        self.listener, self.model = listener, listening.model
+        self.listener = listener
         self._listening = listening
         self._format: PcmFormat | None = None
         self._reader: PcmReader | None = None

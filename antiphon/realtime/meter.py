@@ -61,6 +61,8 @@ class Meter:
     def heard(self, heard: Heard) -> None:
         now, streams = time.monotonic(), self._admission.streams
         streams.spoke(self, now)
+        if isinstance(heard, Final) and heard.model:
+            metrics.WORDS.labels(heard.model).inc(len(heard.words))
         if isinstance(heard, Final) and not self._is_recording:
             metrics.COMMIT_TO_FINAL.observe(now - self._arrived)
         if isinstance(heard, Final) or self._unsettled >= _WINDOW_SECONDS:

@@ -20,11 +20,15 @@ class Admission:
     """Each refusal is a `RequestError` with status 503 that names its limit."""
 
     def __init__(
-        self, args: ServingArgs, engine: Engine, *, max_sessions: int, rows: int, stream_cost: float
+        self,
+        args: ServingArgs,
+        engine: Engine,
+        streams: LiveStreams,
+        *,
+        max_sessions: int,
+        rows: int,
     ) -> None:
-        self.args = args
-        unmeasured = None if stream_cost else max_sessions  # as there is no speech model
-        self.streams = LiveStreams(stream_cost, args.max_live_streams or unmeasured)
+        self.args, self.streams = args, streams
         self.sessions = self.requests = self._sequences = self._body_bytes = 0
         self.background: set[str] = set()  # responses that run, or that may yet be fetched
         self.draining = False  # nobody new is let in

@@ -37,7 +37,7 @@ class Catalog:
         self._aliases: set[tuple[str, str]] = set()
         for alias in aliases:
             name, target = alias.rsplit("=", 1) if "=" in alias else (alias, "")
-            if not (keys := [m.key for m in models if target in ("", m.id, m.key)]):
+            if not (keys := [m.key for m in models if target in ("", m.id, m.kind)]):
                 raise StartupError(
                     f"--model-alias {alias} names no served model; served: {self._listing}"
                 )
@@ -63,6 +63,12 @@ class Catalog:
             problem = f"This server has no {kinds[0]} model. Start it with {KINDS[kinds[0]][0]}."
         raise RequestError(problem, status=404, code="model_not_found", param="model")
 
+    def speech_model(self, name: str | None) -> str:
+        """The id of the only one that answers to this name, or else all their ids with commas."""
+        models = [model for model in self.models if model.kind == "speech"]
+        named = [model for model in models if name and self._accepts(model, name)]
+        return ",".join(model.id for model in (named if len(named) == 1 else models))
+
     def key_of(self, name: str) -> str:
         """For a model of any kind, chat first. The name may be the kind itself."""
         model = self.find([name]) or self.find(["chat", *KINDS], name)
@@ -73,6 +79,7 @@ class Catalog:
             model.id in (name, whisper_id(name))
             or (name, model.key) in self._aliases
             or is_foreign(model.kind, name)
+            or name == ",".join(each.id for each in self.models if each.kind == model.kind)
         )
 
     @property

@@ -36,6 +36,7 @@ SOCKET_SECONDS = _histogram(
     "vllm:websocket_connection_duration_seconds", "A session's length", buckets=_CALL_SECONDS
 )
 AUDIO_SECONDS = _counter("antiphon:audio_seconds", "Audio that was heard", "source")
+WORDS = _counter("antiphon:transcribed_words", "Words that each model heard", "model_name")
 BACKLOG = Gauge(
     "antiphon:backlog_seconds", "The longest that any input is waiting now", registry=REGISTRY
 )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeVar
 from antiphon.asr.live.events import Listening
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.recognizer import Recognizer
+from antiphon.asr.router import Router
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
@@ -25,8 +27,10 @@ from antiphon.runtime.admission import Admission
 from antiphon.runtime.catalog import Catalog, ServedModel
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
-from antiphon.runtime.streams import try_a_sentence
+from antiphon.runtime.streams import LiveStreams, too_slow, try_a_sentence
 from antiphon.tts.synthesizer import Synthesizer
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -54,6 +58,9 @@ class Runtime:
             self.voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
             self.catalog = self._catalog(keyed)
             self._fronts = {key: spec.front(self.engine, key) for key, spec in keyed.items()}
+            hearing = [self._fronts[key] for key, spec in keyed.items() if spec.kind == "speech"]
+            if hearing:
+                self._router = Router(hearing, settings.speech.default_language)
             port, locate = Port(self.engine.control), settings.controls.allowed_folder
             self.controls = AsyncController(
                 Controller(port, self.engine.models, settings.engine, locate)
@@ -84,10 +91,15 @@ class Runtime:
 
     def _admission(self) -> Admission:
         args, cost = self.settings.serving, 0.0
-        if self.catalog.find(["speech"]) and not args.max_live_streams:
+        keys = [model.key for model in self.catalog.models if model.kind == "speech"]
+        if keys and not args.max_live_streams:
             cost = asyncio.run(try_a_sentence(self.recognizer()))
+            if advice := too_slow(self._router.members[0].name, cost):
+                logger.warning(advice)
         sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
-        return Admission(args, self.engine, max_sessions=sessions, rows=rows, stream_cost=cost)
+        unmeasured = None if cost else sessions  # as there is no speech model
+        streams = LiveStreams(cost, args.max_live_streams or unmeasured, keys)
+        return Admission(args, self.engine, streams, max_sessions=sessions, rows=rows)
 
     def for_tenant(self, tenant: str) -> Self:
         view = copy.copy(self)
@@ -109,10 +121,11 @@ class Runtime:
         return self._shared[make]
 
     def recognizer(self, model: str | None = None) -> Recognizer:
-        return self._fronts[self.catalog.resolve(["speech"], model).key]
+        self.catalog.resolve(["speech"], model)
+        return self._router.only(self.catalog.speech_model(model))
 
     def listener(self, listening: Listening) -> Listener:
-        return Listener(self.recognizer(listening.model), self.voice_detector, listening)
+        return Listener(self.recognizer(), self.voice_detector, listening)
 
     def synthesizer(self, model: str | None = None) -> Synthesizer:
         if not self.catalog.find(["voice"]) and lacks_piper(self.settings):

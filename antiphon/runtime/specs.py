@@ -32,8 +32,7 @@ class ModelSpec(NamedTuple):
 
 def specs_of(settings: Settings) -> Iterator[ModelSpec]:
     """The first of each kind is its default."""
-    if settings.has_speech:
-        speech = settings.speech
+    for speech in settings.speech.each() if settings.has_speech else ():
         worker, recognizer = family_of(speech.speech_model, settings.engine)
         yield ModelSpec("speech", speech.speech_model, partial(worker, speech), recognizer)
     for kind, id in settings.pooling.models.items():

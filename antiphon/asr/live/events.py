@@ -28,11 +28,12 @@ class Listening:
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
-    model: str | None = None  # the recognizer's id; None is the default one
+    model: str | None = None  # the recognizer's id, if it must be one of several
     language: str | None = None  # a code; None detects it, and follows a clear change
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     prompt: str = ""
     hotwords: str = ""
+    dictation: bool = False
     partials: bool = True  # False: decode only at pauses and commits
     standing: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False
@@ -91,6 +92,7 @@ class Final:
     utterance: int
     words: tuple[Word, ...]  # the first has no leading space, as in the first partial
     language: str | None  # None if nothing was said
+    model: str | None = None  # the id of the one that heard it
 
     @property
     def text(self) -> str:

@@ -1,4 +1,4 @@
-"""Live recognition with any model: it joins a recognizer's stream to an endpointer."""
+"""Live recognition with any model: it joins a stream of words to an endpointer."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ from antiphon.asr.live.echo import EchoGate
 from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
 from antiphon.asr.live.events import Heard, Listening
 from antiphon.asr.live.turn import Turn
+from antiphon.asr.live.windowed import WindowedStream
 from antiphon.asr.recognizer import Recognizer
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
@@ -37,7 +38,7 @@ class Listener:
         self._audio = AudioBuffer()
         self._gate, self._ungated_state = EchoGate(), VoiceState()
         self._endpointer = Endpointer()
-        self._stream = recognizer.stream(self._audio, listening)
+        self._stream = WindowedStream(recognizer, self._audio, listening)
         self._heard_to = 0  # the end of what has been marked as speech, or was cleared
         self._events: deque[Heard] = deque()
         self._readable, self._read = asyncio.Event(), asyncio.Event()

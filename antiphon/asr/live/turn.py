@@ -18,6 +18,7 @@ class Turn:
         self.confirmed = False
         self.words: Words = ()  # those that are settled
         self.language: str | None = None
+        self.model: str | None = None
         self.failure: str | None = None
         self._emit = emit
         self._detected = False  # by turn detection
@@ -58,4 +59,4 @@ class Turn:
         if self.failure:
             self._emit(events.Failed(self.number, self.failure))
         else:
-            self._emit(events.Final(self.number, self.words, self.language))
+            self._emit(events.Final(self.number, self.words, self.language, self.model))

@@ -75,4 +75,6 @@ class Utterance:
 
 
 def _trimmed(words: Words) -> Words:
-    return (dataclasses.replace(words[0], text=words[0].text.lstrip()), *words[1:]) if words else ()
+    return (
+        (dataclasses.replace(words[0], text=words[0].text.lstrip(" ")), *words[1:]) if words else ()
+    )

@@ -1,4 +1,4 @@
-"""A stream for any recognizer that can only decode whole stretches.
+"""A live stream's words, from windows of its audio. Positions are in samples since it began.
 
 A window is decoded again and again as it grows, for partials, and once more when it is settled.
 Where windows end depends on the audio alone, never on timing or on chunk sizes.
@@ -15,7 +15,6 @@ from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
 from antiphon.asr.live.events import Listening
 from antiphon.asr.live.pacing import Pacing
-from antiphon.asr.live.stream import Stream
 from antiphon.asr.live.turn import Turn
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
@@ -36,9 +35,15 @@ class Pass:
     words: Words = ()  # with times on the stream's clock, if aligned
     language: str | None = None
     belief: Belief = dataclasses.field(default_factory=Belief)
+    model: str | None = None
 
 
-class WindowedStream(Stream):
+class WindowedStream:
+    """Reads the listener's `AudioBuffer`, and reports words to the present `Turn` as it finds them.
+
+    One task makes the calls, in the order of the audio. A call that waits slows the caller down.
+    """
+
     def __init__(self, recognizer: Recognizer, audio: AudioBuffer, listening: Listening) -> None:
         self._recognizer, self._audio, self._listening = recognizer, audio, listening
         self._belief, self._draft = Belief(), list[int]()
@@ -46,25 +51,32 @@ class WindowedStream(Stream):
         self._position = self._received = 0
         self._partials: asyncio.Task[None] | None = None
         self._pause_pass: asyncio.Task[Pass | None] | None = None
+        self._follower = recognizer.follow()  # of the present window
 
     def configure(self, listening: Listening) -> None:
         if listening.decoding != self._listening.decoding:
             self._drop_pause()
+            self._follow_afresh()
         self._listening = listening
 
     @property
     def start(self) -> int:
+        """The oldest audio that it may still read."""
         return self._window.start
 
     def rewind(self, position: int) -> None:
+        """The frames from here on will be marked again, as they were wrongly taken for echo."""
         self._window.start = min(self._window.start, position)
+        self._follow_afresh()
 
     def begin(self, turn: Turn, start: int) -> None:
+        """Drop whatever is unfinished, and take the audio from `start` on as a new utterance."""
         self.close()
         self._turn, self._window, self._draft = turn, Window(start), []
         self._utterance = Utterance(revise=self._listening.revise)
 
     async def speech(self, marks: Endpointer) -> None:
+        """The frame that ends at `marks.position` is speech."""
         self._advance(marks.position)
         if self._window.ends_before(marks.onset):
             await self.finish(marks.position)
@@ -77,10 +89,13 @@ class WindowedStream(Stream):
         window.certain |= marks.certain
         if window.is_full:
             await self._settle_overlapping(marks.position)
+        if self._follower.is_due(marks.position - window.start):
+            self._follower.advance(*self._request(window, marks.position, final=True))
         if window.certain and listening.partials and not self._partials:
             self._partials = asyncio.create_task(self._run_partials(marks))
 
     async def silence(self, marks: Endpointer) -> None:
+        """That frame is silence, in which to prepare the final."""
         self._advance(marks.position)
         if not self._window.has_speech:
             self._window.skip_to(marks.position - _MOST_LEAD)
@@ -90,12 +105,14 @@ class WindowedStream(Stream):
             self._use_pause(marks)
 
     async def preview(self, marks: Endpointer) -> str | None:
+        """What the final would say if this pause ended the turn, or None if it is too soon."""
         self._use_pause(marks)
         if self._window.has_speech and not self._pause_pass:
             return None
         return self._text(await self._pause_pass if self._pause_pass else None)
 
     async def finish(self, end: int) -> None:
+        """Settle the words of the audio before `end`, or set the turn's `failure`."""
         if not self._window.has_speech:
             return
         self._stop_partials()
@@ -106,11 +123,19 @@ class WindowedStream(Stream):
         self._window = Window(self._window.speech_end)
 
     async def probe(self, start: int, end: int) -> Words:
-        return (await self._pass(Window(start), end, final=True)).words
+        """The words of some audio, apart from any utterance."""
+        decoded = await self._recognizer.decode(*self._request(Window(start), end, final=True))
+        return tuple(Word(word.text, word.pieces) for word in decoded.words)
 
     def close(self) -> None:
         self._stop_partials()
         self._stop_pause_pass()
+        self._follow_afresh()
+
+    def _follow_afresh(self) -> None:
+        self._stop_partials()
+        self._follower.close()
+        self._follower = self._recognizer.follow()
 
     def _advance(self, position: int) -> None:
         if arrived := self._audio.end - self._received:
@@ -127,10 +152,11 @@ class WindowedStream(Stream):
 
     def _settle(self, done: Pass, words: Words, carried: int = 0) -> None:
         turn, self._draft = self._turn, []
+        self._follow_afresh()
         if done.words:  # only settled passes count, so that it does not matter which others ran
             self._belief = done.belief
         if words:
-            turn.language = done.language
+            turn.language, turn.model = done.language, done.model
             turn.confirm()
         turn.show(self._utterance.settle(words, carried))
         turn.words = self._utterance.preview(())
@@ -144,22 +170,30 @@ class WindowedStream(Stream):
     def _text(self, done: Pass | None) -> str:
         return "".join(word.text for word in self._utterance.preview(done.words if done else ()))
 
-    async def _pass(self, window: Window, end: int, *, final: bool, align: bool = False) -> Pass:
+    def _request(
+        self, window: Window, end: int, *, final: bool, align: bool = False
+    ) -> tuple[Stretch, Options, Prior]:
         listening, start, audio = self._listening, window.start, self._audio
         settling = Urgency.FINAL if listening.urgent else Urgency.BULK
         options = Options(
+            model=listening.model,
             language=listening.language,
             languages=listening.languages,
             prompt=listening.prompt,
             hotwords=listening.hotwords,
+            dictation=listening.dictation,
             times=align or listening.word_times,
             urgency=settling if final else Urgency.PARTIAL,
             live=True,
         )
         cutting = Cutting(threshold=threshold_of(listening.turns))
         stretch = Stretch(0, audio.read(start, end), audio.voice(start, end), cutting)
-        prior = Prior(self._belief, self._draft, window.certain)
-        found, belief = await self._recognizer.decode(stretch, options, prior)
+        return stretch, options, Prior(self._belief, self._draft, window.certain)
+
+    async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
+        start = self._window.start
+        stretch, options, prior = self._request(self._window, end, final=final, align=align)
+        found, belief, _ = await self._follower.decode(stretch, options, prior)
         if not found:
             return Pass()
 
@@ -168,11 +202,11 @@ class WindowedStream(Stream):
 
         self._draft = [piece.token for word in found for piece in word.pieces]
         words = tuple(Word(w.text, w.pieces, time(w.start), time(w.end)) for w in found)
-        return Pass(words, found[-1].decode.language, belief)
+        return Pass(words, found[-1].decode.language, belief, found[-1].model)
 
     async def _settling_pass(self, end: int, *, align: bool = False) -> Pass:
         try:
-            return await self._pass(self._window, end, final=True, align=align)
+            return await self._pass(end, final=True, align=align)
         except AntiphonError as error:
             self._turn.failure = str(error)
             return Pass()
@@ -185,7 +219,7 @@ class WindowedStream(Stream):
     async def _pass_in_pause(self) -> Pass | None:
         """The window's last pass, should the pause last. If it fails, settling tries again."""
         try:
-            done = await self._pass(self._window, self._window.end, final=True)
+            done = await self._pass(self._window.end, final=True)
         except AntiphonError:
             return None
         if done.words:
@@ -216,7 +250,7 @@ class WindowedStream(Stream):
             else:
                 decoded = end
                 with contextlib.suppress(AntiphonError):  # the final pass will report it
-                    self._show(await self._pass(self._window, end, final=False), end)
+                    self._show(await self._pass(end, final=False), end)
                 self._pacing.passed(now, time.monotonic())
 
     def _stop_partials(self) -> None:

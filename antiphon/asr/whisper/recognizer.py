@@ -4,10 +4,6 @@ from collections.abc import Sequence
 
 from antiphon.asr.cutting import Stretch, audible
 from antiphon.asr.language_id import Odds
-from antiphon.asr.live.buffer import AudioBuffer
-from antiphon.asr.live.events import Listening
-from antiphon.asr.live.stream import Stream
-from antiphon.asr.live.windowed import WindowedStream
 from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer
 from antiphon.asr.whisper.clip import Clips, Decoding
 from antiphon.asr.whisper.stretch_decoder import StretchDecoder
@@ -23,6 +19,7 @@ class WhisperRecognizer(Recognizer):
         super().__init__(engine, key)
         self.clips = Clips(engine, key)
         self.translates = self.clips.vocabulary.translates
+        self.detects = len(self.languages.codes) > 1
 
     @property
     def crowded(self) -> bool:
@@ -30,9 +27,6 @@ class WhisperRecognizer(Recognizer):
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
         return await StretchDecoder(self.clips, options, prior).decode(stretch, prior.belief)
-
-    def stream(self, audio: AudioBuffer, listening: Listening) -> Stream:
-        return WindowedStream(self, audio, listening)
 
     async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
         with self.clips.open(audible(samples), urgency) as clip:

@@ -5,7 +5,8 @@ import contextlib
 import dataclasses
 from dataclasses import dataclass
 
-from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible, frames
+from antiphon.asr.cutting import Stretch, audible, frames
+from antiphon.asr.doubts import Span, is_clearly_spoken, is_voice, unheard, unsure_utterances
 from antiphon.asr.joining import beyond
 from antiphon.asr.language_id import Belief, Odds, rival
 from antiphon.asr.recognizer import Decoded, Options, Prior, Watcher
@@ -13,24 +14,14 @@ from antiphon.asr.segments import TimedWord, place
 from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.beam_search import BeamSearch
 from antiphon.asr.whisper.clip import Clip, Clips, Decoding
-from antiphon.asr.whisper.doubts import (
-    Span,
-    halves,
-    is_divisible,
-    recovers,
-    unheard,
-    unsure_utterances,
-    utterances,
-)
 from antiphon.asr.whisper.faults import before_repetition, is_invented, loops, without_loop
+from antiphon.asr.whisper.halves import halves, is_divisible, recovers, utterances
 from antiphon.asr.whisper.hints import reconciled
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS
 
 _MOST_SPLITS = 3  # one within another
 _MOST_SUSPECTS, _EXCERPT_SECONDS = 3, 4.0  # utterances whose language is asked, and of each
 _BETTER_FIT = 0.25  # mean logprob
-_CLEARLY_SPOKEN = 2.0  # seconds of clear voice beyond which text is never taken for noise
-_CERTAIN_FRAMES = 3  # or this many frames of which the detector has no doubt
 _SHORT_PHRASE = 3  # words whose return may be the start of a loop
 _HELD_BACK = 6  # words of a growing decode; enough for a short loop to show itself
 _CHECKED_EVERY = 5  # words of a growing decode
@@ -66,7 +57,7 @@ class StretchDecoder:
             if other and await _fits_better(clip, decoding, other):
                 believed, decoding = Belief(other), dataclasses.replace(decoding, language=other)
             hypothesis, unhinted = await self._hypotheses(clip, decoding, stretch)
-            if is_invented(unhinted, certain_voice=self._is_voice(stretch)):
+            if is_invented(unhinted, certain_voice=is_voice(stretch, self.prior.certain_voice)):
                 return Decoded([], belief)
             cut_off = hypothesis.finish_reason == "length"
             capped = cut_off and options.sampling.max_tokens < MAX_TOKENS
@@ -87,8 +78,8 @@ class StretchDecoder:
             if any(word.decode.language != hypothesis.language for word in again.words):
                 return again
         if checked and (missed := unheard(hypothesis, stretch, translated=options.translate)):
-            again = await self._in_halves(stretch, missed, believed, options)
-            if recovers(words, again.words, stretch.part(*missed).voice):
+            again = await self._in_halves(stretch, missed[0], believed, options)
+            if recovers(words, again.words, stretch.part(*missed[0]).voice):
                 return again
         return Decoded(words, believed)
 
@@ -99,7 +90,7 @@ class StretchDecoder:
         words: list[TimedWord] = []
         parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
         for half in parts if len(parts) > 1 else halves(stretch, doubt):
-            more, belief = await decoder.decode(half, belief)
+            more, belief, _ = await decoder.decode(half, belief)
             words += beyond(words, more) if half.shares_start else more
         return Decoded(words, belief)
 
@@ -131,7 +122,7 @@ class StretchDecoder:
         """The best one, and the one that tells whether anything was said: hints could fake that."""
         beams, hints = self.options.beams, f"{decoding.hotwords} {decoding.prompt}".strip()
         watcher = self.prior.watcher
-        if watcher and not (beams or hints or stretch.overlaps) and _clearly_spoken(stretch):
+        if watcher and not (beams or hints or stretch.overlaps) and is_clearly_spoken(stretch):
             found = await self._watched(clip, decoding, stretch, watcher)
         elif beams:
             found = await BeamSearch(beams, self.options.length_penalty).decode(clip, decoding)
@@ -156,15 +147,10 @@ class StretchDecoder:
                 due = count + _CHECKED_EVERY
                 aligned = await clip.align(hypothesis, translated=decoding.translate)
                 missed = unheard(aligned, stretch, translated=decoding.translate)
-                doubts = filter(None, [missed, *self._suspects(aligned, stretch)])
+                doubts = [*missed, *self._suspects(aligned, stretch)]
                 limit = min((doubt.first for doubt in doubts), default=len(stretch.voice))
                 watcher([word for word in aligned.words[:count] if frames(word.end or 0) <= limit])
         return hypothesis
-
-    def _is_voice(self, stretch: Stretch) -> bool:
-        if self.prior.certain_voice is not None:
-            return self.prior.certain_voice
-        return _clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
 
 
 async def _fits_better(clip: Clip, decoding: Decoding, language: str) -> bool:
@@ -174,10 +160,6 @@ async def _fits_better(clip: Clip, decoding: Decoding, language: str) -> bool:
         clip.decode(Decoding(language=language)),
     )
     return _is_whole(other) and other.avg_logprob > held.avg_logprob + _BETTER_FIT
-
-
-def _clearly_spoken(stretch: Stretch) -> bool:
-    return float((stretch.voice > 0.9).sum()) * FRAME_SECONDS >= _CLEARLY_SPOKEN
 
 
 def _is_whole(hypothesis: Hypothesis) -> bool:

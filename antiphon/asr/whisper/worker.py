@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from antiphon.asr.languages import Languages
 from antiphon.asr.whisper.alignment import Alignment, align
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, TAIL_POOL, Align, Encode, positions_for
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary
@@ -19,7 +18,6 @@ from antiphon.engine.blocks import Context
 from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.runner import Runner
 from antiphon.engine.worker import Assignment, Steps, Worker
-from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import slots_of
 from antiphon.models.whisper import Whisper
@@ -40,14 +38,7 @@ class WhisperWorker(Worker):
         folder, source = loading.fetch(name, args)
         config = read_settings(folder, "config.json")
         generation = config | read_settings(folder, "generation_config.json")
-        vocabulary, language = (
-            Vocabulary(folder),
-            speech.default_language or generation.get("language"),
-        )
-        try:
-            languages = Languages(vocabulary.languages, language)
-        except RequestError as error:
-            raise StartupError(f"--default-language: {error}") from None
+        vocabulary = Vocabulary(folder)
 
         self.model = model = Whisper(config, platform, args.block_size, TAIL_POOL)
         model.weights.load(source)
@@ -87,7 +78,7 @@ class WhisperWorker(Worker):
             "encoder_input": encoder_input,
             "batch_positions": _BATCH_POSITIONS.get(platform.device.type, _BATCH_POSITIONS["cpu"]),
             "languages": list(vocabulary.languages),
-            "default_language": languages.default,
+            "default_language": None if speech.default_language else generation.get("language"),
             **platform.describe(),
         }
 
@@ -122,7 +113,11 @@ class WhisperWorker(Worker):
 
     def _align(self, task: Align, context: Context) -> Alignment:
         weights = self.model.cross_attention(
-            [*task.opening, *task.tokens], self.runner.contexts, *context, self._alignment_heads
+            [*task.opening, *task.tokens],
+            self.runner.contexts,
+            context.blocks,
+            context.length,
+            self._alignment_heads,
         )
         # A token is heard where the one before it attends; the last row marks the end.
         rows = weights[:, len(task.opening) - 1 :, : task.positions]

@@ -11,7 +11,7 @@ from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError, StartupError
-from antiphon.models.provenance import digests, file_digest, first_difference, identity
+from antiphon.models.provenance import digests, file_digest, first_difference, identities, identity
 
 _NUMBERS = ("dtype", "quantization", "kv_cache_dtype", "load_format")
 _OF_CHAT = ("revision", "tokenizer_revision", "max_model_len", "generation_config", "seed")
@@ -43,7 +43,7 @@ class Provenance:
                 **{name: getattr(engine, name) for name in _OF_CHAT},
             },
             "speech": {
-                "speech_model": identity(speech.speech_model),
+                "speech_model": identities(speech.models),
                 "default_language": speech.default_language,
                 "encoder_input": speech.encoder_input,
             },

@@ -19,7 +19,7 @@ from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.errors import RequestError
-from antiphon.models.provenance import digest, digests, file_digest, identity
+from antiphon.models.provenance import digest, digests, file_digest, identities
 
 if TYPE_CHECKING:
     from antiphon.asr.segments import Transcript
@@ -28,7 +28,15 @@ if TYPE_CHECKING:
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
 _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")
-_DECODING_OPTIONS = ("language", "translate", "prompt", "hotwords", "beam_size", "audio_track")
+_DECODING_OPTIONS = (
+    "language",
+    "translate",
+    "prompt",
+    "hotwords",
+    "dictation",
+    "beam_size",
+    "audio_track",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--translate", action="store_true", help="write English, whatever is spoken")
     add("--prompt", default="", help="text whose style and spelling to follow")
     add("--hotwords", default="", help="names and terms to expect")
+    add("--dictation", action="store_true", help="obey spoken punctuation, and write figures")
     add("--beam-size", type=int, default=1, help="beams to search (default: 1, greedy)")
     add("--audio-track", type=_track, help="of several sound tracks: one's number, or all")
     add("--allow-damaged", action="store_true", help="transcribe what a damaged file still holds")
@@ -102,7 +111,7 @@ class _Job:
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._stack = args, stack
         self._ledger = Ledger()
-        model = identity(flags.build(SpeechArgs, vars(args)).speech_model)
+        model = identities(flags.build(SpeechArgs, vars(args)).models)
         deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
         settings = {"model": model} | {name: getattr(args, name) for name in deciding}
         self._settings = {

@@ -1,11 +1,15 @@
 """What the dialects share in reading a client's events."""
 
 import binascii
+import dataclasses
 from typing import Any, ClassVar, Literal
 
 import pydantic
 from pydantic import Field
 
+from antiphon.asr.dictation import check_language
+from antiphon.asr.languages import Languages
+from antiphon.asr.live.events import Listening
 from antiphon.errors import RequestError
 
 NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
@@ -47,4 +51,19 @@ class TranscriptionHints(Shape):
     languages: list[str] | None = Field(default=None, max_length=128)
     prompt: str | None = None
     keywords: list[str] | None = None
+    dictation: bool | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
+
+    def applied(self, listening: Listening, known: Languages) -> Listening:
+        """With all of these hints that both dialects take."""
+        language = known.to_decode(self.language, detecting=bool(self.languages))
+        if self.dictation:
+            check_language(language)
+        return dataclasses.replace(
+            listening,
+            language=language,
+            languages=tuple(dict.fromkeys(map(known.code, self.languages or ()))),
+            prompt=self.prompt or "",
+            hotwords=", ".join(self.keywords or ()),
+            dictation=bool(self.dictation),
+        )

@@ -53,12 +53,8 @@ class VllmDialect(Dialect):
                 self._capabilities.check_speech_model()
                 hints = parse(TranscriptionHints, event)
                 model = self._capabilities.speech_model_for(model)
-                language = self._capabilities.languages(model, needed=True).to_decode(
-                    hints.language
-                )
-                self._listening = replace(
-                    self._listening, model=model, language=language, prompt=hints.prompt or ""
-                )
+                known = self._capabilities.languages(model, needed=True)
+                self._listening = hints.applied(replace(self._listening, model=model), known)
                 self._validated = True
             case "input_audio_buffer.append":
                 self.append(self.audio_of(event))
@@ -108,7 +104,7 @@ class VllmDialect(Dialect):
             case live.Final(_, words):
                 seconds = self._ending.end - self._ending.start if self._ending else 0
                 written = sum(len(word.pieces) for word in words)
-                self._done(heard.text, round(seconds * TOKENS_A_SECOND), written)
+                self._done(heard.text, round(seconds * TOKENS_A_SECOND), written, heard.model)
                 self._next_run()
             case live.Failed(_, message):
                 self.refuse(RequestError(message), {})
@@ -122,13 +118,14 @@ class VllmDialect(Dialect):
         if early := self.surrender():
             self.append(early)
 
-    def _done(self, text: str, read: int, written: int) -> None:
+    def _done(self, text: str, read: int, written: int, model: str | None = None) -> None:
         usage = {
             "prompt_tokens": read,
             "completion_tokens": written,
             "total_tokens": read + written,
         }
-        self._out.events.append({"type": "transcription.done", "text": text, "usage": usage})
+        done = {"type": "transcription.done", "text": text, "usage": usage}
+        self._out.events.append(done | {"model": model} if model else done)
 
     def _next_run(self) -> None:
         self._ending, later, self._later = None, self._later, []

@@ -206,17 +206,14 @@ def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listeni
         capabilities.check_speech_model(hints.model)
     model = capabilities.speech_model_for(hints.model or settings.model)
     known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
-    return Listening(
+    listening = Listening(
         model=model,
         turns=_turns(settings),
-        language=known.to_decode(hints.language, detecting=bool(hints.languages)),
-        languages=tuple(dict.fromkeys(map(known.code, hints.languages or ()))),
-        prompt=hints.prompt or "",
-        hotwords=", ".join(hints.keywords or ()),
         standing=STANDING[hints.delay or "low"],
         partials=_transcribes(settings) or _captions(settings),
         word_times=WORD_TIMES in (settings.include or ()),
     )
+    return hints.applied(listening, known)
 
 
 def _voice(settings: SessionSettings, capabilities: Capabilities) -> SpeechOutput | None:

@@ -44,6 +44,7 @@ class InputTranscript:
                     transcript=heard.text,
                     usage={"type": "duration", "seconds": round(self.seconds, 3)},
                     languages=[{"code": language}] if language else [],
+                    **({"model": heard.model} if heard.model else {}),
                     **_scores(words, setup),
                 )
 

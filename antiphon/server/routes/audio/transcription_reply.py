@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 import uuid
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from typing import IO, Any
 
@@ -43,19 +44,26 @@ class TranscriptionReply:
         self._request, self._rules = request, request.cue_rules()
         self._translated = options.translate
         self._with_words = "word" in request.timestamp_granularities
+        # Until it is known which one heard it.
+        self.model = runtime.catalog.resolve(["speech"], request.model).id
         self._envelope = {
             "id": f"{'trsl' if translate else 'trsc'}-{uuid.uuid4().hex}",
             "object": "translation.chunk" if translate else "transcription.chunk",
             "created": int(time.time()),
-            "model": recognizer.name,
         }
 
     async def whole(self) -> Json | str:
         transcript = await self._transcription.run()
-        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
+        self._account(transcript)
         if len(transcript.segments) < _MANY_SEGMENTS:
             return self._render(transcript)
         return await asyncio.to_thread(self._render, transcript)
+
+    def _account(self, transcript: Transcript) -> None:
+        self.model = transcript.model or self.model
+        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
+        for model, count in Counter(word.model for word in transcript.words).items():
+            metrics.WORDS.labels(model).inc(count)
 
     def _render(self, transcript: Transcript) -> Json | str:
         format = self._request.response_format
@@ -68,7 +76,12 @@ class TranscriptionReply:
         body: Json = {"text": transcript.text}
         if format == "verbose_json":
             body = formats.verbose(transcript, translated=self._translated, words=self._with_words)
-        return body | _languages(transcript) | self._logprobs(pieces) | {"usage": usage}
+        return (
+            body
+            | _languages(transcript)
+            | self._logprobs(pieces)
+            | {"usage": usage, "model": self.model}
+        )
 
     async def frames(self) -> AsyncGenerator[Json, None]:
         """Each frame is both OpenAI's event and vLLM's chunk."""
@@ -82,6 +95,7 @@ class TranscriptionReply:
             async for report in reports:
                 deltas.append(cues.push(report.segments) if cues else report.text)
                 pieces += report.pieces
+                self.model = report.segments[-1].model if report.segments else self.model
                 frame = self._delta(deltas[-1]) | self._logprobs(report.pieces)
                 if format == "verbose_json":
                     frame |= self._times(report, segments)
@@ -91,7 +105,7 @@ class TranscriptionReply:
                 yield frame
 
         transcript = self._transcription.transcript
-        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
+        self._account(transcript)
         if cues:
             deltas.append(cues.flush(transcript.duration))
             yield self._delta(deltas[-1])
@@ -104,10 +118,11 @@ class TranscriptionReply:
             **self._logprobs(pieces),
             "usage": usage,
             **self._envelope,
+            "model": self.model,
             "choices": [{"delta": {"content": ""}, "finish_reason": "stop", "stop_reason": None}],
         }
         if request.stream_include_usage:
-            yield {**self._envelope, "choices": [], "usage": usage}
+            yield {**self._envelope, "model": self.model, "choices": [], "usage": usage}
 
     def _delta(self, text: str) -> Json:
         choices = [{"delta": {"content": text}}]
@@ -115,6 +130,7 @@ class TranscriptionReply:
             "type": "transcript.text.delta",
             "delta": text,
             **self._envelope,
+            "model": self.model,
             "choices": choices,
         }
 

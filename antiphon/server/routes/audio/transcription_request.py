@@ -65,6 +65,7 @@ class TranscriptionRequest(BaseModel):
     prompt: str = ""
     hotwords: Annotated[list[str], Listed] = []
     keywords: Annotated[list[str], Listed] = []
+    dictation: bool = False
     chunking_strategy: Annotated[Chunking, BeforeValidator(_chunking)] = Chunking()
 
     audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
@@ -135,6 +136,7 @@ class TranscriptionRequest(BaseModel):
             translate=translate or into_english,
             prompt=self.prompt,
             hotwords=", ".join(self.hotwords + self.keywords),
+            dictation=self.dictation,
             sampling=self._sampling(),
             beams=(self.n or 5) if self.use_beam_search else 0,
             length_penalty=self.length_penalty,

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import AsyncGenerator
 from typing import IO, Any
+from urllib.parse import quote
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
@@ -42,7 +43,8 @@ async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = Fals
         if not isinstance(body := await reply.whole(), str):
             return body
     media_type = "text/vtt" if request.response_format == "vtt" else "text/plain"
-    return Response(body, media_type=media_type, headers={"x-content-type-options": "nosniff"})
+    headers = {"x-content-type-options": "nosniff", "x-antiphon-model": quote(reply.model)}
+    return Response(body, media_type=media_type, headers=headers)
 
 
 async def _frames(reply: TranscriptionReply, spool: UploadSpool) -> AsyncGenerator[Any, None]:
@@ -56,7 +58,12 @@ def _spool(runtime: Runtime) -> UploadSpool:
 
 
 _TIMED = {"start": float, "end": float}
-_TEXT = {"text": str, "segments?": [_TIMED | {"text": str}], "words?": [_TIMED | {"word": str}]}
+_TEXT = {
+    "text": str,
+    "model": str,
+    "segments?": [_TIMED | {"text": str}],
+    "words?": [_TIMED | {"word": str}],
+}
 _translate = functools.partial(transcribe, translate=True)
 routes = [
     Endpoint("POST /v1/audio/transcriptions", transcribe, TranscriptionRequest, _TEXT, read_upload),

@@ -1,0 +1,153 @@
+"""Parakeet behind the recognizer's contract."""
+
+import asyncio
+import contextlib
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from antiphon.asr.cutting import Stretch, audible, frames
+from antiphon.asr.parakeet import text_language
+from antiphon.asr.parakeet.stretch_decoder import StretchDecoder, rules_for
+from antiphon.asr.parakeet.tasks import BLOCK, MOST_FRAMES, STRIDE, Hear, Open, Rules, blocks_in
+from antiphon.asr.parakeet.terms import as_given
+from antiphon.asr.parakeet.vocabulary import Pieces
+from antiphon.asr.recognizer import Decoded, Follower, Options, Prior, Recognizer
+from antiphon.asr.transcript import Words
+from antiphon.audio.pcm import Samples
+from antiphon.engine.client import Engine, new_id
+from antiphon.engine.messages import Compute, Urgency
+from antiphon.errors import AntiphonError
+
+# Parakeet repeats a word that the audio ends on, or invents a sequel. A little silence stops that.
+_SILENCE = 3 * STRIDE
+_QUIET_END = frames(0.1)
+_LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
+
+
+class ParakeetRecognizer(Recognizer):
+    def __init__(self, engine: Engine, key: str) -> None:
+        super().__init__(engine, key)
+        self.free_streams: int = self.facts["streams"]
+        self._pieces = Pieces(Path(self.facts["folder"]))
+        self._finals = 0  # that are being decoded
+        if len(self.languages.codes) > 1:
+            text_language.identifier()  # which takes too long for the event loop
+
+    @property
+    def crowded(self) -> bool:
+        return self._finals > 1
+
+    async def decode(
+        self,
+        stretch: Stretch,
+        options: Options,
+        prior: Prior,
+        blocks: int = 0,
+        context: str | None = None,
+    ) -> Decoded:
+        """The first `blocks` are encoded as a stream's, and may be in its `context` already."""
+
+        async def hear(stretch: Stretch, rules: Rules, *, whole: bool) -> Words:
+            task = Hear(_closed(stretch, always=not whole), rules, blocks * whole)
+            return await self.hear(task, options.urgency, context if whole else None)
+
+        whole, part = functools.partial(hear, whole=True), functools.partial(hear, whole=False)
+        decoder = StretchDecoder(whole, part, self.languages.codes, options, prior)
+        self._finals += options.urgency is Urgency.FINAL
+        try:
+            return await decoder.decode(stretch)
+        finally:
+            self._finals -= options.urgency is Urgency.FINAL
+
+    def follow(self) -> Follower:
+        return _Blocks(self)
+
+    async def rehearse(self, silence: Samples) -> None:
+        for _ in range(2):  # blocks encode each frame about twice
+            await self.hear(Hear(silence, Rules()), Urgency.FINAL)
+
+    async def hear(self, task: Hear, urgency: Urgency, context: str | None = None) -> Words:
+        rows = len(task.samples) // STRIDE - (task.blocks - (not task.rest)) * BLOCK
+        room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
+        job = Compute(
+            id=new_id(),
+            model=self.key,
+            task=task,
+            urgency=urgency,
+            cost=rows / room,
+            context=context,
+        )
+        return as_given(self._pieces.words(await self.engine.compute(job)), task.rules.terms)
+
+
+class _Blocks(Follower):
+    """Has the engine encode each block while speech goes on, so that a pass hears only the rest.
+
+    If the engine has no room for one more stream, each pass hears the whole window instead.
+    """
+
+    def __init__(self, recognizer: ParakeetRecognizer) -> None:
+        self._recognizer = recognizer
+        self._held = contextlib.ExitStack()
+        self._context: str | None = None
+        self._blocks = 0
+        self._wanted: tuple[Hear, Urgency] | None = None
+        self._encoding: asyncio.Task[None] | None = None
+
+    def is_due(self, samples: int) -> bool:
+        return blocks_in(samples) > self._blocks and bool(
+            self._context or self._recognizer.free_streams
+        )
+
+    def advance(self, stretch: Stretch, options: Options, prior: Prior) -> None:
+        if not self.is_due(len(stretch.samples)):
+            return
+        with contextlib.suppress(AntiphonError):  # the next pass will report it
+            self._context = self._context or self._open()
+            self._blocks = blocks_in(len(stretch.samples))
+            task = Hear(audible(stretch.samples), rules_for(options), self._blocks, rest=False)
+            self._wanted = task, options.urgency
+            if not self._encoding or self._encoding.done():
+                self._encoding = asyncio.create_task(self._encode())
+
+    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
+        while self._encoding and not self._encoding.done():
+            await asyncio.wait([self._encoding])
+        return await self._recognizer.decode(stretch, options, prior, self._blocks, self._context)
+
+    def close(self) -> None:
+        if self._encoding:
+            self._encoding.cancel()
+        self._held.close()
+
+    def _open(self) -> str:
+        recognizer, id = self._recognizer, new_id()
+        opening = Compute(
+            id=id,
+            model=recognizer.key,
+            task=Open(),
+            urgency=Urgency.FINAL,
+            cost=0,
+            context_tokens=MOST_FRAMES,
+        )
+        self._held.enter_context(recognizer.engine.open(opening))
+        recognizer.free_streams -= 1
+        self._held.callback(self._give_back)
+        return id
+
+    def _give_back(self) -> None:
+        self._recognizer.free_streams += 1
+
+    async def _encode(self) -> None:
+        while wanted := self._wanted:
+            self._wanted = None
+            with contextlib.suppress(AntiphonError):  # a pass computes whatever blocks it lacks
+                await self._recognizer.hear(*wanted, self._context)
+
+
+def _closed(stretch: Stretch, *, always: bool) -> Samples:
+    """Its samples, with silence after them if they end in speech."""
+    speaking = always or len(stretch.samples) < STRIDE or stretch.voice[-_QUIET_END:].max() >= 0.5
+    return np.pad(audible(stretch.samples), (0, _SILENCE * bool(speaking)))

@@ -1,0 +1,68 @@
+"""The jobs that Parakeet's worker takes, and how a stream is divided into blocks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from antiphon.audio.mel import HOP, SAMPLE_RATE
+from antiphon.audio.pcm import Samples
+from antiphon.engine.messages import Sampling
+from antiphon.models.subsampling import FACTOR
+
+STRIDE = HOP * FACTOR  # samples for each frame of the encoder: 80 ms
+MOST_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16
+
+# A block is frozen by a pass that also hears what follows it. The model was not trained for this,
+# and with less to hear it drops phrases.
+BLOCK, LOOKAHEAD = 24, 24  # frames
+
+
+def blocks_in(samples: int) -> int:
+    """How many blocks of so much audio can be frozen."""
+    return max(0, (samples // STRIDE - LOOKAHEAD) // BLOCK)
+
+
+def samples_for(blocks: int) -> int:
+    """The audio that the pass hears which freezes the last of these."""
+    return (blocks * BLOCK + LOOKAHEAD) * STRIDE
+
+
+class Term(NamedTuple):
+    """A word that the caller expects."""
+
+    spelling: str
+    weight: float  # 1 for a hotword
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    """How tokens are chosen."""
+
+    alphabets: frozenset[str] = frozenset()  # as Unicode names them; empty allows all
+    terms: tuple[Term, ...] = ()
+    beams: int = 1
+    sampling: Sampling | None = None  # None takes the likeliest
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    """Make the job's context ready to hold a stream."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hear:
+    """Find the `Emission`s of this audio, of which the first `blocks` are encoded as blocks.
+
+    The job's context only saves work: blocks that it lacks are computed, and added to it.
+    """
+
+    samples: Samples
+    rules: Rules
+    blocks: int = 0
+    rest: bool = True  # False stops after the blocks
+
+
+class Emission(NamedTuple):
+    token: int
+    logprob: float
+    frame: int
+    frames: int  # that it lasts

@@ -1,0 +1,140 @@
+"""Parakeet in the engine: one kind of job encodes and decodes, for uploads and streams alike."""
+
+import collections
+import copy
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from antiphon.asr.parakeet import tasks
+from antiphon.asr.parakeet.search import Search, advance
+from antiphon.asr.parakeet.tasks import MOST_FRAMES, Hear, Open, Rules
+from antiphon.asr.parakeet.vocabulary import Pieces
+from antiphon.audio.mel import SAMPLE_RATE, NormalizedLogMel
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeechArgs
+from antiphon.engine import loading
+from antiphon.engine.memory import ModelMemory
+from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.worker import Assignment, Steps, Worker
+from antiphon.models.checkpoint import read_settings
+from antiphon.models.conformer import Excerpt, Past
+from antiphon.models.packed import load_packed
+from antiphon.models.parakeet import Parakeet
+
+_BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
+_MOST_WAITING = 2  # blocks
+
+
+class Known(NamedTuple):
+    """What is known of some audio. That of a stream's frozen blocks is kept in its context."""
+
+    past: Past
+    frames: Tensor  # as the head takes them
+    search: Search  # through those frames
+    blocks: int = 0  # that have been tried, whether or not they were frozen
+
+
+class ParakeetWorker(Worker):
+    def __init__(self, speech: SpeechArgs, args: EngineArgs) -> None:
+        self._platform = platform = loading.platform_for(args)
+        folder, source = loading.fetch(speech.speech_model, args)
+        config = read_settings(folder, "config.json")
+        self._pieces = Pieces(folder)
+        self.model = model = Parakeet(config, platform, MOST_FRAMES)
+        if args.load_format == "dummy":
+            model.weights.load(source)
+        else:
+            load_packed(model.weights, source, folder, args.download_dir)
+        self._mel = NormalizedLogMel(config["encoder_config"]["num_mel_bins"], platform.device)
+        streams = speech.encoder_cache_windows
+        self.capacity = Capacity(
+            block_size=MOST_FRAMES, context_blocks=streams, max_context_length=MOST_FRAMES
+        )
+        self.memory = ModelMemory(model.weights, [], None)
+        self.warm()
+        self._facts = {
+            "name": speech.speech_model,
+            "folder": str(folder),
+            "languages": self._pieces.languages,
+            "streams": streams,
+            "batch_frames": _BATCH_FRAMES.get(platform.device.type, _BATCH_FRAMES["cpu"]),
+            **platform.describe(),
+        }
+
+    def describe(self) -> Mapping[str, Any]:
+        return self._facts
+
+    def refresh(self) -> None:
+        self.model.encoder.refresh()
+
+    def warm(self) -> None:
+        self.refresh()
+        for seconds in (1, 2):  # a GPU has one kernel for few frames, and another for many
+            silence = np.zeros(seconds * SAMPLE_RATE, np.float32)
+            collections.deque(self.compute([Assignment(Hear(silence, Rules()), None)]))
+
+    def compute(self, assignments: Sequence[Assignment]) -> Steps:
+        if isinstance(assignments[0].task, Open):
+            return [None] * len(assignments)
+        jobs: list[Hear] = [task for task, _ in assignments]
+        states = [context.state if context else None for _, context in assignments]
+        known = [self._recall(job, state) for job, state in zip(jobs, states, strict=True)]
+        pending = list(range(len(jobs)))
+        while passes := {i: each for i in pending if (each := self._next(jobs[i], known[i]))}:
+            heard = yield from self._hear(list(passes.values()), [known[i] for i in passes])
+            known = [
+                dict(zip(passes, heard, strict=True)).get(i, each) for i, each in enumerate(known)
+            ]
+            pending = [i for i, excerpt in passes.items() if excerpt.freeze]
+            for i in pending:
+                if (state := states[i]) is not None:
+                    state["heard"] = known[i]
+        return [each.search.best for each in known]
+
+    def _recall(self, job: Hear, state: Mapping[str, Any] | None) -> Known:
+        """Under other rules the frames still serve, and only the search starts again."""
+        head, platform = self.model.head, self._platform
+        kept: Known | None = state.get("heard") if state else None
+        if kept and kept.search.rules == job.rules:
+            return kept
+        zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
+        search = Search(head, self._pieces, job.rules, zeros)
+        return kept._replace(search=search) if kept else Known(Past(), zeros[:0], search)
+
+    def _next(self, job: Hear, known: Known) -> Excerpt | None:
+        """The next block that is lacking, or else the rest."""
+        blocks = known.blocks + 1
+        if blocks <= job.blocks:
+            mel = self._mel(torch.tensor(job.samples[: tasks.samples_for(blocks)]))
+            return Excerpt(mel, known.past, blocks * tasks.BLOCK)
+        if job.rest and len(job.samples) >= (known.past.frames + 1) * tasks.STRIDE:
+            return Excerpt(self._mel(torch.tensor(job.samples)), known.past)
+        return None
+
+    def _hear(
+        self, excerpts: Sequence[Excerpt], known: Sequence[Known]
+    ) -> Generator[None, None, list[Known]]:
+        encoded = yield from self.model.encoder.encode(excerpts)
+        heard = []
+        for excerpt, before, (new, past) in zip(excerpts, known, encoded, strict=True):
+            frames = torch.cat([before.frames, self.model.head.project(new)])
+            heard.append(Known(past, frames[: excerpt.freeze or None], copy.copy(before.search)))
+        yield from advance(self.model.head, [(each.search, each.frames) for each in heard])
+        return [
+            _frozen(before, after) if excerpt.freeze else after
+            for excerpt, before, after in zip(excerpts, known, heard, strict=True)
+        ]
+
+
+def _frozen(before: Known, after: Known) -> Known:
+    """Now and then Parakeet takes a whole pass for silence, and frozen it would stay so.
+
+    So a block without words waits for the next one's pass, which hears more.
+    """
+    wordless = len(after.search.best) == len(before.search.best)
+    waits = wordless and after.past.frames - before.past.frames <= _MOST_WAITING * tasks.BLOCK
+    return (before if waits else after)._replace(blocks=before.blocks + 1)
