@@ -107,9 +107,9 @@ def main() -> None:
     parser.add_argument("--padded", action="store_true", help="instead of the tail")
     args = parser.parse_args()
     if args.part == "english":
-        english(args.model or common.SPEECH_MODEL, "padded" if args.padded else "tail", args.peer)
+        english(args.model or common.WHISPER, "padded" if args.padded else "tail", args.peer)
     elif args.part == "languages":
-        languages(args.model or common.SPEECH_MODEL)
+        languages(args.model or common.WHISPER)
     else:
         perplexity(args.model or DEFAULT_CHAT_MODEL)
 

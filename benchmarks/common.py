@@ -12,12 +12,14 @@ from pathlib import Path
 from antiphon.cli.bench.corpus import Recording, read_corpus
 from antiphon.cli.bench.figures import percentile as percentile
 from antiphon.cli.bench.figures import word_error_rate as word_error_rate
+from antiphon.config.models import SpeechArgs
 from antiphon.models import hub
 
 ROOT = Path(__file__).parents[1]
 PEERS = ROOT / ".venv-peers"  # made by `make peers`
 LIBRISPEECH = ("librispeech-clean", "librispeech-other")
-SPEECH_MODEL = "openai/whisper-base"
+SPEECH_MODEL = SpeechArgs.speech_model
+PARAKEET, WHISPER = SpeechArgs().models
 SPEECH_ONLY = ("--chat-model", "none", "--voice", "none")
 
 
@@ -25,8 +27,8 @@ def corpus(*kinds: str) -> list[Recording]:
     """The recordings of these kinds in the folder that `SPEECH_CORPUS` names."""
     if "SPEECH_CORPUS" not in os.environ:
         sys.exit("Set SPEECH_CORPUS to a folder of recordings; see docs/performance.md.")
-    everything = read_corpus(Path(os.environ["SPEECH_CORPUS"]).resolve())
-    return [recording for recording in everything if recording.kind in kinds]
+    manifests = sorted(Path(os.environ["SPEECH_CORPUS"]).resolve().rglob("manifest.jsonl"))
+    return [each for manifest in manifests for each in read_corpus(manifest) if each.kind in kinds]
 
 
 def sentences(count: int | None = None) -> list[Recording]:
@@ -48,10 +50,19 @@ def faster_whisper(
 
     `mode` is sequential, vad (sequential behind its voice filter) or batched.
     """
+    return _peer("whisper", {"folder": str(hub.fetch(model)), "mode": mode, "clips": clips})
+
+
+def onnx_asr(recordings: list[Recording]) -> list[Pass]:
+    """One pass of Parakeet over each: ONNX Runtime in int8, all cores."""
+    clips = [(each.path, each.language) for each in recordings]
+    return _peer("parakeet", {"folder": str(hub.fetch(PARAKEET)), "clips": clips})
+
+
+def _peer(script: str, order: dict[str, object]) -> list[Pass]:
     time.sleep(0.5)  # lets our own threads stop spinning
-    order = {"folder": str(hub.fetch(model)), "mode": mode, "clips": clips}
     done = subprocess.run(
-        [PEERS / "bin/python", ROOT / "benchmarks/peers/whisper.py"],
+        [PEERS / "bin/python", ROOT / f"benchmarks/peers/{script}.py"],
         input=json.dumps(order, default=str),
         stdout=subprocess.PIPE,
         text=True,
@@ -60,7 +71,7 @@ def faster_whisper(
     return [Pass(**line) for line in json.loads(done.stdout)]
 
 
-def peer_passes(recordings: list[Recording], model: str = SPEECH_MODEL) -> list[Pass]:
+def peer_passes(recordings: list[Recording], model: str = WHISPER) -> list[Pass]:
     return faster_whisper(model, [(each.path, each.language) for each in recordings])
 
 

@@ -11,12 +11,14 @@ from statistics import median
 
 import numpy as np
 import psutil
+import soxr
 
 from antiphon.audio.pcm import Samples
 from antiphon.cli.bench import chat, live, upload
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import RATES, Target, now, speech_end
 from benchmarks import common
+from benchmarks.hearing import chapters, joined, without_silence
 from tests import support
 
 RATE = RATES["pcm"]
@@ -28,7 +30,7 @@ class Bench:
         self.target, self.process = Target(server.url), psutil.Process(server.process.pid)
         self.recordings = common.sentences(count)
         self.clips = [each.samples(RATE) for each in self.recordings]
-        self.p = [each.seconds for each in common.peer_passes(self.recordings, model)]
+        self.p = [each.seconds for each in common.peer_passes(self.recordings)]
         print(f"{model}, {count} clips, P: median {median(self.p):.2f} s")
 
     async def commit(self) -> None:
@@ -43,6 +45,29 @@ class Bench:
         await self.words(self.clips, spoken)
         whole, _ = await upload.measure(self.target, self.recordings, 16)
         _errors([each.text for each in self.recordings], [each.text for each in whole], spoken)
+
+    async def turns(self) -> None:
+        """The wait after a short turn and after a long one, both cut from unbroken reading."""
+        clips = [without_silence(clip) for clip in chapters()[0]]
+        for seconds, count in ((3, 8), (25, 4)):
+            runs = (
+                clips[first:last]
+                for first in range(len(clips))
+                for last in range(first + 1, first + 9)
+            )
+            fitting = [
+                turn.samples
+                for turn in map(joined, runs)
+                if abs(len(turn.samples) / 16_000 / seconds - 1) < 0.2
+            ]
+            turns = [soxr.resample(samples, 16_000, RATE) for samples in fitting[:count]]
+            spoken = await live.measure(self.target, turns, "en", server_vad=True)
+            common.report(
+                f"End of the pause to final, a turn of {seconds} s",
+                1e3 * median(each.wait for each in spoken),
+                "ms",
+                1e3 * median(self.p),
+            )
 
     async def unbroken(self) -> None:
         """Five minutes of a chapter as one utterance, with the silence between its clips cut."""
@@ -128,7 +153,7 @@ def _errors(references: list[str], whole: list[str], spoken: Sequence[live.LiveR
 
 
 def main() -> None:
-    parts = ("commit", "pause", "unbroken", "accuracy", "crowd", "chats", "streams")
+    parts = ("commit", "pause", "turns", "unbroken", "accuracy", "crowd", "chats", "streams")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--count", type=int, default=12, help="clips (default: %(default)s)")
