@@ -71,7 +71,16 @@ def random_parakeet(folder, head="TDT", **encoder):
             if tensor.is_floating_point():
                 noise = torch.randn_like(tensor)
                 tensor.add_(0.15 * (noise.abs() if "running_var" in name else noise))
+        # Random frames are all much alike, and would all give one token.
+        mel = torch.randn(1, 200, 1).repeat_interleave(8, 1).expand(-1, -1, encoder["num_mel_bins"])
+        frames = model.encoder(mel).last_hidden_state[0]
+        last = model.encoder.layers[-1].norm_out
+        last.bias.sub_(frames.mean(0)).mul_(3)
+        last.weight.mul_(3)
     model.generation_config.decoder_start_token_id = blank
+    if head == "TDT":  # its last logits are durations
+        model.generation_config.suppress_tokens = [blank + 1 + i for i in config.durations]
+        model.joint.head.bias.data[blank + 1] -= 2  # transformers would stay on a frame for ever
     model.save_pretrained(folder)
     vocabulary = {piece: id for id, piece in enumerate([*PIECES, "<blank>"])}
     Tokenizer(models.WordLevel(vocabulary, "<unk>")).save(str(folder / "tokenizer.json"))
