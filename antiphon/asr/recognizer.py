@@ -88,8 +88,8 @@ class Recognizer(ABC):
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
         """Up to 30 s of speech to words on the stretch's clock. Cancelling frees all work."""
 
-    def follow(self) -> "Follower":
-        return Follower(self)
+    def track(self) -> "Tracker":
+        return Tracker(self)
 
     async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
         """The probability of each of these languages."""
@@ -101,7 +101,7 @@ class Recognizer(ABC):
         await self.decode(stretch, Options(urgency=Urgency.FINAL), Prior())
 
 
-class Follower:
+class Tracker:
     """Decodes one live stretch again and again as it grows. This one starts afresh each time.
 
     A model that can carry on from where it was has its own.

@@ -9,7 +9,7 @@ from antiphon.asr.cutting import Stretch
 from antiphon.asr.dictation import check_language, dictated
 from antiphon.asr.language_id import Odds
 from antiphon.asr.languages import Languages
-from antiphon.asr.recognizer import Decoded, Follower, Options, Prior, Recognizer, untranslatable
+from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer, Tracker, untranslatable
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError, StartupError
@@ -48,8 +48,8 @@ class Router(Recognizer):
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
         return await self.route(lambda member: member.decode, stretch, options, prior)
 
-    def follow(self) -> Follower:
-        return _RoutedFollower(self)
+    def track(self) -> Tracker:
+        return _RoutedTracker(self)
 
     async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
         listener = max(self.members, key=lambda member: member.detects)
@@ -116,27 +116,25 @@ class Router(Recognizer):
         return decoded
 
 
-class _RoutedFollower(Follower):
+class _RoutedTracker(Tracker):
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._followers = {member: member.follow() for member in router.members}
-        self._leader: Follower | None = None
+        self._trackers = {member: member.track() for member in router.members}
+        self._leader: Tracker | None = None
 
     def is_due(self, samples: int) -> bool:
-        return any(f.is_due(samples) for f in self._followers.values() if self._leader in (None, f))
+        return any(f.is_due(samples) for f in self._trackers.values() if self._leader in (None, f))
 
     def advance(self, stretch: Stretch, options: Options, prior: Prior) -> None:
-        self._leader = self._followers[self._router.in_turn(options, prior)[0]]
+        self._leader = self._trackers[self._router.in_turn(options, prior)[0]]
         self._leader.advance(stretch, options, prior)
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        return await self._router.route(
-            lambda m: self._followers[m].decode, stretch, options, prior
-        )
+        return await self._router.route(lambda m: self._trackers[m].decode, stretch, options, prior)
 
     def close(self) -> None:
-        for follower in self._followers.values():
-            follower.close()
+        for tracker in self._trackers.values():
+            tracker.close()
 
 
 def _known(member: Recognizer, languages: Sequence[str]) -> tuple[str, ...]:

@@ -65,7 +65,7 @@ class Detector:
 class Whisper(WhisperRecognizer):
     """`fault` may change what is heard, given the clip's seconds and the decoding."""
 
-    name = "stand-in"
+    name, detects = "stand-in", True
 
     def __init__(self, fault=lambda heard, seconds, decoding: heard, translates=True):
         self.fault = fault

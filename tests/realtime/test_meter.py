@@ -11,13 +11,16 @@ from antiphon.realtime import meter
 from antiphon.realtime.commands import Feed, PcmFormat
 from antiphon.runtime import metrics
 from antiphon.runtime.admission import Admission
+from antiphon.runtime.streams import LiveStreams
 
 
 class Caller:
     def __init__(self):
         self.now = 0.0
         engine = SimpleNamespace(load=Load({}, 0), alive=True)
-        self.admission = Admission(ServingArgs(), engine, max_sessions=99, rows=1, stream_cost=0.05)
+        self.admission = Admission(
+            ServingArgs(), engine, LiveStreams(0.05), max_sessions=99, rows=1
+        )
         self.meter = meter.Meter(SimpleNamespace(admission=self.admission, engine=engine))
 
     def send(self, seconds, *, speed=1.0):

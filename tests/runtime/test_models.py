@@ -44,7 +44,7 @@ def test_each_model_is_listed_by_its_id(http):
     assert http.get("/v1/models/loud").json()["id"] == "loud"
 
 
-def test_a_session_keeps_the_model_that_first_heard_it(http):
+def test_a_session_may_change_its_model_between_turns(http):
     def turn(model):
         settings = listening(turn_detection=None, transcription={"model": model})
         socket.send_json({"type": "session.update", "session": settings})
@@ -56,8 +56,8 @@ def test_a_session_keeps_the_model_that_first_heard_it(http):
         return event
 
     with http.websocket_connect("/v1/realtime?intent=transcription") as socket:
-        assert turn("loud")["transcript"] == FOX.upper()
-        assert "cannot change" in turn("soft")["error"]["message"]
+        heard = [(event["model"], event["transcript"]) for event in map(turn, ["loud", "soft"])]
+    assert heard == [("loud", FOX.upper()), ("soft", FOX)]
 
 
 def test_one_registration_serves_a_new_kind_of_checkpoint(tmp_path, monkeypatch):

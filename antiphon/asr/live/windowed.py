@@ -51,12 +51,12 @@ class WindowedStream:
         self._position = self._received = 0
         self._partials: asyncio.Task[None] | None = None
         self._pause_pass: asyncio.Task[Pass | None] | None = None
-        self._follower = recognizer.follow()  # of the present window
+        self._tracker = recognizer.track()  # of the present window
 
     def configure(self, listening: Listening) -> None:
         if listening.decoding != self._listening.decoding:
             self._drop_pause()
-            self._follow_afresh()
+            self._track_afresh()
         self._listening = listening
 
     @property
@@ -67,7 +67,7 @@ class WindowedStream:
     def rewind(self, position: int) -> None:
         """The frames from here on will be marked again, as they were wrongly taken for echo."""
         self._window.start = min(self._window.start, position)
-        self._follow_afresh()
+        self._track_afresh()
 
     def begin(self, turn: Turn, start: int) -> None:
         """Drop whatever is unfinished, and take the audio from `start` on as a new utterance."""
@@ -89,8 +89,8 @@ class WindowedStream:
         window.certain |= marks.certain
         if window.is_full:
             await self._settle_overlapping(marks.position)
-        if self._follower.is_due(marks.position - window.start):
-            self._follower.advance(*self._request(window, marks.position, final=True))
+        if self._tracker.is_due(marks.position - window.start):
+            self._tracker.advance(*self._request(window, marks.position, final=True))
         if window.certain and listening.partials and not self._partials:
             self._partials = asyncio.create_task(self._run_partials(marks))
 
@@ -130,12 +130,12 @@ class WindowedStream:
     def close(self) -> None:
         self._stop_partials()
         self._stop_pause_pass()
-        self._follow_afresh()
+        self._track_afresh()
 
-    def _follow_afresh(self) -> None:
+    def _track_afresh(self) -> None:
         self._stop_partials()
-        self._follower.close()
-        self._follower = self._recognizer.follow()
+        self._tracker.close()
+        self._tracker = self._recognizer.track()
 
     def _advance(self, position: int) -> None:
         if arrived := self._audio.end - self._received:
@@ -152,7 +152,7 @@ class WindowedStream:
 
     def _settle(self, done: Pass, words: Words, carried: int = 0) -> None:
         turn, self._draft = self._turn, []
-        self._follow_afresh()
+        self._track_afresh()
         if done.words:  # only settled passes count, so that it does not matter which others ran
             self._belief = done.belief
         if words:
@@ -193,7 +193,7 @@ class WindowedStream:
     async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
         start = self._window.start
         stretch, options, prior = self._request(self._window, end, final=final, align=align)
-        found, belief, _ = await self._follower.decode(stretch, options, prior)
+        found, belief, _ = await self._tracker.decode(stretch, options, prior)
         if not found:
             return Pass()
 

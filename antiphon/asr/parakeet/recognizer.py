@@ -9,11 +9,11 @@ import numpy as np
 
 from antiphon.asr.cutting import Stretch, audible, frames
 from antiphon.asr.parakeet import text_language
-from antiphon.asr.parakeet.stretch_decoder import StretchDecoder, rules_for
+from antiphon.asr.parakeet.hearing import Hearing, rules_for
 from antiphon.asr.parakeet.tasks import BLOCK, MOST_FRAMES, STRIDE, Hear, Open, Rules, blocks_in
 from antiphon.asr.parakeet.terms import as_given
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.recognizer import Decoded, Follower, Options, Prior, Recognizer
+from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer, Tracker
 from antiphon.asr.transcript import Words
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine, new_id
@@ -54,14 +54,14 @@ class ParakeetRecognizer(Recognizer):
             return await self.hear(task, options.urgency, context if whole else None)
 
         whole, part = functools.partial(hear, whole=True), functools.partial(hear, whole=False)
-        decoder = StretchDecoder(whole, part, self.languages.codes, options, prior)
+        hearing = Hearing(whole, part, self.languages.codes, options, prior)
         self._finals += options.urgency is Urgency.FINAL
         try:
-            return await decoder.decode(stretch)
+            return await hearing.decode(stretch)
         finally:
             self._finals -= options.urgency is Urgency.FINAL
 
-    def follow(self) -> Follower:
+    def track(self) -> Tracker:
         return _Blocks(self)
 
     async def rehearse(self, silence: Samples) -> None:
@@ -82,7 +82,7 @@ class ParakeetRecognizer(Recognizer):
         return as_given(self._pieces.words(await self.engine.compute(job)), task.rules.terms)
 
 
-class _Blocks(Follower):
+class _Blocks(Tracker):
     """Has the engine encode each block while speech goes on, so that a pass hears only the rest.
 
     If the engine has no room for one more stream, each pass hears the whole window instead.

@@ -76,7 +76,8 @@ def test_each_filter_can_narrow_sampling_to_greedy(complete, fields):
     "fields", [{"frequency_penalty": 2}, {"presence_penalty": 2}, {"repetition_penalty": 5}]
 )
 def test_each_penalty_changes_a_repetitive_output(complete, fields):
-    chant = functools.partial(complete, "ha ha ha", max_tokens=8)
+    chant = functools.partial(complete, "ha ha ha ha", max_tokens=8)
+    assert chant().choices[0].text.count("ha") > 1
     assert chant(**fields).choices[0].text != chant().choices[0].text
 
 

@@ -55,9 +55,11 @@ async def test_the_flag_reaches_uploads_and_both_dialects():
             await client.append(wire.turn(TEXT))
             assert (await client.until(wire.COMPLETED))[-1]["languages"] == [{"code": "ru"}]
 
-        async with wire.session(server, strict=False) as client:
-            await client.send("session.update", model="tiny")
-            await client.append(support.speak(TEXT))
-            await client.send("input_audio_buffer.commit", final=True)
-            text = (await client.until("transcription.done"))[-1]["text"]
-        assert support.words(text) == support.words(upload["text"]) != support.words(TEXT)
+        async def vllm_text(**settings):
+            async with wire.session(server, strict=False) as client:
+                await client.send("session.update", model="tiny", **settings)
+                await client.append(support.speak(TEXT))
+                await client.send("input_audio_buffer.commit", final=True)
+                return (await client.until("transcription.done"))[-1]["text"]
+
+        assert await vllm_text() == await vllm_text(language="ru") != await vllm_text(language="en")

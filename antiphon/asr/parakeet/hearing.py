@@ -50,7 +50,7 @@ def rules_for(options: Options) -> Rules:
 
 
 @dataclass(frozen=True, slots=True)
-class StretchDecoder:
+class Hearing:
     hear: Hear  # the whole stretch, which a stream has mostly heard already
     hear_part: Hear
     known: Sequence[str]
