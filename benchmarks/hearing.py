@@ -18,6 +18,7 @@ import numpy as np
 import soundfile
 
 from antiphon import Transcriber
+from antiphon.asr.live.events import Final
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.cli.bench.target import speech_end
 from antiphon.models import hub
@@ -75,6 +76,18 @@ def antiphon(model: str | None) -> Iterator[System]:
 
 
 @contextlib.contextmanager
+def live(model: str | None) -> Iterator[System]:
+    """The finals of a stream, which do not depend on how fast its audio arrives."""
+
+    def hear(samples: Samples) -> str:
+        events = ours.listen([samples])
+        return " ".join(event.text for event in events if isinstance(event, Final))
+
+    with Transcriber(model or common.SPEECH_MODEL) as ours, ThreadPoolExecutor(4) as callers:
+        yield lambda clips: list(callers.map(hear, clips))
+
+
+@contextlib.contextmanager
 def transformers(model: str | None) -> Iterator[System]:
     """Parakeet in float32, on whole clips."""
     import torch
@@ -106,7 +119,9 @@ def faster_whisper(model: str | None) -> Iterator[System]:
 
 
 def main() -> None:
-    systems = {"antiphon": antiphon, "transformers": transformers, "faster-whisper": faster_whisper}
+    systems = {
+        f.__name__.replace("_", "-"): f for f in (antiphon, live, transformers, faster_whisper)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("system", choices=systems)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))

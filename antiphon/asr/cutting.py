@@ -33,6 +33,7 @@ class Cutting:
     long_pause: float = 3.0  # seconds without speech that end a stretch and are left out
     padding: float = 0.5  # seconds of such a pause that are kept on either side of it
     overlap: float = 1.5  # seconds that both sides hear beyond a cut through unbroken speech
+    break_in_speech: float = 0.0  # seconds; a shorter pause is heard beyond by the side before it
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +112,15 @@ class Stretch:
         pauses = runs(self.voice[first:last] < Cutting().threshold * _HOLD)
         start, end = max(pauses, key=lambda run: (run[1] - run[0], run[0]), default=(0, 0))
         if end - start >= _SHORTEST_PAUSE:
-            return self.split_in(first + start, first + end)
-        cut, overlap = self._quietest(first, last), frames(self.cutting.overlap)
-        before, after = self.part(0, cut + overlap), self.part(cut - overlap, len(self.voice))
-        if not overlap:
+            before, after = self.split_in(first + start, first + end)
+            if end - start >= frames(self.cutting.break_in_speech):
+                return before, after
+            cut = len(before.voice)
+        else:
+            cut = self._quietest(first, last)
+            after = self.part(cut - frames(self.cutting.overlap), len(self.voice))
+        before = self.part(0, cut + frames(self.cutting.overlap))
+        if not self.cutting.overlap:
             return before, after
         seam = self.start + cut * FRAME_SECONDS
         return dataclasses.replace(before, seam=seam), dataclasses.replace(after, shares_start=True)
@@ -193,7 +199,7 @@ def cut(
 
 
 def audible(samples: Samples) -> Samples:
-    """A stretch as Whisper should hear it: untouched, unless it is very quiet or overdriven."""
+    """A stretch as a model should hear it: untouched, unless it is very quiet or overdriven."""
     peak = float(np.abs(samples).max())
     return samples if _LEVEL / 6 <= peak <= 2 else samples * _gain(peak)
 

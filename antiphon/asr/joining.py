@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +16,7 @@ _SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 
 Integers = npt.NDArray[np.int64]
 Said = Sequence[Word | TimedWord]
+W = TypeVar("W", bound=Word | TimedWord)
 
 
 def beyond(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
@@ -31,6 +33,12 @@ def beyond(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[Tim
         dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
         for w in words[said:]
     ]
+
+
+def between(before: Sequence[W], found: Sequence[W], after: Sequence[W]) -> tuple[W, ...]:
+    """All three in order, without a neighbour that was heard again in the gap."""
+    found = found[agreeing(before[-1:], found) :]
+    return (*before, *found[: len(found) - agreeing(found[-1:], after)], *after)
 
 
 def covered(known: Said, words: Said) -> int:

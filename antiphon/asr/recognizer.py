@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.doubts import Span
 from antiphon.asr.language_id import Belief, Odds
 from antiphon.asr.languages import Languages
 from antiphon.asr.segments import TimedWord
@@ -61,6 +62,7 @@ class Decoded(NamedTuple):
     words: list[TimedWord]
     belief: Belief  # of the language at the stretch's end
     declined: bool = False  # the words are in the wrong language, and another model should try
+    missed: Sequence[Span] = ()  # speech among the words, which another model should try
 
 
 class Recognizer(ABC):
@@ -68,6 +70,7 @@ class Recognizer(ABC):
 
     translates = False  # into English
     detects = False  # whether `detect` tells languages apart
+    break_in_speech = 0.0  # seconds; at a shorter pause, it must hear beyond the cut
 
     def __init__(self, engine: Engine, key: str) -> None:
         self.engine, self.key, self.facts = engine, key, engine.models[key]

@@ -45,7 +45,7 @@ class Transcription:
         self, recognizer: Recognizer, voice_detector: VoiceDetector, audio: Audio, options: Options
     ) -> None:
         recognizer.check(options)
-        cutting = options.cutting
+        cutting = dataclasses.replace(options.cutting, break_in_speech=recognizer.break_in_speech)
         if options.language_per_utterance:
             pause = min(cutting.long_pause, _UTTERANCE_PAUSE)
             cutting = dataclasses.replace(cutting, long_pause=pause)
@@ -131,7 +131,7 @@ class Transcription:
         self._belief = Belief(likeliest(votes))
 
     def _finish(self, job: "_Decode") -> Progress:
-        words, belief, _ = job.task.result()
+        words, belief, *_ = job.task.result()
         if belief.held and not self._options.language_per_utterance:
             self._belief = belief
         if job.stretch.shares_start:

@@ -1,5 +1,6 @@
 """Several speech models as one: each stretch goes to the first that can do the job."""
 
+import bisect
 import contextlib
 import dataclasses
 import functools
@@ -7,9 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.dictation import check_language, dictated
+from antiphon.asr.joining import between
 from antiphon.asr.language_id import Odds
 from antiphon.asr.languages import Languages
 from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer, Tracker, untranslatable
+from antiphon.asr.segments import TimedWord
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError, StartupError
@@ -26,6 +29,7 @@ class Router(Recognizer):
         self.name = ",".join(member.name for member in members)
         self.translates = any(member.translates for member in members)
         self.detects = any(member.detects for member in members)
+        self.break_in_speech = first.break_in_speech
         self._default_language = default_language
         codes = dict.fromkeys(code for member in members for code in member.languages.codes)
         try:
@@ -102,7 +106,9 @@ class Router(Recognizer):
             )
             if decoded.declined and later:
                 return await try_each(later, prior)
-            words = [dataclasses.replace(word, model=member.name) for word in decoded.words]
+            words = _signed(decoded.words, member)
+            for span in decoded.missed if later else ():
+                words = await _patched(words, stretch.part(*span), later[0], options)
             return Decoded(words, decoded.belief)
 
         if options.dictation:  # words that have been told cannot be rewritten
@@ -135,6 +141,22 @@ class _RoutedTracker(Tracker):
     def close(self) -> None:
         for tracker in self._trackers.values():
             tracker.close()
+
+
+def _signed(words: Sequence[TimedWord], member: Recognizer) -> list[TimedWord]:
+    return [dataclasses.replace(word, model=member.name) for word in words]
+
+
+async def _patched(
+    words: list[TimedWord], gap: Stretch, member: Recognizer, options: Options
+) -> list[TimedWord]:
+    """With what this member hears in a gap, in the language of the words around it."""
+    if not words or not member.languages.knows(language := words[0].decode.language):
+        return words
+    options = dataclasses.replace(options, language=language, languages=(), times=True)
+    found = _signed((await member.decode(gap, options, Prior())).words, member)
+    count = bisect.bisect_left(words, gap.start, key=lambda word: word.start)
+    return list(between(words[:count], found, words[count:]))
 
 
 def _known(member: Recognizer, languages: Sequence[str]) -> tuple[str, ...]:

@@ -193,7 +193,7 @@ class WindowedStream:
     async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
         start = self._window.start
         stretch, options, prior = self._request(self._window, end, final=final, align=align)
-        found, belief, _ = await self._tracker.decode(stretch, options, prior)
+        found, belief, *_ = await self._tracker.decode(stretch, options, prior)
         if not found:
             return Pass()
 

@@ -1,37 +1,32 @@
 """One stretch of speech to words that can be trusted: whole, and in the right language."""
 
 import dataclasses
+import functools
 import itertools
-import math
 import random
-import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from antiphon.asr.cutting import FRAME_SECONDS, Stretch, frames
+from antiphon.asr.cutting import Stretch, frames
 from antiphon.asr.doubts import Span, is_voice, unheard, unsure_utterances
 from antiphon.asr.language_id import RIVAL_SECONDS, Belief, Odds, likeliest
+from antiphon.asr.parakeet.gaps import CONFIDENT, DOUBTFUL, attended, confidence, filled, gaps
 from antiphon.asr.parakeet.tasks import Rules
 from antiphon.asr.parakeet.terms import terms_of
 from antiphon.asr.parakeet.text_language import alphabet_of, normalized, odds_of
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF
 from antiphon.asr.recognizer import Decoded, Options, Prior
 from antiphon.asr.segments import TimedWord, place, segments_of
-from antiphon.asr.transcript import Hypothesis, Word, Words, bare
+from antiphon.asr.transcript import Hypothesis, Word, Words
+from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
 
-# Mean logprobs. Speech in a language that Parakeet lacks comes out below the second, or not at all.
-_CONFIDENT, _DOUBTFUL = -0.15, -0.25
 _FORCED = 0.5  # by which words may be less likely once their alphabet is chosen for them
 _CLEAR_TEXT, _CLEAR_WORDS = 0.9, 3
 _ENOUGH_WORDS = 6  # fewer may be another language's sounds in this one's letters
 _RULED_OUT, _FAINT = 0.01, 0.002
 _EXCERPT_SECONDS = 6.0  # that another model hears to name the language
-_MOST_SUSPECTS = _MOST_RETRIES = 3
-_EARLY, _LATE = 0.24, 0.32  # seconds by which a word's sound may reach beyond its tokens
-_LEAD = frames(0.3)  # silence around speech that is heard again
-
-Hear = Callable[[Stretch, Rules], Awaitable[Words]]
+_MOST_SUSPECTS = 3
 
 
 def rules_for(options: Options) -> Rules:
@@ -51,34 +46,39 @@ def rules_for(options: Options) -> Rules:
 
 @dataclass(frozen=True, slots=True)
 class Hearing:
-    hear: Hear  # the whole stretch, which a stream has mostly heard already
-    hear_part: Hear
+    hear: Callable[[Rules], Awaitable[Words]]  # the whole, which a stream has mostly heard already
+    hear_part: Callable[[Rules, Samples], Awaitable[Words]]
     known: Sequence[str]
     options: Options
     prior: Prior
 
     async def decode(self, stretch: Stretch) -> Decoded:
         options, prior, rules = self.options, self.prior, rules_for(self.options)
-        words = await self.hear(stretch, rules)
+        words = await self.hear(rules)
         if options.urgency is not Urgency.PARTIAL:
             words = await self._completed(words, stretch, rules)
-        if confidence(words) < _DOUBTFUL and not is_voice(stretch, prior.certain_voice):
+        if confidence(words) < CONFIDENT and not is_voice(stretch, prior.certain_voice):
             words = ()  # what it makes of a noise
 
         belief, sound = await self._language(words, stretch)
+        disputed = False
         if words and alphabet_of(_text(words)) not in (None, own := ALPHABET_OF[belief.language]):
-            again = await self.hear(stretch, dataclasses.replace(rules, alphabets=frozenset([own])))
+            again = await self.hear(dataclasses.replace(rules, alphabets=frozenset([own])))
             if options.language or confidence(again) > confidence(words) - _FORCED:
                 words = again
             else:
                 belief = Belief(likeliest(odds_of(_text(words), self._wanted)))
+                disputed = bool(sound) and confidence(words) < DOUBTFUL
         heard = self._hypothesis(_capped(words, options.sampling.max_tokens), belief, stretch)
-        declined = await self._is_foreign(heard, stretch, sound) or await self._slips(
-            heard, stretch
+        declined = (
+            disputed
+            or await self._is_foreign(heard, stretch, sound)
+            or await self._slips(heard, stretch)
         )
         sure = bool(options.language) or self._foreign_share(sound) < 1 - _CLEAR_TEXT**2
         believed = dataclasses.replace(belief, sure=sure) if words else prior.belief
-        return Decoded(place(heard, stretch), believed, declined)
+        missed = gaps(words, stretch) if words and options.urgency is not Urgency.PARTIAL else []
+        return Decoded(place(heard, stretch), believed, declined, missed)
 
     @property
     def _wanted(self) -> Sequence[str]:
@@ -91,36 +91,20 @@ class Hearing:
             belief.language,
             temperature=self.options.sampling.temperature,
             seconds=stretch.seconds,
-            attended=tuple((max(0, _start(w) - _EARLY), _end(w) + _LATE) for w in words),
+            attended=attended(words),
         )
 
     async def _completed(self, words: Words, stretch: Stretch, rules: Rules) -> Words:
-        """Parakeet may skip a phrase, or a whole clip, that it hears when it is cut otherwise."""
         if alphabet := alphabet_of(_text(words)):
             rules = dataclasses.replace(rules, alphabets=frozenset([alphabet]))
-        retried = 0
-        for _ in range(_MOST_RETRIES):
-            gaps = unheard(self._hypothesis(words, Belief("en"), stretch), stretch)
-            gaps = [gap for gap in gaps if gap.first >= retried]
-            if not (gap := next(iter(gaps), None)):
-                break
-            before = [word for word in words if _start(word) < gap.first * FRAME_SECONDS]
-            after, retried = words[len(before) :], gap.last
-            first = max(gap.first - _LEAD, frames(_end(before[-1])) if before else 0)
-            last = min(gap.last + _LEAD, frames(_start(after[0])) if after else len(stretch.voice))
-            if last - first < _LEAD:
-                continue
-            found = await self.hear_part(stretch.part(first, last), rules)
-            if confidence(found) > _DOUBTFUL or not words:
-                words = (*before, *_between(before, found, after, first * FRAME_SECONDS), *after)
-        return words
+        return await filled(words, stretch, functools.partial(self.hear_part, rules))
 
     async def _language(self, words: Words, stretch: Stretch) -> tuple[Belief, Odds]:
         """From the text, and if that leaves a doubt, from another model's odds on the sound too."""
         prior, odds = self.prior, odds_of(_text(words), self._wanted)
         clear = len(words) >= _CLEAR_WORDS and max(odds.values()) >= _CLEAR_TEXT
         is_held = prior.belief.held in odds and odds[str(prior.belief.held)] > _RULED_OUT
-        settled = confidence(words) > _CONFIDENT and (
+        settled = confidence(words) > CONFIDENT and (
             is_held or (clear and len(words) >= _ENOUGH_WORDS)
         )
         heard_enough = words or stretch.spoken >= RIVAL_SECONDS
@@ -142,7 +126,7 @@ class Hearing:
         if not words:
             final = self.options.urgency is not Urgency.PARTIAL
             return (final and bool(stretch.voiced())) or self._foreign_share(sound) > 0.5
-        if confidence(words) < _DOUBTFUL and self._foreign_share(sound) > 0.5:
+        if confidence(words) < DOUBTFUL and self._foreign_share(sound) > 0.5:
             return True
         if not detector or self.options.language or self.options.urgency is Urgency.PARTIAL:
             return False
@@ -177,29 +161,6 @@ class Hearing:
         return sum(p for code, p in sound.items() if code not in self.known)
 
 
-def confidence(words: Words) -> float:
-    """The mean logprob of what was spoken. Punctuation is often a guess."""
-    spoken = [
-        p.logprob for word in words for p in word.pieces if bare(p.data.decode(errors="ignore"))
-    ]
-    return statistics.fmean(spoken) if spoken else -math.inf
-
-
-def _between(before: Sequence[Word], found: Words, after: Sequence[Word], offset: float) -> Words:
-    """Words from a gap, on the stretch's clock, without a neighbour that was heard again."""
-    if found and before and bare(found[0].text) == bare(before[-1].text):
-        found = found[1:]
-    if found and after and bare(found[-1].text) == bare(after[0].text):
-        found = found[:-1]
-    limit = _start(after[0]) if after else math.inf
-    return tuple(
-        dataclasses.replace(
-            w, start=min(_start(w) + offset, limit), end=min(_end(w) + offset, limit)
-        )
-        for w in found
-    )
-
-
 def _capped(words: Words, tokens: int) -> Words:
     totals = itertools.accumulate(len(word.pieces) for word in words)
     return words[: sum(total <= tokens for total in totals)]
@@ -207,11 +168,3 @@ def _capped(words: Words, tokens: int) -> Words:
 
 def _text(words: Sequence[Word | TimedWord]) -> str:
     return "".join(word.text for word in words)
-
-
-def _start(word: Word) -> float:
-    return word.start or 0.0
-
-
-def _end(word: Word) -> float:
-    return word.end or 0.0

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +26,8 @@ _LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
 
 
 class ParakeetRecognizer(Recognizer):
+    break_in_speech = 0.5  # it finishes a sentence that is cut off with words of its own
+
     def __init__(self, engine: Engine, key: str) -> None:
         super().__init__(engine, key)
         self.free_streams: int = self.facts["streams"]
@@ -49,11 +50,12 @@ class ParakeetRecognizer(Recognizer):
     ) -> Decoded:
         """The first `blocks` are encoded as a stream's, and may be in its `context` already."""
 
-        async def hear(stretch: Stretch, rules: Rules, *, whole: bool) -> Words:
-            task = Hear(_closed(stretch, always=not whole), rules, blocks * whole)
-            return await self.hear(task, options.urgency, context if whole else None)
+        async def whole(rules: Rules) -> Words:
+            return await self.hear(Hear(_closed(stretch), rules, blocks), options.urgency, context)
 
-        whole, part = functools.partial(hear, whole=True), functools.partial(hear, whole=False)
+        async def part(rules: Rules, samples: Samples) -> Words:
+            return await self.hear(Hear(samples, rules), options.urgency)
+
         hearing = Hearing(whole, part, self.languages.codes, options, prior)
         self._finals += options.urgency is Urgency.FINAL
         try:
@@ -147,7 +149,7 @@ class _Blocks(Tracker):
                 await self._recognizer.hear(*wanted, self._context)
 
 
-def _closed(stretch: Stretch, *, always: bool) -> Samples:
-    """Its samples, with silence after them if they end in speech."""
-    speaking = always or len(stretch.samples) < STRIDE or stretch.voice[-_QUIET_END:].max() >= 0.5
-    return np.pad(audible(stretch.samples), (0, _SILENCE * bool(speaking)))
+def _closed(stretch: Stretch) -> Samples:
+    """Its samples, with silence after them if they end in speech whose words are wanted."""
+    speaking = len(stretch.samples) < STRIDE or stretch.voice[-_QUIET_END:].max() >= 0.5
+    return np.pad(audible(stretch.samples), (0, _SILENCE * bool(speaking and not stretch.seam)))

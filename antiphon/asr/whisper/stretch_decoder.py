@@ -90,7 +90,7 @@ class StretchDecoder:
         words: list[TimedWord] = []
         parts = utterances(stretch) if decoder.splits == _MOST_SPLITS else []  # the last chance
         for half in parts if len(parts) > 1 else halves(stretch, doubt):
-            more, belief, _ = await decoder.decode(half, belief)
+            more, belief, *_ = await decoder.decode(half, belief)
             words += beyond(words, more) if half.shares_start else more
         return Decoded(words, belief)
 
