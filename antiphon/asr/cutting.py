@@ -63,6 +63,10 @@ class Stretch:
     def overlaps(self) -> bool:
         return self.shares_start or self.seam is not None
 
+    @property
+    def ends_quietly(self) -> bool:
+        return not (self.voice[-_SHORTEST_PAUSE:] >= Cutting().threshold).any()
+
     def voiced(self) -> list[tuple[int, int]]:
         """The runs of frames that hold speech."""
         threshold = self.cutting.threshold

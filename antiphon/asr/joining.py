@@ -26,6 +26,8 @@ def beyond(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[Tim
     # The last word before a cut may have been stretched over sound that its clip left unsaid.
     border = min(earlier[-1].end, earlier[-1].start + 2 * _SAME_WORD)
     shared = [word for word in earlier if word.start + word.end > 2 * words[0].start]
+    if words[0].start - earlier[-1].start < 2 * _SAME_WORD and agreeing(earlier[-1:], words):
+        shared = shared or [earlier[-1]]  # a word after a pause may be timed within it
     said = covered(shared, [word for word in words if word.start < border + _SAME_WORD])
     if said and _letters(words[said - 1]) != _letters(earlier[-1]):  # a guess must not cost a word
         said = min(said, sum(word.start + word.end < 2 * border for word in words))

@@ -27,6 +27,7 @@ _ENOUGH_WORDS = 6  # fewer may be another language's sounds in this one's letter
 _RULED_OUT, _FAINT = 0.01, 0.002
 _EXCERPT_SECONDS = 6.0  # that another model hears to name the language
 _MOST_SUSPECTS = 3
+_LAST_WORD = frames(0.4)  # before the detector finds a pause, by when a real word has mostly begun
 
 
 def rules_for(options: Options) -> Rules:
@@ -54,7 +55,7 @@ class Hearing:
 
     async def decode(self, stretch: Stretch) -> Decoded:
         options, prior, rules = self.options, self.prior, rules_for(self.options)
-        words = await self.hear(rules)
+        words = _without_sequel(await self.hear(rules), stretch)
         if options.urgency is not Urgency.PARTIAL:
             words = await self._completed(words, stretch, rules)
         if confidence(words) < CONFIDENT and not is_voice(stretch, prior.certain_voice):
@@ -159,6 +160,19 @@ class Hearing:
 
     def _foreign_share(self, sound: Odds) -> float:
         return sum(p for code, p in sound.items() if code not in self.known)
+
+
+def _without_sequel(words: Words, stretch: Stretch) -> Words:
+    """When speech pauses within a sentence, Parakeet may guess the next word, and leave it open."""
+    if len(words) < 2 or not stretch.ends_quietly or _text(words).islower():  # it has no marks
+        return words
+    last, voiced = words[-1], stretch.voiced()
+    late = voiced and frames(last.start or 0) > voiced[-1][1] - _LAST_WORD
+    return (
+        words[:-1]
+        if late and last.text[-1].isalpha() and last.pieces[0].logprob < DOUBTFUL
+        else words
+    )
 
 
 def _capped(words: Words, tokens: int) -> Words:

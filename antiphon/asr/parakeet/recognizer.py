@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from antiphon.asr.cutting import Stretch, audible, frames
+from antiphon.asr.cutting import Stretch, audible
 from antiphon.asr.parakeet import text_language
 from antiphon.asr.parakeet.hearing import Hearing, rules_for
 from antiphon.asr.parakeet.tasks import BLOCK, MOST_FRAMES, STRIDE, Hear, Open, Rules, blocks_in
@@ -21,7 +21,6 @@ from antiphon.errors import AntiphonError
 
 # Parakeet repeats a word that the audio ends on, or invents a sequel. A little silence stops that.
 _SILENCE = 3 * STRIDE
-_QUIET_END = frames(0.1)
 _LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
 
 
@@ -151,5 +150,5 @@ class _Blocks(Tracker):
 
 def _closed(stretch: Stretch) -> Samples:
     """Its samples, with silence after them if they end in speech whose words are wanted."""
-    speaking = len(stretch.samples) < STRIDE or stretch.voice[-_QUIET_END:].max() >= 0.5
+    speaking = len(stretch.samples) < STRIDE or not stretch.ends_quietly
     return np.pad(audible(stretch.samples), (0, _SILENCE * bool(speaking and not stretch.seam)))
