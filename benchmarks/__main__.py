@@ -1,4 +1,7 @@
-"""`make bench`: Antiphon and its peers in turn, into docs/performance.md. Run nothing meanwhile."""
+"""`make bench`: Antiphon and its peers in turn, into docs/performance.md. Run nothing meanwhile.
+
+python -m benchmarks [SECTION ...]
+"""
 
 import json
 import os
@@ -8,26 +11,31 @@ import tempfile
 
 from benchmarks import common, manual
 
-# Each command, and the peer whose figures stand beside ours.
+# Each section's command, and the peer whose figures stand beside ours.
 RUNS = {
-    "clips --count 60": "faster-whisper",
-    "live commit pause streams --count 8 --streams 2 4 8 12": "P",
-    "voice": "P",
-    "chat": "llama.cpp",
-    "footprint": "",
-    "kernels": "",
+    "clips": ("clips --count 60", "faster-whisper"),
+    "onnx": ("clips --count 60 --peer onnx-asr", "ONNX Runtime"),
+    "whisper": (f"clips --count 60 --model {common.WHISPER}", "faster-whisper"),
+    "live": ("live commit pause turns streams --count 8 --streams 2 4 8", "P"),
+    "voice": ("voice", "P"),
+    "chat": ("chat", "llama.cpp"),
+    "footprint": ("footprint", ""),
+    "kernels": ("kernels", ""),
 }
 
-sections = {"machine": manual.machine()}
-for run, peer in RUNS.items():
+page = common.ROOT / "docs/performance.md"
+for name in sys.argv[1:] or RUNS:
+    run, peer = RUNS[name]
     module, *arguments = run.split()
     print(f"\n$ python -m benchmarks.{run}", flush=True)
     with tempfile.NamedTemporaryFile("r") as kept:
         command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
         subprocess.run(command, check=True, env=os.environ | {"BENCH_FIGURES": kept.name})
         figures = [manual.Figure(**json.loads(line)) for line in kept]
-    sections[module] = f"`python -m benchmarks.{run}`\n\n{manual.table(figures, peer)}"
-    if module == "live":
+    sections = {
+        "machine": manual.machine(),
+        name: f"`python -m benchmarks.{run}`\n\n{manual.table(figures, peer)}",
+    }
+    if name == "live":
         sections["plot"] = manual.plot(figures)
-page = common.ROOT / "docs/performance.md"
-page.write_text(manual.filled(page.read_text(), sections))
+    page.write_text(manual.filled(page.read_text(), sections))

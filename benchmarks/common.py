@@ -44,13 +44,17 @@ class Pass:
 
 
 def faster_whisper(
-    model: str, clips: list[tuple[Path, str | None]], mode: str = "sequential"
+    model: str,
+    clips: list[tuple[Path, str | None]],
+    mode: str = "sequential",
+    task: str = "transcribe",
 ) -> list[Pass]:
     """One pass over each (file, language): int8, greedy, all cores. Its time is the clip's P.
 
     `mode` is sequential, vad (sequential behind its voice filter) or batched.
     """
-    return _peer("whisper", {"folder": str(hub.fetch(model)), "mode": mode, "clips": clips})
+    order = {"folder": str(hub.fetch(model)), "mode": mode, "task": task, "clips": clips}
+    return _peer("whisper", order)
 
 
 def onnx_asr(recordings: list[Recording]) -> list[Pass]:

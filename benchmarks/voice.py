@@ -73,7 +73,7 @@ def yardsticks() -> list[float]:
         paths = [Path(folder, f"{number}.wav") for number in range(len(QUESTIONS))]
         for path, question in zip(paths, QUESTIONS, strict=True):
             soundfile.write(path, speech(question, SAMPLE_RATE), SAMPLE_RATE)
-        passes = common.faster_whisper(common.SPEECH_MODEL, [(path, "en") for path in paths])
+        passes = common.faster_whisper(common.WHISPER, [(path, "en") for path in paths])
     return [each.seconds for each in passes]
 
 

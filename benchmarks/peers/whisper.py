@@ -27,7 +27,7 @@ def main() -> None:
     folder = converted(Path(order["folder"]))
     model = WhisperModel(str(folder), compute_type="int8", cpu_threads=cores)
     runner = BatchedInferencePipeline(model) if order["mode"] == "batched" else model
-    options = {"beam_size": 1, "vad_filter": order["mode"] != "sequential"}
+    options = {"beam_size": 1, "task": order["task"], "vad_filter": order["mode"] != "sequential"}
 
     def run(audio, language: str | None) -> dict[str, object]:  # type: ignore[no-untyped-def]
         # A clip needs no timestamps and no second try, and is fastest without them.
