@@ -58,7 +58,7 @@ class ToneWorker(Worker):
         results = []
         for index, (task, _) in enumerate(assignments):
             if isinstance(task, np.ndarray):
-                results.append(tuple(_words_in(task)))
+                results.append(tuple(words_in(task)))
                 continue
             *early, last = (tone(word, task.rate, task.speed) for word in task.text.split())
             yield from (Interim(index, sound) for sound in early)
@@ -66,7 +66,7 @@ class ToneWorker(Worker):
         return results
 
 
-def _words_in(samples):
+def words_in(samples):
     loud = np.abs(samples[: len(samples) // 160 * 160]).reshape(-1, 160).max(axis=1) > 0.02
     for first, last in runs(loud):
         pitch = np.abs(np.fft.rfft(samples[first * 160 : last * 160], 16_000)).argmax()

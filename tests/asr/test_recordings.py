@@ -229,6 +229,17 @@ async def test_times_are_true_after_an_hour_and_memory_does_not_grow():
     assert peak < 50e6  # the hour's samples are 238 MB
 
 
+async def test_a_model_that_needs_it_hears_beyond_a_cut_in_a_short_pause():
+    def with_a_sequel(heard, seconds, decoding):
+        return dataclasses.replace(heard, words=(*heard.words, word(999, seconds - 0.1, seconds)))
+
+    model = Whisper(with_a_sequel)
+    parts = counting(0, 60), silence(0.25), counting(60, 100)
+    assert "59 999 60" in (await transcription(model, *parts).run()).text
+    model.break_in_speech = 0.5
+    assert (await transcription(model, *parts).run()).text == f"{numbers(0, 100)} 999"
+
+
 async def test_an_opening_word_does_not_set_the_language():
     parts = counting(0, 2), silence(4), counting(GERMAN, GERMAN + 100)
     voted = await transcription(Whisper(), *parts).run()

@@ -8,12 +8,14 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from antiphon.asr.parakeet.tasks import Hear, Rules
+from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.asr.whisper.tasks import Encode, positions_for
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.core import EngineCore
-from antiphon.engine.messages import Compute, Failure, Generate, Probe, Sampling, Tokens
+from antiphon.engine.messages import Compute, Failure, Generate, Probe, Result, Sampling, Tokens
 from antiphon.engine.text_worker import TextWorker
 
 LLAMA_8B = {
@@ -42,6 +44,23 @@ WHISPER_TURBO = {
     "max_source_positions": 1500,
     "max_target_positions": 448,
 }
+PARAKEET = {
+    "model_type": "parakeet_tdt",
+    "vocab_size": 8193,
+    "blank_token_id": 8192,
+    "durations": [0, 1, 2, 3, 4],
+    "decoder_hidden_size": 640,
+    "num_decoder_layers": 2,
+    "encoder_config": {
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_mel_bins": 128,
+        "conv_kernel_size": 9,
+        "subsampling_conv_channels": 256,
+    },
+}
 SMALL_LLAMA = LLAMA_8B | {
     "vocab_size": 300,
     "hidden_size": 64,
@@ -61,6 +80,20 @@ SMALL_WHISPER = WHISPER_TURBO | {
     "decoder_attention_heads": 1,
     "decoder_ffn_dim": 16,
 }
+
+
+def parakeet(**encoder):
+    return PARAKEET | {"encoder_config": PARAKEET["encoder_config"] | encoder}
+
+
+SMALL_PARAKEET = parakeet(
+    hidden_size=32,
+    intermediate_size=16,
+    num_hidden_layers=1,
+    num_attention_heads=1,
+    num_mel_bins=16,
+    subsampling_conv_channels=16,
+) | {"vocab_size": 300, "blank_token_id": 299, "decoder_hidden_size": 16, "durations": [3, 4]}
 _SPECIAL = ["endoftext", "startoftranscript", "en", "transcribe", "nospeech", "notimestamps"]
 
 
@@ -81,13 +114,14 @@ def write_model(folder, config):
 
 
 def engine_for(folder, config, *, speech=None, kind=EngineCore, **settings):
-    """An engine with one model, which is named "speech" if a Whisper and otherwise "chat"."""
+    """An engine with one model, which is named "chat" if a Llama and otherwise "speech"."""
     model = write_model(folder, config)
     args = EngineArgs(model, load_format="dummy", disable_log_stats=True, **settings)
-    if config["model_type"] != "whisper":
+    if config["model_type"] == "llama":
         return kind(args, {"chat": TextWorker})
     speech = SpeechArgs(speech_model=model, **speech or {})
-    return kind(args, {"speech": functools.partial(WhisperWorker, speech)})
+    worker = WhisperWorker if config["model_type"] == "whisper" else ParakeetWorker
+    return kind(args, {"speech": functools.partial(worker, speech)})
 
 
 def peer_for(config, device, dtype):
@@ -145,6 +179,12 @@ def speech(id, samples, *, draft=(), max_tokens):
     ]
 
 
+def hearings(seconds):
+    """For Parakeet: a short clip, and a stream whose first block is frozen."""
+    tasks = Hear(noise(0.3), Rules()), Hear(noise(seconds, seed=1), Rules(), blocks=1)
+    return [Compute(id=str(i), model="speech", task=t, cost=0.1) for i, t in enumerate(tasks)]
+
+
 def run(core, commands):
     """Each request's whole output, by its id."""
     for command in commands:
@@ -153,6 +193,8 @@ def run(core, commands):
     while core.busy:
         for output in core.step():
             assert not isinstance(output, Failure), output.message
+            if isinstance(output, Result) and isinstance(output.value, tuple):  # Parakeet's
+                outputs[output.id] = output.value
             if isinstance(output, Tokens) and outputs.setdefault(output.id, output) is not output:
                 outputs[output.id].extend(output)
     return outputs

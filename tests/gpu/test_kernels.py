@@ -6,7 +6,7 @@ from antiphon.kernels.check import MismatchError, check
 from antiphon.kernels.operands import Activation, Draw, Norm
 from antiphon.kernels.reference import Kernels
 from antiphon.kernels.triton import backend
-from tests.kernels.cases import attention_case, ints, random_pages
+from tests.kernels.cases import attention_case, distance_case, ints, random_pages
 
 reference = Kernels()
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -98,6 +98,17 @@ def test_attention_equals_the_reference(agree, name):
     agree("attend", qkv.to(options["dtype"]), *rest, dtype=options["dtype"])
 
 
+@pytest.mark.parametrize("sequences", [[(33, 33), (2, 2)], [(5, 70)], [(1, 600)]])
+def test_attention_by_distance_equals_the_reference(agree, sequences):
+    agree("attend", *distance_case(sequences))
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(24, F32), (1024, BF16)])
+def test_convolve_equals_the_reference(agree, width, dtype):
+    x, weight, bias = torch.randn(15, width).to(dtype).split([5, 9, 1])
+    agree("convolve", x, weight, bias[0], torch.randint(-1, 5, (7, 9)).int(), dtype=dtype)
+
+
 @pytest.mark.slow
 def test_attention_finds_its_sequence_among_hundreds(agree):
     sequences = [(1, 3), *[(0, 0)] * 256, (9, 20), (1, 5)]
@@ -154,8 +165,8 @@ def test_the_check_at_start_passes(kernels, device):
 
 def test_the_check_at_start_finds_a_kernel_that_ignores_the_mask(device):
     class Faulty(Kernels):
-        def attend(self, qkv, heads, pages, spans, shared=None):
-            return super().attend(qkv, heads, pages, spans._replace(causal=False), shared)
+        def attend(self, qkv, heads, pages, spans, *rest, **named):
+            return super().attend(qkv, heads, pages, spans._replace(causal=False), *rest, **named)
 
     with pytest.raises(MismatchError, match="attention for prefill is wrong"):
         check(Faulty(), device, BF16, BF16)

@@ -14,6 +14,7 @@ from tests.gpu import dummies
 META = torch.device("meta")
 LLAMA = dummies.LLAMA_8B | {"num_hidden_layers": 1}
 WHISPER = dummies.WHISPER_TURBO | {"encoder_layers": 1, "decoder_layers": 1}
+PARAKEET = dummies.parakeet(num_hidden_layers=1)
 
 _READS = {"cpu", "tolist", "item", "numpy", "__int__", "__float__", "__bool__", "__index__"}
 
@@ -59,6 +60,8 @@ def engine(monkeypatch, folder, config, kernels):
 
 def plain_commands(config):
     """Ragged prompts, drafts, draws, bans, probes and logprobs."""
+    if config is PARAKEET:
+        return dummies.hearings(9)
     if config is WHISPER:
         first = dummies.speech("a", dummies.noise(1), max_tokens=9, draft=range(1, 30))
         return first + dummies.speech("b", dummies.noise(30), max_tokens=4)

@@ -42,7 +42,9 @@ def kernels(request, monkeypatch):
     return Compiling(request.param)
 
 
-@pytest.mark.parametrize("config", [meta.LLAMA, meta.WHISPER], ids=["llama", "whisper"])
+@pytest.mark.parametrize(
+    "config", [meta.LLAMA, meta.WHISPER, meta.PARAKEET], ids=lambda c: c["model_type"]
+)
 def test_every_kernel_compiles_at_start_and_none_while_serving(
     kernels, monkeypatch, tmp_path, config
 ):
@@ -53,7 +55,17 @@ def test_every_kernel_compiles_at_start_and_none_while_serving(
 
     assert set(kernels.compiled) == at_start
     names = {binary.name for binary in kernels.compiled.values()}
-    assert names == {"attend", "merge", "norm", "activate", "store", "scatter", "sample", "score"}
+    assert names == {
+        "attend",
+        "merge",
+        "norm",
+        "activate",
+        "store",
+        "scatter",
+        "sample",
+        "score",
+        "convolve",
+    }
 
 
 def attend(kernels, size, queries, dtype, cached, block_size=16):

@@ -1,6 +1,6 @@
 from antiphon.engine.messages import Load
 from antiphon.realtime.token_bucket import TokenBucket
-from antiphon.runtime.streams import LiveStreams
+from antiphon.runtime.streams import LiveStreams, too_slow
 
 
 def spent(finals=0.0, replies=0.0):
@@ -72,3 +72,8 @@ def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():
 
     speaker = TokenBucket()
     assert not any(speaker.spend(0.0005, frame * 0.02) for frame in range(10_000))
+
+
+def test_a_machine_that_is_too_slow_is_told_the_flag():
+    assert too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.1) is None
+    assert "--speech-model openai/whisper-base" in too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.5)

@@ -1,4 +1,4 @@
-"""Real recordings from which the default model once lost words, or invented some."""
+"""Real recordings from which a model once lost words, or invented some."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import pytest
 
 from antiphon import Transcriber
 from antiphon.audio.files import AudioFile
+from antiphon.config.models import SpeechArgs
 from tests.support import corpus, silence, words
 
 pytestmark = pytest.mark.slow
@@ -16,10 +17,10 @@ NAMES = "Kubernetes, Grafana, Anneliese, PostgreSQL, Terraform, Siobhan"
 KINDS = "librispeech-clean", "multilingual", "telephone", "short", "nonspeech"
 
 
-@pytest.fixture(scope="module")
-def transcriber():
+@pytest.fixture(scope="module", params=[SpeechArgs.speech_model, "openai/whisper-base"])
+def transcriber(request):
     corpus()
-    with Transcriber("openai/whisper-base") as loaded:
+    with Transcriber(request.param) as loaded:
         yield loaded
 
 

@@ -1,0 +1,77 @@
+"""The search over a head whose scores are written out, frame by frame."""
+
+import collections
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.asr.parakeet.search import Search, advance
+from antiphon.asr.parakeet.tasks import Rules
+from antiphon.asr.parakeet.terms import as_given, terms_of
+from antiphon.asr.parakeet.vocabulary import Pieces
+from tests.models.tiny import PIECES, random_parakeet
+
+HEAD = SimpleNamespace(
+    blank=len(PIECES),
+    durations=(),
+    most_at_a_frame=1,
+    collapses=False,
+    after=lambda tokens, states: states,
+    logits=lambda frames, states: frames,
+)
+
+
+@pytest.fixture(scope="module")
+def pieces(tmp_path_factory):
+    random_parakeet(folder := tmp_path_factory.mktemp("parakeet"))
+    return Pieces(folder)
+
+
+def scores(*frames):
+    """Each frame is a piece, or some pieces with their logits."""
+    frames = [{frame: 0} if isinstance(frame, str) else frame for frame in frames]
+    return torch.tensor([[f.get(piece, -30.0) for piece in [*PIECES, "blank"]] for f in frames])
+
+
+def text(pieces, frames, hotwords="", prompt="", cuts=(), **rules):
+    rules = Rules(terms=terms_of(hotwords, prompt), **rules)
+    search = Search(HEAD, pieces, rules, torch.zeros(1))
+    for end in (*sorted(cuts), None):
+        collections.deque(advance(HEAD, [(search, frames[:end])]))
+    return "".join(word.text for word in as_given(pieces.words(search.best), rules.terms)).strip()
+
+
+@pytest.mark.parametrize(
+    ("rival", "hints", "heard"),
+    [
+        (-2, {}, "abcca."),
+        (-2, {"hotwords": "ABcda"}, "ABcda."),
+        (-2, {"prompt": "We met Abcda."}, "Abcda."),
+        (-2, {"hotwords": "abcdab"}, "abcca."),
+        (-12, {"hotwords": "abcda"}, "abcca."),
+    ],
+    ids=["none", "hotword", "prompt", "only its start", "far from the sound"],
+)
+def test_a_term_wins_only_where_the_whole_of_it_is_nearly_heard(pieces, rival, hints, heard):
+    assert text(pieces, scores("▁ab", "c", {"c": 0, "d": rival}, "a", "."), **hints) == heard
+
+
+def test_an_alphabet_can_be_ruled_out(pieces):
+    frames = scores({"▁д": 0, "▁a": -3}, ".")
+    assert text(pieces, frames) == "д."
+    assert text(pieces, frames, alphabets=frozenset(["LATIN"])) == "a."
+
+
+@given(seed=st.integers(0, 99), cuts=st.lists(st.integers(0, 20)), beams=st.integers(1, 4))
+def test_it_does_not_matter_how_the_frames_arrive(pieces, seed, cuts, beams):
+    frames = 3 * torch.randn(20, len(PIECES) + 1, generator=torch.manual_seed(seed))
+    how = {"hotwords": "abcd, cab", "beams": beams}
+    assert text(pieces, frames, cuts=cuts, **how) == text(pieces, frames, **how)
+
+
+def test_the_terms_of_any_text_are_bounded():
+    terms = terms_of(" ".join(f"w{i}" for i in range(5_000)) + " " + "x" * 999, "")
+    assert len(terms) == 1_000 and max(len(term.spelling) for term in terms) < 9

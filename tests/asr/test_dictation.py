@@ -1,0 +1,64 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.asr.dictation import dictated, written
+from antiphon.asr.segments import TimedWord, text_of
+from antiphon.asr.transcript import Hypothesis, Piece
+
+SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"]
+
+
+@pytest.mark.parametrize(
+    ("language", "said", "text"),
+    [
+        ("en", "Dear Ann comma thank you period", "Dear Ann, thank you."),
+        ("en", "Dear Ann, comma, is it true? Question mark. yes", "Dear Ann, is it true? Yes"),
+        ("en", "It ends. New paragraph. it begins.", "It ends.\n\nIt begins."),
+        ("en", "It was a period of calm.", "It was a period of calm."),
+        ("en", "One of them paid twenty five dollars and five cents.", "One of them paid $25.05."),
+        ("en", "On March third nineteen eighty four.", "On March 3, 1984."),
+        ("en", "Two percent by ten thirty a.m.", "2% by 10:30 a.m."),
+        ("de", "Es kostet zwanzig Euro Komma sagt sie Punkt", "Es kostet 20 €, sagt sie."),
+        ("de", "Es sind drei Komma fünf Prozent.", "Es sind 3,5 %."),
+        ("es", "Hola coma son veinte euros punto y aparte adiós", "Hola, son 20 €.\n\nAdiós"),
+        ("fr", "Voici deux points vingt euros point", "Voici: 20 €."),
+    ],
+)
+def test_what_is_dictated_is_written(language, said, text):
+    assert written(said, language) == text
+
+
+def timed(text, language="en"):
+    return [
+        TimedWord(f" {w}", i, i + 1, (Piece(i, f" {w}".encode(), -0.1),), Hypothesis((), language))
+        for i, w in enumerate(text.split())
+    ]
+
+
+def test_a_figure_lasts_as_long_as_the_words_that_it_stands_for():
+    words = dictated(timed("pay twenty five dollars now"))
+    assert [(w.text, w.start, w.end) for w in words] == [
+        (" pay", 0, 1),
+        (" $25", 1, 4),
+        (" now", 4, 5),
+    ]
+
+
+def test_a_language_without_rules_is_left_alone():
+    assert dictated(words := timed("twenty comma", "fi")) == words
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"]),
+        min_size=1,
+    )
+)
+def test_words_stay_in_order_and_their_tokens_spell_them(said):
+    words = dictated(spoken := timed(" ".join(said)))
+    assert text_of(words).strip() == written(text_of(spoken), "en").strip()
+    assert all(a.start <= b.start for a, b in itertools.pairwise(words))
+    assert all(b"".join(p.data for p in w.pieces).decode() == w.text for w in words)
