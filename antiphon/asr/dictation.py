@@ -5,13 +5,15 @@ import difflib
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from text_to_num import alpha2digit
 
 from antiphon.asr.segments import TimedWord, text_of
 from antiphon.asr.transcript import Word, bare, respelt
 from antiphon.errors import RequestError
+
+_Rules = dict[str, str | Callable[[re.Match[str]], str]]
 
 # What each mark is called. The longest name that fits is taken.
 _NAMES = {
@@ -46,23 +48,25 @@ _MARKS = ",.?!:;"
 _SPELT_OUT = 3  # a lone number below this stays a word, as in "one of them"
 _MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
 _AMOUNT = r"\b(\d+(?:[.,]\d+)*)"
+_SCALE = r"(?i:[mb]ill(?:ion|iard|[oó]n)\w*)"  # as in "1.5 million", which stays a word
 _COUNTED = re.compile(
-    rf"\w+(?= (?:dollar|euro|dólar|cent|percent))|(?:{_MONTH}) \w+|\w+ of {_MONTH}", re.IGNORECASE
+    rf"\b(?!{_SCALE})\w+(?= (?i:dollars?|euros?|dólar(?:es)?|cents?|percent)\b)"
+    rf"|{_MONTH} (?:first|second)\b|(?:first|second) of {_MONTH}"
 )
-_ENGLISH = {
+_ENGLISH: _Rules = {
     r"\b(1[1-9]|20) oh (\d)\b": r"\g<1>0\2",
     r"\b(1[89]|20) ([1-9]\d)\b(?! \d| ?[ap]\.?m\b| dollar| euro)": r"\1\2",
-    rf"({_MONTH} \d\d?)(?:st|nd|rd|th)?,? (\d{{4}})\b": r"\1, \2",
+    rf"((?i:{_MONTH}) \d\d?)(?:st|nd|rd|th)?,? (\d{{4}})\b": lambda m: f"{m[1].title()}, {m[2]}",
     r"\b(\d\d?) ([0-5]\d)(?= ?[apAP]\.?[mM]\b)": r"\1:\2",
     r"\ba (?=1\d\d+ (?:dollars|euros|percent))": "",
-    rf"{_AMOUNT} dollars?\b": r"$\1",
-    rf"{_AMOUNT} euros?\b": r"€\1",
+    rf"\$?{_AMOUNT}( {_SCALE})? dollars?\b": r"$\1\2",
+    rf"€?{_AMOUNT}( {_SCALE})? euros?\b": r"€\1\2",
     r"([$€][\d,]+),? (?:and )?(\d) cents?\b": r"\1.0\2",
     r"([$€][\d,]+),? (?:and )?(\d\d) cents\b": r"\1.\2",
     rf"{_AMOUNT} per ?cent\b": r"\1%",
 }
-_CONTINENTAL = {
-    rf"{_AMOUNT} [Ee]uros? (?:und |et |con )?(\d\d)\b(?: Cent| centimes| céntimos)?": r"\1,\2 €",
+_CONTINENTAL: _Rules = {
+    rf"{_AMOUNT} [Ee]uros? (?:und |et |con )?(\d\d)(?: c[eé]nt\w*| Cent\b|\b(?! \w))": r"\1,\2 €",
     rf"{_AMOUNT} [Ee]uros?\b": r"\1 €",
     rf"{_AMOUNT} (?:Prozent|pour cent|por ciento)\b": r"\1 %",
 }
@@ -79,34 +83,60 @@ def dictated(words: Sequence[TimedWord], *, translated: bool = False) -> list[Ti
     result = []
     for language, group in itertools.groupby(words, lambda word: word.decode.language):
         spoken, language = list(group), "en" if translated else language
-        known = language in _NAMES
-        result += _rewritten(spoken, written(text_of(spoken), language)) if known else spoken
+        if language in _NAMES:
+            # The model ends a sentence at any long pause, and the speaker's own mark may yet come.
+            spoken = _rewritten(spoken, written(_unclosed(text_of(spoken)), language))
+        result += spoken
     return result
 
 
 def written(text: str, language: str) -> str:
     """Decimal commas and points are part of a number, so figures come first, but for one mark."""
-    names = _marks(language)
+    marks = _marks(language)
     kept = re.split(r"(?i)\b(deux points|dos puntos)\b", text)
     kept[::2] = (_with_figures(part, language) for part in kept[::2])
-    spoken = "|".join(name.replace(" ", "[ ,-]+") for name in sorted(names, key=len, reverse=True))
     # The model's own marks beside a spoken one are for the speaker's pauses.
-    before, *rest = re.split(rf"(?i)\b({spoken})\b(?![-'])[{_MARKS}]*", "".join(kept))
-    for name, after in zip(rest[::2], rest[1::2], strict=True):
-        if bare("".join(before.split()[-1:])) in _ARTICLES[language]:
-            before += name + after
+    spoken = rf"(?i)\b({'|'.join(marks)})\b(?![-'\u2019])([{_MARKS}]*)"
+    done, (words, *rest) = "", re.split(spoken, "".join(kept))
+    for name, pause, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        if _ends_in_article(words, language):
+            words += name + pause + after
             continue
-        mark = names[re.sub("[ ,-]+", " ", name.casefold())]
-        before = before.rstrip(" ,") if mark.isspace() else before.rstrip(f" {_MARKS}")
+        mark = next(mark for form, mark in marks.items() if re.fullmatch(form, name, re.IGNORECASE))
+        words = words.rstrip(" ,")
+        done += (words if mark.isspace() else _unclosed(words, mark)) + mark
         if mark[-1] in ".?!\n":
-            after = re.sub(r"\w", lambda letter: letter[0].upper(), after, count=1)
-        before += mark + (after.lstrip(" ") if mark[-1].isspace() else after)
-    return before
+            after = re.sub(
+                r"\w+", lambda w: w[0].title() if w[0].islower() else w[0], after, count=1
+            )
+        words = after.lstrip(" ") if mark[-1].isspace() else after
+    return done + words
+
+
+def _ends_in_article(text: str, language: str) -> bool:
+    """The letter in "plan A" is none."""
+    *earlier, last = text.split() or [""]
+    opens_sentence = not earlier or earlier[-1][-1] in _MARKS
+    return (last.lower() if opens_sentence else last) in _ARTICLES[language]
+
+
+def _unclosed(text: str, mark: str = "") -> str:
+    """Without the model's last marks. "p.m." keeps its point, unless that is the next `mark`."""
+    return text if mark != "." and re.search(r"\w\.\w\.$", text) else text.rstrip(f" {_MARKS}")
 
 
 def _with_figures(text: str, language: str) -> str:
-    text = alpha2digit(text, language, _SPELT_OUT)
-    text = _COUNTED.sub(lambda found: alpha2digit(found[0], language, 0), text)
+    def figures(text: str) -> str:
+        return alpha2digit(text, language, 0)
+
+    done, start = "", 0
+    for scale in re.finditer(rf" {_SCALE}(?=(?: and)?( \w+)?)", text):
+        if not any(map(str.isdigit, figures(scale[1] or ""))):  # no smaller number goes on from it
+            number = alpha2digit(text[start : scale.start()], language, _SPELT_OUT)
+            done += re.sub(r"\w+$", lambda last: figures(last[0]), number) + scale[0]
+            start = scale.end()
+    text = done + alpha2digit(text[start:], language, _SPELT_OUT)
+    text = _COUNTED.sub(lambda found: figures(found[0]), text)
     for pattern, figure in (_ENGLISH if language == "en" else _CONTINENTAL).items():
         text = re.sub(pattern, figure, text)
     return text
@@ -114,7 +144,12 @@ def _with_figures(text: str, language: str) -> str:
 
 @functools.cache
 def _marks(language: str) -> dict[str, str]:
-    return {name: mark for mark, names in _NAMES[language].items() for name in names.split("|")}
+    """Each mark by a pattern for its name, the longest first."""
+    names = {name: mark for mark, names in _NAMES[language].items() for name in names.split("|")}
+    return {
+        name.replace(" ", "[ ,-]+").replace("'", "['\u2019]"): names[name]
+        for name in sorted(names, key=len, reverse=True)
+    }
 
 
 def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:

@@ -63,6 +63,7 @@ class Decoded(NamedTuple):
     belief: Belief  # of the language at the stretch's end
     declined: bool = False  # the words are in the wrong language, and another model should try
     missed: Sequence[Span] = ()  # speech among the words, which another model should try
+    maybe_noise: bool = False  # the words stand only if another model hears any too
 
 
 class Recognizer(ABC):

@@ -106,6 +106,9 @@ class Router(Recognizer):
             )
             if decoded.declined and later:
                 return await try_each(later, prior)
+            unwatched = prior._replace(watcher=None)
+            if decoded.maybe_noise and later and not (await try_each(later, unwatched)).words:
+                return Decoded([], prior.belief)
             words = _signed(decoded.words, member)
             for span in decoded.missed if later else ():
                 words = await _patched(words, stretch.part(*span), later[0], options)

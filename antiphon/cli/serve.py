@@ -17,6 +17,7 @@ from antiphon.config.server import ServingArgs
 from antiphon.config.settings import Settings, is_loopback
 from antiphon.config.version import __version__
 from antiphon.errors import AntiphonError, StartupError
+from antiphon.runtime.catalog import KINDS
 from antiphon.server import logs
 from antiphon.server.tls import Certificate
 
@@ -136,12 +137,13 @@ def _welcome(settings: Settings, port: int, models: Mapping[str, Mapping[str, An
     s = "s" if settings.serving.ssl_certfile else ""
     name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-    rows = {
-        **{f"{kind.title()} model": _described(facts) for kind, facts in models.items()},
-        "OpenAI base URL": f"http{s}://{address}/v1",
-        "Realtime socket": f"ws{s}://{address}/v1/realtime",
-    }
-    lines = (f"  {label:<17}{text}" for label, text in rows.items())
+    rows, kind = [], ""
+    for key, facts in models.items():
+        kind = key if key in KINDS else kind  # a further model of a kind has its id as its key
+        rows.append((f"{kind.title()} model", _described(facts)))
+    rows += [("OpenAI base URL", f"http{s}://{address}/v1")]
+    rows += [("Realtime socket", f"ws{s}://{address}/v1/realtime")]
+    lines = (f"  {label:<17}{text}" for label, text in rows)
     return "\n".join([f"Antiphon is ready. Open http{s}://{address}", *lines])
 
 

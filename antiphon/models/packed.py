@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import tempfile
+import zipfile
 from pathlib import Path
 
 import huggingface_hub
@@ -51,6 +52,9 @@ def load_packed(weights: Weights, source: Source, folder: Path, cache: str | Non
 
 def _map(path: Path, tensors: list[Tensor]) -> bool:
     try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not check what it maps
+                return False
         stored = torch.load(path, mmap=True, weights_only=True)  # privately: writes stay in memory
     except Exception:  # absent or damaged, and so made again
         return False
@@ -72,6 +76,7 @@ def _save(path: Path, tensors: list[Tensor]) -> None:
             torch.save(tensors, file)
             file.flush()
             os.fsync(handle)
+        Path(draft).chmod(0o644)  # like the checkpoint beside it
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -33,6 +33,10 @@ def recording(language):
     return next(c for c in support.corpus("multilingual") if c["language"] == language)["path"]
 
 
+def test_the_start_names_both_models(server):
+    assert all(f"  Speech model     {name}, on " in server.log for name in (PARAKEET, WHISPER))
+
+
 def test_an_upload_has_words_times_and_the_model_s_name(client, server):
     audio = np.concatenate([support.silence(2), speak(FOX)])
     heard = upload(client, audio, response_format="verbose_json", timestamp_granularities=["word"])
@@ -80,7 +84,7 @@ def test_a_hotword_is_spelled_as_it_was_given(client):
 
 
 def test_dictation_takes_spoken_marks_and_writes_figures(client):
-    audio = speak("It costs twenty five dollars. New paragraph. Thank you.")
+    audio = speak("It costs twenty five dollars. New paragraph. Thank you, period.")
     text = upload(client, audio, extra_body={"dictation": True}).text
     assert text == "It costs $25.\n\nThank you."
 

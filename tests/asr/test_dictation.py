@@ -21,6 +21,23 @@ SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"
         ("en", "One of them paid twenty five dollars and five cents.", "One of them paid $25.05."),
         ("en", "On March third nineteen eighty four.", "On March 3, 1984."),
         ("en", "Two percent by ten thirty a.m.", "2% by 10:30 a.m."),
+        ("en", "It was a period. Then plan A comma please", "It was a period. Then plan A, please"),
+        ("en", "Dear Tom, comma, new line, thank you, period.", "Dear Tom,\nThank you."),
+        (
+            "en",
+            "one point five million dollars or $5 million dollars",
+            "$1.5 million or $5 million",
+        ),
+        ("en", "two million people, two million three hundred", "2 million people, 2000300"),
+        (
+            "en",
+            "One central issue: you may second two European",
+            "One central issue: you may second two European",
+        ),
+        ("en", "on march third nineteen eighty four", "on March 3, 1984"),
+        ("en", "at 5 p.m. comma yes period iPhone new l\u0131ne", "at 5 p.m., yes. iPhone\n"),
+        ("fr", "Oui point d\u2019interrogation", "Oui?"),
+        ("de", "fünf Euro zwanzig Leute, fünf Euro zwanzig.", "5 € 20 Leute, 5,20 €."),
         ("de", "Es kostet zwanzig Euro Komma sagt sie Punkt", "Es kostet 20 €, sagt sie."),
         ("de", "Es sind drei Komma fünf Prozent.", "Es sind 3,5 %."),
         ("es", "Hola coma son veinte euros punto y aparte adiós", "Hola, son 20 €.\n\nAdiós"),
@@ -45,6 +62,11 @@ def test_a_figure_lasts_as_long_as_the_words_that_it_stands_for():
         (" $25", 1, 4),
         (" now", 4, 5),
     ]
+
+
+def test_a_mark_that_is_said_after_a_pause_is_not_doubled():
+    parts = (dictated(timed(text)) for text in ("Thank you.", "Period."))
+    assert "".join(word.text for part in parts for word in part) == " Thank you."
 
 
 def test_a_language_without_rules_is_left_alone():

@@ -66,6 +66,16 @@ async def test_what_one_declines_goes_to_the_next_unless_it_was_named():
     assert await models(pair(declined=True), model="narrow") == ["narrow"] * 2
 
 
+async def test_words_that_may_be_noise_stand_only_if_the_next_hears_any(monkeypatch):
+    async def deaf(stretch, options, prior):
+        return Decoded([], Belief())
+
+    router = pair(maybe_noise=True)
+    assert await models(router) == ["narrow"] * 2
+    monkeypatch.setattr(router.members[1], "decode", deaf)
+    assert await models(router) == []
+
+
 async def test_speech_that_one_missed_is_filled_in_by_the_next():
     router = pair(missed=[Span(frames(2), frames(5))])
     assert await models(router) == ["narrow", "wide", "wide", "narrow"]

@@ -156,12 +156,15 @@ class TestPackedWeights:
         monkeypatch.setattr("antiphon.models.packed._save", None)
         assert start() == first
 
-    @pytest.mark.parametrize("kept", [0, 0.5])
-    def test_a_damaged_file_is_made_again(self, start, tmp_path, kept):
+    @pytest.mark.parametrize(
+        "damage",
+        [lambda _: b"", lambda data: data[:9999], lambda d: d[:30_000] + bytes(99) + d[30_099:]],
+        ids=["empty", "cut short", "overwritten"],
+    )
+    def test_a_damaged_file_is_made_again(self, start, tmp_path, damage):
         first, [path] = start(), tmp_path.glob("cache/*/*")
-        size = path.stat().st_size
-        path.write_bytes(path.read_bytes()[: int(size * kept)])
-        assert start() == first and path.stat().st_size == size
+        path.write_bytes(damaged := damage(path.read_bytes()))
+        assert start() == first and path.read_bytes() != damaged
 
     def test_a_changed_checkpoint_gets_its_own_and_few_are_kept(self, start, tmp_path):
         results = [start()]

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from antiphon.asr.cutting import Stretch, frames
-from antiphon.asr.doubts import Span, is_voice, unheard, unsure_utterances
+from antiphon.asr.doubts import Span, is_clearly_spoken, is_voice, unheard, unsure_utterances
 from antiphon.asr.language_id import RIVAL_SECONDS, Belief, Odds, likeliest
 from antiphon.asr.parakeet.gaps import CONFIDENT, DOUBTFUL, attended, confidence, filled, gaps
 from antiphon.asr.parakeet.tasks import Rules
@@ -56,7 +56,7 @@ class Hearing:
     async def decode(self, stretch: Stretch) -> Decoded:
         options, prior, rules = self.options, self.prior, rules_for(self.options)
         words = _without_sequel(await self.hear(rules), stretch)
-        if options.urgency is not Urgency.PARTIAL:
+        if final := options.urgency is not Urgency.PARTIAL:
             words = await self._completed(words, stretch, rules)
         if confidence(words) < CONFIDENT and not is_voice(stretch, prior.certain_voice):
             words = ()  # what it makes of a noise
@@ -66,7 +66,7 @@ class Hearing:
         if words and alphabet_of(_text(words)) not in (None, own := ALPHABET_OF[belief.language]):
             again = await self.hear(dataclasses.replace(rules, alphabets=frozenset([own])))
             if options.language or confidence(again) > confidence(words) - _FORCED:
-                words = again
+                words, disputed = again or words, not again
             else:
                 belief = Belief(likeliest(odds_of(_text(words), self._wanted)))
                 disputed = bool(sound) and confidence(words) < DOUBTFUL
@@ -78,8 +78,9 @@ class Hearing:
         )
         sure = bool(options.language) or self._foreign_share(sound) < 1 - _CLEAR_TEXT**2
         believed = dataclasses.replace(belief, sure=sure) if words else prior.belief
-        missed = gaps(words, stretch) if words and options.urgency is not Urgency.PARTIAL else []
-        return Decoded(place(heard, stretch), believed, declined, missed)
+        missed = gaps(words, stretch) if words and final else []
+        maybe_noise = confidence(words) < CONFIDENT and not is_clearly_spoken(stretch)
+        return Decoded(place(heard, stretch), believed, declined, missed, maybe_noise and final)
 
     @property
     def _wanted(self) -> Sequence[str]:

@@ -5,11 +5,12 @@ Terms are matched letter by letter, in any case, so it does not matter which tok
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.transcript import Words, respelt
+from antiphon.asr.transcript import Word, Words, respelt
 
 _A_LETTER = 2.0  # logprob that a hotword gains
 _FREE_LETTERS = 2  # that earn nothing, as almost any sound is close to so few
@@ -18,28 +19,45 @@ _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
 _ADVANCE = 1.5  # a match is promised this many times its share, as a name's start is the hard part
 _IN_A_PROMPT = 0.6  # of a hotword's weight, since a prompt is no promise
-_LONG_WORD = 7  # letters, from which a prompt's ordinary word may be a term
+_SHORT_WORD, _LONG_WORD = 3, 7  # letters: most words of the first are everyday, few of the second
+_UNSURE = -0.5  # logprob of a token that a term may have helped
 _MOST_TERMS, _LONGEST_TERM = 1_000, 40
-_WORD = re.compile(r"\w+(?:[-'.]\w+)*")
+_HOTWORDS_READ, _PROMPT_READ = 12_000, 2_000  # characters
+_WORD = re.compile(r"\w+(?:[-'.&]\w+)*")
 _SENTENCE_ENDS = re.compile(r"[.?!]\s|\n")
 
 
 def terms_of(hotwords: str, prompt: str) -> tuple[Term, ...]:
     """Each word of the hotwords; and of a prompt, the names and the long words, last first."""
+    hotwords, prompt = (
+        text.replace("\u2019", "'") for text in (hotwords[:_HOTWORDS_READ], prompt[-_PROMPT_READ:])
+    )
     terms = [Term(word, 1.0) for word in _WORD.findall(hotwords)]
     for sentence in reversed(_SENTENCE_ENDS.split(prompt)):
         words = _WORD.findall(sentence)
         if len(words) > 1 and words[0].istitle() and words[1].islower():  # it may be no name
             words[0] = words[0].lower()
         terms += [Term(w, _IN_A_PROMPT) for w in words if len(w) >= _LONG_WORD or not w.islower()]
-    unique = {t.spelling.lower(): t for t in reversed(terms) if len(t.spelling) <= _LONGEST_TERM}
-    return tuple(sorted(unique.values(), key=lambda term: -term.weight)[:_MOST_TERMS])
+    unique: dict[str, Term] = {}
+    for term in terms:
+        if len(term.spelling) <= _LONGEST_TERM:
+            unique.setdefault(term.spelling.lower(), term)
+    return tuple(unique.values())[:_MOST_TERMS]
 
 
 def as_given(words: Words, terms: Sequence[Term]) -> Words:
-    """With the capitals that the caller gave each term."""
-    given = {term.spelling.lower(): term.spelling for term in terms if not term.spelling.islower()}
-    texts = (_WORD.sub(lambda m: given.get(m[0].lower(), m[0]), word.text) for word in words)
+    """With the capitals that the caller gave each term, unless it may be an everyday word."""
+    given = {term.spelling.lower(): term for term in terms if not term.spelling.islower()}
+
+    def spelling(word: Word, heard: re.Match[str]) -> str:
+        text = heard[0]
+        if not (term := given.get(text.lower())) or len(text) <= _SHORT_WORD:
+            return text
+        is_name = term.weight == 1 and (len(text) >= _LONG_WORD or not text.islower())
+        unsure = any(p.logprob < _UNSURE and p.data.strip().isalpha() for p in word.pieces)
+        return term.spelling if is_name or unsure else text
+
+    texts = (_WORD.sub(functools.partial(spelling, word), word.text) for word in words)
     return tuple(map(respelt, words, texts)) if given else words
 
 
@@ -51,11 +69,12 @@ class Lexicon:
         self._worth: dict[str, float] = {}  # of each whole term
         self._promise: dict[str, float] = {}  # of each match, should it be finished
         self._sequels: dict[str, set[int]] = {}
-        a_letter = _A_LETTER * (_FEW_TERMS / max(len(terms), _FEW_TERMS)) ** _DILUTION
+        alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
             if term in pieces.by_text:  # a word of one token is common, and needs no help
                 continue
+            a_letter = _A_LETTER * min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             letters = min(len(spelling), _MOST_LETTERS) - _FREE_LETTERS
             self._worth[term] = worth = max(0, letters) * weight * a_letter
             for end in range(1, len(term) + 1):
@@ -85,4 +104,4 @@ class Lexicon:
         return text if text in self._promise else "", ended
 
 
-lexicon_of = functools.lru_cache(8)(Lexicon)  # a stream's passes all have the same terms
+lexicon_of = functools.lru_cache(16)(Lexicon)  # a stream's passes all have the same terms

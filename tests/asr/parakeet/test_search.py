@@ -12,6 +12,7 @@ from antiphon.asr.parakeet.search import Search, advance
 from antiphon.asr.parakeet.tasks import Rules
 from antiphon.asr.parakeet.terms import as_given, terms_of
 from antiphon.asr.parakeet.vocabulary import Pieces
+from antiphon.asr.transcript import Piece, Word
 from tests.models.tiny import PIECES, random_parakeet
 
 HEAD = SimpleNamespace(
@@ -72,6 +73,15 @@ def test_it_does_not_matter_how_the_frames_arrive(pieces, seed, cuts, beams):
     assert text(pieces, frames, cuts=cuts, **how) == text(pieces, frames, **how)
 
 
+@pytest.mark.parametrize("field", ["hotwords", "prompt"])
+def test_everyday_words_keep_their_case(field):
+    terms = terms_of(**{"hotwords": "", "prompt": "", field: "New York, IT, US, Post Office, AT&T"})
+    words = [
+        Word(t, (Piece(1, t.encode(), -0.01),)) for t in (" It", " is", " new", " at", " office")
+    ]
+    assert list(as_given(tuple(words), terms)) == words and terms[-1].spelling == "AT&T"
+
+
 def test_the_terms_of_any_text_are_bounded():
-    terms = terms_of(" ".join(f"w{i}" for i in range(5_000)) + " " + "x" * 999, "")
-    assert len(terms) == 1_000 and max(len(term.spelling) for term in terms) < 9
+    terms = terms_of("x" * 99 + " " + " ".join(f"w{i}" for i in range(5_000)), "")
+    assert [term.spelling for term in terms] == [f"w{i}" for i in range(1_000)]
