@@ -9,6 +9,7 @@ _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better th
 _TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this
 _LONG_PHRASE = 12  # words
 _IDEOGRAPHS = "\u2e80"  # alphabets come before it
+_NEVER = 1e-6  # a probability of no speech that only a model without that sense gives a faint voice
 _SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
 
 
@@ -61,6 +62,8 @@ def is_invented(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
         return not letters or (
             hypothesis.no_speech_prob > 0.5 and mean_logprob(hypothesis.words) < unlikely
         )
+    if hypothesis.no_speech_prob < _NEVER:  # turbo cannot tell, and thanks any noise
+        return letters in {*_SAID_TO_SILENCE, "thankyou"} or hypothesis.avg_logprob < -1.2
     # Whisper's authors draw the second line at -1, but a lone real word can score that low.
     doubted = hypothesis.no_speech_prob > 0.6 and hypothesis.avg_logprob < -1.2
     return doubted or letters in _SAID_TO_SILENCE or hypothesis.no_speech_prob > 0.85
