@@ -15,6 +15,7 @@ from tests.support import speak, words
 pytestmark = pytest.mark.slow
 
 PARAKEET, WHISPER = SpeechArgs().models
+LIBRISPEECH = "librispeech-clean", "librispeech-other"
 FOX = "The quick brown fox jumps over the lazy dog."
 
 
@@ -66,6 +67,7 @@ def test_the_deltas_of_a_long_file_join_to_its_text(client):
     assert words(done.text) == words(FOX) * 14
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the SDK's word on translations
 def test_each_job_goes_to_the_model_that_can_do_it(client):
     assert upload(client, recording("de")).model == PARAKEET
     assert upload(client, recording("de"), WHISPER).model == WHISPER
@@ -78,9 +80,9 @@ def test_each_job_goes_to_the_model_that_can_do_it(client):
 
 
 def test_a_hotword_is_spelled_as_it_was_given(client):
-    audio = speak("Please send the report to Katrina Meyer today.")
-    assert "Katryna" not in upload(client, audio).text
-    assert "Katryna" in upload(client, audio, extra_body={"hotwords": "Katryna, Grafana"}).text
+    clip = next(c for c in support.corpus(*LIBRISPEECH) if "COMRADE OSSIPON " in c["text"])["path"]
+    assert "Ossipon" not in upload(client, clip).text
+    assert "Ossipon" in upload(client, clip, extra_body={"hotwords": "Ossipon, Grafana"}).text
 
 
 def test_dictation_takes_spoken_marks_and_writes_figures(client):
@@ -92,11 +94,7 @@ def test_dictation_takes_spoken_marks_and_writes_figures(client):
 def test_no_phrase_is_lost_from_speech_that_is_cut_tightly(client):
     """Parakeet by itself gives no word for many such excerpts of this reader."""
     clips = sorted(
-        (
-            c
-            for c in support.corpus("librispeech-clean", "librispeech-other")
-            if "777-126732" in str(c["path"])
-        ),
+        (c for c in support.corpus(*LIBRISPEECH) if "777-126732" in str(c["path"])),
         key=lambda c: c["path"],
     )[30:42]
     sounds = []
@@ -117,7 +115,7 @@ async def test_a_long_turn_is_heard_live_and_its_state_is_freed(server):
     server.wait_until_idle()
 
 
-@pytest.mark.parametrize("text", ["Please turn it up.", "I think that I can do it.", "No."])
+@pytest.mark.parametrize("text", ["Please turn it up.", "I think that I can do it.", "Yes."])
 async def test_a_quick_last_word_is_kept_at_a_commit(server, text):
     samples = speak(text)
     async with wire.session(server, strict=False) as client:
