@@ -65,6 +65,7 @@ SETS: dict[str, Callable[[], list[Clip]]] = {
     "nonspeech": lambda: clips_of("nonspeech"),
     "chapters-as-clips": lambda: list(itertools.chain(*chapters())),
     "chapters": lambda: list(map(joined, chapters())),
+    "unbroken-as-clips": lambda: list(map(without_silence, itertools.chain(*chapters()))),
     "unbroken": lambda: [joined([without_silence(clip) for clip in each]) for each in chapters()],
 }
 
