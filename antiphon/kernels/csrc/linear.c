@@ -9,6 +9,7 @@ enum {
     GROUP = 32,  // as in operands.py
     PANEL = 32,
     LONGEST = 179,
+    AHEAD_BYTES = 128,  // of the next panel, for each group of a tile
     TILE_ROWS = REGISTERS == 32 ? 6 : 4,
     TILE_VECTORS = 2,
     TASK_ROWS = 16 * TILE_ROWS,  // their int8 inputs stay in the second-level cache
@@ -84,9 +85,15 @@ INLINE void multiply_tile(const Problem *p, const int rows, int64_t row, int64_t
     const bfloat16 *scales = p->scales + panel * p->groups * PANEL + inside;
     const InputGroup *inputs = p->inputs + row * p->groups;
 
+    // A panel's first tile would wait for memory, so the tiles before it each fetch a part of it.
+    int64_t part = row % TASK_ROWS / TILE_ROWS % (GROUP * PANEL / AHEAD_BYTES);
+    const int8_t *ahead = p->weights + ((panel + 1) * GROUP * PANEL + part * AHEAD_BYTES) * p->groups;
+
     Floats totals[TILE_ROWS][TILE_VECTORS] = {0};
     for (int64_t g = 0; g < p->groups; g++, scales += PANEL, inputs += TILE_ROWS) {
         __builtin_prefetch(scales + PREFETCH_BYTES / 8);
+        if (rows == TILE_ROWS)
+            UNROLL for (int i = 0; i < AHEAD_BYTES; i += 64, ahead += 64) __builtin_prefetch(ahead, 0, 2);
         Ints sums[TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < TILE_VECTORS; v++)
