@@ -5,15 +5,13 @@ import math
 import statistics
 from collections.abc import Sequence
 
-import numpy as np
-
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.doubts import Span, between_utterances
 from antiphon.asr.segments import TimedWord
 from antiphon.asr.transcript import bare
 from antiphon.audio.vad import Probabilities
 
-_CERTAIN_VOICE = 0.95
+_ANY_VOICE, _CERTAIN_VOICE = 0.1, 0.95  # pauses within a doubt say nothing of its voice
 _LIKELY = 0.4  # that something was said, and that it was this word
 _LENIENCE = 0.25  # Whisper is never sure of a word that stands alone
 
@@ -26,7 +24,7 @@ def recovers(first: Sequence[TimedWord], second: Sequence[TimedWord], voice: Pro
 
     `voice` is that of the doubt. Whisper often doubts that there is speech on a telephone line.
     """
-    certain = float(np.mean(voice > _CERTAIN_VOICE))
+    certain = float((voice > _CERTAIN_VOICE).sum() / max(1, (voice > _ANY_VOICE).sum()))
 
     def probability(word: TimedWord) -> float:
         logprob = statistics.fmean(piece.logprob for piece in word.pieces)
