@@ -71,4 +71,8 @@ def is_voice(stretch: Stretch, certain: bool | None) -> bool:
     """Whether it is surely no mere noise. A listener may already be `certain`."""
     if certain is not None:
         return certain
-    return is_clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= _CERTAIN_FRAMES)
+    return has_certain_voice(stretch, _CERTAIN_FRAMES)
+
+
+def has_certain_voice(stretch: Stretch, least_frames: int) -> bool:
+    return is_clearly_spoken(stretch) or bool((stretch.voice > 0.98).sum() >= least_frames)

@@ -47,6 +47,11 @@ class Options:
     urgency: Urgency = Urgency.BULK
     live: bool = False
 
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The languages that the speech may be in; empty means all."""
+        return (self.language,) if self.language else self.languages
+
 
 class Prior(NamedTuple):
     """What is known before a stretch is decoded. A recognizer is free to ignore it."""

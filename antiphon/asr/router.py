@@ -70,12 +70,11 @@ class Router(Recognizer):
 
     def able(self, options: Options) -> list[Recognizer]:
         named = [member for member in self.members if member.name == options.model]
-        wanted = [options.language] if options.language else options.languages
         return [
             member
             for member in named or self.members
             if (member.translates or not options.translate)
-            and (not wanted or _known(member, wanted))
+            and (not options.wanted or _known(member, options.wanted))
         ]
 
     def in_turn(self, options: Options, prior: Prior) -> list[Recognizer]:

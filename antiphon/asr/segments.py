@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from antiphon.asr.cutting import Stretch
-from antiphon.asr.transcript import Hypothesis, Piece, spaced
+from antiphon.asr.transcript import Hypothesis, Piece, Word, spaced
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
@@ -83,7 +83,7 @@ class Transcript:
         return statistics.mode(word.model for word in self.words) if self.segments else None
 
 
-def text_of(words: Sequence[TimedWord]) -> str:
+def text_of(words: Sequence[Word | TimedWord]) -> str:
     return "".join(word.text for word in words)
 
 

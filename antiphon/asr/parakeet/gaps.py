@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible, frames
-from antiphon.asr.doubts import Span, is_clearly_spoken, unheard
+from antiphon.asr.doubts import Span, has_certain_voice, unheard
 from antiphon.asr.joining import between
 from antiphon.asr.transcript import Hypothesis, Word, Words, bare
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
@@ -24,7 +24,7 @@ CONFIDENT, DOUBTFUL = -0.15, -0.25
 _EARLY, _LATE = 0.24, 0.32  # seconds by which a word's sound may reach beyond its tokens
 _LEAD = frames(0.3)  # of the recording, around speech that is heard again
 _MOST_GAPS = 3
-_PLAIN_VOICE, _PLAIN_FRAMES = 0.98, frames(0.25)
+_PLAIN_VOICE = frames(0.25)  # asked again about music among words, a model makes words of it
 _PIECE_SECONDS = 6.0
 # The gain of each further try, and the seconds of silence before and after it. They fail apart.
 _FRAMINGS = (1.0, 1.0, 1.0), (0.05, 0.0, 0.24)
@@ -56,7 +56,11 @@ def gaps(words: Words, stretch: Stretch) -> list[Span]:
         if last - first >= _LEAD:
             known = found.get(count, Span(first, last))
             found[count] = Span(known.first, max(known.last, last))
-    spoken = [gap for gap in found.values() if not words or _is_plain(stretch.part(*gap))]
+    spoken = [
+        gap
+        for gap in found.values()
+        if not words or has_certain_voice(stretch.part(*gap), _PLAIN_VOICE)
+    ]
     return sorted(sorted(spoken, key=lambda gap: gap.first - gap.last)[:_MOST_GAPS])
 
 
@@ -65,6 +69,8 @@ async def filled(words: Words, stretch: Stretch, listen: Listen) -> Words:
     stretch = dataclasses.replace(stretch, cutting=dataclasses.replace(stretch.cutting, overlap=0))
     for framing in _FRAMINGS:
         pieces = [piece for gap in gaps(words, stretch) for piece in _pieces(stretch.part(*gap))]
+        if not pieces:
+            break
         tries = await asyncio.gather(*(_again(piece, listen, *framing) for piece in pieces))
         for piece, found in zip(pieces, tries, strict=True):
             if confidence(found) > DOUBTFUL or (not words and framing is _FRAMINGS[0]):
@@ -72,11 +78,6 @@ async def filled(words: Words, stretch: Stretch, listen: Listen) -> Words:
                 count = bisect.bisect_left(words, offset, key=_start)
                 words = between(words[:count], [_moved(w, offset) for w in found], words[count:])
     return words
-
-
-def _is_plain(gap: Stretch) -> bool:
-    """Asked again about music that it has rightly passed over, a model makes words of it."""
-    return is_clearly_spoken(gap) or bool((gap.voice > _PLAIN_VOICE).sum() >= _PLAIN_FRAMES)
 
 
 def _pieces(part: Stretch) -> list[Stretch]:

@@ -16,7 +16,7 @@ from antiphon.asr.parakeet.terms import terms_of
 from antiphon.asr.parakeet.text_language import alphabet_of, normalized, odds_of
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF
 from antiphon.asr.recognizer import Decoded, Options, Prior
-from antiphon.asr.segments import TimedWord, place, segments_of
+from antiphon.asr.segments import TimedWord, place, segments_of, text_of
 from antiphon.asr.transcript import Hypothesis, Word, Words
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
@@ -32,8 +32,7 @@ _LAST_WORD = frames(0.4)  # before the detector finds a pause, by when a real wo
 
 def rules_for(options: Options) -> Rules:
     """Languages in other alphabets borrow Latin letters for names, so only Latin ones are held."""
-    wanted = [options.language] if options.language else options.languages
-    latin = wanted and all(ALPHABET_OF[code] == "LATIN" for code in wanted)
+    latin = {ALPHABET_OF[code] for code in options.wanted} == {"LATIN"}
     sampling = options.sampling
     if sampling.seed is None:
         sampling = dataclasses.replace(sampling, seed=random.getrandbits(63))
@@ -63,12 +62,12 @@ class Hearing:
 
         belief, sound = await self._language(words, stretch)
         disputed = False
-        if words and alphabet_of(_text(words)) not in (None, own := ALPHABET_OF[belief.language]):
+        if words and alphabet_of(text_of(words)) not in (None, own := ALPHABET_OF[belief.language]):
             again = await self.hear(dataclasses.replace(rules, alphabets=frozenset([own])))
             if options.language or confidence(again) > confidence(words) - _FORCED:
                 words, disputed = again or words, not again
             else:
-                belief = Belief(likeliest(odds_of(_text(words), self._wanted)))
+                belief = Belief(likeliest(odds_of(text_of(words), self._wanted)))
                 disputed = bool(sound) and confidence(words) < DOUBTFUL
         heard = self._hypothesis(_capped(words, options.sampling.max_tokens), belief, stretch)
         declined = (
@@ -84,8 +83,7 @@ class Hearing:
 
     @property
     def _wanted(self) -> Sequence[str]:
-        options = self.options
-        return [options.language] if options.language else options.languages or self.known
+        return self.options.wanted or self.known
 
     def _hypothesis(self, words: Words, belief: Belief, stretch: Stretch) -> Hypothesis:
         return Hypothesis(
@@ -97,13 +95,13 @@ class Hearing:
         )
 
     async def _completed(self, words: Words, stretch: Stretch, rules: Rules) -> Words:
-        if alphabet := alphabet_of(_text(words)):
+        if alphabet := alphabet_of(text_of(words)):
             rules = dataclasses.replace(rules, alphabets=frozenset([alphabet]))
         return await filled(words, stretch, functools.partial(self.hear_part, rules))
 
     async def _language(self, words: Words, stretch: Stretch) -> tuple[Belief, Odds]:
         """From the text, and if that leaves a doubt, from another model's odds on the sound too."""
-        prior, odds = self.prior, odds_of(_text(words), self._wanted)
+        prior, odds = self.prior, odds_of(text_of(words), self._wanted)
         clear = len(words) >= _CLEAR_WORDS and max(odds.values()) >= _CLEAR_TEXT
         is_held = prior.belief.held in odds and odds[str(prior.belief.held)] > _RULED_OUT
         settled = confidence(words) > CONFIDENT and (
@@ -113,9 +111,8 @@ class Hearing:
         sound: Odds = {}
         if prior.detector and not self.options.language and heard_enough and not settled:
             sound = await prior.detector(stretch.excerpt(_EXCERPT_SECONDS).samples)
-            alike = sum(
-                sound.get(c, 0) for c in odds if ALPHABET_OF[c] == alphabet_of(_text(words))
-            )
+            alphabet = alphabet_of(text_of(words))
+            alike = sum(sound.get(c, 0) for c in odds if ALPHABET_OF[c] == alphabet)
             text = odds if alike > 1 - _CLEAR_TEXT else dict.fromkeys(odds, 1.0)
             odds = normalized({c: p * (sound.get(c, 0) + _FAINT) for c, p in text.items()})
         if clear and odds[best := likeliest(odds)] >= _CLEAR_TEXT:
@@ -155,7 +152,7 @@ class Hearing:
         return False
 
     def _is_other(self, words: Sequence[Word | TimedWord]) -> bool:
-        odds = odds_of(_text(words), self.known)
+        odds = odds_of(text_of(words), self.known)
         ruled_out = sum(odds[code] for code in self._wanted) < _RULED_OUT
         return len(words) >= _CLEAR_WORDS and ruled_out and max(odds.values()) >= _CLEAR_TEXT
 
@@ -165,7 +162,7 @@ class Hearing:
 
 def _without_sequel(words: Words, stretch: Stretch) -> Words:
     """When speech pauses within a sentence, Parakeet may guess the next word, and leave it open."""
-    if len(words) < 2 or not stretch.ends_quietly or _text(words).islower():  # it has no marks
+    if len(words) < 2 or not stretch.ends_quietly or text_of(words).islower():  # it has no marks
         return words
     last, voiced = words[-1], stretch.voiced()
     late = voiced and frames(last.start or 0) > voiced[-1][1] - _LAST_WORD
@@ -179,7 +176,3 @@ def _without_sequel(words: Words, stretch: Stretch) -> Words:
 def _capped(words: Words, tokens: int) -> Words:
     totals = itertools.accumulate(len(word.pieces) for word in words)
     return words[: sum(total <= tokens for total in totals)]
-
-
-def _text(words: Sequence[Word | TimedWord]) -> str:
-    return "".join(word.text for word in words)
