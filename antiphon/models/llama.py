@@ -1,4 +1,4 @@
-"""The Llama family: Llama, SmolLM2, Mistral, Qwen2 and Qwen3."""
+"""The Llama family: Llama, SmolLM2, SmolLM3, Mistral, Qwen2 and Qwen3."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ from antiphon.models.layers import Embedding, Linear, Weights
 from antiphon.models.platform import Platform
 from antiphon.models.shard import WHOLE, Shard
 
-FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 # Within the model's own context length, "dynamic" changes nothing.
 _ROPE_TYPES = ("default", "dynamic", "linear", "llama3", "yarn")
 
@@ -30,7 +30,7 @@ def read_config(folder: Path) -> Any:
     if settings.get("model_type") not in FAMILY or "For" in names[0].removesuffix("ForCausalLM"):
         raise StartupError(
             f"the chat model's architecture is {names[0]}; Antiphon runs Llama (with SmolLM2), "
-            "Mistral, Qwen2 and Qwen3"
+            "SmolLM3, Mistral, Qwen2 and Qwen3"
         )
     config = AutoConfig.from_pretrained(folder)
     rope = config.rope_parameters["rope_type"]
@@ -114,6 +114,8 @@ class _LlamaLayer:
         kinds = getattr(config, "layer_types", None)
         slides = config.model_type == "mistral" or (kinds and kinds[index] == "sliding_attention")
         self._window = (config.sliding_window or 0) if slides else 0
+        # Despite its name, SmolLM3's list has a 1 for each layer that does use rope.
+        self._rotates = config.model_type != "smollm3" or config.no_rope_layers[index]
 
         def norm(name: str, width: int) -> Norm:
             return weights.norm(f"model.layers.{index}.{name}", width, config.rms_norm_eps)
@@ -164,7 +166,7 @@ class _LlamaLayer:
             )
             for heads, norm in zip(groups[:2], self._head_norms, strict=True):
                 heads.copy_(kernels.prepare(heads, norm))
-        kernels.store(qkv, pages, batch.slots, rotary)
+        kernels.store(qkv, pages, batch.slots, rotary if self._rotates else None)
         spans = batch.spans._replace(window=self._window) if self._window else batch.spans
         attended, shard = kernels.attend(qkv, self._heads, pages, spans), self._shard
         x = shard.sum(self._out(attended, x if shard.leads else None, adapters))

@@ -40,6 +40,7 @@ ARCHITECTURES = {
     "mistral": ("Mistral", {"sliding_window": 9}),
     "qwen2": ("Qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     "qwen3": ("Qwen3", {"head_dim": 32, "rope_parameters": YARN}),
+    "smollm3": ("SmolLM3", {"no_rope_layers": [1, 0], "pad_token_id": 0, "bos_token_id": 1}),
     "odd heads": ("Llama", {"head_dim": 24}),
 }
 
