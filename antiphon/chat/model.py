@@ -17,7 +17,7 @@ from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.reader import ReplyReader
-from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
+from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest, TokenCounter, uncounted
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.config.version import __version__
@@ -39,12 +39,14 @@ class ChatModel:
         self.fingerprint = _fingerprint(facts, engine_args, chat_args)
         self._engine = engine
         self._running: set[Generation] = set()
+        self._count: TokenCounter = uncounted
 
-    def adapted(self, lora: Lora | None, tenant: str = "") -> Self:
+    def adapted(self, lora: Lora | None, tenant: str = "", count: TokenCounter = uncounted) -> Self:
         """The same model for one tenant, and with an adapter under the adapter's name."""
         view = copy.copy(self)
         view.name = lora.request.lora_name if lora else self.name
         view.frontend = self.frontend.adapted(lora, tenant)
+        view._count = count
         return view
 
     async def render(
@@ -95,6 +97,7 @@ class ChatModel:
                     yield output
         finally:
             self._running.discard(generation)
+            self._count(len(generation.prompt.tokens), generation.generated_tokens)
 
     async def complete(self, generation: Generation) -> RequestOutput:
         [output] = await self.complete_all([generation])

@@ -119,7 +119,7 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
             if value is None and field.metadata.get("keys"):
                 raise StartupError(f"{field.name} is None; give a key, or leave the option out")
             if typing.get_origin(hint) is tuple:
-                value = (value,) if isinstance(value, str) else tuple(value or ())
+                value = (value,) if isinstance(value, str | int) else tuple(value or ())
             arguments[field.name] = value
     return cls(**arguments)
 

@@ -21,6 +21,7 @@ from antiphon.config.models import (
     VoiceArgs,
 )
 from antiphon.config.server import ClusterArgs, ControlArgs, ServingArgs, SessionArgs, UploadArgs
+from antiphon.config.team import TeamArgs
 from antiphon.config.vllm import add_vllm_flags
 from antiphon.errors import StartupError
 
@@ -58,6 +59,7 @@ class Settings:
     )
     main_kind: str = "chat"  # of the model that those names are for
 
+    team: TeamArgs = field(default_factory=TeamArgs)
     serving: ServingArgs = field(default_factory=ServingArgs)
     speech: SpeechArgs = field(default_factory=SpeechArgs)
     speakers: SpeakerArgs = field(default_factory=SpeakerArgs)
@@ -79,8 +81,9 @@ class Settings:
             r'[^\s,"]+', re.sub(r"^\[(.*)\]$", r"\1", ",".join(self.allowed_origins))
         )
         object.__setattr__(self, "allowed_origins", tuple(origins))
+        self.team.check_limits(self.key_names.values())
         controls = self.controls
-        guarded = controls.admin_key or self.api_key or is_loopback(self.host)
+        guarded = controls.admin_key or self.api_keys or is_loopback(self.host)
         if (controls.enable_controls or controls.weights_dir) and not guarded:
             raise StartupError(
                 f"on {self.host}, anyone could change the models: "
@@ -97,11 +100,27 @@ class Settings:
 
     def check_open(self, where: str) -> None:
         """Call before listening at a place that other machines may reach."""
-        if not (self.api_key or self.allow_anonymous):
+        if not (self.api_keys or self.allow_anonymous):
             raise StartupError(
                 f"anyone who can reach {where} could use this server: "
                 "set --api-key, or accept that with --allow-anonymous"
             )
+
+    @property
+    def api_keys(self) -> tuple[str, ...]:
+        return (*self.api_key, *self.team.names)
+
+    @property
+    def key_names(self) -> dict[str, str]:
+        """Of each key that opens the server. One without a name goes by its place."""
+        if not self.api_keys:  # an admin's key opens all that they do, but alone closes no more
+            return {}
+        unnamed = {"admin": self.controls.admin_key, "key": self.api_key}
+        return {
+            key: f"{kind}-{place}"
+            for kind, keys in unnamed.items()
+            for place, key in enumerate(keys, 1)
+        } | self.team.names
 
     @property
     def has_speech(self) -> bool:

@@ -11,7 +11,6 @@ from antiphon.realtime.commands import Feed
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 
-_LIVE_SECONDS = metrics.AUDIO_SECONDS.labels("live")
 _WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, final or not
 # Nobody is speaking audio that is this many seconds ahead of this many times speaking pace.
 _RECORDING_LEAD, _RECORDING_SPEED = 30.0, 1.25
@@ -30,7 +29,7 @@ class Meter:
 
     def __init__(self, runtime: Runtime, address: str) -> None:
         self._admission, self._engine = runtime.admission, runtime.engine
-        self._recognizer = runtime.recognizer
+        self._recognizer, self._account = runtime.recognizer, runtime.account
         self._channels: set[int] = set()  # each counts as a stream
         self._arrived = time.monotonic()
         self._lead = Lead(_RECORDING_SPEED, _MOST_LEAD)
@@ -61,7 +60,7 @@ class Meter:
                 self._lead.heard(self._inherited(), time.monotonic())
             self._channels.add(feed.channel)
         seconds = feed.format.seconds(feed.audio)
-        _LIVE_SECONDS.inc(seconds)
+        self._account.count_audio(seconds, "live")
         for lead in () if feed.channel else (self._lead, self._own_lead):
             lead.heard(seconds, time.monotonic())
         if self._is_recording:

@@ -9,6 +9,7 @@ from antiphon.config.server import ServingArgs
 from antiphon.engine.client import Engine
 from antiphon.errors import RequestError
 from antiphon.runtime import metrics
+from antiphon.runtime.accounts import Account
 from antiphon.runtime.streams import LiveStreams
 
 MAX_HEADER_BYTES = 2**16
@@ -17,7 +18,7 @@ BODIES_AT_ONCE = 8  # of the largest size: the memory that all large JSON bodies
 
 
 class Admission:
-    """Each refusal is a `RequestError` with status 503 that names its limit."""
+    """Each refusal is a `RequestError` that names its limit: 503, or 429 if it is a key's."""
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class Admission:
         return self.streams.capacity(time.monotonic(), self._engine.load)
 
     @contextlib.contextmanager
-    def request(self, *, needs_engine: bool) -> Iterator[None]:
+    def request(self, account: Account, *, needs_engine: bool) -> Iterator[None]:
         self._check_open()
         if self.requests >= self.args.max_requests:
             message = f"The server already has its {self.requests} requests (--max-requests)."
@@ -59,7 +60,8 @@ class Admission:
             raise _busy(message, "queue_full")
         self.requests += 1
         try:
-            yield
+            with account.opening("requests"):
+                yield
         finally:
             self.requests -= 1
 
@@ -79,7 +81,7 @@ class Admission:
             self._sequences -= count
 
     @contextlib.contextmanager
-    def session(self) -> Iterator[None]:
+    def session(self, account: Account) -> Iterator[None]:
         self._check_open()
         if self.sessions >= self._max_sessions:
             message = f"The server already has its {self.sessions} sessions (--max-sessions)."
@@ -87,7 +89,8 @@ class Admission:
         self._check_streams()
         self.sessions += 1
         try:
-            yield
+            with account.opening("sessions"):
+                yield
         finally:
             self.sessions -= 1
 

@@ -36,6 +36,8 @@ SOCKET_SECONDS = _histogram(
     "vllm:websocket_connection_duration_seconds", "A session's length", buckets=_CALL_SECONDS
 )
 AUDIO_SECONDS = _counter("antiphon:audio_seconds", "Audio that was heard", "source")
+for _source in ("live", "upload"):  # so that the series start at 0
+    AUDIO_SECONDS.labels(_source)
 WORDS = _counter("antiphon:transcribed_words", "Words that each model heard", "model_name")
 BACKLOG = Gauge(
     "antiphon:backlog_seconds", "The longest that any input is waiting now", registry=REGISTRY
@@ -46,6 +48,15 @@ COMMIT_TO_FINAL = _histogram(
 FIRST_SOUND = _histogram(
     "antiphon:time_to_first_sound_seconds", "From the frame that calls for a reply to its audio"
 )
+
+KEY_AUDIO_SECONDS = _counter("antiphon:key_audio_seconds", "Audio that a key sent", "key_name")
+KEY_PROMPT_TOKENS = _counter("antiphon:key_prompt_tokens", "Tokens read for a key", "key_name")
+KEY_COMPLETION_TOKENS = _counter("antiphon:key_completion_tokens", "And written", "key_name")
+KEY_CHARACTERS = _counter("antiphon:key_characters", "Text that was spoken for a key", "key_name")
+KEY_OPEN = {
+    what: Gauge(f"antiphon:key_{what}", f"A key's open {what}", ["key_name"], registry=REGISTRY)
+    for what in ("sessions", "requests")
+}
 
 _FINISHED = _counter("vllm:request_success", "Finished sequences", *MODEL_LABELS, "finished_reason")
 _FIRST_TOKEN = _histogram("vllm:time_to_first_token_seconds", "Queue and prefill", *MODEL_LABELS)

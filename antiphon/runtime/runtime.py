@@ -27,6 +27,7 @@ from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError, StartupError
 from antiphon.pooling.model import PoolingModel
+from antiphon.runtime.accounts import ANONYMOUS, accounts_of
 from antiphon.runtime.admission import Admission
 from antiphon.runtime.catalog import Catalog, ServedModel, is_foreign
 from antiphon.runtime.metrics import MeteredEngine
@@ -50,7 +51,9 @@ class Runtime:
 
     def __init__(self, settings: Settings, specs: Iterable[ModelSpec] | None = None) -> None:
         self.settings = settings
-        self.signers = settings.api_key or (secrets.token_hex(),)  # of client secrets
+        self.signers = settings.api_keys or (secrets.token_hex(),)  # of client secrets
+        self._accounts = accounts_of(settings)
+        self.account = self._accounts[ANONYMOUS]
         self.started = int(time.time())
         self._shared: dict[object, Any] = {}
         keyed: dict[str, ModelSpec] = {}
@@ -121,9 +124,9 @@ class Runtime:
         streams = LiveStreams(cost, args.max_live_streams or unmeasured, keys)
         return Admission(args, self.engine, streams, max_sessions=sessions, rows=rows)
 
-    def for_tenant(self, tenant: str) -> Self:
+    def for_caller(self, tenant: str, key_name: str) -> Self:
         view = copy.copy(self)
-        view.tenant = tenant
+        view.tenant, view.account = tenant, self._accounts[key_name]
         return view
 
     @property
@@ -154,15 +157,18 @@ class Runtime:
         if not self._speaking and lacks_piper(self.settings):
             raise RequestError(NO_PIPER, status=404, code="model_not_found")
         key = self.catalog.resolve(["voice"], model).key
-        return self._speaking[key if model and not is_foreign("voice", model) else None]
+        voices = self._speaking[key if model and not is_foreign("voice", model) else None]
+        return voices.counting(self.account.count_characters)
 
     def chat(self, model: str | None = None) -> ChatModel:
         lora = self.controls.loras.get(model or "")
         served = self.catalog.resolve(["chat"], None if lora else model)
-        return self._fronts[served.key].adapted(lora, self.tenant)
+        return self._fronts[served.key].adapted(lora, self.tenant, self.account.count_tokens)
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
-        return self._fronts[self.catalog.resolve(kinds, model).key]
+        return self._fronts[self.catalog.resolve(kinds, model).key].counting(
+            self.account.count_tokens
+        )
 
     async def load_lora(self, name: str, folder: Path) -> None:
         """Serve an adapter as a chat model of this name, in the place of any that has it."""

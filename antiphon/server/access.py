@@ -13,6 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.config.settings import Settings, is_loopback
 from antiphon.errors import RequestError
+from antiphon.runtime.accounts import ANONYMOUS
+from antiphon.server import client_secrets
 from antiphon.server.http import ErrorResponse, path_of
 
 logger = logging.getLogger(__name__)
@@ -44,9 +46,7 @@ class Access:
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        # An admin's key opens all that an API key does, but alone it closes nothing more.
-        keys = settings.api_key and settings.api_key + settings.controls.admin_key
-        self._keys = [key.encode() for key in keys]
+        self._keys = {key.encode(): name for key, name in settings.key_names.items()}
         self._settings = settings
         self._origins = [origin.rstrip("/").lower() for origin in settings.allowed_origins]
         self._with_cors = CORSMiddleware(
@@ -96,24 +96,30 @@ class Access:
         at_risk = host and reads and is_local and is_private and not (self._keys or is_named)
         return origin if at_risk and not _cannot_be_rebound(origin) else None
 
+    def _minter(self, secret: bytes) -> str:
+        """What is done with a client secret counts for the key that asked for it."""
+        keys, names = self._settings.api_keys, self._keys.values()
+        return (keys and client_secrets.name_in(keys, secret.decode(), names)) or ANONYMOUS
+
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = path_of(scope)
         key = presented_key(HTTPConnection(scope)).encode()
-        matches = [hmac.compare_digest(key, known) for known in self._keys]
+        names = [name for known, name in self._keys.items() if hmac.compare_digest(key, known)]
         is_open = path in OPEN_PATHS or path.startswith(_CONSOLE_FILES)
         # These routes check a client secret themselves, or find only its own calls.
         is_socket = path == _REALTIME and scope["type"] == "websocket"
         is_call = scope.get("method") == "POST" and _OF_A_CALL.fullmatch(path)
         brings_secret = bool(is_socket or is_call) and key[:3] == b"ek_"
-        scope["has_api_key"] = any(matches)
-        is_apart = not self._settings.single_tenant if any(matches) else brings_secret
+        scope["has_api_key"] = bool(names)
+        is_apart = not self._settings.single_tenant if names else brings_secret
         scope["tenant"] = hashlib.sha256(key).hexdigest() if is_apart else ""
+        scope["key_name"] = names[0] if names else self._minter(key) if brings_secret else ANONYMOUS
         unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
         if unguarded and is_network_address((scope.get("server") or [""])[0]):
             # Under another ASGI server, only a request shows where that listens.
             message = "Beyond loopback, this server needs api_key or allow_anonymous to be set."
             await ErrorResponse(RequestError(message, status=403))(scope, receive, send)
-        elif not self._keys or any(matches) or is_open or brings_secret:
+        elif not self._keys or names or is_open or brings_secret:
             await self._app(scope, receive, send)
         else:
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."

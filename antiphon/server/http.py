@@ -14,6 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from antiphon.errors import AntiphonError, RequestError
+from antiphon.runtime.accounts import ANONYMOUS
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import check_values, describe, dumps, parse, refusing
 from antiphon.server import logs
@@ -34,7 +35,8 @@ def path_of(scope: Scope) -> str:
 
 def runtime_of(connection: HTTPConnection) -> Runtime:
     """As this caller may use them."""
-    return connection.app.state.runtime.for_tenant(connection.scope.get("tenant", ""))
+    scope, runtime = connection.scope, connection.app.state.runtime
+    return runtime.for_caller(scope.get("tenant", ""), scope.get("key_name", ANONYMOUS))
 
 
 class JsonResponse(Response):

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.errors import RequestError
@@ -14,7 +15,7 @@ from antiphon.runtime import metrics
 from antiphon.runtime.admission import MAX_HEADER_BYTES
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import logs
-from antiphon.server.http import CALLER_LEFT, ErrorResponse, path_of
+from antiphon.server.http import CALLER_LEFT, ErrorResponse, path_of, runtime_of
 from antiphon.server.routes.system.monitoring import load_report
 
 logger = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ class Admit:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        runtime: Runtime = scope["app"].state.runtime
+        runtime = runtime_of(HTTPConnection(scope))
         if format := Headers(scope=scope).get("endpoint-load-metrics-format"):
             send = _reporting_load(send, format, runtime)
         path = path_of(scope)
@@ -110,7 +111,9 @@ class Admit:
             try:
                 if is_work:
                     held.enter_context(
-                        runtime.admission.request(needs_engine=path not in self._light)
+                        runtime.admission.request(
+                            runtime.account, needs_engine=path not in self._light
+                        )
                     )
             except RequestError as refusal:
                 await ErrorResponse(refusal)(scope, receive, send)

@@ -1,9 +1,10 @@
 """All the loaded voices, and which of them a name or a language stands for."""
 
+import copy
 import logging
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 from antiphon.errors import RequestError
 from antiphon.models.text_language import identifier
@@ -42,10 +43,17 @@ class Voices:
     def __init__(self, synthesizers: Sequence[Synthesizer]) -> None:
         """The first gives the default voice, and those behind OpenAI's names."""
         self._first, self._identifier = synthesizers[0], identifier(_LANGUAGES)
+        self.count: Callable[[int], None] = lambda characters: None
         self.all: dict[str, Voice] = {}
         for each in synthesizers:
             for name in each.voices:
                 self.all.setdefault(name, Voice(name, each.locales.get(name, ""), each))
+
+    def counting(self, count: Callable[[int], None]) -> Self:
+        """The same voices, for a caller whose spoken characters are counted."""
+        view = copy.copy(self)
+        view.count = count
+        return view
 
     def find(self, name: str | None) -> Voice:
         if name in self.all:

@@ -11,6 +11,7 @@ from antiphon.engine.messages import Load
 from antiphon.realtime import meter
 from antiphon.realtime.commands import Feed, PcmFormat
 from antiphon.runtime import metrics
+from antiphon.runtime.accounts import Account
 from antiphon.runtime.admission import Admission
 from antiphon.runtime.streams import LiveStreams
 
@@ -26,6 +27,7 @@ class Caller:
         self.runtime = SimpleNamespace(
             admission=self.admission, engine=engine, tenant="", recognizer=lambda: recognizer
         )
+        self.runtime.account = Account("")
         self.runtime.shared = functools.cache(lambda make: make(self.runtime))
         self.meter = meter.Meter(self.runtime, "here")
 

@@ -8,7 +8,7 @@ from starlette.testclient import TestClient, WebSocketDenialResponse
 
 from antiphon import create_app
 from antiphon.errors import StartupError
-from antiphon.server.routes.realtime import client_secrets
+from antiphon.server import client_secrets
 
 NO_MODELS = {"speech_model": "none", "chat_model": "none", "voice": "none"}
 KEYS = ("first", "second")

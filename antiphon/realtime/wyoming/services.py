@@ -41,7 +41,7 @@ class SpeechToText:
         self._send, self._context = send, wanted.context
         self._converter = audio.AudioChunkConverter(width=2)  # its own mixing would clip
         with contextlib.ExitStack() as held:
-            held.enter_context(runtime.admission.session())
+            held.enter_context(runtime.admission.session(runtime.account))
             self._meter = held.enter_context(contextlib.closing(Meter(runtime, address)))
             listener = held.enter_context(contextlib.closing(runtime.listener(self._listening)))
             self._input = InputBuffer(listener, self._listening)
@@ -96,7 +96,7 @@ class TextToSpeech:
         self._clauses, self._send = Clauses(), send
         self.has_text = False
         held = contextlib.ExitStack()
-        held.enter_context(runtime.admission.request(needs_engine=True))
+        held.enter_context(runtime.admission.request(runtime.account, needs_engine=True))
         self.close = held.close
 
     async def start(self) -> None:

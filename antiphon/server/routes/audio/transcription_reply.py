@@ -5,7 +5,6 @@ import contextlib
 import math
 import time
 import uuid
-from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from itertools import starmap
 from typing import IO, Any
@@ -17,7 +16,6 @@ from antiphon.asr.segments import Transcript
 from antiphon.asr.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.transcript import Piece
 from antiphon.audio.files import AudioFile
-from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
@@ -51,6 +49,7 @@ class TranscriptionReply:
         self._transcription = speakers.transcription(
             recognizer, runtime.voice_detector, runtime.diarizer, audio, options
         )
+        self._account = runtime.account
         self._with_speakers, self._name = speakers.wanted, name
         self._request, self._rules = request, request.cue_rules()
         self._translated = options.translate
@@ -64,17 +63,12 @@ class TranscriptionReply:
         }
 
     async def whole(self) -> Json | str:
-        transcript = await self._transcription.run()
-        self._account(transcript)
+        with self._account.transcribing(self._transcription):
+            transcript = await self._transcription.run()
+        self.model = transcript.model or self.model
         if len(transcript.segments) < _MANY_SEGMENTS:
             return self._render(transcript)
         return await asyncio.to_thread(self._render, transcript)
-
-    def _account(self, transcript: Transcript) -> None:
-        self.model = transcript.model or self.model
-        metrics.AUDIO_SECONDS.labels("upload").inc(transcript.duration)
-        for model, count in Counter(word.model for word in transcript.words).items():
-            metrics.WORDS.labels(model).inc(count)
 
     def _render(self, transcript: Transcript) -> Json | str:
         format = self._request.response_format
@@ -111,8 +105,9 @@ class TranscriptionReply:
         by_segment = self._with_speakers and not cues
         progress = self._transcription.progress(eager=not (cues or by_segment))
         reports = _with_heartbeat(_by_segment(progress) if by_segment else progress)
-        async with contextlib.aclosing(reports):
-            async for report in reports:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._account.transcribing(self._transcription))
+            async for report in await stack.enter_async_context(contextlib.aclosing(reports)):
                 deltas.append(cues.push(report.segments) if cues else report.text)
                 pieces += report.pieces
                 self.model = report.segments[-1].model if report.segments else self.model
@@ -129,7 +124,7 @@ class TranscriptionReply:
                 yield frame
 
         transcript = self._transcription.transcript
-        self._account(transcript)
+        self.model = transcript.model or self.model
         if cues:
             deltas.append(cues.flush(transcript.duration))
             yield self._delta(deltas[-1])

@@ -104,7 +104,9 @@ async def transcribe_parts(
                     allow_damaged=part.input_audio.allow_damaged,
                 )
                 options = Options(language=recognizer.languages.default, urgency=urgency)
-                transcript = await Transcription(recognizer, detector, audio, options).run()
+                transcription = Transcription(recognizer, detector, audio, options)
+                with runtime.account.transcribing(transcription):
+                    transcript = await transcription.run()
                 seconds += transcript.duration
                 message.content[index] = Part(text=transcript.text)
 

@@ -33,7 +33,7 @@ def _authorise(request: Request) -> None:
         if not any(hmac.compare_digest(key, known.encode()) for known in keys):
             message = "This route needs the admin key. Send it as `Authorization: Bearer KEY`."
             raise RequestError(message, status=401, code="invalid_api_key")
-    elif not settings.api_key and request.client and is_network_address(request.client.host):
+    elif not settings.api_keys and request.client and is_network_address(request.client.host):
         # Behind a proxy, or under another ASGI server, --host does not say who can call.
         message = "Without --admin-key or --api-key, this route answers on loopback only."
         raise RequestError(message, status=403)

@@ -23,11 +23,11 @@ from antiphon.realtime.webrtc import microphone, peer
 from antiphon.realtime.webrtc.call import CallLink
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps, refusing
+from antiphon.server import client_secrets
 from antiphon.server.access import CALLS
 from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.http import ErrorResponse, read_body, read_query, runtime_of
 from antiphon.server.routes.audio.spool import explaining_failures
-from antiphon.server.routes.realtime import client_secrets
 from antiphon.server.routes.realtime.handshake import given_session, presented_secret
 
 _SDP = "application/sdp"
@@ -113,9 +113,9 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
     setup = Setup.initial(Capabilities(runtime, track=peer.PLAYED), offer.session)
     owners = {client_secrets.mark_of(runtime.signers, runtime.tenant)}
     if secret := presented_secret(request):
-        owners.add(client_secrets.minter_of(secret))
+        owners.add(client_secrets.minter_of(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
-        held.enter_context(runtime.admission.session())
+        held.enter_context(runtime.admission.session(runtime.account))
         call = OpenCall(runtime, setup, request.client.host if request.client else "", owners)
         held.push_async_callback(call.link.peer.close)
         answer = await call.link.peer.answer(offer.sdp, (request.scope.get("server") or [""])[0])

@@ -7,8 +7,8 @@ from starlette.requests import HTTPConnection
 
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.server import client_secrets
 from antiphon.server.access import presented_key
-from antiphon.server.routes.realtime import client_secrets
 
 
 def presented_secret(connection: HTTPConnection) -> str | None:

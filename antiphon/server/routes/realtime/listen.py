@@ -42,7 +42,7 @@ async def listen(socket: WebSocket) -> None:
             query = ListenQuery.from_pairs(socket.query_params.multi_items())
             link = DecodingLink(socket, query)
             dialect = DeepgramDialect(out, query, query.listening(runtime), link)
-            place.enter_context(runtime.admission.session())
+            place.enter_context(runtime.admission.session(runtime.account))
         except RequestError as error:
             await socket.send_denial_response(ErrorResponse(error))
             return
@@ -77,13 +77,13 @@ async def transcribe(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
     async with runtime.shared(spool_of).turn:
         digest = await read_with(hashlib.file_digest, file, "sha256")
         audio = _audio_of(file, query, runtime.settings.uploads.max_upload_seconds)
-        transcripts = [
-            await speakers.transcription(
+        transcripts = []
+        for channel in await read_with(audio.channels) if query.multichannel else [audio]:
+            transcription = speakers.transcription(
                 recognizer, runtime.voice_detector, runtime.diarizer, channel, options
-            ).run()
-            for channel in (await read_with(audio.channels) if query.multichannel else [audio])
-        ]
-    metrics.AUDIO_SECONDS.labels("upload").inc(sum(each.duration for each in transcripts))
+            )
+            with runtime.account.transcribing(transcription):
+                transcripts.append(await transcription.run())
     wording = Wording(query, transcripts[0].model or listening.model or "")
     return await asyncio.to_thread(
         RecordingReply(query, wording).of, transcripts, digest.hexdigest()

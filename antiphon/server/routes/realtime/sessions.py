@@ -19,10 +19,11 @@ from antiphon.realtime.driver import Driver
 from antiphon.realtime.link import SocketLink
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
+from antiphon.server import client_secrets
 from antiphon.server.connections import CONNECTION_LOST
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import ErrorResponse, JsonResponse, runtime_of
-from antiphon.server.routes.realtime import calls, client_secrets
+from antiphon.server.routes.realtime import calls
 from antiphon.server.routes.realtime.handshake import given_session
 
 SUBPROTOCOL = "realtime"
@@ -42,7 +43,9 @@ class SecretRequest(Shape):
 async def create_client_secret(runtime: Runtime, body: SecretRequest) -> Response:
     setup = Setup.initial(Capabilities(runtime), body.session)
     expires_at = int(time.time()) + body.expires_after.seconds
-    value = client_secrets.mint(runtime.signers, setup.chosen, expires_at, runtime.tenant)
+    value = client_secrets.mint(
+        runtime.signers, setup.chosen, expires_at, runtime.tenant, runtime.account.name
+    )
     secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
     return JsonResponse(secret, headers={"cache-control": "no-store"})
 
@@ -62,7 +65,7 @@ async def realtime(socket: WebSocket) -> None:
                 created=int(time.time()),
                 hinted=bool(given or "intent" in query or protocol),
             )
-            place.enter_context(runtime.admission.session())
+            place.enter_context(runtime.admission.session(runtime.account))
         except RequestError as error:
             await socket.send_denial_response(ErrorResponse(error))
             return

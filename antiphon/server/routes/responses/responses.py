@@ -70,7 +70,7 @@ async def answer(
     if body.background:
         queued = {**writer.response, "output": []}
         await store.run(record, _events(writer, chunks, detached=True))
-        _await_in_a_drain(runtime, record)
+        _hold_place(runtime, record)
         return record.follow() if body.stream else queued
 
     async def events() -> Events:
@@ -87,8 +87,8 @@ async def answer(
     return writer.response
 
 
-def _await_in_a_drain(runtime: Runtime, record: StoredResponse) -> None:
-    """Until it has ended, and one who polls for it has had the time to fetch it."""
+def _hold_place(runtime: Runtime, record: StoredResponse) -> None:
+    """It counts against its key while it runs. A drain also waits for one who polls for it."""
     awaited, id, loop = (
         runtime.admission.background,
         record.response["id"],
@@ -97,6 +97,9 @@ def _await_in_a_drain(runtime: Runtime, record: StoredResponse) -> None:
     if record.task:
         awaited.add(id)
         record.task.add_done_callback(lambda _: loop.call_later(_POLL_SECONDS, awaited.discard, id))
+        place = contextlib.ExitStack()
+        place.enter_context(runtime.account.opening("requests", admitted=True))
+        record.task.add_done_callback(lambda _: place.close())
 
 
 def _conversation(store: ResponseStore, tenant: str, body: ResponseRequest) -> list[Json]:

@@ -7,6 +7,7 @@ import hmac
 import json
 import secrets
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from antiphon.errors import RequestError
@@ -18,10 +19,15 @@ _MARK_LENGTH = 16
 
 
 def mint(
-    api_keys: tuple[str, ...], session: dict[str, Any], expires_at: int, tenant: str = ""
+    api_keys: tuple[str, ...],
+    session: dict[str, Any],
+    expires_at: int,
+    tenant: str = "",
+    key_name: str = "",
 ) -> str:
     """Each is unlike any other, as it also stands for its holder."""
-    fields = [expires_at, session, secrets.token_hex(8), mark_of(api_keys, tenant)]
+    fields = [expires_at, session, secrets.token_hex(8)]
+    fields += [mark_of(api_keys, key_name), mark_of(api_keys, tenant)]
     plain = json.dumps(fields, ensure_ascii=False).encode()
     if len(plain) <= _MAX_PLAIN_BYTES:
         claims = _text(zlib.compress(plain, 9))
@@ -38,27 +44,36 @@ def mint(
 
 def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]:
     """The session that the secret was minted for."""
-    claims, _, signature = secret.removeprefix(PREFIX).partition(".")
     problem = "is not one of this server's"
-    if hmac.compare_digest(signature.encode(), _signature(api_keys, claims).encode()):
-        expires_at, session, *_ = _fields(claims)
+    if fields := _fields(api_keys, secret):
+        expires_at, session, *_ = fields
         if now < expires_at:
             return dict(session)
         problem = "has expired"
     raise RequestError(f"The client secret {problem}.", status=401, code="invalid_api_key")
 
 
-def mark_of(api_keys: tuple[str, ...], tenant: str) -> str:
-    """Names a tenant to the server alone."""
-    return _signature(api_keys, f"tenant {tenant}")[:_MARK_LENGTH]
+def mark_of(api_keys: tuple[str, ...], who: str) -> str:
+    """Names a tenant or a key to the server alone."""
+    return _signature(api_keys, f"tenant {who}")[:_MARK_LENGTH]
 
 
-def minter_of(secret: str) -> str:
+def minter_of(api_keys: tuple[str, ...], secret: str) -> str:
     """The mark of the tenant who asked for a secret that has been redeemed."""
-    return str(_fields(secret.removeprefix(PREFIX).partition(".")[0])[-1])
+    return str(_fields(api_keys, secret)[-1])
 
 
-def _fields(claims: str) -> list[Any]:
+def name_in(api_keys: tuple[str, ...], secret: str, names: Iterable[str]) -> str | None:
+    """Which of these is the name of the key that asked for it."""
+    marks = _fields(api_keys, secret)[-2:-1]
+    return next((name for name in names if mark_of(api_keys, name) in marks), None)
+
+
+def _fields(api_keys: tuple[str, ...], secret: str) -> list[Any]:
+    """There are none unless this server signed it."""
+    claims, _, signature = secret.removeprefix(PREFIX).partition(".")
+    if not hmac.compare_digest(signature.encode(), _signature(api_keys, claims).encode()):
+        return []
     return list(json.loads(zlib.decompress(base64.urlsafe_b64decode(claims + "=="))))
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from antiphon.errors import RequestError
-from antiphon.server.routes.realtime.client_secrets import mint, redeem
+from antiphon.server.client_secrets import mint, redeem
 
 SESSION = {"instructions": "Sois bref, s’il te plaît."}
 

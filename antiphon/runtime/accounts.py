@@ -1,0 +1,72 @@
+"""What each key has used, and how much it may have open at once."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from antiphon.asr.recordings import Transcribing
+from antiphon.config.settings import Settings
+from antiphon.errors import RequestError
+from antiphon.runtime import metrics
+
+ANONYMOUS = ""  # the name of callers who bring no key
+
+Opened = Literal["sessions", "requests"]
+
+
+class Account:
+    """Of all the keys that have one name. It never sees a key."""
+
+    def __init__(self, name: str, sessions: int | None = None, requests: int | None = None) -> None:
+        self.name = name
+        self._most = {"sessions": sessions, "requests": requests}
+        self._open = Counter[Opened]()
+
+    @contextlib.contextmanager
+    def opening(self, what: Opened, *, admitted: bool = False) -> Iterator[None]:
+        """Raises a 429 at the limit, unless this goes on from a request that was `admitted`."""
+        most, shown = self._most[what], metrics.KEY_OPEN[what].labels(self.name)
+        if most is not None and self._open[what] >= most and not admitted:
+            metrics.REFUSALS.labels(f"too_many_{what}_for_key").inc()
+            raise RequestError(
+                f"The key named {self.name} may have {most} {what} at once "
+                f"(--max-{what}-per-key). Try again when one has ended.",
+                status=429,
+                code="rate_limit_exceeded",
+            )
+        self._open[what] += 1
+        try:
+            with shown.track_inprogress():
+                yield
+        finally:
+            self._open[what] -= 1
+
+    def count_audio(self, seconds: float, source: Literal["live", "upload"]) -> None:
+        metrics.AUDIO_SECONDS.labels(source).inc(seconds)
+        metrics.KEY_AUDIO_SECONDS.labels(self.name).inc(seconds)
+
+    @contextlib.contextmanager
+    def transcribing(self, recording: Transcribing) -> Iterator[None]:
+        """Counts as much as was done, should the caller leave."""
+        try:
+            yield
+        finally:
+            transcript = recording.transcript
+            self.count_audio(transcript.duration, "upload")
+            for model, count in Counter(word.model for word in transcript.words).items():
+                metrics.WORDS.labels(model).inc(count)
+
+    def count_tokens(self, prompt: int, completion: int) -> None:
+        metrics.KEY_PROMPT_TOKENS.labels(self.name).inc(prompt)
+        metrics.KEY_COMPLETION_TOKENS.labels(self.name).inc(completion)
+
+    def count_characters(self, spoken: int) -> None:
+        metrics.KEY_CHARACTERS.labels(self.name).inc(spoken)
+
+
+def accounts_of(settings: Settings) -> dict[str, Account]:
+    """By name."""
+    names = settings.key_names.values()
+    keyed = {name: Account(name, *settings.team.limits_of(name)) for name in names}
+    return keyed | {ANONYMOUS: Account(ANONYMOUS)}
