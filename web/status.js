@@ -50,7 +50,8 @@ export function watchServer(onModels) {
 
 /** The server chooses among several speech models, so it knows the languages of them all. */
 function byKind(cards) {
-  const models = Object.fromEntries(cards.map((card) => [card.kind, card]));
+  // The first of each kind is its default.
+  const models = Object.fromEntries(cards.toReversed().map((card) => [card.kind, card]));
   const languages = [...new Set(cards.flatMap((card) => card.languages ?? []))];
   return models.speech ? { ...models, speech: { ...models.speech, languages } } : models;
 }

@@ -77,14 +77,16 @@ class ToolCall(Schema):
     function: FunctionCall
 
 
+class EarlierAudio(Schema):
+    id: str
+
+
 class Message(Schema):
-    unsupported: ClassVar = {
-        "audio": "no spoken reply is kept, so send its transcript as the content",
-        "function_call": "use tool_calls",
-    }
+    unsupported: ClassVar = {"function_call": "use tool_calls"}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[Part], Field(max_length=256)] = []
+    audio: EarlierAudio | None = None  # a spoken reply, until its transcript takes its place
     refusal: str | None = None
     name: str | None = None
     reasoning: str | None = None
@@ -102,8 +104,9 @@ class Message(Schema):
 
     @property
     def text(self) -> str:
-        if any(part.type == "input_audio" for part in self.content):
-            raise RequestError("input_audio is heard by /v1/chat/completions alone; send text.")
+        if self.audio or any(part.type == "input_audio" for part in self.content):
+            field = "audio" if self.audio else "input_audio"
+            raise RequestError(f"{field} is heard by /v1/chat/completions alone; send text.")
         texts = [part.text or part.refusal or "" for part in self.content]
         return "\n".join([*texts, self.refusal] if self.refusal else texts)
 
@@ -129,7 +132,9 @@ _TOOLS = TypeAdapter(Tools)
 
 class JsonSchema(Schema):
     content: dict[str, Any] = Field(alias="schema")
+    name: str = "reply"
     description: str = ""
+    strict: bool = False  # for another server; here every schema is enforced
 
 
 class ResponseFormat(Schema):

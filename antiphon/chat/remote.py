@@ -1,162 +1,176 @@
 """Replies from any server that speaks OpenAI's chat completions."""
 
-import functools
+import contextlib
+import copy
 import json
-import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from typing import Any, Self
 
 import httpx
 import pydantic
 
-from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.chunks import ChunkReader, Json, RemoteChunk
 from antiphon.chat.replies import (
     ArgumentsDelta,
     CallStarted,
+    ReasoningDelta,
     ReplyEnded,
     ReplyEvent,
     ReplyRequest,
+    TextDelta,
+    TokenCounter,
+    uncounted,
 )
 from antiphon.config.models import RemoteChatArgs
-from antiphon.errors import EngineError
+from antiphon.errors import RequestError
 
 _TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte
-_LINE_BYTES = 2**22
+# Admission bounds the callers, and one must not wait for another's connection.
+_POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=2)
+_LINE_BYTES, _REPLY_BYTES, _COMPLAINT_BYTES = 2**22, 2**28, 2**16
 _BYTES_A_TOKEN = 3  # on the safe side, for want of the model's tokenizer
+_BAD_GATEWAY, _GATEWAY_TIMEOUT = 502, 504
+_PASSED_ON = (400, 404, 413, 422, 429, 503)  # statuses that a caller can act on
 # Servers have no common way to continue a message.
 _GO_ON = {"role": "user", "content": "(Go on from exactly where you stopped. Repeat nothing.)"}
-_ssl_context = functools.cache(httpx.create_ssl_context)  # slow to make
-
-
-class _Function(pydantic.BaseModel):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _Call(pydantic.BaseModel):
-    index: int | None = None
-    id: str | None = None
-    function: _Function = _Function()
-
-
-class _Delta(pydantic.BaseModel):
-    content: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(pydantic.BaseModel):
-    delta: _Delta = _Delta()
-    finish_reason: str | None = None
-
-
-class _PromptDetails(pydantic.BaseModel):
-    cached_tokens: int | None = None
-
-
-class _Usage(pydantic.BaseModel):
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    prompt_tokens_details: _PromptDetails | None = None
-
-
-class _Chunk(pydantic.BaseModel):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
 
 
 class RemoteChat:
     """A `ReplyBackend`. Closing a reply hangs up, which tells the other server to stop."""
 
     def __init__(self, args: RemoteChatArgs) -> None:
+        self.name = args.chat_url_model or "remote"
         self._args = args
+        self._count: TokenCounter = uncounted
         self._client = httpx.AsyncClient(
             base_url=str(args.chat_url).rstrip("/").removesuffix("/chat/completions"),
             headers={"authorization": f"Bearer {args.chat_url_key}"} if args.chat_url_key else {},
             timeout=_TIMEOUT,
-            verify=_ssl_context(),
+            limits=_POOL,
         )
+
+    def counting(self, count: TokenCounter) -> Self:
+        """The same server, for a caller whose tokens are counted."""
+        view = copy.copy(self)
+        view._count = count
+        return view
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+    async def stream(self, body: Json) -> AsyncGenerator[Json, None]:
+        """Returns once the request is accepted. The last chunk has the usage, and no choice."""
+        chunks = self._chunks(body)
+        await anext(chunks)
+        return chunks
 
     async def room(self, request: ReplyRequest) -> int:
         prompt = json.dumps([request.messages, request.tools], ensure_ascii=False)
         return self._args.chat_url_context - len(prompt.encode()) // _BYTES_A_TOKEN
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
-        body = self._body(request)
+        reason = ""
+        async with contextlib.aclosing(await self.stream(_body(request))) as chunks:
+            async for chunk in chunks:
+                for choice in chunk["choices"]:
+                    reason, delta = choice["finish_reason"], choice["delta"]
+                    if "reasoning" in delta:
+                        yield ReasoningDelta(delta["reasoning"])
+                    if "content" in delta:
+                        yield TextDelta(delta["content"])
+                    for call in delta.get("tool_calls", ()):
+                        yield CallStarted(call["id"], call["function"]["name"])
+                        yield ArgumentsDelta(call["function"]["arguments"])
+        usage = chunk["usage"]
+        cached = usage["prompt_tokens_details"]["cached_tokens"]
+        yield ReplyEnded(reason, usage["prompt_tokens"], usage["completion_tokens"], cached)
+
+    async def _chunks(self, body: Json) -> AsyncGenerator[Json, None]:
+        streamed = {"stream": True, "stream_options": {"include_usage": True}}
+        body = body | streamed | {"model": self._args.chat_url_model}
+        body = {name: value for name, value in body.items() if value is not None}
+        reader = ChunkReader(body.get("max_completion_tokens") or body.get("max_tokens"))
         try:
             async with self._client.stream("POST", "chat/completions", json=body) as response:
                 if response.status_code != 200:
-                    raise self._failure(await _complaint(response))
-                async for event in self._events(_lines(response), request):
-                    yield event
+                    raise await self._refusal(response)
+                yield {}
+                async for chunk in _parsed(response):
+                    if chunk.error:
+                        raise self._failure(_innermost(chunk.error)["message"])
+                    if choices := reader.read(chunk):
+                        yield chunk.extras | {"choices": choices}
+                    if reader.overran:
+                        break
         except httpx.HTTPError as error:
-            raise self._failure(f"{type(error).__name__} {error}") from None
+            late = isinstance(error, httpx.TimeoutException)
+            status = _GATEWAY_TIMEOUT if late else _BAD_GATEWAY
+            raise self._failure(f"{type(error).__name__} {error}", status) from None
         except pydantic.ValidationError:
             raise self._failure("what it sent is not a chat completion") from None
-
-    def _body(self, request: ReplyRequest) -> dict[str, Any]:
-        body: dict[str, Any] = {
-            "model": self._args.chat_url_model,
-            "messages": [*request.messages, *[_GO_ON] * request.continues],
-            "max_completion_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "reasoning_effort": request.reasoning_effort,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        # llama.cpp cannot be told which tool to call, and Ollama ignores any choice. So they are
-        # shown only those that may be called.
-        tools, choice = request.tools, request.tool_choice
-        if not isinstance(choice, str):
-            named = choice["function"]["name"]
-            tools, choice = [t for t in tools if t["function"]["name"] == named], "required"
-        if tools and choice != "none":
-            body["tools"], body["tool_choice"] = tools, choice
-            body["parallel_tool_calls"] = None if request.parallel_tool_calls else False
-        return {name: value for name, value in body.items() if value is not None}
-
-    async def _events(
-        self, lines: AsyncIterator[bytes], request: ReplyRequest
-    ) -> AsyncIterator[ReplyEvent]:
-        calls: list[_Call] = []
-        pieces = 0  # of text, each of a token or more
-        finish_reason, usage = None, _Usage()
-        reader = ReplyReader(ReplyForm())  # a server that parses no reasoning leaves it in the text
-        async for line in lines:
-            field, _, data = line.partition(b":")
-            if field != b"data" or data.strip() in (b"", b"[DONE]"):
-                continue
-            chunk = _Chunk.model_validate_json(data)
-            if chunk.error:
-                raise self._failure(_message_of(chunk.error))
-            usage = chunk.usage or usage
-            choice = (chunk.choices or [_Choice()])[0]
-            pieces += bool(choice.delta.content)
-            if request.max_tokens and pieces > request.max_tokens:  # Ollama ignores the limit
-                finish_reason, usage = "length", _Usage(completion_tokens=request.max_tokens)
-                break
-            finish_reason = choice.finish_reason or finish_reason
-            for text in reader.read(choice.delta.content or ""):
-                yield text
-            for piece in choice.delta.tool_calls or []:
-                _gather(calls, piece)
-        if not finish_reason:
+        finally:
+            self._count(reader.usage["prompt_tokens"], reader.usage["completion_tokens"])
+        if not reader.finished:
             raise self._failure("its stream ended before the reply did")
-        for text in reader.read("", last=True):
-            yield text
-        # The pieces of several calls may come mixed, and none can be run before it is whole.
-        for event in _announce(calls):
-            yield event
-        cached = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens or 0
-        yield ReplyEnded(finish_reason, usage.prompt_tokens, usage.completion_tokens, cached)
+        yield {"choices": [], "usage": reader.usage}
 
-    def _failure(self, cause: str) -> EngineError:
-        if key := self._args.chat_url_key:
-            cause = cause.replace(key, "…")
-        return EngineError(f"The server at --chat-url failed: {cause.strip()[:500]}")
+    async def _refusal(self, response: httpx.Response) -> RequestError:
+        status = response.status_code
+        if status in (401, 403):  # such a body may quote part of the key
+            return self._failure(f"status {status}; check --chat-url-key")
+        error: Json = {"message": response.reason_phrase}
+        with contextlib.suppress(ValueError):
+            error = _innermost(json.loads(await anext(response.aiter_bytes(_COMPLAINT_BYTES), b"")))
+        failure = self._failure(
+            f"status {status}: {error['message']}", status if status in _PASSED_ON else _BAD_GATEWAY
+        )
+        if isinstance(code := error.get("code"), str):
+            failure.code = self._without_key(code)
+        if isinstance(param := error.get("param"), str):
+            failure.param = self._without_key(param)
+        return failure
+
+    def _failure(self, cause: str, status: int = _BAD_GATEWAY) -> RequestError:
+        message = f"The server at --chat-url failed: {self._without_key(cause)}"
+        return RequestError(message, status=status, code="upstream_error")
+
+    def _without_key(self, text: str) -> str:
+        key = self._args.chat_url_key
+        return (text.replace(key, "…") if key else text).strip()[:500]
+
+
+def offer(tools: Sequence[Mapping[str, Any]], *, required: bool, parallel: bool) -> Json:
+    """The fields that offer just these tools.
+
+    llama.cpp cannot be told which tool to call, and Ollama ignores any choice. So they are shown
+    only those that may be called.
+    """
+    fields = {"tools": tools, "tool_choice": "required" if required else "auto"}
+    return (fields if parallel else fields | {"parallel_tool_calls": False}) if tools else {}
+
+
+def _body(request: ReplyRequest) -> Json:
+    tools, choice = request.tools, request.tool_choice
+    if not isinstance(choice, str):
+        tools = [tool for tool in tools if tool["function"]["name"] == choice["function"]["name"]]
+    return {
+        "messages": [*request.messages, *[_GO_ON] * request.continues],
+        "max_completion_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "reasoning_effort": request.reasoning_effort,
+        **offer(
+            () if choice == "none" else tools,
+            required=choice != "auto",
+            parallel=request.parallel_tool_calls,
+        ),
+    }
+
+
+async def _parsed(response: httpx.Response) -> AsyncIterator[RemoteChunk]:
+    async for line in _lines(response):
+        field, _, data = line.partition(b":")
+        if field == b"data" and data.strip() not in (b"", b"[DONE]"):
+            yield RemoteChunk.model_validate_json(data)
 
 
 async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
@@ -164,41 +178,16 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     rest = b""
     async for data in response.aiter_bytes():
         *lines, rest = (rest + data).split(b"\n")
-        if len(rest) > _LINE_BYTES:
-            raise httpx.DecodingError("in a line that does not end")
+        if len(rest) > _LINE_BYTES or response.num_bytes_downloaded > _REPLY_BYTES:
+            raise httpx.DecodingError("in a reply that does not end")
         for line in lines:
             yield line
     yield rest
 
 
-def _gather(calls: list[_Call], piece: _Call) -> None:
-    """Some servers tell calls apart by their index, others only by their id."""
-    for call in reversed(calls):
-        if call.index == piece.index and (not piece.id or piece.id == call.id):
-            known, more = call.function, piece.function
-            known.name = known.name or more.name
-            known.arguments = (known.arguments or "") + (more.arguments or "")
-            return
-    calls.append(piece)
-
-
-def _announce(calls: list[_Call]) -> Iterator[ReplyEvent]:
-    for call in calls:
-        yield CallStarted(call.id or f"call_{secrets.token_hex(12)}", call.function.name or "")
-        yield ArgumentsDelta(call.function.arguments or "{}")
-
-
-async def _complaint(response: httpx.Response) -> str:
-    status = f"status {response.status_code}"
-    if response.status_code in (401, 403):  # such a body may quote part of the key
-        return f"{status}; check --chat-url-key"
-    try:
-        return f"{status}: {_message_of(json.loads(await anext(response.aiter_bytes(), b'')))}"
-    except ValueError:
-        return status
-
-
-def _message_of(error: Any) -> str:
-    while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
-        error = inner
-    return str(error)
+def _innermost(error: Any) -> Json:
+    """The object that has the message, however a server wraps it."""
+    while isinstance(error, dict) and error.get("error"):
+        error = error["error"]
+    is_object = isinstance(error, dict) and isinstance(error.get("message"), str)
+    return error if is_object else {"message": str(error)}

@@ -163,10 +163,10 @@ class ChatArgs:
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteChatArgs:
-    """Another server that writes voice agents' replies."""
+    """Another server that writes replies."""
 
     chat_url: str | None = option(
-        None, "base URL, with its /v1, of an OpenAI-compatible server that writes realtime replies"
+        None, "base URL, with its /v1, of an OpenAI-compatible server that writes the replies"
     )
     chat_url_key: str | None = option(None, "the API key for --chat-url")
     chat_url_model: str | None = option(None, "the model to ask --chat-url for")

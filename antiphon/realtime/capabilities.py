@@ -13,16 +13,14 @@ class Capabilities:
         self._runtime = runtime
         self.track = track  # in a call, the format in which replies go to its track
         catalog = self._catalog = runtime.catalog
-        chat, remote = catalog.find(["chat"]), runtime.settings.remote_chat
-        self.chat_model = chat.id if chat else None
-        if remote.chat_url:
-            self.chat_model = remote.chat_url_model or "remote"
+        chat, remote = catalog.find(["chat"]), runtime.remote()
+        self.chat_model = remote.name if remote else chat.id if chat else None
         self.speaks = bool(catalog.find(["voice"]))
         self.cancels_echo = runtime.settings.sessions.cancel_echo  # unless a session says
 
     def check_model(self, name: str) -> None:
         """A session's model may be of any kind, since its type can change later."""
-        if name != self.chat_model and not any(is_foreign(kind, name) for kind in KINDS):
+        if not self._runtime.remote(name) and not any(is_foreign(kind, name) for kind in KINDS):
             self._catalog.resolve(["chat", *KINDS], name)
 
     def check_speech_model(self, name: str | None = None) -> None:

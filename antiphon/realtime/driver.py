@@ -12,7 +12,6 @@ from starlette.websockets import WebSocketDisconnect
 
 from antiphon.asr.live.events import Heard, NothingToCommit
 from antiphon.asr.live.listener import Listener
-from antiphon.chat.remote import RemoteChat
 from antiphon.chat.replies import ReplyEnded
 from antiphon.diarize.diarizer import Following
 from antiphon.engine.messages import Urgency
@@ -53,9 +52,7 @@ class Driver:
         self._session = session
         self._runtime = runtime
         self._args = runtime.settings.sessions
-        remote = runtime.settings.remote_chat
-        self._remote = RemoteChat(remote) if remote.chat_url else None
-        self._replier = Replier(lambda: self._remote or runtime.chat(), runtime.voices)
+        self._replier = Replier(runtime.replier, runtime.voices)
         self._listener = functools.partial(runtime.listener, follower=Following(runtime.diarizer))
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
@@ -92,8 +89,6 @@ class Driver:
                 buffer.listener.close()
             if self._tasks:
                 await asyncio.wait(self._tasks)
-            if self._remote:
-                await self._remote.aclose()
         if code:
             with contextlib.suppress(TimeoutError, WebSocketDisconnect, RuntimeError):
                 await asyncio.wait_for(self._say_farewell(code), _FAREWELL_SECONDS)
@@ -294,7 +289,7 @@ class Driver:
             case commands.Drop(id):
                 self._holds.pop(id, None)
                 self._stop(id)
-            case commands.Warm(spec) if not self._remote:
+            case commands.Warm(spec) if not self._runtime.remote():
                 self._stop(_WARMING)
                 self._start(_WARMING, self._warm(spec))
 

@@ -31,12 +31,17 @@ class ServedModel(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, models: Sequence[ServedModel], aliases: Sequence[str]) -> None:
-        self.models = models
+    def __init__(
+        self, models: Sequence[ServedModel], aliases: Sequence[str], remote: str | None = None
+    ) -> None:
+        """`remote` is the name of the model at --chat-url, which only refusals mention."""
+        self.models, self._remote = models, remote
         self._aliases: set[tuple[str, str]] = set()
         for alias in aliases:
             name, target = alias.rsplit("=", 1) if "=" in alias else (alias, "")
-            if not (keys := [m.key for m in models if target in ("", m.id, m.kind)]):
+            if not (keys := [m.key for m in models if target in ("", m.id, m.kind)]) and (
+                target or not remote
+            ):
                 raise StartupError(
                     f"--model-alias {alias} names no served model; served: {self._listing}"
                 )
@@ -53,6 +58,12 @@ class Catalog:
             return model
         if name and (ability := _not_offered(name)):
             problem = f"{name[:200]!r} is a model that can {ability}, and this server cannot."
+        elif self._remote and kinds[0] == "chat" and (name == self._remote or not self.find(kinds)):
+            problem = (
+                f"Chat completions, responses and sessions can use {self._remote}, at --chat-url. "
+                "Other routes and other names need a chat model of this server's own, or for "
+                "another name --model-alias."
+            )
         elif name and (default := self.find(kinds)):
             problem = (
                 f"The model {name[:200]!r} is not this server's {default.kind} model. "

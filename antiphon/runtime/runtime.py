@@ -19,6 +19,8 @@ from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
+from antiphon.chat.remote import RemoteChat
+from antiphon.chat.replies import ReplyBackend
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.control.controller import Controller
@@ -56,6 +58,7 @@ class Runtime:
         self.account = self._accounts[ANONYMOUS]
         self.started = int(time.time())
         self._shared: dict[object, Any] = {}
+        self._remote = RemoteChat(settings.remote_chat) if settings.remote_chat.chat_url else None
         keyed: dict[str, ModelSpec] = {}
         for spec in specs_of(settings) if specs is None else specs:
             keyed[spec.id if spec.kind in keyed else spec.kind] = spec
@@ -102,7 +105,7 @@ class Runtime:
             aliases += [f"{alias}={kind}" for alias in (*others, source)]
             self.engine.models = models
         served = [ServedModel(models[key]["name"], spec.kind, key) for key, spec in specs.items()]
-        return Catalog(served, aliases)
+        return Catalog(served, aliases, self._remote.name if self._remote else None)
 
     def _voices_by_default(self) -> dict[str | None, Voices]:
         """With each synthesizer's key, the voices as they are when it comes first."""
@@ -164,6 +167,16 @@ class Runtime:
         lora = self.controls.loras.get(model or "")
         served = self.catalog.resolve(["chat"], None if lora else model)
         return self._fronts[served.key].adapted(lora, self.tenant, self.account.count_tokens)
+
+    def remote(self, model: str | None = None) -> RemoteChat | None:
+        """The server at --chat-url. It answers to any name that means the default chat model."""
+        remote, aliases = self._remote, self.settings.model_alias
+        if remote and (not model or model in (remote.name, *aliases) or is_foreign("chat", model)):
+            return remote.counting(self.account.count_tokens)
+        return None
+
+    def replier(self) -> ReplyBackend:
+        return self.remote() or self.chat()
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
         return self._fronts[self.catalog.resolve(kinds, model).key].counting(

@@ -79,6 +79,8 @@ def assemble(
                 yield
         finally:
             app.state.runtime.controls.close_transfers()  # after SIGTERM, nothing else runs
+            if remote := app.state.runtime.remote():
+                await remote.aclose()
             if not loaded:
                 app.state.runtime.close()
 

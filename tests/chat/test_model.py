@@ -16,7 +16,7 @@ from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
-from antiphon.server.routes.chat.chat import ChatRequest
+from antiphon.server.routes.chat.request import ChatRequest
 from tests.chat.support import WEATHER, assistant, result, user
 from tests.chat.test_real_templates import source_of
 

@@ -7,7 +7,7 @@ import pytest
 from antiphon.chat.remote import RemoteChat
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, ReplyRequest, TextDelta
 from antiphon.config.models import RemoteChatArgs
-from antiphon.errors import EngineError, StartupError
+from antiphon.errors import RequestError, StartupError
 from tests.chat.scripted_server import chunk, says, scripted_server, stalls_after
 from tests.chat.support import tool
 
@@ -93,7 +93,7 @@ async def test_closing_a_reply_hangs_up(other, remote):
 )
 async def test_a_failure_names_its_cause_and_never_the_key(other, remote, reply, cause):
     other.script = lambda _: reply
-    with pytest.raises(EngineError, match=cause):
+    with pytest.raises(RequestError, match=cause):
         await events_of(remote)
 
 

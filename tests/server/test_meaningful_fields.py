@@ -38,7 +38,7 @@ SPOKEN = {"role": "assistant", "audio": {"id": "audio_1"}}
             {"response_format": {"type": "json_schema", "json_schema": {"name": "a"}}},
             ".schema",
         ),
-        (CHAT, {"messages": [user("Hi"), SPOKEN, user("So?")]}, "messages.1: audio"),
+        (CHAT, {"messages": [user("Hi"), SPOKEN, user("So?")]}, "The audio 'audio_1'"),
         (CHAT, {"moderation": {"model": "omni-moderation-latest"}}, "moderation"),
         (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"max_output_tokens": 5}, "use max_tokens"),

@@ -18,8 +18,8 @@ from antiphon.realtime.dialects.openai import schema
 from antiphon.server.routes.audio.speech import SpeechRequest
 from antiphon.server.routes.audio.transcription_request import Chunking, TranscriptionRequest
 from antiphon.server.routes.chat import generation
-from antiphon.server.routes.chat.chat import ChatRequest
 from antiphon.server.routes.chat.completions import CompletionRequest
+from antiphon.server.routes.chat.request import AudioWanted, ChatRequest
 from antiphon.server.routes.pooling import requests
 from antiphon.server.routes.realtime import sessions
 from antiphon.server.routes.responses import request
@@ -33,7 +33,10 @@ ELSEWHERE = None  # the object is refused whole, is harmless whole, or is read w
 # listed is treated as its nearest listed parent if that is ELSEWHERE, and otherwise fails.
 AUDIT = {
     "chat": (ChatRequest, f"{BOOKKEEPING} {CACHING} prediction", SAMPLING),
+    "chat.audio": (AudioWanted, ""),
+    "chat.audio.voice": ELSEWHERE,
     "chat.messages": (conversation.Message, ""),
+    "chat.messages.audio": (conversation.EarlierAudio, ""),
     "chat.messages.content": (conversation.Part, "prompt_cache_breakpoint"),
     "chat.messages.content.input_audio": (
         conversation.InputAudio,
@@ -42,7 +45,7 @@ AUDIT = {
     "chat.messages.tool_calls": (conversation.ToolCall, ""),
     "chat.messages.tool_calls.function": (conversation.FunctionCall, ""),
     "chat.response_format": (conversation.ResponseFormat, ""),
-    "chat.response_format.json_schema": (conversation.JsonSchema, "name strict"),  # always strict
+    "chat.response_format.json_schema": (conversation.JsonSchema, ""),
     "chat.stream_options": (generation.StreamOptions, "include_obfuscation"),
     "chat.tool_choice": ELSEWHERE,
     "chat.tools": (conversation.Tool, ""),
@@ -70,7 +73,7 @@ AUDIT = {
     ),
     "responses.reasoning": (request.Reasoning, "generate_summary summary"),  # all is sent
     "responses.text": (request.TextOptions, ""),
-    "responses.text.format": (conversation.JsonSchema, "name strict"),
+    "responses.text.format": (conversation.JsonSchema, ""),
     "responses.tool_choice": ELSEWHERE,
     "responses.tools": (request.FunctionTool, "output_schema"),  # results are shown whole
     "uploads": (TranscriptionRequest, "", {"file"}),

@@ -18,6 +18,7 @@ from antiphon.runtime.wire import refusing
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 from antiphon.server.routes.chat import chat, completions
+from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.pooling import pooling
 from antiphon.server.routes.responses import responses
 from antiphon.server.routes.responses.request import ResponseRequest
@@ -27,7 +28,7 @@ Body = TypeVar("Body", bound=pydantic.BaseModel)
 
 _TRANSLATES = {"/v1/audio/transcriptions": False, "/v1/audio/translations": True}
 _ANSWERS: dict[str, tuple[type[pydantic.BaseModel], Callable[..., Awaitable[Any]]]] = {
-    "/v1/chat/completions": (chat.ChatRequest, chat.answer),
+    "/v1/chat/completions": (ChatRequest, chat.answer),
     "/v1/completions": (completions.CompletionRequest, completions.answer),
     "/v1/responses": (ResponseRequest, functools.partial(responses.answer, ResponseStore(0))),
     **{path: (body, answer) for path, (body, answer, _) in pooling.ANSWERS.items()},

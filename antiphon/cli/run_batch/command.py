@@ -16,7 +16,7 @@ from antiphon.cli.run_batch.lines import Line, read_lines
 from antiphon.cli.run_batch.provenance import Provenance, kinds_of
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import ChatArgs, PoolingArgs, SpeakerArgs, SpeechArgs
+from antiphon.config.models import ChatArgs, PoolingArgs, SpeakerArgs, SpeechArgs, VoiceArgs
 from antiphon.config.settings import NO_MODEL, Settings
 from antiphon.config.vllm import add_vllm_flags, flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
@@ -29,7 +29,7 @@ _OPTIONS = {
     "max_upload_seconds",
     "max_running_uploads",
 }
-_GROUPS = SpeechArgs, SpeakerArgs, ChatArgs, PoolingArgs, EngineArgs
+_GROUPS = SpeechArgs, SpeakerArgs, VoiceArgs, ChatArgs, PoolingArgs, EngineArgs
 _OPTIONS = _OPTIONS.union(*map(flags.names, _GROUPS))
 _OPTIONS -= {"model", "weight_staging_dir", "weight_transfer_timeout", "profile_dir"}
 
@@ -89,9 +89,8 @@ def _answer(
         return 0
     needed = {kind for line in remaining() for kind in kinds_of(line)}
     unused: dict[str, Any] = {f"{kind}_model": NO_MODEL for kind in {"chat", "speech"} - needed}
-    unused |= {"voice": NO_MODEL, "turn_model": NO_MODEL} | (
-        {} if "chat" in needed else {"lora_modules": ()}
-    )
+    unused |= {"turn_model": NO_MODEL} | ({} if "voice" in needed else {"voice": NO_MODEL})
+    unused |= {} if "chat" in needed else {"lora_modules": ()}
     # With --seed, a resumed run must not draw again what the first one drew.
     stream = str(len(output.entries) or "")
     settings = Settings.from_options(vars(args) | unused | {"seed_stream": stream})

@@ -22,7 +22,8 @@ def kinds_of(line: Line) -> set[str]:
     if line.path.startswith("/v1/audio/"):
         return {"speech"}
     if line.path.endswith(("completions", "responses")):
-        return {"chat", "speech"} if '"input_audio"' in json.dumps(line.body) else {"chat"}
+        hears = {"speech"} if '"input_audio"' in json.dumps(line.body) else set()
+        return {"chat"} | hears | ({"voice"} if line.body.get("audio") else set())
     if line.path.endswith(("embeddings", "embed")):
         return {"embedding"}
     return {"classify"} if line.path == "/classify" else {"embedding", "rerank", "classify"}
@@ -48,6 +49,10 @@ class Provenance:
                 "encoder_input": speech.encoder_input,
                 "segmentation_model": identity(settings.speakers.segmentation_model),
                 "speaker_model": identity(settings.speakers.speaker_model),
+            },
+            "voice": {
+                "voice": identities(settings.voices.voice),
+                "kokoro_model": identity(settings.voices.kokoro_model),
             },
             **{kind: {f"{kind}_model": identity(m)} for kind, m in settings.pooling.models.items()},
         }

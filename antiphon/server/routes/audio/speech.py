@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import functools
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -38,7 +38,8 @@ async def create_speech(runtime: Runtime, body: SpeechRequest) -> StreamedRespon
     voices, format = runtime.voices(body.model), body.response_format or "mp3"
     speaker = Speaker(voices, body.voice, body.speed or 1.0, RATE, Urgency.CHAT)
     speaker.read_ahead(body.input)
-    chunks = _file(body.input, speaker, format)
+    cutter = Clauses(_OPENING)
+    chunks = audio_file(cutter.push(body.input) + cutter.flush(), speaker, format)
     if body.stream_format == "sse":
         response = event_stream(_events(body.input, chunks))
     else:
@@ -64,9 +65,10 @@ async def list_voices(runtime: Runtime, _: Nothing) -> dict[str, Any]:
     return {"object": "list", "data": data}
 
 
-async def _file(text: str, speaker: Speaker, format: FileFormat) -> AsyncGenerator[bytes, None]:
-    cutter, file = Clauses(_OPENING), encoder(format, RATE)
-    clauses = cutter.push(text) + cutter.flush()
+async def audio_file(
+    clauses: Sequence[str], speaker: Speaker, format: FileFormat
+) -> AsyncGenerator[bytes, None]:
+    file = encoder(format, RATE)
     for clause in clauses:
         async with contextlib.aclosing(speaker.say(clause)) as sounds:
             async for samples in sounds:

@@ -1,32 +1,19 @@
 """POST /v1/chat/completions: `render`, run, and let a `ChatWriter` write the reply."""
 
-import asyncio
-import base64
-import io
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
 
-from pydantic import Field
-
-from antiphon.asr.recognizer import Options
-from antiphon.asr.recordings import Transcription
-from antiphon.audio.files import AudioFile
-from antiphon.chat.conversation import Conversation, Part
 from antiphon.chat.frontend import Rendered
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
-from antiphon.chat.params import SamplingParams
 from antiphon.chat.reader import Piece, ReplyForm, ReplyReader
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
 from antiphon.engine.messages import Urgency
-from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
     Answer,
     Envelope,
-    GenerationRequest,
     Json,
     new_request_id,
     read_generation,
@@ -34,25 +21,10 @@ from antiphon.server.routes.chat.generation import (
     stream_chunks,
     usage_of,
 )
-
-
-class ChatRequest(GenerationRequest, Conversation):
-    max_tokens: Annotated[int, Field(ge=1)] | None = None
-    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
-    logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0)] = 0
-    include_reasoning: bool = True
-    modalities: tuple[Literal["text"], ...] = ()
-    echo: Literal[False] = False
-
-    def params(self, suggested: Mapping[str, Any]) -> SamplingParams:
-        if self.top_logprobs and not self.logprobs:
-            raise RequestError("top_logprobs needs logprobs to be true.", param="top_logprobs")
-        return self.sampling_params(
-            suggested,
-            max_tokens=self.max_completion_tokens or self.max_tokens,
-            logprobs=self.top_logprobs if self.logprobs else None,
-        )
+from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.relay import relay
+from antiphon.server.routes.chat.request import ChatRequest
+from antiphon.server.routes.chat.spoken import SpokenReply
 
 
 async def answer(
@@ -61,8 +33,24 @@ async def answer(
     urgency: Urgency = Urgency.CHAT,
     aliases: Sequence[str] = (),
 ) -> Answer:
+    """From the model here or at --chat-url, and spoken if that is wanted."""
+    speech = SpokenReply(runtime, body.audio, urgency) if body.audio else None
+    id = f"chatcmpl-{body.request_id or new_request_id()}"
+    if remote := runtime.remote(body.model):
+        await put_in_words(runtime, body, urgency)
+        written = await relay(remote, body, id)
+    else:
+        written = await _generate(runtime, body, id, urgency, aliases)
+    if not speech:
+        return written
+    return await speech.whole(written) if isinstance(written, dict) else speech.chunks(written)
+
+
+async def _generate(
+    runtime: Runtime, body: ChatRequest, id: str, urgency: Urgency, aliases: Sequence[str]
+) -> Answer:
     model = runtime.chat(body.model)
-    envelope = Envelope(f"chatcmpl-{body.request_id or new_request_id()}", model)
+    envelope = Envelope(id, model)
     chat = await render(runtime, body, urgency, [envelope.id, *aliases])
     generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
     generation.names.update(aliases)
@@ -82,41 +70,8 @@ async def render(
 ) -> Rendered:
     model = runtime.chat(body.model)
     params = body.params(model.frontend.suggested)
-    await transcribe_parts(runtime, body, urgency)
+    await put_in_words(runtime, body, urgency)
     return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
-
-
-async def transcribe_parts(
-    runtime: Runtime, conversation: Conversation, urgency: Urgency = Urgency.CHAT
-) -> None:
-    """Replace each `input_audio` part with its words. Together they count as one upload."""
-    limit, seconds = runtime.settings.uploads.max_upload_seconds, 0.0
-    for message in conversation.messages:
-        for index, part in enumerate(message.content):
-            if part.type == "input_audio" and part.input_audio:
-                recognizer, detector = runtime.recognizer(), runtime.voice_detector
-                data = await asyncio.to_thread(_decoded, part.input_audio.data)
-                audio = AudioFile(
-                    io.BytesIO(data),
-                    limit,
-                    seconds,
-                    track=part.input_audio.audio_track,
-                    allow_damaged=part.input_audio.allow_damaged,
-                )
-                options = Options(language=recognizer.languages.default, urgency=urgency)
-                transcription = Transcription(recognizer, detector, audio, options)
-                with runtime.account.transcribing(transcription):
-                    transcript = await transcription.run()
-                seconds += transcript.duration
-                message.content[index] = Part(text=transcript.text)
-
-
-def _decoded(data: str) -> bytes:
-    encoded = data.partition(",")[2] if data.startswith("data:") else data
-    try:
-        return base64.b64decode("".join(encoded.split()), validate=True)
-    except ValueError:
-        raise RequestError("input_audio.data is not base64.", param="messages") from None
 
 
 class ChatWriter:
@@ -202,5 +157,5 @@ class ChatWriter:
                 delta.setdefault("tool_calls", [going_on])[-1]["function"]["arguments"] += text
 
 
-REPLY = sketch_of(message={"role": str, "content?": str, "tool_calls?": [dict]})
+REPLY = sketch_of(message={"role": str, "content?": str, "audio?": dict, "tool_calls?": [dict]})
 routes = [Endpoint("POST /v1/chat/completions", answer, ChatRequest, REPLY, read_generation)]

@@ -19,6 +19,8 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions
 from antiphon.server.routes.chat.generation import Envelope, Json, new_request_id, usage
+from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.request import ChatRequest
 
 Count = Annotated[int, Field(ge=0)]
 Logprob = Annotated[float, Field(allow_inf_nan=False)]
@@ -100,7 +102,7 @@ class DerenderBody(Schema):
 class ChatDerender(DerenderBody):
     generate_response: Generated | None = None
     prompt_tokens: Count | None = None
-    chat_request: chat.ChatRequest | None = None
+    chat_request: ChatRequest | None = None
 
     @property
     def wholes(self) -> list[Generated]:
@@ -123,13 +125,13 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     given, request = _given(body), body.chat_request
     model = runtime.chat(body.model or (request.model if request else None))
     if request:
-        await chat.transcribe_parts(runtime, request)
+        await put_in_words(runtime, request)
         params = request.params(model.frontend.suggested)
         rendered = await asyncio.to_thread(model.frontend.render, request, params)
         prompt, params, form = rendered.prompt, rendered.params, rendered.form
     else:
         prompt, params, form = _UNKNOWN_PROMPT, _plain_params(body), ReplyForm()
-        request = chat.ChatRequest.model_construct(messages=[], top_logprobs=params.logprobs or 0)
+        request = ChatRequest.model_construct(messages=[], top_logprobs=params.logprobs or 0)
     envelope = Envelope(f"chatcmpl-{given[0].request_id}", model)
     writer = chat.ChatWriter(request, form, envelope)
 

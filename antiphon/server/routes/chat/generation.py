@@ -52,7 +52,7 @@ class GenerationRequest(Schema):
 
     model_config = ConfigDict(extra="allow")
     unsupported: ClassVar = {
-        "audio": "use /v1/realtime or /v1/audio/speech for spoken replies",
+        "audio": "use /v1/chat/completions or /v1/audio/speech for spoken replies",
         "chat_template": "start the server with --chat-template",
         "function_call": "use tool_choice",
         "functions": "use tools",

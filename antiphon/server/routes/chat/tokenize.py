@@ -10,8 +10,8 @@ from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import parse
 from antiphon.server.endpoint import Endpoint
-from antiphon.server.routes.chat.chat import transcribe_parts
 from antiphon.server.routes.chat.generation import Json
+from antiphon.server.routes.chat.hearing import put_in_words
 
 
 class TokenizeRequest(Schema):
@@ -40,7 +40,7 @@ async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
         tokens = await asyncio.to_thread(tokenizer.encode, body.prompt, add_special_tokens=special)
     else:
         conversation = parse(Conversation, body.model_dump())
-        await transcribe_parts(runtime, conversation)
+        await put_in_words(runtime, conversation)
         tokens = await asyncio.to_thread(frontend.tokens_of, conversation)
     names = None
     if body.return_token_strs:

@@ -28,6 +28,7 @@ from antiphon.server.routes.chat.generation import (
     stream_chunks,
     usage_of,
 )
+from antiphon.server.routes.chat.request import ChatRequest
 
 _PARAMS = pydantic.TypeAdapter(SamplingParams)
 
@@ -92,7 +93,7 @@ async def generate(
     )
 
 
-async def render_chat(runtime: Runtime, body: chat.ChatRequest) -> Json:
+async def render_chat(runtime: Runtime, body: ChatRequest) -> Json:
     model, rendered = runtime.chat(body.model), await chat.render(runtime, body)
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
@@ -122,7 +123,7 @@ routes = [
     Endpoint(
         "POST /inference/v1/generate", generate, GenerateRequest, sketch_of(), read_generation
     ),
-    Endpoint("POST /v1/chat/completions/render", render_chat, chat.ChatRequest, _BODY),
+    Endpoint("POST /v1/chat/completions/render", render_chat, ChatRequest, _BODY),
     Endpoint("POST /v1/completions/render", render_text, completions.CompletionRequest, [_BODY]),
     *derender.routes,
 ]

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from antiphon.chat.conversation import MAX_MESSAGES, MAX_TOOLS, Function, Message, Schema
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import refusing
-from antiphon.server.routes.chat.chat import ChatRequest
 from antiphon.server.routes.chat.generation import Json
+from antiphon.server.routes.chat.request import ChatRequest
 
 # The fields that an item of each type must have.
 _ITEMS = {
@@ -118,6 +118,7 @@ class ResponseRequest(Schema):
 
     model_config = ConfigDict(extra="allow")
     unsupported: ClassVar = {
+        "audio": "use /v1/chat/completions for a spoken reply",
         "context_management": "use truncation",
         "conversation": "use previous_response_id",
         "enable_response_messages": "it belongs to the Harmony format",
@@ -212,7 +213,7 @@ class ResponseRequest(Schema):
             "tool_choice": _chat_choice(self.tool_choice),
             "response_format": {"type": form.type, "json_schema": schema},
             "verbosity": self.text.verbosity,
-            "max_tokens": self.max_output_tokens,
+            "max_completion_tokens": self.max_output_tokens,
             "logprobs": _LOGPROBS in self.include or self.top_logprobs > 0,
             "reasoning_effort": self.reasoning.effort,
             "stream": True,

@@ -10,6 +10,7 @@ import pydantic
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
+from antiphon.chat.remote import RemoteChat
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.runtime import Runtime
@@ -18,6 +19,8 @@ from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import StreamedResponse, read_query
 from antiphon.server.routes.chat import chat
 from antiphon.server.routes.chat.generation import Answer, Json, read_generation
+from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.responses.request import ResponseRequest, without_oldest
 from antiphon.server.routes.responses.store import (
     NOT_STORED,
@@ -50,13 +53,13 @@ class Query(Named):
 async def answer(
     store: ResponseStore, runtime: Runtime, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = runtime.chat(body.model)
+    model = runtime.remote(body.model) or runtime.chat(body.model)
     if runtime.replicated:
         if body.background or (body.store and "store" in body.model_fields_set):
             raise RequestError(NOT_STORED, param="background" if body.background else "store")
         body.store = False
-    tokenizer = model.frontend.tokenizer
-    writer = ResponseWriter(body.echo(), model.name, lambda text: len(tokenizer.encode(text)))
+    encode = None if isinstance(model, RemoteChat) else model.frontend.tokenizer.encode
+    writer = ResponseWriter(body.echo(), model.name, lambda t: len(encode(t)) if encode else 0)
     items, chunks = await _fitted(
         body,
         _conversation(store, runtime.tenant, body),
@@ -120,7 +123,7 @@ def _conversation(store: ResponseStore, tenant: str, body: ResponseRequest) -> l
 async def _fitted(
     body: ResponseRequest,
     items: list[Json],
-    use: Callable[[chat.ChatRequest], Awaitable[T]],
+    use: Callable[[ChatRequest], Awaitable[T]],
 ) -> tuple[list[Json], T]:
     """The items that fit in the context, and what `use` makes of their chat."""
     while True:
@@ -166,10 +169,13 @@ async def create(runtime: Runtime, body: ResponseRequest) -> Json | StreamedResp
 
 
 async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
+    if runtime.remote(body.model):
+        message = "The tokens of the model at --chat-url cannot be counted here."
+        raise RequestError(message, code="unsupported_value", param="model")
     frontend = runtime.chat(body.model).frontend
 
-    async def count(conversation: chat.ChatRequest) -> int:
-        await chat.transcribe_parts(runtime, conversation)
+    async def count(conversation: ChatRequest) -> int:
+        await put_in_words(runtime, conversation)
         tokens = len(await asyncio.to_thread(frontend.tokens_of, conversation))
         if body.truncation == "auto" and tokens >= frontend.max_model_len:
             message = f"The input has {tokens} tokens, and none of them can be dropped."

@@ -1,7 +1,6 @@
 """Responses that can be asked for again. They are kept in memory alone, within a bound."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from pydantic_core import from_json, to_json
 from antiphon.errors import RequestError
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.responses.writer import response_of
+from antiphon.server.store import TenantStore
 
 MAX_STORED_BYTES = 64 * 2**20  # of JSON
 MAX_BACKGROUND = 64  # responses that run at once with nobody waiting
@@ -28,7 +28,6 @@ class StoredResponse:
     tenant: str = ""
     events: list[bytes] = field(default_factory=list)  # of a background response, in JSON
     task: asyncio.Task[None] | None = None  # while it runs in the background
-    size: int = 0  # in bytes, once it has ended
     _news: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -51,16 +50,12 @@ class StoredResponse:
 
 
 class ResponseStore:
-    """When it is full, the tenant who holds most loses the response that was used longest ago."""
-
     def __init__(self, most_bytes: int = MAX_STORED_BYTES) -> None:
-        self._most_bytes = most_bytes
-        self._records: dict[str, StoredResponse] = {}  # by last use
-        self._bytes: Counter[str] = Counter()  # by tenant
+        self._records = TenantStore[StoredResponse](most_bytes)
         self._running = 0
 
     def get(self, tenant: str, id: str, param: str | None = None) -> StoredResponse:
-        if (record := self._records.get(id)) is None or record.tenant != tenant:
+        if (record := self._records.get(tenant, id)) is None:
             raise RequestError(
                 f"There is no response {id[:100]!r}. Responses are kept in memory until the server "
                 "stops or newer ones need the room, and not at all if store is false.",
@@ -68,7 +63,6 @@ class ResponseStore:
                 code="previous_response_not_found" if param == "previous_response_id" else None,
                 param=param,
             )
-        self._records[id] = self._records.pop(id)
         return record
 
     def item(self, tenant: str, id: str) -> Json:
@@ -80,17 +74,8 @@ class ResponseStore:
 
     def keep(self, record: StoredResponse) -> None:
         """Take a response that has ended."""
-        record.size = sum(map(len, [to_json(record.response), record.inputs, *record.events]))
-        self._records.pop(record.response["id"], None)
-        if record.size > self._most_bytes:
-            return
-        self._records[record.response["id"]] = record
-        self._bytes[record.tenant] += record.size
-        while self._bytes.total() > self._most_bytes:
-            [(tenant, _)] = self._bytes.most_common(1)
-            self._forget(
-                next(id for id, r in self._records.items() if r.size and r.tenant == tenant)
-            )
+        size = sum(map(len, [to_json(record.response), record.inputs, *record.events]))
+        self._records.put(record.tenant, record.response["id"], record, size)
 
     async def run(self, record: StoredResponse, events: AsyncIterator[Json]) -> None:
         """Keep a response while its events come in, whether or not anyone listens."""
@@ -113,7 +98,7 @@ class ResponseStore:
                 self.keep(record)
 
         self._running += 1
-        self._records[record.response["id"]] = record
+        self._records.put(record.tenant, record.response["id"], record, size=0)
         record.task = asyncio.create_task(collect())
         await asyncio.sleep(0)  # a task that is cancelled before it starts cannot clean up
 
@@ -127,11 +112,7 @@ class ResponseStore:
 
     async def delete(self, tenant: str, id: str) -> None:
         await self.cancel(tenant, id)
-        self._forget(id)
-
-    def _forget(self, id: str) -> None:
-        if record := self._records.pop(id, None):
-            self._bytes[record.tenant] -= record.size
+        self._records.forget(id)
 
 
 class NoStore(ResponseStore):

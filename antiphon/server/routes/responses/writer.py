@@ -60,7 +60,7 @@ class ResponseWriter:
     def read(self, chunk: Json) -> Iterator[Json]:
         for choice in chunk["choices"]:
             delta = choice["delta"]
-            self._logprobs += (choice.get("logprobs") or {}).get("content", ())
+            self._logprobs += (choice.get("logprobs") or {}).get("content") or ()
             if text := delta.get("reasoning"):
                 self._reasoning += text
                 yield from self._write("reasoning", text)
@@ -160,7 +160,8 @@ class ResponseWriter:
         return heading | from_json(to_json(fields))  # a copy, as the items go on changing
 
     def _usage(self, usage: Json) -> Json:
-        reasoned = min(self._count_tokens(self._reasoning), usage["completion_tokens"])
+        reported = usage.get("completion_tokens_details", {}).get("reasoning_tokens")
+        reasoned = reported or min(self._count_tokens(self._reasoning), usage["completion_tokens"])
         return {
             "input_tokens": usage["prompt_tokens"],
             "input_tokens_details": {**usage["prompt_tokens_details"], "cache_write_tokens": 0},

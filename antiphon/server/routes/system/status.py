@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import Response
 
+from antiphon.chat.remote import RemoteChat
 from antiphon.config.version import __version__
 from antiphon.runtime.catalog import KINDS, ServedModel
 from antiphon.runtime.runtime import Runtime
@@ -26,12 +27,15 @@ async def version(_: Runtime, __: Nothing) -> dict[str, Any]:
 
 
 async def list_models(runtime: Runtime, _: Nothing) -> dict[str, Any]:
-    cards = [_card(runtime, model) for model in runtime.catalog.models]
+    cards = [_remote_card(runtime, remote)] if (remote := runtime.remote()) else []
+    cards += [_card(runtime, model) for model in runtime.catalog.models]
     cards += [_adapter_card(runtime, name) for name in runtime.controls.loras]
     return {"object": "list", "data": cards}
 
 
 async def retrieve_model(runtime: Runtime, given: ModelName) -> dict[str, Any]:
+    if remote := runtime.remote(given.name):
+        return _remote_card(runtime, remote)
     if given.name in runtime.controls.loras:
         return _adapter_card(runtime, given.name)
     return _card(runtime, runtime.catalog.resolve([*KINDS], given.name))
@@ -57,14 +61,17 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
     facts = runtime.engine.models[model.key]
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
-    return {
-        "id": model.id,
-        "object": "model",
-        "created": runtime.started,
-        "owned_by": "antiphon",
-        "kind": model.kind,
-        **{name: facts[name] for name in shown if name in facts},
-    }
+    return _heading(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
+
+
+def _remote_card(runtime: Runtime, remote: RemoteChat) -> dict[str, Any]:
+    context = runtime.settings.remote_chat.chat_url_context
+    return _heading(runtime, remote.name, "chat") | {"remote": True, "max_model_len": context}
+
+
+def _heading(runtime: Runtime, id: str, kind: str) -> dict[str, Any]:
+    made = {"created": runtime.started, "owned_by": "antiphon"}
+    return {"id": id, "object": "model", **made, "kind": kind}
 
 
 def _adapter_card(runtime: Runtime, name: str) -> dict[str, Any]:

@@ -1,0 +1,153 @@
+"""Another server's chat completion chunks, made as regular as this server's own. It does no I/O."""
+
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import pydantic
+
+from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.replies import ReasoningDelta, TextDelta
+
+Json = dict[str, Any]
+
+
+class _Open(pydantic.BaseModel):
+    """Fields that are a server's own pass through."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    @property
+    def extras(self) -> Json:
+        return {name: v for name, v in (self.model_extra or {}).items() if v is not None}
+
+
+class _Function(pydantic.BaseModel):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _Call(_Open):
+    index: int | None = None
+    id: str | None = None
+    function: _Function = _Function()
+
+
+class _Delta(_Open):
+    role: str | None = None
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(_Open):
+    index: int = 0
+    delta: _Delta = _Delta()
+    finish_reason: str | None = None
+
+
+class _PromptDetails(_Open):
+    cached_tokens: int | None = None
+
+
+class _Usage(_Open):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class RemoteChunk(_Open):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+@dataclass
+class _Continuation:
+    # A server that parses no reasoning leaves it in the text.
+    reader: ReplyReader = field(default_factory=lambda: ReplyReader(ReplyForm()))
+    calls: list[_Call] = field(default_factory=list)
+    pieces: int = 0  # of text, each of a token or more
+    opened: bool = False
+    finished: bool = False
+
+
+class ChunkReader:
+    """A choice opens with its role and ends with a reason, and its calls come whole at its end."""
+
+    def __init__(self, max_tokens: int | None) -> None:
+        self.overran = False  # Ollama ignores the limit
+        self._max_tokens = max_tokens
+        self._choices: defaultdict[int, _Continuation] = defaultdict(_Continuation)
+        self._usage: _Usage | None = None
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._choices) and all(each.finished for each in self._choices.values())
+
+    @property
+    def usage(self) -> Json:
+        """As the server has reported it. Until it does, only the pieces of text are known."""
+        pieces = sum(each.pieces for each in self._choices.values())
+        usage = self._usage or _Usage(completion_tokens=pieces)
+        details = usage.prompt_tokens_details or _PromptDetails()
+        return usage.extras | {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            "prompt_tokens_details": details.extras | {"cached_tokens": details.cached_tokens or 0},
+        }
+
+    def read(self, chunk: RemoteChunk) -> list[Json]:
+        """Its choices."""
+        self._usage = chunk.usage or self._usage
+        return [self._read(c) for c in chunk.choices or () if not self._choices[c.index].finished]
+
+    def _read(self, choice: _Choice) -> Json:
+        state, given, reason = self._choices[choice.index], choice.delta, choice.finish_reason
+        text = given.content or ""
+        if text and state.pieces == self._max_tokens:
+            text, reason, self.overran = "", "length", True
+        state.pieces += bool(text)
+        for piece in given.tool_calls or ():
+            _gather(state.calls, piece)
+
+        pieces = state.reader.read(text, last=bool(reason))
+        reasoning = given.reasoning or given.reasoning_content or ""
+        reasoning += "".join(piece.text for piece in pieces if isinstance(piece, ReasoningDelta))
+        news = {
+            "role": not state.opened and "assistant",
+            "content": "".join(piece.text for piece in pieces if isinstance(piece, TextDelta)),
+            "reasoning": reasoning,
+            "reasoning_content": reasoning,
+            # The pieces of several calls may come mixed, and none can be run before it is whole.
+            "tool_calls": reason and [_whole(*each) for each in enumerate(state.calls)],
+        }
+        state.opened, state.finished = True, bool(reason)
+        delta = given.extras | {name: value for name, value in news.items() if value}
+        return choice.extras | {"index": choice.index, "delta": delta, "finish_reason": reason}
+
+
+def _gather(calls: list[_Call], piece: _Call) -> None:
+    """Some servers tell calls apart by their index, others only by their id."""
+    for call in reversed(calls):
+        if call.index == piece.index and (not piece.id or piece.id == call.id):
+            known, more = call.function, piece.function
+            known.name = known.name or more.name
+            known.arguments = (known.arguments or "") + (more.arguments or "")
+            return
+    calls.append(piece)
+
+
+def _whole(index: int, call: _Call) -> Json:
+    return call.extras | {
+        "index": index,
+        "id": call.id or f"call_{secrets.token_hex(12)}",
+        "type": "function",
+        "function": {
+            "name": call.function.name or "",
+            "arguments": call.function.arguments or "{}",
+        },
+    }

@@ -1,0 +1,50 @@
+"""The sound in a conversation's messages."""
+
+import asyncio
+import base64
+import io
+
+from antiphon.asr.recognizer import Options
+from antiphon.asr.recordings import Transcription
+from antiphon.audio.files import AudioFile
+from antiphon.chat.conversation import Conversation, Part
+from antiphon.engine.messages import Urgency
+from antiphon.errors import RequestError
+from antiphon.runtime.runtime import Runtime
+from antiphon.server.routes.chat.spoken import recall
+
+
+async def put_in_words(
+    runtime: Runtime, conversation: Conversation, urgency: Urgency = Urgency.CHAT
+) -> None:
+    """Replace all sound with its words. The `input_audio` parts together count as one upload."""
+    limit, seconds = runtime.settings.uploads.max_upload_seconds, 0.0
+    for message in conversation.messages:
+        if message.audio:
+            message.content = [Part(text=await recall(runtime, message.audio.id))]
+            message.audio = None
+        for index, part in enumerate(message.content):
+            if part.type == "input_audio" and part.input_audio:
+                recognizer, detector = runtime.recognizer(), runtime.voice_detector
+                data = await asyncio.to_thread(_decoded, part.input_audio.data)
+                audio = AudioFile(
+                    io.BytesIO(data),
+                    limit,
+                    seconds,
+                    track=part.input_audio.audio_track,
+                    allow_damaged=part.input_audio.allow_damaged,
+                )
+                options = Options(language=recognizer.languages.default, urgency=urgency)
+                transcription = Transcription(recognizer, detector, audio, options)
+                with runtime.account.transcribing(transcription):
+                    transcript = await transcription.run()
+                seconds += transcript.duration
+                message.content[index] = Part(text=transcript.text)
+
+
+def _decoded(data: str) -> bytes:
+    encoded = data.partition(",")[2] if data.startswith("data:") else data
+    try:
+        return base64.b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        raise RequestError("input_audio.data is not base64.", param="messages") from None

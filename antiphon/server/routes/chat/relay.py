@@ -1,0 +1,93 @@
+"""A chat completion that the server at --chat-url writes."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from antiphon.chat.conversation import Message
+from antiphon.chat.remote import RemoteChat, offer
+from antiphon.errors import RequestError
+from antiphon.runtime.wire import dumps
+from antiphon.server.routes.chat.generation import Answer, Json
+from antiphon.server.routes.chat.request import ChatRequest
+
+_SEEN_TO_HERE = {"model", "request_id", "modalities", "audio", "include_reasoning", "stream"}
+_REWRITTEN = {"messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"}
+_GROWING = ("content", "refusal", "reasoning", "reasoning_content", "token_ids")
+
+
+async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
+    """The other server always streams, so that a long reply is never taken for a stall."""
+    if body.stream_options.continuous_usage_stats:
+        message = "continuous_usage_stats is not offered for the model at --chat-url."
+        raise RequestError(message, code="unsupported_value", param="stream_options")
+    heading = {"id": id, "created": int(time.time()), "model": remote.name}
+    chunks = _passed_on(await remote.stream(_as_sent(body)), body, heading)
+    if body.stream:
+        return chunks
+    whole: Json = {}
+    choices: dict[int, Json] = {}
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            whole |= chunk
+            for choice in chunk["choices"]:
+                _extend(choices.setdefault(choice["index"], {}), choice)
+    return whole | {
+        "object": "chat.completion",
+        "choices": [_finished(choices[index]) for index in sorted(choices)],
+    }
+
+
+def _as_sent(body: ChatRequest) -> Json:
+    """With no default spelt out, since another server may not know the field."""
+    fields = body.model_dump(exclude_defaults=True, exclude=_SEEN_TO_HERE | _REWRITTEN)
+    if (form := body.response_format) and form.type != "text":
+        fields["response_format"] = form.model_dump(by_alias=True, exclude_none=True)
+    tools = [
+        {"type": "function", "function": f.model_dump(exclude_unset=True)} for f in body.offered
+    ]
+    fields |= offer(tools, required=body.must_call, parallel=body.may_call_many)
+    return fields | {"messages": list(map(_message, body.messages))}
+
+
+def _message(message: Message) -> Json:
+    sent = message.model_dump(exclude_none=True, exclude={"content", "refusal", "tool_calls"})
+    sent = {name: value for name, value in sent.items() if value} | {"content": message.text}
+    for call in message.tool_calls:
+        given = call.function.arguments
+        arguments = given if isinstance(given, str) else dumps(given)
+        function = {"name": call.function.name, "arguments": arguments}
+        sent.setdefault("tool_calls", []).append(
+            {"id": call.id, "type": "function", "function": function}
+        )
+    return sent
+
+
+async def _passed_on(
+    chunks: AsyncGenerator[Json, None], body: ChatRequest, heading: Json
+) -> AsyncGenerator[Json, None]:
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            for choice in () if body.include_reasoning else chunk["choices"]:
+                choice["delta"] = {k: v for k, v in choice["delta"].items() if "reasoning" not in k}
+            if chunk["choices"] or body.stream_options.include_usage or not body.stream:
+                yield chunk | heading | {"object": "chat.completion.chunk"}
+
+
+def _extend(whole: Json, part: dict[str, Any]) -> None:
+    for name, value in part.items():
+        if isinstance(value, dict):
+            _extend(whole.setdefault(name, {}), value)
+        elif name in _GROWING and whole.get(name):
+            whole[name] += value or whole[name][:0]
+        else:
+            whole[name] = value
+
+
+def _finished(choice: Json) -> Json:
+    message = choice.pop("delta")
+    for call in message.get("tool_calls", ()):
+        del call["index"]
+    message.setdefault("content", None if "tool_calls" in message else "")
+    return {"logprobs": None, **choice, "message": message}
