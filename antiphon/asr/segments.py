@@ -34,6 +34,7 @@ class TimedWord:
     decode: Hypothesis = field(repr=False, compare=False)  # the one that it came from
     model: str = field(default="", repr=False)  # the id of the one that heard it
     speaker: str | None = None  # a label, if speakers are told apart
+    translation: tuple[str, ...] | None = field(default=None, repr=False)  # words said in its time
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,12 @@ class Segment:
     """A sentence, or as much of one as one speaker said without a pause."""
 
     words: tuple[TimedWord, ...]
+    source: tuple[TimedWord, ...] = field(default=(), repr=False)  # if its text was translated
+
+    @property
+    def heard(self) -> tuple[TimedWord, ...]:
+        """The speech model's own words."""
+        return self.source or self.words
 
     @property
     def text(self) -> str:
@@ -48,11 +55,11 @@ class Segment:
 
     @property
     def start(self) -> float:
-        return self.words[0].start
+        return self.heard[0].start
 
     @property
     def end(self) -> float:
-        return self.words[-1].end
+        return self.heard[-1].end
 
     @property
     def language(self) -> str:
@@ -100,6 +107,19 @@ class Transcript:
 
 def text_of(words: Sequence[Word | TimedWord]) -> str:
     return "".join(word.text for word in words)
+
+
+def as_shown(heard: Sequence[TimedWord]) -> list[TimedWord]:
+    """Each word, or else the words of its translation, which share its time."""
+    shown = []
+    for word in heard:
+        if word.translation is None:
+            shown.append(word)
+        for index, text in enumerate(word.translation or ()):
+            step = (word.end - word.start) / len(word.translation or ())
+            times = word.start + index * step, word.start + (index + 1) * step
+            shown.append(TimedWord(text, *times, (), word.decode, word.model, word.speaker))
+    return shown
 
 
 def place(hypothesis: Hypothesis, stretch: Stretch) -> list[TimedWord]:
@@ -167,8 +187,11 @@ def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
 
 
 def ends_sentence(word: Word | TimedWord, following: Word | TimedWord) -> bool:
-    goes_on = is_abbreviation(word) or following.text.lstrip()[:1].islower()
-    return word.text.strip().rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not goes_on
+    return has_stop(word) and not following.text.lstrip()[:1].islower()
+
+
+def has_stop(word: Word | TimedWord) -> bool:
+    return word.text.strip().rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not is_abbreviation(word)
 
 
 def ends_clause(word: Word | TimedWord) -> bool:

@@ -8,9 +8,10 @@ of one never come after a later one's `Final`. An utterance runs:
 or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from antiphon.asr.cutting import Stretch
 from antiphon.asr.transcript import Word
 
 Noise = Literal["near_field", "far_field"]
@@ -45,13 +46,20 @@ class Listening:
     standing: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False
     diarize: bool = False  # the words of finals get speakers, and times
+    sentences: bool = False  # an utterance also ends with its sentence, though speech goes on
+    to_language: str | None = None  # a code; a session has such sentences translated
     revise: bool = True  # False: a final is exactly its utterance's stable words
     urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads
 
     @property
+    def wanted(self) -> tuple[str, ...]:
+        """The languages that the speech may be in; empty means all."""
+        return (self.language,) if self.language else self.languages
+
+    @property
     def decoding(self) -> "Listening":
         """The settings that bear on a decode's result."""
-        return replace(self, turns=None, urgent=True)
+        return replace(self, turns=None, urgent=True, to_language=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +101,7 @@ class Committed:
     utterance: int
     start: float
     end: float
+    by_sentence: bool = False  # and by neither a commit nor the end of a turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +111,7 @@ class Final:
     language: str | None  # None if nothing was said
     model: str | None = None  # the id of the one that heard it
     speaker_failure: str | None = None  # why words have no speakers, though they were asked for
+    sound: Stretch | None = field(default=None, compare=False, repr=False)  # of a sentence
 
     @property
     def text(self) -> str:

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from antiphon.asr.cutting import WINDOW
 from antiphon.asr.live import events
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.completeness import doubt
@@ -60,6 +61,7 @@ class Listener:
         self._heard_to = 0  # the end of what has been marked as speech, or was cleared
         self._events: deque[Heard] = deque()
         self._readable, self._read = asyncio.Event(), asyncio.Event()
+        self._turn: Turn
         self._begin(0, 0, 0)
 
     def configure(self, listening: Listening) -> None:
@@ -111,7 +113,8 @@ class Listener:
     @property
     def _oldest_needed(self) -> int:
         position, onset = self._endpointer.position, self._turn.onset
-        turn = position if onset is None else max(onset, position - HEARD)
+        kept = WINDOW if self._listening.sentences else HEARD
+        turn = position if onset is None else max(onset, position - kept)
         return min(self._stream.start, (self._gate.faint or self._stream).start, turn)
 
     async def _hear_frames(self) -> None:
@@ -173,7 +176,12 @@ class Listener:
             await stream.speech(marks)
         else:
             await stream.silence(marks)
-        if not turns or turn.onset is None:
+        if self._listening.sentences and (end := stream.sentence_end) is not None:
+            self._keep_sound(end := max(end, turn.start))
+            turn.split(end)
+            self._turn = Turn(turn.number + 1, end, self._emit)
+            stream.carry_on(self._turn)
+        elif not turns or turn.onset is None:
             turn.held = False
         elif turn.held and self._interjection:
             await self._examine(self._interjection, turns)
@@ -225,11 +233,17 @@ class Listener:
     async def _end_turn(self, end: int, *, by_pause: bool) -> None:
         self._turn.commit(end, by_pause=by_pause)
         await self._stream.finish(end)
+        self._keep_sound(min(end, self._endpointer.end + Window.TRAIL))
         self._turn.finish()
         # The next word may have begun as the pause ran out, and needs the quiet before it.
         self._next_turn(end, self._stream.start if by_pause else end)
         if by_pause:  # after speech, the detector misses short words that it would hear alone
             self._detector_state = VoiceState()
+
+    def _keep_sound(self, end: int) -> None:
+        start = max(self._turn.onset or 0, self._audio.start, end - WINDOW)
+        if self._listening.sentences and start < end:
+            self._turn.sound = self._stream.stretch(start, end)
 
     def _next_turn(self, start: int, heard_to: int) -> None:
         self._begin(self._turn.number + 1, start, heard_to)

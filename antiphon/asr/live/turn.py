@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from antiphon.asr.cutting import Stretch
 from antiphon.asr.live import events
 from antiphon.asr.live.events import Heard, Listening
 from antiphon.asr.transcript import Words
@@ -22,6 +23,7 @@ class Turn:
         self.model: str | None = None
         self.failure: str | None = None
         self.speaker_failure: str | None = None
+        self.sound: Stretch | None = None
         self._emit = emit
         self._detected = False  # by turn detection
         self._paused = False
@@ -72,9 +74,18 @@ class Turn:
         if self.held:
             self.release()
 
+    def split(self, end: int) -> None:
+        """Its sentence is over, though the speaker may be going on."""
+        self.resume()
+        if self._detected and self.confirmed:
+            self._emit(events.SpeechStopped(self.number, end / SAMPLE_RATE))
+        times = self.start / SAMPLE_RATE, end / SAMPLE_RATE
+        self._emit(events.Committed(self.number, *times, by_sentence=True))
+        self.finish()
+
     def finish(self) -> None:
         if self.failure:
             self._emit(events.Failed(self.number, self.failure))
         else:
-            heard = self.words, self.language, self.model, self.speaker_failure
+            heard = self.words, self.language, self.model, self.speaker_failure, self.sound
             self._emit(events.Final(self.number, *heard))

@@ -54,11 +54,23 @@ class Utterance:
         # Stable words may reach beyond what is settled; they then belong to the next window.
         known = (*self.carried, *self._stable)
         ahead = known[covered(decoded, known) :] if carried and not rest else ()
+        # So may those of a sentence that has ended, which stay settled.
+        ended = ahead[: max(0, len(ahead) - len(self._stable))]
+        ahead = ahead[len(ended) :]
         if ahead and not self._revise:
             del self.settled[-len(ahead) :]
-        self.carried, self._stable = tuple(decoded[len(decoded) - carried :]), ahead
+        self.carried, self._stable = (*decoded[len(decoded) - carried :], *ended), ahead
         self._tentative = []
         return self._shown(rest, stable=len(rest))
+
+    def begin_next(self) -> None:
+        """What is settled was a whole utterance. The present window opens another."""
+        self.settled, self._opened = [], False
+
+    def fewest_of(self, decoded: Sequence[Word]) -> int:
+        """Of its words, how many the utterance must take: those given out, and at least one."""
+        given = len(decoded) - len(self._after_stable(decoded))
+        return max(given, 1) if self.settled or self._stable else given + 1
 
     def _best(self, decoded: Sequence[Word]) -> Words:
         if self._revise:

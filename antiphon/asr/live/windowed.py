@@ -15,10 +15,12 @@ from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
 from antiphon.asr.live.events import Listening
 from antiphon.asr.live.pacing import Pacing
+from antiphon.asr.live.sentences import LOOK_AFTER_BREATH, LOOK_EVERY, SentenceEnd, sentence_end
 from antiphon.asr.live.turn import Turn
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
 from antiphon.asr.recognizer import Options, Prior, Recognizer
+from antiphon.asr.segments import has_stop
 from antiphon.asr.speakers import Examined, SpeakerFollower, attributed, letters
 from antiphon.asr.transcript import Word, Words
 from antiphon.audio.pcm import SAMPLE_RATE
@@ -59,6 +61,8 @@ class WindowedStream:
         self._belief, self._draft = Belief(), list[int]()
         self._pacing, self._advanced = Pacing(), asyncio.Event()
         self._position = self._received = 0
+        self._looked = 0  # for a sentence's end
+        self.sentence_end: int | None = None  # where the last frame has settled a whole sentence
         self._partials: asyncio.Task[None] | None = None
         self._pause_pass: asyncio.Task[Pass | None] | None = None
         self._tracker = recognizer.track()  # of the present window
@@ -85,6 +89,13 @@ class WindowedStream:
         self._turn, self._window, self._draft = turn, Window(start), []
         self._utterance = Utterance(revise=self._listening.revise)
 
+    def carry_on(self, turn: Turn) -> None:
+        """What is settled was an utterance. The rest of the window belongs to this one."""
+        self._turn = turn
+        self._utterance.begin_next()
+        if self._window.has_speech:
+            turn.begin(self._window.start, self._listening)
+
     async def speech(self, marks: Endpointer) -> None:
         """The frame that ends at `marks.position` is speech."""
         self._advance(marks.position)
@@ -95,13 +106,16 @@ class WindowedStream:
         self._utterance.standing = listening.standing
         if not window.has_speech:
             window.skip_to(marks.onset - max(lead_of(listening.turns), _LEAST_LEAD))
+            self._looked = marks.position
         window.speech_end = marks.end
         window.certain |= marks.certain
         if window.is_full:
             await self._settle_overlapping(marks.position)
+        elif listening.sentences and window.certain and self._should_look(marks):
+            await self._look_for_sentence(marks.position)
         if self._tracker.is_due(marks.position - window.start):
             self._tracker.advance(*self._request(window, marks.position, final=True))
-        if window.certain and listening.partials and not self._partials:
+        if window.certain and listening.partials and not (self._partials or listening.sentences):
             self._partials = asyncio.create_task(self._run_partials(marks))
 
     async def silence(self, marks: Endpointer) -> None:
@@ -130,7 +144,11 @@ class WindowedStream:
         self._pause_pass = None
         done = done or await self._settling_pass(min(end, self._window.end))
         self._settle(done, done.words)
+        is_over, turn = self._window.is_over(end), self._turn
         self._window = Window(self._window.speech_end)
+        self._move_window(self._window.start)
+        if turn.failure or (turn.words and (is_over or has_stop(turn.words[-1]))):
+            self.sentence_end = self._window.start
 
     async def probe(self, start: int, end: int) -> Words:
         """The words of some audio, apart from any utterance."""
@@ -161,18 +179,58 @@ class WindowedStream:
         if arrived := self._audio.end - self._received:
             self._pacing.lead.heard(arrived / SAMPLE_RATE, time.monotonic())
         self._position, self._received = position, self._audio.end
+        self.sentence_end = None
         self._advanced.set()
 
     async def _settle_overlapping(self, end: int) -> None:
         """Settle a full window in the middle of speech. The next one overlaps it by a few words."""
         self._stop_partials()
         done = await self._settling_pass(end, align=True)
-        kept, carried, self._window.start = overlap(done.words, self._window.start, end)
+        kept, carried, start = overlap(done.words, self._window.start, end)
         self._settle(done, done.words[:kept], carried)
+        self._move_window(start)
+
+    def _move_window(self, start: int) -> None:
+        self._window.start, self._draft = start, []
+        self._track_afresh()
+
+    def _should_look(self, marks: Endpointer) -> bool:
+        after_breath = marks.onset + LOOK_AFTER_BREATH
+        due = after_breath if after_breath > self._looked else self._looked + LOOK_EVERY
+        return marks.position >= min(due, self._looked + 2 * LOOK_EVERY)
+
+    async def _look_for_sentence(self, end: int) -> None:
+        """Settle the window as far as a sentence has ended. If none has, this is a partial."""
+        self._looked = end
+        self._stop_partials()
+        try:
+            done, found = await self._look(end, final=False)
+            if found:  # only a final pass checks for skipped words and for other languages
+                done, found = await self._look(end, final=True)
+        except AntiphonError:  # the settling pass will report it
+            return
+        if not found:
+            if self._listening.partials:
+                self._show(done, end)
+            return
+        diarize, start = self._listening.diarize, self._window.start
+        voices = await self._voices(start, found.position) if diarize else None
+        words = done.words[: found.words]
+        self._settle(
+            dataclasses.replace(done, voices=voices), words, 0 if found.in_pause else len(words)
+        )
+        self.sentence_end = found.position
+        if found.in_pause:
+            self._move_window(found.position)
+
+    async def _look(self, end: int, *, final: bool) -> tuple[Pass, SentenceEnd | None]:
+        done, start = await self._pass(end, final=final, align=True), self._window.start
+        fewest, begun = self._utterance.fewest_of(done.words), self._turn.onset or 0
+        sound = self.stretch(start, end)
+        return done, sentence_end(done.words, sound, start, fewest=fewest, begun=begun)
 
     def _settle(self, done: Pass, words: Words, carried: int = 0) -> None:
-        turn, self._draft = self._turn, []
-        self._track_afresh()
+        turn = self._turn
         if done.words:  # only settled passes count, so that it does not matter which others ran
             self._belief = done.belief
         if words and self._follower and done.voices:
@@ -198,7 +256,7 @@ class WindowedStream:
     def _request(
         self, window: Window, end: int, *, final: bool, align: bool = False
     ) -> tuple[Stretch, Options, Prior]:
-        listening, start, audio = self._listening, window.start, self._audio
+        listening = self._listening
         settling = Urgency.FINAL if listening.urgent else Urgency.BULK
         options = Options(
             model=listening.model,
@@ -211,9 +269,12 @@ class WindowedStream:
             urgency=settling if final else Urgency.PARTIAL,
             live=True,
         )
-        cutting = Cutting(threshold=threshold_of(listening.turns))
-        stretch = Stretch(0, audio.read(start, end), audio.voice(start, end), cutting)
-        return stretch, options, Prior(self._belief, self._draft, window.certain)
+        prior = Prior(self._belief, self._draft, window.certain)
+        return self.stretch(window.start, end), options, prior
+
+    def stretch(self, start: int, end: int) -> Stretch:
+        cutting = Cutting(threshold=threshold_of(self._listening.turns))
+        return Stretch(0, self._audio.read(start, end), self._audio.voice(start, end), cutting)
 
     async def _pass(self, end: int, *, final: bool, align: bool = False) -> Pass:
         start = self._window.start

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -397,3 +398,20 @@ async def test_noise_reduction_keeps_a_soft_voice_where_there_is_no_other(hear, 
     sound = np.concatenate([speak(FOX), silence(2), speak(LIGHT) / 5, silence(1)])
     heard = await hear(reduced, sound + np.random.default_rng(0).normal(0, 0.004, len(sound)))
     assert list(map(words, finals(heard))) == [words(FOX), words(LIGHT)]
+
+
+@pytest.mark.parametrize("turns", [None, TurnDetection()])
+async def test_sentences_are_finals_of_their_own_whatever_the_chunks(hear, turns):
+    listening = Listening(turns, language="en", sentences=True)
+    sounds = speak(FOX), speak(LIGHT), speak(FOX), silence(1)
+    heard, again = [await hear(listening, *sounds, chunk=size) for size in (777, 10**6)]
+    assert list(map(words, filter(None, finals(heard)))) == [words(FOX), words(LIGHT), words(FOX)]
+    assert finals(heard) == finals(again)
+    spans = [(event.start, event.end) for event in only(events.Committed, heard)]
+    assert all(one[0] < one[1] <= other[0] for one, other in itertools.pairwise(spans)), spans
+
+
+async def test_a_sentence_without_end_is_cut_and_loses_nothing(hear):
+    heard = await hear(dataclasses.replace(MANUAL, sentences=True), speak(STORY))
+    assert error_rate(STORY, " ".join(finals(heard))) < 0.06
+    assert max(event.end - event.start for event in only(events.Committed, heard)) < 18

@@ -1,0 +1,55 @@
+"""Where a sentence ends in speech that goes on. Positions are in samples.
+
+A model closes any audio with a full stop, so only one that further words follow is believed.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from antiphon.asr.cutting import FRAME_SECONDS, Stretch
+from antiphon.asr.live.buffer import samples_in
+from antiphon.asr.segments import ends_clause, ends_sentence
+from antiphon.asr.transcript import Word
+
+# How often a window is decoded to look for an end, and how soon after a breath.
+LOOK_EVERY, LOOK_AFTER_BREATH = samples_in(1.0), samples_in(0.5)
+# All these are seconds.
+_SEQUEL = 0.35  # that must have been heard of the next sentence
+_LONG, _TOO_LONG = 10.0, 16.0  # from which a clause will do, and then any word
+_SLOP = 0.15  # by which a word's start may be off; its end is often off by far more
+_LEAD = 0.25  # of a pause that go with the next sentence
+
+
+class SentenceEnd(NamedTuple):
+    words: int
+    position: int
+    in_pause: bool  # elsewhere a cut of the audio would lose or double a word
+
+
+def sentence_end(
+    words: Sequence[Word], sound: Stretch, start: int, *, fewest: int, begun: int
+) -> SentenceEnd | None:
+    """The last in the window from `start`, with its `fewest` words or more before it."""
+    origin = start / samples_in(1)
+    starts = [(word.start or 0) - origin for word in words]
+    lasted = sound.seconds + origin - begun / samples_in(1)
+    pauses = [(first * FRAME_SECONDS, last * FRAME_SECONDS) for first, last in sound.pauses()]
+
+    def pause_before(count: int) -> tuple[float, float] | None:
+        after, until = starts[count - 1] + _SLOP, starts[count] + _SLOP
+        fitting = (p for p in pauses if after < p[0] < until and p[1] > starts[count] - 2 * _SLOP)
+        return next(fitting, None)
+
+    places = [n for n in range(fewest, len(words)) if starts[n] + _SEQUEL <= sound.seconds]
+    ends = [n for n in places if ends_sentence(words[n - 1], words[n])]
+    if not ends and lasted >= _LONG:
+        ends = [n for n in places if ends_clause(words[n - 1])]
+    if not ends and lasted >= _TOO_LONG:
+        ends = list(filter(pause_before, places)) or places
+    if not ends:
+        return None
+
+    count = ends[-1]
+    pause = pause_before(count)
+    cut = max(pause[0], pause[1] - _LEAD) if pause else starts[count] - _SLOP / 3
+    return SentenceEnd(count, max(start + samples_in(cut), begun), bool(pause))
