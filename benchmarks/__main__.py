@@ -31,6 +31,8 @@ RUNS = {
     "webrtc": ("webrtc", ""),
     "speakers": ("speakers meetings readers live", "sherpa-onnx"),
     "hours": ("speakers hours", ""),
+    "ways": ("translation ways", ""),
+    "interpreting": ("translation live", ""),
     "chat": ("chat", "llama.cpp"),
     "3b": ("chat --model 3b --alone", "llama.cpp"),
     "int8": (f"chat --model {LARGER_CHAT} --alone --perplexity", "llama.cpp"),

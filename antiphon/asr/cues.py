@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from antiphon.asr.cue_rules import CueRules
-from antiphon.asr.segments import TimedWord, ends_clause, ends_sentence, is_abbreviation, text_of
+from antiphon.asr.segments import (
+    TimedWord,
+    as_shown,
+    ends_clause,
+    ends_sentence,
+    is_abbreviation,
+    text_of,
+)
 
 Words = Sequence[TimedWord]
 
@@ -25,7 +32,10 @@ class Cue(NamedTuple):
 
 
 def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[Cue]:
-    """The cues of a passage, which may use the time from `after` to `until`."""
+    """The cues of a passage, which may use the time from `after` to `until`.
+
+    The words that were heard decide the times, so a translation has the cues of its original.
+    """
     groups = _grouped(words, rules, until)
     needs = [_reading_time(_columns(_line(group)), rules) for group in groups]
     # When each cue would best start, and the latest that leaves it the time that its speech has.
@@ -43,7 +53,8 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
         if end < due < end + _FLICKER:
             end = due
         after = max(start, min(end, latest[index + 1], start + rules.max_cue_seconds))
-        cues.append(Cue(start, after, _lines(group, rules)))
+        if shown := as_shown(group):
+            cues.append(Cue(start, after, _lines(shown, rules)))
     return cues
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from antiphon.asr.languages import language_name
-from antiphon.asr.segments import Segment, TimedWord, Transcript
+from antiphon.asr.segments import Segment, TimedWord, Transcript, text_of
 from antiphon.asr.transcript import compression_ratio
 
 
@@ -35,7 +35,7 @@ def word_objects(segments: Iterable[Segment]) -> list[dict[str, Any]]:
             "word": word.text.strip(),
             "start": round(word.start, 3),
             "end": round(word.end, 3),
-            "probability": round(math.exp(_mean_logprob([word])), 4),
+            **({"probability": round(math.exp(_mean_logprob([word])), 4)} if word.pieces else {}),
             **_speaker(word),
         }
         for segment in segments
@@ -86,13 +86,14 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
         "start": round(segment.start, 3),
         "end": round(segment.end, 3),
         "text": segment.text,
-        "tokens": [piece.token for word in segment.words for piece in word.pieces],
+        "tokens": [piece.token for word in segment.heard for piece in word.pieces],
         "temperature": decode.temperature,
-        "avg_logprob": _mean_logprob(segment.words),
+        "avg_logprob": _mean_logprob(segment.heard),
         "compression_ratio": compression_ratio(segment.text),
         "no_speech_prob": decode.no_speech_prob,
         "language": segment.language,
         "model": segment.model,
+        **({"source_text": text_of(segment.source)} if segment.source else {}),
         **_speaker(segment),
     }
 

@@ -37,17 +37,20 @@ class Languages:
         return with_script(code, wanted.split("-")[1:])
 
     def to_decode(
-        self, name: str | None = None, *, detecting: bool = False, translating: bool = False
+        self, name: str | None = None, *, detecting: bool = False, into: str | None = None
     ) -> str | None:
         """As `code`, but None asks for detection, as "auto" does.
 
-        No name means the default, unless the request is `detecting` by its other fields, or is
-        `translating` what therefore cannot be English.
+        No name means the default, unless the request is `detecting` by its other fields, or is for
+        a translation `into` that very language.
         """
         if not name:
-            detecting |= translating and self.default == "en"
+            detecting |= self.default == into
             return None if detecting else self.default
         return None if name.strip().lower() == "auto" else self.code(name)
+
+
+EVERY_LANGUAGE = Languages(LANGUAGES)
 
 
 def language_name(code: str) -> str:

@@ -37,7 +37,8 @@ class Options:
     language: str | None = None  # None detects it
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     language_per_utterance: bool = False
-    translate: bool = False
+    translate: bool = False  # into English
+    spared: frozenset[str] = frozenset()  # languages that are written as spoken all the same
     prompt: str = ""
     hotwords: str = ""
     dictation: bool = False
@@ -164,7 +165,7 @@ class Tracker:
 def untranslatable(name: str) -> RequestError:
     return RequestError(
         f"The speech model {name} was not trained to translate. "
-        "A multilingual Whisper can, unless it is turbo or distilled.",
+        "A multilingual Whisper can, unless it is turbo or distilled: add one to --speech-model.",
         code="unsupported_value",
         param="model",
     )

@@ -54,6 +54,13 @@ class Progress:
 class Transcribing(ABC):
     """One recording on its way to text."""
 
+    audio: Audio
+
+    @property
+    @abstractmethod
+    def seconds_decoded(self) -> float:
+        """Those that held speech."""
+
     @property
     @abstractmethod
     def transcript(self) -> Transcript:
@@ -87,7 +94,7 @@ class Transcription(Transcribing):
         if options.translate:  # a translation does not follow the sound closely enough to be joined
             cutting = dataclasses.replace(cutting, overlap=0.0)
         self.audio = audio
-        self.seconds_decoded = 0.0  # those that held speech
+        self._seconds_decoded = 0.0
         self._recognizer = recognizer
         self._options = options
         self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
@@ -97,6 +104,10 @@ class Transcription(Transcribing):
         self._has_text = False
         self._finder, self._labels = finder, Labels(finder.names if finder else ())
         self._turns: list[SpeakerTurn] = []
+
+    @property
+    def seconds_decoded(self) -> float:
+        return self._seconds_decoded
 
     @property
     def transcript(self) -> Transcript:
@@ -177,7 +188,7 @@ class Transcription(Transcribing):
         segments = segments_of(words)
         self._segments += segments
         self._seconds_done = job.stretch.seam or job.stretch.end
-        self.seconds_decoded += job.stretch.seconds
+        self._seconds_decoded += job.stretch.seconds
         return self._report(words[covered(job.sent, words) :], segments)
 
     def _report(

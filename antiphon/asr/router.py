@@ -115,8 +115,13 @@ class Router(Recognizer):
                 words = await _patched(words, stretch.part(*span), later[0], options)
             return Decoded(words, decoded.belief)
 
-        if options.dictation:  # words that have been told cannot be rewritten
+        if options.dictation or options.spared:  # words that have been told cannot be rewritten
             prior = prior._replace(watcher=None)
+        if options.spared:
+            plain = dataclasses.replace(options, translate=False, spared=frozenset())
+            decoded = await self.route(decoder, stretch, plain, prior)
+            if {word.decode.language for word in decoded.words} <= options.spared:
+                return decoded
         decoded = await try_each(members := self.in_turn(options, prior), prior)
         again = prior._replace(belief=dataclasses.replace(decoded.belief, sure=True))
         if self.in_turn(options, again)[0] not in members:  # a language that it passed over is back

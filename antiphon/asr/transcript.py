@@ -44,6 +44,7 @@ class Hypothesis:
     finish_reason: str | None = "stop"  # None while it is being decoded
     seconds: float = 0.0  # of the clip
     attended: tuple[tuple[float, float], ...] = ()  # if aligned: the times that its words came from
+    translated: bool = False  # from `language` into English
 
     @property
     def text(self) -> str:

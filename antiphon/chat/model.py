@@ -35,6 +35,7 @@ class ChatModel:
     ) -> None:
         facts = engine.models[key]
         self.name: str = facts["name"]
+        self.model_type: str = facts["model_type"]
         self.frontend = Frontend(facts, engine_args, chat_args, key)
         self.fingerprint = _fingerprint(facts, engine_args, chat_args)
         self._engine = engine

@@ -182,6 +182,17 @@ class RemoteChatArgs:
             raise StartupError("--chat-url-key must be ASCII without spaces or line ends")
 
 
+@dataclass(frozen=True, kw_only=True)
+class TranslationArgs:
+    """Translation."""
+
+    translation_languages: tuple[str, ...] = option(
+        ("auto",),
+        "codes of the languages between which the chat model or --chat-url translates, or all, or "
+        "none; auto is all for --chat-url, and else those for which the chat model has been scored",
+    )
+
+
 # The kinds of model, as the engine and the catalog name them.
 EMBEDDING, RERANK, CLASSIFY = KINDS = ("embedding", "rerank", "classify")
 

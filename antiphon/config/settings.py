@@ -18,6 +18,7 @@ from antiphon.config.models import (
     RemoteChatArgs,
     SpeakerArgs,
     SpeechArgs,
+    TranslationArgs,
     VoiceArgs,
 )
 from antiphon.config.server import ClusterArgs, ControlArgs, ServingArgs, SessionArgs, UploadArgs
@@ -66,6 +67,7 @@ class Settings:
     voices: VoiceArgs = field(default_factory=VoiceArgs)
     chat: ChatArgs = field(default_factory=ChatArgs)
     remote_chat: RemoteChatArgs = field(default_factory=RemoteChatArgs)
+    translation: TranslationArgs = field(default_factory=TranslationArgs)
     pooling: PoolingArgs = field(default_factory=PoolingArgs)
     sessions: SessionArgs = field(default_factory=SessionArgs)
     calls: CallArgs = field(default_factory=CallArgs)

@@ -65,6 +65,7 @@ class TextWorker(Worker):
             on_failure.pop_all()
         self._facts = {
             "name": args.model,
+            "model_type": config.model_type,
             "folder": str(folder),
             "tokenizer_folder": str(tokenizer_folder),
             "max_model_len": capacity.max_length,

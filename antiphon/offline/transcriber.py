@@ -1,6 +1,5 @@
 """Speech to text in this process, without a server."""
 
-import asyncio
 import contextlib
 import functools
 import io
@@ -9,13 +8,11 @@ import threading
 from collections.abc import (
     AsyncIterator,
     Callable,
-    Coroutine,
     Iterable,
     Iterator,
     Mapping,
     Sequence,
 )
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,7 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from antiphon.asr.dictation import check_language
-from antiphon.asr.live.events import Failed, Final, Listening, Partial, TurnDetection
+from antiphon.asr.live.events import Final, Listening, Partial, TurnDetection
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
 from antiphon.asr.registry import family_of
@@ -33,22 +30,40 @@ from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
 from antiphon.audio.tracks import Choice
 from antiphon.audio.vad import VoiceDetector
+from antiphon.chat.model import ChatModel
+from antiphon.chat.remote import RemoteChat
+from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import SpeakerArgs, SpeechArgs
+from antiphon.config.models import (
+    ChatArgs,
+    RemoteChatArgs,
+    SpeakerArgs,
+    SpeechArgs,
+    TranslationArgs,
+)
 from antiphon.diarize.diarizer import Diarizer, Following
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling
+from antiphon.engine.text_worker import TextWorker
+from antiphon.engine.worker import Loader
 from antiphon.errors import EngineError, RequestError
+from antiphon.offline.background import BackgroundLoop
+from antiphon.offline.live import LiveWords
 from antiphon.runtime.speakers import Speakers
+from antiphon.translation.recordings import in_language
+from antiphon.translation.ways import ENGLISH, Ways, language_code, written_by
 
 T = TypeVar("T")
 Recording = str | os.PathLike[str] | bytes | npt.NDArray[Any]
 Chunk = bytes | npt.NDArray[Any]
 
+_CHAT, _CHAT_TOKENS = "chat", 2048
+
 
 class Transcriber:
     """Speech models, loaded once. Its methods block, and several threads may share it.
 
+    A `chat_model`, or the server at `chat_url`, is for translating.
     `options` are those of `EngineArgs`, such as `device=` and `quantization=`.
     """
 
@@ -60,6 +75,11 @@ class Transcriber:
         encoder_input: str = SpeechArgs.encoder_input,
         segmentation_model: str | os.PathLike[str] = SpeakerArgs.segmentation_model,
         speaker_model: str | os.PathLike[str] = SpeakerArgs.speaker_model,
+        chat_model: str | os.PathLike[str] | None = None,
+        chat_url: str | None = None,
+        chat_url_key: str | None = None,
+        chat_url_model: str | None = None,
+        translation_languages: Sequence[str] = TranslationArgs.translation_languages,
         **options: Any,
     ) -> None:
         speech = SpeechArgs(
@@ -70,10 +90,19 @@ class Transcriber:
         speakers = SpeakerArgs(
             segmentation_model=os.fspath(segmentation_model), speaker_model=os.fspath(speaker_model)
         )
+        remote = RemoteChatArgs(
+            chat_url=chat_url, chat_url_key=chat_url_key, chat_url_model=chat_url_model
+        )
+        translation = flags.build(TranslationArgs, {"translation_languages": translation_languages})
         options.setdefault("disable_log_stats", True)
+        if chat_model:  # a sentence and its context need no more room than this
+            options = {"max_model_len": _CHAT_TOKENS, **options, "model": os.fspath(chat_model)}
         args = EngineArgs.from_keywords(**options)
         families = {each: family_of(each.speech_model, args) for each in speech.each()}
-        loaders = {e.speech_model: functools.partial(f.worker, e) for e, f in families.items()}
+        loaders: dict[str, Loader] = {
+            each.speech_model: functools.partial(f.worker, each) for each, f in families.items()
+        }
+        loaders |= {_CHAT: TextWorker} if chat_model and not chat_url else {}
         with contextlib.ExitStack() as stack:
             engine = stack.enter_context(contextlib.closing(Engine(args, loaders)))
             members = [f.recognizer(engine, each.speech_model) for each, f in families.items()]
@@ -81,7 +110,14 @@ class Transcriber:
             self._voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
             self._diarizer = Diarizer(speakers, self._voice_detector, args.download_dir)
             stack.callback(self._diarizer.close)
-            self._loop = stack.enter_context(contextlib.closing(_BackgroundLoop()))
+            self._loop = stack.enter_context(contextlib.closing(BackgroundLoop()))
+            writer: ChatModel | RemoteChat | None = None
+            if chat_url:
+                writer = other = RemoteChat(remote)
+                stack.callback(lambda: self._loop.run(other.aclose()))
+            elif chat_model:
+                writer = ChatModel(engine, _CHAT, args, ChatArgs())
+            self._ways = Ways(self._recognizer, writer, written_by(writer, translation))
             self._resources = stack.pop_all()
 
     def transcribe(
@@ -93,6 +129,7 @@ class Transcriber:
         languages: Sequence[str] = (),
         language_per_utterance: bool = False,
         translate: bool = False,
+        to_language: str | None = None,
         prompt: str = "",
         hotwords: str = "",
         dictation: bool = False,
@@ -118,10 +155,10 @@ class Transcriber:
             raise RequestError(f"beam_size must be 1 to {MOST_BEAMS}, and temperature 0 to 2.")
         if beam_size > 1 and temperature:
             raise RequestError("Beam search takes no temperature.")
+        target = language_code(to_language) if to_language else ENGLISH if translate else None
         options = Options(
-            **self._languages(language, languages, language_per_utterance, translate),
+            **self._languages(language, languages, language_per_utterance, target),
             language_per_utterance=language_per_utterance,
-            translate=translate,
             prompt=prompt,
             hotwords=hotwords,
             dictation=dictation,
@@ -137,14 +174,17 @@ class Transcriber:
                 raise RequestError(
                     "Separate channels take channel_names, and mixed ones known_speakers."
                 )
-            transcription = Speakers(
+            speakers = Speakers(
                 diarize=diarize,
                 channels=channels,
                 min_speakers=min_speakers,
                 max_speakers=max_speakers,
                 names=[*known, *channel_names],
                 references=[stack.enter_context(_opened(r, sample_rate)) for r in known.values()],
-            ).transcription(self._recognizer, self._voice_detector, self._diarizer, source, options)
+            )
+            parts = self._recognizer, self._voice_detector, self._diarizer, source
+            transcribe = functools.partial(speakers.transcription, *parts)
+            transcription = in_language(target, self._ways, options, transcribe)
             reports = transcription.progress()
             try:
                 while report := self._loop.run(_next(reports)):
@@ -187,7 +227,7 @@ class Transcriber:
         if diarize:
             self._loop.run(self._diarizer.load())
         parts = self._recognizer, self._voice_detector, listening, Following(self._diarizer)
-        live = self._loop.run(_Live.start(lambda: Listener(*parts)))
+        live = self._loop.run(LiveWords.start(lambda: Listener(*parts)))
         feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
         threading.Thread(target=feeding, name="live-chunks", daemon=True).start()
         try:
@@ -212,15 +252,15 @@ class Transcriber:
         language: str | None,
         languages: Sequence[str],
         per_utterance: bool = False,
-        translate: bool = False,
+        target: str | None = None,
     ) -> dict[str, Any]:
         known, detecting = self._recognizer.languages, bool(languages) or per_utterance
         return {
-            "language": known.to_decode(language, detecting=detecting, translating=translate),
+            "language": known.to_decode(language, detecting=detecting, into=target),
             "languages": tuple(dict.fromkeys(map(known.code, languages))),
         }
 
-    def _feed(self, live: "_Live", blocks: Iterator[Samples]) -> None:
+    def _feed(self, live: LiveWords, blocks: Iterator[Samples]) -> None:
         try:
             for samples in blocks:
                 self._loop.run(live.hear(samples))
@@ -230,95 +270,6 @@ class Transcriber:
                 live.fed.set_exception(error)
         else:
             live.fed.set_result(None)
-
-
-class _Live:
-    """A listener's words, until its audio has ended and the last utterance has its final."""
-
-    def __init__(self, listener: Listener) -> None:
-        self.fed: Future[None] = Future()
-        self.closed = False
-        self._listener = listener
-        self._fed = asyncio.wrap_future(self.fed)
-        self._hearing: asyncio.Task[Any] | None = None
-        self._shown: int | None = None  # the utterance of the last partial
-
-    @classmethod
-    async def start(cls, listener: Callable[[], Listener]) -> Self:
-        return cls(listener())
-
-    async def hear(self, samples: Samples | None) -> None:
-        """None ends the audio. On return, the final of each utterance that has ended is ready."""
-        if self.closed:
-            raise EngineError("Nobody is listening.")
-        self._hearing = asyncio.current_task()
-        await (self._listener.commit() if samples is None else self._listener.feed(samples))
-
-    async def next(self) -> Partial | Final | None:
-        while True:
-            coming = asyncio.ensure_future(anext(self._listener))
-            try:
-                # The task runs first, so an event that is ready is never mistaken for the end.
-                await asyncio.sleep(0)
-                either: list[asyncio.Future[Any]] = [coming, self._fed]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-                if not coming.done():
-                    return self._fed.result()
-            finally:
-                coming.cancel()
-            match event := coming.result():
-                case Failed():
-                    raise EngineError(event.message)
-                case Partial():
-                    self._shown = event.utterance
-                    return event
-                case Final() if event.words or event.utterance == self._shown:
-                    return event
-
-    async def close(self) -> None:
-        self.closed = True
-        if self._hearing:
-            self._hearing.cancel()
-        self._listener.close()
-
-
-class _BackgroundLoop:
-    """An event loop on a thread of its own, so that callers may have one running or not."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._serve, name="transcriber", daemon=True)
-        self._closing = asyncio.Event()
-        self._thread.start()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """If the caller is interrupted, the work is cancelled and has ended when this raises."""
-        if self._closing.is_set():
-            work.close()
-            raise EngineError("The transcriber is closed.")
-        future = asyncio.run_coroutine_threadsafe(self._start(work), self._loop)
-        task = future.result()
-        try:
-            return asyncio.run_coroutine_threadsafe(_result(task), self._loop).result()
-        finally:
-            if not task.done():
-                self._loop.call_soon_threadsafe(task.cancel)
-                asyncio.run_coroutine_threadsafe(asyncio.wait([task]), self._loop).result()
-
-    def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
-
-    async def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        return asyncio.create_task(work)
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._closing.wait())
-
-
-async def _result(task: asyncio.Task[T]) -> T:
-    return await task
 
 
 async def _next(items: AsyncIterator[T]) -> T | None:

@@ -1,6 +1,7 @@
 """What the server has to offer, as far as a session must know it."""
 
 from antiphon.asr.languages import Languages
+from antiphon.asr.live.events import Listening
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_foreign
 from antiphon.runtime.runtime import Runtime
@@ -30,6 +31,10 @@ class Capabilities:
 
     def check_diarization(self) -> None:
         self._runtime.diarizer.check()
+
+    def check_translation(self, listening: Listening, param: str = "to_language") -> None:
+        if listening.to_language:
+            self._runtime.ways().check(listening.to_language, listening.wanted, param)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
         """The id of the recognizer of this name, or else those of all."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from antiphon.asr.live.events import Listening
+from antiphon.asr.live.events import Final, Listening
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
 from antiphon.runtime.wire import describe
@@ -124,7 +124,17 @@ class Warm:
     spec: ReplySpec
 
 
-Replying = Reply | Release | Drop | Warm
+@dataclass(frozen=True, slots=True)
+class Translate:
+    """Sentences are reported in their order."""
+
+    sentence: Final
+    target: str
+    end: float = 0.0  # seconds into the stream
+    aloud: bool = False
+
+
+Replying = Reply | Release | Drop | Warm | Translate
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +146,20 @@ class Spoken:
 
 
 Progress = ReplyEvent | Spoken | Exception
+
+
+@dataclass(frozen=True, slots=True)
+class Translated:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unspoken:
+    why: Exception
+
+
+# Of a sentence: its text or a failure, and then its sound, as PCM, or why it has none.
+Interpreted = Translated | Exception | bytes | Unspoken
 
 
 def new_id(prefix: str) -> str:

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 from antiphon.asr.live.events import Failed, Final, Heard
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Progress
+from antiphon.realtime.commands import Event, Interpreted, Progress, Translate
 
-_APPEND, _ENDS = '"input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
+_APPEND, _ENDS = 'input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
 
 
 class Dialect(ABC):
@@ -55,7 +55,7 @@ class Dialect(ABC):
     def close(self) -> None:  # noqa: B027
         """The last chance to say anything."""
 
-    # Only for a dialect that asks for replies or for clips.
+    # Only for a dialect that asks for replies, clips or translations.
 
     @property
     def stamp(self) -> str:
@@ -66,6 +66,9 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def advance(self, reply_id: str, progress: Progress) -> None:
+        raise NotImplementedError
+
+    def interpreted(self, order: Translate, news: Interpreted) -> None:
         raise NotImplementedError
 
     def has_room(self, reply_id: str) -> bool:

@@ -19,6 +19,7 @@ from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
 from antiphon.realtime.frames import Frames, FrameSpool
 from antiphon.realtime.input_buffer import InputBuffer, transcribe
+from antiphon.realtime.interpreter import Interpreter
 from antiphon.realtime.link import (
     GOING_AWAY,
     INTERNAL_ERROR,
@@ -53,6 +54,7 @@ class Driver:
         self._runtime = runtime
         self._args = runtime.settings.sessions
         self._replier = Replier(runtime.replier, runtime.voices)
+        self._interpreter = Interpreter(runtime, self._tell_interpreted)
         self._listener = functools.partial(runtime.listener, follower=Following(runtime.diarizer))
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
@@ -197,6 +199,7 @@ class Driver:
             self._meter.began_frame(time.monotonic())
             if self._uncommitted:
                 await self._hear(commands.Commit())
+            await self._interpreter.is_done()
 
     async def _work(self) -> None:
         hearing = self._session.out.hearing
@@ -213,6 +216,7 @@ class Driver:
                 rest = self._bucket.spend(time.thread_time() - used, self._active_at)
                 while hearing:
                     await self._hear(commands.take_joined(hearing))
+                await self._interpreter.has_room()
                 self._session.dialect.caught_up()
                 self.dispatch()
                 self._meter.ended_frame()
@@ -248,6 +252,7 @@ class Driver:
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
                 self._session.dialect.transcribed(id, await transcribe(self._listener, feed))
             case commands.End():
+                await self._interpreter.is_done()
                 self._end(NORMAL)
         for channel, buffer in inputs.items():
             for heard in buffer.listener.take():
@@ -292,6 +297,9 @@ class Driver:
             case commands.Warm(spec) if not self._runtime.remote():
                 self._stop(_WARMING)
                 self._start(_WARMING, self._warm(spec))
+            case commands.Translate():
+                live, urgent = self._meter.keeps_pace, not self._meter.is_recording
+                self._spawn(self._interpreter.interpret(command, live=live, urgent=urgent))
 
     def _start(self, id: str, work: Coroutine[Any, Any, None]) -> None:
         self._jobs = {known: job for known, job in self._jobs.items() if not job.done()}
@@ -328,6 +336,13 @@ class Driver:
             if not isinstance(error, AntiphonError):
                 logger.exception("A reply failed")
             await report(error)
+
+    async def _tell_interpreted(
+        self, order: commands.Translate, news: commands.Interpreted
+    ) -> None:
+        await self._outbox.shrunk_to(0)
+        self._session.dialect.interpreted(order, news)
+        self.dispatch()
 
     async def _warm(self, spec: commands.ReplySpec) -> None:
         with contextlib.suppress(AntiphonError):  # the reply itself will say what is wrong

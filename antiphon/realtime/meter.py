@@ -39,8 +39,13 @@ class Meter:
         self._asked: dict[str, float] = {}  # by reply, until its first sound
 
     @property
-    def _is_recording(self) -> bool:
+    def is_recording(self) -> bool:
         return self._lead.seconds > _RECORDING_LEAD
+
+    @property
+    def keeps_pace(self) -> bool:
+        """Whether its audio comes as it is spoken."""
+        return self._own_lead.seconds < _SPEAKING_LEAD
 
     def began_frame(self, arrived: float) -> None:
         self._arrived = arrived
@@ -63,7 +68,7 @@ class Meter:
         self._account.count_audio(seconds, "live")
         for lead in () if feed.channel else (self._lead, self._own_lead):
             lead.heard(seconds, time.monotonic())
-        if self._is_recording:
+        if self.is_recording:
             return replace(feed, listening=replace(feed.listening, urgent=False))
         # A long silence must not make speech look cheap.
         self._unsettled = min(self._unsettled, _WINDOW_SECONDS) + seconds
@@ -74,9 +79,9 @@ class Meter:
         streams.spoke((self, channel), now)
         if isinstance(heard, Final) and heard.model:
             metrics.WORDS.labels(heard.model).inc(len(heard.words))
-        if isinstance(heard, Final) and not self._is_recording:
+        if isinstance(heard, Final) and not self.is_recording:
             metrics.COMMIT_TO_FINAL.observe(now - self._arrived)
-        if isinstance(heard, Final) and self._own_lead.seconds < _SPEAKING_LEAD:
+        if isinstance(heard, Final) and self.keeps_pace:
             streams.waited((self, channel), now - self._arrived, now)
         if isinstance(heard, Final) or self._unsettled >= _WINDOW_SECONDS:
             partials = self._recognizer().passes_made(Urgency.PARTIAL)
@@ -109,7 +114,7 @@ class Meter:
     @classmethod
     def backlog(cls) -> float:
         now = time.monotonic()
-        return max((now - m._arrived for m in cls.busy if not m._is_recording), default=0.0)
+        return max((now - m._arrived for m in cls.busy if not m.is_recording), default=0.0)
 
 
 def _leads_left_behind(_: Runtime) -> dict[tuple[str, str], Lead]:

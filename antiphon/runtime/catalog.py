@@ -18,7 +18,6 @@ KINDS = {
 }
 # OpenAI's names for models that do what none here does, by the word that says so.
 _NOT_OFFERED = {
-    "translate": "translate live speech",
     "search": "search the web",
     "image": "make images",
 }
@@ -56,7 +55,9 @@ class Catalog:
         """As `find`, but a model that is not there is refused."""
         if model := self.find(kinds, name):
             return model
-        if name and (ability := _not_offered(name)):
+        if name and interprets(name):
+            problem = f"{name[:200]!r} is served by the WebSocket at /v1/realtime/translations."
+        elif name and (ability := _not_offered(name)):
             problem = f"{name[:200]!r} is a model that can {ability}, and this server cannot."
         elif self._remote and kinds[0] == "chat" and (name == self._remote or not self.find(kinds)):
             problem = (
@@ -99,7 +100,14 @@ class Catalog:
 
 def is_foreign(kind: str, name: str) -> bool:
     """Whether this is OpenAI's or Cohere's name for a model of this kind."""
-    return bool(re.fullmatch(KINDS[kind][1], name[:200]) and not _not_offered(name))
+    return bool(
+        re.fullmatch(KINDS[kind][1], name[:200]) and not (_not_offered(name) or interprets(name))
+    )
+
+
+def interprets(name: str) -> bool:
+    """Whether this is OpenAI's name for a model that translates live speech."""
+    return name.startswith("gpt-") and "translate" in name
 
 
 def diarizes(name: str | None) -> bool:

@@ -35,6 +35,7 @@ from antiphon.runtime.catalog import Catalog, ServedModel, is_foreign
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
 from antiphon.runtime.streams import LiveStreams, too_slow, try_a_sentence
+from antiphon.translation.ways import Ways, written_by
 from antiphon.tts.voices import Voices, sustained_first
 
 logger = logging.getLogger(__name__)
@@ -89,6 +90,7 @@ class Runtime:
                     asyncio.run(self.load_lora(name, Path(folder)))
                 except RequestError as error:
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
+            self._written = written_by(self._writer(), settings.translation)
             self.admission = self._admission()
             self.engine.watch(settings.serving.max_step_seconds)
             self.close = stack.pop_all().close
@@ -177,6 +179,12 @@ class Runtime:
 
     def replier(self) -> ReplyBackend:
         return self.remote() or self.chat()
+
+    def ways(self, speech_model: str | None = None) -> Ways:
+        return Ways(self.recognizer(speech_model), self._writer(), self._written)
+
+    def _writer(self) -> ReplyBackend | None:
+        return self.replier() if self._remote or self.catalog.find(["chat"]) else None
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
         return self._fronts[self.catalog.resolve(kinds, model).key].counting(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from antiphon.asr.channels import SeparateChannels
 from antiphon.asr.recognizer import Options, Recognizer
-from antiphon.asr.recordings import Transcription
+from antiphon.asr.recordings import Transcribing, Transcription
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.diarize.diarizer import Diarization, Diarizer
@@ -64,7 +64,7 @@ class Speakers:
         diarizer: Diarizer,
         audio: Audio,
         options: Options,
-    ) -> Transcription | SeparateChannels:
+    ) -> Transcribing:
         options = dataclasses.replace(options, times=options.times or self.wanted)
         if self.channels == "separate":
             return SeparateChannels(

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 KEY_SUBPROTOCOL = "openai-insecure-api-key."
 OPEN_PATHS = ("/", "/health", "/ping")
 _CONSOLE_FILES = "/web/"
-_REALTIME, CALLS = "/v1/realtime", "/v1/realtime/calls"
+REALTIME, TRANSLATIONS, CALLS = "/v1/realtime", "/v1/realtime/translations", "/v1/realtime/calls"
 _OF_A_CALL = re.compile(rf"{CALLS}(/[^/]+/hangup)?")
 KEY_SCHEMES = ("bearer", "token")  # the second is Deepgram's
 
@@ -107,7 +107,7 @@ class Access:
         names = [name for known, name in self._keys.items() if hmac.compare_digest(key, known)]
         is_open = path in OPEN_PATHS or path.startswith(_CONSOLE_FILES)
         # These routes check a client secret themselves, or find only its own calls.
-        is_socket = path == _REALTIME and scope["type"] == "websocket"
+        is_socket = path in (REALTIME, TRANSLATIONS) and scope["type"] == "websocket"
         is_call = scope.get("method") == "POST" and _OF_A_CALL.fullmatch(path)
         brings_secret = bool(is_socket or is_call) and key[:3] == b"ek_"
         scope["has_api_key"] = bool(names)

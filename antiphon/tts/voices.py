@@ -68,6 +68,10 @@ class Voices:
             param="voice",
         )
 
+    def for_language(self, language: str) -> Voice | None:
+        voices = self.find(None), *self.all.values()
+        return next((voice for voice in voices if voice.language == language), None)
+
     def for_text(self, name: str | None, text: str) -> tuple[Voice, str | None]:
         """The voice for a text, and a warning if that voice does not speak its language.
 
@@ -77,10 +81,10 @@ class Voices:
         if odds.get(voice.language, 1) > _RULED_OUT or _BORROWED.fullmatch(text):
             return voice, None
         language = max(odds, key=odds.__getitem__)
-        able = [each for each in self.all.values() if each.language == language]
+        able = self.for_language(language)
         if able and name not in self.all:
-            return able[0], None
-        advice = f"Ask for {able[0].name}" if able else "No loaded voice does; add one with --voice"
+            return able, None
+        advice = f"Ask for {able.name}" if able else "No loaded voice does; add one with --voice"
         return (
             voice,
             f"The text seems to be in {language}, which {voice.name} does not speak. {advice}.",

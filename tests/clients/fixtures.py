@@ -22,6 +22,8 @@ RATE = 24_000
 ROOT = Path(__file__).parents[2]
 SERVER_PYTHON = ROOT / ".venv/bin/python"
 GREETING, FORECAST, STOPPED = "Hello, how can I help?", "It is sunny.", "All right."
+LOCAL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # OpenAI's names go to --chat-url
+GERMAN = "Guten Morgen."
 STORY = "Once upon a time, " + "a dragon flew over the hills and far away. " * 4 + "The end."
 _SPEAK = f"""
 import sys
@@ -48,6 +50,8 @@ def _reply(body):
     words = last["content"].lower()
     if last["role"] == "tool":
         return says(FORECAST if "sunny" in words else "The tool said nothing.")
+    if words.endswith("into german."):
+        return says(GERMAN)
     if "weather" in words:
         return calls("get_weather", {"city": "Paris"})
     if "story" in words:

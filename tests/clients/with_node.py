@@ -4,7 +4,7 @@ import subprocess
 import wave
 from pathlib import Path
 
-from tests.clients.fixtures import GREETING, RATE, running, speech
+from tests.clients.fixtures import GERMAN, GREETING, RATE, STOPPED, running, speech
 
 
 def test_the_openai_package_for_node_works_over_local_tls(tmp_path, monkeypatch):
@@ -26,3 +26,5 @@ def test_the_openai_package_for_node_works_over_local_tls(tmp_path, monkeypatch)
     assert "(?!" in got["pattern"] and got["call"]["name"] == "send_mail"
     assert list(json.loads(got["call"]["arguments"])) == ["to"]
     assert got["counted"] == got["read"] and got["moderation"] == "not_supported"
+    assert got["aloud"][0] == GREETING and got["aloud"][1] > RATE and got["again"] == STOPPED
+    assert (got["translated"], got["notice"]) == (GERMAN, "voice_not_found")

@@ -7,6 +7,8 @@ import pydantic
 import pytest
 from agents import Agent, ModelSettings, OpenAIProvider, RunConfig, Runner, function_tool
 
+from tests.clients.fixtures import LOCAL
+
 GREEDY = ModelSettings(
     temperature=0, max_tokens=500
 )  # the Runner takes a cut-off reply for a failure
@@ -15,7 +17,9 @@ GREEDY = ModelSettings(
 @pytest.fixture
 async def config(antiphon):
     async with openai.AsyncOpenAI(base_url=antiphon.base_url, api_key="unused") as sdk:
-        yield RunConfig(model_provider=OpenAIProvider(openai_client=sdk, use_responses=True))
+        yield RunConfig(
+            model=LOCAL, model_provider=OpenAIProvider(openai_client=sdk, use_responses=True)
+        )
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -6,6 +6,8 @@ from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from tests.clients.fixtures import LOCAL
+
 
 class Forecast(BaseModel):
     city: str
@@ -14,7 +16,7 @@ class Forecast(BaseModel):
 
 def agent_on(antiphon, api, results, **options):
     """The agent, and the cities for which its tool is called. The last result repeats."""
-    model = api("gpt-4o", provider=OpenAIProvider(base_url=antiphon.base_url, api_key="unused"))
+    model = api(LOCAL, provider=OpenAIProvider(base_url=antiphon.base_url, api_key="unused"))
     agent, asked = Agent(model, model_settings={"temperature": 0}, **options), []
 
     @agent.tool_plain

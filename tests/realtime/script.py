@@ -25,6 +25,10 @@ class FakeCapabilities:
 
     check_model = check_speech_model
 
+    def check_translation(self, listening, param="to_language"):
+        if listening.to_language == "ja":
+            raise RequestError("cannot translate into Japanese", param=param)
+
     def speech_model_for(self, name=None):
         return self.speech_model
 

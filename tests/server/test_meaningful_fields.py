@@ -51,11 +51,17 @@ def test_over_http(server, path, fields, named):
     assert reply.is_client_error and named in reply.json()["error"]["message"]
 
 
-@pytest.mark.parametrize("query", ["model=gpt-realtime-translate", "to_language=en"])
-def test_a_session_that_asks_for_translation_is_refused(server, query):
+@pytest.mark.parametrize(
+    ("query", "named"),
+    [
+        ("model=gpt-realtime-translate", b"/v1/realtime/translations"),
+        ("to_language=en", b"to_language"),
+    ],
+)
+def test_an_agent_that_is_asked_to_translate_is_refused(server, query, named):
     with pytest.raises(InvalidStatus) as refusal:
         connect(f"{server.socket_url}?{query}")
-    assert b"translate" in refusal.value.response.body
+    assert named in refusal.value.response.body
 
 
 @pytest.mark.parametrize(
@@ -64,9 +70,9 @@ def test_a_session_that_asks_for_translation_is_refused(server, query):
         ({"input_audio_format": "g711_ulaw"}, "audio.input.format"),
         ({"turn_detection": None}, "audio.input.turn_detection"),
         ({"modalities": ["text"]}, "output_modalities"),
-        ({"to_language": "en"}, "not translated"),
+        ({"to_language": "en"}, "audio.input.transcription.to_language"),
         (listening(transcription={"task": "translate"}), "task"),
-        (listening(transcription={"to_language": "en"}), "not translated"),
+        (listening(transcription={"to_language": "en"}), "of the type transcription"),
     ],
 )
 def test_in_a_session(fields, named):
@@ -76,11 +82,9 @@ def test_in_a_session(fields, named):
         assert named in script.send("response.create", response=fields)[0]["error"]["message"]
 
 
-def test_vllm_s_dialect_takes_a_language_and_refuses_a_translation():
+def test_vllm_s_dialect_takes_a_language_and_refuses_one_that_it_cannot_write():
     script = Script(hinted=False)
-    assert (
-        "not translated" in script.send("session.update", model="m", to_language="en")[0]["error"]
-    )
+    assert "Japanese" in script.send("session.update", model="m", to_language="ja")[0]["error"]
     script.send("session.update", model="m", language="de")
     script.send("input_audio_buffer.commit")
     script.append()

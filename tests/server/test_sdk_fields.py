@@ -14,7 +14,7 @@ from openai.types.responses import InputTokenCountParams, ResponseCreateParams
 
 from antiphon import SamplingParams
 from antiphon.chat import conversation
-from antiphon.realtime.dialects.openai import schema
+from antiphon.realtime.dialects.openai import schema, translation
 from antiphon.server.routes.audio.speech import SpeechRequest
 from antiphon.server.routes.audio.transcription_request import Chunking, TranscriptionRequest
 from antiphon.server.routes.chat import generation
@@ -84,6 +84,12 @@ AUDIT = {
     "secret": (sessions.SecretRequest, ""),
     "secret.expires_after": (sessions.Expiry, ""),
     "secret.session": ELSEWHERE,  # as in session.update
+    "translation": (translation.TranslationSettings, ""),
+    "translation.audio": (translation.TranslationAudio, ""),
+    "translation.audio.input": (translation.SourceAudio, ""),
+    "translation.audio.input.noise_reduction": (translation.SourceNoise, ""),
+    "translation.audio.input.transcription": (translation.SourceHints, ""),
+    "translation.audio.output": (translation.TargetAudio, ""),
     "session": (schema.SessionSettings, "tracing"),
     "session.audio": (schema.SessionAudio, ""),
     "session.audio.input": (schema.AudioInput, ""),
@@ -119,6 +125,8 @@ ROOTS = [
     ("secret", realtime.ClientSecretCreateParams),
     ("session", realtime.RealtimeSessionCreateRequestParam),
     ("session", realtime.RealtimeTranscriptionSessionCreateRequestParam),
+    ("translation", realtime.RealtimeTranslationSessionCreateRequestParam),
+    ("translation", realtime.RealtimeTranslationSessionUpdateRequestParam),
     ("response", realtime.RealtimeResponseCreateParamsParam),
     ("item", realtime.ConversationItemParam),
 ]

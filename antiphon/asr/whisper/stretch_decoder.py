@@ -72,7 +72,7 @@ class StretchDecoder:
         if ran_on:
             plain = dataclasses.replace(options, prompt="", hotwords="")
             return await self._in_halves(stretch, None, believed, plain)
-        words = place(hypothesis, stretch)
+        words = place(dataclasses.replace(hypothesis, translated=options.translate), stretch)
         if checked and (foreign := await self._foreign(hypothesis, stretch, believed)):
             again = await self._in_halves(stretch, foreign, believed, options)
             if any(word.decode.language != hypothesis.language for word in again.words):

@@ -13,7 +13,7 @@ from typing import IO, Any
 from antiphon.cli.interrupts import exit_at_once
 from antiphon.cli.run_batch import journal
 from antiphon.cli.run_batch.lines import Line, read_lines
-from antiphon.cli.run_batch.provenance import Provenance, kinds_of
+from antiphon.cli.run_batch.provenance import Provenance
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs, PoolingArgs, SpeakerArgs, SpeechArgs, VoiceArgs
@@ -41,6 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="redo results that other settings made")
     add("--allowed-local-media-path", type=Path, help="a folder whose recordings lines may name")
     flags.add_flags(parser, Settings, without=list(flags.names(Settings) - _OPTIONS), env=True)
+    # Not by default, or every translation would load the chat model just to ask what it knows.
+    add(
+        "--translation-languages",
+        nargs="+",
+        default=[NO_MODEL],
+        help="auto, or the languages between which the chat model translates (default: none)",
+    )
     add("--model", dest="chat_model", default=argparse.SUPPRESS, help="as --chat-model")
     add_vllm_flags(parser, server=True)
 
@@ -87,10 +94,10 @@ def _answer(
     """Returns how many failed."""
     if done == total:
         return 0
-    needed = {kind for line in remaining() for kind in kinds_of(line)}
+    needed = {kind for line in remaining() for kind in provenance.kinds_of(line)}
     unused: dict[str, Any] = {f"{kind}_model": NO_MODEL for kind in {"chat", "speech"} - needed}
     unused |= {"turn_model": NO_MODEL} | ({} if "voice" in needed else {"voice": NO_MODEL})
-    unused |= {} if "chat" in needed else {"lora_modules": ()}
+    unused |= {} if "chat" in needed else {"lora_modules": (), "translation_languages": NO_MODEL}
     # With --seed, a resumed run must not draw again what the first one drew.
     stream = str(len(output.entries) or "")
     settings = Settings.from_options(vars(args) | unused | {"seed_stream": stream})

@@ -1,6 +1,7 @@
 """What decides a line's result beside the line itself, and whether a result is therefore done."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from antiphon.cli.run_batch.journal import Entry
 from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
-from antiphon.config.settings import Settings
+from antiphon.config.settings import NO_MODEL, Settings
 from antiphon.errors import RequestError, StartupError
 from antiphon.models.provenance import digests, file_digest, first_difference, identities, identity
 
@@ -17,10 +18,14 @@ _NUMBERS = ("dtype", "quantization", "kv_cache_dtype", "load_format")
 _OF_CHAT = ("revision", "tokenizer_revision", "max_model_len", "generation_config", "seed")
 
 
-def kinds_of(line: Line) -> set[str]:
+def kinds_of(line: Line, settings: Settings) -> set[str]:
     """Of the models that it needs."""
     if line.path.startswith("/v1/audio/"):
-        return {"speech"}
+        asked = any(map(line.body.get, ("to_language", "translate", "task")))
+        writes = tuple(settings.translation.translation_languages) != (NO_MODEL,)
+        return (
+            {"speech", "chat"} if writes and (asked or "translations" in line.path) else {"speech"}
+        )
     if line.path.endswith(("completions", "responses")):
         hears = {"speech"} if '"input_audio"' in json.dumps(line.body) else set()
         return {"chat"} | hears | ({"voice"} if line.body.get("audio") else set())
@@ -46,6 +51,7 @@ class Provenance:
             "speech": {
                 "speech_model": identities(speech.models),
                 "default_language": speech.default_language,
+                "translation_languages": settings.translation.translation_languages,
                 "encoder_input": speech.encoder_input,
                 "segmentation_model": identity(settings.speakers.segmentation_model),
                 "speaker_model": identity(settings.speakers.speaker_model),
@@ -64,11 +70,12 @@ class Provenance:
         self._names = {engine.model, *settings.pooling.models.values(), *adapters}
         self._names |= {*settings.served_model_name}
         self._media = media
+        self.kinds_of = functools.partial(kinds_of, settings=settings)
 
     def of(self, line: Line) -> dict[str, Any]:
         """It reads the whole of any recording."""
         settings = {
-            k: v for kind in kinds_of(line) for k, v in self._settings.get(kind, {}).items()
+            k: v for kind in self.kinds_of(line) for k, v in self._settings.get(kind, {}).items()
         }
         recording = None
         if line.path.startswith("/v1/audio/"):

@@ -17,7 +17,7 @@ from antiphon.cli.transcribe.outputs import find_recordings, name_outputs, write
 from antiphon.cli.transcribe.placement import FORMATS, missing_outputs
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import SpeakerArgs, SpeechArgs
+from antiphon.config.models import RemoteChatArgs, SpeakerArgs, SpeechArgs, TranslationArgs
 from antiphon.errors import RequestError
 from antiphon.models.provenance import digest, digests, file_digest, identities, identity
 
@@ -31,6 +31,7 @@ _SPEECH_OPTIONS = ("default_language", "encoder_input")
 _DECODING_OPTIONS = (
     "language",
     "translate",
+    "to_language",
     "prompt",
     "hotwords",
     "dictation",
@@ -38,7 +39,9 @@ _DECODING_OPTIONS = (
     "audio_track",
 )
 _SPEAKER_MODELS = ("segmentation_model", "speaker_model")
+_WRITER = ("chat_model", "chat_url", "chat_url_model", "translation_languages")
 # With what an output was made, if its record is older than these.
+_NO_TRANSLATION = {"to_language": None, "chat_model": None, "chat_url": None}
 _NO_SPEAKERS = {"diarize": False, "channels": "mixed", "min_speakers": None, "max_speakers": None}
 
 
@@ -55,6 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace a recording's earlier outputs")
     add("--language", help="a code or an English name (default: --default-language)")
     add("--translate", action="store_true", help="write English, whatever is spoken")
+    add("--to-language", help="write this language; most need --chat-model or --chat-url")
+    add("--chat-model", help="a chat model that translates: a hub id or a folder")
     add("--prompt", default="", help="text whose style and spelling to follow")
     add("--hotwords", default="", help="names and terms to expect")
     add("--dictation", action="store_true", help="obey spoken punctuation, and write figures")
@@ -82,6 +87,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_flags(parser, CueRules)
     flags.add_flags(parser, SpeakerArgs, without=["diarization"], env=True)
     flags.add_flags(parser, SpeechArgs, env=True)
+    flags.add_flags(parser, RemoteChatArgs, without=["chat_url_context"], env=True)
+    flags.add_flags(parser, TranslationArgs, env=True)
     add("--model", dest="speech_model", default=argparse.SUPPRESS, help="as --speech-model")
     others = flags.names(EngineArgs) - set(_ENGINE_OPTIONS)
     flags.add_flags(parser, EngineArgs, without=list(others), env=True)
@@ -138,10 +145,14 @@ class _Job:
 
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._stack = args, stack
-        self._ledger = Ledger(assumed=digests(_NO_SPEAKERS))
+        self._ledger = Ledger(assumed=digests(_NO_SPEAKERS | _NO_TRANSLATION))
         model = identities(flags.build(SpeechArgs, vars(args)).models)
         deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, *_NO_SPEAKERS, "dtype", "quantization")
         settings = {"model": model} | {name: getattr(args, name) for name in deciding}
+        self._writer = {name: getattr(args, name) for name in _WRITER if _translates(args)}
+        settings |= self._writer | (
+            {"chat_model": identity(args.chat_model)} if self._writer else {}
+        )
         if args.channels == "separate":
             settings["channel_name"] = args.channel_name
         elif args.diarize:
@@ -185,10 +196,16 @@ class _Job:
     def _transcriber(self) -> "Transcriber":
         names = (*_SPEECH_OPTIONS, *_SPEAKER_MODELS, *_ENGINE_OPTIONS)
         options = {name: getattr(self._args, name) for name in names}
+        if self._writer:
+            options |= self._writer | {"chat_url_key": self._args.chat_url_key}
         with exit_at_once():
             from antiphon.offline.transcriber import Transcriber
 
             return self._stack.enter_context(Transcriber(self._args.speech_model, **options))
+
+
+def _translates(args: argparse.Namespace) -> bool:
+    return bool(args.translate or args.to_language)
 
 
 def _render(
@@ -202,7 +219,7 @@ def _render(
     if format == "rttm":
         return formats.rttm(transcript, recording.stem.encode(errors="replace").decode())
     if format == "json":
-        body = formats.verbose(transcript, translated=args.translate, words=True)
+        body = formats.verbose(transcript, translated=_translates(args), words=True)
         return json.dumps(body, ensure_ascii=False) + "\n"
     return subtitles(transcript, "srt" if format == "srt" else "vtt", args.cue_rules)
 

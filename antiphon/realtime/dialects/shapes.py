@@ -11,9 +11,7 @@ from antiphon.asr.dictation import check_language
 from antiphon.asr.languages import Languages
 from antiphon.asr.live.events import Listening
 from antiphon.errors import RequestError
-
-NO_TRANSLATION = "live speech is not translated; /v1/audio/translations takes recordings"
-TRANSLATING = dict.fromkeys(["to_language", "translate"], NO_TRANSLATION)
+from antiphon.translation.ways import language_code
 
 
 def decode_audio(text: Any) -> bytes:
@@ -43,7 +41,7 @@ class Shape(pydantic.BaseModel):
 
 
 class TranscriptionHints(Shape):
-    unsupported: ClassVar = TRANSLATING
+    unsupported: ClassVar = {"translate": "use to_language"}
 
     task: Literal["transcribe"] | None = Field(default=None, exclude=True)
     model: str | None = None
@@ -53,11 +51,16 @@ class TranscriptionHints(Shape):
     keywords: list[str] | None = None
     dictation: bool | None = None
     diarize: bool | None = None
+    sentences: bool | None = None
+    to_language: str | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
     def applied(self, listening: Listening, known: Languages) -> Listening:
         """With all of these hints that both dialects take."""
-        language = known.to_decode(self.language, detecting=bool(self.languages))
+        target = language_code(self.to_language) if self.to_language else None
+        if target and self.sentences is False:
+            raise RequestError("to_language works only by sentences.", param="sentences")
+        language = known.to_decode(self.language, detecting=bool(self.languages), into=target)
         if self.dictation:
             check_language(language)
         return dataclasses.replace(
@@ -67,4 +70,6 @@ class TranscriptionHints(Shape):
             prompt=self.prompt or "",
             hotwords=", ".join(self.keywords or ()),
             dictation=bool(self.dictation),
+            sentences=bool(self.sentences or target),
+            to_language=target,
         )

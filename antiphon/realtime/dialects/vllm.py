@@ -1,6 +1,6 @@
 """vLLM's realtime protocol: transcription alone, in runs that the client starts and ends."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from antiphon.asr.live import events as live
 from antiphon.asr.recognizer import TOKENS_A_SECOND
@@ -8,14 +8,34 @@ from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
-from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
+from antiphon.realtime.commands import (
+    Commit,
+    Event,
+    Feed,
+    Interpreted,
+    Outputs,
+    PcmFormat,
+    Translate,
+    Translated,
+)
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.wire import describe, parse
+from antiphon.translation.timing import spaced
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
 _TELLING = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field
+
+
+@dataclass
+class _Run:
+    """It is one utterance, unless its sentences are translated."""
+
+    text: str = ""
+    seconds: float = 0.0
+    tokens: int = 0
+    model: str | None = None
 
 
 class VllmDialect(Dialect):
@@ -28,6 +48,7 @@ class VllmDialect(Dialect):
         self._running = False
         self._early = bytearray()  # audio that has come before its run
         self._ending: live.Committed | None = None  # a run whose `done` is still to come
+        self._run = _Run()
         self._later: list[live.Heard] = []  # of the runs after that one
 
     def refuse(self, error: Exception, _: Event) -> None:
@@ -58,8 +79,15 @@ class VllmDialect(Dialect):
                     raise RequestError(f"diarize: {message}", code="unsupported_value")
                 model = self._capabilities.speech_model_for(model)
                 known = self._capabilities.languages(model, needed=True)
-                self._listening = hints.applied(replace(self._listening, model=model), known)
-                self._validated = True
+                if hints.sentences and not hints.to_language:
+                    message = "vLLM's protocol has one final for each run; use OpenAI's."
+                    raise RequestError(f"sentences: {message}", code="unsupported_value")
+                listening = hints.applied(replace(self._listening, model=model), known)
+                self._capabilities.check_translation(listening)
+                busy = self._running or self._ending
+                if busy and listening.to_language != self._listening.to_language:
+                    raise RequestError("to_language can change only once a run is done.")
+                self._listening, self._validated = listening, True
             case "input_audio_buffer.append":
                 self.append(self.audio_of(event))
             case "input_audio_buffer.commit":
@@ -98,21 +126,37 @@ class VllmDialect(Dialect):
             self._later.append(heard)
             return
         match heard:
-            case live.Partial(_, stable) if stable:
-                delta = "".join(word.text for word in stable)
-                self._out.events.append({"type": "transcription.delta", "delta": delta})
-            case live.Committed():
-                self._ending = heard
+            case live.Partial(_, stable) if stable and not self._listening.to_language:
+                self._delta("".join(word.text for word in stable))
+            case live.Committed(_, start, end, by_sentence):
+                self._run.seconds += end - start
+                self._ending = None if by_sentence else heard
             case live.NothingToCommit():
-                self._done("", 0, 0)
+                self._done()
             case live.Final(_, words):
-                seconds = self._ending.end - self._ending.start if self._ending else 0
-                written = sum(len(word.pieces) for word in words)
-                self._done(heard.text, round(seconds * TOKENS_A_SECOND), written, heard.model)
-                self._next_run()
+                self._run.tokens += sum(len(word.pieces) for word in words)
+                self._run.model = heard.model or self._run.model
+                if self._listening.to_language:
+                    self._out.replying.append(Translate(heard, self._listening.to_language))
+                else:
+                    self._run.text = heard.text
+                    self._done()
             case live.Failed(_, message):
                 self.refuse(RequestError(message), {})
-                self._next_run()
+                if self._ending:
+                    self._next_run()
+
+    def interpreted(self, order: Translate, news: Interpreted) -> None:
+        if isinstance(news, Exception):
+            self.refuse(news, {})
+        elif isinstance(news, Translated) and news.text:
+            self._delta(delta := spaced(news.text) if self._run.text else news.text)
+            self._run.text += delta
+        if self._ending and self._ending.utterance == order.sentence.utterance:
+            self._done()
+
+    def _delta(self, text: str) -> None:
+        self._out.events.append({"type": "transcription.delta", "delta": text})
 
     def _start(self) -> None:
         if not self._validated:
@@ -122,16 +166,20 @@ class VllmDialect(Dialect):
         if early := self.surrender():
             self.append(early)
 
-    def _done(self, text: str, read: int, written: int, model: str | None = None) -> None:
+    def _done(self) -> None:
+        run = self._run
+        read = round(run.seconds * TOKENS_A_SECOND)
         usage = {
             "prompt_tokens": read,
-            "completion_tokens": written,
-            "total_tokens": read + written,
+            "completion_tokens": run.tokens,
+            "total_tokens": read + run.tokens,
         }
-        done = {"type": "transcription.done", "text": text, "usage": usage}
-        self._out.events.append(done | {"model": model} if model else done)
+        done = {"type": "transcription.done", "text": run.text, "usage": usage}
+        self._out.events.append(done | {"model": run.model} if run.model else done)
+        self._next_run()
 
     def _next_run(self) -> None:
         self._ending, later, self._later = None, self._later, []
+        self._run = _Run()
         for heard in later:
             self.hear(heard)

@@ -13,10 +13,12 @@ from antiphon.realtime.commands import (
     Commit,
     Event,
     Feed,
+    Interpreted,
     Outputs,
     PcmFormat,
     Progress,
     Transcribe,
+    Translate,
     new_id,
 )
 from antiphon.realtime.dialect import Dialect
@@ -217,6 +219,9 @@ class OpenAIDialect(Dialect):
                 item.parts.append(part)
                 if content.audio and not part.text:
                     self._setup.capabilities.check_speech_model()
+                    if self._setup.listening.to_language:
+                        message = "to_language translates the input buffer, not an item's audio."
+                        raise RequestError(message, code="unsupported_value", param="item.content")
                     part.text = None
                     clips.append(
                         (InputTranscript(item.id, part, index), decode_audio(content.audio))
@@ -226,7 +231,9 @@ class OpenAIDialect(Dialect):
 
     def _transcribe(self, clips: list[tuple[InputTranscript, bytes]], *, shown: bool) -> None:
         format = self._setup.settings.audio.input.format.raw
-        listening = dataclasses.replace(self._setup.listening, turns=None, partials=False)
+        listening = dataclasses.replace(
+            self._setup.listening, turns=None, partials=False, sentences=False
+        )
         for utterance, audio in clips:
             utterance.seconds, utterance.shown = format.seconds(audio), shown
             self._clips[id := new_id("clip")] = utterance
@@ -252,12 +259,12 @@ class OpenAIDialect(Dialect):
                 self.agent.speech_resumed()
             case live.SpeechStopped(number, end):
                 self._emit_about(number, "speech_stopped", audio_end_ms=_ms(end))
-            case live.Committed(number, start, end):
+            case live.Committed(number, start, end, by_sentence):
                 utterance = self._utterances[number]
                 utterance.seconds = end - start
                 self._add_audio(Item(id=utterance.item_id, role="user", parts=[utterance.part]))
                 self.agent.speech_ended(answer=self._commit is None)
-                self._commit = None
+                self._commit = self._commit if by_sentence else None
             case live.NothingToCommit():
                 message = "Error committing input audio buffer: it is empty."
                 error = RequestError(message, code="input_audio_buffer_commit_empty")
@@ -269,12 +276,18 @@ class OpenAIDialect(Dialect):
             case live.Partial(number):
                 self._utterances[number].report(heard, self._setup, self._out)
             case live.Final(number) | live.Failed(number):
-                self._utterances.pop(number).report(heard, self._setup, self._out)
+                self._utterances[number].report(heard, self._setup, self._out)
+                if self._utterances[number].source is None:
+                    del self._utterances[number]
         self.agent.settle()
 
     def transcribed(self, id: str, outcome: live.Final | live.Failed) -> None:
         self._clips.pop(id).report(outcome, self._setup, self._out)
         self.agent.settle()
+
+    def interpreted(self, order: Translate, news: Interpreted) -> None:
+        utterance = self._utterances.pop(order.sentence.utterance)
+        utterance.report_translation(order.sentence, news, self._setup, self._out)
 
     def advance(self, reply_id: str, progress: Progress) -> None:
         self.agent.advance(reply_id, progress)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag
 from antiphon.asr.live.events import Noise
 from antiphon.audio.pcm import Encoding
 from antiphon.realtime.commands import PcmFormat
-from antiphon.realtime.dialects.shapes import NO_TRANSLATION, TRANSLATING, Shape, TranscriptionHints
+from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints
 from antiphon.runtime.wire import VoiceName, dumps
 
 LOGPROBS = "item.input_audio_transcription.logprobs"
@@ -29,12 +29,15 @@ _MOVED = {
     "turn_detection": "audio.input.turn_detection",
     "voice": "audio.output.voice",
 }
+_TRANSLATING = dict.fromkeys(
+    ["to_language", "translate"], "use audio.input.transcription.to_language"
+)
 _NOT_IN_A_SESSION = {
     **{old: f"it is the retired beta protocol's name for {new}" for old, new in _MOVED.items()},
     "language": "use audio.input.transcription.language",
     "prompt": "this server has no stored prompts, so send `instructions` instead",
     "temperature": "it was retired with the beta protocol",
-    **TRANSLATING,
+    **_TRANSLATING,
 }
 
 
@@ -98,7 +101,7 @@ class NoiseReduction(Shape):
 
 
 class AudioInput(Shape):
-    unsupported: ClassVar = TRANSLATING
+    unsupported: ClassVar = _TRANSLATING
 
     format: AudioFormat = AudioFormat()
     transcription: TranscriptionHints | None = None
@@ -108,7 +111,7 @@ class AudioInput(Shape):
 
 
 class AudioOutput(Shape):
-    unsupported: ClassVar = {"language": NO_TRANSLATION}
+    unsupported: ClassVar = {"language": "use the socket at /v1/realtime/translations"}
 
     format: AudioFormat = AudioFormat()
     voice: VoiceName | None = None

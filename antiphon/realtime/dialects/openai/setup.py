@@ -227,7 +227,18 @@ def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listeni
         partials=_transcribes(settings) or _captions(settings),
         word_times=WORD_TIMES in (settings.include or ()),
     )
-    return hints.applied(listening, known)
+    listening = hints.applied(listening, known)
+    if listening.sentences and settings.type != "transcription":
+        param = "to_language" if hints.to_language else "sentences"
+        message = (
+            f"{param} needs a session of the type transcription, since an agent answers turns."
+        )
+        raise RequestError(message, code="unsupported_value", param=param)
+    if listening.to_language and LOGPROBS in (settings.include or ()):
+        message = "include: A translation has no logprobs."
+        raise RequestError(message, code="unsupported_value", param="include")
+    capabilities.check_translation(listening)
+    return listening
 
 
 def _voice(settings: SessionSettings, capabilities: Capabilities) -> SpeechOutput | None:

@@ -3,14 +3,15 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from antiphon.asr.live.events import Failed, Final, Partial
-from antiphon.asr.transcript import Word
+from antiphon.asr.transcript import Word, Words
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Outputs, new_id
+from antiphon.realtime.commands import Event, Interpreted, Outputs, Translate, Translated, new_id
 from antiphon.realtime.dialects.openai.conversation import ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.runtime.wire import describe
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
@@ -24,19 +25,43 @@ class InputTranscript:
     content_index: int = 0
     seconds: float = 0.0
     shown: bool = True  # False if its item is no part of the conversation
+    source: str | None = None  # what was said, once that is being translated
 
     def report(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
+        """What is to be translated shows only in captions."""
+        if self.shown and setup.captions and not isinstance(heard, Failed):
+            out.emit("antiphon.caption", item_id=self.item_id, **_caption(heard))
+        if isinstance(heard, Failed) or not setup.listening.to_language:
+            self._write(heard, setup, out)
+        elif isinstance(heard, Final):
+            self.source = heard.text
+            out.replying.append(Translate(heard, setup.listening.to_language))
+
+    def report_translation(
+        self, heard: Final, news: Interpreted, setup: Setup, out: Outputs
+    ) -> None:
+        if isinstance(news, Exception):
+            self._write(Failed(heard.utterance, describe(news)[1]["message"]), setup, out)
+        elif isinstance(news, Translated):
+            words: Words = ()
+            if heard.words:
+                times = heard.words[0].start, heard.words[-1].end
+                speaker = statistics.mode(word.speaker for word in heard.words)
+                words = (Word(news.text, (), *times, speaker),)
+            self._write(Partial(heard.utterance, words, ()), setup, out)
+            self._write(replace(heard, words=words), setup, out)
+
+    def _write(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
         if not isinstance(heard, Partial):
             self.part.text = heard.text if isinstance(heard, Final) else ""
         if not self.shown:
             return
-        if setup.captions and not isinstance(heard, Failed):
-            out.emit("antiphon.caption", item_id=self.item_id, **_caption(heard))
+        source = {} if self.source is None else {"source_transcript": self.source}
         place = {"item_id": self.item_id, "content_index": self.content_index}
         match heard:
             case Failed(_, message):
                 error = {"type": "transcription_error", "code": "server_error", "message": message}
-                out.emit(f"{_TRANSCRIPTION}.failed", **place, error=error)
+                out.emit(f"{_TRANSCRIPTION}.failed", **place, error=error, **source)
             case Partial(_, stable) if stable and setup.transcribes:
                 delta = "".join(word.text for word in stable)
                 out.emit(f"{_TRANSCRIPTION}.delta", **place, delta=delta, **_scores(stable, setup))
@@ -53,6 +78,7 @@ class InputTranscript:
                     f"{_TRANSCRIPTION}.completed",
                     **place,
                     transcript=heard.text,
+                    **source,
                     usage={"type": "duration", "seconds": round(self.seconds, 3)},
                     languages=[{"code": language}] if language else [],
                     **({"model": heard.model} if heard.model else {}),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 import uuid
@@ -16,8 +17,10 @@ from antiphon.asr.segments import Transcript
 from antiphon.asr.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.transcript import Piece
 from antiphon.audio.files import AudioFile
+from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
+from antiphon.translation.recordings import Translation, in_language
 
 HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
 _MANY_SEGMENTS = 50  # from which writing them out would hold up the event loop
@@ -37,8 +40,8 @@ class TranscriptionReply:
         *,
         translate: bool,
     ) -> None:
-        recognizer = runtime.recognizer(request.model)
-        options = request.options(recognizer.languages, translate=translate)
+        ways, target = runtime.ways(request.model), request.target(translate=translate)
+        options = request.options(ways.recognizer.languages, target)
         audio = AudioFile(
             file,
             runtime.settings.uploads.max_upload_seconds,
@@ -46,13 +49,16 @@ class TranscriptionReply:
             allow_damaged=request.allow_damaged,
         )
         speakers = request.speakers()
-        self._transcription = speakers.transcription(
-            recognizer, runtime.voice_detector, runtime.diarizer, audio, options
-        )
+        parts = ways.recognizer, runtime.voice_detector, runtime.diarizer, audio
+        transcribe = functools.partial(speakers.transcription, *parts)
+        self._transcription = in_language(target, ways, options, transcribe)
+        if request.include and isinstance(self._transcription, Translation):
+            message = "include: A translation that a chat model writes has no logprobs."
+            raise RequestError(message, code="unsupported_value", param="include")
         self._account = runtime.account
         self._with_speakers, self._name = speakers.wanted, name
         self._request, self._rules = request, request.cue_rules()
-        self._translated = options.translate
+        self._translated = bool(target)
         self._with_words = "word" in request.timestamp_granularities
         # Until it is known which one heard it.
         self.model = runtime.catalog.resolve(["speech"], request.model).id

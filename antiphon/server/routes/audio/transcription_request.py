@@ -22,6 +22,7 @@ from antiphon.errors import RequestError, StartupError
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.speakers import Speakers
 from antiphon.runtime.wire import refusing
+from antiphon.translation.ways import ENGLISH, language_code
 
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 
@@ -138,25 +139,24 @@ class TranscriptionRequest(BaseModel):
         with refusing():
             return cls.model_validate(values | objects)
 
-    def options(self, known: Languages, *, translate: bool) -> Options:
+    def target(self, *, translate: bool) -> str | None:
+        """The language to translate into, if any."""
+        if self.to_language:
+            return language_code(self.to_language)
+        return ENGLISH if translate or self.translate or self.task == "translate" else None
+
+    def options(self, known: Languages, target: str | None) -> Options:
         """What the fields ask of the speech model. All that it cannot do is refused here."""
         self._refuse_the_impossible()
-        translate = translate or self.translate or self.task == "translate"
-        if self.to_language and _code(known, self.to_language, "to_language") != "en":
-            raise _unsupported("to_language", "The speech model translates only into English.")
         detecting = bool(self.languages) or self.language_detection == "utterance"
-        language = known.to_decode(
-            self.language, detecting=detecting, translating=translate or bool(self.to_language)
-        )
+        language = known.to_decode(self.language, detecting=detecting, into=target)
         if language and self.language_detection == "utterance":
             raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
-        into_english = bool(self.to_language) and len(known.codes) > 1 and language != "en"
         chunking = self.chunking_strategy
         return Options(
             language=language,
             languages=tuple({_code(known, name, "languages"): 0 for name in self.languages}),
             language_per_utterance=self.language_detection == "utterance",
-            translate=translate or into_english,
             prompt=self.prompt,
             hotwords=", ".join(self.hotwords + self.keywords),
             dictation=self.dictation,

@@ -1,7 +1,8 @@
-"""The routes: the realtime socket, and client secrets for it."""
+"""The routes: the sockets for realtime sessions and for translation, and their client secrets."""
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import Field
@@ -11,20 +12,23 @@ from starlette.websockets import WebSocket
 
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
-from antiphon.realtime.commands import new_id
+from antiphon.realtime.commands import Event, Outputs, new_id
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.translation import TranslationDialect, TranslationSetup
 from antiphon.realtime.dialects.registry import open_session
 from antiphon.realtime.dialects.shapes import Shape
 from antiphon.realtime.driver import Driver
 from antiphon.realtime.link import SocketLink
+from antiphon.realtime.session import Session
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import client_secrets
+from antiphon.server.access import REALTIME, TRANSLATIONS
 from antiphon.server.connections import CONNECTION_LOST
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import ErrorResponse, JsonResponse, runtime_of
 from antiphon.server.routes.realtime import calls
-from antiphon.server.routes.realtime.handshake import given_session
+from antiphon.server.routes.realtime.handshake import given_session, presented_secret
 
 SUBPROTOCOL = "realtime"
 _SECRET = {"value": str, "expires_at": int, "session": dict}
@@ -42,40 +46,78 @@ class SecretRequest(Shape):
 
 async def create_client_secret(runtime: Runtime, body: SecretRequest) -> Response:
     setup = Setup.initial(Capabilities(runtime), body.session)
+    return _secret(runtime, body, setup.chosen, setup.describe(new_id("sess")))
+
+
+async def create_translation_secret(runtime: Runtime, body: SecretRequest) -> Response:
+    setup = TranslationSetup.of(Capabilities(runtime), body.session)
+    return _secret(runtime, body, setup.chosen, setup.describe(new_id("sess"), _expiry(runtime)))
+
+
+def _secret(runtime: Runtime, body: SecretRequest, chosen: Event, shown: Event) -> Response:
     expires_at = int(time.time()) + body.expires_after.seconds
     value = client_secrets.mint(
-        runtime.signers, setup.chosen, expires_at, runtime.tenant, runtime.account.name
+        runtime.signers, chosen, expires_at, runtime.tenant, runtime.account.name
     )
-    secret = {"value": value, "expires_at": expires_at, "session": setup.describe(new_id("sess"))}
+    secret = {"value": value, "expires_at": expires_at, "session": shown}
     return JsonResponse(secret, headers={"cache-control": "no-store"})
 
 
+def _expiry(runtime: Runtime) -> int:
+    """The earliest, as only idleness ends a session."""
+    return int(time.time() + min(runtime.settings.sessions.max_idle_seconds, 2**31))
+
+
 async def realtime(socket: WebSocket) -> None:
-    runtime, query = runtime_of(socket), socket.query_params
-    protocol = SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None
-    if "call_id" in query:
-        await calls.sideband(socket, protocol)
-        return
+    def begin(runtime: Runtime, given: Event) -> Session:
+        return open_session(
+            Setup.initial(Capabilities(runtime), given),
+            runtime.settings.sessions,
+            created=int(time.time()),
+            hinted=bool(given or "intent" in socket.query_params or _protocol(socket)),
+        )
+
+    if "call_id" in socket.query_params:
+        await calls.sideband(socket, _protocol(socket))
+    else:
+        await _serve(socket, begin)
+
+
+async def translation(socket: WebSocket) -> None:
+    def begin(runtime: Runtime, given: Event) -> Session:
+        if presented_secret(socket) and given.get("type") != "translation":
+            message = f"This socket takes client secrets from {TRANSLATIONS}/client_secrets."
+            raise RequestError(message, status=401, code="invalid_api_key")
+        out, setup = Outputs(), TranslationSetup.of(Capabilities(runtime), given)
+        return Session(out, [], TranslationDialect(out, setup, _expiry(runtime)))
+
+    await _serve(socket, begin)
+
+
+async def _serve(socket: WebSocket, begin: Callable[[Runtime, Event], Session]) -> None:
+    runtime = runtime_of(socket)
     with contextlib.ExitStack() as place:
         try:
-            given = given_session(socket, runtime)
-            session = open_session(
-                Setup.initial(Capabilities(runtime), given),
-                runtime.settings.sessions,
-                created=int(time.time()),
-                hinted=bool(given or "intent" in query or protocol),
-            )
+            session = begin(runtime, given_session(socket, runtime))
             place.enter_context(runtime.admission.session(runtime.account))
         except RequestError as error:
             await socket.send_denial_response(ErrorResponse(error))
             return
         metrics.SOCKETS.inc()
-        await socket.accept(protocol)
+        await socket.accept(_protocol(socket))
         lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
         await Driver(SocketLink(socket), session, runtime).run(lost)
 
 
+def _protocol(socket: WebSocket) -> str | None:
+    return SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None
+
+
 routes: list[Route | WebSocketRoute] = [
-    WebSocketRoute("/v1/realtime", realtime),
-    Endpoint("POST /v1/realtime/client_secrets", create_client_secret, SecretRequest, _SECRET),
+    WebSocketRoute(REALTIME, realtime),
+    WebSocketRoute(TRANSLATIONS, translation),
+    Endpoint(f"POST {REALTIME}/client_secrets", create_client_secret, SecretRequest, _SECRET),
+    Endpoint(
+        f"POST {TRANSLATIONS}/client_secrets", create_translation_secret, SecretRequest, _SECRET
+    ),
 ]

@@ -30,7 +30,7 @@ _REASONS = {
     "/v1/realtime/sessions": _USE_SECRETS,
     "/v1/realtime/transcription_sessions": _USE_SECRETS,
     "/v1/realtime/calls/": "SIP is not offered, so no call can be accepted, rejected or referred",
-    "/v1/realtime/translations": "Live speech is not translated",
+    "/v1/realtime/translations": "Live translation uses the WebSocket at /v1/realtime/translations",
     "/v1/realtime/": "Sessions use the WebSocket at /v1/realtime, or WebRTC at /v1/realtime/calls",
     "/v1/responses/compact": "Nothing is compacted; set truncation to auto",
     "/v1/speak": "Deepgram's voices are not offered; use /v1/audio/speech",

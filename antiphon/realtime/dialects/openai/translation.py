@@ -1,0 +1,228 @@
+"""OpenAI's protocol for live translation: audio in, and its translation out in text and sound."""
+
+import base64
+import dataclasses
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from antiphon.asr.live import events as live
+from antiphon.errors import RequestError
+from antiphon.realtime.capabilities import Capabilities
+from antiphon.realtime.commands import (
+    Commit,
+    End,
+    Event,
+    Feed,
+    Interpreted,
+    Outputs,
+    Translate,
+    Translated,
+    Unspoken,
+    new_id,
+)
+from antiphon.realtime.dialect import Dialect
+from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
+from antiphon.realtime.dialects.openai.setup import STANDING, merge
+from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
+from antiphon.realtime.interpreter import RATE
+from antiphon.runtime.catalog import interprets
+from antiphon.runtime.wire import dumps, parse
+from antiphon.translation.timing import spaced
+from antiphon.translation.ways import ENGLISH, language_code
+
+MODEL = "gpt-realtime-translate"
+# A speaker who hesitates has not finished, and half a sentence translates badly.
+_PAUSE = 0.7  # seconds
+_FRAME_MS = 200  # on which OpenAI's `elapsed_ms` lies
+_PIECE_BYTES = 2 * RATE  # some clients bound the size of a frame
+_MOST_SETTINGS = 2**16  # characters
+_LANGUAGE = "audio.output.language"
+
+
+class SourceHints(TranscriptionHints):
+    unsupported: ClassVar = TranscriptionHints.unsupported | {
+        "to_language": f"use {_LANGUAGE}",
+        "diarize": "these events have no place for speakers",
+    }
+
+    sentences: Literal[True] | None = None
+
+
+class SourceNoise(NoiseReduction):
+    strength: Literal[0, 1] = 1  # it is on or off
+
+
+class SourceAudio(Shape):
+    format: AudioFormat = AudioFormat()  # Antiphon's own
+    transcription: SourceHints | None = None
+    noise_reduction: SourceNoise | None = None
+
+
+class TargetAudio(Shape):
+    unsupported: ClassVar = dict.fromkeys(["voice", "speed", "format"], "the server chooses it")
+
+    language: str = ENGLISH
+
+
+class TranslationAudio(Shape):
+    input: SourceAudio = SourceAudio()
+    output: TargetAudio = TargetAudio()
+
+
+class TranslationSettings(Shape):
+    unsupported: ClassVar = {
+        "instructions": "a translation follows none",
+        "language": f"use {_LANGUAGE} or audio.input.transcription.language",
+        "to_language": f"use {_LANGUAGE}",
+    }
+
+    type: Literal["translation"] = "translation"
+    model: str = Field(default=MODEL, max_length=256)
+    audio: TranslationAudio = TranslationAudio()
+
+
+@dataclasses.dataclass(frozen=True)
+class TranslationSetup:
+    """Settings that the server can honour. An update makes a new one, or fails as a whole."""
+
+    capabilities: Capabilities
+    settings: TranslationSettings
+    listening: live.Listening
+
+    @classmethod
+    def of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
+        settings = parse(TranslationSettings, given)
+        if len(dumps(settings.model_dump())) > _MOST_SETTINGS:
+            raise RequestError("The session is too large.", code="invalid_value", param="session")
+        heard, target = settings.audio.input, settings.audio.output.language
+        hints = heard.transcription or SourceHints()
+        if not interprets(settings.model):
+            capabilities.check_model(settings.model)
+        capabilities.check_speech_model(hints.model)
+        model = capabilities.speech_model_for(hints.model or settings.model)
+        noise = heard.noise_reduction
+        listening = live.Listening(
+            turns=live.TurnDetection(
+                silence=_PAUSE, noise=noise.type if noise and noise.strength else None
+            ),
+            model=model,
+            partials=bool(heard.transcription),
+            standing=STANDING[hints.delay or "low"],
+        )
+        hints = hints.model_copy(update={"to_language": language_code(target, _LANGUAGE)})
+        listening = hints.applied(listening, capabilities.languages(model, needed=True))
+        capabilities.check_translation(listening, _LANGUAGE)
+        return cls(capabilities, settings, listening)
+
+    def updated(self, update: Any) -> Self:
+        if not isinstance(update, dict):
+            raise RequestError(
+                "`session` must be an object.", code="invalid_value", param="session"
+            )
+        if update.get("model") not in (None, self.settings.model):
+            message = "A translation session keeps the model that it began with."
+            raise RequestError(message, code="invalid_value", param="model")
+        return self.of(self.capabilities, merge(self.chosen, update))
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return self.settings.model_dump(exclude_unset=True) | {"type": "translation"}
+
+    def describe(self, id: str, expires_at: int) -> Event:
+        session = self.settings.model_dump(exclude_none=True)
+        heard = session["audio"]["input"]
+        hints = heard.get("transcription")
+        heard["transcription"] = None if hints is None else {"model": self.listening.model} | hints
+        heard.setdefault("noise_reduction", None)
+        return session | {"id": id, "expires_at": expires_at}
+
+
+class TranslationDialect(Dialect):
+    def __init__(self, out: Outputs, setup: TranslationSetup, expires_at: int) -> None:
+        self._out, self._setup = out, setup
+        self._id, self._expires_at = new_id("sess"), expires_at
+        self._heard_seconds = self._sentence_end = 0.0
+        self._written: dict[str, int] = {}  # for each transcript, the sentence that it is at
+        self._emit_session("session.created")
+
+    def claims(self, event: Event) -> bool:
+        return True
+
+    def receive(self, event: Event, stamp: str) -> None:
+        match event.get("type"):
+            case "session.input_audio_buffer.append":
+                self.append(decode_audio(event.get("audio")))
+            case "session.update":
+                self._setup = self._setup.updated(event.get("session"))
+                self._emit_session("session.updated")
+            case "session.close":
+                self._out.hearing += [Commit(), End()]
+            case unknown:
+                raise RequestError(
+                    f"Unknown event type {unknown!r:.100}. Known: session.update, "
+                    "session.input_audio_buffer.append, session.close.",
+                    code="invalid_value",
+                    param="type",
+                )
+
+    def append(self, audio: bytes) -> None:
+        format = self._setup.settings.audio.input.format.raw
+        self._heard_seconds += format.seconds(audio)
+        self._out.hearing.append(Feed(audio, format, self._setup.listening))
+
+    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+        listening = self._setup.listening
+        match heard:
+            case live.Partial(number, stable) if stable and listening.partials:
+                text = "".join(word.text for word in stable)
+                self._emit_text("input", number, text, self._heard_seconds)
+            case live.Committed(_, _, end):
+                self._sentence_end = end
+            case live.Final(_, words) if words and listening.to_language:
+                order = Translate(heard, listening.to_language, self._sentence_end, aloud=True)
+                self._out.replying.append(order)
+            case live.Failed(_, message):
+                self._out.emit_error(RequestError(message, status=500, code="transcription_failed"))
+
+    def interpreted(self, order: Translate, news: Interpreted) -> None:
+        match news:
+            case Translated(text):
+                self._emit_text("output", order.sentence.utterance, text, order.end)
+            case bytes():
+                for at in range(0, len(news), _PIECE_BYTES):
+                    self._out.emit(
+                        "session.output_audio.delta",
+                        delta=base64.b64encode(news[at : at + _PIECE_BYTES]).decode(),
+                        format="pcm16",
+                        sample_rate=RATE,
+                        channels=1,
+                        elapsed_ms=_elapsed_ms(order.end),
+                    )
+            case Unspoken(why):
+                self._out.emit_error(why)
+            case Exception():
+                self._out.emit_error(news)
+                self._out.events[-1]["source_transcript"] = order.sentence.text
+
+    def refuse(self, error: Exception, event: Event) -> None:
+        id = event.get("event_id")
+        self._out.emit_error(error, id if isinstance(id, str) else None)
+
+    def close(self) -> None:
+        self._out.emit("session.closed")
+
+    def _emit_session(self, type: str) -> None:
+        self._out.emit(type, session=self._setup.describe(self._id, self._expires_at))
+
+    def _emit_text(self, side: str, sentence: int, text: str, seconds: float) -> None:
+        """Deltas are joined as they come, so each sentence after the first brings its space."""
+        delta = text if self._written.get(side, sentence) == sentence else spaced(text)
+        self._written[side] = sentence
+        self._out.emit(
+            f"session.{side}_transcript.delta", delta=delta, elapsed_ms=_elapsed_ms(seconds)
+        )
+
+
+def _elapsed_ms(seconds: float) -> int:
+    return round(1e3 * seconds / _FRAME_MS) * _FRAME_MS

@@ -1,0 +1,85 @@
+"""A recording's transcript in another language, segment for segment."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncGenerator, Callable
+
+from antiphon.asr.recognizer import Options
+from antiphon.asr.recordings import Progress, Transcribing
+from antiphon.asr.segments import Segment, Transcript
+from antiphon.engine.messages import Urgency
+from antiphon.translation.timing import translated
+from antiphon.translation.translator import Translator, Untranslatable
+from antiphon.translation.ways import Ways, is_in
+
+_ENOUGH_WORDS = 50  # to tell that a recording is not worth going on with
+
+
+def in_language(
+    target: str | None, ways: Ways, options: Options, transcribe: Callable[[Options], Transcribing]
+) -> Transcribing:
+    """Without a `target`, it is as it was spoken."""
+    if not target:
+        return transcribe(options)
+    options = ways.for_recording(options, target)
+    is_done = options.translate and not options.spared
+    if is_done or all(
+        is_in(code, target) for code in options.wanted or ways.recognizer.languages.codes
+    ):
+        return transcribe(options)
+    timed = dataclasses.replace(options, times=True)  # so that all formats have the same segments
+    return Translation(transcribe(timed), Translator(ways, target), options.urgency)
+
+
+class Translation(Transcribing):
+    """A segment that cannot be translated stays as it was spoken. If most cannot, it fails."""
+
+    def __init__(self, original: Transcribing, translator: Translator, urgency: Urgency) -> None:
+        self.audio = original.audio
+        self._original, self._translator, self._urgency = original, translator, urgency
+        self._segments: list[Segment] = []
+        self._words = self._words_left = 0
+        self._failure: Untranslatable | None = None
+
+    @property
+    def seconds_decoded(self) -> float:
+        return self._original.seconds_decoded
+
+    @property
+    def transcript(self) -> Transcript:
+        return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
+
+    async def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]:
+        """Whole segments, with the tokens that were heard for them."""
+        done = 0.0
+        async with contextlib.aclosing(self._original.progress()) as reports:
+            async for report in reports:
+                self.audio = self._original.audio
+                for heard in report.segments:
+                    segment = await self._translate(heard)
+                    text = segment.text if self._segments else segment.text.lstrip()
+                    self._segments.append(segment)
+                    self._give_up_after(_ENOUGH_WORDS)
+                    done = max(done, min(segment.end, report.seconds_done))
+                    pieces = [piece for word in heard.words for piece in word.pieces]
+                    yield Progress(done, text, pieces, [segment])
+                yield Progress(done := max(done, report.seconds_done))
+        self._give_up_after(0)
+
+    async def _translate(self, segment: Segment) -> Segment:
+        self._words += len(segment.words)
+        if segment.words[0].decode.translated:
+            return segment
+        try:
+            text = await self._translator.translate(segment.text, segment.language, self._urgency)
+        except Untranslatable as failure:
+            self._words_left += len(segment.words)
+            self._failure = failure
+            return segment
+        is_kept = is_in(segment.language, self._translator.target) or not text
+        return segment if is_kept else translated(segment, text)
+
+    def _give_up_after(self, words: int) -> None:
+        if self._failure and self._words >= words and 2 * self._words_left > self._words:
+            self._failure.param = "file"
+            raise self._failure

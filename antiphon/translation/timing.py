@@ -1,0 +1,56 @@
+"""Lays a sentence's translation over the times of the words that were heard."""
+
+import bisect
+import dataclasses
+import itertools
+import re
+from collections.abc import Sequence
+
+from antiphon.asr.segments import Segment, TimedWord, as_shown, ends_clause, text_of
+
+_UNSPACED = "\u2e80-\u9fff\uf900-\ufaff"  # Chinese and Japanese, whose lines may break anywhere
+# A mark that French sets apart stays with its word.
+_WORD = re.compile(rf"\s*(?:[{_UNSPACED}][^\w\s]*|(?:« )?[^\s{_UNSPACED}]+(?: [?!:;»]\S*)*)")
+
+
+def spaced(text: str) -> str:
+    """So that it can follow other text."""
+    return text if re.match(rf"[\s{_UNSPACED}]|$", text) else f" {text}"
+
+
+def translated(segment: Segment, translation: str) -> Segment:
+    """Clause is laid on clause if both have as many. Within one, the share of letters decides."""
+    heard = segment.words
+    breaks = re.fullmatch(r"(?s)(\s*\n)?.*?(\n\s*)?", text_of(heard))  # those that were dictated
+    before, after = breaks.groups("") if breaks else ("", "")
+    texts = _WORD.findall(spaced(before + translation))
+    texts[-1] += after
+    words = [dataclasses.replace(heard[0], text=text) for text in texts]
+
+    sources, targets = _clauses(heard), _clauses(words)
+    if len(sources) != len(targets):
+        sources, targets = [list(heard)], [words]
+    source = tuple(itertools.chain.from_iterable(map(_shared_out, sources, targets)))
+    return Segment(tuple(as_shown(source)), source)
+
+
+def _clauses(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
+    clauses: list[list[TimedWord]] = [[]]
+    for word in words:
+        if clauses[-1] and ends_clause(clauses[-1][-1]):
+            clauses.append([])
+        clauses[-1].append(word)
+    return clauses
+
+
+def _shared_out(heard: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
+    ends = list(itertools.accumulate(len(word.text) for word in heard))
+    scale, done = ends[-1] / len(text_of(words)), 0
+    shares: list[list[str]] = [[] for _ in heard]
+    for word in words:
+        shares[bisect.bisect_left(ends, scale * (done + len(word.text) / 2))].append(word.text)
+        done += len(word.text)
+    return [
+        dataclasses.replace(word, translation=tuple(share))
+        for word, share in zip(heard, shares, strict=True)
+    ]
