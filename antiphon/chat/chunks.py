@@ -77,15 +77,20 @@ class _Continuation:
 class ChunkReader:
     """A choice opens with its role and ends with a reason, and its calls come whole at its end."""
 
-    def __init__(self, max_tokens: int | None) -> None:
-        self.overran = False  # Ollama ignores the limit
-        self._max_tokens = max_tokens
+    def __init__(self, max_tokens: int | None, count: int = 1) -> None:
+        self._overran = False  # Ollama ignores the limit
+        self._max_tokens, self._count = max_tokens, count
         self._choices: defaultdict[int, _Continuation] = defaultdict(_Continuation)
         self._usage: _Usage | None = None
 
     @property
     def finished(self) -> bool:
         return bool(self._choices) and all(each.finished for each in self._choices.values())
+
+    @property
+    def has_enough(self) -> bool:
+        """Whether the server is only writing on past the limit."""
+        return self._overran and self.finished and len(self._choices) >= self._count
 
     @property
     def usage(self) -> Json:
@@ -109,7 +114,7 @@ class ChunkReader:
         state, given, reason = self._choices[choice.index], choice.delta, choice.finish_reason
         text = given.content or ""
         if text and state.pieces == self._max_tokens:
-            text, reason, self.overran = "", "length", True
+            text, reason, self._overran = "", "length", True
         state.pieces += bool(text)
         for piece in given.tool_calls or ():
             _gather(state.calls, piece)

@@ -89,7 +89,8 @@ class RemoteChat:
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
         body = body | streamed | {"model": self._args.chat_url_model}
         body = {name: value for name, value in body.items() if value is not None}
-        reader = ChunkReader(body.get("max_completion_tokens") or body.get("max_tokens"))
+        most = body.get("max_completion_tokens") or body.get("max_tokens")
+        reader = ChunkReader(most, body.get("n", 1))
         try:
             async with self._client.stream("POST", "chat/completions", json=body) as response:
                 if response.status_code != 200:
@@ -97,15 +98,17 @@ class RemoteChat:
                 yield {}
                 async for chunk in _parsed(response):
                     if chunk.error:
-                        raise self._failure(_innermost(chunk.error)["message"])
+                        raise self._passed_on(_innermost(chunk.error))
                     if choices := reader.read(chunk):
                         yield chunk.extras | {"choices": choices}
-                    if reader.overran:
+                    if reader.has_enough:
                         break
         except httpx.HTTPError as error:
-            late = isinstance(error, httpx.TimeoutException)
-            status = _GATEWAY_TIMEOUT if late else _BAD_GATEWAY
-            raise self._failure(f"{type(error).__name__} {error}", status) from None
+            if isinstance(error, httpx.TimeoutException):
+                raise self._failure("it did not answer in time", _GATEWAY_TIMEOUT) from None
+            if isinstance(error, httpx.ConnectError):
+                raise self._failure(f"it cannot be reached ({error})") from None
+            raise self._failure("the connection to it broke off") from None
         except pydantic.ValidationError:
             raise self._failure("what it sent is not a chat completion") from None
         finally:
@@ -121,9 +124,11 @@ class RemoteChat:
         error: Json = {"message": response.reason_phrase}
         with contextlib.suppress(ValueError):
             error = _innermost(json.loads(await anext(response.aiter_bytes(_COMPLAINT_BYTES), b"")))
-        failure = self._failure(
-            f"status {status}: {error['message']}", status if status in _PASSED_ON else _BAD_GATEWAY
-        )
+        error["message"] = f"status {status}: {error['message']}"
+        return self._passed_on(error, status if status in _PASSED_ON else _BAD_GATEWAY)
+
+    def _passed_on(self, error: Json, status: int = _BAD_GATEWAY) -> RequestError:
+        failure = self._failure(error["message"], status)
         if isinstance(code := error.get("code"), str):
             failure.code = self._without_key(code)
         if isinstance(param := error.get("param"), str):

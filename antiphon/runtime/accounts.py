@@ -30,7 +30,7 @@ class Account:
         if most is not None and self._open[what] >= most and not admitted:
             metrics.REFUSALS.labels(f"too_many_{what}_for_key").inc()
             raise RequestError(
-                f"The key named {self.name} may have {most} {what} at once "
+                f"The key named {self.name} has as many {what} open as it may, {most} "
                 f"(--max-{what}-per-key). Try again when one has ended.",
                 status=429,
                 code="rate_limit_exceeded",

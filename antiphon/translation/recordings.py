@@ -81,5 +81,5 @@ class Translation(Transcribing):
 
     def _give_up_after(self, words: int) -> None:
         if self._failure and self._words >= words and 2 * self._words_left > self._words:
-            self._failure.param = "file"
+            self._failure.param = "file" if self._failure.status == 400 else None
             raise self._failure

@@ -1,5 +1,6 @@
 """One speaker's sentences into one language, each with those before it as context."""
 
+import asyncio
 import contextlib
 import dataclasses
 import json
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.segments import text_of
+from antiphon.chat.remote import RemoteChat
 from antiphon.chat.replies import ReplyEnded, ReplyRequest, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
@@ -37,6 +39,8 @@ _MOST_CONTEXT, _LEAST_CONTEXT = 12, 2  # sentences
 _MOST_CONTEXT_CHARACTERS = 3000
 # A translation has at most this many characters for each byte of its source, and a few more.
 _GROWTH, _SLACK = 2.0, 40
+_PATIENCE = 60.0  # seconds for one sentence
+_PASSING, _RESTS = (429, 502, 503), (0.5, 2.0)  # statuses, and the seconds before each further try
 
 
 class Untranslatable(RequestError):
@@ -50,6 +54,8 @@ class Translator:
         self.target, self._ways = target, ways
         self._context: list[tuple[str, str]] = []
         self._temperature: float | None = 0.0
+        # This server's own model may wait its turn, but it never stalls.
+        self._patience = _PATIENCE if isinstance(ways.writer, RemoteChat) else None
 
     async def translate(
         self, text: str, language: str, urgency: Urgency, sound: Stretch | None = None
@@ -57,15 +63,19 @@ class Translator:
         """With its `sound`, the speech model can stand in for a chat model."""
         if is_in(language, self.target) or not any(map(str.isalnum, text)):
             return text.strip()
+        failure = self._ways.refusal(language, self.target)
         if self._ways.by_text(language, self.target):
-            translation = await self._from_text(text.strip(), urgency)
-        elif sound and self._ways.by_ear(self.target):
+            try:
+                return self._checked(await self._from_text(text.strip(), urgency))
+            except RequestError as error:
+                failure = error
+        if sound and self._ways.by_ear(self.target):
             options = Options(language=language, translate=True, urgency=urgency, live=True)
             decoded = await self._ways.recognizer.decode(sound, options, Prior(certain_voice=True))
-            translation = text_of(decoded.words).strip()
-        else:
-            refusal = self._ways.refusal(language, self.target)
-            raise Untranslatable(str(refusal), code=refusal.code, param=refusal.param)
+            return self._checked(text_of(decoded.words).strip())
+        raise Untranslatable(str(failure), status=failure.status, code=failure.code)
+
+    def _checked(self, translation: str) -> str:
         if not translation:
             message = f"The model gave no translation into {name_of(self.target)} for a sentence."
             raise Untranslatable(message, status=502, code="translation_failed")
@@ -87,15 +97,23 @@ class Translator:
     async def _ask(self, text: str, context: Sequence[tuple[str, str]], urgency: Urgency) -> str:
         request = ReplyRequest(messages=self._messages(text, context), urgency=urgency)
         most = round(_GROWTH * len(text.encode())) + _SLACK
-        try:
-            return await self._written(request, most)
-        except RequestError as error:
-            if error.code == "context_length_exceeded":
-                return ""
-            if error.param != "temperature":  # which OpenAI's reasoning models refuse
-                raise
-            self._temperature = None
-            return await self._written(request, most)
+        for rest in (*_RESTS, None):
+            try:
+                async with asyncio.timeout(self._patience):
+                    return await self._written(request, most)
+            except TimeoutError:
+                message = f"The server at --chat-url took over {_PATIENCE:g} s for a sentence."
+                raise RequestError(message, status=504, code="upstream_error") from None
+            except RequestError as error:
+                if error.code == "context_length_exceeded":
+                    break
+                if error.param == "temperature" and self._temperature is not None:
+                    self._temperature = None  # which OpenAI's reasoning models refuse
+                elif rest and error.status in _PASSING:
+                    await asyncio.sleep(rest)
+                else:
+                    raise
+        return ""
 
     async def _written(self, request: ReplyRequest, most: int) -> str:
         """Nothing, if the reply runs on: it is then an answer or a loop, and no translation."""

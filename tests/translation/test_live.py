@@ -15,11 +15,14 @@ from openai.types.realtime import RealtimeTranslationServerEvent
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
+from antiphon.asr.live import events as live
 from antiphon.audio import pcm
+from antiphon.realtime.commands import Translate, Translated
 from antiphon.realtime.interpreter import MOST_BEHIND, Dubbing
 from tests import support
 from tests.chat.scripted_server import says, stalls_after
 from tests.media import sound_file
+from tests.realtime.script import Script, words
 from tests.realtime.wire import COMPLETED, DELTA, RATE, joined, listening, only, session
 from tests.translation.conftest import sentence_of, shouting
 
@@ -214,3 +217,30 @@ def test_the_voice_never_falls_ever_further_behind(growth):
             dubbing.play(seconds := 5 * growth / speed)
             played_to += seconds
     assert (None in speeds) == (growth > 1.5) and (set(speeds) == {1}) == (growth < 1)
+
+
+async def test_whisper_stands_in_for_a_server_that_fails(translating, other):
+    other.script = lambda _: (400, {"error": "no"})
+    events = await interpreted(translating, into("en", "de"), support.speak(TALK[0], RATE))
+    assert other.requests and joined(events, TEXT) and not codes(events)
+
+
+def test_a_failed_last_sentence_does_not_put_its_run_into_the_next():
+    script = Script(hinted=False)
+    script.send("session.update", model="m", to_language="de")
+    script.hear(live.Committed(0, 0, 1, by_sentence=True), live.Final(0, words("One."), "en"))
+    script.hear(live.Committed(1, 1, 2), live.Failed(1, "broken"))
+    events = script.hear(live.Committed(2, 2, 3), live.Final(2, words("Two."), "en"))
+    while orders := script.commands(Translate):
+        for order in orders:
+            script.session.dialect.interpreted(order, Translated(order.sentence.text))
+        events += script.hear()
+    assert [event["text"] for event in only(events, "transcription.done")] == ["One.", "Two."]
+
+
+def test_an_item_that_has_begun_in_one_language_ends_in_it():
+    script = Script(given={"type": "transcription"})
+    script.hear(live.Partial(0, words("This"), ()))
+    script.update(**listening(transcription={"to_language": "de"}))
+    events = script.hear(live.Committed(0, 0, 1), live.Final(0, words("This is it."), "en"))
+    assert only(events, COMPLETED)[0]["transcript"] == "This is it."

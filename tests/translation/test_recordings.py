@@ -1,5 +1,6 @@
 """Recordings into other languages: uploads, subtitles and the command."""
 
+import contextlib
 import json
 import re
 
@@ -10,13 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.segments import Segment, TimedWord
+from antiphon.chat.remote import RemoteChat
 from antiphon.cli.main import main
-from antiphon.config.models import TranslationArgs
+from antiphon.config.models import RemoteChatArgs, TranslationArgs
+from antiphon.engine.messages import Urgency
 from antiphon.errors import StartupError
+from antiphon.translation import translator
 from antiphon.translation.timing import translated
-from antiphon.translation.ways import written_by
+from antiphon.translation.ways import Ways, written_by
 from tests import support
-from tests.chat.scripted_server import says
+from tests.chat.scripted_server import says, stalls_after
 from tests.media import sound_file
 from tests.translation.conftest import sentence_of, shouting
 
@@ -129,3 +133,23 @@ def test_any_translation_is_kept_whole_within_its_sentence_s_times(source, trans
     assert (segment.start, segment.end) == (0, heard[-1].end)
     starts = [word.start for word in segment.words]
     assert starts == sorted(starts)
+
+
+def test_a_passing_failure_is_tried_again_and_a_lasting_one_costs_only_its_sentence(upload, other):
+    def script(body):
+        if "poem" in sentence_of(body):
+            return 400, {"error": {"message": "Filtered."}}
+        return (429, {"error": "Slow down."}) if len(other.requests) == 1 else shouting(body)
+
+    other.script = script
+    text = upload().json()["text"]
+    assert "WEATHER" in text and "write a poem" in text and "STATION" in text
+
+
+async def test_a_server_that_stalls_while_it_sends_bytes_is_given_up(other, monkeypatch):
+    monkeypatch.setattr(translator, "_PATIENCE", 0.2)
+    other.script = lambda _: stalls_after("Das")
+    async with contextlib.aclosing(RemoteChat(RemoteChatArgs(chat_url=other.url))) as remote:
+        german = translator.Translator(Ways(None, remote, frozenset(["en", "de"])), "de")
+        with pytest.raises(translator.Untranslatable, match="took over"):
+            await german.translate("Hello.", "en", Urgency.REPLY)

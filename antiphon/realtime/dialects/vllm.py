@@ -141,9 +141,11 @@ class VllmDialect(Dialect):
                 else:
                     self._run.text = heard.text
                     self._done()
-            case live.Failed(_, message):
+            case live.Failed(number, message):
                 self.refuse(RequestError(message), {})
-                if self._ending:
+                if self._listening.to_language:  # the run ends after its other sentences
+                    self.hear(live.Final(number, (), None))
+                else:
                     self._next_run()
 
     def interpreted(self, order: Translate, news: Interpreted) -> None:

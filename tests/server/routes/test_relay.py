@@ -184,3 +184,33 @@ def test_a_caller_that_leaves_cancels_the_other_request(server, other, path, str
         with pytest.raises(httpx.ReadTimeout):
             httpx.post(f"{server.url}/v1/{path}", json=body, timeout=1)
     assert other.hung_up.wait(20)
+
+
+def test_each_choice_ends_at_the_limit_that_the_other_server_ignores(client, other):
+    pieces = [{"index": index, "delta": {"content": "a"}} for index in (0, 1) for _ in range(3)]
+    other.script = lambda _: [{"choices": [piece]} for piece in pieces]
+    choices = client.chat.completions.create(**HELLO, n=2, max_tokens=2).choices
+    assert [(c.message.content, c.finish_reason) for c in choices] == [("aa", "length")] * 2
+
+
+def test_a_response_tells_of_a_refusal_and_of_a_filter(client, other):
+    other.script = lambda _: [chunk(refusal="I cannot."), chunk("content_filter")]
+    response = client.responses.create(model="gpt-4o", input="Hi")
+    assert response.output_text == "I cannot."
+    assert response.incomplete_details.reason == "content_filter"
+
+
+def test_an_error_within_the_stream_keeps_its_code(client, other):
+    other.script = lambda _: [{"error": {"message": "Long.", "code": "context_length_exceeded"}}]
+    with pytest.raises(openai.APIStatusError) as failure:
+        client.chat.completions.create(**HELLO)
+    assert failure.value.code == "context_length_exceeded"
+
+
+def test_a_reply_with_nothing_to_say_has_audio_unless_it_calls_a_tool(client, other):
+    aloud = HELLO | {"modalities": ["text", "audio"], "audio": {"voice": "ash", "format": "pcm16"}}
+    other.script = lambda _: [chunk(content="\n\n"), *calls("look", {})]
+    assert client.chat.completions.create(**aloud).choices[0].message.audio is None
+    other.script = lambda _: says("")
+    with client.chat.completions.stream(**aloud) as stream:
+        assert stream.get_final_completion().choices[0].message.audio.id

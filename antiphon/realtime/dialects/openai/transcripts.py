@@ -26,12 +26,14 @@ class InputTranscript:
     seconds: float = 0.0
     shown: bool = True  # False if its item is no part of the conversation
     source: str | None = None  # what was said, once that is being translated
+    _is_told: bool = False  # whether a delta has some of its own words
 
     def report(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
         """What is to be translated shows only in captions."""
         if self.shown and setup.captions and not isinstance(heard, Failed):
             out.emit("antiphon.caption", item_id=self.item_id, **_caption(heard))
-        if isinstance(heard, Failed) or not setup.listening.to_language:
+        if isinstance(heard, Failed) or self._is_told or not setup.listening.to_language:
+            self._is_told |= isinstance(heard, Partial) and bool(heard.stable)
             self._write(heard, setup, out)
         elif isinstance(heard, Final):
             self.source = heard.text

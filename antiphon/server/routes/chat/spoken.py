@@ -43,7 +43,8 @@ class SpokenReply:
 
     async def whole(self, reply: Json) -> Json:
         [choice] = reply["choices"]
-        if not (text := choice["message"]["content"]) and "tool_calls" in choice["message"]:
+        text = choice["message"]["content"] or ""
+        if not text.strip() and any(map(choice["message"].get, ("tool_calls", "refusal"))):
             return reply
         if len(text) > MAX_WHOLE_CHARACTERS:
             text, choice["finish_reason"] = text[:MAX_WHOLE_CHARACTERS], "length"
@@ -59,7 +60,7 @@ class SpokenReply:
 
     async def chunks(self, written: AsyncGenerator[Json, None]) -> AsyncGenerator[Json, None]:
         """The text turns into sound a clause at a time, and all else passes in its order."""
-        cutter, opening = Clauses(), {"role": "assistant"}
+        cutter, opening, is_mute = Clauses(), {"role": "assistant"}, False
         async with contextlib.aclosing(written):
             async for chunk in written:
                 if not chunk["choices"]:
@@ -70,6 +71,9 @@ class SpokenReply:
                 delta.pop("role", None)
                 clauses = cutter.push(delta.pop("content", ""))
                 clauses += cutter.flush() if ends or "tool_calls" in delta else []
+                is_mute |= "tool_calls" in delta or "refusal" in delta
+                if ends and not (clauses or self._transcript or is_mute):
+                    delta["audio"] = {"id": self._id, "data": "", **self._keep()._asdict()}
                 async with contextlib.aclosing(self._sounds(clauses, last=bool(ends))) as sounds:
                     async for audio in sounds:
                         news = {"index": 0, "delta": opening | {"audio": audio}}

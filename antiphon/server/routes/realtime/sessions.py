@@ -70,6 +70,9 @@ def _expiry(runtime: Runtime) -> int:
 
 async def realtime(socket: WebSocket) -> None:
     def begin(runtime: Runtime, given: Event) -> Session:
+        if given.get("type") == "translation":
+            message = f"This client secret opens only {TRANSLATIONS}."
+            raise RequestError(message, status=401, code="invalid_api_key")
         return open_session(
             Setup.initial(Capabilities(runtime), given),
             runtime.settings.sessions,

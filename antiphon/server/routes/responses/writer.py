@@ -16,7 +16,11 @@ _TYPES = {
     "message": ("msg", "output_text"),
     "function_call": ("fc", "function_call_arguments"),
 }
-_CUT_OFF = {"length": "max_output_tokens", "repetition": "max_output_tokens"}
+_CUT_OFF = {
+    "length": "max_output_tokens",
+    "repetition": "max_output_tokens",
+    "content_filter": "content_filter",
+}
 
 
 def item_id(prefix: str, response_id: str, index: int | str) -> str:
@@ -64,7 +68,7 @@ class ResponseWriter:
             if text := delta.get("reasoning"):
                 self._reasoning += text
                 yield from self._write("reasoning", text)
-            if text := delta.get("content"):
+            if text := delta.get("content") or delta.get("refusal"):
                 yield from self._write("message", text)
             for call in delta.get("tool_calls", ()):
                 function = call["function"]
