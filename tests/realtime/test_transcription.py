@@ -143,3 +143,13 @@ async def test_the_language_auto_asks_for_detection(server):
     async with session(server, "?intent=transcription", settings=settings) as client:
         await client.append(turn("Please close the door."))
         assert "door" in (await client.until(COMPLETED))[-1]["transcript"]
+
+
+async def test_a_mark_comes_back_after_the_finals_of_the_audio_before_it(server):
+    async with session(
+        server, INTENT, strict=False, settings=listening(transcription={})
+    ) as client:
+        await client.append(np.concatenate([turn(FOX), turn(RAIN)]))
+        await client.send("antiphon.mark", name="both")
+        *events, mark = await client.until("antiphon.mark")
+    assert mark["name"] == "both" and len(only(events, COMPLETED)) == 2

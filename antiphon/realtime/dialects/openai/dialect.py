@@ -58,6 +58,7 @@ class OpenAIDialect(Dialect):
             "conversation.item.truncate": self._truncate_item,
             "response.create": self._create_response,
             "response.cancel": self._cancel_response,
+            "antiphon.mark": self._echo_mark,
         }
 
     @property
@@ -200,6 +201,10 @@ class OpenAIDialect(Dialect):
 
     def _cancel_response(self, event: Event) -> None:
         self.agent.cancel(parse(schema.ResponseCancel, event).response_id)
+
+    def _echo_mark(self, event: Event) -> None:
+        """Events are handled in order, so the echo says that all audio before it was heard."""
+        self._out.emit("antiphon.mark", name=parse(schema.Mark, event).name)
 
     def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[InputTranscript, bytes]]]:
         """The item, and those of its parts that are still to be transcribed."""

@@ -201,6 +201,10 @@ class ItemCreate(Shape):
     previous_item_id: Id | None = None
 
 
+class Mark(Shape):
+    name: str = Field(max_length=256)
+
+
 class ItemNamed(Shape):
     item_id: Id
 
