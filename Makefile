@@ -13,7 +13,7 @@ endif
 
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: run talk test test-slow test-clients test-cluster test-gpu lint bench bench-gpu peers constraints
+.PHONY: run talk test test-slow test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers constraints
 
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
@@ -26,6 +26,9 @@ test: .venv/.test
 
 test-slow: .venv/.test
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-firefox: .venv/.test
+	TEST_BROWSER=firefox $(BIN)/pytest tests/web $(ARGS)
 
 test-clients: .venv/.run .venv-clients/.ready
 	.venv-clients/bin/pytest -q tests/clients

@@ -45,7 +45,9 @@ export class Microphone {
     try {
       // At the device's own rate: not every browser can connect a stream to a context at another.
       const context = (microphone.#context = new AudioContext());
-      await context.audioWorklet.addModule(import.meta.url);
+      await context.audioWorklet.addModule(import.meta.url).catch(() => {
+        throw new DOMException(`${import.meta.url} could not be loaded.`, "NetworkError");
+      });
       const capture = new AudioWorkletNode(context, "capture", {
         numberOfOutputs: 0,
         channelCount: 1,
@@ -61,6 +63,11 @@ export class Microphone {
       microphone.close();
       throw error;
     }
+  }
+
+  /** The `MediaStream`, for a WebRTC call. */
+  get stream() {
+    return this.#stream;
   }
 
   close() {

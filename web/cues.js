@@ -1,4 +1,4 @@
-// Words to subtitle cues. It is the server's speech/cues.py at its defaults, which has the reasons,
+// Words to subtitle cues. It is the server's asr/cues.py at its defaults, which has the reasons,
 // and a test holds the two to the same result.
 
 const [LINE_WIDTH, LINE_COUNT] = [42, 2];
@@ -12,7 +12,7 @@ const TITLE = "Mr|Mrs|Ms|Dr|St|Prof|Sr|Sra|Mme|Mlle|Gen|Gov|Sen|Rep|Rev|Capt|Col
 const ABBREVIATION = new RegExp(`^["'“‘«([]*((${TITLE}|[A-HJ-Z])\\.|(\\p{L}\\.){2,})$`, "u");
 const WIDE = /[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{sc=Hangul}\uff01-\uff60]/gu;
 
-/** Each is `{start, end, lines}`, in milliseconds, in order and apart. */
+/** Each is `{start, end, lines, speaker}`, in milliseconds, in order and apart. */
 export function cuesOf(words) {
   const passages = [];
   for (const word of words.filter(({ text }) => text.trim())) {
@@ -25,14 +25,15 @@ export function cuesOf(words) {
     return timed(grouped(passage, until), written / 1000, until).map((cue) => {
       const start = Math.max(Math.round(1000 * cue.start), written);
       written = Math.max(Math.round(1000 * cue.end), start + 1);
-      return { start, end: written, lines: cue.lines };
+      return { start, end: written, lines: cue.lines, speaker: passage[0].speaker };
     });
   });
 }
 
 function endsPassage(passage, word) {
   const enough = endsSentence(passage.at(-1), word) ? PASSAGE_WORDS : MOST_WORDS;
-  return word.start - passage.at(-1).end >= PASSAGE_PAUSE || passage.length >= enough;
+  const isOver = word.start - passage.at(-1).end >= PASSAGE_PAUSE || passage.length >= enough;
+  return isOver || word.speaker !== passage[0].speaker;
 }
 
 function timed(groups, after, until) {

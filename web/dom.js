@@ -1,5 +1,7 @@
 // Small helpers for the page. Strings only ever become text nodes.
 
+const LANGUAGES = new Intl.DisplayNames("en", { type: "language" });
+
 /** An element with these properties and children. */
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -27,11 +29,24 @@ export function fillSelect(select, options) {
   );
 }
 
-export function fillLanguages(select, codes = []) {
-  const names = new Intl.DisplayNames("en", { type: "language" });
-  const options = codes.map((code) => [code, names.of(code)]);
+/** `none` is the label of the first option, which has no value. */
+export function fillLanguages(select, none, codes) {
+  const options = [...new Set(codes)].map((code) => [code, languageName(code)]);
   options.sort(([, a], [, b]) => a.localeCompare(b));
-  fillSelect(select, [["", "Any language"], ...options]);
+  fillSelect(select, [["", none], ...options]);
+}
+
+export function languageName(code) {
+  return LANGUAGES.of(code.replace("_", "-"));
+}
+
+export function modelName(id) {
+  return id.split("/").findLast(Boolean);
+}
+
+/** Leaves the same text alone, which a screen reader would say again. */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
 }
 
 /** Draws levels from 0 to 1 as upright bars, into every path of `svg`. */

@@ -1,32 +1,40 @@
-// The buttons that copy a transcript and download it.
+// The buttons and keys that copy a view's text and download it.
 
-import { announce, element, stamp } from "./dom.js";
-import * as formats from "./formats.js";
+import { announce, element } from "./dom.js";
+import { srt, txt, vtt } from "./formats.js";
 
 const TYPES = { txt: "text/plain", srt: "application/x-subrip", vtt: "text/vtt" };
 const CONFIRMATION_MS = 1500;
 
-/** `transcript()` gives `{name, passages}`. The buttons work while their fieldset is enabled. */
-export function addExports(view, transcript) {
-  const buttons = stamp(view.parts.exports, "exports");
-
-  buttons.copy.onclick = async () => {
+/** `writers` has a function for each format that is offered, and `name()` names the file. */
+export function addExports(view, name, writers) {
+  const { copy } = view.parts;
+  copy.onclick = async () => {
     try {
-      await navigator.clipboard.writeText(formats.txt(transcript().passages).trimEnd());
+      await navigator.clipboard.writeText(writers.txt().trimEnd());
     } catch {
-      return view.complain("The browser did not allow copying. Download the text instead.");
+      return view.complain("copy", "The browser did not allow copying. Download the text instead.");
     }
+    view.calm("copy");
     announce("Copied.");
-    buttons.copy.textContent = "Copied";
-    setTimeout(() => (buttons.copy.textContent = "Copy"), CONFIRMATION_MS);
+    copy.textContent = "Copied";
+    setTimeout(() => (copy.textContent = "Copy"), CONFIRMATION_MS);
   };
 
   for (const [format, type] of Object.entries(TYPES)) {
-    buttons[format].onclick = () => {
-      const { name, passages } = transcript();
-      const href = URL.createObjectURL(new Blob([formats[format](passages)], { type }));
-      element("a", { href, download: `${name}.${format}` }).click();
+    if (!writers[format]) view.parts[format].remove();
+    view.parts[format].onclick = () => {
+      const href = URL.createObjectURL(new Blob([writers[format]()], { type }));
+      element("a", { href, download: `${name()}.${format}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     };
   }
+  for (const button of view.parts.exports.elements) {
+    view.keys[button.getAttribute("aria-keyshortcuts")] = () => button.click();
+  }
+}
+
+export function transcriptWriters(lines) {
+  const writer = (write) => () => write(lines.passages());
+  return { txt: writer(txt), srt: writer(srt), vtt: writer(vtt) };
 }

@@ -1,5 +1,6 @@
-// The console's entry: the tabs, and the models that each view is offered.
+// The console's entry: the tabs, leaving the page, and the models that each view is offered.
 
+import { onDrop } from "./drop.js";
 import { watchServer } from "./status.js";
 import * as chat from "./views/chat.js";
 import * as talk from "./views/talk.js";
@@ -31,6 +32,39 @@ views.forEach(({ tab, root }, index) => {
   };
 });
 
+function shownView() {
+  return views.find(({ root }) => !root.hidden);
+}
+
+function save() {
+  document.activeElement.blur(); // which ends a correction
+  for (const { work } of views) work.save();
+}
+
 addEventListener("hashchange", showChosenView);
+addEventListener("keydown", ({ key, isComposing }) => {
+  if (key === "Escape" && !isComposing) shownView().escape();
+});
+addEventListener("pointerdown", ({ target }) => {
+  for (const options of document.querySelectorAll("details"))
+    options.open &&= options.contains(target);
+});
+addEventListener("pagehide", save);
+addEventListener("beforeunload", (event) => {
+  save();
+  if (views.some((view) => view.busy || !view.isKept)) event.preventDefault();
+});
+onDrop((recordings, others) => {
+  const view = recordings.length ? upload.view : shownView();
+  view.tab.click();
+  showChosenView();
+  upload.openAll(recordings);
+  const names = others.map(({ name }) => name).join(", ");
+  if (names) view.complain("drop", `This page takes only recordings, so it left out ${names}.`);
+});
 showChosenView();
-watchServer((models) => modules.forEach(({ offer }) => offer(models)));
+for (const view of views) view.draw();
+watchServer(async (models) => {
+  await Promise.all(modules.map(({ offer }) => offer(models)));
+  for (const view of views) view.restoreFields();
+});

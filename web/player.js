@@ -20,13 +20,13 @@ export class Player {
   #words = [];
   #frame = 0;
 
-  /** `onTime` gets the position in seconds, for every frame that is drawn while it moves. */
+  /** `onTime(seconds, {chosen})` is called for every frame while it moves, and when it is moved. */
   constructor(root, onTime) {
     this.#onTime = onTime;
-    const { play, position, waveform, unplayable } = (this.#parts = partsOf(root));
+    const { play, position, waveform } = (this.#parts = partsOf(root));
     const audio = this.#audio;
 
-    play.onclick = () => (audio.paused ? this.#play() : audio.pause());
+    play.onclick = () => (audio.paused ? this.play() : this.pause());
     position.oninput = () => this.seek(position.valueAsNumber);
     position.onkeydown = (event) => {
       const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -42,26 +42,19 @@ export class Player {
           this.#tick();
         };
     audio.onloadedmetadata = () => this.#measure(this.#file);
-    audio.onerror = () => {
-      play.disabled = position.disabled = true;
-      unplayable.hidden = false;
-    };
+    audio.onerror = () => this.#disable("This browser cannot play the file.");
     new ResizeObserver(() => this.#draw()).observe(waveform.parentElement);
   }
 
-  get playing() {
-    return !this.#audio.paused;
-  }
-
+  /** Without a file, as after a reload, it only shows where the words are. */
   load(file) {
-    const { play, position, unplayable } = this.#parts;
-    play.disabled = position.disabled = false;
-    unplayable.hidden = true;
+    if (file === this.#file) return;
+    [this.#file, this.#peaks, this.#duration] = [file, null, 0];
+    this.#disable(file ? "" : "The page has not kept the file. Choose it again to hear it.");
     URL.revokeObjectURL(this.#audio.src);
-    this.#audio.src = URL.createObjectURL(file);
-    this.#file = file;
-    this.#peaks = null;
-    this.#duration = 0;
+    if (file) this.#audio.src = URL.createObjectURL(file);
+    else this.#audio.removeAttribute("src");
+    this.#audio.load();
     this.describe(0, []);
   }
 
@@ -75,25 +68,38 @@ export class Player {
   }
 
   seek(seconds) {
-    if (this.#audio.error) return;
+    if (this.#parts.play.disabled) return;
     this.#audio.currentTime = Math.max(0, seconds);
-    this.#tick();
+    this.#tick({ chosen: true });
   }
 
-  #play() {
+  play() {
+    if (this.#parts.play.disabled) return;
     this.#audio.play().catch(() => {}); // a pause came first, or `onerror` has told the user
+    this.#tick({ chosen: true });
   }
 
-  #tick() {
+  pause() {
+    this.#audio.pause();
+  }
+
+  #disable(why) {
+    const { play, position, unplayable } = this.#parts;
+    play.disabled = position.disabled = Boolean(why);
+    unplayable.hidden = !why;
+    unplayable.textContent = why;
+  }
+
+  #tick({ chosen = false } = {}) {
     const { position, time, waveform } = this.#parts;
     const seconds = this.#audio.currentTime;
     position.value = seconds;
     position.ariaValueText = `${clock(seconds)} of ${clock(this.#duration)}`;
     time.textContent = `${clock(seconds)} / ${clock(this.#duration)}`;
     waveform.style.setProperty("--played", `${(100 * seconds) / (this.#duration || 1)}%`);
-    this.#onTime(seconds);
+    this.#onTime(seconds, { chosen });
     cancelAnimationFrame(this.#frame);
-    if (this.playing) this.#frame = requestAnimationFrame(() => this.#tick());
+    if (!this.#audio.paused) this.#frame = requestAnimationFrame(() => this.#tick());
   }
 
   async #measure(file) {

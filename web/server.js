@@ -1,18 +1,24 @@
 // The server's public routes. Every failure becomes an error whose message is fit to show.
 
-const BASE = new URL("..", import.meta.url); // so that the console works under a proxy's prefix
+export const BASE = new URL("..", import.meta.url); // so that it works under a proxy's prefix
+export const UNREACHABLE = "The server cannot be reached. Check that it is running.";
+const LOST = "The connection to the server was lost.";
+const LOST_IN_SENDING = `${LOST} A proxy may do that to a file that is too large for it.`;
+// For replies that are not the server's own, and so have no message.
+const PROXY_SAYS = {
+  413: "That is too large for the server, or for a proxy in front of it.",
+  502: UNREACHABLE,
+  503: "The server is busy or starting. Try again soon.",
+  504: "The server took too long to answer.",
+};
 const KEY = "antiphon.key";
 
 export class ServerError extends Error {
   /** `status` is 0 if the server could not be reached. */
-  constructor(message, status = 0) {
+  constructor(message, status = 0, code = null) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code });
   }
-}
-
-export function connectionLost() {
-  return new ServerError("The connection to the server was lost. Your text is kept.");
 }
 
 let key = ifStorageAllowed(() => sessionStorage.getItem(KEY)) ?? "";
@@ -31,66 +37,69 @@ export async function json(path, options) {
   return (await request(path, options)).json();
 }
 
-/** Posts `body` and yields the reply's server-sent events. Aborting `signal` throws its reason. */
-export async function* events(path, body, signal) {
-  const response = await request(path, { body, signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  while (true) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    signal.throwIfAborted();
-    if (done) throw connectionLost();
-    const lines = (unfinished + value).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data:"))) {
-      const data = line.slice("data:".length).trim();
-      if (data === "[DONE]") return;
-      const event = JSON.parse(data);
-      if (event.error) throw new ServerError(event.error.message, 500);
-      yield event;
-    }
-  }
-}
-
-/** A short-lived key for the socket, with the settings that a new session starts from. */
-export function clientSecret() {
-  return json("v1/realtime/client_secrets", { body: {} });
+export async function request(path, { body, signal } = {}) {
+  const options = { method: body ? "POST" : "GET", signal, ...encoded(body) };
+  const response = await fetch(new URL(path, BASE), options).catch(() => {
+    signal?.throwIfAborted();
+    throw new ServerError(UNREACHABLE);
+  });
+  if (response.ok) return response;
+  throw refusal(response.status, await response.text());
 }
 
 /**
- * An open socket to /v1/realtime. It goes by way of a client secret, because a browser never tells
- * why a socket was refused, and because a key may hold characters that a subprotocol cannot.
+ * Posts `body` and calls `onEvent` with the reply's server-sent events. Aborting `signal` rejects with
+ * its reason. It is not `fetch`, which cannot tell `onSent` what share of the body has gone.
  */
-export async function openSocket() {
-  const secret = await clientSecret();
-  const url = new URL("v1/realtime", BASE);
-  url.protocol = url.protocol.replace("http", "ws");
-  const socket = new WebSocket(url, ["realtime", `openai-insecure-api-key.${secret.value}`]);
-  const refusal =
-    "The server did not accept a live connection. " +
-    "It may be full, or a proxy may not pass WebSockets on.";
-  await new Promise((resolve, reject) => {
-    socket.onopen = resolve;
-    socket.onclose = () => reject(new ServerError(refusal));
+export function stream(path, { body, signal, onEvent, onSent }) {
+  const [post, content] = [new XMLHttpRequest(), encoded(body)];
+  let [read, sent, answered] = [0, 0, false];
+  return new Promise((resolve, reject) => {
+    post.onprogress = () => {
+      if (post.status !== 200) return;
+      const lines = post.responseText.slice(read).split("\n").slice(0, -1);
+      answered = true;
+      for (const line of lines) {
+        read += line.length + 1;
+        if (!line.startsWith("data:")) continue;
+        const data = line.slice("data:".length).trim();
+        if (data === "[DONE]") return resolve();
+        const event = JSON.parse(data);
+        if (event.error) return reject(refusal(500, data));
+        onEvent(event);
+      }
+    };
+    post.onloadend = () => {
+      if (post.status >= 300) return reject(refusal(post.status, post.responseText));
+      post.onprogress();
+      const lost = answered ? LOST : sent > 0 && sent < 1 ? LOST_IN_SENDING : UNREACHABLE;
+      reject(signal.reason ?? new ServerError(lost));
+    };
+    post.upload.onprogress = ({ loaded, total }) => onSent?.((sent = loaded / total));
+    signal.addEventListener("abort", () => post.abort());
+    post.open("POST", new URL(path, BASE));
+    for (const header of Object.entries(content.headers)) post.setRequestHeader(...header);
+    post.send(content.body);
   });
-  return socket;
 }
 
-async function request(path, { body, signal } = {}) {
+function encoded(body) {
   const headers = key ? { authorization: `Bearer ${key}` } : {};
-  if (body && !(body instanceof FormData)) {
-    headers["content-type"] = "application/json";
-    body = JSON.stringify(body);
-  }
-  const method = body ? "POST" : "GET";
-  const response = await fetch(new URL(path, BASE), { method, headers, body, signal }).catch(() => {
-    signal?.throwIfAborted();
-    throw new ServerError("The server cannot be reached. Check that it is running.");
-  });
-  if (response.ok) return response;
-  const reply = await response.json().catch(() => ({})); // a proxy's error is not JSON
-  const message = reply.error?.message ?? `The server answered with status ${response.status}.`;
-  throw new ServerError(message, response.status);
+  if (!body || body instanceof FormData) return { headers, body };
+  return {
+    headers: { ...headers, "content-type": "application/json" },
+    body: JSON.stringify(body),
+  };
+}
+
+function refusal(status, text) {
+  try {
+    const { message, code } = JSON.parse(text).error;
+    if (message) return new ServerError(message, status, code);
+  } catch {} // a proxy's page
+  const message =
+    PROXY_SAYS[status] ?? `Something in front of the server refused that (${status}).`;
+  return new ServerError(message, status);
 }
 
 function ifStorageAllowed(use) {

@@ -1,9 +1,19 @@
-// A microphone joined to a realtime socket.
+// A microphone joined to the server, over as many connections as it takes. Audio stays on a tape
+// until its words have come, and each new connection hears the tape first. So the session ends only
+// when all has been transcribed, or says what was not. Positions are milliseconds on the tape.
 
 import { CHUNK_MS, Microphone } from "./audio.js";
-import { connectionLost, openSocket } from "./server.js";
+import { UNREACHABLE } from "./server.js";
+import { Tape } from "./tape.js";
 
-const MOST_UNSENT_BYTES = 2 ** 21; // half a minute of audio: the connection is dead or hopeless
+const TICK_MS = 250;
+const MARK_MS = 12 * CHUNK_MS; // the server echoes a mark once it has heard the audio before it
+const UNANNOUNCED_MS = 3000; // for which a faint voice may go on before the server reports it
+const [SILENT_MS, BEHIND_MS] = [4000, 6000]; // after which the user is told
+const [OPENING_MS, DEAD_MS, RETRY_MS] = [10_000, 30_000, 1000];
+const CALL_LAG_MS = 500; // by which a call's sound may arrive after its events
+const SLIGHT_MS = 1500; // that a call may take to connect without that counting as a gap
+const LAST = "last";
 
 const MICROPHONE_PROBLEMS = {
   NotAllowedError:
@@ -11,94 +21,229 @@ const MICROPHONE_PROBLEMS = {
   NotFoundError: "No microphone was found. Plug one in and try again.",
   OverconstrainedError: "That microphone is no longer there. Choose another.",
   NotReadableError: "The microphone cannot be opened. Close any other program that is using it.",
+  NetworkError: UNREACHABLE, // it serves the code that captures
 };
 
 export class Session {
-  audioMs = 0; // captured so far
-  #handlers;
-  #microphone;
-  #socket;
-  #outbox = []; // what is said while the socket opens
-  #capturedAt = 0;
+  origin = 0; // where the present connection's own clock begins
+  link = null;
+  trouble = null; // why there is no link, once an attempt has failed
+  #client;
+  #tape = new Tape();
+  #phase = "listening"; // and then "stopping", "committed", "heard" and "closed"
+  #microphone = null;
   #listens = 0;
-  #closed = false;
+  #attempt = null; // the controller of the link that is open or opening
+  #utterances = new Map(); // {start, end} of those that still lack their text, by item id
+  #sentTo = 0;
+  #heardTo = 0;
+  #capturedAt = 0;
+  #answeredAt = performance.now();
+  #attemptAt = -Infinity; // when one last began or failed
+  #error = null;
+  #timer = setInterval(() => this.#tick(), TICK_MS);
 
-  /** `onEnd` is called once, with an error unless the session was closed on purpose. */
-  constructor({ onEvent, onLevel, onEnd }) {
-    this.#handlers = { onEvent, onLevel, onEnd };
+  /**
+   * The `client` has `open(options)`, which is one of links.js, and these handlers: `onConnect(from)`
+   * when a new connection will hear from that position on, `onEvent`, `onGap(from, to)` for audio that
+   * will never be heard, `onLevel`, `onTick`, `onStop`, and once `onEnd(error)`.
+   */
+  constructor(client) {
+    this.#client = client;
   }
 
-  /** Whether it came to be open. */
-  async open(capture) {
-    await this.listen(capture);
-    if (this.#closed) return false;
-    const socket = await openSocket().catch((error) => this.close(error));
-    if (this.#closed) {
-      socket?.close();
-      return false;
-    }
-    socket.onmessage = ({ data }) => this.#handlers.onEvent(JSON.parse(data));
-    socket.onclose = () => this.close(connectionLost());
-    this.#socket = socket;
-    for (const event of this.#outbox.splice(0)) this.send(event);
-    return true;
+  get isStopping() {
+    return this.#phase !== "listening";
+  }
+
+  /** "starting", "well", "behind" or "unanswered". */
+  get health() {
+    if (this.trouble || this.#silenceMs > SILENT_MS) return "unanswered";
+    if (!this.link) return "starting";
+    return this.behindMs > BEHIND_MS ? "behind" : "well";
+  }
+
+  get position() {
+    return this.#tape.end;
+  }
+
+  get behindMs() {
+    return this.#tape.end - this.#heardTo;
+  }
+
+  /** When a position was captured, on the clock of `performance.now`. */
+  timeOf(position) {
+    return this.#capturedAt - (this.#tape.end - position);
   }
 
   /** Takes audio from this microphone, in place of any other. */
   async listen(capture) {
-    this.stopListening();
-    const mine = this.#listens;
-    const onAudio = (audio, level) => this.#hear(audio, level);
-    const onEnded = () => this.close(new Error("The microphone was disconnected."));
+    const mine = ++this.#listens;
+    const onAudio = (audio, level) => mine === this.#listens && this.#hear(audio, level);
+    const onEnded = () => this.stop(new Error("The microphone was disconnected."));
+    this.#microphone?.close();
     try {
       const microphone = await Microphone.open({ ...capture, onAudio, onEnded });
       // The browser's question can stand open for as long as the user likes.
-      if (mine === this.#listens) this.#microphone = microphone;
-      else microphone.close();
+      if (mine !== this.#listens) return microphone.close();
+      [this.#microphone, this.#answeredAt] = [microphone, performance.now()];
+      this.link?.useStream(microphone.stream);
+      this.#tick();
     } catch (error) {
       const sentence = MICROPHONE_PROBLEMS[error.name] ?? `The microphone failed: ${error.message}`;
-      if (mine === this.#listens) this.close(new Error(sentence));
+      if (mine === this.#listens) this.stop(new Error(sentence));
     }
   }
 
-  stopListening() {
-    this.#listens++;
-    this.#microphone?.close();
-    this.#microphone = null;
-  }
-
+  /** For the present connection alone. What the next must know belongs in `onConnect`. */
   send(event) {
-    if (this.#closed) return;
-    const unsent = this.#socket?.bufferedAmount ?? this.#outbox.length * (event.audio?.length ?? 0);
-    if (unsent > MOST_UNSENT_BYTES) this.close(connectionLost());
-    else if (this.#socket) this.#socket.send(JSON.stringify(event));
-    else this.#outbox.push(event);
+    this.link?.send(event);
   }
 
-  update(session) {
-    this.send({ type: "session.update", session });
+  /** What the server has heard so far is not sent again. */
+  forgetHeard() {
+    this.#tape.confirm(this.#heardTo);
   }
 
-  /** When a point in the session's audio was captured, on the clock of `performance.now`. */
-  timeOf(audioMs) {
-    return this.#capturedAt - (this.audioMs - audioMs);
+  reconnect() {
+    this.#drop();
+    this.#attemptAt = -Infinity;
+    this.#tick();
   }
 
-  close(error) {
-    if (this.#closed) return;
-    this.#closed = true;
-    this.stopListening();
-    if (this.#socket) {
-      this.#socket.onmessage = null;
-      this.#socket.close();
-    }
-    this.#handlers.onEnd(error);
+  /** Releases the microphone, and ends once the last words have come. */
+  stop(error = null) {
+    if (this.isStopping) return;
+    [this.#phase, this.#error] = ["stopping", error];
+    this.#release();
+    if (!this.#tape.end) return this.#close();
+    this.#client.onStop();
+    this.#tick();
+  }
+
+  /** Ends now, with a gap for what is not transcribed. */
+  abandon(error = this.#error) {
+    this.#error = error;
+    if (this.#tape.end > 0) this.#client.onGap(this.#heardTo, this.#tape.end);
+    this.#close();
+  }
+
+  get #silenceMs() {
+    const awaits = !this.link || this.#phase === "committed" || this.behindMs > MARK_MS;
+    return this.#microphone && awaits ? performance.now() - this.#answeredAt : 0;
   }
 
   #hear(audio, level) {
-    this.audioMs += CHUNK_MS;
+    this.#tape.record(audio);
     this.#capturedAt = performance.now();
-    this.#handlers.onLevel(level);
-    this.send({ type: "input_audio_buffer.append", audio });
+    this.#client.onLevel(level);
+    this.#tick();
+  }
+
+  #tick() {
+    if (this.#phase === "heard" && !this.#utterances.size) this.#close();
+    if (this.#phase === "closed") return;
+    const waited = performance.now() - this.#attemptAt;
+    if (this.link) {
+      const isOverrun = this.#sentTo < this.#tape.start;
+      if (isOverrun || Math.min(this.#silenceMs, waited) > DEAD_MS) this.#drop();
+      else this.#pump();
+    } else if (this.#attempt && waited > OPENING_MS) this.#attempt.abort();
+    else if (!this.#attempt && this.#microphone && waited > RETRY_MS) this.#connect();
+    this.#client.onTick();
+  }
+
+  #pump() {
+    const [link, tape] = [this.link, this.#tape];
+    while (this.#sentTo < tape.end && link.hasRoom()) {
+      const audio = tape.at(this.#sentTo);
+      if (!link.isCall) link.send({ type: "input_audio_buffer.append", audio });
+      this.#sentTo += CHUNK_MS;
+      if (this.#sentTo % MARK_MS === 0) this.#mark(this.#sentTo);
+    }
+    const hasArrived = !link.isCall || performance.now() - this.#capturedAt > CALL_LAG_MS;
+    if (this.#phase === "stopping" && this.#sentTo === tape.end && hasArrived) {
+      this.#phase = "committed";
+      link.send({ type: "input_audio_buffer.commit" });
+      this.#mark(LAST);
+    }
+  }
+
+  #mark(name) {
+    this.send({ type: "antiphon.mark", name: String(name) });
+  }
+
+  async #connect() {
+    const attempt = (this.#attempt = new AbortController());
+    const lose = (why) => attempt === this.#attempt && this.#drop(why);
+    this.#attemptAt = performance.now();
+    try {
+      this.link = await this.#client.open({
+        stream: this.#microphone.stream,
+        signal: attempt.signal,
+        onEvent: (event) => this.#receive(event),
+        onLost: () => lose("The connection to the server was lost."),
+      });
+    } catch (error) {
+      const isRefused = error.status >= 400 && error.status < 500 && error.status !== 429;
+      if (isRefused && attempt === this.#attempt) return this.abandon(error);
+      return lose(error.status === undefined ? "The server does not answer." : error.message);
+    }
+    const from = this.link.isCall ? this.#tape.end : this.#tape.start;
+    const leeway = this.link.isCall && !this.#utterances.size ? SLIGHT_MS : 0;
+    if (from - this.#heardTo > leeway) this.#client.onGap(this.#heardTo, from);
+    this.#tape.confirm(from);
+    this.#utterances.clear();
+    this.origin = this.#sentTo = this.#heardTo = from;
+    [this.trouble, this.#answeredAt] = [null, performance.now()];
+    this.#client.onConnect(from);
+  }
+
+  #drop(why = null) {
+    this.#attempt?.abort();
+    this.#attempt = this.link = null;
+    [this.trouble, this.#attemptAt] = [why, performance.now()];
+    if (["committed", "heard"].includes(this.#phase)) this.#phase = "stopping";
+  }
+
+  #receive(event) {
+    const { type, item_id: id, name } = event;
+    const utterances = this.#utterances;
+    this.#answeredAt = performance.now();
+    if (type === "antiphon.mark") {
+      if (name === LAST) this.#phase = "heard";
+      this.#heardTo = name === LAST ? this.#tape.end : Number(name);
+      this.#confirm(this.#heardTo - UNANNOUNCED_MS);
+    } else if (type === "input_audio_buffer.speech_started") {
+      utterances.set(id, { start: this.origin + event.audio_start_ms });
+    } else if (type === "input_audio_buffer.speech_stopped" && utterances.has(id)) {
+      utterances.get(id).end = this.origin + event.audio_end_ms;
+    } else if (type === "input_audio_buffer.committed") {
+      utterances.set(id, { start: this.#heardTo, end: this.#heardTo, ...utterances.get(id) });
+    } else if (/input_audio_transcription\.(completed|failed)$/.test(type)) {
+      const end = utterances.get(id)?.end;
+      utterances.delete(id);
+      if (end) this.#confirm(end);
+    }
+    if (event.error?.code !== "input_audio_buffer_commit_empty") this.#client.onEvent(event);
+    this.#tick();
+  }
+
+  #confirm(position) {
+    const starts = [...this.#utterances.values()].map(({ start }) => start);
+    this.#tape.confirm(Math.min(position, this.#sentTo, ...starts));
+  }
+
+  #release() {
+    this.#listens++;
+    this.#microphone?.close();
+  }
+
+  #close() {
+    this.#drop();
+    this.#phase = "closed";
+    this.#release();
+    clearInterval(this.#timer);
+    this.#client.onEnd(this.#error);
   }
 }

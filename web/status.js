@@ -1,6 +1,6 @@
 // The status strip, and the two things that stop every view: no server, and no key.
 
-import { element, partsOf } from "./dom.js";
+import { element, modelName, partsOf, setText } from "./dom.js";
 import { hasKey, json, useKey } from "./server.js";
 
 const POLL_MS = 2000;
@@ -10,7 +10,7 @@ const strip = partsOf(document.getElementById("status"));
 const gate = document.getElementById("key");
 const { key, reason } = partsOf(gate);
 
-/** Calls `onModels` with the model cards by kind, at first and whenever the server comes back. */
+/** Calls `onModels` with each kind's model cards, at first and whenever the server comes back. */
 export function watchServer(onModels) {
   let known = false;
   let timer;
@@ -22,7 +22,7 @@ export function watchServer(onModels) {
       if (!known) {
         const { data } = await json("v1/models", { signal });
         showModels(data);
-        onModels(byKind(data));
+        await onModels(Object.groupBy(data, (card) => card.kind));
         known = gate.hidden = true;
       }
       showLoad(await json("load", { signal }));
@@ -48,14 +48,6 @@ export function watchServer(onModels) {
   poll();
 }
 
-/** The server chooses among several speech models, so it knows the languages of them all. */
-function byKind(cards) {
-  // The first of each kind is its default.
-  const models = Object.fromEntries(cards.toReversed().map((card) => [card.kind, card]));
-  const languages = [...new Set(cards.flatMap((card) => card.languages ?? []))];
-  return models.speech ? { ...models, speech: { ...models.speech, languages } } : models;
-}
-
 function askForKey() {
   showState("down", "Waiting for a key");
   reason.textContent = hasKey()
@@ -68,11 +60,11 @@ function askForKey() {
 
 function showState(state, text) {
   strip.state.parentElement.dataset.state = state;
-  if (strip.state.textContent !== text) strip.state.textContent = text;
+  setText(strip.state, text);
 }
 
 function showModels(cards) {
-  const name = ({ id }) => element("span", { title: id }, id.split("/").findLast(Boolean));
+  const name = ({ id }) => element("span", { title: id }, modelName(id));
   strip.models.replaceChildren(...cards.map(name));
   const { device, quantization } = cards.find((card) => card.device) ?? {};
   strip.device.textContent = [device?.toUpperCase(), quantization]

@@ -63,6 +63,10 @@ class Ways:
     def by_ear(self, target: str) -> bool:
         return target == ENGLISH and self.recognizer.translates
 
+    @property
+    def targets(self) -> list[str]:
+        return sorted(self.written | ({ENGLISH} if self.by_ear(ENGLISH) else set()))
+
     def check(self, target: str, spoken: Sequence[str], param: str = "to_language") -> None:
         """Refuses a language that is named as `spoken`, or else if no other would do."""
         codes = self.recognizer.languages.codes

@@ -7,7 +7,10 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 from tests import support
-from tests.web.helpers import FOREIGN_HOST, Relay
+from tests.chat.scripted_server import says, scripted_server
+from tests.diarize.models import speaker_model
+from tests.web import firefox
+from tests.web.helpers import COUNT_CHUNKS, FOREIGN_HOST, Relay
 
 RATE = 48_000
 PATIENCE_MS = 60_000  # for a busy machine; nothing waits this long when all is well
@@ -40,6 +43,10 @@ def say(recording):
 # Not for the session: while Playwright runs, its event loop keeps asynchronous tests from theirs.
 @pytest.fixture(scope="package")
 def browser(recording):
+    if firefox.CHOSEN:
+        with sync_playwright() as playwright:
+            yield firefox.launch(playwright)
+        return
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         support.unavailable("needs Chromium on the PATH")
     flags = [
@@ -55,15 +62,17 @@ def browser(recording):
 
 
 @pytest.fixture
-def page(browser, say):
+def page(browser, say, recording):
     """Fails its test if a script throws or the Content-Security-Policy has to step in."""
     faults = []
-    allowed = ["microphone", "clipboard-read", "clipboard-write"]
-    with browser.new_context(
-        permissions=allowed, viewport={"width": 900, "height": 640}
-    ) as context:
+    allowed = {"permissions": ["microphone", "clipboard-read", "clipboard-write"]}
+    options = {} if firefox.CHOSEN else allowed
+    with browser.new_context(**options, viewport={"width": 900, "height": 640}) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE_MS)
+        if firefox.CHOSEN:
+            firefox.give_microphone(page, recording)
+        page.add_init_script(COUNT_CHUNKS)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         yield page
@@ -86,3 +95,21 @@ def visit(page, server):
 def relay(server):
     with contextlib.closing(Relay(server.url)) as relay:
         yield relay
+
+
+@pytest.fixture(scope="package")
+def _equipped():
+    flags = "--chat-model", "none", "--speaker-model", speaker_model()
+    with (
+        scripted_server() as other,
+        support.serve(*support.SMALL_MODELS, *flags, "--chat-url", other.url) as running,
+    ):
+        yield running, other
+
+
+@pytest.fixture
+def scripted(_equipped):
+    """A server that tells speakers apart, and the other server that writes its replies."""
+    _equipped[1].requests.clear()
+    _equipped[1].script = lambda _: says("All right.")
+    return _equipped

@@ -1,7 +1,10 @@
-"""Steps that several of the console's tests take, and a connection that can be cut."""
+"""Steps that several of the console's tests take, and a connection that can be stalled and cut."""
 
+import base64
 import contextlib
+import functools
 import json
+import mimetypes
 import re
 import socket
 import socketserver
@@ -9,8 +12,54 @@ import threading
 
 from playwright.sync_api import expect
 
+from tests.web import firefox
+
 FOREIGN_HOST = "console.test"  # loopback, under a name that the browser does not trust
 DELAY = r"\d+ ms|\d+\.\d s"
+_RECORD_FRAMES = """{
+  const send = WebSocket.prototype.send;
+  WebSocket.prototype.send = function (frame) {
+    send.call(this, frame);
+    if (!frame.includes(".append")) recordFrame(frame);
+  };
+}"""
+_DROP = """(files) => {
+  const dataTransfer = new DataTransfer();
+  for (const [name, type, content] of files) {
+    const bytes = Uint8Array.from(atob(content), (character) => character.charCodeAt(0));
+    dataTransfer.items.add(new File([bytes], name, { type }));
+  }
+  const event = new Event("drop", { bubbles: true });
+  document.body.dispatchEvent(Object.assign(event, { dataTransfer }));
+}"""
+# Lets a test wait for audio that the page has captured, and not for time that has passed.
+COUNT_CHUNKS = """window.capturedSeconds = 0;
+window.AudioWorkletNode &&= class extends AudioWorkletNode {
+  constructor(...args) {
+    super(...args);
+    this.port.addEventListener("message", () => (capturedSeconds += 0.04));
+  }
+};"""
+
+
+def drop(page, files):
+    encoded = [
+        (n, mimetypes.guess_type(n)[0] or "", base64.b64encode(c).decode())
+        for n, c in files.items()
+    ]
+    page.evaluate(_DROP, encoded)
+
+
+def until_captured(page, seconds):
+    while page.evaluate("capturedSeconds") < seconds:
+        page.wait_for_timeout(40)
+
+
+def option(panel, label):
+    """A field under Options."""
+    if not panel.locator("details[open]").count():
+        panel.get_by_text("Options").click()
+    return panel.get_by_label(label)
 
 
 def button(panel, name):
@@ -22,26 +71,36 @@ def expect_words(locator, text):
     expect(locator).to_contain_text(re.compile(r"\W+".join(text.split()), re.IGNORECASE))
 
 
-def download(panel, name):
+def download(panel, name, key=None):
+    """By its button, or by its key."""
+    press = (
+        functools.partial(panel.page.keyboard.press, key)
+        if key
+        else button(panel, f"Download {name}").click
+    )
+    if firefox.CHOSEN:
+        press()
+        return firefox.downloaded(panel.page)
     with panel.page.expect_download() as started:
-        button(panel, f"Download {name}").click()
+        press()
     return started.value.suggested_filename, started.value.path().read_text()
 
 
 def sent_events(page):
-    """A list that gathers what the page sends over its sockets, apart from the audio."""
+    """A list that gathers what the page sends over its sockets, apart from audio and marks."""
     events = []
 
     def record(frame):
-        if (event := json.loads(frame))["type"] != "input_audio_buffer.append":
+        if (event := json.loads(frame))["type"] != "antiphon.mark":
             events.append(event)
 
-    page.on("websocket", lambda socket: socket.on("framesent", record))
+    page.expose_function("recordFrame", record)
+    page.add_init_script(_RECORD_FRAMES)
     return events
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Passes connections on to a server on loopback, until it is cut."""
+    """Passes connections on to a server on loopback, until it is stalled or cut."""
 
     daemon_threads = True
     request_queue_size = 64
@@ -51,16 +110,22 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self._target = ("127.0.0.1", int(url.rpartition(":")[2]))
         self._connections = []
-        self._is_cut = False
+        self._is_cut, self._flows = False, threading.Event()
+        self.mend()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def stall(self):
+        self._flows.clear()
 
     def cut(self):
         self._is_cut = True
         for connection in self._connections:
             _hang_up(connection)
+        self._flows.set()
 
     def mend(self):
         self._is_cut = False
+        self._flows.set()
 
     def close(self):
         self.cut()
@@ -71,15 +136,15 @@ class Relay(socketserver.ThreadingTCPServer):
         self._connections.append(client)
         if not self._is_cut:
             with socket.create_connection(self._target) as upstream:
-                threading.Thread(target=_pump, args=[upstream, client], daemon=True).start()
-                _pump(client, upstream)
+                threading.Thread(target=self._pump, args=[upstream, client], daemon=True).start()
+                self._pump(client, upstream)
 
-
-def _pump(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(2**16):
-            sink.sendall(data)
-    _hang_up(sink)
+    def _pump(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(2**16):
+                self._flows.wait()
+                sink.sendall(data)
+        _hang_up(sink)
 
 
 def _hang_up(connection):

@@ -3,7 +3,8 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.web.helpers import button
+from tests.chat.scripted_server import says, stalls_after
+from tests.web.helpers import button, download
 
 MARKUP = '<img src="x" onerror="document.title = 1"><b>bold</b>'
 ROUTE = "**/v1/chat/completions"
@@ -29,12 +30,12 @@ def test_replies_stream_with_their_speed_and_the_history_is_sent(page, visit):
     panel.get_by_label("Instructions").fill("Be brief.")
     ask(panel, "What is the capital of France?")
     expect(panel.locator(".assistant")).to_contain_text(re.compile(r"Paris.*\d tokens/s"))
-    expect(button(panel, "Send")).to_be_visible()
-    answer = panel.locator(".assistant .words").text_content()
+    expect(button(panel, "Send")).to_be_enabled()
+    answer = download(panel, "text")[1].partition("Reply: ")[2].partition(" [Cut")[0].strip()
 
     with page.expect_request(ROUTE) as second:
         ask(panel, "And of Italy?")
-    contents = [message["content"] for message in second.value.post_data_json["messages"]]
+    contents = [message["content"].strip() for message in second.value.post_data_json["messages"]]
     assert contents == ["Be brief.", "What is the capital of France?", answer, "And of Italy?"]
 
 
@@ -65,6 +66,7 @@ def test_a_lost_connection_keeps_the_reply_and_the_next_question(page, visit, re
     relay.cut()
     expect(panel.get_by_role("alert")).to_contain_text("connection to the server was lost")
     expect(panel.locator(".assistant .words")).not_to_be_empty()
+    assert download(panel, "text")[1].endswith(" [Cut off]\n")
 
     ask(panel, "Go on.")
     expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
@@ -72,6 +74,7 @@ def test_a_lost_connection_keeps_the_reply_and_the_next_question(page, visit, re
     relay.mend()
     button(panel, "Try again").click()
     expect(panel.locator(".assistant").nth(1)).to_contain_text("tokens/s")
+    expect(panel.get_by_role("alert")).to_be_empty()
 
 
 def test_the_end_is_followed_until_the_reader_scrolls_back(page, visit):
@@ -90,13 +93,69 @@ def test_the_end_is_followed_until_the_reader_scrolls_back(page, visit):
     expect(panel.locator(".assistant .note")).not_to_be_in_viewport()
 
 
-def test_a_conversation_that_outgrows_the_model_can_start_afresh(page, visit):
+def test_a_message_that_is_too_long_costs_neither_the_chat_nor_itself(page, visit):
     with_options(page, max_tokens=1)
     panel = visit("chat")
     ask(panel, "Hello.")
-    expect(button(panel, "Clear")).to_be_enabled()
-    expect(button(panel, "Send")).to_be_visible()
+    expect(panel.locator(".assistant .note")).to_contain_text("length limit")
     ask(panel, "1" * 9000)
-    button(panel, "Start afresh").click()
-    expect(panel.get_by_role("listitem")).to_have_count(0)
+    button(panel, "Send it alone").click()
+    expect(panel.get_by_role("alert")).to_contain_text("Shorten this message")
+    expect(panel.get_by_role("listitem")).to_have_count(2)
     expect(panel.get_by_label("Message")).to_have_value("1" * 9000)
+
+
+def test_a_reload_keeps_the_chat_the_draft_and_the_instructions_and_clear_can_be_undone(
+    page, visit, scripted
+):
+    panel = visit("chat", scripted[0].url)
+    panel.get_by_label("Instructions").fill("Be brief.")
+    ask(panel, "Hello.")
+    expect(panel.locator(".assistant")).to_contain_text(
+        re.compile("All right.*tokens/s", re.DOTALL)
+    )
+    panel.get_by_label("Message").fill("A draft")
+    page.reload()
+    expect(panel.get_by_label("Instructions")).to_have_value("Be brief.")
+    expect(panel.get_by_label("Message")).to_have_value("A draft")
+    button(panel, "Clear").click()
+    expect(panel.get_by_role("listitem")).to_have_count(0)
+    page.keyboard.press("Control+z")
+    expect(panel.locator(".words")).to_have_text(["Hello.", "All right."])
+
+
+def test_a_double_click_sends_and_escape_stops_from_anywhere(page, visit, scripted):
+    scripted[1].script = lambda _: stalls_after("Well")
+    panel = visit("chat", scripted[0].url)
+    panel.get_by_label("Message").fill("Hello.")
+    button(panel, "Send").dblclick()
+    expect(panel.locator(".assistant .words")).to_have_text("Well")
+    expect(button(panel, "Stop")).to_be_visible()
+    page.get_by_role("heading", name="Antiphon").click()
+    page.keyboard.press("Escape")
+    expect(panel.locator(".assistant .note")).to_contain_text("Stopped")
+
+
+def test_markdown_is_drawn_with_code_that_scrolls_and_nothing_that_runs_or_loads(
+    page, visit, scripted
+):
+    links = "[run](javascript:alert(1)) ![a picture](http://127.0.0.1:9/a)"
+    text = f"**Bold** {links}\n\n```\n{'x' * 300}\n```"
+    scripted[1].script = lambda _: says(text)
+    panel = visit("chat", scripted[0].url)
+    ask(panel, "Hello.")
+    expect(panel.locator("pre")).to_have_text("x" * 300)
+    expect(panel.locator("strong")).to_have_text("Bold")
+    expect(panel.locator("a[href]")).to_have_text(["a picture"])
+    expect(panel.locator("img")).to_have_count(0)
+    expect(panel.locator("pre code")).to_have_css("font-family", re.compile("monospace"))
+    assert panel.locator("pre").evaluate("code => (code.scrollLeft = 99, code.scrollLeft)") > 90
+    assert panel.get_by_role("region").evaluate("sheet => sheet.scrollWidth <= sheet.clientWidth")
+
+
+def test_a_remote_that_breaks_off_is_told_in_words(visit, scripted):
+    scripted[1].script = lambda _: says("Well then")[:-1]
+    panel = visit("chat", scripted[0].url)
+    ask(panel, "Hello.")
+    expect(panel.get_by_role("alert")).to_contain_text("--chat-url failed")
+    expect(panel.locator(".assistant .note")).to_contain_text("Cut off")

@@ -1,11 +1,13 @@
 """The frame around the views, and how its files are served."""
 
+import json
+
 import httpx
 import pytest
 from playwright.sync_api import Error, expect
 
 from tests import support
-from tests.web.helpers import FOREIGN_HOST, button, expect_words
+from tests.web.helpers import FOREIGN_HOST, button, download, expect_words
 
 KEY = "a key/with=odd,characters"
 
@@ -41,6 +43,8 @@ def test_every_view_is_reached_by_keyboard_has_named_controls_and_fits_a_phone(p
             expect(control).not_to_have_accessible_name("")
             expect(control).to_be_in_viewport(ratio=0.99)
         assert page.evaluate("document.documentElement.scrollWidth") == 320
+        for label in panel.locator(".instructions span").all():
+            expect(label).to_have_css("clip-path", "none")
 
 
 def test_the_server_is_not_polled_from_a_hidden_tab(page, visit):
@@ -89,3 +93,24 @@ def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit,
             expect(button(panel, control)).to_be_disabled()
         button(visit("transcribe", guarded.url), "Start listening").click()
         expect_words(panel, "please close the door")
+
+
+def test_work_in_format_1_opens_and_what_was_unfinished_says_so(page, visit):
+    words = [{"text": "Hello.", "start": 1, "end": 2}]
+    line = {"id": 1, "role": "user", "status": "open", "start": 1, "words": words}
+    work = json.dumps({"entries": [line], "fields": {"language": "de"}, "undos": []})
+    page.add_init_script(f"sessionStorage.setItem('antiphon.work.1.transcribe', '{work}')")
+    panel = visit("transcribe")
+    expect(panel.get_by_label("Language")).to_have_value("de")
+    expect(page.get_by_role("contentinfo")).to_contain_text("stored in this tab")
+    assert download(panel, "text")[1] == "Hello. [Cut off]\n"
+
+
+def test_a_tab_that_cannot_keep_its_work_says_so_and_asks_before_it_is_left(page, visit):
+    asks = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    panel = visit("chat")
+    panel.get_by_label("Message").fill("A draft")
+    assert not page.evaluate(asks)
+    page.evaluate("Storage.prototype.setItem = () => { throw new Error('full'); }; null")
+    assert page.evaluate(asks)
+    expect(panel.get_by_text("cannot keep this work")).to_be_visible()

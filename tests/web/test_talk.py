@@ -1,10 +1,12 @@
+import contextlib
 import re
 
 import pytest
 from playwright.sync_api import expect
 
 from tests import support
-from tests.web.helpers import DELAY, button, expect_words, sent_events
+from tests.chat.scripted_server import says, stalls_after
+from tests.web.helpers import DELAY, Relay, button, download, expect_words, option, sent_events
 
 # Holds the loudspeaker's clock soon after its first sound, so that the reply is still playing
 # however long the interruption takes to come.
@@ -19,6 +21,7 @@ AudioBufferSourceNode.prototype.start = function (when) {
   sounds.push([when, when + buffer.duration]);
   start.call(this, when);
 };"""
+STORY = "Once upon a time, " + "a dragon flew over the hills and far away. " * 12 + "The end."
 STORYTELLER = "You tell long stories."
 
 
@@ -33,6 +36,7 @@ def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(pa
     panel = visit("talk")
     questions, replies = panel.locator(".user"), panel.locator(".assistant")
     panel.get_by_label("Instructions").fill(STORYTELLER)
+    panel.get_by_label("Voice", exact=True).select_option(support.VOICE)
     button(panel, "Start talking").click()
     expect(replies.locator(".note")).to_have_text(re.compile(f"First sound in ({DELAY})"))
     expect_words(questions, "about the ocean")
@@ -55,6 +59,7 @@ def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(pa
     button(panel, "Interrupt").click()
     expect(replies.nth(1)).to_contain_text("Interrupted")
     button(panel, "Stop").click()
+    expect(button(panel, "Start talking")).to_be_visible()
 
     say()
     heard = list(filter(None, panel.locator(".user .words, .heard").all_text_contents()))
@@ -66,3 +71,46 @@ def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(pa
         page.wait_for_timeout(50)
     told = [e["item"]["content"][0]["text"] for e in of_type(sent, "conversation.item.create")]
     assert told == heard
+
+
+@pytest.mark.parametrize("connection", ["WebSocket", "WebRTC"])
+def test_stop_in_a_reply_records_only_what_was_played(page, visit, say, scripted, connection):
+    server, other = scripted
+    other.script = lambda _: says(STORY)
+    say(1.5, "Tell me about the ocean.")
+    panel = visit("talk", server.url)
+    option(panel, "Connection").select_option(label=connection)
+    button(panel, "Start talking").click()
+    panel.get_by_label("Instructions").fill(STORYTELLER)  # and it keeps the focus
+    expect(panel.locator(".user .note")).to_have_text(re.compile(f"English.*Heard in ({DELAY})"))
+    expect(panel.locator(".assistant")).to_contain_text(re.compile("far away.*First sound in"))
+    button(panel, "Stop").click()
+    expect(button(panel, "Start talking")).to_be_visible()
+    expect(panel.locator(".unheard")).to_contain_text("far away")
+    question, reply = download(panel, "text")[1].splitlines()
+    assert "ocean" in question and reply.endswith("[Interrupted]") and "The end" not in reply
+    assert other.requests[-1]["messages"][0]["content"] == STORYTELLER
+    expect(panel.get_by_role("alert")).to_be_empty()
+
+
+def test_a_question_is_answered_though_the_connection_is_cut_before_the_reply(visit, say, scripted):
+    server, other = scripted
+    say("Tell me about the ocean.")
+    other.script = lambda _: stalls_after("")
+    with contextlib.closing(Relay(server.url)) as relay:
+        panel = visit("talk", relay.url)
+        button(panel, "Start talking").click()
+        expect(panel.locator(".user .note")).to_contain_text("Heard in")
+        relay.cut()
+        other.script = lambda _: says("It is wet.")
+        relay.mend()
+        expect(panel.locator(".assistant .words")).to_have_text(["It is wet."])
+    assert "ocean" in other.requests[-1]["messages"][-1]["content"]
+
+
+def test_a_voice_can_be_heard_before_it_is_chosen(page, visit):
+    page.add_init_script("Audio.prototype.play = async function () { window.played = this; }")
+    button(visit("talk"), "Hear a sample").click()
+    while not page.evaluate("window.played?.duration > 1"):
+        page.wait_for_timeout(50)
+    expect(page.get_by_role("alert").first).to_be_empty()

@@ -1,9 +1,12 @@
 import re
 
+import soundfile
 from playwright.sync_api import expect
 
 from tests import support
-from tests.web.helpers import DELAY, button, download, expect_words, sent_events
+from tests.chat.scripted_server import says
+from tests.diarize.dialogue import dialogue
+from tests.web.helpers import DELAY, button, download, expect_words, option, sent_events
 
 WATCH = """() => {
   window.seen = { tentative: false, level: 0 };
@@ -62,29 +65,62 @@ def test_stopping_in_mid_speech_finishes_the_line_at_any_device_rate(page, visit
     expect(button(panel, "Start listening")).to_be_visible()
     expect(panel.locator(".latency").last).to_have_text(re.compile(DELAY))
     expect(panel.locator(".line .tentative").last).to_be_empty()
-    assert sent[0]["session"]["audio"]["input"]["transcription"] == {"language": "en"}
+    assert sent[0]["session"]["audio"]["input"]["transcription"]["language"] == "en"
     server.wait_until_idle()
 
 
-def test_a_lost_connection_keeps_the_text_and_can_be_taken_up_again(page, visit, say, relay):
-    say("Please close the door.")
-    panel = visit("transcribe", relay.url)
+def test_clearing_in_mid_sentence_holds_and_can_be_undone_after_a_reload(page, visit, say):
+    say("Good morning everyone, and welcome to the house by the river, where the weather is nice.")
+    panel = visit("transcribe")
+    panel.get_by_label("Language").select_option(label="English")
     button(panel, "Start listening").click()
-    expect(panel.locator(".latency")).to_have_text(re.compile(DELAY))
+    expect_words(panel, "good morning")
+    button(panel, "Clear").click()
+    expect(panel.locator(".latency")).to_have_count(1)
+    button(panel, "Stop").click()
+    expect(button(panel, "Start listening")).to_be_visible()
+    after = panel.get_by_role("list").text_content()
+    assert "nice" in after and "morning" not in after
 
-    relay.cut()
-    expect(panel.get_by_role("alert")).to_contain_text("The connection to the server was lost")
-    expect(page.get_by_role("status")).to_contain_text("No answer from the server")
+    page.reload()
+    expect(panel.get_by_label("Language")).to_have_value("en")
+    expect(panel.get_by_role("list")).to_have_text(after)
+    button(panel, "Undo").click()
+    assert re.search(r"(?s)morning.*nice", download(panel, "text")[1])
 
-    relay.mend()
-    say("Thank you very much.")
-    button(panel, "Try again").click()
-    expect(panel.locator(".latency")).to_have_text([re.compile(DELAY)] * 2)
-    expect(page.get_by_role("status")).to_have_text("Ready")
-    text = download(panel, "text")[1]
-    assert support.error_rate("please close the door thank you very much", text) == 0
-    times = re.findall(r"[\d:.]{12}", download(panel, "VTT")[1])
-    assert times == sorted(times) and times[2] > "00:00:02.000"
+
+def test_speakers_have_colours_and_names_that_reach_the_downloads(visit, recording, scripted):
+    soundfile.write(recording, dialogue(pause=0.8, rate=48_000), 48_000)
+    panel = visit("transcribe", scripted[0].url)
+    option(panel, "Tell speakers apart").check()
+    button(panel, "Start listening").click()
+    button(panel, "Rename Speaker 1").click()
+    panel.get_by_label("Name", exact=True).fill("<Ann>")
+    panel.page.keyboard.press("Enter")
+    expect(panel.locator(".speaker")).to_have_text(["<Ann>", "Speaker 2", "<Ann>"])
+    colours = panel.locator(".speaker").evaluate_all("s => s.map(e => getComputedStyle(e).color)")
+    assert colours[0] == colours[2] != colours[1]
+    assert re.match(r"<Ann>: Good morning.*\nSpeaker 2: It is", download(panel, "text")[1])
+    assert "<v &lt;Ann&gt;>Good" in download(panel, "VTT")[1]
+
+
+def test_captions_are_translated_with_the_chosen_model_and_vocabulary(page, visit, say, scripted):
+    server, other = scripted
+    other.script = lambda _: says("Bitte schließen Sie die Tür.")
+    say("Please close the door.")
+    sent = sent_events(page)
+    panel = visit("transcribe", server.url)
+    panel.get_by_label("Translation").select_option(label="Into German")
+    option(panel, "Speech model").select_option(label="whisper-tiny")
+    option(panel, "Vocabulary").fill("door, Grafana")
+    page.keyboard.press("Escape")
+    expect(panel.get_by_label("Vocabulary")).to_be_hidden()
+    button(panel, "Start listening").click()
+    expect_words(panel.locator(".source"), "please close the door")
+    expect(panel.locator(".language")).to_have_text("English")
+    assert download(panel, "SRT")[1].endswith("\nBitte schließen Sie die Tür.\n\n")
+    hints = sent[0]["session"]["audio"]["input"]["transcription"]
+    assert (hints["model"], hints["keywords"]) == (support.SPEECH_MODEL, ["door", "Grafana"])
 
 
 def test_a_denied_microphone_is_explained(page, visit):

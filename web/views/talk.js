@@ -1,164 +1,241 @@
-// A spoken conversation.
+// A spoken conversation. The user's turns are lines, as in captions.js. A reply has its `text`, and
+// if it was interrupted, `heard`: how many of those characters were played.
 
 import { Speaker } from "../audio.js";
-import { Caption } from "../caption.js";
-import { announce, delay, element, fillSelect } from "../dom.js";
+import { announce, delay, element, languageName } from "../dom.js";
+import { addExports } from "../exports.js";
+import { remarkOn, textOf } from "../formats.js";
+import { hintsOf, offerHearing } from "../hearing.js";
 import { INSECURE, Recorder } from "../recorder.js";
-import { clientSecret } from "../server.js";
-import { modelIsOff, turn, View } from "../view.js";
+import { drawTurn, writeTurn } from "../turns.js";
+import { modelIsOff, View } from "../view.js";
+import { offerVoices } from "../voices.js";
 
 const NO_VOICE =
   "This server has no voice, so replies are only written. " +
   "Install antiphon[voice] and start it with --voice to hear them.";
-const REMEMBERED_TURNS = 40; // told to a new session, so that it goes on where the last one ended
+const REMEMBERED_TURNS = 40; // told to a new connection, so that it goes on where the last one ended
+const CHARACTERS_A_MS = 0.015; // to guess what was heard, until the server has said
 
-export const view = new View("talk");
-const { clear, instructions, interrupt, list, voice } = view.parts;
+export const view = new View("talk", {
+  draw,
+  onClear() {
+    recorder.session?.forgetHeard();
+    startOver();
+  },
+  onUndo: startOver,
+  onEscape: () => (reply ? interruptReply() : recorder.stop()),
+});
+const { instructions, interrupt, transport, voice } = view.parts;
 
-const turns = new Map(); // by item id
 let speaker = null;
-let reply = null; // the latest: {id, itemId, since, done, cut}
-let pauseEndedAt = 0;
+// Until it has been played or cut: its `id`, `turn` and `itemId`; `since` when it is awaited, and
+// `soundAt`; and whether it `isWritten`, `isShort`, `isOnTheLine` of a call, or `isForeign` to the
+// present connection.
+let reply = null;
+let isAnswerOwed = false; // to the last turn, whatever becomes of the connection
+const replies = new Map(); // turns that the server may yet say more of, by item id
 
 const recorder = new Recorder(view, {
   label: "Start talking",
   echoCancellation: true,
-  onStart(session) {
+  isCall: () => transport.value === "webrtc",
+  settings: () => ({
+    type: "realtime",
+    instructions: instructions.value,
+    include: ["antiphon.captions"],
+    audio: {
+      input: { transcription: hintsOf(view.parts) },
+      output: { voice: voice.value || null },
+    },
+  }),
+  activity() {
+    if (reply?.isWritten && !isPlaying()) endReply({ status: "done" });
+    return !reply ? "Listening" : isPlaying() ? "Speaking" : "Thinking";
+  },
+  onStart() {
     speaker = new Speaker();
-    session.update(settings());
-    for (const [id, { role, said }] of [...turns].slice(-REMEMBERED_TURNS)) {
-      const content = [{ type: role === "user" ? "input_text" : "output_text", text: said }];
-      if (said) session.send({ type: "conversation.item.create", item: { id, role, content } });
+    isAnswerOwed = false;
+  },
+  onConnect() {
+    const { session, captions } = recorder;
+    if (reply && !reply.isWritten) endReply({ status: "cut" });
+    if (reply) reply.isForeign = true;
+    replies.clear();
+    const turns = view.work.entries.filter((turn) => !captions.isStale(turn) && saidIn(turn));
+    for (const turn of turns.slice(-REMEMBERED_TURNS)) {
+      const type = turn.role === "user" ? "input_text" : "output_text";
+      const item = { role: turn.role, content: [{ type, text: saidIn(turn) }] };
+      session.send({ type: "conversation.item.create", item });
     }
+    if (isAnswerOwed && turns.length && !session.isStopping)
+      session.send({ type: "response.create" });
   },
-  onEvent: (event) => handlers[event.type]?.(event),
-  onLevel() {
-    if (!reply) return;
-    recorder.state = speaker.playing ? "Speaking" : replying() ? "Thinking" : "Listening";
-    interrupt.disabled = !replying();
+  onEvent(event) {
+    const id = event.response_id ?? event.response?.id;
+    if (!id || id === reply?.id || event.type === "response.created") handlers[event.type]?.(event);
   },
+  onStop: interruptReply,
   onEnd() {
+    cutReply();
     speaker.close();
-    reply = null;
-    interrupt.disabled = true;
   },
 });
 
 const handlers = {
-  "input_audio_buffer.speech_started": cutReply, // the server cancels the response by itself
-  "input_audio_buffer.speech_stopped"({ audio_end_ms }) {
-    pauseEndedAt = recorder.session.timeOf(audio_end_ms);
+  "input_audio_buffer.speech_started"() {
+    isAnswerOwed = false;
+    cutReply(); // the server cancels the response by itself
   },
-  "antiphon.caption"(event) {
-    const mine = turnOf(event.item_id, "user");
-    (mine.caption ??= new Caption(mine.text)).hear(event);
-    mine.said = mine.text.textContent;
-    mine.node.hidden = !mine.said;
-    if (event.final && !mine.said) remove(event.item_id); // it was a noise
+  "conversation.item.input_audio_transcription.completed"({ transcript }) {
+    isAnswerOwed = Boolean(transcript);
   },
-  "conversation.item.input_audio_transcription.failed"({ error }) {
-    view.complain(`That could not be transcribed. ${error.message}`);
-  },
-  "response.created"({ response }) {
-    reply = { id: response.id, since: pauseEndedAt };
+  "response.created"({ response: { id } }) {
+    if (recorder.session.isStopping) return recorder.session.send({ type: "response.cancel" });
+    cutReply();
+    const turn = view.work.add({ role: "assistant", status: "open", text: "" });
+    reply = { id, turn, since: recorder.captions.endedAt };
+    interrupt.disabled = false;
   },
   "response.output_text.delta": write,
   "response.output_audio_transcript.delta": write,
   "response.output_audio.delta"({ item_id, delta }) {
-    if (reply.cut) return;
-    const heardAt = performance.now() + speaker.play(delta, item_id);
-    if (!reply.itemId) note(item_id, `First sound in ${delay(heardAt - reply.since)}`);
-    reply.itemId = item_id;
+    sound(performance.now() + speaker.play(delta, (reply.itemId = item_id)));
   },
+  "output_audio_buffer.started"() {
+    reply.isOnTheLine = true;
+    sound(performance.now());
+  },
+  "output_audio_buffer.stopped": () => (reply.isOnTheLine = false),
   "response.output_text.done": ({ text }) => announce(text),
-  "response.done"({ response }) {
-    if (response.id === reply?.id) reply.done = true;
-    const error = response.status_details?.error;
-    if (error) view.complain(`The reply failed. ${error.message}`);
+  "response.done"({ response: { status, status_details } }) {
+    reply.isWritten = true;
+    reply.isShort = status !== "completed";
+    if (status === "completed") view.calm("reply");
+    if (status_details?.error)
+      view.complain("reply", `The reply failed. ${status_details.error.message}`);
+  },
+  "conversation.item.truncated"({ item_id }) {
+    recorder.session.send({ type: "conversation.item.retrieve", item_id });
   },
   "conversation.item.retrieved"({ item }) {
-    const theirs = turns.get(item.id);
-    if (!theirs) return;
-    const heard = item.content[0].transcript;
-    const unheard = element("s", { className: "unheard" }, theirs.said.slice(heard.length));
-    theirs.text.replaceChildren(element("span", { className: "heard" }, heard), unheard);
-    theirs.said = heard;
-    note(item.id, "Interrupted");
-  },
-  error({ error }) {
-    if (error.code !== "response_cancel_not_active") view.complain(error.message);
+    const turn = replies.get(item.id);
+    if (turn) view.work.update(turn, { heard: item.content[0].transcript.length });
+    replies.delete(item.id);
   },
 };
 
 export async function offer({ speech, chat, voice: voices }) {
-  fillSelect(voice, voices?.voices.map((name) => [name, name]) ?? [["", "No voice"]]);
-  voice.disabled = !voices;
-  // With --chat-url the replies come from a model that only a session names.
-  const replies = chat ?? (await clientSecret().catch(() => null))?.session.model;
-  const lack = !speech ? modelIsOff("speech") : !replies ? modelIsOff("chat") : null;
+  const lack = !speech ? modelIsOff("speech") : !chat ? modelIsOff("chat") : null;
   view.limit(lack ?? INSECURE ?? (voices ? null : NO_VOICE));
   recorder.available = !lack;
+  offerHearing(view.parts, speech ?? []);
+  await offerVoices(view, Boolean(voices));
 }
 
-function settings() {
-  return {
-    type: "realtime",
-    instructions: instructions.value,
-    include: ["antiphon.captions"],
-    audio: { output: { voice: voice.value || undefined } },
-  };
+function write({ item_id, delta }) {
+  const { turn, since } = reply;
+  [reply.itemId, isAnswerOwed] = [item_id, false];
+  view.work.update(turn, {
+    text: turn.text + delta,
+    firstWords: turn.firstWords ?? performance.now() - since,
+  });
 }
 
-function replying() {
-  return reply !== null && !reply.cut && (!reply.done || speaker.playing);
+function sound(at) {
+  if (reply.soundAt) return;
+  reply.soundAt = at;
+  view.work.update(reply.turn, { firstSound: at - reply.since });
+}
+
+function isPlaying() {
+  return speaker.playing || (reply.isOnTheLine && !reply.isForeign);
+}
+
+function interruptReply() {
+  const { session } = recorder;
+  isAnswerOwed = false;
+  if (reply && !reply.isWritten) session.send({ type: "response.cancel" });
+  if (reply && session.link?.isCall) session.send({ type: "output_audio_buffer.clear" });
+  cutReply();
 }
 
 /** Silences the reply, and has the server forget the part that was not heard. */
 function cutReply() {
-  if (!replying()) return;
-  reply.cut = true;
+  if (!reply) return;
+  if (reply.isWritten && !isPlaying()) return endReply({ status: "done" });
+  const { turn, itemId: item_id, soundAt, isOnTheLine, isForeign } = reply;
+  if (!soundAt) return endReply({ status: "cut" });
   speaker.stop();
-  if (!reply.itemId) return;
-  const [{ session }, item_id] = [recorder, reply.itemId];
-  const audio_end_ms = speaker.heardMs(item_id);
-  session.send({ type: "conversation.item.truncate", item_id, content_index: 0, audio_end_ms });
-  session.send({ type: "conversation.item.retrieve", item_id });
-}
-
-function write({ item_id, delta }) {
-  if (reply.cut) return;
-  const theirs = turnOf(item_id, "assistant");
-  theirs.text.textContent = theirs.said += delta;
-}
-
-function note(id, text) {
-  turnOf(id, "assistant").note.append(element("span", {}, text));
-}
-
-function turnOf(id, role) {
-  if (!turns.has(id)) {
-    turns.set(id, { ...turn(role), said: "" });
-    list.append(turns.get(id).node);
-    clear.disabled = false;
+  const audio_end_ms = isOnTheLine ? performance.now() - soundAt : speaker.heardMs(item_id);
+  if (!isOnTheLine && !isForeign) {
+    recorder.session.send({
+      type: "conversation.item.truncate",
+      item_id,
+      content_index: 0,
+      audio_end_ms,
+    });
   }
-  return turns.get(id);
+  replies.set(item_id, turn);
+  endReply({
+    status: "cut",
+    heard: Math.max(0, turn.text.lastIndexOf(" ", audio_end_ms * CHARACTERS_A_MS)),
+  });
 }
 
-function remove(id) {
-  turns.get(id).node.remove();
-  turns.delete(id);
-  clear.disabled = !turns.size;
+function endReply(values) {
+  const { turn, isShort } = reply;
+  [reply, interrupt.disabled] = [null, true];
+  view.work.update(turn, isShort ? { ...values, status: "cut" } : values);
+  if (!turn.text) view.work.remove(turn);
+}
+
+/** A new connection is told the conversation as it now stands. */
+function startOver() {
+  if (!recorder.session) return;
+  interruptReply();
+  recorder.session.reconnect();
+}
+
+function saidIn({ role, words, text, heard }) {
+  return role === "user" ? textOf(words) : text.slice(0, heard);
+}
+
+function lackOf(turn, open) {
+  return turn.heard === undefined ? remarkOn(turn, open) : "Interrupted";
+}
+
+function draw(turn) {
+  const { role, tentative = [], text, heard, language, latency, firstWords, firstSound } = turn;
+  const after = (what, ms) => typeof ms === "number" && `${what} in ${delay(ms)}`;
+  const part = (tag, className, words) => element(tag, { className }, words);
+  if (role === "assistant") {
+    const played = [part("span", "heard", saidIn(turn)), part("s", "unheard", text.slice(heard))];
+    const notes = [
+      after("First sound", firstSound) || after("First words", firstWords),
+      lackOf(turn),
+    ];
+    return drawTurn(role, heard === undefined ? [text] : played, notes);
+  }
+  if (!saidIn(turn) && !tentative.length && turn.status !== "gap") return null;
+  const words = [
+    part("span", "stable", saidIn(turn)),
+    part("span", "tentative", textOf(tentative)),
+  ];
+  return drawTurn(role, words, [
+    language && languageName(language),
+    after("Heard", latency),
+    lackOf(turn),
+  ]);
 }
 
 view.followEnd();
-instructions.onchange = voice.onchange = () => recorder.session?.update(settings());
-interrupt.onclick = () => {
-  if (!reply.done) recorder.session.send({ type: "response.cancel" });
-  cutReply();
-};
-clear.onclick = () => {
-  const live = recorder.session;
-  live?.close();
-  for (const id of turns.keys()) remove(id);
-  if (live) recorder.start();
-};
+interrupt.onclick = interruptReply;
+transport.onchange = startOver;
+addExports(view, () => "conversation", {
+  txt: () =>
+    view.work.entries
+      .filter((turn) => saidIn(turn) || turn.status !== "open")
+      .map((turn) => writeTurn(turn.role, saidIn(turn), lackOf(turn, "Not finished")))
+      .join(""),
+});

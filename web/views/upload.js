@@ -1,186 +1,269 @@
-// A recording, transcribed as it is sent, and then played along with its words.
+// Recordings, transcribed as they are sent, and then played along with their words. Each try is a
+// *take*, an entry with a `file` to which lines belong, so a new one never replaces an old one.
 
-import { announce, clock, delay, element, fillLanguages } from "../dom.js";
-import { addExports } from "../exports.js";
+import { announce, clock, delay, fillSelect, languageName, setText } from "../dom.js";
+import { addExports, transcriptWriters } from "../exports.js";
+import { hintsOf, offerHearing } from "../hearing.js";
+import { Highlight } from "../highlight.js";
+import { Lines, Speakers } from "../lines.js";
 import { Player } from "../player.js";
-import { events } from "../server.js";
+import { stream } from "../server.js";
 import { modelIsOff, View } from "../view.js";
 
-const LINGER = 0.4; // seconds that a word stays lit into a pause
+const MOST_TAKES = 50;
 
-export const view = new View("upload");
-const { action, choose, dock, exports, language, list, name, outcome } = view.parts;
-const { picker, progress, translate, unplaced } = view.parts;
+export const view = new View("upload", {
+  draw: (line) => lines.draw(line),
+  shown: () => withRest(current(), ["cut"]),
+  cleared: () => [current(), ...linesOf(current())],
+  onDrawn: showTake,
+  onClear: () => running && !work.entries.includes(running.take) && running.controller.abort(),
+  onUndo: ([entry]) => choose(entry.take ?? entry.id),
+  onEscape: stopAll,
+});
+const { action, dock, name, outcome, picker, pick, progress, sheet, takes, unplaced } = view.parts;
+const { work } = view;
 
-let file = null;
-let running = null; // the controller of the request under way
-let passages = [];
-let words = []; // of all passages, each with its `node`
-let current; // the last word that the player has reached
+const files = new WeakMap(); // by take, until the page is left
+const queue = []; // takes that wait
+let running = null; // {take, controller, speakers, report, share, waiting, isShown}
 
-const player = new Player(dock, light);
+const lines = new Lines(view, {
+  shown: () => linesOf(current()),
+  written: () => withRest(current(), ["cut", "open"]),
+  onRename: (from, to) => running?.take === current() && running.speakers.rename(from, to),
+  onEdit: () => player.pause(),
+  onWord({ start }) {
+    player.seek(start + 0.002); // browsers round the position, sometimes into the word before
+    player.play();
+  },
+});
+const highlight = new Highlight(sheet, lines);
+const player = new Player(dock, (...time) => highlight.show(...time));
 
 export function offer({ speech }) {
   view.limit(speech ? null : modelIsOff("speech"));
-  choose.disabled = !speech;
-  fillLanguages(language, speech?.languages);
+  pick.disabled = !speech;
+  offerHearing(view.parts, speech ?? []);
 }
 
-function open(chosen) {
-  if (!chosen || choose.disabled) return;
-  file = chosen;
-  name.textContent = file.name;
-  dock.hidden = false;
-  view.root.classList.add("loaded");
-  view.parts.sheet.focus();
-  player.load(file);
-  transcribe();
+function allTakes() {
+  return work.entries.filter((entry) => entry.file);
 }
 
-async function transcribe() {
-  running?.abort();
-  const { signal } = (running = new AbortController());
-  view.calm();
-  [passages, words] = [[], []];
-  list.replaceChildren();
-  unplaced.textContent = "";
-  exports.disabled = true;
-  progress.removeAttribute("value");
-  report("Sending…", { busy: true });
+/** The take on the sheet. A new one gets there with its first words, unless there is no other. */
+function current() {
+  return allTakes().find(({ id }) => id === work.fields.take) ?? allTakes().at(-1);
+}
 
-  const route = translate.checked ? "v1/audio/translations" : "v1/audio/transcriptions";
-  const startedAt = performance.now();
-  try {
-    for await (const frame of events(route, form(), signal)) {
-      if (frame.type === "transcript.text.done") conclude(frame, performance.now() - startedAt);
-      else advance(frame);
-    }
-  } catch (error) {
-    if (signal !== running.signal) return; // a later request has the view now
-    report(signal.aborted ? "Stopped" : "Not finished");
-    if (signal.aborted) return;
-    // The same file would only be refused again.
-    const refused = error.status === 400 || error.status === 413;
-    if (refused) view.complain(error.message, "Choose a file", () => picker.click());
-    else view.complain(error.message, "Try again", transcribe);
+function choose(id) {
+  work.setField("take", id);
+}
+
+function linesOf(take) {
+  return take ? work.entries.filter((line) => line.take === take.id) : [];
+}
+
+/** For these statuses, with one more line that stands for what the take has not transcribed. */
+function withRest(take, statuses) {
+  const own = linesOf(take);
+  const rest = { status: "gap", start: own.at(-1)?.end ?? 0, end: take?.duration, words: [] };
+  return statuses.includes(take?.status) ? [...own, rest] : own;
+}
+
+function open(file) {
+  const described = { name: file.name, size: file.size, modified: file.lastModified };
+  const hints = hintsOf(view.parts);
+  const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+  const earlier = allTakes().filter((take) => same(take.file, described));
+  for (const take of earlier) files.set(take, file);
+  const done = earlier.findLast((take) => take.status !== "cut" && same(take.hints, hints));
+  if (done) return choose(done.id);
+  if (allTakes().length >= MOST_TAKES) {
+    return view.complain(
+      "full",
+      `The page holds ${MOST_TAKES} transcripts. Clear one to add another.`,
+    );
   }
+  if (current()) choose(current().id);
+  const take = work.add({ status: "open", file: described, hints });
+  files.set(take, file);
+  queue.push(take);
+  if (!running) drain();
+  view.draw();
 }
 
-function form() {
+export function openAll(chosen) {
+  if (pick.disabled || !chosen.length) return;
+  view.calm();
+  for (const file of chosen) open(file);
+  sheet.focus();
+}
+
+async function drain() {
+  view.busy = true;
+  while (queue.length) {
+    const take = queue.shift();
+    const speakers = new Speakers(() => linesOf(take));
+    running = {
+      take,
+      speakers,
+      controller: new AbortController(),
+      report: "Sending…",
+      waiting: "",
+    };
+    await transcribe(take).catch((error) => fail(take, error));
+  }
+  [running, view.busy] = [null, false];
+  view.draw();
+}
+
+function transcribe(take) {
   const body = new FormData();
-  body.set("response_format", "verbose_json");
-  body.set("timestamp_granularities[]", "word");
-  body.set("stream", "true");
-  body.set("language", language.value);
-  body.set("file", file);
-  return body;
+  const asked = {
+    response_format: "verbose_json",
+    "timestamp_granularities[]": "word",
+    stream: true,
+  };
+  for (const [field, value] of Object.entries({ ...asked, ...take.hints })) {
+    for (const each of [value ?? []].flat()) body.append(field, each);
+  }
+  body.set("file", files.get(take));
+  const startedAt = performance.now();
+  view.draw();
+  return stream("v1/audio/transcriptions", {
+    body,
+    signal: running.controller.signal,
+    onSent(share) {
+      const report =
+        share < 1 ? `Sending… ${Math.floor(100 * share)}%` : "Sent. Waiting for words…";
+      Object.assign(running, { report, share });
+      showTake();
+    },
+    onEvent(frame) {
+      if (frame.type === "transcript.text.delta") advance(take, frame);
+      if (frame.type !== "transcript.text.done") return;
+      work.update(take, {
+        status: "done",
+        duration: frame.duration,
+        ms: performance.now() - startedAt,
+      });
+      if (!linesOf(take).length) choose(take.id);
+      announce(linesOf(take).length ? "The transcript is ready." : "No speech was found.");
+    },
+  });
 }
 
 /** Text comes first without times, and is shown faint until its segment follows. */
-function advance({ delta, segments, words: timed, seconds_done, duration }) {
-  let waiting = unplaced.textContent + delta;
-  for (const segment of segments) {
-    addPassage(takeWords(segment.text, timed), translate.checked ? "en" : segment.language);
-    waiting = waiting.trimStart().slice(segment.text.trim().length);
+function advance(take, { delta, segments, words: timed, seconds_done, duration }) {
+  running.waiting += delta;
+  for (const { text, start, end, language, speaker, source_text: source } of segments) {
+    const words = takeWords(text, timed, speaker && running.speakers.nameOf(speaker));
+    running.waiting = running.waiting.trimStart().slice(text.trim().length);
+    work.add({ take: take.id, status: "done", start, end, language, source, words });
   }
-  unplaced.textContent = waiting;
-  if (duration) progress.value = seconds_done / duration;
-  report(`${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`, { busy: true });
-  if (segments.length) player.describe(duration, words);
-}
-
-function conclude({ duration, language: heard }, ms) {
-  unplaced.textContent = "";
-  player.describe(duration, words);
-  const from = heard[0].toUpperCase() + heard.slice(1);
-  const speed = (1000 * duration) / ms;
-  const facts = [
-    translate.checked ? `From ${from}` : from,
-    delay(ms),
-    `${speed.toFixed(speed < 10 ? 1 : 0)}× real time`,
-  ];
-  report(words.length ? facts.join(" · ") : "No speech was found");
-  announce(words.length ? "The transcript is ready." : outcome.textContent);
+  if (!running.isShown && (segments.length || running.waiting)) {
+    running.isShown = true;
+    choose(take.id);
+  }
+  running.share = duration ? seconds_done / duration : undefined;
+  running.report = `${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`;
+  work.update(take, { duration });
 }
 
 /** Removes a segment's words from `timed`. They come bare, so their spaces come from its text. */
-function takeWords(text, timed) {
+function takeWords(text, timed, speaker) {
   const taken = [];
   while (timed.length && text.trimStart().startsWith(timed[0].word)) {
     const { word, start, end } = timed.shift();
     const length = text.indexOf(word) + word.length;
-    taken.push({ text: text.slice(0, length), start, end });
+    taken.push({ text: text.slice(0, length), start, end, speaker });
     text = text.slice(length);
   }
   return taken;
 }
 
-function addPassage(passage, lang) {
-  if (!passage.length) return;
-  const paragraph = element("p", { className: "words", dir: "auto", lang });
-  for (const word of passage) {
-    const bare = word.text.trimStart();
-    word.node = element("span", { className: "word", onclick: () => seek(word) }, bare);
-    paragraph.append(word.text.slice(0, word.text.length - bare.length), word.node);
-  }
-  // Words are too many to be stops for the Tab key, so each passage has one.
-  const time = clock(passage[0].start);
-  const jump = element("button", { className: "note", ariaLabel: `Go to ${time}` }, time);
-  jump.onclick = () => seek(passage[0]);
-  list.append(element("li", { className: "line" }, jump, paragraph));
-  passages.push(passage);
-  words.push(...passage);
-  exports.disabled = false;
+function fail(take, error) {
+  work.update(take, { status: "cut" });
+  if (!linesOf(take).length) work.remove(take);
+  if (running.controller.signal.aborted) return;
+  // The same file would only be refused again.
+  const isRefused = error.status === 400 || error.status === 413;
+  const wayOn = isRefused
+    ? ["Choose a file", () => picker.click()]
+    : ["Try again", () => open(files.get(take))];
+  view.complain(`file ${take.file.name}`, `${take.file.name}: ${error.message}`, ...wayOn);
 }
 
-function seek(word) {
-  player.seek(word.start + 0.002); // browsers round the position, sometimes into the word before
+function stopAll() {
+  work.remove(...queue.splice(0));
+  running.controller.abort();
 }
 
-/** Lights the word at this time, and keeps it in sight unless the reader has scrolled away. */
-function light(seconds) {
-  const word = words.findLast(({ start }) => start < seconds);
-  if (word !== current) {
-    const following = !player.playing || !current || isShown(current.node);
-    if (word && following && !isShown(word.node)) word.node.scrollIntoView({ block: "center" });
-    current?.node.classList.remove("lit");
-    current = word;
-  }
-  word?.node.classList.toggle("lit", seconds < word.end + LINGER);
+function showTake() {
+  const take = current();
+  dock.hidden = !take;
+  view.root.classList.toggle("loaded", Boolean(take));
+  view.parts.clear.disabled = !take || queue.includes(take);
+  showTakes(take);
+  unplaced.textContent = running && running.take === take ? running.waiting : "";
+  progress.hidden = !running;
+  if (running?.share === undefined) progress.removeAttribute("value");
+  else progress.value = running.share;
+  setText(action, running ? "Stop" : "Another file");
+  player.load(files.get(take));
+  if (!take) return;
+  const whose = running && running.take !== take ? `${running.take.file.name}: ` : "";
+  const waiting = queue.length ? ` · ${queue.length} more to come` : "";
+  setText(name, take.file.name);
+  setText(outcome, running ? whose + running.report + waiting : outcomeOf(take));
+  highlight.words = linesOf(take).flatMap(({ words }) => words);
+  player.describe(take.duration, highlight.words);
 }
 
-function isShown(node) {
-  const [word, sheet] = [node.getBoundingClientRect(), view.parts.sheet.getBoundingClientRect()];
-  return word.top >= sheet.top && word.bottom <= sheet.bottom;
+function showTakes(chosen) {
+  const options = allTakes().map(({ id, file, hints, status }, at) => {
+    const into = hints.to_language && `into ${languageName(hints.to_language)}`;
+    const facts = [`${at + 1}. ${file.name}`, into, status !== "done" && "not finished"];
+    return [String(id), facts.filter(Boolean).join(", ")];
+  });
+  // An open menu would close if it were filled anew.
+  if (takes.dataset.filled !== (takes.dataset.filled = JSON.stringify(options)))
+    fillSelect(takes, options);
+  takes.hidden = options.length < 2;
+  name.hidden = !takes.hidden;
+  takes.value = chosen?.id;
 }
 
-function report(text, { busy = false } = {}) {
-  outcome.textContent = text;
-  progress.hidden = !busy;
-  action.textContent = busy ? "Stop" : "Another file";
+function outcomeOf(take) {
+  const { status, duration, ms, hints } = take;
+  if (status !== "done") return "Not finished";
+  if (!linesOf(take).length) return "No speech was found";
+  const spoken = [...new Set(linesOf(take).map(({ language }) => languageName(language)))].join(
+    ", ",
+  );
+  const speed = (1000 * duration) / ms;
+  const pace = `${speed.toFixed(speed < 10 ? 1 : 0)}× real time`;
+  return [hints.to_language ? `From ${spoken}` : spoken, delay(ms), pace].join(" · ");
 }
 
-choose.onclick = () => picker.click();
-action.onclick = () => (progress.hidden ? picker.click() : running.abort());
+pick.onclick = () => picker.click();
+action.onclick = ({ detail }) => detail > 1 || (running ? stopAll() : picker.click());
+takes.onchange = () => choose(Number(takes.value));
 picker.onchange = () => {
-  open(picker.files[0]);
+  openAll([...picker.files]);
   picker.value = ""; // so that the same file can be chosen again
 };
-language.onchange = translate.onchange = () => file && transcribe();
-addExports(view, () => ({ name: file.name.replace(/\.[^.]*$/, "") || "transcript", passages }));
-
-// A file may be dropped anywhere. Left to itself, the browser would open it in the page's place.
-const bringsFiles = (event) => event.dataTransfer.types.includes("Files");
-addEventListener("dragover", (event) => {
-  if (!bringsFiles(event)) return;
-  event.preventDefault();
-  document.body.classList.add("dropping");
+view.root.addEventListener("change", ({ target }) => {
+  const file = files.get(current());
+  if (!target.matches("[data-kept]") || !file) return;
+  if (running && files.get(running.take) === file) running.controller.abort();
+  view.calm();
+  open(file);
 });
-addEventListener("dragleave", () => document.body.classList.remove("dropping"));
-addEventListener("drop", (event) => {
-  document.body.classList.remove("dropping");
-  if (!bringsFiles(event)) return;
-  event.preventDefault();
-  view.tab.click();
-  open(event.dataTransfer.files[0]);
-});
+view.keys[" "] = view.keys.p = () => view.parts.play.click();
+addExports(
+  view,
+  () => current().file.name.replace(/\.[^.]*$/, "") || "transcript",
+  transcriptWriters(lines),
+);

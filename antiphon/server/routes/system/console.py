@@ -28,8 +28,8 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # with no policy allowed, no string can become markup
-    "trusted-types 'none'",
+    "require-trusted-types-for 'script'",
+    "trusted-types dompurify",  # so no string can become markup but by way of the sanitiser
 )
 _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),

@@ -61,7 +61,10 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
     facts = runtime.engine.models[model.key]
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
-    return _heading(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
+    card = _heading(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
+    if model.kind == "speech":
+        card["to_languages"] = runtime.ways(model.id).targets
+    return card
 
 
 def _remote_card(runtime: Runtime, remote: RemoteChat) -> dict[str, Any]:

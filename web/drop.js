@@ -1,0 +1,26 @@
+// A file may be dropped anywhere. Left to itself, the browser would open it in the page's place.
+
+// Browsers know few kinds of recording, so only what is surely something else is turned away.
+const NO_RECORDING = /^(image\/|text\/(plain|html|csv|markdown)$|application\/(pdf|json|zip)$)/;
+
+/** `onFiles` gets the recordings and the other files. */
+export function onDrop(onFiles) {
+  const bringsFiles = (event) => event.dataTransfer.types.includes("Files");
+  addEventListener("dragover", (event) => {
+    if (!bringsFiles(event)) return;
+    event.preventDefault();
+    document.body.classList.add("dropping");
+  });
+  addEventListener("dragleave", () => document.body.classList.remove("dropping"));
+  addEventListener("drop", (event) => {
+    document.body.classList.remove("dropping");
+    if (!bringsFiles(event)) return;
+    event.preventDefault();
+    const isOther = ({ type }) => NO_RECORDING.test(type);
+    const files = [...event.dataTransfer.files];
+    onFiles(
+      files.filter((file) => !isOther(file)),
+      files.filter(isOther),
+    );
+  });
+}

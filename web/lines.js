@@ -1,0 +1,197 @@
+// A transcript's lines on the sheet, where a word can be corrected and a speaker renamed.
+
+import { clock, delay, element, languageName } from "./dom.js";
+import { corrected, fillTimes, remarkOn, runsOf, textOf } from "./formats.js";
+
+const COLOURS = 6;
+
+/** The server's labels hold for one request or connection. The page's names hold for a transcript. */
+export class Speakers {
+  #lines;
+  #names = new Map(); // by label
+
+  constructor(lines) {
+    this.#lines = lines;
+  }
+
+  get names() {
+    const names = this.#lines().flatMap(({ words }) => words.map(({ speaker }) => speaker));
+    return [...new Set(names)].filter(Boolean);
+  }
+
+  nameOf(label) {
+    if (!this.#names.has(label)) {
+      const taken = new Set([...this.names, ...this.#names.values()]);
+      let number = taken.size + 1;
+      while (taken.has(`Speaker ${number}`)) number++;
+      this.#names.set(label, `Speaker ${number}`);
+    }
+    return this.#names.get(label);
+  }
+
+  rename(from, to) {
+    for (const [label, name] of this.#names) if (name === from) this.#names.set(label, to);
+  }
+
+  forgetLabels() {
+    this.#names.clear();
+  }
+}
+
+export class Lines {
+  nodes = new WeakMap(); // by word
+  #view;
+  #options;
+
+  /**
+   * `shown()` gives the lines, and `written()` those for a file, if they differ. The handlers are
+   * `onRename(from, to)`, `onEdit` when a field opens, and `onWord(word)` for a click.
+   */
+  constructor(view, options) {
+    [this.#view, this.#options] = [view, options];
+    // Lines are too many to be stops for the Tab key, so the arrows lead through their buttons.
+    const step = (by) => () => {
+      const buttons = [...view.parts.list.querySelectorAll("button")];
+      const at = buttons.indexOf(document.activeElement);
+      if (!buttons.length || !view.parts.sheet.contains(document.activeElement)) return false;
+      buttons[at < 0 ? buttons.findIndex((each) => this.isInSight(each)) : at + by]?.focus();
+    };
+    Object.assign(view.keys, { ArrowDown: step(1), ArrowUp: step(-1) });
+  }
+
+  draw(line) {
+    const { words, tentative = [], status, start, source, language, latency } = line;
+    if (!words.length && !tentative.length && status !== "gap") return null;
+    const [{ onWord }, time, remark] = [this.#options, clock(start), remarkOn(line)];
+    const stable = runsOf(words).flatMap((run) => this.#drawRun(run));
+    const paragraph = element(
+      "p",
+      { className: "words", dir: "auto", lang: (source ? null : language) ?? "" },
+      element("span", { className: "stable" }, ...stable),
+      element("span", { className: "tentative" }, textOf(tentative)),
+    );
+    const body = element("div", { className: "body" }, paragraph);
+    if (source) body.append(element("p", { className: "note source", dir: "auto" }, source));
+    if (remark) body.append(element("p", { className: "note remark" }, remark));
+
+    const facts = element("span", { className: "note facts" });
+    if (language) facts.append(element("span", { className: "language" }, languageName(language)));
+    if (typeof latency === "number")
+      facts.append(element("span", { className: "latency" }, delay(latency)));
+    if (words.length && status !== "open") {
+      const correct = (word) => this.#correct(line, paragraph, word);
+      facts.append(button("Correct", `Correct the line at ${time}`, () => correct(), "correct"));
+      paragraph.ondblclick = ({ target }) =>
+        correct(words.find((w) => this.nodes.get(w) === target));
+    }
+    const stamp = onWord
+      ? button(time, `Go to ${time}`, () => onWord(words[0] ?? line))
+      : element("span", { className: "note" }, time);
+    return element("li", { className: `line ${status}` }, stamp, body, facts);
+  }
+
+  /** For formats.js, with what is missing said in its place. */
+  passages() {
+    let [shift, reached] = [0, { start: 0, end: 0 }];
+    const { shown, written = shown } = this.#options;
+    const passages = written().map((line) => {
+      // Lines that were cleared and brought back have a clock of their own.
+      if (line.start + shift < reached.start && line.status !== "gap")
+        shift = reached.end - line.start;
+      const said = [...line.words, ...(line.tentative ?? [])];
+      const end = line.end ?? said.at(-1)?.end ?? line.start;
+      const words = fillTimes(said, line.start, end);
+      const remark = remarkOn(line, said.length ? "Not finished" : null);
+      const start = words.at(-1)?.end ?? line.start;
+      if (remark)
+        words.push({
+          text: ` [${remark}]`,
+          start,
+          end: Math.max(start, end),
+          speaker: words.at(-1)?.speaker,
+        });
+      reached = { start: line.start + shift, end: end + shift };
+      return words.map((word) => ({ ...word, start: word.start + shift, end: word.end + shift }));
+    });
+    return passages.filter((words) => words.length);
+  }
+
+  isInSight(node) {
+    const [own, sheet] = [node, this.#view.parts.sheet].map((each) => each.getBoundingClientRect());
+    return own.top >= sheet.top && own.bottom <= sheet.bottom;
+  }
+
+  #drawRun(words) {
+    const [{ speaker }] = words;
+    const nodes = words.flatMap((word) => {
+      const bare = word.text.trimStart();
+      const node = element("span", { className: "word" }, bare);
+      node.onclick = () => this.#options.onWord?.(word);
+      this.nodes.set(word, node);
+      return [word.text.slice(0, word.text.length - bare.length), node];
+    });
+    if (!speaker) return nodes;
+    const name = button(speaker, `Rename ${speaker}`, () => this.#rename(name, speaker), "speaker");
+    const run = element("span", { className: "run" }, name, ...nodes);
+    run.dataset.colour = new Speakers(this.#options.shown).names.indexOf(speaker) % COLOURS;
+    return [run];
+  }
+
+  #correct(line, paragraph, word) {
+    const before = textOf(line.words).trim();
+    const field = this.#edit(paragraph, before, "Correction", (text) => {
+      this.#view.work.edit("the correction", [line], ({ words }) => ({
+        words: corrected(words, text),
+      }));
+    });
+    if (!word) return;
+    const end = textOf(line.words.slice(0, line.words.indexOf(word) + 1)).trimStart().length;
+    field.setSelectionRange(end - word.text.trim().length, end);
+  }
+
+  #rename(node, from) {
+    const field = this.#edit(node, from, "Name", (text) => {
+      const to = text.replace(/\s+/g, " ");
+      if (!to) return;
+      const rename = (word) => (word.speaker === from ? { ...word, speaker: to } : word);
+      const lines = this.#options.shown();
+      const own = lines.filter(({ words }) => words.some(({ speaker }) => speaker === from));
+      this.#options.onRename(from, to);
+      this.#view.work.edit("the renaming", own, ({ words }) => ({ words: words.map(rename) }));
+      this.#view.draw(lines); // two that have become one change the colours
+    });
+    field.select();
+  }
+
+  /** A field in a node's place. Enter or leaving it saves, and Escape does not. */
+  #edit(node, value, ariaLabel, save) {
+    const field = element("textarea", {
+      className: "edit",
+      value,
+      ariaLabel,
+      rows: 1,
+      dir: "auto",
+    });
+    field.onblur = () => {
+      field.onblur = null;
+      field.replaceWith(node);
+      if (field.value.trim() !== value) save(field.value.trim());
+    };
+    field.ondblclick = (event) => event.stopPropagation();
+    field.onkeydown = (event) => {
+      if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
+      event.preventDefault();
+      event.stopPropagation();
+      if (event.key === "Escape") field.value = value;
+      this.#view.parts.sheet.focus({ preventScroll: true });
+    };
+    node.replaceWith(field);
+    field.focus();
+    this.#options.onEdit?.();
+    return field;
+  }
+}
+
+function button(text, ariaLabel, onclick, className = "note") {
+  return element("button", { className, ariaLabel, onclick, tabIndex: -1 }, text);
+}
