@@ -48,7 +48,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
         size = {"autoscaling_config": autoscaling}
     has_gpus = ray.is_initialized() and ray.cluster_resources().get("GPU")
     on_gpus = engine.device.startswith("cuda") or (engine.device == "auto" and has_gpus)
-    gpus = 1 if engine.worker_use_ray else engine.tensor_parallel_size
+    gpus = 1 if engine.worker_use_ray else engine.world_size
     coordinator = DeploymentActorConfig(
         name=COORDINATOR,
         # Each replica keeps a call open there, so the default of 1,000 could run out.

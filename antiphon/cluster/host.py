@@ -23,7 +23,7 @@ def run_replicas(
     """Returns after SIGTERM, once the replicas have drained."""
     cluster, address = settings.cluster, settings.engine.ray_address
     share = cluster.replica_cpus or max(1, usable_cores() // cluster.most)
-    ranks = settings.engine.tensor_parallel_size if settings.engine.worker_use_ray else 1
+    ranks = settings.engine.world_size if settings.engine.worker_use_ray else 1
     with contextlib.ExitStack() as stack:
         settings = stack.enter_context(_own_staging(settings))
         stack.callback(connect(address, cpus=share * cluster.most * ranks).shutdown)

@@ -75,7 +75,9 @@ class EngineArgs:
     tensor_parallel_size: int = option(
         1, "devices that share the chat model's layers", least=1, alias="-tp"
     )
-    pipeline_parallel_size: int = option(1, "not offered: it must be 1", least=1)
+    pipeline_parallel_size: int = option(
+        1, "stages, each with a run of the chat model's layers", least=1, alias="-pp"
+    )
     worker_use_ray: bool = option(False, "have Ray start the other ranks, wherever it has room")
     ray_address: str | None = option(
         None, "the Ray cluster to join, or auto (default: start one on this machine)"
@@ -109,11 +111,6 @@ class EngineArgs:
             raise StartupError(
                 f"override_generation_config cannot set {min(unknown)}, only {known}"
             )
-        if self.pipeline_parallel_size > 1:
-            raise StartupError(
-                "pipeline_parallel_size must be 1: Antiphon does not offer pipeline parallelism. "
-                "Use tensor_parallel_size"
-            )
         if (self.max_cpu_loras or self.max_loras) < self.max_loras:
             raise StartupError(f"max_cpu_loras must be at least max_loras, {self.max_loras}")
         if not 0 < self.gpu_memory_utilization <= 1:
@@ -121,6 +118,11 @@ class EngineArgs:
                 "gpu_memory_utilization must be above 0 and at most 1, "
                 f"not {self.gpu_memory_utilization}"
             )
+
+    @property
+    def world_size(self) -> int:
+        """The ranks of all stages."""
+        return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @classmethod
     def from_keywords(cls, **given: Any) -> Self:

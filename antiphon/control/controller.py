@@ -66,7 +66,7 @@ class Controller:
         self._control(Controls.reset_encoder_cache)
 
     def get_world_size(self, include_dp: bool = True) -> int:
-        """The ranks of tensor parallelism, times the replicas if `include_dp`."""
+        """The ranks of all stages, times the replicas if `include_dp`."""
         return self._control(Controls.world_size, include_dp=include_dp)
 
     def init_weight_transfer_engine(self, request: Mapping[str, Any]) -> None:

@@ -76,7 +76,7 @@ def fit_cache(
 
 
 def _spare_on_host(args: EngineArgs, weight_bytes: int) -> int:
-    memory = usable_memory() // (1 if args.worker_use_ray else args.tensor_parallel_size)
+    memory = usable_memory() // (1 if args.worker_use_ray else args.world_size)
     if weight_bytes > memory:
         raise StartupError(
             f"the weights of {args.model} take {_size(weight_bytes)}, and this machine or "

@@ -154,7 +154,7 @@ class Controls:
     # Weights
 
     def world_size(self, include_dp: bool = True) -> int:
-        return self._args.tensor_parallel_size
+        return self._args.world_size
 
     def weight_info(self, model: str) -> dict[str, str | None]:
         """`folder` is None until the first update."""
@@ -165,9 +165,8 @@ class Controls:
         }
 
     def weight_layout(self, model: str) -> dict[str, Shape]:
-        memory = self._worker(model).memory
-        assert memory
-        return memory.weights.layout
+        layouts = self._worker(model).on_each_rank(ModelMemory.layout)
+        return {name: tuple(shape) for layout in layouts for name, shape in layout.items()}
 
     def set_weight_version(self, model: str, version: str) -> None:
         self._worker(model)

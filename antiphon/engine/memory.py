@@ -7,7 +7,7 @@ from antiphon.engine.adapters import Adapters
 from antiphon.errors import RequestError
 from antiphon.kernels.operands import Pages
 from antiphon.models.allocator import trim
-from antiphon.models.checkpoint import checkpoint_source
+from antiphon.models.checkpoint import Shape, checkpoint_source
 from antiphon.models.checksums import model_checksums
 from antiphon.models.layers import Weights
 from antiphon.models.memory import Released
@@ -31,6 +31,9 @@ class ModelMemory:
             released.discard()
         else:
             self.weights.load(source, names)
+
+    def layout(self) -> dict[str, Shape]:
+        return self.weights.layout
 
     def zero(self) -> None:
         self.weights.zero()

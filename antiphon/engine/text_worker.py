@@ -34,7 +34,7 @@ class TextWorker(Worker):
         platform = loading.platform_for(args, chat=True)
         folder, source = loading.fetch(args.model, args, args.revision)
         config = read_config(folder)
-        check_divisible(config, args.tensor_parallel_size)
+        check_divisible(config, args.tensor_parallel_size, args.pipeline_parallel_size)
         tokenizer_folder = folder
         if args.tokenizer != args.model or args.tokenizer_revision:
             tokenizer_folder = hub.fetch(
@@ -48,7 +48,7 @@ class TextWorker(Worker):
 
         self._followers = followers = None
         with contextlib.ExitStack() as on_failure:
-            if args.tensor_parallel_size > 1:
+            if args.world_size > 1:
                 self._followers = followers = Followers(args, platform.device)
                 on_failure.callback(followers.close)
             model = Llama(config, platform, followers.shard if followers else WHOLE)
@@ -121,10 +121,11 @@ def _capacity(args: EngineArgs, config: Any, model: Llama) -> Capacity:
         original = rope.get("original_max_position_embeddings") or limit
         limit = max(limit, int(original * (rope.get("factor") or 1)))
     platform = model.weights.platform
+    longest_stage = -(-config.num_hidden_layers // args.pipeline_parallel_size)
     size = fit_cache(
         args,
         limit,
-        model.cache_shape.bytes_a_token(platform),
+        model.cache_shape._replace(layers=longest_stage).bytes_a_token(platform),
         sum(tensor.nbytes for tensor in model.weights.tensors),
         spare_bytes(platform.device, args, model.vocab_size),
     )

@@ -11,7 +11,7 @@ from antiphon.errors import EngineError
 from antiphon.kernels.quantization import PART, PackedWeight
 from antiphon.models.layers import Weights, bits_for, tied_heads
 from antiphon.models.platform import BITS
-from antiphon.models.shard import Shard
+from antiphon.models.shard import Shard, layer_of
 
 
 def model_checksums(weights: Weights) -> dict[str, str]:
@@ -25,7 +25,7 @@ def model_checksums(weights: Weights) -> dict[str, str]:
             digests[name] = _digest(part)
             if name in heads:
                 digests[heads[name]] = digests[name]
-    return {_key(0, weights.shard.rank, name): digests[name] for name in sorted(digests)}
+    return {_key(weights.shard, name): digests[name] for name in sorted(digests)}
 
 
 def weight_checksums(
@@ -34,17 +34,19 @@ def weight_checksums(
     dtype: str = "float32",
     quantization: str = "none",
     tensor_parallel_size: int = 1,
+    pipeline_parallel_size: int = 1,
     data_parallel_size: int = 1,
 ) -> dict[str, str]:
     """The checksums that a server with these weights and these settings reports."""
     if quantization not in ("none", *BITS):
         raise ValueError(f"quantization cannot be {quantization!r}; choose from none, int8, int4")
     heads = {head: state_dict[table] for head, table in tied_heads(state_dict).items()}
-    shards = [Shard(rank, tensor_parallel_size) for rank in range(tensor_parallel_size)]
-    layers = sum(name.endswith("down_proj.weight") for name in state_dict)
+    ranks, stages = tensor_parallel_size, pipeline_parallel_size
+    shards = [Shard(rank, ranks, stage, stages) for stage in range(stages) for rank in range(ranks)]
+    layers = len(set(map(layer_of, state_dict)) - {None})
     digests = {}
     for shard, (name, tensor) in itertools.product(shards, {**state_dict, **heads}.items()):
-        if not shard.holds(name):
+        if not shard.holds(name, layers):
             continue
         value = shard.cut(name, tensor.detach().cpu())
         if quantization in BITS and _is_packed(name, value):
@@ -52,7 +54,7 @@ def weight_checksums(
             value = PackedWeight.pack(value.flatten(1), bits).unpack()
         else:
             value = value.to(getattr(torch, str(dtype).removeprefix("torch.")))
-        digests[_key(0, shard.rank, name)] = _digest(value)
+        digests[_key(shard, name)] = _digest(value)
     return merged(of_replica(rank, digests) for rank in range(data_parallel_size))
 
 
@@ -76,8 +78,8 @@ def mismatches(checksums: Mapping[str, str], baseline: Mapping[str, str]) -> lis
     return sorted(key for key in {*checksums, *baseline} if checksums.get(key) != baseline.get(key))
 
 
-def _key(replica: int, shard: int, name: str) -> str:
-    return f"dp{replica}:pp0:pcp0:tp{shard}:{name}"  # as in vLLM
+def _key(shard: Shard, name: str) -> str:
+    return f"dp0:pp{shard.stage}:pcp0:tp{shard.rank}:{name}"  # as in vLLM
 
 
 def _is_packed(name: str, value: Tensor) -> bool:

@@ -32,7 +32,7 @@ class Weights:
     def __init__(self, platform: Platform, shard: Shard = WHOLE, layers: int = 0) -> None:
         self.platform = platform
         self.shard = shard
-        self._layers = layers
+        self.layers = layers  # of the whole model
         self.all: list[Weight] = []
         self.linears: list[Linear] = []
         self.tensors: list[Tensor] = []  # all the memory behind them
@@ -63,7 +63,7 @@ class Weights:
         """Packed, if the platform quantises."""
         if not self.platform.bits or inputs % PART:
             return self.allocate((outputs, inputs))
-        bits = bits_for(name, self.platform.bits, self._layers)
+        bits = bits_for(name, self.platform.bits, self.layers)
         return PackedWeight.empty(outputs, inputs, bits, self.allocate)
 
     def load(self, source: Source, names: Collection[str] | None = None) -> None:

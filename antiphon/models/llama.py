@@ -43,7 +43,9 @@ def read_config(folder: Path) -> Any:
     return config
 
 
-def check_divisible(config: Any, ranks: int) -> None:
+def check_divisible(config: Any, ranks: int, stages: int) -> None:
+    if stages > (layers := config.num_hidden_layers):
+        raise StartupError(f"pipeline_parallel_size is {stages}, and the model has {layers} layers")
     heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
     common = math.gcd(heads, kv_heads, config.intermediate_size)
     if common % ranks:
@@ -64,11 +66,10 @@ class Llama:
         size = getattr(config, "head_dim", None) or width // config.num_attention_heads
         self.vocab_size: int = config.vocab_size
         kv_heads = config.num_key_value_heads // shard.size
-        self.cache_shape = CacheShape(config.num_hidden_layers, kv_heads, size)
-        self.layers = [
-            _LlamaLayer(config, weights, i, size) for i in range(config.num_hidden_layers)
-        ]
-        if shard.leads:
+        own = shard.layers(config.num_hidden_layers)
+        self.cache_shape = CacheShape(len(own), kv_heads, size)
+        self.layers = [_LlamaLayer(config, weights, index, size) for index in own]
+        if shard.embeds:
             self._embed = Embedding(
                 weights,
                 "model.embed_tokens",
@@ -89,11 +90,13 @@ class Llama:
         angles = batch.positions[:, None] * self._frequencies
         rotary = torch.cat([angles.cos(), angles.sin()], dim=1) * self._rotary_scale
         shard, dtype = self.weights.shard, self.weights.platform.dtype
-        if shard.leads:
-            x = shard.sum(self._embed(batch.tokens))
+        if shard.embeds:
+            x = self._embed(batch.tokens)
         else:
-            x = shard.sum(batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype))
-        return batch.through(functools.partial(self._layers, x, batch, cache, rotary), x, rotary)
+            x = batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype)
+        x = shard.receive(x) if shard.stage else shard.sum(x)
+        layers = functools.partial(self._layers, x, batch, cache, rotary)
+        return shard.pass_on(batch.through(layers, x, rotary))
 
     def _layers(self, x: Tensor, batch: Batch, cache: Cache, rotary: Tensor) -> Tensor:
         for layer, pages in zip(self.layers, cache, strict=True):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from antiphon.errors import RequestError
 from antiphon.models.layers import Linear, LowRank, Weights
-from antiphon.models.shard import axis_of
+from antiphon.models.shard import axis_of, layer_of
 
 CONFIG, TENSORS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -77,15 +77,18 @@ def _pairs(
     """Each adapted projection's factors, with its scale folded in."""
     found: dict[str, dict[str, Tensor]] = {}
     layout = weights.layout
+    elsewhere = {*range(weights.layers)} - {*weights.shard.layers(weights.layers)}
+    if not tensors:
+        raise ValueError("it holds no tensors")
     for key, tensor in tensors.items():
         match = _FACTOR.fullmatch(key)
+        if match and layer_of(match[1]) in elsewhere:  # that stage checks it
+            continue
         if not match or len(layout.get(f"{match[1]}.weight", ())) != 2:
             raise ValueError(f"{key} is not a factor for a projection in this model's layers")
         if not tensor.float().isfinite().all():
             raise ValueError(f"{key} is not finite")
         found.setdefault(match[1], {})[match[2]] = tensor.float()
-    if not found:
-        raise ValueError("it holds no tensors")
 
     pairs = {}
     for name, sides in found.items():

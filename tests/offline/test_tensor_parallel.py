@@ -1,6 +1,7 @@
-"""Two ranks on the CPU against one."""
+"""Several ranks and stages on the CPU against one."""
 
 import gc
+import re
 import time
 
 import httpx
@@ -8,7 +9,7 @@ import psutil
 import pytest
 import torch
 
-from antiphon import LLM, EngineArgs, LoRARequest, SamplingParams, weight_checksums
+from antiphon import LLM, LoRARequest, SamplingParams, weight_checksums
 from antiphon.errors import EngineError, StartupError
 from antiphon.models.checksums import merged
 from tests import support, training
@@ -76,6 +77,33 @@ def test_two_ranks_equal_one_through_adapters_an_update_and_sleep(tmp_path):
     assert not followers()
 
 
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_two_stages_equal_one_hold_their_own_layers_and_fail_clearly(tmp_path, ranks):
+    base = training.save(biased_llama(0), tmp_path / "base")
+    one = start(base, 1, enable_lora=True)
+    two = start(base, ranks, pipeline_parallel_size=2, enable_lora=True)
+    training.save_adapter(tmp_path / "adapter", 1)
+    assert_same(one, two, lora_request=[LoRARequest("a", 1, str(tmp_path / "adapter")), None, None])
+    assert two.get_world_size() == 2 * ranks
+
+    trained = biased_llama(1)
+    fresh = start(training.save(trained, tmp_path / "trained"), 1)
+    two.start_weight_update()
+    two.update_weights({"path": tmp_path / "trained"})
+    two.finish_weight_update()
+    two.sleep(2)
+    two.wake_up()
+    assert_same(fresh, two)
+    held = two.check_weights("checksum")["checksums"]
+    sizes = {"tensor_parallel_size": ranks, "pipeline_parallel_size": 2}
+    assert held == weight_checksums(trained.state_dict(), **sizes)
+    assert set(re.findall(r"pp(\d)\S*layers\.(\d)", " ".join(held))) == {("0", "0"), ("1", "1")}
+
+    max(followers(), key=lambda process: process.pid).kill()
+    with pytest.raises(EngineError, match=f"Rank {2 * ranks - 1} .* in stage 1, is lost"):
+        two.generate(PROMPT, GREEDY, use_tqdm=False)
+
+
 @pytest.mark.slow
 def test_a_trainer_broadcasts_to_both_ranks_of_a_quantised_model(tmp_path):
     wide = {"intermediate_size": 128}
@@ -112,8 +140,8 @@ def test_a_rank_that_is_lost_while_idle_fails_health_and_ends_the_server(tmp_pat
 def test_sizes_that_cannot_work_are_refused(tmp_path):
     with pytest.raises(StartupError, match=r"does not divide the model's 4 heads.*from 1, 2$"):
         start(training.save(small_llama(0), tmp_path), 4)
-    with pytest.raises(StartupError, match="does not offer pipeline parallelism"):
-        EngineArgs(pipeline_parallel_size=2)
+    with pytest.raises(StartupError, match="the model has 2 layers"):
+        start(tmp_path, 1, pipeline_parallel_size=3)
 
 
 def test_two_ranks_under_one_key_are_an_error():

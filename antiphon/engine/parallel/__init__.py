@@ -1,1 +1,1 @@
-"""Tensor parallelism: the engine is rank 0, and other processes repeat what it does."""
+"""Tensor and pipeline parallelism: the engine is rank 0, and other processes repeat what it does."""

@@ -29,7 +29,7 @@ def has_cluster(args: EngineArgs) -> bool:
 def own_host(args: EngineArgs) -> str:
     """The address at which followers reach this process."""
     if args.worker_use_ray:
-        cpus = args.tensor_parallel_size * torch.get_num_threads()
+        cpus = args.world_size * torch.get_num_threads()
         return connect(args.ray_address, cpus).util.get_node_ip_address()
     return "127.0.0.1"
 

@@ -25,7 +25,6 @@ from antiphon.engine.runner import Runner
 from antiphon.errors import EngineError, StartupError
 from antiphon.models.decoder import Decoder
 from antiphon.models.layers import Adapted
-from antiphon.models.shard import Shard
 
 T = TypeVar("T")
 
@@ -40,23 +39,23 @@ class Followers:
         _check_devices(args, device)
         threads, launched = torch.get_num_threads(), list[Launched]()
         self.close = weakref.finalize(self, _dismiss, launched, self.lost, threads)
-        size = args.tensor_parallel_size
+        size = args.world_size
         if device.type == "cpu" and not has_cluster(args):
             torch.set_num_threads(max(1, threads // size))
         host = own_host(args)
 
         listener = socket.create_server((host, 0))  # the store itself would listen everywhere
-        seat = Seat(host, listener.getsockname()[1], 0, size)
+        seat = Seat(host, listener.getsockname()[1], 0, size, args.pipeline_parallel_size)
         store = distributed.TCPStore(
             host, seat.port, is_master=True, master_listen_fd=listener.detach()
         )
         for rank in range(1, size):
             launched.append(launch(args, seat._replace(rank=rank), device))
-            watch = functools.partial(_watch, launched[-1], rank, self.lost)
+            watch = functools.partial(_watch, launched[-1], seat._replace(rank=rank), self.lost)
             threading.Thread(target=watch, name=f"rank {rank}", daemon=True).start()
         self._await_all(store, size)
         self._group = Group(store, seat, host, device)
-        self.shard = Shard(0, size, self._group.sum)
+        self.shard = self._group.shard
 
     def call(self, name: str, arguments: Sequence[Any], own: Callable[[], T]) -> list[T]:
         """Have each follower make a call while `own` runs here. Returns all the results."""
@@ -131,20 +130,21 @@ class LeadRunner(Runner):
 
 
 def _check_devices(args: EngineArgs, device: torch.device) -> None:
-    needed = (device.index or 0) + args.tensor_parallel_size
+    needed = (device.index or 0) + args.world_size
     if device.type == "mps":
-        raise StartupError("tensor parallelism needs the device cpu or cuda")
+        raise StartupError("tensor and pipeline parallelism need the device cpu or cuda")
     if device.type == "cuda" and args.worker_use_ray and not has_cluster(args):
         raise StartupError("on GPUs, worker_use_ray needs ray_address; one machine needs neither")
     if device.type == "cuda" and not args.worker_use_ray and needed > torch.cuda.device_count():
         raise StartupError(
-            f"tensor_parallel_size needs {needed} GPUs, and this machine has "
+            f"the ranks need {needed} GPUs, and this machine has "
             f"{torch.cuda.device_count()}; worker_use_ray can find more on others"
         )
 
 
-def _watch(launched: Launched, rank: int, lost: Future[str]) -> None:
-    _settle(lost, f"Rank {rank} of the chat model is lost: {launched.wait()}.")
+def _watch(launched: Launched, seat: Seat, lost: Future[str]) -> None:
+    stage = f", in stage {seat.rank * seat.stages // seat.size}," if seat.stages > 1 else ""
+    _settle(lost, f"Rank {seat.rank} of the chat model{stage} is lost: {launched.wait()}.")
 
 
 def _dismiss(launched: Sequence[Launched], lost: Future[str], threads: int) -> None:
