@@ -1,11 +1,15 @@
 """What workers share while they load a model."""
 
 from pathlib import Path
+from typing import Any
 
 from antiphon.config.engine import EngineArgs
 from antiphon.models import hub
 from antiphon.models.checkpoint import Source, checkpoint_source, random_source
+from antiphon.models.llama import Llama
 from antiphon.models.platform import Platform, choose_platform
+from antiphon.models.qwen3_moe import Qwen3Moe
+from antiphon.models.shard import Shard
 
 
 def platform_for(args: EngineArgs, *, chat: bool = False) -> Platform:
@@ -21,3 +25,7 @@ def fetch(name: str, args: EngineArgs, revision: str | None = None) -> tuple[Pat
     dummy = args.load_format == "dummy"
     folder = hub.fetch(name, revision=revision, cache=args.download_dir, weights=not dummy)
     return folder, random_source(args.seed) if dummy else checkpoint_source(folder)
+
+
+def chat_model(config: Any, platform: Platform, shard: Shard) -> Llama:
+    return (Qwen3Moe if config.model_type == "qwen3_moe" else Llama)(config, platform, shard)

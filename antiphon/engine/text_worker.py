@@ -51,7 +51,7 @@ class TextWorker(Worker):
             if args.world_size > 1:
                 self._followers = followers = Followers(args, platform.device)
                 on_failure.callback(followers.close)
-            model = Llama(config, platform, followers.shard if followers else WHOLE)
+            model = loading.chat_model(config, platform, followers.shard if followers else WHOLE)
             capacity = _capacity(args, config, model)
             grammars = _grammars(tokenizer, model.vocab_size, ends)
             adapters = Adapters(model.weights, args) if args.enable_lora else None

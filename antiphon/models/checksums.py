@@ -9,6 +9,7 @@ from torch import Tensor
 
 from antiphon.errors import EngineError
 from antiphon.kernels.quantization import PART, PackedWeight
+from antiphon.models.experts import unfused
 from antiphon.models.layers import Weights, bits_for, tied_heads
 from antiphon.models.platform import BITS
 from antiphon.models.shard import Shard, layer_of
@@ -45,7 +46,7 @@ def weight_checksums(
     shards = [Shard(rank, ranks, stage, stages) for stage in range(stages) for rank in range(ranks)]
     layers = len(set(map(layer_of, state_dict)) - {None})
     digests = {}
-    for shard, (name, tensor) in itertools.product(shards, {**state_dict, **heads}.items()):
+    for shard, (name, tensor) in itertools.product(shards, (unfused(state_dict) | heads).items()):
         if not shard.holds(name, layers):
             continue
         value = shard.cut(name, tensor.detach().cpu())
@@ -83,7 +84,8 @@ def _key(shard: Shard, name: str) -> str:
 
 
 def _is_packed(name: str, value: Tensor) -> bool:
-    return value.ndim > 1 and "embed_positions" not in name and value[0].numel() % PART == 0
+    stays = "embed_positions" in name or name.endswith(".mlp.gate.weight")
+    return value.ndim > 1 and not stays and value[0].numel() % PART == 0
 
 
 def _digest(value: Tensor) -> str:

@@ -177,7 +177,7 @@ def bits_for(name: str, fewest: int, layers: int) -> int:
     Values and the outer layers' `down_proj` cause most of the error. Queries and keys are stacked
     with the values.
     """
-    if not (found := re.match(r"model\.layers\.(\d+)\.\w+\.(o|gate|up|down)_proj", name)):
+    if not (found := re.match(r"model\.layers\.(\d+)\.[\w.]+\.(o|gate|up|down)_proj", name)):
         return 8
     from_edge = min(int(found[1]), layers - 1 - int(found[1]))
     return 8 if found[2] == "down" and from_edge < layers / 8 else fewest

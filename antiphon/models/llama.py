@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from antiphon.errors import StartupError
 from antiphon.kernels.operands import Activation, Norm, Pages
 from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import Batch, Cache, CacheShape
-from antiphon.models.layers import Embedding, Linear, Weights
+from antiphon.models.layers import Adapted, Embedding, Linear, Weights
 from antiphon.models.platform import Platform
 from antiphon.models.shard import WHOLE, Shard
 
-FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+FAMILY = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3")
 # Within the model's own context length, "dynamic" changes nothing.
 _ROPE_TYPES = ("default", "dynamic", "linear", "llama3", "yarn")
+
+# Takes a layer's state, what to add to the result, and the adapters.
+FeedForward = Callable[[Tensor, Tensor | None, Sequence[Adapted]], Tensor]
 
 
 def read_config(folder: Path) -> Any:
@@ -30,7 +34,7 @@ def read_config(folder: Path) -> Any:
     if settings.get("model_type") not in FAMILY or "For" in names[0].removesuffix("ForCausalLM"):
         raise StartupError(
             f"the chat model's architecture is {names[0]}; Antiphon runs Llama (with SmolLM2), "
-            "SmolLM3, Mistral, Qwen2 and Qwen3"
+            "SmolLM3, Mistral, Qwen2, Qwen3 and Qwen3-MoE"
         )
     config = AutoConfig.from_pretrained(folder)
     rope = config.rope_parameters["rope_type"]
@@ -47,12 +51,13 @@ def check_divisible(config: Any, ranks: int, stages: int) -> None:
     if stages > (layers := config.num_hidden_layers):
         raise StartupError(f"pipeline_parallel_size is {stages}, and the model has {layers} layers")
     heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
-    common = math.gcd(heads, kv_heads, config.intermediate_size)
+    inner = math.gcd(config.intermediate_size, getattr(config, "moe_intermediate_size", 0))
+    common = math.gcd(heads, kv_heads, inner)
     if common % ranks:
         sizes = ", ".join(str(size) for size in range(1, common + 1) if not common % size)
         raise StartupError(
             f"tensor_parallel_size is {ranks}, which does not divide the model's {heads} heads, "
-            f"{kv_heads} key-value heads and {config.intermediate_size} MLP features; "
+            f"{kv_heads} key-value heads and {inner} MLP features; "
             f"choose from {sizes}"
         )
 
@@ -68,7 +73,7 @@ class Llama:
         kv_heads = config.num_key_value_heads // shard.size
         own = shard.layers(config.num_hidden_layers)
         self.cache_shape = CacheShape(len(own), kv_heads, size)
-        self.layers = [_LlamaLayer(config, weights, index, size) for index in own]
+        self.layers = [_LlamaLayer(config, weights, index, size, self.mlp) for index in own]
         if shard.embeds:
             self._embed = Embedding(
                 weights,
@@ -106,16 +111,57 @@ class Llama:
     def logits(self, hidden: Tensor) -> Tensor:
         return self._embed.head(hidden)
 
+    def mlp(self, config: Any, index: int, norm: Norm) -> FeedForward:
+        sizes, bias = (
+            (config.hidden_size, config.intermediate_size),
+            getattr(config, "mlp_bias", False),
+        )
+        return Mlp(self.weights, f"model.layers.{index}.mlp", *sizes, norm, bias=bias)
+
+
+class Mlp:
+    def __init__(
+        self,
+        weights: Weights,
+        name: str,
+        width: int,
+        inner: int,
+        norm: Norm | None,
+        *,
+        bias: bool = False,
+    ) -> None:
+        inner //= weights.shard.size
+        parts = {f"{name}.gate_proj": inner, f"{name}.up_proj": inner}
+        self._gate_up = Linear(weights, parts, width, bias=bias, before=norm)
+        self._down = Linear(
+            weights,
+            {f"{name}.down_proj": width},
+            inner,
+            bias=bias and weights.shard.leads,
+            before=Activation.SWIGLU,
+        )
+
+    def __call__(self, x: Tensor, residual: Tensor | None, adapters: Sequence[Adapted]) -> Tensor:
+        return self._down(self._gate_up(x, None, adapters), residual, adapters)
+
 
 class _LlamaLayer:
-    def __init__(self, config: Any, weights: Weights, index: int, size: int) -> None:
+    def __init__(
+        self,
+        config: Any,
+        weights: Weights,
+        index: int,
+        size: int,
+        mlp: Callable[[Any, int, Norm], FeedForward],
+    ) -> None:
         self._kernels = weights.platform.kernels
         self._shard = shard = weights.shard
         self._heads = config.num_attention_heads // shard.size
         self._kv_heads = config.num_key_value_heads // shard.size
         self._size = size
         kinds = getattr(config, "layer_types", None)
-        slides = config.model_type == "mistral" or (kinds and kinds[index] == "sliding_attention")
+        all_slide = config.model_type in ("mistral", "qwen3_moe")
+        slides = all_slide or (kinds and kinds[index] == "sliding_attention")
         self._window = (config.sliding_window or 0) if slides else 0
         # Despite its name, SmolLM3's list has a 1 for each layer that does use rope.
         self._rotates = config.model_type != "smollm3" or config.no_rope_layers[index]
@@ -123,11 +169,9 @@ class _LlamaLayer:
         def norm(name: str, width: int) -> Norm:
             return weights.norm(f"model.layers.{index}.{name}", width, config.rms_norm_eps)
 
-        width, inner = config.hidden_size, config.intermediate_size // shard.size
+        width, attention = config.hidden_size, f"model.layers.{index}.self_attn"
         queries, keys = self._heads * size, self._kv_heads * size
-        attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
         attention_bias = getattr(config, "attention_bias", False)
-        mlp_bias = getattr(config, "mlp_bias", False)
         self._qkv = Linear(
             weights,
             {
@@ -140,25 +184,12 @@ class _LlamaLayer:
             before=norm("input_layernorm", width),
         )
         self._head_norms = []
-        if config.model_type == "qwen3":
+        if config.model_type.startswith("qwen3"):
             self._head_norms = [norm("self_attn.q_norm", size), norm("self_attn.k_norm", size)]
         self._out = Linear(
             weights, {f"{attention}.o_proj": width}, queries, bias=attention_bias and shard.leads
         )
-        self._gate_up = Linear(
-            weights,
-            {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner},
-            width,
-            bias=mlp_bias,
-            before=norm("post_attention_layernorm", width),
-        )
-        self._down = Linear(
-            weights,
-            {f"{mlp}.down_proj": width},
-            inner,
-            bias=mlp_bias and shard.leads,
-            before=Activation.SWIGLU,
-        )
+        self._mlp = mlp(config, index, norm("post_attention_layernorm", width))
 
     def __call__(self, x: Tensor, batch: Batch, pages: Pages, rotary: Tensor) -> Tensor:
         kernels, adapters = self._kernels, batch.adapters
@@ -173,5 +204,4 @@ class _LlamaLayer:
         spans = batch.spans._replace(window=self._window) if self._window else batch.spans
         attended, shard = kernels.attend(qkv, self._heads, pages, spans), self._shard
         x = shard.sum(self._out(attended, x if shard.leads else None, adapters))
-        inner = self._gate_up(x, None, adapters)
-        return shard.sum(self._down(inner, x if shard.leads else None, adapters))
+        return shard.sum(self._mlp(x, x if shard.leads else None, adapters))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from antiphon.errors import RequestError
+from antiphon.models.experts import is_routed
 from antiphon.models.layers import Linear, LowRank, Weights
 from antiphon.models.shard import axis_of, layer_of
 
@@ -82,6 +83,8 @@ def _pairs(
         raise ValueError("it holds no tensors")
     for key, tensor in tensors.items():
         match = _FACTOR.fullmatch(key)
+        if is_routed(key):
+            raise ValueError(f"{key} adapts an expert or its router, which is not supported")
         if match and layer_of(match[1]) in elsewhere:  # that stage checks it
             continue
         if not match or len(layout.get(f"{match[1]}.weight", ())) != 2:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from antiphon.errors import RequestError, StartupError
 from antiphon.models.checkpoint import Shape, Source, read_settings
+from antiphon.models.experts import fused_layout, unfused
 from antiphon.models.layers import tied_heads
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -42,13 +43,14 @@ class Stage:
         self.folder = folder
         self.names: set[str] = set()  # of the tensors that have come
         self._promised: set[str] = set()  # tensors and shards that a folder has told of
-        self._shards: set[str] = set()  # those that have come
+        self._shards: set[str] = set()  # those that have come, and fused tensors
         self._layout = layout
         self._heads = tied_heads(layout)  # a state_dict lists these beside the embeddings
+        self._fused = fused_layout(layout)
         folder.mkdir()
 
     def check(self, name: str, shape: Sequence[int], dtype: str) -> None:
-        wanted = self._layout.get(self._heads.get(name, name))
+        wanted = self._layout.get(self._heads.get(name, name), self._fused.get(name))
         if wanted is None:
             raise RequestError(f"The model has no weight named {name!r:.200}.")
         if tuple(shape) != wanted:
@@ -61,9 +63,15 @@ class Stage:
 
     def adopt(self, name: str) -> None:
         """Count in the tensor that has been written to its `path`."""
-        if not self._read(name).isfinite().all():
+        if not (tensor := self._read(name)).isfinite().all():
             raise RequestError(f"{name} is not finite, or is smaller than was declared.")
-        self.names.add(name)
+        parts = unfused({name: tensor})
+        if name in self._fused:
+            for part, value in parts.items():
+                self._write(part, value.clone())
+            self.path(name).unlink()
+            self._shards.add(name)
+        self.names |= parts.keys()
 
     def add_folder(self, folder: Path) -> None:
         """Take every tensor of a folder's safetensors files."""

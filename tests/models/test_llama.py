@@ -27,6 +27,7 @@ YARN = {
     "original_max_position_embeddings": 64,
     "rope_theta": 1e4,
 }
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 ARCHITECTURES = {
     "llama 3": ("Llama", {"rope_parameters": LLAMA3}),
     "biases, tied": (
@@ -40,6 +41,11 @@ ARCHITECTURES = {
     "mistral": ("Mistral", {"sliding_window": 9}),
     "qwen2": ("Qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     "qwen3": ("Qwen3", {"head_dim": 32, "rope_parameters": YARN}),
+    "experts": ("Qwen3Moe", EXPERTS | {"norm_topk_prob": True}),
+    "some experts": (
+        "Qwen3Moe",
+        EXPERTS | {"mlp_only_layers": [0], "use_sliding_window": True, "sliding_window": 9},
+    ),
     "smollm3": ("SmolLM3", {"no_rope_layers": [1, 0], "pad_token_id": 0, "bos_token_id": 1}),
     "odd heads": ("Llama", {"head_dim": 24}),
 }

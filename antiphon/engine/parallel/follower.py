@@ -18,7 +18,7 @@ from antiphon.engine.messages import Adapter
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.kernels.operands import Spans
 from antiphon.models.decoder import Batch
-from antiphon.models.llama import Llama, read_config
+from antiphon.models.llama import read_config
 from antiphon.models.platform import claim_machine
 
 
@@ -48,7 +48,7 @@ class Follower:
     def _start(self, blocks: int) -> None:
         args, group = self._args, self._group
         folder, source = loading.fetch(args.model, args, args.revision)
-        self._model = model = Llama(read_config(folder), self._platform, group.shard)
+        self._model = model = loading.chat_model(read_config(folder), self._platform, group.shard)
         model.weights.load(source)
         self._cache = model.cache_shape.allocate(self._platform, blocks, args.block_size)
         self._adapters = Adapters(model.weights, args) if args.enable_lora else None
