@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import pydantic
 
-from antiphon.chat import repeats
+from antiphon.chat import prompt_embeds, repeats
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
@@ -30,7 +30,7 @@ from antiphon.models.checkpoint import read_settings
 
 logger = logging.getLogger(__name__)
 
-# Text, token ids, or vLLM's {"prompt": ...} and {"prompt_token_ids": ...}.
+# Text, token ids, or vLLM's {"prompt": ...}, {"prompt_token_ids": ...} and {"prompt_embeds": ...}.
 PromptLike = str | Sequence[int] | Mapping[str, Any] | Prompt
 
 _PROPOSAL_TOKENS = 512
@@ -75,7 +75,7 @@ class Frontend:
         self.template = Template(self.tokenizer, chat.chat_template, variables)
         self.suggested = _suggested_sampling(Path(facts["folder"]), args)
         self._eos_tokens = frozenset(facts["eos_tokens"])
-        self._args = args
+        self._args, self._facts = args, facts
         self._lora: Lora | None = None
         self._tenant = ""
 
@@ -92,6 +92,13 @@ class Frontend:
             case str():
                 tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
                 return Prompt(tokens, self.tokenizer.unguarded(prompt))
+            case {"prompt_embeds": given, **others} if isinstance(prompt, Mapping):
+                self.check_embeds_allowed()
+                if "prompt_token_ids" in others:
+                    raise RequestError("A prompt has prompt_embeds or prompt_token_ids, not both.")
+                rows = prompt_embeds.checked(given, self._facts["width"])
+                places = self.tokenize({**others, "prompt_token_ids": [0] * len(rows)})
+                return dataclasses.replace(places, embeds=rows)
             case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
                     raise RequestError(f"A prompt's {min(unknown)} is not supported.")
@@ -104,6 +111,11 @@ class Frontend:
             raise RequestError(
                 "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
             ) from None
+
+    def check_embeds_allowed(self) -> None:
+        if not self._args.enable_prompt_embeds:
+            message = "prompt_embeds is off: start with --enable-prompt-embeds."
+            raise RequestError(message, param="prompt_embeds")
 
     def tokens_of(self, conversation: Conversation) -> list[int]:
         text, _ = self.template.render(conversation)
@@ -161,14 +173,19 @@ class Frontend:
         prompt = self._fitted(self.tokenize(prompt), params.truncate_prompt_tokens)
         sampling = self._sampling(params, room=self.max_model_len - len(prompt.tokens))
         lora_request, adapter = self._lora or (None, None)
+        salt = self._tenant, prompt.cache_salt
+        if prompt.embeds is not None and params.prompt_logprobs is not None:
+            raise RequestError("prompt_embeds has no tokens to score.", param="prompt_logprobs")
+        content = () if prompt.embeds is None else (prompt_embeds.digest(prompt.embeds),)
         first = Generate(
             id=new_id(),
             model=self._key,
             prompt=prompt.tokens,
+            prompt_embeds=prompt.embeds,
             sampling=sampling,
             urgency=urgency,
             priority=int(priority),
-            cache_salt=repr((self._tenant, prompt.cache_salt)),
+            cache_salt=repr((*salt, *content)),
             family=family or (new_id() if params.n > 1 else None),
             adapter=adapter,
             live=live,
@@ -185,7 +202,8 @@ class Frontend:
     def _fitted(self, prompt: Prompt, keep: int | None) -> Prompt:
         most = self.max_model_len - 1
         if keep is not None and len(prompt.tokens) > (keep := most if keep == -1 else keep):
-            prompt = dataclasses.replace(prompt, tokens=prompt.tokens[-keep:], text=None)
+            embeds = None if prompt.embeds is None else prompt.embeds[-keep:]
+            prompt = Prompt(prompt.tokens[-keep:], None, prompt.cache_salt, embeds)
         if not prompt.tokens:
             raise RequestError("The prompt is empty.", param="prompt")
         if len(prompt.tokens) > most:

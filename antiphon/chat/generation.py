@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import (
     CompletionOutput,
@@ -26,6 +28,7 @@ class Prompt:
     tokens: list[int]
     text: str | None = None  # None if the caller gave tokens
     cache_salt: str | None = None
+    embeds: Tensor | None = None  # with these, the tokens are zeros that only hold their places
 
 
 class Choice:

@@ -70,6 +70,7 @@ class EngineArgs:
     max_num_batched_tokens: int = option(512, "most tokens in one step", least=1)
     max_num_seqs: int = option(64, "most requests that run at once on one model", least=1)
     max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
+    enable_prompt_embeds: bool = option(False, "let a prompt be a tensor of embeddings")
     disable_log_stats: bool = option(False, "do not log throughput while busy")
 
     tensor_parallel_size: int = option(

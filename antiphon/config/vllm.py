@@ -98,7 +98,6 @@ _REFUSED_BY_ENGINE = {
         data_parallel_external_lb data_parallel_multi_port_external_lb enable_fault_tolerance
         fault_tolerance_config=""",
     "a list of devices; use device or CUDA_VISIBLE_DEVICES": "device_ids+",
-    "prompt embeddings": "enable_prompt_embeds",
     "images": """limit_mm_per_prompt=[^1-9]* enable_mm_embeds mm_encoder_only mm_processor_kwargs=
         media_io_kwargs= default_mm_loras=""",
     "plugins": """io_processor_plugin= logits_processors+ reasoning_parser_plugin= scheduler_cls=

@@ -80,6 +80,7 @@ class Generate:
     model: str
     prompt: Sequence[int]
     sampling: Sampling
+    prompt_embeds: Any = None  # a tensor with a row in the place of each token of the prompt
     urgency: Urgency = Urgency.CHAT
     priority: int = 0  # order within one urgency; lower goes first
     context: str | None = None  # the `Compute` whose encoder state the model attends to

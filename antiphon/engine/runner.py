@@ -10,6 +10,7 @@ from torch import Tensor
 from antiphon.engine import graphs
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.blocks import Context
+from antiphon.engine.given import given_in
 from antiphon.engine.grammar import Grammars
 from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Generate, Sampling, Scores
@@ -18,7 +19,7 @@ from antiphon.engine.request import Chunk, Request
 from antiphon.engine.rows import RequestTable, StepShape
 from antiphon.engine.sampler import Position, Sampler, rules_for, scores_from
 from antiphon.kernels.check import compare
-from antiphon.models.decoder import Decoder, TapedLayers
+from antiphon.models.decoder import Decoder, Given, TapedLayers
 from antiphon.models.layers import Adapted
 from antiphon.models.transfer import download, upload
 
@@ -82,12 +83,16 @@ class Runner:
 
         shape = StepShape(end, len(chunks), max(chunk.size for chunk in chunks))
         adapted = self.adapters.route(chunks) if self.adapters else ()
-        recorded = None if adapted else next((s for s in self.graphs if s.holds(shape)), None)
+        given = given_in(chunks)
+        fitting = (each for each in self.graphs if each.holds(shape))
+        recorded = None if adapted or given else next(fitting, None)
         inputs, picked, probed_places, draws, banned = self._table.send(
             chunks, recorded or shape, picks, probed, *rules_for(choices, vocab_size)
         )
         hidden = (
-            self.graphs[recorded](inputs) if recorded else self._forward(inputs, shape, adapted)
+            self.graphs[recorded](inputs)
+            if recorded
+            else self._forward(inputs, shape, adapted, given)
         )
         for chunk, start in prompts:
             self._score_prompt(chunk, hidden[start:])
@@ -151,9 +156,15 @@ class Runner:
         """Call this before the weights or the caches move to other addresses."""
         self.graphs, self.taped_layers = {}, None
 
-    def _forward(self, inputs: Tensor, shape: StepShape, adapted: Sequence[Adapted] = ()) -> Tensor:
+    def _forward(
+        self,
+        inputs: Tensor,
+        shape: StepShape,
+        adapted: Sequence[Adapted] = (),
+        given: Sequence[Given] = (),
+    ) -> Tensor:
         batch = self._table.batch(inputs, shape)._replace(
-            adapters=adapted, taped_layers=self.taped_layers
+            adapters=adapted, taped_layers=self.taped_layers, given=given
         )
         return self.model.forward(batch, self.cache, self.contexts)
 

@@ -108,10 +108,11 @@ class Sampler:
 
 def _penalize(logits: Tensor, seen: Tensor, request: Request) -> None:
     sampling = request.sampling
+    output = seen[request.prompt_length :]
     if (penalty := sampling.repetition_penalty) != 1:
+        seen = seen if request.command.prompt_embeds is None else output
         values = logits[seen]
         logits[seen] = torch.where(values > 0, values / penalty, values * penalty)
-    output = seen[request.prompt_length :]
     if sampling.presence_penalty:
         logits[output] -= sampling.presence_penalty
     if sampling.frequency_penalty:

@@ -70,6 +70,7 @@ class TextWorker(Worker):
             "tokenizer_folder": str(tokenizer_folder),
             "max_model_len": capacity.max_length,
             "vocab_size": model.vocab_size,
+            "width": config.hidden_size,
             "eos_tokens": ends,
             **platform.describe(),
         }

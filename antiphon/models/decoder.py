@@ -40,6 +40,13 @@ class CacheShape(NamedTuple):
         return [Pages(*layer) for layer in zip(keys, values, strict=True)]
 
 
+class Given(NamedTuple):
+    """Embeddings that stand for a batch's tokens from `start` on."""
+
+    start: int
+    rows: Tensor
+
+
 class Batch(NamedTuple):
     """The tokens of one forward pass, sequence after sequence. All tensors are int32."""
 
@@ -50,6 +57,7 @@ class Batch(NamedTuple):
     context: Spans | None = None  # each sequence's encoder state
     adapters: Sequence[Adapted] = ()  # the tokens that use each LoRA adapter
     taped_layers: "TapedLayers | None" = None
+    given: Sequence[Given] = ()
 
     def through(self, layers: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
         """The result of `layers`, which read only these inputs, the batch, weights and caches."""

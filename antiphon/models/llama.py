@@ -97,6 +97,8 @@ class Llama:
         shard, dtype = self.weights.shard, self.weights.platform.dtype
         if shard.embeds:
             x = self._embed(batch.tokens)
+            for start, rows in batch.given:
+                x[start : start + len(rows)] = rows
         else:
             x = batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype)
         x = shard.receive(x) if shard.stage else shard.sum(x)

@@ -137,6 +137,8 @@ class AsyncLLM(AsyncController):
             more = await asyncio.to_thread(
                 frontend.tokenize, chunk.prompt, add_special_tokens=not history.tokens
             )
+            if more.embeds is not None:
+                raise RequestError("Streaming input takes text or token ids, not prompt_embeds.")
             prompt = Prompt(
                 history.tokens + more.tokens, None, history.cache_salt or more.cache_salt
             )

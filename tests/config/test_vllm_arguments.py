@@ -84,7 +84,7 @@ def test_what_changes_no_result_warns_by_name(line, name):
         "--hf-overrides.foo 0",
         "--limit-mm-per-prompt.image 2",
         "--ssl-cert-reqs 2",
-        "--enable-prompt-embeds",
+        "--enable-expert-parallel",
     ],
 )
 def test_what_is_not_offered_is_refused_by_name(line):

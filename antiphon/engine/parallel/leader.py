@@ -23,7 +23,7 @@ from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_h
 from antiphon.engine.rows import StepShape
 from antiphon.engine.runner import Runner
 from antiphon.errors import EngineError, StartupError
-from antiphon.models.decoder import Decoder
+from antiphon.models.decoder import Decoder, Given
 from antiphon.models.layers import Adapted
 
 T = TypeVar("T")
@@ -118,7 +118,13 @@ class LeadRunner(Runner):
     def capture_graphs(self, context: object = None) -> None:
         """A graph would replay this rank's kernels without the orders to the others."""
 
-    def _forward(self, inputs: Tensor, shape: StepShape, adapted: Sequence[Adapted] = ()) -> Tensor:
+    def _forward(
+        self,
+        inputs: Tensor,
+        shape: StepShape,
+        adapted: Sequence[Adapted] = (),
+        given: Sequence[Given] = (),
+    ) -> Tensor:
         tokens, positions, slots, spans, *_ = self._table.batch(inputs, shape)
         blocks = spans.blocks.index_select(0, spans.rows).flatten()
         parts = [tokens, positions, slots, spans.starts, spans.lengths, blocks]
@@ -126,7 +132,7 @@ class LeadRunner(Runner):
         with self._followers.in_step() as group:
             group.share(["forward", [list(map(len, parts)), shape.longest, users]])
             group.broadcast(torch.cat(parts))
-            return super()._forward(inputs, shape, adapted)
+            return super()._forward(inputs, shape, adapted, given)
 
 
 def _check_devices(args: EngineArgs, device: torch.device) -> None:

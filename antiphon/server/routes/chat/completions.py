@@ -4,11 +4,12 @@ import asyncio
 import codecs
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, StrictInt, field_validator, model_validator
 
-from antiphon.chat.frontend import Frontend
+from antiphon.chat import prompt_embeds
+from antiphon.chat.frontend import Frontend, PromptLike
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.outputs import CompletionOutput, Logprobs, RequestOutput
 from antiphon.chat.params import SamplingParams
@@ -34,26 +35,42 @@ MAX_VALUES = 2**21  # that its completions copy between them: rules for tokens, 
 
 
 class CompletionRequest(GenerationRequest):
-    unsupported: ClassVar = GenerationRequest.unsupported | {
+    unsupported: ClassVar = {
+        **{k: v for k, v in GenerationRequest.unsupported.items() if k != "prompt_embeds"},
         "max_completion_tokens": "use max_tokens",
         **dict.fromkeys(("messages", "tools"), "use /v1/chat/completions"),
     }
 
-    prompt: Annotated[list[str | list[StrictInt]], Field(min_length=1, max_length=MAX_COMPLETIONS)]
+    prompt: Annotated[list[str | list[StrictInt]], Field(max_length=MAX_COMPLETIONS)] = Field([])
+    prompt_embeds: Annotated[list[str], Field(max_length=MAX_COMPLETIONS)] = Field([])
     max_tokens: Annotated[int, Field(ge=0)] | None = 16
     logprobs: Annotated[int, Field(ge=0)] | None = None
     echo: bool = False
     add_special_tokens: bool = True
 
-    @field_validator("prompt", mode="before")
+    @field_validator("prompt", "prompt_embeds", mode="before")
     @classmethod
     def _as_batch(cls, prompt: Any) -> Any:
         is_tokens = isinstance(prompt, list) and prompt and isinstance(prompt[0], int)
         return [prompt] if is_tokens or isinstance(prompt, str) else prompt
 
+    @model_validator(mode="after")
+    def _has_a_prompt(self) -> Self:
+        if not self.prompt and not self.prompt_embeds:
+            raise RequestError("Give a prompt, or prompt_embeds.", param="prompt")
+        if self.prompt_embeds and self.echo:
+            raise RequestError("prompt_embeds has no text to echo.", param="echo")
+        if self.prompt_embeds and self.prompt == [""]:  # OpenAI's SDKs insist on a prompt
+            self.prompt = []
+        return self
+
+    @property
+    def prompts(self) -> int:
+        return len(self.prompt_embeds) + len(self.prompt)
+
     @property
     def sequences(self) -> int:
-        count = len(self.prompt) * super().sequences
+        count = self.prompts * super().sequences
         return count if count <= MAX_COMPLETIONS else 1  # it will be refused by name
 
 
@@ -94,14 +111,19 @@ def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], S
     if body.echo and body.logprobs is not None:
         own["prompt_logprobs"] = max(body.logprobs, body.prompt_logprobs or 0)
     params = body.sampling_params(frontend.suggested, logprobs=body.logprobs, **own)
-    if (count := len(body.prompt) * params.n) > MAX_COMPLETIONS:
+    if (count := body.prompts * params.n) > MAX_COMPLETIONS:
         raise RequestError(
             f"The request asks for {count} completions, and the limit is {MAX_COMPLETIONS}.",
             param="n",
         )
+    if body.prompt_embeds:
+        frontend.check_embeds_allowed()
+    embedded: list[Json] = [
+        {"prompt_embeds": prompt_embeds.load(each)} for each in body.prompt_embeds
+    ]
+    given: list[PromptLike] = [*embedded, *body.prompt]
     prompts = [
-        frontend.tokenize(prompt, add_special_tokens=body.add_special_tokens)
-        for prompt in body.prompt
+        frontend.tokenize(prompt, add_special_tokens=body.add_special_tokens) for prompt in given
     ]
     if count > 1 and (values := _copied_values(prompts, params)) > MAX_VALUES:
         raise RequestError(

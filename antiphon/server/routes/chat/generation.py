@@ -62,7 +62,7 @@ class GenerationRequest(Schema):
         "max_output_tokens": "use max_tokens",
         "moderation": "nothing here moderates",
         "previous_response_id": "use /v1/responses",
-        "prompt_embeds": "send text or token ids",
+        "prompt_embeds": "use /v1/completions",
         "suffix": "write the model's own fill-in tokens into the prompt",
         "text": "use response_format, or /v1/responses",
         "use_beam_search": "use n with logprobs",

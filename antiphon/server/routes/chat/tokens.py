@@ -12,6 +12,7 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
+from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusing
 from antiphon.server.endpoint import Endpoint
@@ -99,6 +100,8 @@ async def render_chat(runtime: Runtime, body: ChatRequest) -> Json:
 
 
 async def render_text(runtime: Runtime, body: completions.CompletionRequest) -> list[Json]:
+    if body.prompt_embeds:
+        raise RequestError("prompt_embeds has no token ids to render.", param="prompt_embeds")
     model = runtime.chat(body.model)
     prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
     return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
