@@ -28,6 +28,7 @@ from antiphon.offline.pooler import (
     ClassificationOutput,
     EmbeddingOutput,
     Pooler,
+    PoolingOutput,
     PoolingRequestOutput,
     ScoringOutput,
 )
@@ -172,6 +173,25 @@ class LLM(Controller):
         """A vector for each prompt, in `outputs.embedding`."""
         pooler, reading = self._pooler("embed", EMBEDDING), Reading(truncate=truncate_prompt_tokens)
         return pooler.embed(_batch(prompts), reading, dimensions, _bar(use_tqdm))
+
+    def encode(
+        self,
+        prompts: PromptLike | Sequence[PromptLike],
+        *,
+        pooling_task: str,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: Progress = True,
+    ) -> list[PoolingRequestOutput[PoolingOutput]]:
+        """With the task "token_embed", a vector for each token of each prompt, in `outputs.data`."""
+        if pooling_task != "token_embed":
+            raise RequestError(
+                "pooling_task must be token_embed; else use embed, classify or score."
+            )
+        pooler, reading = (
+            self._pooler("encode", EMBEDDING),
+            Reading(truncate=truncate_prompt_tokens),
+        )
+        return pooler.token_embed(_batch(prompts), reading, _bar(use_tqdm))
 
     def classify(
         self,

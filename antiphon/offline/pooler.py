@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import torch
+
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import EMBEDDING
 from antiphon.engine.client import error_of, new_id
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Failure, Result, Urgency
@@ -16,6 +17,11 @@ from antiphon.pooling.tasks import Input, Vector
 from antiphon.pooling.worker import PoolingWorker
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class PoolingOutput:
+    data: torch.Tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,14 +58,23 @@ class Pooler:
     def embed(
         self, prompts: Sequence[Any], reading: Reading, dimensions: int | None, bar: Any
     ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
-        self.frontend.check_dimensions(dimensions)
+        self.frontend.check_output(dimensions)
         inputs = self.frontend.read(list(map(_text, prompts)), reading)
         rows = (self.frontend.finish(raw, dimensions=dimensions) for raw in self._run(inputs, bar))
         return _outputs([EmbeddingOutput(row.tolist()) for row in rows], inputs)
 
+    def token_embed(
+        self, prompts: Sequence[Any], reading: Reading, bar: Any
+    ) -> list[PoolingRequestOutput[PoolingOutput]]:
+        self.frontend.check_output(per_token=True)
+        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        rows = map(self.frontend.finish, self._run(inputs, bar, per_token=True))
+        return _outputs([PoolingOutput(torch.from_numpy(each)) for each in rows], inputs)
+
     def classify(
         self, prompts: Sequence[Any], reading: Reading, bar: Any
     ) -> list[PoolingRequestOutput[ClassificationOutput]]:
+        self.frontend.check_output()
         inputs = self.frontend.read(list(map(_text, prompts)), reading)
         rows, labels = (
             map(self.frontend.finish, self._run(inputs, bar)),
@@ -78,13 +93,13 @@ class Pooler:
             return []
         inputs = self.frontend.read_pairs(queries, documents, reading)
         scores = self.frontend.scores(self._run(inputs, bar), len(documents))
-        shown = inputs[len(queries) :] if self.frontend.kind == EMBEDDING else inputs
+        shown = inputs[len(queries) :] if self.frontend.recipe.pooling else inputs
         return _outputs(list(map(ScoringOutput, scores)), shown)
 
-    def _run(self, inputs: Sequence[Input], bar: Any) -> list[Vector]:
+    def _run(self, inputs: Sequence[Input], bar: Any, *, per_token: bool = False) -> list[Vector]:
         vectors: dict[int, Vector] = {}
         with bar(total=len(inputs), desc="Prompts") as progress:
-            for indices, job in self.frontend.jobs(inputs, Urgency.BULK):
+            for indices, job in self.frontend.jobs(inputs, Urgency.BULK, per_token=per_token):
                 try:
                     self._core.submit(job)
                     while not (answers := self._core.step()):

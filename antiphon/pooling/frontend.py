@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 import transformers
 
-from antiphon.config.models import EMBEDDING
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Urgency
 from antiphon.errors import EngineError, RequestError, StartupError
+from antiphon.pooling.late_interaction import MOST_TOKENS, max_sim
 from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
@@ -71,12 +71,16 @@ class PoolingFrontend:
                 f"There are {len(queries)} queries for {len(documents)} documents; "
                 "give one query, or one for each."
             )
-        alone = self.kind == EMBEDDING
+        alone = bool(self.recipe.pooling)
         pairs = zip(itertools.cycle(queries), documents)
-        return self.read(queries if alone else [], reading) + [
+        inputs = self.read(queries if alone else [], reading) + [
             self._input(index, pair[1:] if alone else pair, reading, reading.document_tokens)
             for index, pair in enumerate(pairs)
         ]
+        if self.recipe.is_late and (tokens := sum(len(i.tokens) for i in inputs)) > MOST_TOKENS:
+            message = f"The texts have {tokens} tokens, and late interaction takes {MOST_TOKENS}."
+            raise RequestError(message, param="documents")
+        return inputs
 
     def jobs(
         self, inputs: Sequence[Input], urgency: Urgency, *, per_token: bool = False
@@ -91,8 +95,17 @@ class PoolingFrontend:
             jobs.append((group, job))
         return jobs
 
-    def check_dimensions(self, dimensions: int | None) -> None:
-        if dimensions is not None and self.kind != EMBEDDING:
+    def check_output(self, dimensions: int | None = None, *, per_token: bool = False) -> None:
+        """Refuses a shape of output that this model does not give."""
+        if self.recipe.is_late and not per_token:
+            raise RequestError(
+                f"{self.name} gives a vector for each token. Score or rerank with it, or ask "
+                "/pooling or `encode` for token_embed.",
+                param="model",
+            )
+        if per_token and not self.recipe.pooling:
+            raise RequestError(f"{self.name} has no vectors for token_embed.", param="task")
+        if dimensions is not None and not self.recipe.pooling:
             raise RequestError("Only embeddings have dimensions to choose.", param="dimensions")
         if dimensions is not None and not 1 <= dimensions <= self.width:
             raise RequestError(
@@ -118,8 +131,11 @@ class PoolingFrontend:
     def scores(
         self, raw: Sequence[Vector], documents: int, *, activate: bool | None = None
     ) -> list[float]:
-        """A cross-encoder's scores, or the cosines between embeddings."""
-        if self.kind != EMBEDDING:
+        """A cross-encoder's scores, the cosines between embeddings, or their sums by MaxSim."""
+        if self.recipe.is_late:
+            vectors = [self.finish(each) for each in raw]
+            return max_sim(vectors[:-documents], vectors[-documents:])
+        if not self.recipe.pooling:
             return [float(self.finish(each, activate=activate)[0]) for each in raw]
         units = np.stack([self.finish(each, activate=True) for each in raw])
         return (units[:-documents] * units[-documents:]).sum(-1).tolist()

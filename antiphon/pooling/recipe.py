@@ -19,6 +19,7 @@ _POOLINGS = {
     "max_tokens": "max",
     "lasttoken": "lasttoken",
 }
+_LATE, _COLBERT = "tokens", ("ColBERT", "ColBERTModel")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,20 +32,27 @@ class Recipe:
     prompts: Mapping[str, str] = field(default_factory=dict)  # what opens a query, a document...
     default_prompt: str = ""
 
+    @property
+    def is_late(self) -> bool:
+        """Whether it keeps a vector for each token, for late interaction."""
+        return self.pooling == _LATE
+
 
 def kind_of(folder: Path) -> str | None:
     """The kind of pooling model that a checkpoint is, or None if it generates text."""
     config = read_settings(folder, "config.json")
     if _has_head(config, "ForSequenceClassification"):
         return RERANK if len(_labels(config)) == 1 else CLASSIFY
-    is_encoder = _has_head(config, ("Model", "ForMaskedLM")) and not _has_head(config, "HeadModel")
+    is_encoder = _has_head(config, ("Model", "ForMaskedLM", *_COLBERT)) and not _has_head(
+        config, "HeadModel"
+    )
     return EMBEDDING if is_encoder or (folder / "modules.json").exists() else None
 
 
 def read_recipe(kind: str, name: str, folder: Path) -> Recipe:
     config = read_settings(folder, "config.json")
-    if _has_head(config, ("ColBERT", "ColBERTModel")):
-        raise StartupError(f"{name} scores by late interaction, which is not supported")
+    if _has_head(config, _COLBERT) and kind != CLASSIFY:
+        return Recipe(activation="normalize", pooling=_LATE)
     if kind == EMBEDDING:
         return _embedder(name, folder)
     if not _has_head(config, "ForSequenceClassification"):
@@ -66,7 +74,9 @@ def _embedder(name: str, folder: Path) -> Recipe:
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StartupError(f"cannot read the modules.json of {name}: {error!r}") from None
     if "Pooling" not in modules:
-        raise StartupError(f"{name} does not pool, and late interaction is not supported")
+        raise StartupError(
+            f"{name} does not pool, and late interaction is supported only in ColBERT's own format"
+        )
     if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
         raise StartupError(f"{name} has a {min(others)} module, which is not supported")
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import EMBEDDING
 from antiphon.engine import loading
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
 from antiphon.models import hub
+from antiphon.pooling.late_interaction import read_projection
 from antiphon.pooling.pausing import Pausable
 from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
@@ -31,7 +31,12 @@ class PoolingWorker(Worker):
         revision = args.revision if name == args.model else None
         folder = hub.fetch(name, revision=revision, cache=args.download_dir)
         self._recipe = read_recipe(kind, name, folder)
-        model = _load(kind, name, folder, platform.dtype).to(platform.device)
+        model = _load(name, folder, platform.dtype, with_head=not self._recipe.pooling)
+        model, width = model.to(platform.device), model.config.hidden_size
+        self._projection = None
+        if self._recipe.is_late:
+            self._projection = read_projection(name, folder).to(platform.device)
+            width = len(self._projection)
         self._device = platform.device
         self._padding = model.config.pad_token_id or 0
         self._takes_segments = "token_type_ids" in inspect.signature(model.forward).parameters
@@ -44,7 +49,7 @@ class PoolingWorker(Worker):
             "device": str(platform.device),
             "positions": _positions(model),
             "vocab_size": model.config.vocab_size,
-            "width": len(self._recipe.labels) or model.config.hidden_size,
+            "width": len(self._recipe.labels) or width,
             "batch_tokens": self._batch_tokens,
         }
         collections.deque(self.compute([Assignment(Pool([Input([1, 2], [0, 0])]), None)]))
@@ -85,6 +90,8 @@ class PoolingWorker(Worker):
         if self._recipe.pooling is None:
             return list(output.logits.float())
         states = output.last_hidden_state.float()
+        if self._projection is not None:
+            states = states @ self._projection.T
         return [rows[: len(each.tokens)] for rows, each in zip(states, inputs, strict=True)]
 
     def _pool(self, rows: Tensor) -> Tensor:
@@ -100,9 +107,9 @@ class PoolingWorker(Worker):
         return rows
 
 
-def _load(kind: str, name: str, folder: Path, dtype: torch.dtype) -> Any:
+def _load(name: str, folder: Path, dtype: torch.dtype, *, with_head: bool) -> Any:
     auto: Any = transformers.AutoModelForSequenceClassification
-    if kind == EMBEDDING:
+    if not with_head:
         auto = transformers.AutoModel
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
@@ -118,7 +125,7 @@ def _load(kind: str, name: str, folder: Path, dtype: torch.dtype) -> Any:
         transformers.logging.set_verbosity(verbosity)
     if model.config.is_encoder_decoder:
         raise StartupError(f"{name} has both an encoder and a decoder, which is not supported")
-    unused = "pooler." if kind == EMBEDDING else ()
+    unused = () if with_head else "pooler."
     if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
         raise StartupError(f"the checkpoint of {name} lacks {min(missing)}")
     model.config.use_cache = False

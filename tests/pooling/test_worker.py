@@ -71,7 +71,7 @@ def test_callers_share_a_batch_that_urgent_work_overtakes(monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "files", "cause"),
     [
-        ("rerank", {"config.json": {"architectures": ["HF_ColBERT"]}}, "late interaction"),
+        ("embedding", {"modules.json": [{"type": "Dense", "path": ""}]}, "late interaction"),
         ("classify", {"config.json": {"architectures": ["BertModel"]}}, "sequence classifier"),
         ("rerank", {"config.json": {"architectures": ["XForSequenceClassification"]}}, "gives 2"),
         (

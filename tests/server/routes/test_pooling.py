@@ -175,7 +175,7 @@ def test_invocations_go_by_the_bodys_shape(post, path, body):
         ("/v2/embed", {"texts": [LONG], "truncate": "NONE"}, "256 tokens"),
         ("/pooling", {"data": {"a": 1}}, "processor plugins"),
         ("/score", {"queries": ["a", "b"], "documents": ["c"]}, "2 queries for 1"),
-        ("/score", {"queries": "a", "documents": "b", "task": "token_embed"}, "late-interaction"),
+        ("/score", {"queries": "a", "documents": "b", "task": "token_embed"}, "late interaction"),
         ("/rerank", {"query": "a", "documents": [{"content": [{"image_url": {}}]}]}, "images"),
         ("/invocations", {"what": 1}, "one of messages"),
         ("/v1/responses", {"input": "a"}, "--chat-model"),

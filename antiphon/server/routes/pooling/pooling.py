@@ -50,9 +50,13 @@ async def embed(runtime: Runtime, body: EmbeddingRequest, urgency: Urgency) -> J
 
 
 async def pool(runtime: Runtime, body: PoolingRequest, urgency: Urgency) -> Json:
-    kinds = {None: KINDS, "classify": (CLASSIFY, RERANK)}.get(body.task, (EMBEDDING,))
-    model = runtime.pooler(kinds, body.model)
-    per_token = body.task == "token_embed"
+    able = {
+        "embed": [EMBEDDING],
+        "token_embed": [EMBEDDING, RERANK],
+        "classify": [CLASSIFY, RERANK],
+    }
+    model = runtime.pooler(able[body.task] if body.task else KINDS, body.model)
+    per_token = body.task == "token_embed" if body.task else model.frontend.recipe.is_late
     return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
 
 
@@ -125,7 +129,7 @@ async def _run(
     per_token: bool = False,
 ) -> tuple[list[Input], list[Vector]]:
     frontend = model.frontend
-    frontend.check_dimensions(dimensions)
+    frontend.check_output(dimensions, per_token=per_token)
     inputs = await asyncio.to_thread(frontend.read, texts, reading)
     if per_token and (tokens := _usage(inputs)["total_tokens"]) > _MOST_TOKEN_VECTORS:
         raise RequestError(
@@ -165,10 +169,13 @@ async def _scores(
     urgency: Urgency,
 ) -> tuple[PoolingModel, list[Input], list[float]]:
     model = runtime.pooler([RERANK, EMBEDDING], body.model)
+    if body.task == "token_embed" and not model.frontend.recipe.is_late:
+        raise RequestError("Only a ColBERT model scores by late interaction.", param="task")
     reading = body.reading(document_tokens=body.max_tokens_per_doc or None)
     inputs = await asyncio.to_thread(model.frontend.read_pairs, queries, documents, reading)
     raw = await model.pool(inputs, urgency)
-    return model, inputs, model.frontend.scores(raw, len(documents), activate=body.use_activation)
+    scoring = functools.partial(model.frontend.scores, activate=body.use_activation)
+    return model, inputs, await asyncio.to_thread(scoring, raw, len(documents))
 
 
 def _written(row: Vector, form: str, dtype: Any = "<f4") -> Any:

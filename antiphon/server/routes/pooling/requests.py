@@ -84,13 +84,7 @@ class PoolingRequest(EmbeddingRequest):
 
 class PairsBody(PoolingBody):
     max_tokens_per_doc: Annotated[int, Field(ge=0)] = 0  # 0 keeps all
-    task: str = "score"
-
-    @model_validator(mode="after")
-    def _scores_whole_texts(self) -> Self:
-        if self.task not in ("score", "embed", "classify"):
-            raise ValueError("task must be score; late-interaction scoring is not supported")
-        return self
+    task: Literal["score", "embed", "classify", "token_embed"] = "score"
 
 
 class ScoreRequest(PairsBody):
