@@ -92,12 +92,13 @@ class Frontend:
             case str():
                 tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
                 return Prompt(tokens, self.tokenizer.unguarded(prompt))
-            case {"prompt_embeds": given, **others} if isinstance(prompt, Mapping):
+            case {"prompt_embeds": given} if isinstance(prompt, Mapping):
                 self.check_embeds_allowed()
-                if "prompt_token_ids" in others:
+                if "prompt_token_ids" in prompt:
                     raise RequestError("A prompt has prompt_embeds or prompt_token_ids, not both.")
                 rows = prompt_embeds.checked(given, self._facts["width"])
-                places = self.tokenize({**others, "prompt_token_ids": [0] * len(rows)})
+                others = {name: value for name, value in prompt.items() if name != "prompt_embeds"}
+                places = self.tokenize(others | {"prompt_token_ids": [0] * len(rows)})
                 return dataclasses.replace(places, embeds=rows)
             case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:

@@ -42,7 +42,7 @@ def run_replicas(
         try:
             serve.start(http_options=_http(settings, port), logging_config={"log_level": "WARNING"})
             app = application(settings) if address else application(settings, share)
-            serve.run(app, name=APPLICATION)
+            serve.run(app, name=APPLICATION, external_scaler_enabled=cluster.enable_elastic_ep)
         except (RuntimeError, serve.exceptions.RayServeException) as error:
             raise StartupError(f"the replicas did not start: {_cause(error, serve)}") from None
         with contextlib.suppress(_Terminated):

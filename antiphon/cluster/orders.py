@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from antiphon.chat.lora import Lora
+from antiphon.runtime.admission import FINALS_SECONDS
 
 COORDINATOR = "coordinator"  # its name within the deployment
+CLOSING_SECONDS = (
+    FINALS_SECONDS + 3
+)  # for a replica to notice its drain, and to send its last events
 REJOIN_SECONDS = 1.0  # between a replica's tries to find a new coordinator
 
 

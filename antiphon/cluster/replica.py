@@ -1,6 +1,7 @@
 """One replica: the whole server, behind Serve's proxy instead of uvicorn."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -9,6 +10,8 @@ import ray
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from antiphon.cluster import elastic
+from antiphon.cluster.orders import CLOSING_SECONDS
 from antiphon.cluster.runtime import ReplicaRuntime
 from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
@@ -28,7 +31,9 @@ class Replica:
         self._watch = asyncio.create_task(self._close_sessions_in_time())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return _without_request_id(assemble(self._runtime.settings, self._runtime))
+        settings = self._runtime.settings
+        more = elastic.routes if settings.cluster.enable_elastic_ep else []
+        return _without_request_id(assemble(settings, self._runtime, controls=more))
 
     async def check_health(self) -> None:
         if not self._runtime.engine.alive:
@@ -37,11 +42,22 @@ class Replica:
     async def _close_sessions_in_time(self) -> None:
         """With the engine, or once a drain is over: Serve itself would cut them off."""
         admission, deadline = self._runtime.admission, math.inf
+        is_elastic = self._runtime.settings.cluster.enable_elastic_ep
         while self._runtime.engine.alive and time.monotonic() < deadline:
-            if _is_draining():
+            if _is_draining() and (not is_elastic or await _is_ending()):
                 deadline = min(deadline, time.monotonic() + admission.args.drain_seconds)
             await asyncio.sleep(_WATCH_SECONDS)
         admission.closing.set()
+        if is_elastic:  # Serve waits for its callers without limit
+            await asyncio.sleep(CLOSING_SECONDS)
+            ray.kill(ray.get_runtime_context().current_actor)
+
+
+async def _is_ending() -> bool:
+    """A replica that is only scaled away keeps its callers for as long as they stay."""
+    with contextlib.suppress(ray.exceptions.RayError):  # Serve's controller is starting again
+        return await elastic.is_ending()
+    return False
 
 
 def _is_draining() -> bool:

@@ -191,6 +191,10 @@ class ClusterArgs:
     target_ongoing_requests: float = option(
         8.0, "sessions and requests for each replica, which --max-replicas aims at", least=0.1
     )
+    enable_elastic_ep: bool = option(False, "let /scale_elastic_ep change the number of replicas")
+    elastic_ep_max_dp_size: int | None = option(
+        None, "the most that it may ask for (default: twice --data-parallel-size)", least=1
+    )
     replica_cpus: int | None = option(
         None,
         "cores for each replica (default: an equal share of this machine, or 2 in a cluster)",
@@ -199,15 +203,24 @@ class ClusterArgs:
 
     def __post_init__(self) -> None:
         flags.check(self)
+        if self.enable_elastic_ep and self.max_replicas:
+            raise StartupError("choose one of enable_elastic_ep and max_replicas, which autoscales")
+        if self.elastic_ep_max_dp_size and not self.enable_elastic_ep:
+            raise StartupError("elastic_ep_max_dp_size needs enable_elastic_ep")
         if self.most < self.data_parallel_size:
+            bound = "max_replicas" if self.max_replicas else "elastic_ep_max_dp_size"
             raise StartupError(
-                f"max_replicas must be at least data_parallel_size, {self.data_parallel_size}"
+                f"{bound} must be at least data_parallel_size, {self.data_parallel_size}"
             )
 
     @property
     def most(self) -> int:
+        if self.enable_elastic_ep:
+            return self.elastic_ep_max_dp_size or 2 * self.data_parallel_size
         return self.max_replicas or self.data_parallel_size
 
     @property
     def wanted(self) -> bool:
-        return self.data_parallel_size > 1 or self.max_replicas is not None
+        return (
+            self.data_parallel_size > 1 or self.max_replicas is not None or self.enable_elastic_ep
+        )

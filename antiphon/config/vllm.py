@@ -84,9 +84,8 @@ _IGNORED_BY_SERVER = {
 
 # By what Antiphon does not offer, so that ignoring them would mislead.
 _REFUSED_BY_ENGINE = {
-    "expert parallelism": """enable_elastic_ep enable_expert_parallel enable_ep_weight_filter
-        enable_eplb eplb_config= elastic_ep_max_dp_size= expert_placement_strategy=
-        enable_return_routed_experts""",
+    "expert parallelism": """enable_expert_parallel enable_ep_weight_filter enable_eplb eplb_config=
+        expert_placement_strategy= enable_return_routed_experts""",
     "context parallelism": """prefill_context_parallel_size=1 decode_context_parallel_size=1
         dcp_comm_backend= dcp_q_replicate dcp_kv_cache_interleave_size=1
         cp_kv_cache_interleave_size=1""",
@@ -96,7 +95,7 @@ _REFUSED_BY_ENGINE = {
         data_parallel_address= data_parallel_rpc_port= data_parallel_backend=mp|ray
         data_parallel_coordinator_startup_timeout_seconds= data_parallel_hybrid_lb
         data_parallel_external_lb data_parallel_multi_port_external_lb enable_fault_tolerance
-        fault_tolerance_config=""",
+        fault_tolerance_config= enable_elastic_ep elastic_ep_max_dp_size=""",
     "a list of devices; use device or CUDA_VISIBLE_DEVICES": "device_ids+",
     "images": """limit_mm_per_prompt=[^1-9]* enable_mm_embeds mm_encoder_only mm_processor_kwargs=
         media_io_kwargs= default_mm_loras=""",

@@ -182,7 +182,7 @@ class LLM(Controller):
         truncate_prompt_tokens: int | None = None,
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
-        """With the task "token_embed", a vector for each token of each prompt, in `outputs.data`."""
+        """A vector for each token of each prompt, in `outputs.data`."""
         if pooling_task != "token_embed":
             raise RequestError(
                 "pooling_task must be token_embed; else use embed, classify or score."

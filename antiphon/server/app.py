@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.routing import Route
 
 from antiphon.config import flags
 from antiphon.config.settings import Settings
@@ -63,7 +64,10 @@ def create_app(**options: Any) -> Starlette:
 
 
 def assemble(
-    settings: Settings, loaded: Runtime | None = None, wyoming: socket.socket | None = None
+    settings: Settings,
+    loaded: Runtime | None = None,
+    wyoming: socket.socket | None = None,
+    controls: Sequence[Route] = (),
 ) -> Starlette:
     """The application over a runtime that is `loaded` already, or else over its own."""
     if settings.calls.wyoming_port is not None and not wyoming:
@@ -87,10 +91,10 @@ def assemble(
     families = [*ROUTE_FAMILIES]
     families += [trainer] if settings.controls.enable_controls else []
     families += [lora] if settings.engine.enable_lora else []
-    spared = {route.path for route in (*status.routes, *trainer.routes, *lora.routes)}
+    spared = {route.path for route in (*status.routes, *trainer.routes, *lora.routes, *controls)}
     light = {route.path for route in (*sessions.routes, *calls.routes, *tokenize.routes)}
     return Starlette(
-        routes=[route for family in families for route in family.routes],
+        routes=[*(route for family in families for route in family.routes), *controls],
         middleware=[
             Middleware(AccessLog, settings.serving.logs_access),
             Middleware(Access, settings),

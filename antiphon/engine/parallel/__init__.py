@@ -1,1 +1,1 @@
-"""Tensor and pipeline parallelism: the engine is rank 0, and other processes repeat what it does."""
+"""Ranks and stages: the engine is rank 0, and other processes repeat what it does."""

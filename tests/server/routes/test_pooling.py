@@ -180,7 +180,7 @@ def test_invocations_go_by_the_bodys_shape(post, path, body):
         ("/invocations", {"what": 1}, "one of messages"),
         ("/v1/responses", {"input": "a"}, "--chat-model"),
         ("/inference/v1/generate", {"token_ids": [1]}, "--chat-model"),
-        ("/scale_elastic_ep", {}, "Expert parallelism"),
+        ("/scale_elastic_ep", {}, "--enable-elastic-ep"),
         ("/v1/images/generations", {}, "Images"),
     ],
 )

@@ -9,14 +9,14 @@ from antiphon.errors import RequestError
 from antiphon.server.http import ErrorResponse, path_of
 
 _ELSE = "/openapi.json lists what this server offers"
-_NO_EXPERTS = "Expert parallelism is not offered"
+_NOT_ELASTIC = "To change the number of replicas, start with --enable-elastic-ep"
 _NO_FILES = "No files or batches are hosted; use `antiphon run-batch`"
 _NOT_STORED = "Chat completions are not stored; use /v1/responses"
 _USE_SECRETS = "The beta Realtime protocol is retired; use /v1/realtime/client_secrets"
 # By how the path starts. The first that fits is given.
 _REASONS = {
-    "/scale_elastic_ep": _NO_EXPERTS,
-    "/is_scaling_elastic_ep": _NO_EXPERTS,
+    "/scale_elastic_ep": _NOT_ELASTIC,
+    "/is_scaling_elastic_ep": _NOT_ELASTIC,
     "/v1/audio/voice": "Voices are chosen with --voice, and GET /v1/audio/voices lists them",
     "/v1/batches": _NO_FILES,
     "/v1/chat/completions/render": _ELSE,
