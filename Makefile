@@ -28,7 +28,7 @@ test-slow: .venv/.test
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-firefox: .venv/.test
-	TEST_BROWSER=firefox $(BIN)/pytest tests/web $(ARGS)
+	TEST_BROWSER=firefox $(BIN)/pytest tests/web -m "not chromium" $(ARGS)
 
 test-clients: .venv/.run .venv-clients/.ready
 	.venv-clients/bin/pytest -q tests/clients

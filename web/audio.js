@@ -72,7 +72,8 @@ export class Microphone {
 
   close() {
     for (const track of this.#stream.getTracks()) track.stop();
-    if (this.#context?.state !== "closed") this.#context?.close();
+    this.#context?.close();
+    this.#context = null;
   }
 }
 

@@ -35,7 +35,9 @@ export async function openCall({ session, stream, signal, ...handlers }) {
   body.set("sdp", peer.localDescription.sdp);
   body.set("session", JSON.stringify(session));
   const sdp = await (await request("v1/realtime/calls", { body, signal })).text();
-  const refusal = "The call did not connect. If UDP is blocked, choose WebSocket under Options.";
+  const refusal =
+    "The call did not connect. UDP may be blocked, and Firefox cannot call localhost. " +
+    "Choose WebSocket under Options.";
   const [link] = await Promise.all([
     linkOver(channel, refusal, signal, handlers),
     peer.setRemoteDescription({ type: "answer", sdp }),

@@ -15,7 +15,6 @@ _PREFERENCES = {
     "media.cubeb.force_mock_context": True,  # a sound card
     "media.navigator.permission.disabled": True,
     "media.navigator.streams.fake": True,
-    "media.peerconnection.ice.loopback": True,
     "network.dns.forceResolve": "127.0.0.1",
     "network.proxy.type": 0,
     "datareporting.policy.dataSubmissionEnabled": False,
@@ -24,6 +23,7 @@ _PREFERENCES = {
 # Firefox's own fake microphone only hums.
 _MICROPHONE = """if (navigator.mediaDevices) {
   const [Context, open] = [AudioContext, navigator.mediaDevices.getUserMedia];
+  const start = AudioBufferSourceNode.prototype.start;
   navigator.mediaDevices.getUserMedia = async (wanted) => {
     await open.call(navigator.mediaDevices, wanted);
     const context = new Context();
@@ -31,7 +31,9 @@ _MICROPHONE = """if (navigator.mediaDevices) {
     const source = context.createBufferSource();
     const [hush, output] = [context.createConstantSource(), context.createMediaStreamDestination()];
     [source.buffer, hush.offset.value] = [await context.decodeAudioData(bytes.buffer), 0];
-    for (const node of [source, hush]) node.connect(output), node.start();
+    for (const node of [source, hush]) node.connect(output);
+    hush.start();
+    start.call(source);
     return output.stream;
   };
 }"""

@@ -7,7 +7,12 @@ from tests.chat.scripted_server import says, stalls_after
 from tests.web.helpers import button, download
 
 MARKUP = '<img src="x" onerror="document.title = 1"><b>bold</b>'
-ROUTE = "**/v1/chat/completions"
+ADD_OPTIONS = """{
+  const send = XMLHttpRequest.prototype.send;
+  XMLHttpRequest.prototype.send = function (body) {
+    send.call(this, JSON.stringify({ ...(window.asked = JSON.parse(body)), ...OPTIONS }));
+  };
+}"""
 
 
 def ask(panel, question):
@@ -17,11 +22,7 @@ def ask(panel, question):
 
 def with_options(page, **options):
     """Adds to the page's requests, so that the real model's reply is predictable."""
-
-    def add(route):
-        route.continue_(post_data=json.dumps(route.request.post_data_json | options))
-
-    page.route(ROUTE, add)
+    page.add_init_script(ADD_OPTIONS.replace("OPTIONS", json.dumps(options)))
 
 
 def test_replies_stream_with_their_speed_and_the_history_is_sent(page, visit):
@@ -33,9 +34,8 @@ def test_replies_stream_with_their_speed_and_the_history_is_sent(page, visit):
     expect(button(panel, "Send")).to_be_enabled()
     answer = download(panel, "text")[1].partition("Reply: ")[2].partition(" [Cut")[0].strip()
 
-    with page.expect_request(ROUTE) as second:
-        ask(panel, "And of Italy?")
-    contents = [message["content"].strip() for message in second.value.post_data_json["messages"]]
+    ask(panel, "And of Italy?")
+    contents = [message["content"].strip() for message in page.evaluate("asked.messages")]
     assert contents == ["Be brief.", "What is the capital of France?", answer, "And of Italy?"]
 
 

@@ -82,6 +82,7 @@ def blank(page):
     return visit
 
 
+@pytest.mark.chromium  # Firefox makes no call to loopback
 def test_openai_s_agent_talks_calls_a_tool_and_is_interrupted(page, blank):
     if not BUNDLE.exists():
         support.unavailable("needs @openai/agents-realtime: make .venv-clients/.ready")

@@ -11,8 +11,10 @@ from tests import support
 from tests.web.helpers import DELAY, button, download, expect_words, until_captured
 
 FIRST, SECOND, THIRD = "Please close the door.", "Thank you very much.", "Good morning everyone."
-KEEP_TRACK = """const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-navigator.mediaDevices.getUserMedia = async (wanted) => (window.stream = await open(wanted));"""
+KEEP_TRACK = """() => {
+  const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+  navigator.mediaDevices.getUserMedia = async (wanted) => (window.stream = await open(wanted));
+}"""
 
 
 def start(visit, url):
@@ -91,7 +93,7 @@ def test_speech_that_is_too_old_to_keep_or_is_given_up_leaves_a_marked_gap(page,
 
 
 def test_an_unplugged_microphone_finishes_its_sentence(page, visit, say, relay):
-    page.add_init_script(KEEP_TRACK)
+    page.add_init_script(f"if (navigator.mediaDevices) ({KEEP_TRACK})()")
     seconds = soundfile.info(say(FIRST)).duration
     panel = start(visit, relay.url)
     relay.stall()

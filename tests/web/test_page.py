@@ -20,6 +20,7 @@ def test_files_are_served_with_their_types_and_revalidated(server):
     assert httpx.get(f"{server.url}/web/%2e%2e/pyproject.toml").status_code == 404
 
 
+@pytest.mark.chromium  # Firefox reports the refusal as a fault of the page
 def test_the_page_loads_nothing_from_elsewhere_and_no_string_can_become_markup(page, server):
     urls = []
     page.on("request", lambda request: urls.append(request.url))
@@ -99,7 +100,9 @@ def test_work_in_format_1_opens_and_what_was_unfinished_says_so(page, visit):
     words = [{"text": "Hello.", "start": 1, "end": 2}]
     line = {"id": 1, "role": "user", "status": "open", "start": 1, "words": words}
     work = json.dumps({"entries": [line], "fields": {"language": "de"}, "undos": []})
-    page.add_init_script(f"sessionStorage.setItem('antiphon.work.1.transcribe', '{work}')")
+    page.add_init_script(
+        f"if (location.host) sessionStorage.setItem('antiphon.work.1.transcribe', '{work}')"
+    )
     panel = visit("transcribe")
     expect(panel.get_by_label("Language")).to_have_value("de")
     expect(page.get_by_role("contentinfo")).to_contain_text("stored in this tab")

@@ -73,7 +73,9 @@ def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(pa
     assert told == heard
 
 
-@pytest.mark.parametrize("connection", ["WebSocket", "WebRTC"])
+@pytest.mark.parametrize(
+    "connection", ["WebSocket", pytest.param("WebRTC", marks=pytest.mark.chromium)]
+)
 def test_stop_in_a_reply_records_only_what_was_played(page, visit, say, scripted, connection):
     server, other = scripted
     other.script = lambda _: says(STORY)

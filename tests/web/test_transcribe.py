@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import soundfile
 from playwright.sync_api import expect
 
@@ -123,6 +124,7 @@ def test_captions_are_translated_with_the_chosen_model_and_vocabulary(page, visi
     assert (hints["model"], hints["keywords"]) == (support.SPEECH_MODEL, ["door", "Grafana"])
 
 
+@pytest.mark.chromium  # whose permissions can change
 def test_a_denied_microphone_is_explained(page, visit):
     page.context.clear_permissions()
     panel = visit("transcribe")

@@ -160,7 +160,7 @@ def test_a_word_is_corrected_before_export_and_keeps_its_time(page, visit):
     transcribed(page, panel, {"door.wav": spoken(DOOR)})
     before = download(panel, "SRT")[1]
     for text, key in (("shut", "Enter"), ("open", "Escape")):
-        panel.locator(".word").nth(1).dblclick()
+        panel.locator(".word").nth(1).dispatch_event("dblclick")
         page.keyboard.type(text)
         page.keyboard.press(key)
     assert download(panel, "SRT")[1] == before.replace("close", "shut") != before
