@@ -97,9 +97,10 @@ class Frontend:
                 if "prompt_token_ids" in prompt:
                     raise RequestError("A prompt has prompt_embeds or prompt_token_ids, not both.")
                 rows = prompt_embeds.checked(given, self._facts["width"])
+                text = prompt.get("prompt")
                 others = {name: value for name, value in prompt.items() if name != "prompt_embeds"}
                 places = self.tokenize(others | {"prompt_token_ids": [0] * len(rows)})
-                return dataclasses.replace(places, embeds=rows)
+                return dataclasses.replace(places, text=text, embeds=rows)
             case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
                     raise RequestError(f"A prompt's {min(unknown)} is not supported.")
@@ -110,7 +111,8 @@ class Frontend:
             return Prompt(_TOKEN_IDS.validate_python(prompt))
         except pydantic.ValidationError:
             raise RequestError(
-                "A prompt is text, token ids, or a dict with `prompt` or `prompt_token_ids`."
+                "A prompt is text, token ids, or a dict with `prompt`, `prompt_token_ids` or "
+                "`prompt_embeds`."
             ) from None
 
     def check_embeds_allowed(self) -> None:

@@ -14,35 +14,50 @@ from torch import Tensor
 from antiphon.errors import RequestError
 
 _LARGEST = torch.finfo(torch.float16).max  # so that no type of weights overflows
-# torch's own list also has constructors with which a few bytes could take all memory.
-_NEEDED = re.compile(
-    r"torch\._utils _rebuild_(tensor_v2|parameter)|torch \w+Storage|collections OrderedDict"
+_DTYPES = {
+    "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
+    "FloatStorage": torch.float32,
+    "DoubleStorage": torch.float64,
+}
+_OTHER_WORDS = re.compile(
+    r"torch(\._utils)?|_rebuild_(tensor_v2|parameter)|storage|collections|OrderedDict|0|cpu|\w+:\d+|mps"
 )
+_MOST_PICKLE_BYTES = 1024
 
 
-def load(encoded: str) -> Any:
-    """What `torch.save` has written, from base64. No code of the caller's runs."""
+def load(encoded: str) -> Tensor:
+    """The one tensor that `torch.save` has written, from base64.
+
+    Its pickle is read and never run: even with `weights_only`, a small one can take all memory.
+    """
     try:
-        file = io.BytesIO(data := base64.b64decode(encoded, validate=True))
-        with zipfile.ZipFile(file) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > len(data):
+        data = base64.b64decode(encoded, validate=True)
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+            if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values()):
                 raise ValueError("it is compressed")
-            for entry in (e for e in archive.infolist() if e.filename.lower().endswith(".pkl")):
-                for code, name, _ in pickletools.genops(archive.read(entry)):
-                    if "GLOBAL" in code.name and not _NEEDED.fullmatch(str(name)):
-                        raise ValueError(f"it needs {name}")
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises errors of many types
+            pickled, values = (archive.read(entries[name]) for name in ("data.pkl", "data/0"))
+        operations = list(pickletools.genops(pickled[:_MOST_PICKLE_BYTES]))
+        words = [word for _, arg, _ in operations if isinstance(arg, str) for word in arg.split()]
+        if stray := [w for w in words if w not in _DTYPES and not _OTHER_WORDS.fullmatch(w)]:
+            raise ValueError(f"it holds {stray[0]}")
+        [dtype] = (_DTYPES[word] for word in words if word in _DTYPES)
+        numbers: list[Any] = [arg for code, arg, _ in operations if code.name.startswith("BININT")]
+        _, offset, *sizes = numbers
+        shape, strides = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
+        return torch.frombuffer(bytearray(values), dtype=dtype).as_strided(shape, strides, offset)
+    except (ValueError, LookupError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise _refusal(f"is not base64 of a dense tensor from torch.save: {cause}") from None
+        raise _refusal(
+            f"is not base64 of a dense tensor of floats from torch.save: {cause}"
+        ) from None
 
 
 def checked(given: Any, width: int) -> Tensor:
     """A copy of its own, as [tokens, width]."""
-    if (
-        not (isinstance(given, Tensor) and given.is_floating_point())
-        or given.layout != torch.strided
-    ):
+    is_dense = isinstance(given, Tensor) and given.layout == torch.strided and not given.is_meta
+    if not (is_dense and given.is_floating_point()):
         raise _refusal("must be a dense tensor of floats")
     rows = given[0] if given.ndim == 3 and len(given) == 1 else given
     if rows.ndim != 2 or rows.shape[1] != width or not len(rows):

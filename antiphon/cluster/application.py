@@ -10,7 +10,6 @@ from antiphon.engine.ray_runtime import import_ray
 
 DEPLOYMENT = "Antiphon"
 
-_FOR_EVER = 10**9  # seconds
 _CPUS = 2  # of a replica in a cluster whose machines we do not know
 
 
@@ -33,7 +32,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
     from ray.serve.config import DeploymentActorConfig
 
     from antiphon.cluster.coordinator import Coordinator
-    from antiphon.cluster.orders import CLOSING_SECONDS, COORDINATOR
+    from antiphon.cluster.orders import CLOSING_SECONDS, COORDINATOR, ELASTIC_DRAIN_SECONDS
     from antiphon.cluster.replica import Replica
 
     cluster, engine = settings.cluster, settings.engine
@@ -53,7 +52,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
         # Each replica keeps a call open there, so the default of 1,000 could run out.
         actor_class=ray.remote(num_cpus=0, max_concurrency=2**16)(Coordinator),
     )
-    drain = settings.serving.drain_seconds + CLOSING_SECONDS
+    drain = ELASTIC_DRAIN_SECONDS if cluster.enable_elastic_ep else settings.serving.drain_seconds
     return serve.deployment(
         Replica,
         name=DEPLOYMENT,
@@ -64,7 +63,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
         deployment_actors=[coordinator],
         # Above a replica's own limits, which refuse at once where Serve would queue.
         max_ongoing_requests=2 * (settings.sessions.max_sessions + settings.serving.max_requests),
-        graceful_shutdown_timeout_s=_FOR_EVER if cluster.enable_elastic_ep else drain,
+        graceful_shutdown_timeout_s=drain + CLOSING_SECONDS,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=1,
         max_constructor_retry_count=3,

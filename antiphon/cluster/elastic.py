@@ -54,7 +54,10 @@ async def is_scaling(_: Runtime, __: Nothing) -> dict[str, bool]:
 
 async def is_ending() -> bool:
     """Whether the whole application is being taken down."""
-    return bool((await _application()).status == "DELETING")
+    try:
+        return bool((await _application()).status == "DELETING")
+    except Exception:  # Serve's controller is starting again, and will be asked again
+        return False
 
 
 def _is_settled(deployment: Any, but_for: str | None = None) -> bool:

@@ -8,9 +8,8 @@ from antiphon.chat.lora import Lora
 from antiphon.runtime.admission import FINALS_SECONDS
 
 COORDINATOR = "coordinator"  # its name within the deployment
-CLOSING_SECONDS = (
-    FINALS_SECONDS + 3
-)  # for a replica to notice its drain, and to send its last events
+CLOSING_SECONDS = FINALS_SECONDS + 3  # to notice a drain, and to send the last events
+ELASTIC_DRAIN_SECONDS = 24 * 3600  # for which a replica that is scaled away keeps its callers
 REJOIN_SECONDS = 1.0  # between a replica's tries to find a new coordinator
 
 

@@ -1,7 +1,6 @@
 """One replica: the whole server, behind Serve's proxy instead of uvicorn."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
@@ -11,7 +10,7 @@ from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.cluster import elastic
-from antiphon.cluster.orders import CLOSING_SECONDS
+from antiphon.cluster.orders import CLOSING_SECONDS, ELASTIC_DRAIN_SECONDS
 from antiphon.cluster.runtime import ReplicaRuntime
 from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
@@ -44,20 +43,15 @@ class Replica:
         admission, deadline = self._runtime.admission, math.inf
         is_elastic = self._runtime.settings.cluster.enable_elastic_ep
         while self._runtime.engine.alive and time.monotonic() < deadline:
-            if _is_draining() and (not is_elastic or await _is_ending()):
-                deadline = min(deadline, time.monotonic() + admission.args.drain_seconds)
+            if _is_draining():
+                stays = is_elastic and not await elastic.is_ending()
+                seconds = ELASTIC_DRAIN_SECONDS if stays else admission.args.drain_seconds
+                deadline = min(deadline, time.monotonic() + seconds)
             await asyncio.sleep(_WATCH_SECONDS)
         admission.closing.set()
-        if is_elastic:  # Serve waits for its callers without limit
+        if is_elastic:  # Serve would wait for a whole day
             await asyncio.sleep(CLOSING_SECONDS)
             ray.kill(ray.get_runtime_context().current_actor)
-
-
-async def _is_ending() -> bool:
-    """A replica that is only scaled away keeps its callers for as long as they stay."""
-    with contextlib.suppress(ray.exceptions.RayError):  # Serve's controller is starting again
-        return await elastic.is_ending()
-    return False
 
 
 def _is_draining() -> bool:

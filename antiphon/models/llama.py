@@ -114,11 +114,9 @@ class Llama:
         return self._embed.head(hidden)
 
     def mlp(self, config: Any, index: int, norm: Norm) -> FeedForward:
-        sizes, bias = (
-            (config.hidden_size, config.intermediate_size),
-            getattr(config, "mlp_bias", False),
-        )
-        return Mlp(self.weights, f"model.layers.{index}.mlp", *sizes, norm, bias=bias)
+        name, bias = f"model.layers.{index}.mlp", getattr(config, "mlp_bias", False)
+        width, inner = config.hidden_size, config.intermediate_size
+        return Mlp(self.weights, name, width, inner, norm, bias=bias)
 
 
 class Mlp:

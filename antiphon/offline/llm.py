@@ -187,10 +187,8 @@ class LLM(Controller):
             raise RequestError(
                 "pooling_task must be token_embed; else use embed, classify or score."
             )
-        pooler, reading = (
-            self._pooler("encode", EMBEDDING),
-            Reading(truncate=truncate_prompt_tokens),
-        )
+        pooler = self._pooler("encode", EMBEDDING)
+        reading = Reading(truncate=truncate_prompt_tokens)
         return pooler.token_embed(_batch(prompts), reading, _bar(use_tqdm))
 
     def classify(

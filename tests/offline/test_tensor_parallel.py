@@ -7,10 +7,11 @@ import time
 import httpx
 import psutil
 import pytest
+import safetensors.torch
 import torch
 
 from antiphon import LLM, LoRARequest, SamplingParams, weight_checksums
-from antiphon.errors import EngineError, StartupError
+from antiphon.errors import EngineError, RequestError, StartupError
 from antiphon.models.checksums import merged
 from tests import support, training
 from tests.training import PROMPT, announce, meanwhile, small_llama
@@ -85,6 +86,10 @@ def test_two_stages_equal_one_hold_their_own_layers_and_fail_clearly(tmp_path, r
     training.save_adapter(tmp_path / "adapter", 1)
     assert_same(one, two, lora_request=[LoRARequest("a", 1, str(tmp_path / "adapter")), None, None])
     assert two.get_world_size() == 2 * ranks
+    misshapen = {"model.layers.1.mlp.up_proj.lora_A.weight": torch.ones(1, 3)}
+    safetensors.torch.save_file(misshapen, tmp_path / "adapter/adapter_model.safetensors")
+    with pytest.raises(RequestError, match="but its factors are"):
+        two.add_lora(LoRARequest("b", 2, str(tmp_path / "adapter")))
 
     trained = biased_llama(1)
     fresh = start(training.save(trained, tmp_path / "trained"), 1)

@@ -16,6 +16,7 @@ from antiphon.engine.adapters import Adapters
 from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Adapter
 from antiphon.engine.parallel.group import Group, Seat
+from antiphon.errors import RequestError
 from antiphon.kernels.operands import Spans
 from antiphon.models.decoder import Batch
 from antiphon.models.llama import read_config
@@ -42,7 +43,7 @@ class Follower:
                 )
                 answer = {"value": method(*arguments)}
             except Exception as error:
-                answer = {"error": str(error)}
+                answer = {"error": str(error), "refused": isinstance(error, RequestError)}
             self._group.gather(answer)
 
     def _start(self, blocks: int) -> None:

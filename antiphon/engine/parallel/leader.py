@@ -22,7 +22,7 @@ from antiphon.engine.parallel.group import Group, Seat
 from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_host
 from antiphon.engine.rows import StepShape
 from antiphon.engine.runner import Runner
-from antiphon.errors import EngineError, StartupError
+from antiphon.errors import EngineError, RequestError, StartupError
 from antiphon.models.decoder import Decoder, Given
 from antiphon.models.layers import Adapted
 
@@ -67,6 +67,8 @@ class Followers:
             with self.in_step() as group:
                 answers = group.gather()
         for rank, answer in enumerate(answers, 1):
+            if answer.get("refused"):
+                raise RequestError(answer["error"])
             if "error" in answer:
                 raise EngineError(f"Rank {rank} failed: {answer['error']}")
         return results + [answer["value"] for answer in answers]

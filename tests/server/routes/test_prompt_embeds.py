@@ -1,4 +1,5 @@
 import base64
+import collections
 import io
 import os
 import zipfile
@@ -20,8 +21,8 @@ GREEDY = SamplingParams(temperature=0, max_tokens=16, ignore_eos=True)
 TABLE = small_llama(0).get_input_embeddings().weight
 
 
-def saved(value):
-    torch.save(value, file := io.BytesIO())
+def saved(value, **options):
+    torch.save(value, file := io.BytesIO(), **options)
     return base64.b64encode(file.getvalue()).decode()
 
 
@@ -68,11 +69,11 @@ def test_embeddings_give_the_tokens_of_their_ids_and_the_cache_tells_them_apart(
     [
         ("not base64", {}, "not base64"),
         (saved(torch.ones(3, 5)), {}, r"shape \[tokens, 64\]"),
-        (saved(torch.ones(0, 64)), {}, "shape"),
+        (saved(torch.ones(3, 64)[:0]), {}, "shape"),
         (saved(torch.ones(3, 64, dtype=torch.int32)), {}, "floats"),
         (saved([1.0]), {}, "floats"),
         (saved(torch.full((3, 64), torch.nan)), {}, "finite"),
-        (saved(torch.ones(64).expand(2**33, 64)), {}, "repeats"),
+        (saved(torch.ones(64).expand(2**30, 64)), {}, "repeats"),
         (saved(torch.ones(3, 64).to_sparse()), {}, "dense"),
         (saved(torch.ones(3, 64)), {"echo": True}, "echo"),
         (saved(torch.ones(3, 64)), {"prompt_logprobs": 1}, "no tokens to score"),
@@ -92,14 +93,24 @@ def test_loading_runs_no_code_and_unpacks_no_more_than_was_sent(tmp_path):
         def __reduce__(self):
             return self.call
 
-    for trap in (Trap(os.mkdir, (str(tmp_path / "ran"),)), Trap(bytearray, (8,))):
-        with pytest.raises(RequestError, match="it needs"):
+    rows = torch.ones(1).expand(200_000, 2)
+    for trap in (Trap(os.mkdir, (str(tmp_path / "ran"), rows)), Trap(bytearray, (rows,))):
+        with pytest.raises(RequestError, match="it holds"):
             prompt_embeds.load(saved(trap))
+    assert prompt_embeds.load(saved(Trap(collections.OrderedDict, (rows,)))).stride() == (0, 0)
     assert not (tmp_path / "ran").exists()
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("archive/data/0", bytes(2**20))
     with pytest.raises(RequestError, match="compressed"):
         prompt_embeds.load(base64.b64encode(file.getvalue()).decode())
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_any_view_loads_as_torch_loads_it(dtype, protocol):
+    whole = TABLE.detach().to(dtype)
+    for view in (whole, whole.T, whole[200::3, 5:], whole[None], torch.nn.Parameter(whole)):
+        assert torch.equal(prompt_embeds.load(saved(view, pickle_protocol=protocol)), view)
 
 
 def test_without_the_flag_nothing_is_loaded(server):

@@ -55,11 +55,7 @@ class CompletionRequest(GenerationRequest):
         return [prompt] if is_tokens or isinstance(prompt, str) else prompt
 
     @model_validator(mode="after")
-    def _has_a_prompt(self) -> Self:
-        if not self.prompt and not self.prompt_embeds:
-            raise RequestError("Give a prompt, or prompt_embeds.", param="prompt")
-        if self.prompt_embeds and self.echo:
-            raise RequestError("prompt_embeds has no text to echo.", param="echo")
+    def _without_placeholder(self) -> Self:
         if self.prompt_embeds and self.prompt == [""]:  # OpenAI's SDKs insist on a prompt
             self.prompt = []
         return self
@@ -104,6 +100,10 @@ async def answer(
 
 
 def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], SamplingParams]:
+    if not body.prompts:
+        raise RequestError("Give a prompt, or prompt_embeds.", param="prompt")
+    if body.prompt_embeds and body.echo:
+        raise RequestError("prompt_embeds has no text to echo.", param="echo")
     if body.max_tokens == 0 and not body.echo:
         raise RequestError("max_tokens must be at least 1, except with echo.", param="max_tokens")
     # Scoring a prompt takes a step, and so makes a token, even if the caller wants none.
