@@ -1,6 +1,7 @@
 // A session's events as lines in a view's work. A line has `start`, `end` and `words`, whose times are
 // seconds since the work began, and while it is open also `tentative` words.
 
+import { CHUNK_MS } from "./audio.js";
 import { textOf, wordsOf } from "./formats.js";
 
 const HEARD = "conversation.item.input_audio_transcription";
@@ -12,6 +13,7 @@ export class Captions {
   #speakers;
   #offset;
   #open = new Map(); // {line, endedAt, letters} by item id
+  #cleared = null; // {undo, at}: the last clearing, which takes all that was said before it
   #stale = []; // {line, from}: what a lost connection left open, until it is heard again
 
   constructor(view, session, speakers) {
@@ -36,18 +38,29 @@ export class Captions {
     this.close();
   }
 
+  /** Call it after the view was cleared. */
+  clear() {
+    this.#session.split();
+    this.#cleared = { undo: this.#view.work.undos.at(-1), at: this.#session.position };
+  }
+
   gap(from, to) {
     const [start, end] = [this.#seconds(from), this.#seconds(to)];
     this.#view.work.add({ role: "user", status: "gap", start, end, words: [] });
   }
 
   close() {
-    for (const id of this.#open.keys()) this.#end(id, { status: "cut" });
+    // Only a final has a language, and then nothing is lacking but its translation.
+    for (const [id, { line }] of this.#open)
+      this.#end(id, { status: line.language ? "untranslated" : "cut" });
   }
 
   #handlers = {
     "input_audio_buffer.speech_started": ({ audio_start_ms }, { line }) => {
-      line.start = this.#seconds(this.#session.origin + audio_start_ms);
+      const position = this.#session.origin + audio_start_ms;
+      line.start = this.#seconds(position);
+      if (position < this.#cleared?.at - CHUNK_MS)
+        this.#view.work.discardInto(this.#cleared.undo, line);
     },
     "input_audio_buffer.speech_stopped": ({ audio_end_ms }, utterance) => {
       const position = this.#session.origin + audio_end_ms;

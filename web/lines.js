@@ -8,7 +8,7 @@ const COLOURS = 6;
 /** The server's labels hold for one request or connection. The page's names hold for a transcript. */
 export class Speakers {
   #lines;
-  #names = new Map(); // by label
+  #names = new Map(); // by label, each that it has had
 
   constructor(lines) {
     this.#lines = lines;
@@ -19,18 +19,21 @@ export class Speakers {
     return [...new Set(names)].filter(Boolean);
   }
 
+  /** A renaming that was undone is in no line, and so does not count. */
   nameOf(label) {
+    const present = this.names;
     if (!this.#names.has(label)) {
-      const taken = new Set([...this.names, ...this.#names.values()]);
-      let number = taken.size + 1;
+      const taken = new Set([...present, ...[...this.#names.values()].flat()]);
+      let number = this.#names.size + 1;
       while (taken.has(`Speaker ${number}`)) number++;
-      this.#names.set(label, `Speaker ${number}`);
+      this.#names.set(label, [`Speaker ${number}`]);
     }
-    return this.#names.get(label);
+    const own = this.#names.get(label);
+    return own.findLast((name) => present.includes(name)) ?? own.at(-1);
   }
 
   rename(from, to) {
-    for (const [label, name] of this.#names) if (name === from) this.#names.set(label, to);
+    for (const own of this.#names.values()) if (own.includes(from)) own.push(to);
   }
 
   forgetLabels() {
@@ -42,6 +45,7 @@ export class Lines {
   nodes = new WeakMap(); // by word
   #view;
   #options;
+  #speakers = []; // in the order of their colours
 
   /**
    * `shown()` gives the lines, and `written()` those for a file, if they differ. The handlers are
@@ -133,7 +137,8 @@ export class Lines {
     if (!speaker) return nodes;
     const name = button(speaker, `Rename ${speaker}`, () => this.#rename(name, speaker), "speaker");
     const run = element("span", { className: "run" }, name, ...nodes);
-    run.dataset.colour = new Speakers(this.#options.shown).names.indexOf(speaker) % COLOURS;
+    if (!this.#speakers.includes(speaker)) this.#speakers = new Speakers(this.#options.shown).names;
+    run.dataset.colour = this.#speakers.indexOf(speaker) % COLOURS;
     return [run];
   }
 
@@ -158,7 +163,8 @@ export class Lines {
       const own = lines.filter(({ words }) => words.some(({ speaker }) => speaker === from));
       this.#options.onRename(from, to);
       this.#view.work.edit("the renaming", own, ({ words }) => ({ words: words.map(rename) }));
-      this.#view.draw(lines); // two that have become one change the colours
+      this.#speakers = []; // two that have become one change the colours
+      this.#view.draw(lines);
     });
     field.select();
   }

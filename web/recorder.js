@@ -42,6 +42,7 @@ export class Recorder {
       clearTimeout(this.#typing);
       this.#typing = setTimeout(() => this.#configure(), TYPING_MS);
     });
+    addEventListener("pagehide", () => this.session?.abandon());
     navigator.mediaDevices?.addEventListener("devicechange", () => this.#listMicrophones());
     this.#listMicrophones();
     this.#show();
@@ -141,7 +142,8 @@ export class Recorder {
     if (health === "unanswered") return "Waiting for the server";
     if (health === "behind") return `${Math.round(behindMs / 1000)} s behind`;
     if (isStopping) return "Finishing…";
-    return health === "starting" ? "Starting…" : (this.#options.activity?.() ?? "Listening");
+    const starting = this.#options.isCall?.() ? "Wait for the call…" : "Starting…";
+    return health === "starting" ? starting : (this.#options.activity?.() ?? "Listening");
   }
 
   #warning() {

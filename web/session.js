@@ -12,7 +12,7 @@ const UNANNOUNCED_MS = 3000; // for which a faint voice may go on before the ser
 const [SILENT_MS, BEHIND_MS] = [4000, 6000]; // after which the user is told
 const [OPENING_MS, DEAD_MS, RETRY_MS] = [10_000, 30_000, 1000];
 const CALL_LAG_MS = 500; // by which a call's sound may arrive after its events
-const SLIGHT_MS = 1500; // that a call may take to connect without that counting as a gap
+const [SLIGHT_MS, QUIET] = [1500, 0.01]; // a loss is no gap if it is this short, and below this RMS
 const LAST = "last";
 
 const MICROPHONE_PROBLEMS = {
@@ -37,6 +37,8 @@ export class Session {
   #utterances = new Map(); // {start, end} of those that still lack their text, by item id
   #sentTo = 0;
   #heardTo = 0;
+  #loudTo = 0;
+  #splitAt = null;
   #capturedAt = 0;
   #answeredAt = performance.now();
   #attemptAt = -Infinity; // when one last began or failed
@@ -68,7 +70,8 @@ export class Session {
   }
 
   get behindMs() {
-    return this.#tape.end - this.#heardTo;
+    const ends = [...this.#utterances.values()].map(({ end = Infinity }) => end);
+    return this.#tape.end - Math.min(this.#heardTo, ...ends);
   }
 
   /** When a position was captured, on the clock of `performance.now`. */
@@ -100,6 +103,11 @@ export class Session {
     this.link?.send(event);
   }
 
+  /** Ends the utterance at this point of the audio, whenever the server hears it. */
+  split() {
+    this.#splitAt = this.#tape.end;
+  }
+
   /** What the server has heard so far is not sent again. */
   forgetHeard() {
     this.#tape.confirm(this.#heardTo);
@@ -124,18 +132,19 @@ export class Session {
   /** Ends now, with a gap for what is not transcribed. */
   abandon(error = this.#error) {
     this.#error = error;
-    if (this.#tape.end > 0) this.#client.onGap(this.#heardTo, this.#tape.end);
+    this.#skipTo(this.#tape.end);
     this.#close();
   }
 
   get #silenceMs() {
-    const awaits = !this.link || this.#phase === "committed" || this.behindMs > MARK_MS;
+    const awaits = !this.link || this.isStopping || this.behindMs > MARK_MS;
     return this.#microphone && awaits ? performance.now() - this.#answeredAt : 0;
   }
 
   #hear(audio, level) {
     this.#tape.record(audio);
     this.#capturedAt = performance.now();
+    if (level > QUIET) this.#loudTo = this.#tape.end;
     this.#client.onLevel(level);
     this.#tick();
   }
@@ -157,6 +166,7 @@ export class Session {
     const [link, tape] = [this.link, this.#tape];
     while (this.#sentTo < tape.end && link.hasRoom()) {
       const audio = tape.at(this.#sentTo);
+      if (this.#sentTo === this.#splitAt) link.send({ type: "input_audio_buffer.commit" });
       if (!link.isCall) link.send({ type: "input_audio_buffer.append", audio });
       this.#sentTo += CHUNK_MS;
       if (this.#sentTo % MARK_MS === 0) this.#mark(this.#sentTo);
@@ -178,25 +188,32 @@ export class Session {
     const lose = (why) => attempt === this.#attempt && this.#drop(why);
     this.#attemptAt = performance.now();
     try {
-      this.link = await this.#client.open({
+      const link = await this.#client.open({
         stream: this.#microphone.stream,
         signal: attempt.signal,
         onEvent: (event) => this.#receive(event),
         onLost: () => lose("The connection to the server was lost."),
       });
+      attempt.signal.throwIfAborted();
+      this.link = link;
     } catch (error) {
       const isRefused = error.status >= 400 && error.status < 500 && error.status !== 429;
       if (isRefused && attempt === this.#attempt) return this.abandon(error);
       return lose(error.status === undefined ? "The server does not answer." : error.message);
     }
     const from = this.link.isCall ? this.#tape.end : this.#tape.start;
-    const leeway = this.link.isCall && !this.#utterances.size ? SLIGHT_MS : 0;
-    if (from - this.#heardTo > leeway) this.#client.onGap(this.#heardTo, from);
+    this.#skipTo(from);
     this.#tape.confirm(from);
     this.#utterances.clear();
     this.origin = this.#sentTo = this.#heardTo = from;
     [this.trouble, this.#answeredAt] = [null, performance.now()];
     this.#client.onConnect(from);
+  }
+
+  #skipTo(position) {
+    const lost = position - this.#heardTo;
+    const isGap = lost > SLIGHT_MS || (lost > 0 && this.#loudTo > this.#heardTo);
+    if (isGap) this.#client.onGap(this.#heardTo, position);
   }
 
   #drop(why = null) {

@@ -33,7 +33,7 @@ export class View {
     this.root.addEventListener("input", ({ target }) => this.keep(target));
     this.root.addEventListener("keydown", (event) => this.#press(event));
     clear.onclick = () => this.#clear();
-    undo.onclick = this.keys.u = () => this.#undo();
+    undo.onclick = () => this.#undo();
   }
 
   /** While it is, leaving the page would cut something short. */
@@ -58,7 +58,12 @@ export class View {
     });
     // The nodes that stay are not moved, so that the focus and the selection stay too.
     const wanted = new Set(nodes);
-    for (const node of [...list.children]) if (!wanted.has(node)) node.remove();
+    const unwanted = [...list.children].filter((node) => !wanted.has(node));
+    if (unwanted.some((node) => node.contains(document.activeElement))) {
+      this.parts.sheet.focus({ preventScroll: true }); // which may save a correction, and so draw
+      return this.draw();
+    }
+    for (const node of unwanted) node.remove();
     nodes.reduce((next, node) => {
       if (node !== next) list.insertBefore(node, next);
       return node.nextSibling;
@@ -124,7 +129,9 @@ export class View {
     if (options) {
       options.open = false;
       options.querySelector("summary").focus();
-    } else if (this.busy) this.#options.onEscape();
+    } else if (document.activeElement.matches(".toolbar :is(textarea, select)"))
+      this.parts.sheet.focus();
+    else if (this.busy) this.#options.onEscape();
     else this.calm();
   }
 
@@ -161,11 +168,12 @@ export class View {
   }
 
   #press(event) {
-    const { key, target, ctrlKey, metaKey, altKey } = event;
-    const action = (ctrlKey || metaKey) && key === "z" ? this.keys.u : this.keys[key];
+    const { key, target, ctrlKey, metaKey, altKey, repeat } = event;
+    const undoes = (ctrlKey || metaKey) && key === "z" && !repeat;
+    const action = undoes ? () => this.#undo() : this.keys[key];
     const isOwn =
       "textarea, select, input:not([type=range])" + (key === " " ? ", button, summary" : "");
-    if (!action || target.matches(isOwn) || (key !== "z" && (ctrlKey || metaKey || altKey))) return;
+    if (!action || target.matches(isOwn) || (!undoes && (ctrlKey || metaKey || altKey))) return;
     if (action(event) !== false) event.preventDefault();
   }
 }

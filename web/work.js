@@ -43,14 +43,23 @@ export class Work {
   /** For what was never the user's work, such as a noise that gave no words. */
   remove(...entries) {
     const gone = new Set(entries);
-    this.entries = this.entries.filter((entry) => !gone.has(entry));
+    for (const list of [this, ...this.undos])
+      list.entries = list.entries.filter((entry) => !gone.has(entry));
     this.#changed([]);
   }
 
   /** Open entries go on growing out of sight, so that they are whole if they are brought back. */
   discard(label, entries) {
-    this.#remember(label, entries);
     this.remove(...entries);
+    this.#remember(label, entries);
+    this.#changed([]);
+  }
+
+  /** Adds a latecomer to what was discarded, unless that has been undone. */
+  discardInto(undo, entry) {
+    if (!this.undos.includes(undo)) return;
+    this.remove(entry);
+    undo.entries.push(entry);
   }
 
   /** `change` gives an entry's new values. */
@@ -72,15 +81,18 @@ export class Work {
     this.#changed([]);
   }
 
+  /** If there is no room for all, what can be undone goes first. */
   save() {
-    const { entries, fields, undos } = this;
+    const { entries, fields } = this;
     this.#saving = clearTimeout(this.#saving);
-    try {
-      sessionStorage.setItem(this.#key, JSON.stringify({ entries, fields, undos }));
-      this.isKept = true;
-    } catch {
-      this.isKept = false;
-    }
+    this.isKept = [this.undos, []].some((undos) => {
+      try {
+        sessionStorage.setItem(this.#key, JSON.stringify({ entries, fields, undos }));
+        return true;
+      } catch {
+        return false;
+      }
+    });
     this.#onChange([]);
   }
 

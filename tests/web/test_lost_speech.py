@@ -8,6 +8,7 @@ import soundfile
 from playwright.sync_api import expect
 
 from tests import support
+from tests.chat.scripted_server import stalls_after
 from tests.web.helpers import DELAY, button, download, expect_words, until_captured
 
 FIRST, SECOND, THIRD = "Please close the door.", "Thank you very much.", "Good morning everyone."
@@ -86,6 +87,7 @@ def test_speech_that_is_too_old_to_keep_or_is_given_up_leaves_a_marked_gap(page,
     relay.mend()
     expect(panel.locator(".latency")).to_have_count(1)
     relay.cut()
+    until_captured(page, page.evaluate("capturedSeconds") + 2)
     button(panel, "Stop").click()
     button(panel, "Stop waiting").click()
     gap = r"\[Not transcribed: 0:\d\d to 0:\d\d\]\n"
@@ -122,3 +124,42 @@ def test_stop_in_talk_keeps_the_last_sentence_and_asks_for_no_reply(page, visit,
     relay.mend()
     expect(button(panel, "Start talking")).to_be_visible()
     assert support.words(download(panel, "text")[1]) == support.words(f"You: {FIRST}")
+
+
+def test_a_reload_in_an_outage_leaves_a_marked_gap(page, visit, say, relay):
+    say(FIRST)
+    panel = start(visit, relay.url)
+    relay.stall()
+    until_captured(page, 2.5)
+    page.evaluate("dispatchEvent(new Event('pagehide'))")
+    relay.mend()
+    page.reload()
+    assert written(panel).startswith("[Not transcribed: 0:0")
+
+
+def test_clear_takes_what_was_said_before_it_in_a_cut_and_undo_has_it_once(page, visit, say, relay):
+    long = "The weather is very nice in the garden today and the children are playing outside."
+    seconds = soundfile.info(say(long)).duration
+    panel = start(visit, relay.url)
+    expect_words(panel, "the weather")
+    relay.cut()
+    until_captured(page, seconds + 0.2)
+    button(panel, "Clear").click()
+    relay.mend()
+    button(panel, "Stop").click()
+    expect(button(panel, "Start listening")).to_be_visible()
+    expect(panel.get_by_role("listitem")).to_have_count(0)
+    button(panel, "Undo").click()
+    assert support.words(written(panel)) == support.words(long)
+
+
+def test_a_translation_that_stalls_does_not_hold_stop_for_ever(visit, say, scripted):
+    scripted[1].script = lambda _: stalls_after("Bitte")
+    say(FIRST)
+    panel = visit("transcribe", scripted[0].url)
+    panel.get_by_label("Translation").select_option(label="Into German")
+    button(panel, "Start listening").click()
+    expect(panel.locator(".language")).to_have_text("English")
+    button(panel, "Stop").click()
+    button(panel, "Stop waiting").click()
+    assert support.words(written(panel)) == support.words(f"{FIRST} [Not translated]")

@@ -95,10 +95,10 @@ def test_speakers_have_colours_and_names_that_reach_the_downloads(visit, recordi
     panel = visit("transcribe", scripted[0].url)
     option(panel, "Tell speakers apart").check()
     button(panel, "Start listening").click()
-    button(panel, "Rename Speaker 1").click()
+    button(panel, "Rename Speaker 1").first.click()
     panel.get_by_label("Name", exact=True).fill("<Ann>")
     panel.page.keyboard.press("Enter")
-    expect(panel.locator(".speaker")).to_have_text(["<Ann>", "Speaker 2", "<Ann>"])
+    expect(panel.locator(".speaker")).to_have_text(["<Ann>", "Speaker 2"] * 2)
     colours = panel.locator(".speaker").evaluate_all("s => s.map(e => getComputedStyle(e).color)")
     assert colours[0] == colours[2] != colours[1]
     assert re.match(r"<Ann>: Good morning.*\nSpeaker 2: It is", download(panel, "text")[1])

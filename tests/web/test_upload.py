@@ -101,7 +101,10 @@ def test_a_file_in_three_languages_is_written_and_labelled_in_each(page, visit):
 def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(page, visit, relay):
     panel = visit("upload", relay.url)
     transcribed(page, panel, {"door.wav": spoken(DOOR), "thanks.wav": spoken(THANKS)})
-    expect_words(panel.get_by_role("list"), "thank you very much")
+    expect_words(
+        panel.get_by_role("list"), "please close the door"
+    )  # the second takes nothing over
+    panel.get_by_label("Transcripts").select_option(label="2. thanks.wav")
 
     drop(page, {"cat.png": b"a picture"})
     expect(panel.get_by_role("alert")).to_contain_text("left out cat.png")
@@ -116,6 +119,8 @@ def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(
     panel.get_by_label("Transcripts").select_option(label="1. door.wav")
     expect_words(panel.get_by_role("list"), "please close the door")
     expect(panel).to_contain_text("Choose it again to hear it")
+    panel.get_by_label("Language").select_option(label="German")
+    expect(panel.get_by_role("alert")).to_contain_text("Choose the file again")
     button(panel, "Clear").click()
     expect_words(panel.get_by_role("list"), "thank you very much")
     button(panel, "Undo").click()

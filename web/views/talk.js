@@ -34,7 +34,7 @@ let speaker = null;
 // present connection.
 let reply = null;
 let isAnswerOwed = false; // to the last turn, whatever becomes of the connection
-const replies = new Map(); // turns that the server may yet say more of, by item id
+let lastCut = null; // the reply of which the server will say how much was heard
 
 const recorder = new Recorder(view, {
   label: "Start talking",
@@ -61,7 +61,6 @@ const recorder = new Recorder(view, {
     const { session, captions } = recorder;
     if (reply && !reply.isWritten) endReply({ status: "cut" });
     if (reply) reply.isForeign = true;
-    replies.clear();
     const turns = view.work.entries.filter((turn) => !captions.isStale(turn) && saidIn(turn));
     for (const turn of turns.slice(-REMEMBERED_TURNS)) {
       const type = turn.role === "user" ? "input_text" : "output_text";
@@ -115,13 +114,9 @@ const handlers = {
     if (status_details?.error)
       view.complain("reply", `The reply failed. ${status_details.error.message}`);
   },
-  "conversation.item.truncated"({ item_id }) {
-    recorder.session.send({ type: "conversation.item.retrieve", item_id });
-  },
   "conversation.item.retrieved"({ item }) {
-    const turn = replies.get(item.id);
-    if (turn) view.work.update(turn, { heard: item.content[0].transcript.length });
-    replies.delete(item.id);
+    if (item.id === lastCut.itemId)
+      view.work.update(lastCut.turn, { heard: item.content[0].transcript.length });
   },
 };
 
@@ -176,10 +171,11 @@ function cutReply() {
       audio_end_ms,
     });
   }
-  replies.set(item_id, turn);
+  if (!isForeign) recorder.session.send({ type: "conversation.item.retrieve", item_id });
+  lastCut = reply;
   endReply({
     status: "cut",
-    heard: Math.max(0, turn.text.lastIndexOf(" ", audio_end_ms * CHARACTERS_A_MS)),
+    heard: Math.max(0, `${turn.text} `.lastIndexOf(" ", audio_end_ms * CHARACTERS_A_MS)),
   });
 }
 

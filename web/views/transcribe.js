@@ -8,11 +8,7 @@ import { modelIsOff, View } from "../view.js";
 
 export const view = new View("transcribe", {
   draw: (line) => lines.draw(line),
-  onClear() {
-    // The sentence under way ends here, or its final would bring the cleared words back.
-    recorder.session?.send({ type: "input_audio_buffer.commit" });
-    recorder.session?.forgetHeard();
-  },
+  onClear: () => recorder.captions?.clear(),
   onEscape: () => recorder.stop(),
 });
 

@@ -1,7 +1,7 @@
 // Recordings, transcribed as they are sent, and then played along with their words. Each try is a
 // *take*, an entry with a `file` to which lines belong, so a new one never replaces an old one.
 
-import { announce, clock, delay, fillSelect, languageName, setText } from "../dom.js";
+import { announce, clock, delay, fillSelect, languageName, modelName, setText } from "../dom.js";
 import { addExports, transcriptWriters } from "../exports.js";
 import { hintsOf, offerHearing } from "../hearing.js";
 import { Highlight } from "../highlight.js";
@@ -26,13 +26,17 @@ const { work } = view;
 
 const files = new WeakMap(); // by take, until the page is left
 const queue = []; // takes that wait
-let running = null; // {take, controller, speakers, report, share, waiting, isShown}
+let running = null; // {take, controller, speakers, report, share, waiting}
+let wanted = null; // the take to show once it has words, unless the user has turned to another thing
 
 const lines = new Lines(view, {
   shown: () => linesOf(current()),
   written: () => withRest(current(), ["cut", "open"]),
   onRename: (from, to) => running?.take === current() && running.speakers.rename(from, to),
-  onEdit: () => player.pause(),
+  onEdit() {
+    player.pause();
+    wanted = null;
+  },
   onWord({ start }) {
     player.seek(start + 0.002); // browsers round the position, sometimes into the word before
     player.play();
@@ -60,6 +64,10 @@ function choose(id) {
   work.setField("take", id);
 }
 
+function reveal(take) {
+  if (take === wanted) choose(take.id);
+}
+
 function linesOf(take) {
   return take ? work.entries.filter((line) => line.take === take.id) : [];
 }
@@ -71,14 +79,14 @@ function withRest(take, statuses) {
   return statuses.includes(take?.status) ? [...own, rest] : own;
 }
 
-function open(file) {
+function open(file, { shows = true } = {}) {
   const described = { name: file.name, size: file.size, modified: file.lastModified };
   const hints = hintsOf(view.parts);
   const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
   const earlier = allTakes().filter((take) => same(take.file, described));
   for (const take of earlier) files.set(take, file);
   const done = earlier.findLast((take) => take.status !== "cut" && same(take.hints, hints));
-  if (done) return choose(done.id);
+  if (done) return shows && choose(done.id);
   if (allTakes().length >= MOST_TAKES) {
     return view.complain(
       "full",
@@ -89,6 +97,8 @@ function open(file) {
   const take = work.add({ status: "open", file: described, hints });
   files.set(take, file);
   queue.push(take);
+  if (shows) wanted = take;
+  if (allTakes().length === 1) choose(take.id);
   if (!running) drain();
   view.draw();
 }
@@ -96,7 +106,7 @@ function open(file) {
 export function openAll(chosen) {
   if (pick.disabled || !chosen.length) return;
   view.calm();
-  for (const file of chosen) open(file);
+  chosen.forEach((file, index) => open(file, { shows: index === 0 }));
   sheet.focus();
 }
 
@@ -148,7 +158,7 @@ function transcribe(take) {
         duration: frame.duration,
         ms: performance.now() - startedAt,
       });
-      if (!linesOf(take).length) choose(take.id);
+      reveal(take);
       announce(linesOf(take).length ? "The transcript is ready." : "No speech was found.");
     },
   });
@@ -162,10 +172,7 @@ function advance(take, { delta, segments, words: timed, seconds_done, duration }
     running.waiting = running.waiting.trimStart().slice(text.trim().length);
     work.add({ take: take.id, status: "done", start, end, language, source, words });
   }
-  if (!running.isShown && (segments.length || running.waiting)) {
-    running.isShown = true;
-    choose(take.id);
-  }
+  if (segments.length || running.waiting) reveal(take);
   running.share = duration ? seconds_done / duration : undefined;
   running.report = `${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`;
   work.update(take, { duration });
@@ -196,7 +203,11 @@ function fail(take, error) {
 }
 
 function stopAll() {
-  work.remove(...queue.splice(0));
+  const waiting = queue.splice(0);
+  const goOn = () => openAll(waiting.map((take) => files.get(take)));
+  const names = waiting.map(({ file }) => file.name).join(", ");
+  if (names) view.complain("queue", `These were not sent: ${names}.`, "Send them", goOn);
+  work.remove(...waiting);
   running.controller.abort();
 }
 
@@ -223,8 +234,19 @@ function showTake() {
 
 function showTakes(chosen) {
   const options = allTakes().map(({ id, file, hints, status }, at) => {
+    const [spoken, model] = [
+      hints.language && languageName(hints.language),
+      hints.model && modelName(hints.model),
+    ];
     const into = hints.to_language && `into ${languageName(hints.to_language)}`;
-    const facts = [`${at + 1}. ${file.name}`, into, status !== "done" && "not finished"];
+    const facts = [
+      `${at + 1}. ${file.name}`,
+      spoken,
+      into,
+      model,
+      hints.diarize && "speakers",
+      status !== "done" && "not finished",
+    ];
     return [String(id), facts.filter(Boolean).join(", ")];
   });
   // An open menu would close if it were filled anew.
@@ -249,16 +271,25 @@ function outcomeOf(take) {
 
 pick.onclick = () => picker.click();
 action.onclick = ({ detail }) => detail > 1 || (running ? stopAll() : picker.click());
-takes.onchange = () => choose(Number(takes.value));
+takes.onchange = () => {
+  wanted = null;
+  choose(Number(takes.value));
+};
 picker.onchange = () => {
   openAll([...picker.files]);
   picker.value = ""; // so that the same file can be chosen again
 };
 view.root.addEventListener("change", ({ target }) => {
   const file = files.get(current());
-  if (!target.matches("[data-kept]") || !file) return;
-  if (running && files.get(running.take) === file) running.controller.abort();
+  if (!target.matches("[data-kept]") || !current()) return;
   view.calm();
+  for (const take of queue) work.update(take, { hints: hintsOf(view.parts) });
+  if (!file)
+    return view.complain("settings", "Choose the file again to transcribe it with these settings.");
+  if (running && files.get(running.take) === file) {
+    work.update(running.take, { status: "cut" });
+    running.controller.abort();
+  }
   open(file);
 });
 view.keys[" "] = view.keys.p = () => view.parts.play.click();
