@@ -32,6 +32,7 @@ RUNS = {
     "speakers": ("speakers meetings readers live", "sherpa-onnx"),
     "hours": ("speakers hours", ""),
     "ways": ("translation ways", ""),
+    "sentences": ("translation sentences", ""),
     "interpreting": ("translation live", ""),
     "chat": ("chat", "llama.cpp"),
     "3b": ("chat --model 3b --alone", "llama.cpp"),

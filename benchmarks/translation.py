@@ -1,6 +1,7 @@
 """Translation: each way's chrF, and a live session beside the same sentences as uploads.
 
 python -m benchmarks.translation ways [WAY ...]
+python -m benchmarks.translation sentences
 python -m benchmarks.translation live [--minutes N] [flags of antiphon serve]
 """
 
@@ -26,9 +27,10 @@ from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.cli.bench.target import Target, now
 from antiphon.errors import RequestError
-from benchmarks import common
+from benchmarks import common, hearing
 from benchmarks.translation_sets import ORDERS, PROMPT_LANGUAGES, Pair, fleurs, prompts
 from tests import support
+from tests.realtime import wire
 
 WAYS = {
     "whisper-base": (common.WHISPER, None),
@@ -178,16 +180,37 @@ def _voice_lag(events: Sequence[tuple[float, Any]]) -> float:
     return max(lags.values(), default=0.0)
 
 
+async def sentences(server: support.Server) -> None:
+    """The opening of each chapter, read without a pause: by turns, and by sentences."""
+    clips = [clip for chapter in hearing.chapters() for clip in chapter[:20]]
+    reading = hearing.joined(list(map(hearing.without_silence, clips)))
+    samples = np.concatenate([reading.samples, support.silence(1)])
+    common.report("Speech", len(samples) / SAMPLE_RATE, "s")
+    for title, by_sentence in (("By turns", False), ("With `sentences`", True)):
+        settings = wire.listening(transcription={"language": "en", "sentences": by_sentence})
+        query = "?intent=transcription"
+        async with wire.session(server, query, strict=False, settings=settings) as client:
+            start = now()
+            await client.append(soxr.resample(samples, SAMPLE_RATE, _RATE))
+            events = await client.caught_up()
+        texts = [event["transcript"] for event in wire.only(events, wire.COMPLETED)]
+        common.report(f"{title}: finals", len(texts), "items")
+        common.report(
+            f"{title}: WER", common.word_error_rate([reading.text], [" ".join(texts)]), "%"
+        )
+        common.report(f"{title}: time, sent at once", now() - start, "s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("ways", "live"))
+    parser.add_argument("part", choices=("ways", "sentences", "live"))
     parser.add_argument("--minutes", type=float, default=10)
     args, rest = parser.parse_known_args()
     if args.part == "ways":
         score_ways(rest or list(WAYS))
     else:
         with support.serve(*rest) as server:
-            asyncio.run(live(server, args.minutes))
+            asyncio.run(live(server, args.minutes) if args.part == "live" else sentences(server))
 
 
 if __name__ == "__main__":
