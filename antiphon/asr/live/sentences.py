@@ -15,7 +15,8 @@ from antiphon.asr.transcript import Word
 LOOK_EVERY, LOOK_AFTER_BREATH = samples_in(1.0), samples_in(0.5)
 # All these are seconds.
 _SEQUEL = 0.35  # that must have been heard of the next sentence
-_LONG, _TOO_LONG = 10.0, 16.0  # from which a clause will do, and then any word
+_FULL, _LONG, _TOO_LONG = 7.0, 10.0, 16.0  # from which a breath will do, a clause, and any word
+_BREATH = 0.22  # of no voice; a shorter pause often lies within a phrase
 _SLOP = 0.15  # by which a word's start may be off; its end is often off by far more
 _LEAD = 0.25  # of a pause that go with the next sentence
 
@@ -40,12 +41,18 @@ def sentence_end(
         fitting = (p for p in pauses if after < p[0] < until and p[1] > starts[count] - 2 * _SLOP)
         return next(fitting, None)
 
+    def rest_before(count: int) -> float:
+        start, end = pause_before(count) or (0, 0)
+        return end - start
+
     places = [n for n in range(fewest, len(words)) if starts[n] + _SEQUEL <= sound.seconds]
     ends = [n for n in places if ends_sentence(words[n - 1], words[n])]
+    if not ends and lasted >= _FULL:  # a model often leaves out the stop between two sentences
+        ends = [n for n in places if rest_before(n) >= _BREATH]
     if not ends and lasted >= _LONG:
         ends = [n for n in places if ends_clause(words[n - 1])]
     if not ends and lasted >= _TOO_LONG:
-        ends = list(filter(pause_before, places)) or places
+        ends = sorted(places, key=rest_before)
     if not ends:
         return None
 
