@@ -190,6 +190,7 @@ export class Lines {
       event.stopPropagation();
       if (event.key === "Escape") field.value = value;
       this.#view.parts.sheet.focus({ preventScroll: true });
+      field.onblur?.(); // which does not fire while the browser's own panels have the focus
     };
     node.replaceWith(field);
     field.focus();

@@ -29,6 +29,7 @@ def of_type(events, type):
     return [event for event in events if event["type"] == type]
 
 
+@pytest.mark.chromium  # whose frames Playwright can watch
 def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(page, visit, say):
     say("Tell me about the ocean.")
     page.add_init_script(HOLD_PLAYBACK)
