@@ -75,7 +75,7 @@ def test_each_job_goes_to_the_model_that_can_do_it(client):
     assert japanese.model == WHISPER and not any(c.isascii() and c.isalpha() for c in japanese.text)
     translate = client.audio.translations.create
     assert "the" in words(translate(file=recording("de"), model="whisper-1").text)
-    with pytest.raises(openai.BadRequestError, match="not trained to translate"):
+    with pytest.raises(openai.BadRequestError, match=r"cannot translate.*--chat-url"):
         translate(file=recording("de"), model=PARAKEET)
 
 
