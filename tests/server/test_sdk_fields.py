@@ -87,7 +87,7 @@ AUDIT = {
     "translation": (translation.TranslationSettings, ""),
     "translation.audio": (translation.TranslationAudio, ""),
     "translation.audio.input": (translation.SourceAudio, ""),
-    "translation.audio.input.noise_reduction": (translation.SourceNoise, ""),
+    "translation.audio.input.noise_reduction": (schema.NoiseReduction, ""),
     "translation.audio.input.transcription": (translation.SourceHints, ""),
     "translation.audio.output": (translation.TargetAudio, ""),
     "session": (schema.SessionSettings, "tracing"),
@@ -134,7 +134,7 @@ ROOTS = [
 TYPES = """audio/pcm audio/pcma audio/pcmu auto function function_call function_call_output
     input_audio input_text item_reference json_object json_schema message output_audio output_text
     realtime reasoning reasoning_text refusal retention_ratio semantic_vad server_vad summary_text
-    text transcription""".split()  # noqa: SIM905
+    text transcription near_field far_field""".split()  # noqa: SIM905
 
 
 def literals(hint):

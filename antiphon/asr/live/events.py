@@ -27,6 +27,7 @@ class TurnDetection:
     asked: str = ""  # what the other side said last
     guarded: bool = False  # a reply is playing, which a noise or a listener's "mm-hm" lets be
     noise: Noise | None = None  # how to tell the caller from voices in the background
+    noise_strength: float = 1.0  # 0 admits every voice, and more asks for a louder one
     echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
     echo_text: str = ""  # what that reply has lately said
 

@@ -9,7 +9,7 @@ import math
 import statistics
 from collections import deque
 
-from antiphon.asr.live.events import Noise
+from antiphon.asr.live.events import TurnDetection
 
 _SMOOTHING, _HISTORY, _HOLD = 6, 400, 7  # frames
 _FLOOR, _DIPS = 0.25, 0.05  # quantiles: of the smoothed loudness, and of single frames'
@@ -30,7 +30,7 @@ class Foreground:
         self._silent = 0  # frames in a row
         self._open = self._alone = 0  # frames for which the gate stays open, and the room quiet
 
-    def admits(self, level: float, noise: Noise, *, voiced: bool) -> bool:
+    def admits(self, level: float, turns: TurnDetection, *, voiced: bool) -> bool:
         """Advance by a frame with this RMS level."""
         self._energies.append(level * level)
         own, loudness = _decibels(level * level), _decibels(statistics.fmean(self._energies))
@@ -47,8 +47,9 @@ class Foreground:
         least = (
             floor + (_STAYS_OPEN if self._open else _OPENS) if self._babble > _BABBLE else -math.inf
         )
-        if noise == "near_field" and not self._alone:  # or a soft voice is the caller's too
+        if turns.noise == "near_field" and not self._alone:  # or a soft voice is the caller's too
             least = max(least, self._caller - _BELOW_CALLER - (_OPENS if self._open else 0))
+        least += _threshold_offset(turns.noise_strength)
         self._open = _HOLD if loudness >= least else max(0, self._open - 1)
         self._caller -= _CALLER_DECAY
         if voiced and self._open:  # slowly, so that one shout does not shut the caller out
@@ -68,6 +69,11 @@ class _Recent:
         self._arrived.append(value)
         bisect.insort(self._sorted, value)
         return self._sorted[int(len(self._sorted) * quantile)]
+
+
+def _threshold_offset(strength: float) -> float:
+    """Returns dB: -100 at 0, and 0 at 1. It stays below 6, since more would shut out the caller."""
+    return _decibels((2 * (strength / (1 + strength))) ** 2)
 
 
 def _decibels(energy: float) -> float:

@@ -135,7 +135,7 @@ class Listener:
             self._audio.mark(marks.position, probability)
             if turns and turns.noise:
                 voiced = probability >= threshold
-                probability *= self._foreground.admits(level, turns.noise, voiced=voiced)
+                probability *= self._foreground.admits(level, turns, voiced=voiced)
             marks.hear(probability, level, threshold, is_echo=gate.is_faint(level))
             faint = gate.hear(
                 marks.position, level, voiced=whole >= threshold, heard=marks.speaking

@@ -1,11 +1,12 @@
 """The shapes of what a client sends in OpenAI's dialect. Unknown fields are ignored."""
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
-from antiphon.asr.live.events import Noise
+from antiphon.asr.live.events import Noise, TurnDetection
 from antiphon.audio.pcm import Encoding
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints
@@ -98,6 +99,10 @@ AnyVad = Annotated[
 
 class NoiseReduction(Shape):
     type: Noise = "near_field"
+    strength: float = Field(default=1.0, ge=0)
+
+    def applied(self, turns: TurnDetection) -> TurnDetection:
+        return replace(turns, noise=self.type, noise_strength=self.strength)
 
 
 class AudioInput(Shape):

@@ -29,6 +29,7 @@ STANDING = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
 _AUTO_RETENTION = 0.5
 _MERGED = {"audio", "input", "output", "format", "transcription", "turn_detection"}
+_MERGED_ACROSS_TYPES = {"noise_reduction"}  # all its types have the same fields
 _RESPONSE_OVERRIDES = {"instructions", "output_modalities", "audio", "max_output_tokens"}
 _RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "reasoning"}
 # OpenAI has no turn detection for these, so their clients commit without turning it off.
@@ -38,11 +39,12 @@ _CLIENT_COMMITS = ("gpt-realtime-whisper", "gpt-live-transcribe")
 def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """What is omitted stays. A group of settings that changes its `type` starts afresh."""
     merged = old | new
-    for name in _MERGED & old.keys() & new.keys():
+    for name in (_MERGED | _MERGED_ACROSS_TYPES) & old.keys() & new.keys():
         before, after = old[name], new[name]
         if isinstance(before, dict) and isinstance(after, dict):
             same_type = "type" not in before or after.get("type") in (None, before["type"])
-            merged[name] = merge(before, after) if same_type else after
+            keeps = same_type or name in _MERGED_ACROSS_TYPES
+            merged[name] = merge(before, after) if keeps else after
     return merged
 
 
@@ -202,12 +204,13 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
     vad = settings.audio.input.turn_detection
     if vad is None or _vad(settings) is None:
         return None
-    noise = reduction.type if (reduction := settings.audio.input.noise_reduction) else None
     if isinstance(vad, SemanticVad):
-        patience, eagerness = PATIENCE[vad.eagerness], EAGERNESS[vad.eagerness]
-        return TurnDetection(patience=patience, eagerness=eagerness, noise=noise)
-    padding, silence = vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3
-    return TurnDetection(vad.threshold, padding, silence, noise=noise)
+        turns = TurnDetection(patience=PATIENCE[vad.eagerness], eagerness=EAGERNESS[vad.eagerness])
+    else:
+        padding, silence = vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3
+        turns = TurnDetection(vad.threshold, padding, silence)
+    reduction = settings.audio.input.noise_reduction
+    return reduction.applied(turns) if reduction else turns
 
 
 def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listening:

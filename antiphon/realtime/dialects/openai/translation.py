@@ -49,14 +49,10 @@ class SourceHints(TranscriptionHints):
     sentences: Literal[True] | None = None
 
 
-class SourceNoise(NoiseReduction):
-    strength: Literal[0, 1] = 1  # it is on or off
-
-
 class SourceAudio(Shape):
     format: AudioFormat = AudioFormat()  # Antiphon's own
     transcription: SourceHints | None = None
-    noise_reduction: SourceNoise | None = None
+    noise_reduction: NoiseReduction | None = None
 
 
 class TargetAudio(Shape):
@@ -101,11 +97,9 @@ class TranslationSetup:
             capabilities.check_model(settings.model)
         capabilities.check_speech_model(hints.model)
         model = capabilities.speech_model_for(hints.model or settings.model)
-        noise = heard.noise_reduction
+        turns, reduction = live.TurnDetection(silence=_PAUSE), heard.noise_reduction
         listening = live.Listening(
-            turns=live.TurnDetection(
-                silence=_PAUSE, noise=noise.type if noise and noise.strength else None
-            ),
+            turns=reduction.applied(turns) if reduction else turns,
             model=model,
             partials=bool(heard.transcription),
             standing=STANDING[hints.delay or "low"],
