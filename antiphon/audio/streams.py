@@ -161,6 +161,8 @@ class ContainerStream:
             )
         except Exception as failure:
             error = failure
+        if self._done:  # it was closed, and its last result may still be unread
+            return
         self._done = True
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._results.put_nowait, error)
