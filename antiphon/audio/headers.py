@@ -79,6 +79,15 @@ def outgrows_wav_header(part: FilePart) -> bool:
     return not (name.strip(b" _").isalnum() and end + size <= part.size)
 
 
+def is_empty_wav(part: FilePart) -> bool:
+    """Whether it is a WAV that neither holds samples nor states that it should."""
+    if not (data := _wav_data(part.again())):
+        return False
+    if any(data.size in sizes for sizes in _UNKNOWN_SIZES):
+        return data.start == part.size
+    return not data.size and not outgrows_wav_header(part.again())
+
+
 def _wav_data(part: FilePart) -> _WavData | None:
     if part.read(12)[:4] != b"RIFF":
         return None

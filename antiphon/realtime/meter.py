@@ -1,5 +1,6 @@
 """What a session tells admission and /metrics of itself."""
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 from antiphon.asr.live.events import Final, Heard
 from antiphon.asr.live.pacing import Lead
 from antiphon.engine.messages import Urgency
+from antiphon.errors import RequestError
 from antiphon.realtime.commands import Feed
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
@@ -30,7 +32,10 @@ class Meter:
     def __init__(self, runtime: Runtime, address: str) -> None:
         self._admission, self._engine = runtime.admission, runtime.engine
         self._recognizer, self._account = runtime.recognizer, runtime.account
-        self._channels: set[int] = set()  # each counts as a stream
+        self._channels: set[int] = (
+            set()
+        )  # each counts as a stream, and as one of the key's sessions
+        self._key_sessions = contextlib.ExitStack()  # for the channels after the first
         self._arrived = time.monotonic()
         self._lead = Lead(_RECORDING_SPEED, _MOST_LEAD)
         self._own_lead = Lead(_RECORDING_SPEED, _MOST_LEAD)  # without what it inherited
@@ -57,9 +62,11 @@ class Meter:
     def admit(self, feed: Feed) -> Feed:
         """The feed as it is to be heard: a session gets no more urgent work than a speaker needs.
 
-        Raises if this is a channel's first audio, and the engine can hear no more streams.
+        Raises if this is a channel's first audio, and the engine or the key has no room for it.
         """
         if feed.channel not in self._channels:
+            if self._channels:
+                self._key_sessions.enter_context(self._account.opening("sessions"))
             self._admission.admit_stream((self, feed.channel))
             if not self._channels:
                 self._lead.heard(self._inherited(), time.monotonic())
@@ -97,6 +104,7 @@ class Meter:
 
     def close(self) -> None:
         self.ended_frame()
+        self._key_sessions.close()
         for channel in self._channels:
             self._admission.streams.leave((self, channel))
         flooded = self._own_lead.left(now := time.monotonic()) > _UTTERANCE_LEAD
@@ -115,6 +123,24 @@ class Meter:
     def backlog(cls) -> float:
         now = time.monotonic()
         return max((now - m._arrived for m in cls.busy if not m.is_recording), default=0.0)
+
+
+def check_channels(runtime: Runtime, count: int) -> None:
+    """Refuses, for good, more channels than one socket could have on an idle server."""
+    sessions, streams = runtime.account.limits["sessions"], runtime.admission.streams.idle_capacity
+    if sessions and count > sessions:
+        limit = f"a session, and this key may have {sessions} (--max-sessions-per-key)"
+    elif count > streams:
+        limit = f"a live stream, and this server can hear at most {streams} (--max-live-streams)"
+    else:
+        return
+    metrics.REFUSALS.labels("too_many_channels").inc()
+    raise RequestError(
+        f"{count} channels cannot be heard apart: each counts as {limit}. "
+        "Send fewer, have them mixed, or upload the recording.",
+        code="too_many_channels",
+        param="channels",
+    )
 
 
 def _leads_left_behind(_: Runtime) -> dict[tuple[str, str], Lead]:

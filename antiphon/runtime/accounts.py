@@ -20,13 +20,13 @@ class Account:
 
     def __init__(self, name: str, sessions: int | None = None, requests: int | None = None) -> None:
         self.name = name
-        self._most = {"sessions": sessions, "requests": requests}
+        self.limits = {"sessions": sessions, "requests": requests}
         self._open = Counter[Opened]()
 
     @contextlib.contextmanager
     def opening(self, what: Opened, *, admitted: bool = False) -> Iterator[None]:
         """Raises a 429 at the limit, unless this goes on from a request that was `admitted`."""
-        most, shown = self._most[what], metrics.KEY_OPEN[what].labels(self.name)
+        most, shown = self.limits[what], metrics.KEY_OPEN[what].labels(self.name)
         if most is not None and self._open[what] >= most and not admitted:
             metrics.REFUSALS.labels(f"too_many_{what}_for_key").inc()
             raise RequestError(

@@ -81,9 +81,13 @@ class LiveStreams:
             self._replies, self._replies_at = replies, now
         if self._limit:
             return self._limit
-        fewest = min(_FEWEST, max(1, int(1 / self._guess)))
         most = int((_LIVE_SHARE - self._reply_share) / self._cost)
-        return max(fewest, min(most, self.count(now)) if self._is_late(now) else most)
+        return max(self._fewest, min(most, self.count(now)) if self._is_late(now) else most)
+
+    @property
+    def idle_capacity(self) -> int:
+        """The capacity when no reply takes a share and no final is late."""
+        return self._limit or max(self._fewest, int(_LIVE_SHARE / self._cost))
 
     def count(self, now: float) -> int:
         return sum(now - at < _QUIET_SECONDS for at in self._spoke_at.values())
@@ -122,6 +126,10 @@ class LiveStreams:
             least = _LEAST_COST if crowded else min(self._cost, self._guess)
             self._cost = max(least, _towards(self._cost, seen, audio_seconds / _MEMORY_SECONDS))
             self._finals = _on_finals(load, self._keys)
+
+    @property
+    def _fewest(self) -> int:
+        return min(_FEWEST, max(1, int(1 / self._guess)))
 
     def _is_late(self, now: float) -> bool:
         """Whatever the cause, most streams have just had to wait for a final."""

@@ -89,3 +89,13 @@ async def test_pipecat_s_service_hears_at_a_pause_and_when_it_finalizes(url):
             await worker.queue_frames(sent)
             await eventually(lambda: tap.text(frames.TranscriptionFrame) == DOOR)
         assert tap.seen(frames.TranscriptionFrame)[0].result.from_finalize
+
+
+async def test_pipecat_s_service_gets_its_profanity_filter(url):
+    """Releases up to 1.8.1 ask for it by default."""
+    tap, settings = with_pipecat.Tap(), DeepgramSTTService.Settings(profanity_filter=True)
+    service = DeepgramSTTService(api_key=KEY, base_url=url, settings=settings)
+    async with with_pipecat.running(service, tap) as worker:
+        await worker.queue_frames(with_pipecat.audio("Please close the fucking door."))
+        await eventually(lambda: tap.seen(frames.TranscriptionFrame))
+    assert tap.text(frames.TranscriptionFrame) == "Please close the ******* door."

@@ -101,3 +101,12 @@ def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():
 def test_a_machine_that_is_too_slow_is_told_the_flag():
     assert too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.1) is None
     assert "--speech-model openai/whisper-base" in too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.5)
+
+
+@pytest.mark.parametrize("cost", [0.01, 0.1, 50])
+def test_the_idle_capacity_is_what_a_busy_server_comes_back_to(cost):
+    streams = LiveStreams(cost)
+    streams.capacity(0, spent())
+    busy = streams.capacity(60, spent(replies=50))
+    assert streams.idle_capacity == streams.capacity(6000, spent(replies=50)) >= busy
+    assert (streams.idle_capacity > busy) == (cost < 1)

@@ -223,6 +223,7 @@ def test_a_broken_container_ends_its_stream_and_loses_no_word(server, sound_firs
         ("encoding=g729&sample_rate=8000", 400, "encoding"),
         ("encoding=linear16", 400, "sample_rate"),
         ("redact=pci", 400, "redact"),
+        ("profanity_filter=true&language=cy", 400, "profanity_filter"),
         ("keywords=door:-2", 400, "keywords"),
         ("endpointing=soon", 400, "endpointing"),
         ("language=xx", 400, "language"),

@@ -177,6 +177,7 @@ class DeepgramDialect(Dialect):
     ) -> None:
         state, wording = self._channels[channel], self.wording
         language = self._listening.language or state.language
+        guessed = not (final or self._listening.language)  # from the utterance before
         self._emit(
             "Results",
             channel_index=[channel, self._link.channels],
@@ -185,7 +186,7 @@ class DeepgramDialect(Dialect):
             is_final=final,
             speech_final=speech_final,
             from_finalize=asked,
-            channel={"alternatives": [wording.alternative(words, language)]},
+            channel={"alternatives": [wording.alternative(words, language, guessed=guessed)]},
             metadata={
                 "request_id": wording.id,
                 "model_info": wording.model_info,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 
 from starlette.websockets import WebSocket
 
@@ -23,15 +23,22 @@ _REASONS = {"invalid_audio": "DATA-0000"}
 
 
 class DecodingLink(SocketLink):
-    """`format` and `channels` hold from the first binary frame on. Channels are interleaved."""
+    """`format` and `channels` hold from the first binary frame on. Channels are interleaved.
 
-    def __init__(self, socket: WebSocket, query: ListenQuery) -> None:
+    `check_channels` raises if so many cannot be heard apart. It is called as soon as that is known.
+    """
+
+    def __init__(
+        self, socket: WebSocket, query: ListenQuery, check_channels: Callable[[int], None]
+    ) -> None:
         super().__init__(socket)
         self.format, self.channels = PcmFormat(pcm.SAMPLE_RATE), 1
         self.hash = hashlib.sha256()
-        self._query = query
+        self._query, self._check_channels = query, check_channels
         self._decoder: StreamDecoder | None = None
         self._opening, self._has_begun = b"", False
+        if query.multichannel and query.raw:
+            check_channels(query.channels)
 
     async def frames(self) -> AsyncGenerator[str | bytes, None]:
         try:
@@ -79,7 +86,9 @@ class DecodingLink(SocketLink):
 
     def _encoded(self, block: pcm.Samples, rate: int) -> bytes:
         channels = block.shape[1] if self._query.multichannel else 1
-        if self._has_begun and channels != self.channels:
+        if not self._has_begun:
+            self._check_channels(channels)
+        elif channels != self.channels:
             raise RequestError("The number of channels has changed.", code="invalid_audio")
         self.format, self.channels, self._has_begun = PcmFormat(rate), channels, True
         return pcm.encode(block if self._query.multichannel else to_mono(block))

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.dictation import check_language
+from antiphon.asr.languages import language_name
 from antiphon.asr.live.events import Listening, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
 from antiphon.errors import RequestError
+from antiphon.realtime.dialects.deepgram.profanity import can_mask
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import parse
 
@@ -21,7 +23,7 @@ _THEIR_MODELS = re.compile(
 _RAW = {"linear16": "pcm", "linear32": "float", "mulaw": "pcmu", "alaw": "pcma"}
 _NOT_OFFERED = (
     *("callback", "custom_intent", "custom_topic", "detect_entities", "detect_topics", "intents"),
-    *("measurements", "numerals", "profanity_filter", "redact", "replace", "search", "sentiment"),
+    *("measurements", "numerals", "redact", "replace", "search", "sentiment"),
     *("summarize", "topics"),
 )
 # A shorter pause is not told from the gap between two words. A longer one holds no words back.
@@ -58,6 +60,7 @@ class ListenQuery(BaseModel):
     punctuate: bool = False
     smart_format: bool = False
     filler_words: bool = False
+    profanity_filter: bool = False
     tag: list[str] = []
     extra: list[str] = []
 
@@ -114,13 +117,17 @@ class ListenQuery(BaseModel):
         language = known.to_decode("auto" if detecting else self.language, detecting=bool(hinted))
         if self.dictation:
             check_language(language)
+        languages = tuple(dict.fromkeys(map(known.code, hinted)))
+        for code in [language] if language else languages:
+            if self.profanity_filter and not can_mask(code):
+                raise _refused("profanity_filter", f"It has no list for {language_name(code)}.")
         if diarize := self.diarize or bool(self.diarize_model):
             runtime.diarizer.check()
         return Listening(
             turns=TurnDetection(silence=min(self.pause or LONGEST_PAUSE, LONGEST_PAUSE)),
             model=runtime.catalog.speech_model(name),
             language=language,
-            languages=tuple(dict.fromkeys(map(known.code, hinted))),
+            languages=languages,
             hotwords=", ".join([*self.keyterm, *map(_without_boost, self.keywords)]),
             dictation=self.dictation,
             partials=self.interim_results,

@@ -26,7 +26,7 @@ class RecordingReply:
         return {"metadata": metadata, "results": results}
 
     def _channel(self, transcript: Transcript) -> Json:
-        alternative = self.wording.alternative(transcript.words, transcript.language)
+        alternative = self.wording.alternative(transcript.words)
         if self.query.paragraphs or self.query.smart_format:
             alternative["paragraphs"] = self._paragraphs(transcript)
         detected = {"detected_language": transcript.language} if self.query.detects else {}
@@ -39,7 +39,7 @@ class RecordingReply:
                 runs.append([])
             runs[-1].append(word)
         for run in runs:
-            said = self.wording.alternative(run, run[0].decode.language)
+            said = self.wording.alternative(run)
             if said["words"]:
                 yield said | _span(said["words"]) | {"channel": channel, "id": new_id("utt")}
 
@@ -52,7 +52,7 @@ class RecordingReply:
             groups[-1].append(segment)
         paragraphs, text = [], ""
         for group in groups:
-            every = [self.wording.alternative(each.words, each.language) for each in group]
+            every = [self.wording.alternative(each.words) for each in group]
             if said := [each for each in every if each["words"]]:
                 words = [word for each in said for word in each["words"]]
                 sentences = [

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 from typing import IO, Any
 
+import numpy as np
 from starlette.requests import Request
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from antiphon.asr.live.events import Listening
 from antiphon.asr.recognizer import Options
-from antiphon.audio.files import Audio, AudioFile, too_long
+from antiphon.audio.files import Audio, AudioArray, AudioFile, too_long
+from antiphon.audio.headers import is_empty_wav
+from antiphon.audio.parts import parts_of
 from antiphon.audio.reading import read_with
 from antiphon.audio.streams import SIGNATURES, RawFile
 from antiphon.errors import RequestError
@@ -22,6 +26,7 @@ from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.dialects.deepgram.recording import RecordingReply
 from antiphon.realtime.dialects.deepgram.wording import Wording
 from antiphon.realtime.driver import Driver
+from antiphon.realtime.meter import check_channels
 from antiphon.realtime.session import Session
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
@@ -40,7 +45,7 @@ async def listen(socket: WebSocket) -> None:
     with contextlib.ExitStack() as place:
         try:
             query = ListenQuery.from_pairs(socket.query_params.multi_items())
-            link = DecodingLink(socket, query)
+            link = DecodingLink(socket, query, functools.partial(check_channels, runtime))
             dialect = DeepgramDialect(out, query, query.listening(runtime), link)
             place.enter_context(runtime.admission.session(runtime.account))
         except RequestError as error:
@@ -76,7 +81,7 @@ async def transcribe(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
     )
     async with runtime.shared(spool_of).turn:
         digest = await read_with(hashlib.file_digest, file, "sha256")
-        audio = _audio_of(file, query, runtime.settings.uploads.max_upload_seconds)
+        audio = await read_with(_audio_of, file, query, runtime.settings.uploads.max_upload_seconds)
         transcripts = []
         for channel in await read_with(audio.channels) if query.multichannel else [audio]:
             transcription = speakers.transcription(
@@ -94,7 +99,10 @@ def _audio_of(file: IO[bytes], query: ListenQuery, max_seconds: float) -> Audio:
     file.seek(0)
     opening = file.read(4)
     if not (opening and query.raw) or opening.startswith(SIGNATURES):
-        return AudioFile(file, max_seconds)
+        recording = AudioFile(file, max_seconds)
+        if all(map(is_empty_wav, parts_of(file))):  # Deepgram answers with no words
+            return AudioArray(np.zeros((0, len(recording.channels()))))
+        return recording
     audio = RawFile(file, query.raw)
     if (audio.seconds or 0) > max_seconds:
         raise too_long(max_seconds)
