@@ -62,6 +62,23 @@ RECORDER = """async (url) => {
   return JSON.parse(data);
 }"""
 
+WITH_VIDEO = """async ([bundlePolicy, kinds]) => {
+  const peer = new RTCPeerConnection({ bundlePolicy });
+  const transceivers = kinds.map((kind) => peer.addTransceiver(kind));
+  const channel = peer.createDataChannel("oai-events");
+  const greeting = new Promise((resolve) => (channel.onmessage = resolve));
+  const { track } = transceivers[kinds.indexOf("audio")].receiver;
+  const sound = new Promise((resolve) => (track.onunmute = resolve));
+  await peer.setLocalDescription();
+  const body = peer.localDescription.sdp;
+  const answer = await fetch("/v1/realtime/calls", { method: "POST", body });
+  await peer.setRemoteDescription({ type: "answer", sdp: await answer.text() });
+  const late = new Promise((_, reject) => setTimeout(reject, 30000, `${bundlePolicy}: ${kinds}`));
+  const [{ data }] = await Promise.race([Promise.all([greeting, sound]), late]);
+  peer.close();
+  return JSON.parse(data).type;
+}"""
+
 
 def reply(body):
     last = body["messages"][-1]
@@ -116,3 +133,13 @@ def test_a_media_recorder_is_heard_while_it_records(page, blank, server, say):
     blank(server.url)
     final = page.evaluate(RECORDER, f"{server.url.replace('http', 'ws')}/v1/listen?language=en")
     assert final["channel"]["alternatives"][0]["transcript"] == "please close the door"
+
+
+@pytest.mark.chromium
+def test_a_browser_that_offers_video_still_gets_sound_and_events(page, blank):
+    with support.serve(*support.NO_MODELS) as server:
+        blank(server.url)
+        for policy in ("balanced", "max-bundle", "max-compat"):
+            for kinds in (["audio", "video"], ["video", "audio"]):
+                assert page.evaluate(WITH_VIDEO, [policy, kinds]) == "session.created"
+        assert "Traceback" not in server.log

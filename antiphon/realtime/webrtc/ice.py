@@ -1,7 +1,8 @@
 """Where a call's packets come from and may go.
 
-aioice would listen on every interface, at any port, and probe each address in an offer. It has no
-options for these, so this module reaches into it.
+aioice would listen on every interface, at any port, and probe each address in an offer. It would
+also keep sending to a caller's first address. It has no options for these, so this module reaches
+into it.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import time
 
 from aioice import Candidate, Connection, stun
 from aioice.candidate import candidate_foundation, candidate_priority
-from aioice.ice import StunProtocol, server_reflexive_candidate
+from aioice.ice import CandidatePair, StunProtocol, server_reflexive_candidate
 
 from antiphon.config.calls import CallArgs
 from antiphon.errors import RequestError
@@ -35,6 +36,7 @@ class IceAgent:
         self._connection, self._args = connection, args
         self.heard_at = time.monotonic()  # when the caller's last packet came
         add_candidate, receive = connection.add_remote_candidate, connection.data_received
+        count_data = connection.pair_data_received
 
         async def add_if_allowed(remote_candidate: Candidate | None) -> None:
             room = len(connection.remote_candidates) < _MOST_CANDIDATES
@@ -46,6 +48,11 @@ class IceAgent:
             if connection._queue.qsize() < _MOST_UNREAD:
                 receive(data, component)
 
+        def follow_and_count(protocol: StunProtocol, addr: tuple[str, int], size: int) -> None:
+            self._follow(protocol, addr)
+            count_data(protocol, addr, size)
+
+        connection.pair_data_received = follow_and_count  # type: ignore[method-assign]
         connection.add_remote_candidate = add_if_allowed  # type: ignore[method-assign]
         connection.data_received = note_and_receive  # type: ignore[method-assign]
         connection._use_ipv4 = connection._use_ipv6 = False  # it then gathers only a TURN relay
@@ -72,6 +79,19 @@ class IceAgent:
                 async with asyncio.timeout(_STUN_SECONDS):
                     candidates.append((await server_reflexive_candidate(protocol, server))[0])
         connection._local_candidates += candidates
+
+    def _follow(self, protocol: StunProtocol, source: tuple[str, int]) -> None:
+        """Sends to where the caller's data comes from, if that address has passed ICE's checks.
+
+        A check alone moves nothing, because browsers also check paths that they do not use.
+        """
+        selected, path = self._connection._nominated.get(_COMPONENT), (protocol, source)
+        if not selected or (selected.protocol, selected.remote_addr) == path:
+            return
+        for pair in self._connection._check_list:
+            is_verified = pair.state == CandidatePair.State.SUCCEEDED
+            if is_verified and (pair.protocol, pair.remote_addr) == path:
+                self._connection._nominated[_COMPONENT] = pair
 
     async def _bind(self, host: str) -> StunProtocol:
         loop, ports = asyncio.get_running_loop(), self._args.ports

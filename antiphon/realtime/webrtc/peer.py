@@ -12,7 +12,6 @@ from typing import Any
 import aiortc
 import av
 from aiortc.rtp import RtpPacket
-from aiortc.sdp import SessionDescription
 
 from antiphon.audio.opus import PacketEncoder
 from antiphon.config.calls import CallArgs
@@ -20,6 +19,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.webrtc.ice import IceAgent
 from antiphon.realtime.webrtc.microphone import Microphone
+from antiphon.realtime.webrtc.offer import prepare, refusal, without_own_mids
 
 PLAYED = PcmFormat(24_000)
 _FRAME_SECONDS = 0.04  # twice the usual, as a packet costs aiortc more than its sound costs Opus
@@ -27,7 +27,6 @@ _FRAME_BYTES = round(2 * PLAYED.rate * _FRAME_SECONDS)
 _MOST_LATE = 0.2  # seconds that are made up for by sending faster
 _MOST_OVERDRAWN = 2**20  # bytes of unfinished messages, beyond SCTP's window
 _EVENTS = "oai-events"
-_MOST_OFFER = 2**16  # characters
 
 
 def next_beat(period: float) -> float:
@@ -84,18 +83,17 @@ class Peer:
 
     async def answer(self, offer: str, reached: str) -> str:
         try:
-            _check(offer)
-            await self._connection.setRemoteDescription(
-                aiortc.RTCSessionDescription(offer, "offer")
-            )
+            sdp, bundle_tag = prepare(offer)
+            await self._connection.setRemoteDescription(aiortc.RTCSessionDescription(sdp, "offer"))
+            await self._decline_video(bundle_tag)
             answer = await self._connection.createAnswer()
         except RequestError:
             raise
         except Exception as error:  # the parser raises whatever its first false step does
-            raise _invalid(f"It is not valid SDP ({str(error)[:200] or 'malformed'}).") from None
+            raise refusal(f"It is not valid SDP ({str(error)[:200] or 'malformed'}).") from None
         await self._ice.listen(reached)
         await self._connection.setLocalDescription(answer)
-        return self._connection.localDescription.sdp
+        return without_own_mids(self._connection.localDescription.sdp)
 
     @property
     def is_gone(self) -> bool:
@@ -145,6 +143,13 @@ class Peer:
         with contextlib.suppress(ConnectionError):
             await self._connection.close()
 
+    async def _decline_video(self, bundle_tag: str | None) -> None:
+        for transceiver in self._connection.getTransceivers():
+            if transceiver.kind == "video" and transceiver.mid == bundle_tag:
+                transceiver.direction = "inactive"  # rejecting it would take Chromium's transport
+            elif transceiver.kind == "video":
+                await transceiver.stop()  # the answer then rejects its section
+
     def _adopt(self, channel: aiortc.RTCDataChannel) -> None:
         """The first serves, whatever its label, unless one comes that has OpenAI's."""
         if self._channel and (channel.label != _EVENTS or self._channel.label == _EVENTS):
@@ -159,26 +164,3 @@ class Peer:
         """Some mobile libraries send their JSON as binary messages."""
         self.tick()  # a commit must follow its audio
         self._deliver(message if isinstance(message, str) else message.decode(errors="replace"))
-
-
-def _check(offer: str) -> None:
-    if len(offer) > _MOST_OFFER:
-        raise _invalid(f"It is longer than {_MOST_OFFER} characters.")
-    if not offer.lstrip().startswith("v="):
-        raise _invalid("It is not SDP. Send the offer as the body, or as `sdp` in a form.")
-    description = SessionDescription.parse(offer)
-    kinds = sorted(media.kind for media in description.media)
-    if kinds not in (["audio"], ["application", "audio"]):
-        found = ", ".join(kinds)[:100] or "none"
-        raise _invalid(f"It needs one audio section, and may have a data channel. It has: {found}.")
-    if len(kinds) > 1 and not any(group.semantic == "BUNDLE" for group in description.group):
-        raise _invalid("Its audio and its data channel must be in one BUNDLE.")
-    codecs = (codec for media in description.media for codec in media.rtp.codecs)
-    if not any(codec.mimeType.lower() == "audio/opus" for codec in codecs):
-        raise _invalid("Its audio must include Opus.")
-    if not all(media.dtls and media.dtls.fingerprints for media in description.media):
-        raise _invalid("It has no DTLS fingerprint.")
-
-
-def _invalid(reason: str) -> RequestError:
-    return RequestError(f"The offer is refused. {reason}", code="invalid_offer", param="sdp")
