@@ -1,11 +1,15 @@
+import io
 import json
 import os
 import sys
 
+import numpy as np
 import pytest
 
 from antiphon.cli.main import main
 from antiphon.cli.transcribe import ledger
+from antiphon.errors import EngineError, RequestError
+from antiphon.offline.transcriber import Transcriber
 from tests import support
 from tests.media import sound_file
 from tests.support import speak, words
@@ -101,3 +105,67 @@ def test_outputs_that_have_no_record_are_known_by_their_words(days, tmp_path):
 def test_a_namesake_does_not_take_the_other_s_name_in_a_second_format(days):
     days("mon", "--format", "srt")
     assert days("tue") == (0, {"talk-2.txt": words(SECOND)})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Three calls, of which the second is mono."""
+    for name, channels in (("a", 2), ("b", 1), ("c", 2)):
+        sound = np.stack([speak(FIRST), 0 * speak(FIRST)][:channels], 1)
+        (tmp_path / f"{name}.wav").write_bytes(sound_file(sound))
+    return tmp_path
+
+
+def run_on(folder, *flags):
+    status = main(["transcribe", str(folder), *flags, "--model", support.SPEECH_MODEL])
+    return status, sorted(file.stem for file in folder.glob("*.txt"))
+
+
+def test_a_file_with_too_few_channels_is_named_and_the_others_are_done(folder, capsys):
+    flags = "--channels", "separate", "--channel-name", "A", "--channel-name", "B"
+    assert run_on(folder, *flags) == (1, ["a", "c"])
+    told = capsys.readouterr().err
+    assert "b.wav: There are more names than channels" in told and "2 done, 1 failed." in told
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        RequestError("The translator timed out.", status=504),
+        EngineError("The engine has stopped."),
+        MemoryError(),
+    ],
+    ids=lambda fault: type(fault).__name__,
+)
+def test_no_fault_in_one_file_ends_the_run(folder, capsys, monkeypatch, fault):
+    transcribe = Transcriber.transcribe
+
+    def fail_on_b(transcriber, audio, **options):
+        if str(audio).endswith("b.wav"):
+            if isinstance(fault, EngineError):
+                transcriber.close()  # so that the next file needs a new engine
+            raise fault
+        return transcribe(transcriber, audio, **options)
+
+    monkeypatch.setattr(Transcriber, "transcribe", fail_on_b)
+    assert run_on(folder) == (1, ["a", "c"])
+    assert f"b.wav: {str(fault) or 'MemoryError'}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [("--language", "xx"), ("--beam-size", "0")])
+def test_a_fault_in_the_flags_ends_the_run_and_blames_no_file(folder, capsys, flags):
+    assert run_on(folder, *flags) == (1, [])
+    told = capsys.readouterr().err
+    assert told.count("antiphon: ") == 1 and ".wav" not in told
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs pipes and links")
+def test_odd_entries_of_a_folder_neither_end_nor_stall_the_run(folder, capsys, monkeypatch):
+    os.mkfifo(folder / "pipe.wav")
+    (folder / "loop.wav").symlink_to("loop.wav")
+    (folder / "a").symlink_to("a")  # it has the stem of an output
+    (folder / "b.wav").rename(folder / "bé.wav")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert run_on(folder, "x" * 300) == (1, ["a", "bé", "c"])
+    told = capsys.readouterr().err
+    assert all(f"{name}: " in told for name in ("pipe.wav", "loop.wav", "x" * 300))

@@ -6,7 +6,7 @@ import functools
 import io
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from antiphon.cli.transcribe.placement import FORMATS, missing_outputs
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import RemoteChatArgs, SpeakerArgs, SpeechArgs, TranslationArgs
-from antiphon.errors import RequestError
+from antiphon.errors import AntiphonError, EngineError, RequestError, StartupError
 from antiphon.models.provenance import digest, digests, file_digest, identities, identity
 
 if TYPE_CHECKING:
@@ -121,15 +121,16 @@ def run(args: argparse.Namespace) -> int:
             bar.set_description_str(f"{index}/{len(stems)} done, at {recording.name[:24]}")
             try:
                 written = job.do(recording, stem, functools.partial(advance, index))
-            except (OSError, RequestError) as error:
-                if isinstance(error, RequestError) and error.param != "file":
-                    raise  # the fault is in the flags, and every file would meet it
+            except StartupError:
+                raise  # every file would meet it
+            except Exception as error:
                 failures += 1
-                bar.write(f"antiphon: {recording}: {error}", file=sys.stderr)
+                bar.write(f"antiphon: {recording}: {_cause(error)}", file=sys.stderr)
             else:
                 skipped += not written
+                encoding = sys.stdout.encoding or "utf-8"
                 for path in written:  # a name in another encoding must not stop a strict stdout
-                    bar.write(str(path).encode(errors="replace").decode())
+                    bar.write(str(path).encode(encoding, "replace").decode(encoding))
             bar.set_description_str(f"{(done := index + 1)}/{len(stems)} done")
             advance(done)
             if bar.disable:  # a log has no use for a bar, but its reader wants to know too
@@ -144,7 +145,7 @@ class _Job:
     """The model is loaded only once a recording needs it."""
 
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
-        self._args, self._stack = args, stack
+        self._args, self._models = args, stack.enter_context(contextlib.ExitStack())
         self._ledger = Ledger(assumed=digests(_NO_SPEAKERS | _NO_TRANSLATION))
         model = identities(flags.build(SpeechArgs, vars(args)).models)
         deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, *_NO_SPEAKERS, "dtype", "quantization")
@@ -177,12 +178,7 @@ class _Job:
 
         @functools.cache
         def transcript() -> "Transcript":
-            names = (*_DECODING_OPTIONS, *_NO_SPEAKERS, "allow_damaged")
-            decoding = {name: getattr(args, name) for name in names}
-            decoding["known_speakers"] = dict(args.known_speaker)
-            decoding["channel_names"] = args.channel_name
-            audio = recording if piped is None else piped
-            return self._transcriber.transcribe(audio, progress=progress, **decoding)
+            return self._transcribe(recording if piped is None else piped, progress)
 
         outputs = missing_outputs(
             stem, origins, self._ledger, lambda: transcript().text, overwrite=args.overwrite
@@ -191,6 +187,29 @@ class _Job:
             write_atomically(output, _render(transcript(), format, recording, args))
             self._ledger.record(output, origins[format])
         return list(outputs.values())
+
+    def _transcribe(
+        self, audio: Path | bytes, progress: Callable[[float, float | None], object]
+    ) -> "Transcript":
+        """Raises a `StartupError` if the fault is in the models or flags, and not in this file."""
+        import numpy as np
+
+        args = self._args
+        names = (*_DECODING_OPTIONS, *_NO_SPEAKERS, "allow_damaged")
+        options = {name: getattr(args, name) for name in names}
+        options |= {"known_speakers": dict(args.known_speaker), "channel_names": args.channel_name}
+        with _ending_the_run():
+            transcriber = self._transcriber
+        try:
+            return transcriber.transcribe(audio, progress=progress, **options)
+        except EngineError:  # it may have stopped, so the next file gets a new one
+            del self._transcriber
+            self._models.close()
+            raise
+        except Exception:
+            with _ending_the_run():  # if even silence fails, the file is not to blame
+                transcriber.transcribe(np.zeros((1600, len(args.channel_name) or 1)), **options)
+            raise
 
     @functools.cached_property
     def _transcriber(self) -> "Transcriber":
@@ -201,7 +220,19 @@ class _Job:
         with exit_at_once():
             from antiphon.offline.transcriber import Transcriber
 
-            return self._stack.enter_context(Transcriber(self._args.speech_model, **options))
+            return self._models.enter_context(Transcriber(self._args.speech_model, **options))
+
+
+@contextlib.contextmanager
+def _ending_the_run() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise StartupError(_cause(error)) from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, AntiphonError | OSError) else repr(error)
 
 
 def _translates(args: argparse.Namespace) -> bool:

@@ -1,7 +1,9 @@
 """Which recordings a command reads, and where what it makes of them goes."""
 
+import contextlib
 import functools
 import os
+import stat
 import unicodedata
 import uuid
 from collections import Counter
@@ -22,10 +24,14 @@ def find_recordings(paths: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]
     found: dict[Path, tuple[Path, Path]] = {}
     problems: list[str] = []
     for path in paths:
-        if path.is_dir():
-            files = {file: file.relative_to(path) for file in _media_under(path, problems)}
-        else:
-            files = {path: Path(path.name)} if path.exists() else {}
+        try:
+            if path.is_dir():
+                files = {file: file.relative_to(path) for file in _media_under(path, problems)}
+            else:
+                files = {path: Path(path.name)} if path.exists() else {}
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+            continue
         if not files:
             problems.append(f"{path}: {'holds no recordings' if path.is_dir() else 'not found'}")
         for file, relative in files.items():
@@ -46,20 +52,20 @@ def name_outputs(recordings: Mapping[Path, Path], folder: Path | None) -> dict[P
         place = folder / relative.parent if folder else file.parent
         wanted[file] = place / (file.stem if plain else file.name)
 
-    claims = Counter(_folded(path.resolve()) for path in wanted.values())
-    clashing = [file for file, path in wanted.items() if claims[_folded(path.resolve())] > 1]
+    claims = Counter(_folded(_real(path)) for path in wanted.values())
+    clashing = [file for file, path in wanted.items() if claims[_folded(_real(path))] > 1]
     if folder and clashing:
         root = os.path.commonpath([file.parent.resolve() for file in clashing])
         for file in clashing:
             wanted[file] = folder / file.parent.resolve().relative_to(root) / wanted[file].name
 
-    taken = {_folded(file.resolve().with_suffix("")) for file in recordings if _is_output(file)}
+    taken = {_folded(_real(file).with_suffix("")) for file in recordings if _is_output(file)}
     for file, path in wanted.items():
         number = 1
-        while _folded(wanted[file].resolve()) in taken:
+        while _folded(_real(wanted[file])) in taken:
             number += 1
             wanted[file] = path.with_name(f"{path.name}-{number}")
-        taken.add(_folded(wanted[file].resolve()))
+        taken.add(_folded(_real(wanted[file])))
     return wanted
 
 
@@ -82,7 +88,12 @@ def _media_under(folder: Path, problems: list[str]) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=note):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from filter(_is_media, (Path(parent, name) for name in sorted(names)))
+        for file in filter(_is_media, (Path(parent, name) for name in sorted(names))):
+            with contextlib.suppress(OSError):  # opening the file will report it
+                if not stat.S_ISREG(file.stat().st_mode):  # a pipe could stall the run for ever
+                    problems.append(f"{file}: not a regular file")
+                    continue
+            yield file
 
 
 def _stems_in(folder: Path) -> Counter[str]:
@@ -97,6 +108,11 @@ def _is_media(file: Path) -> bool:
 def _is_output(file: Path) -> bool:
     """Whether a recording is so misnamed that an output could replace it."""
     return file.suffix.lower() in (".txt", ".json", ".srt", ".vtt", ".rttm")
+
+
+def _real(path: Path) -> Path:
+    """`Path.resolve` would raise for a link that leads to itself."""
+    return Path(os.path.realpath(path))
 
 
 def _folded(name: Path | str) -> str:
