@@ -4,11 +4,12 @@ from pathlib import Path
 import httpx
 import openai
 import pytest
+from starlette.testclient import WebSocketDenialResponse
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from antiphon import create_app
-from tests import support
+from tests import fakes, support
 
 
 def test_the_manual_lists_every_route():
@@ -47,3 +48,18 @@ def test_a_socket_that_is_not_offered_is_refused_by_name(server):
     with pytest.raises(InvalidStatus) as refusal:
         connect(server.socket_url.replace("realtime", "responses"))
     assert b"WebSocket at /v1/responses is not supported" in refusal.value.response.body
+
+
+def test_each_way_into_openai_s_live_api_is_told_what_to_use_instead():
+    paths = [(method, path) for method, path in sdk_calls() if path.startswith("/live/")]
+    assert ("post", "/live/sessions") in paths
+    with fakes.client() as http:
+        refusals = [http.request(method, f"/v1{path}") for method, path in paths]
+        for path in ("", "/x/attach", "/x/fork"):
+            socket = http.websocket_connect(f"/v1/live/sessions{path}")
+            with pytest.raises(WebSocketDenialResponse) as denial, socket:
+                pass
+            refusals.append(denial.value)
+    for refusal in refusals:
+        assert refusal.status_code == 404
+        assert re.search("Live API is not offered.* /v1/realtime,", refusal.text)

@@ -13,6 +13,7 @@ _NOT_ELASTIC = "To change the number of replicas, start with --enable-elastic-ep
 _NO_FILES = "No files or batches are hosted; use `antiphon run-batch`"
 _NOT_STORED = "Chat completions are not stored; use /v1/responses"
 _USE_SECRETS = "The beta Realtime protocol is retired; use /v1/realtime/client_secrets"
+_USE_REALTIME = "Sessions use the WebSocket at /v1/realtime, or WebRTC at /v1/realtime/calls"
 # By how the path starts. The first that fits is given.
 _REASONS = {
     "/scale_elastic_ep": _NOT_ELASTIC,
@@ -25,13 +26,14 @@ _REASONS = {
     "/v1/conversations": "Conversations are not hosted; use previous_response_id",
     "/v1/files": _NO_FILES,
     "/v1/images": "Images are not offered",
+    "/v1/live": f"OpenAI's Live API is not offered. {_USE_REALTIME}",
     "/v1/models/": "Models are chosen when the server starts",
     "/v1/moderations": "Nothing here moderates; /classify can run a classifier of your choice",
     "/v1/realtime/sessions": _USE_SECRETS,
     "/v1/realtime/transcription_sessions": _USE_SECRETS,
     "/v1/realtime/calls/": "SIP is not offered, so no call can be accepted, rejected or referred",
     "/v1/realtime/translations": "Live translation uses the WebSocket at /v1/realtime/translations",
-    "/v1/realtime/": "Sessions use the WebSocket at /v1/realtime, or WebRTC at /v1/realtime/calls",
+    "/v1/realtime/": _USE_REALTIME,
     "/v1/responses/compact": "Nothing is compacted; set truncation to auto",
     "/v1/speak": "Deepgram's voices are not offered; use /v1/audio/speech",
     "/v1/uploads": _NO_FILES,
