@@ -27,6 +27,11 @@ _OF_A_CALL = re.compile(rf"{CALLS}(/[^/]+/hangup)?")
 KEY_SCHEMES = ("bearer", "token")  # the second is Deepgram's
 
 
+def is_admin(connection: HTTPConnection, settings: Settings) -> bool:
+    key = presented_key(connection).encode()
+    return any(hmac.compare_digest(key, known.encode()) for known in settings.controls.admin_key)
+
+
 def presented_key(connection: HTTPConnection) -> str:
     """The bearer token or, from a browser's socket, the key among the subprotocols."""
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")

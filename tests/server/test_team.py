@@ -14,11 +14,11 @@ from tests import fakes
 from tests.server.test_access import bearer
 from tests.server.test_tenants import serving
 
-ANN, BOB, PLAIN = "sk-first=", "sk-second", "sk-third"
-TEAM = {"named_key": [f"ann={ANN}", f"bob={BOB}"], "api_key": PLAIN}
+ANN, BOB, PLAIN, ADMIN = "sk-first=", "sk-second", "sk-third", "sk-fourth"
+TEAM = {"named_key": [f"ann={ANN}", f"bob={BOB}"], "api_key": PLAIN, "admin_key": ADMIN}
 
 
-def used(http, series, name, key=BOB):
+def used(http, series, name, key=ADMIN):
     families = text_string_to_metric_families(http.get("/metrics", headers=bearer(key)).text)
     wanted = f"antiphon:key_{series}", {"key_name": name}
     return sum(s.value for f in families for s in f.samples if (s.name, s.labels) == wanted)
@@ -49,8 +49,20 @@ def test_audio_and_characters_are_counted_by_name_and_no_key_is_shown(caplog):
             seconds + 0.3, 0.01
         )
         assert used(http, "audio_seconds_total", "key-1") - others == pytest.approx(seconds, 0.01)
-        shown = http.get("/metrics", headers=bearer(BOB)).text + caplog.text
+        shown = http.get("/metrics", headers=bearer(ADMIN)).text + caplog.text
     assert "sk-" not in shown and secret not in shown
+
+
+@pytest.mark.parametrize("single_tenant", [False, True])
+def test_only_an_admin_or_the_same_party_sees_another_key_s_name_and_usage(single_tenant):
+    # An ordinary key gains nothing by having an admin's name.
+    team = TEAM | {"named_key": [f"ann={ANN}", f"admin-1={BOB}"]}
+    with fakes.client(**team, single_tenant=single_tenant) as http:
+        http.post("/v1/audio/speech", json={"input": "fox"}, headers=bearer(ANN))
+        for key in (ANN, BOB, PLAIN, ADMIN):
+            page = http.get("/metrics", headers=bearer(key)).text
+            assert ('"ann"' in page) == (single_tenant or key in (ANN, ADMIN))
+            assert "antiphon:stream_capacity " in page
 
 
 def test_tokens_are_counted_as_the_replies_report_them(tmp_path):
@@ -59,7 +71,7 @@ def test_tokens_are_counted_as_the_replies_report_them(tmp_path):
         usage = http.post("/v1/completions", json=asked, headers=bearer(BOB)).json()["usage"]
         http.post("/v1/completions", json=asked, headers=bearer("a"))
         for part in ("prompt", "completion"):
-            assert used(http, f"{part}_tokens_total", "tokens") == usage[f"{part}_tokens"]
+            assert used(http, f"{part}_tokens_total", "tokens", BOB) == usage[f"{part}_tokens"]
 
 
 def test_a_key_at_its_limit_of_sessions_is_refused_with_its_secrets_and_others_are_not():

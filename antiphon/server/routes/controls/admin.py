@@ -1,6 +1,5 @@
 """What the routes that change a running server share: who may call them, and how."""
 
-import hmac
 from typing import Any, TypeVar
 
 import pydantic
@@ -8,7 +7,7 @@ from starlette.requests import Request
 
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import parse, refusing
-from antiphon.server.access import is_network_address, presented_key
+from antiphon.server.access import is_admin, is_network_address
 from antiphon.server.http import read_body, runtime_of
 
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
@@ -28,9 +27,8 @@ async def read_admin(request: Request, schema: type[Schema]) -> Schema:
 def _authorise(request: Request) -> None:
     """`Access` has checked the API key, if there is one."""
     settings = runtime_of(request).settings
-    if keys := settings.controls.admin_key:
-        key = presented_key(request).encode()
-        if not any(hmac.compare_digest(key, known.encode()) for known in keys):
+    if settings.controls.admin_key:
+        if not is_admin(request, settings):
             message = "This route needs the admin key. Send it as `Authorization: Bearer KEY`."
             raise RequestError(message, status=401, code="invalid_api_key")
     elif not settings.api_keys and request.client and is_network_address(request.client.host):

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.requests import Request
 from starlette.responses import Response
 
 from antiphon.engine.messages import Load
+from antiphon.runtime.accounts import ANONYMOUS
 from antiphon.runtime.metrics import MODEL_LABELS, REGISTRY
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
-from antiphon.server.endpoint import Endpoint, Nothing
+from antiphon.server.access import is_admin
+from antiphon.server.endpoint import Endpoint
+from antiphon.server.http import runtime_of
 
 _GAUGES = {
     "vllm:num_requests_running": ("running", "Sequences that hold a row"),
@@ -83,9 +87,18 @@ class Joined:
         return self._families.values()
 
 
-async def scrape(runtime: Runtime, _: Nothing) -> Response:
-    page = generate_latest(Joined(await runtime.on_each_replica(_series)))
-    return Response(page, media_type="text/plain; version=0.0.4")
+async def _may_see_all(request: Request, _: object) -> bool:
+    settings = runtime_of(request).settings
+    return settings.single_tenant or is_admin(request, settings)
+
+
+async def scrape(runtime: Runtime, sees_all: bool) -> Response:
+    """An ordinary key is not shown the series of other keys."""
+    joined = Joined(await runtime.on_each_replica(_series))
+    shown = (runtime.account.name, ANONYMOUS)
+    for family in () if sees_all else joined.collect():
+        family.samples = [s for s in family.samples if s.labels.get("key_name", ANONYMOUS) in shown]
+    return Response(generate_latest(joined), media_type="text/plain; version=0.0.4")
 
 
 async def _series(runtime: Runtime) -> list[Metric]:
@@ -113,4 +126,4 @@ def load_report(format: str, load: Load) -> str | None:
     return None
 
 
-routes = [Endpoint("GET /metrics", scrape, reply=str)]
+routes = [Endpoint("GET /metrics", scrape, reply=str, read=_may_see_all)]
