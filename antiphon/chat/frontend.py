@@ -284,9 +284,10 @@ def _sibling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling
 
 
 def _suggested_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
-    """What the model's makers wrote into its generation_config.json, and the operator over it."""
-    own = args.generation_config == "auto"
-    config = read_settings(folder, "generation_config.json") if own else {}
+    """The sampling that the model's makers suggest, with the operator's over it."""
+    config: dict[str, Any] = {}
+    if args.generation_config == "auto":
+        config = read_settings(folder, "generation_config.json") | (args.advised_sampling or {})
     overrides = args.override_generation_config or {}
     try:
         SamplingParams(**overrides)

@@ -204,6 +204,7 @@ def _fingerprint(
     names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
     settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]
     settings += [engine_args.generation_config, engine_args.override_generation_config]
+    settings += [engine_args.advised_sampling]
     template = chat_args.chat_template, chat_args.default_chat_template_kwargs
     everything = repr([__version__, facts, settings, template])
     digest = hashlib.sha256(everything.encode()).hexdigest()[:8]

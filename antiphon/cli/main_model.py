@@ -3,9 +3,8 @@
 import argparse
 import warnings
 
-from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from antiphon.config.models import SpeechArgs
-from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.settings import AUTO_MODEL, NO_MODEL, Settings
 from antiphon.config.vllm import flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 
@@ -24,7 +23,7 @@ def settings_of(args: argparse.Namespace) -> Settings:
     if kind != "chat" and (args.revision or args.tokenizer):
         raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
     options = vars(args) | {f"{kind}_model": name, "main_kind": kind}
-    if kind != "chat" and args.max_model_len and args.chat_model == DEFAULT_CHAT_MODEL:
+    if kind != "chat" and args.max_model_len and args.chat_model == AUTO_MODEL:
         warnings.warn(f"max_model_len is ignored: the length of {name} is fixed", stacklevel=1)
         options["max_model_len"] = None
     return Settings.from_options(options)
@@ -36,7 +35,8 @@ def _kind_of(name: str, args: argparse.Namespace) -> str:
     from antiphon.models.checkpoint import read_settings
     from antiphon.offline.llm import pooling_kind
 
-    if name == NO_MODEL or (args.ray_address and not args.main_model):  # it may lie elsewhere
+    may_lie_elsewhere = args.ray_address and not args.main_model
+    if name in (NO_MODEL, AUTO_MODEL) or may_lie_elsewhere:
         return "chat"
     name = SpeechArgs(speech_model=name).models[0]
     engine = Settings.from_options(vars(args) | {"chat_model": name}).engine

@@ -11,6 +11,8 @@ from antiphon.config.vllm import add_vllm_flags, flags_of_vllm, without_vllm_arg
 from antiphon.errors import StartupError
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# What a default model's card advises, if its generation_config.json does not say so.
+ADVISED_SAMPLING = {"HuggingFaceTB/SmolLM2-360M-Instruct": {"temperature": 0.2, "top_p": 0.9}}
 SUGGESTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -34,6 +36,7 @@ class EngineArgs:
     override_generation_config: dict[str, Any] | None = option(
         None, "JSON with the sampling for requests that name none, such as its temperature"
     )
+    advised_sampling: dict[str, float] | None = None  # set only if the server chose the model
 
     download_dir: str | None = option(None, "where models are kept (default: the hub's cache)")
     load_format: str = option(

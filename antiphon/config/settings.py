@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from antiphon.config import flags
 from antiphon.config.calls import CallArgs
-from antiphon.config.engine import DEFAULT_CHAT_MODEL, AsyncEngineArgs
+from antiphon.config.engine import ADVISED_SAMPLING, DEFAULT_CHAT_MODEL, AsyncEngineArgs
 from antiphon.config.flags import option
 from antiphon.config.models import (
     ChatArgs,
@@ -26,7 +26,7 @@ from antiphon.config.team import TeamArgs
 from antiphon.config.vllm import add_vllm_flags
 from antiphon.errors import StartupError
 
-NO_MODEL = "none"
+NO_MODEL, AUTO_MODEL = "none", "auto"
 _COMMON = ("host", "port", "api_key", "speech_model", "chat_model", "voice", "device", "tls")
 
 
@@ -54,7 +54,11 @@ class Settings:
     model_alias: tuple[str, ...] = option(
         (), "other model names to accept: NAME for any kind of model, or NAME=SERVED_ID for one"
     )
-    chat_model: str = option(DEFAULT_CHAT_MODEL, "a chat model's hub id, a folder, or none")
+    chat_model: str = option(
+        AUTO_MODEL,
+        f"a chat model's hub id, a folder, or none; auto is {DEFAULT_CHAT_MODEL}, "
+        "sampled as its makers advise",
+    )
     served_model_name: tuple[str, ...] = option(
         (), "names for MODEL, or else for the chat model; replies give the first"
     )
@@ -147,5 +151,8 @@ class Settings:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
-        model = str(options.get("chat_model", options.get("model", DEFAULT_CHAT_MODEL)))
+        model = str(options.get("chat_model", options.get("model", AUTO_MODEL)))
+        if model == AUTO_MODEL:
+            model = DEFAULT_CHAT_MODEL
+            options = {**options, "advised_sampling": ADVISED_SAMPLING.get(model)}
         return flags.build(cls, {**options, "chat_model": model, "model": model})

@@ -41,6 +41,7 @@ class Provenance:
         by_kind: dict[str, dict[str, Any]] = {
             "chat": {
                 "chat_model": identity(engine.model),
+                "model": engine.advised_sampling,  # naming the default model changes its sampling
                 "tokenizer": identity(engine.tokenizer),
                 "chat_template": identity(chat.chat_template),
                 "default_chat_template_kwargs": chat.default_chat_template_kwargs,
