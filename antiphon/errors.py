@@ -19,6 +19,7 @@ class RequestError(AntiphonError, ValueError):
         self.status = status
         self.code = code
         self.param = param
+        self.headers: dict[str, str] = {}  # for the reply over HTTP
 
 
 class EngineError(AntiphonError, RuntimeError):

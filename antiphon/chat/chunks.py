@@ -7,7 +7,7 @@ from typing import Any
 
 import pydantic
 
-from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.reader import END_THINK, THINK, ReplyForm, ReplyReader
 from antiphon.chat.replies import ReasoningDelta, TextDelta
 
 Json = dict[str, Any]
@@ -23,7 +23,7 @@ class _Open(pydantic.BaseModel):
         return {name: v for name, v in (self.model_extra or {}).items() if v is not None}
 
 
-class _Function(pydantic.BaseModel):
+class _Function(_Open):
     name: str | None = None
     arguments: str | None = None
 
@@ -40,6 +40,7 @@ class _Delta(_Open):
     reasoning: str | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
+    reasoning_details: list[Any] | None = None
 
 
 class _Choice(_Open):
@@ -69,6 +70,7 @@ class _Continuation:
     # A server that parses no reasoning leaves it in the text.
     reader: ReplyReader = field(default_factory=lambda: ReplyReader(ReplyForm()))
     calls: list[_Call] = field(default_factory=list)
+    held: str | None = None  # text that is thought if a closing tag follows
     pieces: int = 0  # of text, each of a token or more
     opened: bool = False
     finished: bool = False
@@ -77,10 +79,13 @@ class _Continuation:
 class ChunkReader:
     """A choice opens with its role and ends with a reason, and its calls come whole at its end."""
 
-    def __init__(self, max_tokens: int | None, count: int = 1) -> None:
+    def __init__(self, max_tokens: int | None, count: int = 1, *, in_thought: bool = False) -> None:
+        """`in_thought` means that the prompt is likely to end with a thought's opening tag."""
         self._overran = False  # Ollama ignores the limit
         self._max_tokens, self._count = max_tokens, count
-        self._choices: defaultdict[int, _Continuation] = defaultdict(_Continuation)
+        self._choices: defaultdict[int, _Continuation] = defaultdict(
+            lambda: _Continuation(held="" if in_thought else None)
+        )
         self._usage: _Usage | None = None
 
     @property
@@ -119,14 +124,17 @@ class ChunkReader:
         for piece in given.tool_calls or ():
             _gather(state.calls, piece)
 
-        pieces = state.reader.read(text, last=bool(reason))
         reasoning = given.reasoning or given.reasoning_content or ""
+        if state.held is not None:
+            text, state.held = _release(state.held, text, reason, is_parsed=bool(reasoning))
+        pieces = state.reader.read(text, last=bool(reason))
         reasoning += "".join(piece.text for piece in pieces if isinstance(piece, ReasoningDelta))
         news = {
             "role": not state.opened and "assistant",
             "content": "".join(piece.text for piece in pieces if isinstance(piece, TextDelta)),
             "reasoning": reasoning,
             "reasoning_content": reasoning,
+            "reasoning_details": given.reasoning_details,
             # The pieces of several calls may come mixed, and none can be run before it is whole.
             "tool_calls": reason and [_whole(*each) for each in enumerate(state.calls)],
         }
@@ -135,11 +143,21 @@ class ChunkReader:
         return choice.extras | {"index": choice.index, "delta": delta, "finish_reason": reason}
 
 
+def _release(held: str, new: str, reason: str | None, *, is_parsed: bool) -> tuple[str, str | None]:
+    """Returns the text to read now, with any thought's opening tag, and the text to hold on to."""
+    text = held + new
+    if END_THINK in text[-len(new + END_THINK) :] or reason == "length":
+        return THINK + text.lstrip().removeprefix(THINK), None
+    return (text, None) if reason or is_parsed else ("", text)
+
+
 def _gather(calls: list[_Call], piece: _Call) -> None:
     """Some servers tell calls apart by their index, others only by their id."""
     for call in reversed(calls):
         if call.index == piece.index and (not piece.id or piece.id == call.id):
             known, more = call.function, piece.function
+            for whole, part in ((call, piece), (known, more)):
+                whole.__pydantic_extra__ = whole.extras | part.extras
             known.name = known.name or more.name
             known.arguments = (known.arguments or "") + (more.arguments or "")
             return
@@ -152,6 +170,7 @@ def _whole(index: int, call: _Call) -> Json:
         "id": call.id or f"call_{secrets.token_hex(12)}",
         "type": "function",
         "function": {
+            **call.function.extras,
             "name": call.function.name or "",
             "arguments": call.function.arguments or "{}",
         },

@@ -13,6 +13,7 @@ MAX_MESSAGES = 8192
 MAX_TOOLS = 128
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_SDK_FIELDS = ("index", "parsed", "parsed_arguments")
 _VERBOSITY = {"low": "Keep your answer short.", "high": "Give a thorough, detailed answer."}
 
 
@@ -33,13 +34,25 @@ class Schema(BaseModel):
         return fields
 
 
+class Relayed(Schema):
+    """Unknown fields are kept for the server at --chat-url, which may know them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """Leaves out empty lists and what the openai package adds, which servers may refuse."""
+        given = (self.model_extra or {}).items()
+        return {name: value for name, value in given if name not in _SDK_FIELDS and value != []}
+
+
 class InputAudio(Schema):
     data: str  # a file in base64; its format is read from its content
     audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     allow_damaged: bool = False
 
 
-class Part(Schema):
+class Part(Relayed):
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
@@ -57,7 +70,7 @@ class Part(Schema):
         return self
 
 
-class FunctionCall(Schema):
+class FunctionCall(Relayed):
     name: str
     arguments: str | dict[str, Any] = "{}"
 
@@ -72,7 +85,7 @@ class FunctionCall(Schema):
             return self.arguments
 
 
-class ToolCall(Schema):
+class ToolCall(Relayed):
     id: str = ""
     function: FunctionCall
 
@@ -81,7 +94,7 @@ class EarlierAudio(Schema):
     id: str
 
 
-class Message(Schema):
+class Message(Relayed):
     unsupported: ClassVar = {"function_call": "use tool_calls"}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from antiphon.engine.messages import Urgency
 
+REPEATED_CALL = "_2"  # ends the id of a call that a conversation shows a second time
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReplyRequest:

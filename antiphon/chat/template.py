@@ -1,20 +1,19 @@
 """A conversation as the text that its model was trained to continue."""
 
 import inspect
-import itertools
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from antiphon.chat.conversation import Conversation, Message
 from antiphon.chat.intents import Intents, Turn, ever_called
+from antiphon.chat.ordering import alternating, without_system
 from antiphon.chat.reader import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.errors import RequestError, StartupError
 
 _HELLO = {"role": "user", "content": "Hello"}
 _RULES = {"role": "system", "content": "Rules"}
-_OPENING = {"role": "user", "content": "(The conversation begins.)"}
 _NO_THOUGHT = f"\n{END_THINK}\n\n"
 
 
@@ -106,13 +105,13 @@ class Template:
         """OpenAI takes speakers in any order, but a template may not."""
         if not self._knows_later_system:
             kept = int(self._knows_system and turns[0]["role"] == "system" and len(turns) > 1)
-            turns = turns[:kept] + _without_system(turns[kept:])
+            turns = turns[:kept] + without_system(turns[kept:])
         try:
             return self._apply(turns, **options)
         except RequestError:
-            if (alternating := _alternating(turns)) == turns:
+            if (repaired := alternating(turns)) == turns:
                 raise
-            return self._apply(alternating, **options)
+            return self._apply(repaired, **options)
 
     def _apply(self, turns: list[Turn], **options: Any) -> str:
         if not (self._source or self._pretrained.chat_template):
@@ -167,35 +166,3 @@ def _tagged(message: Message) -> Turn:
             for call in message.tool_calls
         ]
     return turn
-
-
-def _without_system(turns: list[Turn]) -> list[Turn]:
-    """For a template with no place for instructions: they open the next message of the user."""
-    merged: list[Turn] = []
-    instructs = False
-    for turn in turns:
-        if instructs and turn["role"] in ("system", "user"):
-            merged[-1]["content"] += "\n\n" + turn["content"]
-        else:
-            merged.append({**turn, "role": "user" if turn["role"] == "system" else turn["role"]})
-        instructs = turn["role"] == "system"
-    return merged
-
-
-def _alternating(turns: list[Turn]) -> list[Turn]:
-    """After any instructions, the user begins, and nobody speaks twice in a row or says nothing."""
-    spoken = (
-        turn
-        for turn in turns
-        if turn["content"] or turn.get("tool_calls") or turn["role"] == "tool"
-    )
-    merged: list[Turn] = []
-    for role, group in itertools.groupby(spoken, lambda turn: turn["role"]):
-        run = list(group)
-        if role == "assistant" and all(turn["role"] == "system" for turn in merged):
-            merged.append(_OPENING)
-        if role == "tool" or any("tool_calls" in turn for turn in run):
-            merged += run
-        else:
-            merged.append({**run[0], "content": "\n\n".join(turn["content"] for turn in run)})
-    return merged if any(turn["role"] == "user" for turn in merged) else [*merged, _OPENING]

@@ -64,8 +64,7 @@ def _serve(settings: Settings) -> int:
             runtime = Runtime(settings)
         with contextlib.closing(runtime):
             app = assemble(settings, runtime, wyoming)
-            frame_bytes = settings.sessions.max_frame_bytes
-            server = Server(app, runtime.engine, runtime.admission, certificate, frame_bytes)
+            server = Server(app, runtime, certificate)
             with _blaming(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
             welcome = _welcome(settings, listener.getsockname()[1], runtime.engine.models)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -171,6 +172,10 @@ class RemoteChatArgs:
     chat_url_key: str | None = option(None, "the API key for --chat-url")
     chat_url_model: str | None = option(None, "the model to ask --chat-url for")
     chat_url_context: int = option(8192, "tokens in that model's context", least=64)
+    # Keys each tenant's `cache_salt`. It is a setting so that all replicas have the same.
+    salt_secret: str = dataclasses.field(
+        default_factory=secrets.token_hex, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         flags.check(self)

@@ -129,6 +129,13 @@ class Runtime:
         streams = LiveStreams(cost, args.max_live_streams or unmeasured, keys)
         return Admission(args, self.engine, streams, max_sessions=sessions, rows=rows)
 
+    def end_requests(self) -> None:
+        """Fails all that is still open with a 503, here and at --chat-url."""
+        reason = "The server is shutting down."
+        self.engine.end(reason)
+        if self._remote:
+            self._remote.end(reason)
+
     def for_caller(self, tenant: str, key_name: str) -> Self:
         view = copy.copy(self)
         view.tenant, view.account = tenant, self._accounts[key_name]
@@ -174,7 +181,7 @@ class Runtime:
         """The server at --chat-url. It answers to any name that means the default chat model."""
         remote, aliases = self._remote, self.settings.model_alias
         if remote and (not model or model in (remote.name, *aliases) or is_foreign("chat", model)):
-            return remote.counting(self.account.count_tokens)
+            return remote.for_caller(self.tenant, self.account.count_tokens)
         return None
 
     def replier(self) -> ReplyBackend:

@@ -90,7 +90,8 @@ class ErrorResponse(JsonResponse):
 
     def __init__(self, error: Exception) -> None:
         status, self._error = describe(error)
-        headers = {"retry-after": "1"} if status in (429, 503) else getattr(error, "headers", None)
+        headers = {"retry-after": "1"} if status in (429, 503) else {}
+        headers |= getattr(error, "headers", None) or {}
         super().__init__({"error": self._error}, status, headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -11,8 +11,8 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
-from antiphon.engine.client import Engine
-from antiphon.runtime.admission import FINALS_SECONDS, MAX_HEADER_BYTES, Admission
+from antiphon.runtime.admission import FINALS_SECONDS, MAX_HEADER_BYTES
+from antiphon.runtime.runtime import Runtime
 from antiphon.server.connections import protocols
 from antiphon.server.tls import Certificate
 
@@ -23,14 +23,8 @@ _TICKS_A_SECOND = 10  # uvicorn's
 
 
 class Server(uvicorn.Server):
-    def __init__(
-        self,
-        app: ASGIApp,
-        engine: Engine,
-        admission: Admission,
-        certificate: Certificate | None,
-        max_frame_bytes: int,
-    ) -> None:
+    def __init__(self, app: ASGIApp, runtime: Runtime, certificate: Certificate | None) -> None:
+        admission = runtime.admission
         http, ws = protocols(admission.args.max_stall_seconds)
         config = uvicorn.Config(
             app,
@@ -41,7 +35,7 @@ class Server(uvicorn.Server):
             http=http,
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
             ws=ws,
-            ws_max_size=max_frame_bytes,
+            ws_max_size=runtime.settings.sessions.max_frame_bytes,
             ws_per_message_deflate=False,  # audio does not compress, and trying costs time
             ws_ping_interval=5,  # a ping finds that a client has gone even while nothing is read
             ws_ping_timeout=None,  # a pong may rightly wait behind minutes of a recording
@@ -51,7 +45,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self.signals: list[int] = []
         self.failed = False
-        self._engine = engine
+        self._runtime, self._engine = runtime, runtime.engine
         self._admission = admission
         self._renewable = certificate if admission.args.enable_ssl_refresh else None
 
@@ -82,7 +76,7 @@ class Server(uvicorn.Server):
         await _until(lambda: not admission.sessions or len(signals) > so_far, FINALS_SECONDS + 1)
 
         self.failed = not engine.alive
-        engine.end("The server is shutting down.")
+        self._runtime.end_requests()
         if self.failed:
             await asyncio.sleep(_LINGER_SECONDS)
         await super().shutdown(sockets)

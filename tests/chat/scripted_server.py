@@ -6,6 +6,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+PROBE = [{"role": "user", "content": "Reply with the word OK and nothing else."}]
+
 
 def chunk(finish_reason=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
@@ -31,13 +33,19 @@ def stalls_after(text):
 
 
 class ScriptedServer(ThreadingHTTPServer):
-    """`script` maps a request's body to chunks (objects or raw text), or to (status, body)."""
+    """`script` maps a request's body to chunks (objects or raw text), to (status, body) with any
+    headers as a third, or to None, which hangs up. `probe_script` answers Antiphon's own probes.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script = lambda body: says("Hello.")
+        self.probe_script = lambda body: says("OK")
         self.requests = []
+        self.probes = []
+        self.keeps_alive = False
+        self.ports = []  # from which the requests came
         self.keys = []
         self.hung_up = threading.Event()
 
@@ -52,25 +60,41 @@ def scripted_server():
             server.shutdown()
 
 
+def _frames(reply):
+    for piece in reply:
+        yield (piece if isinstance(piece, str) else f"data: {json.dumps(piece)}\n\n").encode()
+    yield b"data: [DONE]\n\n"
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.requests.append(body)
-        self.server.keys.append(self.headers["authorization"])
-        known = self.path == "/v1/chat/completions"
-        reply = self.server.script(body) if known else (404, "no such route")
-        self.send_response(reply[0] if isinstance(reply, tuple) else 200)
-        self.end_headers()
+        server, is_probe = self.server, body["messages"] == PROBE
+        (server.probes if is_probe else server.requests).append(body)
+        if not is_probe:
+            server.keys.append(self.headers["authorization"])
+            server.ports.append(self.client_address[1])
+        script = server.probe_script if is_probe else server.script
+        reply = script(body) if self.path == "/v1/chat/completions" else (404, "no such route")
+        self.close_connection = True
+        if reply is None:
+            return
+        status, headers, frames = 200, {}, _frames(reply)
+        if isinstance(reply, tuple):
+            status, headers, frames = reply[0], dict(*reply[2:]), [json.dumps(reply[1]).encode()]
+        if server.keeps_alive:
+            self.protocol_version, frames = "HTTP/1.1", list(frames)
+            headers |= {"connection": "keep-alive", "content-length": sum(map(len, frames))}
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
         try:
-            if isinstance(reply, tuple):
-                self.wfile.write(json.dumps(reply[1]).encode())
-                return
-            for piece in reply:
-                frame = piece if isinstance(piece, str) else f"data: {json.dumps(piece)}\n\n"
-                self.wfile.write(frame.encode())
-            self.wfile.write(b"data: [DONE]\n\n")
+            self.end_headers()
+            for frame in frames:
+                self.wfile.write(frame)
         except OSError:
-            self.server.hung_up.set()
+            if not is_probe:
+                server.hung_up.set()
 
     def log_message(self, *_):
         pass

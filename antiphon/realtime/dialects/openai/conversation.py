@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from antiphon.chat.replies import REPEATED_CALL
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import ChatTurn, Event, Message, Outputs, new_id
 
@@ -156,8 +157,8 @@ def _with_late_calls_repeated(items: Sequence[Item]) -> Iterator[Item]:
             calls[item.call_id] = item, replies
         call, before = calls.get(item.call_id, (item, replies))
         if item.type == "function_call_output" and replies > before:
-            yield replace(call, id=item.id, call_id=f"{item.call_id}_2")
-            item = replace(item, call_id=f"{item.call_id}_2")
+            item = replace(item, call_id=item.call_id + REPEATED_CALL)
+            yield replace(call, id=item.id, call_id=item.call_id)
         yield item
 
 

@@ -14,7 +14,8 @@ from antiphon.server.routes.chat.request import ChatRequest
 
 _SEEN_TO_HERE = {"model", "request_id", "modalities", "audio", "include_reasoning", "stream"}
 _REWRITTEN = {"messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"}
-_GROWING = ("content", "refusal", "reasoning", "reasoning_content", "token_ids")
+_PLAIN_FIELDS = {"role", "name", "reasoning", "reasoning_content", "tool_call_id"}
+_GROWING = ("content", "refusal", "reasoning", "reasoning_content")  # and every list
 
 
 async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
@@ -52,14 +53,20 @@ def _as_sent(body: ChatRequest) -> Json:
 
 
 def _message(message: Message) -> Json:
-    sent = message.model_dump(exclude_none=True, exclude={"content", "refusal", "tool_calls"})
-    sent = {name: value for name, value in sent.items() if value} | {"content": message.text}
+    known = message.model_dump(include=_PLAIN_FIELDS)
+    sent = {name: value for name, value in known.items() if value} | message.extras
+    sent["content"] = message.text
+    if any(part.type == "text" and part.extras for part in message.content):
+        sent["content"] = [
+            {**part.extras, "type": "text", "text": part.text or part.refusal or ""}
+            for part in message.content
+        ]
     for call in message.tool_calls:
         given = call.function.arguments
         arguments = given if isinstance(given, str) else dumps(given)
-        function = {"name": call.function.name, "arguments": arguments}
+        function = call.function.extras | {"name": call.function.name, "arguments": arguments}
         sent.setdefault("tool_calls", []).append(
-            {"id": call.id, "type": "function", "function": function}
+            call.extras | {"id": call.id, "type": "function", "function": function}
         )
     return sent
 
@@ -79,7 +86,7 @@ def _extend(whole: Json, part: dict[str, Any]) -> None:
     for name, value in part.items():
         if isinstance(value, dict):
             _extend(whole.setdefault(name, {}), value)
-        elif name in _GROWING and whole.get(name):
+        elif whole.get(name) and (name in _GROWING or isinstance(whole[name], list)):
             whole[name] += value or whole[name][:0]
         else:
             whole[name] = value

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.audio import pcm
+from antiphon.chat.store import TenantStore
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.speech import RATE, audio_file
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.chat.request import AudioWanted
-from antiphon.server.store import TenantStore
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.speaker import Speaker
 

@@ -34,6 +34,7 @@ class InputItem(Schema):
     name: str | None = None
     arguments: str | None = None
     output: str | list[Json] | None = None
+    extra_content: Json | None = None  # of a call, in which Gemini keeps its thought signature
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
@@ -280,6 +281,7 @@ def _reply(items: Sequence[Json]) -> Json:
         "tool_calls": [
             {
                 "id": item["call_id"],
+                "extra_content": item.get("extra_content"),
                 "function": {"name": item["name"], "arguments": item.get("arguments")},
             }
             for item in items

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from pydantic_core import from_json, to_json
 
+from antiphon.chat.store import TenantStore
 from antiphon.errors import RequestError
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.responses.writer import response_of
-from antiphon.server.store import TenantStore
 
 MAX_STORED_BYTES = 64 * 2**20  # of JSON
 MAX_BACKGROUND = 64  # responses that run at once with nobody waiting

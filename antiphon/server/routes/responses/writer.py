@@ -73,8 +73,9 @@ class ResponseWriter:
             for call in delta.get("tool_calls", ()):
                 function = call["function"]
                 if "id" in call:
+                    signed = {name: call[name] for name in call.keys() & {"extra_content"}}
                     yield from self._open(
-                        "function_call", call_id=call["id"], name=function["name"]
+                        "function_call", call_id=call["id"], name=function["name"], **signed
                     )
                 if function["arguments"]:
                     yield from self._write("function_call", function["arguments"])
@@ -103,7 +104,7 @@ class ResponseWriter:
         response["status"] = status
         yield self._event("incomplete" if status == "cancelled" else status, response=response)
 
-    def _open(self, type: str, **call: str) -> Iterator[Json]:
+    def _open(self, type: str, **call: Any) -> Iterator[Json]:
         yield from self._close("completed")
         prefix, part_type = _TYPES[type]
         output = self.response["output"]
