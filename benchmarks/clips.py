@@ -18,7 +18,7 @@ from antiphon.cli.bench import upload
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import Target
 from benchmarks import common
-from benchmarks.hearing import SETS
+from benchmarks.speech_sets import chapters, joined
 from tests import support
 
 PEERS = {"faster-whisper": common.peer_passes, "onnx-asr": common.onnx_asr}
@@ -41,7 +41,7 @@ def race(target: Target, peer: Peer, name: str, clips: list[Recording], *crowds:
 
 
 def long_file(target: Target, like: Recording) -> float:
-    chapter = max(SETS["chapters"](), key=lambda each: len(each.samples))
+    chapter = max(map(joined, chapters()), key=lambda each: len(each.samples))
     with tempfile.TemporaryDirectory() as folder:
         soundfile.write(path := Path(folder, "chapter.flac"), chapter.samples, SAMPLE_RATE)
         _, seconds = asyncio.run(upload.measure(target, [dataclasses.replace(like, path=path)], 1))

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from antiphon import Transcriber
 from benchmarks import common
-from benchmarks.hearing import SETS
+from benchmarks.speech_sets import sentences
 
 TERMS = 20
 
@@ -23,7 +23,7 @@ def spelled(text: str) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=common.SPEECH_MODEL)
-    clips = SETS["librispeech"]()
+    clips = sentences()
     references = [clip.text for clip in clips]
     with Transcriber(parser.parse_args().model) as ours, ThreadPoolExecutor(4) as callers:
 

@@ -18,7 +18,7 @@ from antiphon.cli.bench import chat, live, upload
 from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import RATES, Target, now, speech_end
 from benchmarks import common
-from benchmarks.hearing import chapters, joined, without_silence
+from benchmarks.speech_sets import chapters, joined, without_silence
 from tests import support
 
 RATE = RATES["pcm"]

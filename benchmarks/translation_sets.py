@@ -9,7 +9,7 @@ from typing import NamedTuple
 from antiphon.audio.pcm import Samples
 from antiphon.cli.bench.corpus import Recording
 from benchmarks import common
-from benchmarks.hearing import Clip, without_silence
+from benchmarks.speech_sets import Clip, without_silence
 from tests import support
 
 # Debian's asterisk-core-sounds-{en,es,fr,it}-wav: the same prompts, freely translated by people.
