@@ -29,7 +29,7 @@ class Dialect(ABC):
         return b""
 
     @abstractmethod
-    def receive(self, event: Event, stamp: str) -> None:
+    def receive(self, event: Event) -> None:
         """Raises what the client is to be told."""
 
     def receive_binary(self, frame: bytes) -> None:
@@ -57,10 +57,16 @@ class Dialect(ABC):
 
     # Only for a dialect that asks for replies, clips or translations.
 
-    @property
-    def stamp(self) -> str:
-        """Taken as a frame arrives, it tells `receive` what has begun while the frame waited."""
-        return ""
+    def is_interrupt(self, frame: str | bytes, *, reply_pending: bool) -> bool:
+        """Whether it stops a reply, and so must not wait for the audio that came before it.
+
+        With `reply_pending`, a frame for which `asks_for_reply` holds is still waiting.
+        """
+        return False
+
+    def asks_for_reply(self, frame: str | bytes) -> bool:
+        """Whether it may do so, by its look."""
+        return False
 
     def transcribed(self, id: str, outcome: Final | Failed) -> None:
         raise NotImplementedError

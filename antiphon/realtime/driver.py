@@ -58,6 +58,7 @@ class Driver:
         self._listener = functools.partial(runtime.listener, follower=Following(runtime.diarizer))
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
+        self._last_reply_request = 0  # that frame's number in the inbox
         self._meter = Meter(runtime, link.address)
         self._bucket = TokenBucket()
         self._working = asyncio.Lock()  # held while a frame is in hand
@@ -76,24 +77,31 @@ class Driver:
         """Serve until either side ends the session, or the link is `lost`. Nothing outlives it."""
         self.dispatch()
         leaving = self._leave_with_server(reader=self._spawn(self._read()))
-        for work in (self._work(), self._write(), self._watch_idleness(), leaving):
+        writer = self._spawn(self._write())
+        for work in (self._work(), self._watch_idleness(), leaving):
             self._spawn(work)
         if lost:
             lost.add_done_callback(lambda _: self._end(None))  # even while nothing is read
         try:
-            code = await self._close_code
+            try:
+                code = await self._close_code
+            finally:  # the writer goes on, or the event that it is sending would be lost
+                await self._free(self._tasks - {writer})
+            if code:
+                with contextlib.suppress(TimeoutError, WebSocketDisconnect, RuntimeError):
+                    await asyncio.wait_for(self._say_farewell(code, writer), _FAREWELL_SECONDS)
         finally:
-            for task in self._tasks:
-                task.cancel()
-            self._meter.close()
-            self._inbox.close()
-            for buffer in self._inputs.values():
-                buffer.listener.close()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
-        if code:
-            with contextlib.suppress(TimeoutError, WebSocketDisconnect, RuntimeError):
-                await asyncio.wait_for(self._say_farewell(code), _FAREWELL_SECONDS)
+            writer.cancel()
+
+    async def _free(self, tasks: set[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.cancel()
+        self._meter.close()
+        self._inbox.close()
+        for buffer in self._inputs.values():
+            buffer.listener.close()
+        if tasks:
+            await asyncio.wait(tasks)
 
     async def finish(self) -> None:
         """End the session, with the transcript of what it has been sent if that is quick."""
@@ -145,23 +153,41 @@ class Driver:
         try:
             async with contextlib.aclosing(self._link.frames()) as frames:
                 async for frame in frames:
-                    self._inbox.put(frame, self._session.dialect.stamp)
+                    seconds = _FRAME_SECONDS + self._queue_or_handle(frame)
                     await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
-                    if rest := self._bucket.spend(_FRAME_SECONDS, time.monotonic()):
+                    if rest := self._bucket.spend(seconds, time.monotonic()):
                         await asyncio.sleep(rest)
         except RequestError as error:
             await self._hear_out()
             self._end(POLICY_VIOLATION, error, error.code or "")
         self._end(None)
 
+    def _queue_or_handle(self, frame: str | bytes) -> float:
+        """An interrupt passes the frames that wait for recognition. Returns its CPU seconds."""
+        dialect, inbox = self._session.dialect, self._inbox
+        reply_pending = inbox.taken < self._last_reply_request
+        is_behind = inbox.size or self._working.locked()
+        if is_behind and dialect.is_interrupt(frame, reply_pending=reply_pending):
+            used = time.thread_time()
+            self._session.receive(frame)
+            self.dispatch()
+            return time.thread_time() - used
+        inbox.put(frame)
+        if dialect.asks_for_reply(frame):
+            self._last_reply_request = inbox.added
+        return 0.0
+
     async def _write(self) -> None:
-        while True:
-            await self._link.send(await self._outbox.get())
+        while frame := await self._outbox.get():
+            await self._link.send(frame)
             self._active_at = time.monotonic()
 
-    async def _say_farewell(self, code: int) -> None:
-        while self._outbox.size and not self._deaf:
-            await self._link.send(await self._outbox.get())
+    async def _say_farewell(self, code: int, writer: asyncio.Task[None]) -> None:
+        if self._deaf:
+            writer.cancel()
+        else:
+            self._outbox.put("")  # ends the writer
+            await writer
         await self._link.close(code, self._reason)
 
     async def _watch_idleness(self) -> None:
@@ -225,14 +251,14 @@ class Driver:
     async def _receive(self, frame: str | bytes) -> None:
         """With the audio that has come behind it, if it is audio itself."""
         session, inbox, size = self._session, self._inbox, len(frame)
-        session.receive(frame, inbox.stamp)
+        session.receive(frame)
         if not session.dialect.is_audio(frame):
             return
         while (more := inbox.peek()) and session.dialect.is_audio(more):
             size += len(more)
             if size > _MOST_JOINED:
                 return
-            session.receive(await inbox.get(), inbox.stamp)
+            session.receive(await inbox.get())
 
     async def _hear(self, command: commands.Hearing) -> None:
         inputs = self._inputs

@@ -34,14 +34,16 @@ class Frames(Generic[Frame]):
 
     def __init__(self, spool: FrameSpool | None = None) -> None:
         self.size = 0
-        self.arrived, self.stamp = 0.0, ""  # of the frame that was last taken
-        self._frames: deque[tuple[Frame, float, str] | _Spilled] = deque()
+        self.arrived = 0.0  # when the frame that was last taken did
+        self.added = self.taken = 0  # frames in all
+        self._frames: deque[tuple[Frame, float] | _Spilled] = deque()
         self._changed = asyncio.Event()
         self._spool = spool or FrameSpool(0)
         self._spilled = 0  # of `size`
 
-    def put(self, frame: Frame, stamp: str = "") -> None:
-        self._frames.append((frame, time.monotonic(), stamp))
+    def put(self, frame: Frame) -> None:
+        self._frames.append((frame, time.monotonic()))
+        self.added += 1
         self._resize(len(frame) + _FRAME_BYTES)
 
     async def get(self) -> Frame:
@@ -51,7 +53,8 @@ class Frames(Generic[Frame]):
             first.file.seek(0)
             self._frames.extendleft(pickle.load(first.file))
             self._release(first)
-        frame, self.arrived, self.stamp = first
+        frame, self.arrived = first
+        self.taken += 1
         self._resize(-len(frame) - _FRAME_BYTES)
         return frame
 

@@ -18,7 +18,7 @@ class Session:
         self.out, self.dialect = out, presumed
         self._candidates = dialects  # none once the choice is made
 
-    def receive(self, frame: str | bytes, stamp: str) -> None:
+    def receive(self, frame: str | bytes) -> None:
         """Whatever is wrong with the frame, the client is told and the session goes on."""
         event: Event = {}
         try:
@@ -32,7 +32,7 @@ class Session:
                 self.dialect.append(early)
                 early = b""
             try:
-                self.dialect.receive(event, stamp)
+                self.dialect.receive(event)
             finally:
                 if early:
                     self.dialect.append(early)

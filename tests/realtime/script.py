@@ -56,11 +56,10 @@ class Script:
         self.session = open_session(setup, SessionArgs(**args), created=7, hinted=hinted)
         self.strict = strict and hinted
         self.reply = None  # the latest
-        self.stamp = None  # if set, frames are taken to have waited since it was made
         [self.greeting] = self._events()
 
     def frame(self, frame):
-        self.session.receive(frame, self.stamp or self.session.dialect.stamp)
+        self.session.receive(frame)
         return self._events()
 
     def send(self, type, **fields):

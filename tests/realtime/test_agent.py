@@ -153,33 +153,16 @@ def test_speech_cancels_the_reply_and_the_history_keeps_what_was_heard(script):
     ]
 
 
-def test_an_interruption_that_waited_behind_the_next_turn_spares_its_reply(script):
+def test_truncating_an_earlier_reply_leaves_the_present_one_playing(script):
     script.user_says(0, "Count")
     id = script.advance(spoken("One two."))[0]["item"]["id"]
-    script.hear(live.SpeechStarted(1, 4))
-    script.stamp = script.session.dialect.stamp
-    script.user_ends(1, "Enough")
+    script.user_says(1, "Enough")
     script.advance(spoken("All right.", seconds=5))
 
-    [refusal] = script.send("response.cancel")
-    assert refusal["error"]["code"] == "response_cancel_not_active"
     script.send("conversation.item.truncate", item_id=id, content_index=0, audio_end_ms=500)
     script.append(2)
     script.append(2)
     assert script.commands(Feed)[-1].listening.turns.echo_level > 0
-
-    script.stamp = None
-    assert outcome(script.send("response.cancel")) == ("cancelled", "client_cancelled")
-
-
-def test_a_cancel_that_waited_still_ends_a_response_asked_for_before_it(script):
-    script.user_says(0, "Hello")
-    script.advance(END)
-    script.stamp = script.session.dialect.stamp
-    script.user_says(1, "Again")
-    script.advance(END)
-    script.send("response.create")
-    assert outcome(script.send("response.cancel")) == ("cancelled", "client_cancelled")
 
 
 def test_truncating_past_the_end_keeps_everything(script):

@@ -22,11 +22,12 @@ def test_frames_come_out_as_they_went_in_and_leave_the_spool_empty(actions):
         frames = Frames(spool)
         for number, size in enumerate(actions):
             if size:
-                expected.append((f"{number:<{size}}", str(number)))
-                frames.put(*expected[-1])
+                expected.append(f"{number:<{size}}")
+                frames.put(expected[-1])
                 await fits(frames, MIB)
             elif expected:
-                assert (await frames.get(), frames.stamp) == expected.pop(0)
+                assert await frames.get() == expected.pop(0)
+        assert frames.added - frames.taken == len(expected)
         frames.close()
         assert spool.used == 0
 

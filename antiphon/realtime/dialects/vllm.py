@@ -66,7 +66,7 @@ class VllmDialect(Dialect):
         early, self._early = bytes(self._early), bytearray()
         return early
 
-    def receive(self, event: Event, stamp: str) -> None:
+    def receive(self, event: Event) -> None:
         match event.get("type"):
             case "session.update":
                 if not isinstance(model := event.get("model"), str) or not model:

@@ -65,7 +65,7 @@ class DeepgramDialect(Dialect):
             self._out.hearing.append(Feed(own.tobytes(), format, self._listening, None, channel))
         self._seconds += format.seconds(audio) / self._link.channels
 
-    def receive(self, event: Event, stamp: str) -> None:
+    def receive(self, event: Event) -> None:
         match event.get("type"):
             case "KeepAlive":
                 pass

@@ -50,9 +50,6 @@ class Agent:
         self._aloud: Response | None = None  # the latest that has made a sound
         self._interrupted: Interrupted | None = None
         self._resumed: Interrupted | None = None  # the last that was
-        self.unasked_id = ""  # of the latest response that began by itself
-        # Whether the client's event in hand came before that response, and so cannot mean it.
-        self.crossed = False
 
     @property
     def waiting(self) -> bool:
@@ -98,7 +95,7 @@ class Agent:
 
     def cancel(self, id: str | None) -> None:
         response = next((r for r in self._responses if r.id == id), None) if id else self._answering
-        if not response or (self.crossed and response.id == self.unasked_id):
+        if not response:
             message = "Cancellation failed: no active response found."
             raise RequestError(message, code="response_cancel_not_active")
         self.stop(response, "client_cancelled")
@@ -109,8 +106,8 @@ class Agent:
         if response.reply_id:
             self._out.replying.append(Drop(response.reply_id))
 
-    def truncated(self) -> None:
-        if not self.crossed:
+    def truncated(self, item: Item) -> None:
+        if self._aloud and item in self._aloud.items:  # or else a later reply plays on
             self.playback.stop()
         self.warm()
 
@@ -167,8 +164,8 @@ class Agent:
         free = self._owes_answer and not self._user_speaks and not self._answering
         if free and not any(item.pending for item in items):
             self._owes_answer = False
-            if self.setup.converses and (self._resume() or self._answer()):
-                self.unasked_id = self._responses[-1].id
+            if self.setup.converses and not self._resume():
+                self._answer()
         for response in self._responses:
             if not response.reply_id and not any(item.pending for item in response.context):
                 response.reply_id = self._start(response)
@@ -192,12 +189,11 @@ class Agent:
         vad = self.setup.vad
         return self.setup.converses and vad is not None and vad.create_response
 
-    def _answer(self) -> bool:
+    def _answer(self) -> None:
         """A noise that gave no words deserves no answer, but a request that it cut short does."""
         turns = turns_of(self._conversation.items)
-        if owed := bool(turns) and turns[-1].messages[-1]["role"] != "assistant":
+        if turns and turns[-1].messages[-1]["role"] != "assistant":
             self.respond(self.setup)
-        return owed
 
     def _note_interruption(self) -> None:
         response, answering = self._aloud, self._answering

@@ -59,8 +59,6 @@ class CallDialect(OpenAIDialect):
         playing = (item.id for response in self.output.responses for item in response.items)
         if parse(schema.ItemTruncate, event).item_id in playing:
             self._silence("client_cancelled")
-        if self.output.responses:  # another item plays on, so playback has not stopped
-            self.agent.crossed = True
         super()._truncate_item(event)
 
     def _silence(self, reason: str) -> None:

@@ -1,6 +1,7 @@
 """OpenAI's Realtime protocol, for transcription and for conversation."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,10 @@ from antiphon.realtime.dialects.shapes import decode_audio
 from antiphon.runtime.wire import describe, dumps, parse
 
 _OWN = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
+_INTERRUPT = re.compile(
+    r'"type"\s*:\s*"(response\.cancel|conversation\.item\.truncate|output_audio_buffer\.clear)"'
+)
+_SHORT_FRAME = 1024  # characters
 SILENCE = "(The user has not said anything for a while.)"
 
 
@@ -71,16 +76,19 @@ class OpenAIDialect(Dialect):
 
     # From the client
 
-    @property
-    def stamp(self) -> str:
-        return self.agent.unasked_id
+    def is_interrupt(self, frame: str | bytes, *, reply_pending: bool) -> bool:
+        found = isinstance(frame, str) and len(frame) < _SHORT_FRAME and _INTERRUPT.search(frame)
+        # A cancel may be meant for the response that is yet to be created.
+        return bool(found and not (reply_pending and found[1] == "response.cancel"))
+
+    def asks_for_reply(self, frame: str | bytes) -> bool:
+        return isinstance(frame, str) and not self.is_audio(frame) and "response.create" in frame
 
     def claims(self, event: Event) -> bool:
         updates = event["type"] == "session.update" and isinstance(event.get("session"), dict)
         return updates or event["type"].startswith(_OWN)
 
-    def receive(self, event: Event, stamp: str) -> None:
-        self.agent.crossed = stamp != self.stamp
+    def receive(self, event: Event) -> None:
         if not isinstance(event.get("type"), str):
             raise RequestError("The event has no `type`.", code="invalid_event", param="type")
         if not (handler := self._handlers.get(event["type"])):
@@ -171,7 +179,7 @@ class OpenAIDialect(Dialect):
         heard = request.audio_end_ms / 1e3
         part.heard = heard if part.heard is None else min(heard, part.heard)
         self._out.emit("conversation.item.truncated", **request.model_dump())
-        self.agent.truncated()
+        self.agent.truncated(item)
 
     def _create_response(self, event: Event) -> None:
         if not self._setup.converses:

@@ -143,7 +143,7 @@ class TranslationDialect(Dialect):
     def claims(self, event: Event) -> bool:
         return True
 
-    def receive(self, event: Event, stamp: str) -> None:
+    def receive(self, event: Event) -> None:
         match event.get("type"):
             case "session.input_audio_buffer.append":
                 self.append(decode_audio(event.get("audio")))
