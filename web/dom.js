@@ -36,8 +36,13 @@ export function fillLanguages(select, none, codes) {
   fillSelect(select, [["", none], ...options]);
 }
 
+/** A model may name no language, or one that the browser takes for malformed. */
 export function languageName(code) {
-  return LANGUAGES.of(code.replace("_", "-"));
+  try {
+    return LANGUAGES.of(code.replace("_", "-"));
+  } catch {
+    return code || "Unknown language";
+  }
 }
 
 export function modelName(id) {

@@ -10,6 +10,7 @@ from tests import support
 from tests.chat.scripted_server import says, scripted_server
 from tests.diarize.models import speaker_model
 from tests.web import firefox
+from tests.web.fake_server import serve_fakes
 from tests.web.helpers import COUNT_CHUNKS, FOREIGN_HOST, Relay
 
 RATE = 48_000
@@ -80,11 +81,14 @@ def page(browser, say, recording):
 
 
 @pytest.fixture
-def visit(page, server):
-    """Opens a view of the console, and gives its panel once the server has answered."""
+def visit(page, request):
+    """Opens a view of the console, and gives its panel once the server has answered.
 
-    def visit(view, url=server.url, state="Ready"):
-        page.goto(f"{url}/#/{view}")
+    Only a visit without a `url` loads the real models.
+    """
+
+    def visit(view, url=None, state="Ready"):
+        page.goto(f"{url or request.getfixturevalue('server').url}/#/{view}")
         expect(page.get_by_role("status")).to_contain_text(state)
         return page.get_by_role("tabpanel")
 
@@ -113,3 +117,24 @@ def scripted(_equipped):
     _equipped[1].requests.clear()
     _equipped[1].script = lambda _: says("All right.")
     return _equipped
+
+
+@pytest.fixture(scope="package")
+def _fakes():
+    with scripted_server() as remote, serve_fakes(chat_url=remote.url) as url:
+        yield url, remote
+
+
+@pytest.fixture
+def remote(_fakes):
+    """The scripted server that writes the replies and translations of `fake_url`."""
+    _fakes[1].requests.clear()
+    _fakes[1].hung_up.clear()
+    _fakes[1].script = lambda _: says("All right.")
+    return _fakes[1]
+
+
+@pytest.fixture
+def fake_url(_fakes, remote):
+    """A server whose speech model hears the tones of tests/fakes.py."""
+    return _fakes[0]

@@ -117,3 +117,8 @@ def test_a_tab_that_cannot_keep_its_work_says_so_and_asks_before_it_is_left(page
     page.evaluate("Storage.prototype.setItem = () => { throw new Error('full'); }; null")
     assert page.evaluate(asks)
     expect(panel.get_by_text("cannot keep this work")).to_be_visible()
+
+
+def test_a_voice_that_names_no_language_is_not_taken_for_a_server_that_is_down(visit, fake_url):
+    voices = visit("talk", fake_url).get_by_label("Voice").locator("option")
+    expect(voices).to_have_text(["Automatic voice", "hum (Unknown language)"])
