@@ -11,6 +11,9 @@ from tests.web.helpers import button, download, drop, expect_words, option
 
 DOOR, THANKS = "Please close the door.", "Thank you very much."
 ROUTE = "**/v1/audio/transcriptions"
+EXPOSE_PLAYER = """Audio.prototype.play = function () {
+  return HTMLMediaElement.prototype.play.call((window.player = this));
+};"""
 
 
 def spoken(text):
@@ -24,6 +27,7 @@ def transcribed(page, panel, files):
 
 def test_a_dropped_file_is_transcribed_and_played_along_with_its_words(page, visit, say):
     recording = say("Good morning everyone.", 2.0, "Please close the door.")
+    page.add_init_script(EXPOSE_PLAYER)
     panel = visit("chat")  # a drop anywhere leads to the view
     drop(page, {"<b>talk.wav": recording.read_bytes()})
     expect(panel).to_contain_text(re.compile("<b>talk.wav.*English.*real time", re.DOTALL))
@@ -39,14 +43,20 @@ def test_a_dropped_file_is_transcribed_and_played_along_with_its_words(page, vis
     page.keyboard.press("Space")
     expect(button(panel, "Play")).to_be_visible()
     panel.get_by_role("slider").fill("0")
+    page.evaluate("player.playbackRate = 0")  # so that it stays where a click has put it
     panel.get_by_text("close").click()
-    assert float(panel.get_by_role("slider").input_value()) > 3.7
+    expect(panel.locator(".lit")).to_have_text("close")
+    assert 3.7 < float(panel.get_by_role("slider").input_value()) < 5.2
+    page.evaluate("player.playbackRate = 1")
     expect(button(panel, "Play")).to_be_visible()  # again, at the end
     expect(panel.get_by_role("slider")).to_have_attribute(
         "aria-valuetext", re.compile(r"(.+) of \1")
     )
     panel.get_by_role("region").press("ArrowDown")
     expect(button(panel, "Go to 0:00")).to_be_focused()
+    page.evaluate("player.playbackRate = 0")
+    page.keyboard.press("Enter")
+    expect(panel.locator(".lit")).to_have_text("Good")
     page.keyboard.press("Tab")
     expect(button(panel, "Another file")).to_be_focused()
 
