@@ -12,7 +12,7 @@ export class Captions {
   #session;
   #speakers;
   #offset;
-  #open = new Map(); // {line, endedAt, letters} by item id
+  #open = new Map(); // {line, endedAt, isCommitted, letters} by item id
   #cleared = null; // {undo, at}: the last clearing, which takes all that was said before it
   #stale = []; // {line, from}: what a lost connection left open, until it is heard again
 
@@ -72,11 +72,14 @@ export class Captions {
         : this.#session.timeOf(position);
     },
     "input_audio_buffer.committed": (_, utterance) => {
+      utterance.isCommitted = true;
       utterance.line.end ??= this.#seconds(this.#session.position);
       utterance.endedAt ??= this.#session.timeOf(this.#session.position);
     },
-    "antiphon.caption": ({ stable, tentative, final, language }, { line }) => {
+    "antiphon.caption": ({ stable, tentative, final, language }, { line, isCommitted }) => {
       if (stable.length + tentative.length) this.#dropStale();
+      // The session withholds the commit of a server that stopped in mid-sentence.
+      if (final && !isCommitted) [stable, tentative, language] = [[], stable, null];
       const words = [...(final ? [] : line.words), ...this.#placed(stable)];
       this.#view.work.update(line, { words, tentative: this.#placed(tentative), language });
     },

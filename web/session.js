@@ -35,6 +35,7 @@ export class Session {
   #listens = 0;
   #attempt = null; // the controller of the link that is open or opening
   #utterances = new Map(); // {start, end} of those that still lack their text, by item id
+  #held = null; // events that count only if the connection goes on to echo a mark
   #sentTo = 0;
   #heardTo = 0;
   #loudTo = 0;
@@ -166,7 +167,7 @@ export class Session {
     const [link, tape] = [this.link, this.#tape];
     while (this.#sentTo < tape.end && link.hasRoom()) {
       const audio = tape.at(this.#sentTo);
-      if (this.#sentTo === this.#splitAt) link.send({ type: "input_audio_buffer.commit" });
+      if (this.#sentTo === this.#splitAt) this.#commit(this.#sentTo);
       if (!link.isCall) link.send({ type: "input_audio_buffer.append", audio });
       this.#sentTo += CHUNK_MS;
       if (this.#sentTo % MARK_MS === 0) this.#mark(this.#sentTo);
@@ -174,9 +175,14 @@ export class Session {
     const hasArrived = !link.isCall || performance.now() - this.#capturedAt > CALL_LAG_MS;
     if (this.#phase === "stopping" && this.#sentTo === tape.end && hasArrived) {
       this.#phase = "committed";
-      link.send({ type: "input_audio_buffer.commit" });
-      this.#mark(LAST);
+      this.#commit(LAST);
     }
+  }
+
+  /** A commit's events name no position, so the mark that follows it does. */
+  #commit(mark) {
+    this.send({ type: "input_audio_buffer.commit" });
+    this.#mark(mark);
   }
 
   #mark(name) {
@@ -217,6 +223,9 @@ export class Session {
   }
 
   #drop(why = null) {
+    // The utterances stay open, to be heard again. Until then, these words are the best guess.
+    for (const event of this.#takeHeld())
+      if (event.type === "antiphon.caption") this.#client.onEvent(event);
     this.#attempt?.abort();
     this.#attempt = this.link = null;
     [this.trouble, this.#attemptAt] = [why, performance.now()];
@@ -224,14 +233,35 @@ export class Session {
   }
 
   #receive(event) {
-    const { type, item_id: id, name } = event;
-    const utterances = this.#utterances;
     this.#answeredAt = performance.now();
-    if (type === "antiphon.mark") {
-      if (name === LAST) this.#phase = "heard";
-      this.#heardTo = name === LAST ? this.#tape.end : Number(name);
+    if (event.type === "antiphon.mark") {
+      if (event.name === LAST) this.#phase = "heard";
+      this.#heardTo = event.name === LAST ? this.#tape.end : Number(event.name);
+      for (const held of this.#takeHeld()) this.#apply(held);
       this.#confirm(this.#heardTo - UNANNOUNCED_MS);
-    } else if (type === "input_audio_buffer.speech_started") {
+    } else if (this.#held) this.#held.push(event);
+    else if (this.#mayBeShutdown(event)) {
+      this.#held = [event];
+      this.#mark(this.#sentTo);
+    } else this.#apply(event);
+    this.#tick();
+  }
+
+  /** A server that stops commits the open utterance without a pause, or else fails it. */
+  #mayBeShutdown({ type, item_id: id }) {
+    if (type === "input_audio_buffer.committed") return !this.#utterances.get(id)?.end;
+    return type.endsWith("input_audio_transcription.failed");
+  }
+
+  #takeHeld() {
+    const held = this.#held ?? [];
+    this.#held = null;
+    return held;
+  }
+
+  #apply(event) {
+    const [{ type, item_id: id }, utterances] = [event, this.#utterances];
+    if (type === "input_audio_buffer.speech_started") {
       utterances.set(id, { start: this.origin + event.audio_start_ms });
     } else if (type === "input_audio_buffer.speech_stopped" && utterances.has(id)) {
       utterances.get(id).end = this.origin + event.audio_end_ms;
@@ -243,7 +273,6 @@ export class Session {
       if (end) this.#confirm(end);
     }
     if (event.error?.code !== "input_audio_buffer_commit_empty") this.#client.onEvent(event);
-    this.#tick();
   }
 
   #confirm(position) {

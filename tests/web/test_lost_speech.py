@@ -3,12 +3,14 @@
 import re
 import signal
 
+import numpy as np
 import pytest
 import soundfile
 from playwright.sync_api import expect
 
 from tests import support
 from tests.chat.scripted_server import stalls_after
+from tests.web.fake_server import RATE, SCRIPTED_MICROPHONE, feed_microphone
 from tests.web.helpers import DELAY, button, download, expect_words, until_captured
 
 FIRST, SECOND, THIRD = "Please close the door.", "Thank you very much.", "Good morning everyone."
@@ -74,20 +76,22 @@ def test_a_hung_server_is_noticed_and_hears_it_all_when_it_wakes(page, visit, sa
     expect(panel.get_by_role("alert")).to_be_empty()
 
 
-def test_speech_that_is_too_old_to_keep_or_is_given_up_leaves_a_marked_gap(page, visit, say, relay):
+def test_speech_that_is_too_old_to_keep_or_is_given_up_leaves_a_marked_gap(page, visit, relay):
     def shorter(route):
         tape = route.fetch()
         route.fulfill(response=tape, body=tape.text().replace("120_000", "4000"))
 
     page.route("**/tape.js", shorter)
-    seconds = soundfile.info(say(FIRST, 4.0, SECOND)).duration
+    page.add_init_script(SCRIPTED_MICROPHONE)  # so that nothing is said before the cut
     panel = start(visit, relay.url)
     relay.cut()
-    until_captured(page, seconds)
+    expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
+    for text, pause in ((FIRST, 4.0), (SECOND, 1.0)):
+        feed_microphone(page, np.append(support.speak(text, RATE), support.silence(pause, RATE)))
     relay.mend()
     expect(panel.locator(".latency")).to_have_count(1)
     relay.cut()
-    until_captured(page, page.evaluate("capturedSeconds") + 2)
+    feed_microphone(page, support.silence(2, RATE))
     button(panel, "Stop").click()
     button(panel, "Stop waiting").click()
     gap = r"\[Not transcribed: 0:\d\d to 0:\d\d\]\n"
