@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.chat.scripted_server import says, stalls_after
@@ -159,3 +160,44 @@ def test_a_remote_that_breaks_off_is_told_in_words(visit, scripted):
     ask(panel, "Hello.")
     expect(panel.get_by_role("alert")).to_contain_text("--chat-url failed")
     expect(panel.locator(".assistant .note")).to_contain_text("Cut off")
+
+
+def test_markdown_takes_no_sign_out_of_arithmetic_ranges_or_names(page, visit, fake_url, remote):
+    plain = [
+        "2*3*4 = 24",
+        "x**2 + y**2 and 2**n - 2**m",
+        "(a+b)*(c+d)*e, π*r*r and 2*-3*$4",
+        "3~5 or 7~9 days",
+        "__init__ and snake_case_name",
+    ]
+    marked = "*so 2*3*4*, **N**ational, 这是**重点**吗, ~~old~~, __two words__, `2*3*4`"
+    remote.script = lambda _: says("\n\n".join([*plain, marked]))
+    panel = visit("chat", fake_url)
+    ask(panel, "Hello.")
+    expect(panel.locator(".assistant code")).to_have_text("2*3*4")
+    assert panel.locator(".assistant .words p").all_text_contents()[:-1] == plain
+    styled = panel.locator(".assistant :is(em, strong, del)")
+    expect(styled).to_have_text(["so 2*3*4", "N", "重点", "old", "two words"])
+
+
+def test_a_temperature_is_sent_only_while_one_is_set(page, visit, fake_url, remote):
+    panel = visit("chat", fake_url)
+    for count, value in enumerate(["", "0", "0.25", ""], 1):
+        panel.get_by_label("Temperature").fill(value)
+        page.reload()
+        expect(button(panel, "Send")).to_be_enabled()
+        ask(panel, "Hello.")
+        expect(panel.locator(".assistant .words")).to_have_text(["All right."] * count)
+        expect(button(panel, "Send")).to_be_enabled()
+    sent = [request.get("temperature", "none") for request in remote.requests]
+    assert sent == ["none", 0, 0.25, "none"]
+
+
+@pytest.mark.parametrize("typed", ["2.5", "-1", "1e"])
+def test_a_bad_temperature_is_refused_and_costs_no_message(visit, fake_url, remote, typed):
+    panel = visit("chat", fake_url)
+    panel.get_by_label("Temperature").press_sequentially(typed)
+    ask(panel, "Hello.")
+    expect(panel.get_by_role("alert")).to_contain_text("temperature must be a number from 0 to 2")
+    expect(panel.get_by_label("Message")).to_have_value("Hello.")
+    assert remote.requests == []

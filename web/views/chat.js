@@ -15,7 +15,7 @@ export const view = new View("chat", {
   onClear: () => running?.abort(),
   onEscape: () => running.abort(),
 });
-const { form, instructions, message, model, send, sheet, starters, stop } = view.parts;
+const { form, instructions, message, model, send, sheet, starters, stop, temperature } = view.parts;
 const { work } = view;
 
 let running = null; // the controller of the reply that is streaming
@@ -88,6 +88,7 @@ function answer(conversation, turn, signal) {
   const body = {
     model: model.value || undefined,
     messages: [...system, ...conversation],
+    temperature: chosenTemperature(),
     stream: true,
     stream_options: {
       include_usage: true,
@@ -110,6 +111,14 @@ function answer(conversation, turn, signal) {
     if (finish_reason) work.update(turn, { status });
   }
   return stream("v1/chat/completions", { body, signal, onEvent });
+}
+
+/** An empty field gives none, so that the server's default holds. */
+function chosenTemperature() {
+  const { validity, min, max, value } = temperature;
+  if (!validity.valid)
+    throw new Error(`The temperature must be a number from ${min} to ${max}, or left empty.`);
+  return value ? Number(value) : undefined;
 }
 
 function draw({ role, text, status, fresh, firstToken, rate }) {
