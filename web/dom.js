@@ -9,6 +9,13 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+/** A click handler that ignores a double click's second half, which would find something new. */
+export function singleClick(action) {
+  return ({ detail }) => {
+    if (detail <= 1) action();
+  };
+}
+
 /** The elements under `root` that have a `data-part`, by that name. */
 export function partsOf(root) {
   const parts = [...root.querySelectorAll("[data-part]")];

@@ -3,7 +3,7 @@
 // Browsers know few kinds of recording, so only what is surely something else is turned away.
 const NO_RECORDING = /^(image\/|text\/(plain|html|csv|markdown)$|application\/(pdf|json|zip)$)/;
 
-/** `onFiles` gets the recordings and the other files. */
+/** `onFiles` gets the recordings and the names of what else was dropped. */
 export function onDrop(onFiles) {
   const bringsFiles = (event) => event.dataTransfer.types.includes("Files");
   addEventListener("dragover", (event) => {
@@ -16,11 +16,14 @@ export function onDrop(onFiles) {
     document.body.classList.remove("dropping");
     if (!bringsFiles(event)) return;
     event.preventDefault();
-    const isOther = ({ type }) => NO_RECORDING.test(type);
-    const files = [...event.dataTransfer.files];
-    onFiles(
-      files.filter((file) => !isOther(file)),
-      files.filter(isOther),
-    );
+    const [recordings, others] = [[], []];
+    for (const item of event.dataTransfer.items) {
+      const file = item.getAsFile();
+      if (!file) continue;
+      if (item.webkitGetAsEntry()?.isDirectory) others.push(`the folder ${file.name}`);
+      else if (NO_RECORDING.test(file.type)) others.push(file.name);
+      else recordings.push(file);
+    }
+    onFiles(recordings, others);
   });
 }

@@ -34,7 +34,8 @@ export function addExports(view, name, writers) {
   }
 }
 
+/** Subtitles keep to one language. Text also has what was said under each translation. */
 export function transcriptWriters(lines) {
-  const writer = (write) => () => write(lines.passages());
-  return { txt: writer(txt), srt: writer(srt), vtt: writer(vtt) };
+  const writer = (write, options) => () => write(lines.passages(options));
+  return { txt: writer(txt, { sources: true }), srt: writer(srt), vtt: writer(vtt) };
 }

@@ -4,6 +4,7 @@ import { clock, delay, element, languageName } from "./dom.js";
 import { corrected, fillTimes, remarkOn, runsOf, textOf } from "./formats.js";
 
 const COLOURS = 6;
+const NO_SPEECH = "There is sound here, but no speech was found in it. It may be music or singing.";
 
 /** The server's labels hold for one request or connection. The page's names hold for a transcript. */
 export class Speakers {
@@ -46,6 +47,7 @@ export class Lines {
   #view;
   #options;
   #speakers = []; // in the order of their colours
+  #closeField = null; // while one is open; it takes the button that gets the focus
 
   /**
    * `shown()` gives the lines, and `written()` those for a file, if they differ. The handlers are
@@ -61,6 +63,10 @@ export class Lines {
       buttons[at < 0 ? buttons.findIndex((each) => this.isInSight(each)) : at + by]?.focus();
     };
     Object.assign(view.keys, { ArrowDown: step(1), ArrowUp: step(-1) });
+    // Closing a field moves and redraws things, so it waits until a click has found its target.
+    const endsEdit = ({ target }) => this.#closeField && target.closest("button, .word");
+    view.root.addEventListener("mousedown", (event) => endsEdit(event) && event.preventDefault());
+    view.root.addEventListener("click", (event) => endsEdit(event) && this.#passOn(event), true);
   }
 
   draw(line) {
@@ -77,16 +83,16 @@ export class Lines {
     const body = element("div", { className: "body" }, paragraph);
     if (source) body.append(element("p", { className: "note source", dir: "auto" }, source));
     if (remark) body.append(element("p", { className: "note remark" }, remark));
+    if (line.noSpeech) body.append(element("p", { className: "note" }, NO_SPEECH));
 
     const facts = element("span", { className: "note facts" });
     if (language) facts.append(element("span", { className: "language" }, languageName(language)));
     if (typeof latency === "number")
       facts.append(element("span", { className: "latency" }, delay(latency)));
     if (words.length && status !== "open") {
-      const correct = (word) => this.#correct(line, paragraph, word);
-      facts.append(button("Correct", `Correct the line at ${time}`, () => correct(), "correct"));
-      paragraph.ondblclick = ({ target }) =>
-        correct(words.find((w) => this.nodes.get(w) === target));
+      const correct = ({ target }) => this.#correct(line, paragraph, target);
+      facts.append(button("Correct", `Correct the line at ${time}`, correct, "correct"));
+      paragraph.ondblclick = correct;
     }
     const stamp = onWord
       ? button(time, `Go to ${time}`, () => onWord(words[0] ?? line))
@@ -94,11 +100,11 @@ export class Lines {
     return element("li", { className: `line ${status}` }, stamp, body, facts);
   }
 
-  /** For formats.js, with what is missing said in its place. */
-  passages() {
+  /** For formats.js, with what is missing said in its place. `sources` follow their translations. */
+  passages({ sources = false } = {}) {
     let [shift, reached] = [0, { start: 0, end: 0 }];
     const { shown, written = shown } = this.#options;
-    const passages = written().map((line) => {
+    const passages = written().flatMap((line) => {
       // Lines that were cleared and brought back have a clock of their own.
       if (line.start + shift < reached.start && line.status !== "gap")
         shift = reached.end - line.start;
@@ -115,7 +121,10 @@ export class Lines {
           speaker: words.at(-1)?.speaker,
         });
       reached = { start: line.start + shift, end: end + shift };
-      return words.map((word) => ({ ...word, start: word.start + shift, end: word.end + shift }));
+      const own = words.map((w) => ({ ...w, start: w.start + shift, end: w.end + shift }));
+      if (!sources || !line.source) return [own];
+      const text = `[Said in ${languageName(line.language)}: ${line.source.trim()}]`;
+      return [own, [{ text, ...reached }]];
     });
     return passages.filter((words) => words.length);
   }
@@ -142,9 +151,20 @@ export class Lines {
     return [run];
   }
 
-  #correct(line, paragraph, word) {
-    const before = textOf(line.words).trim();
-    const field = this.#edit(paragraph, before, "Correction", (text) => {
+  /** Closes the field. If that redraws the clicked button, the new one gets the click. */
+  #passOn(event) {
+    const clicked = event.target.closest("button");
+    this.#closeField(clicked);
+    if (!clicked || clicked.isConnected) return;
+    event.stopPropagation();
+    document.activeElement.click();
+  }
+
+  /** `target` is the line's Correct button, or what was double-clicked. */
+  #correct(line, paragraph, target) {
+    const word = line.words.find((each) => this.nodes.get(each) === target);
+    const [before, opener] = [textOf(line.words).trim(), target.closest("button")];
+    const field = this.#edit(paragraph, opener, before, "Correction", (text) => {
       this.#view.work.edit("the correction", [line], ({ words }) => ({
         words: corrected(words, text),
       }));
@@ -155,7 +175,7 @@ export class Lines {
   }
 
   #rename(node, from) {
-    const field = this.#edit(node, from, "Name", (text) => {
+    const field = this.#edit(node, node, from, "Name", (text) => {
       const to = text.replace(/\s+/g, " ");
       if (!to) return;
       const rename = (word) => (word.speaker === from ? { ...word, speaker: to } : word);
@@ -169,8 +189,11 @@ export class Lines {
     field.select();
   }
 
-  /** A field in a node's place. Enter or leaving it saves, and Escape does not. */
-  #edit(node, value, ariaLabel, save) {
+  /**
+   * Puts a field in a node's place. Enter or leaving it saves, and Escape does not. Both keys give
+   * the focus back to the `opener`, if a button opened it.
+   */
+  #edit(node, opener, value, ariaLabel, save) {
     const field = element("textarea", {
       className: "edit",
       value,
@@ -178,22 +201,26 @@ export class Lines {
       rows: 1,
       dir: "auto",
     });
-    field.onblur = () => {
-      field.onblur = null;
+    const finish = (moveFocus) => {
+      this.#closeField = field.onblur = null;
       field.replaceWith(node);
+      moveFocus?.();
       if (field.value.trim() !== value) save(field.value.trim());
     };
+    const close = (next) =>
+      finish(() => (next ?? this.#view.parts.sheet).focus({ preventScroll: true }));
+    field.onblur = () => finish();
     field.ondblclick = (event) => event.stopPropagation();
     field.onkeydown = (event) => {
       if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
       event.preventDefault();
       event.stopPropagation();
       if (event.key === "Escape") field.value = value;
-      this.#view.parts.sheet.focus({ preventScroll: true });
-      field.onblur?.(); // which does not fire while the browser's own panels have the focus
+      close(opener);
     };
     node.replaceWith(field);
     field.focus();
+    this.#closeField = close;
     this.#options.onEdit?.();
     return field;
   }

@@ -59,12 +59,15 @@ onDrop((recordings, others) => {
   view.tab.click();
   showChosenView();
   upload.openAll(recordings);
-  const names = others.map(({ name }) => name).join(", ");
+  const names = others.join(", ");
   if (names) view.complain("drop", `This page takes only recordings, so it left out ${names}.`);
 });
 showChosenView();
 for (const view of views) view.draw();
 watchServer(async (models) => {
   await Promise.all(modules.map(({ offer }) => offer(models)));
-  for (const view of views) view.restoreFields();
+  for (const view of views) {
+    view.restoreFields();
+    view.draw();
+  }
 });

@@ -1,7 +1,7 @@
 // The controls of a live view, and what they say of its session.
 
 import { Captions } from "./captions.js";
-import { announce, drawBars, fillSelect, setText, stamp } from "./dom.js";
+import { announce, drawBars, fillSelect, setText, singleClick, stamp } from "./dom.js";
 import { openCall, openSocket } from "./links.js";
 import { Session } from "./session.js";
 import { LONGEST_MS } from "./tape.js";
@@ -34,8 +34,7 @@ export class Recorder {
   constructor(view, options) {
     [this.#view, this.#options] = [view, options];
     const { button, microphone } = (this.#parts = stamp(view.parts.recorder, "recorder"));
-    // A double click's second half would find a button that now does the opposite.
-    button.onclick = ({ detail }) => detail > 1 || (this.session ? this.stop() : this.start());
+    button.onclick = singleClick(() => (this.session ? this.stop() : this.start()));
     microphone.onchange = () => this.session?.isStopping || this.session?.listen(this.#capture);
     view.root.addEventListener("input", ({ target }) => {
       if (!target.dataset.part) return;
@@ -132,8 +131,8 @@ export class Recorder {
       drawBars(meter, this.#levels.fill(0));
     }
     const warning = session && this.#warning();
-    const wayOn = session?.isStopping ? ["Stop waiting", () => session.abandon()] : [null];
-    if (warning) this.#view.complain("link", warning, ...wayOn);
+    const wayOn = session?.isStopping ? ["Stop waiting", () => session.abandon()] : [];
+    if (warning) this.#view.warn("link", warning, ...wayOn);
     else this.#view.calm("link");
   }
 

@@ -1,6 +1,6 @@
 // What the four views share: their work, drawn on a sheet; their notices; and their keys.
 
-import { announce, element, partsOf, setText, stamp } from "./dom.js";
+import { announce, element, partsOf, setText, singleClick, stamp } from "./dom.js";
 import { Work } from "./work.js";
 
 const NEAR_THE_END = 16; // pixels
@@ -28,11 +28,14 @@ export class View {
     const { sheet, clear, undo } = (this.parts = partsOf(this.root));
     this.#options = { shown: () => this.work.entries, ...options };
     this.work = new Work(id, (changed) => this.draw(changed));
-    sheet.before(this.#limit, this.#unkept, this.#problems);
+    const notices = [this.#limit, this.#unkept, this.#problems];
+    const stage = element("div", { className: "stage" });
+    sheet.before(stage);
+    stage.append(element("div", { className: "notices" }, ...notices), sheet);
     this.restoreFields();
     this.root.addEventListener("input", ({ target }) => this.keep(target));
     this.root.addEventListener("keydown", (event) => this.#press(event));
-    clear.onclick = () => this.#clear();
+    clear.onclick = singleClick(() => this.#clear());
     undo.onclick = () => this.#undo();
   }
 
@@ -52,25 +55,24 @@ export class View {
   draw(changed = []) {
     const { list, clear, undo, exports } = this.parts;
     for (const entry of changed) this.#nodes.delete(entry);
-    const nodes = this.#options.shown().flatMap((entry) => {
-      if (!this.#nodes.has(entry)) this.#nodes.set(entry, this.#options.draw(entry));
-      return this.#nodes.get(entry) ?? [];
-    });
+    const nodes = this.#options.shown().flatMap((entry) => this.#nodeOf(entry) ?? []);
     // The nodes that stay are not moved, so that the focus and the selection stay too.
     const wanted = new Set(nodes);
     const unwanted = [...list.children].filter((node) => !wanted.has(node));
-    if (unwanted.some((node) => node.contains(document.activeElement))) {
-      this.parts.sheet.focus({ preventScroll: true }); // which may save a correction, and so draw
-      return this.draw();
-    }
+    const focused = document.activeElement;
+    const left = unwanted.find((node) => node.contains(focused));
+    if (left) this.parts.sheet.focus({ preventScroll: true });
+    if (left && focused.matches("textarea")) return this.draw(); // leaving it may have saved it
     for (const node of unwanted) node.remove();
     nodes.reduce((next, node) => {
       if (node !== next) list.insertBefore(node, next);
       return node.nextSibling;
     }, list.firstChild);
+    const redrawn = left && nodes.find((node) => node.dataset.id === left.dataset.id);
+    if (redrawn) sameButton(focused, left, redrawn)?.focus({ preventScroll: true });
     exports.disabled = clear.disabled = !nodes.length;
-    undo.hidden = !this.work.undos.length;
-    undo.title = `Undo ${this.work.undos.at(-1)?.label}`;
+    undo.hidden = !this.work.lastUndo;
+    undo.title = `Undo ${this.work.lastUndo?.label}`;
     this.#unkept.hidden = this.isKept;
     this.#options.onDrawn?.();
   }
@@ -85,7 +87,8 @@ export class View {
   restoreFields() {
     for (const field of this.root.querySelectorAll("[data-kept]")) {
       const value = this.work.fields[field.dataset.part];
-      const isOffered = !field.options || [...field.options].some((each) => each.value === value);
+      const isOffered =
+        !field.options || [...field.options].some((each) => each.value === value && !each.disabled);
       const property = field.type === "checkbox" ? "checked" : "value";
       if (value !== undefined && isOffered && field[property] !== value) field[property] = value;
     }
@@ -97,22 +100,14 @@ export class View {
     this.#limit.hidden = !sentence;
   }
 
-  /** Says what went wrong, with a button that is the way on, until the topic is calmed. */
-  complain(topic, sentence, label = "Dismiss", wayOn = () => {}) {
-    if (!this.#notices.has(topic)) {
-      const notice = element("p", { className: "notice" }, element("span"), element("button"));
-      this.#notices.set(topic, notice);
-      this.#problems.append(notice);
-    }
-    const [text, button] = this.#notices.get(topic).children;
-    setText(text, sentence);
-    setText(button, label ?? "");
-    button.hidden = !label;
-    button.onclick = () => {
-      this.calm(topic);
-      this.parts.sheet.focus();
-      wayOn();
-    };
+  /** Says what went wrong, until it is dismissed or calmed. A `label` adds a button for `wayOn`. */
+  complain(topic, sentence, label, wayOn) {
+    this.#notify(topic, sentence, label, wayOn).dismiss.hidden = false;
+  }
+
+  /** As `complain`, for trouble that is still going on, and so cannot be dismissed. */
+  warn(topic, sentence, label, wayOn) {
+    this.#notify(topic, sentence, label, wayOn).dismiss.hidden = true;
   }
 
   /** Without a topic, all of them. */
@@ -129,7 +124,7 @@ export class View {
     if (options) {
       options.open = false;
       options.querySelector("summary").focus();
-    } else if (document.activeElement.matches(".toolbar :is(textarea, select)"))
+    } else if (document.activeElement.matches(".toolbar :is(textarea, select, input)"))
       this.parts.sheet.focus();
     else if (this.busy) this.#options.onEscape();
     else this.calm();
@@ -149,6 +144,38 @@ export class View {
     sizes.observe(list);
   }
 
+  #nodeOf(entry) {
+    if (!this.#nodes.has(entry)) {
+      const node = this.#options.draw(entry);
+      if (node) node.dataset.id = entry.id;
+      this.#nodes.set(entry, node);
+    }
+    return this.#nodes.get(entry);
+  }
+
+  /** Shows the topic's notice, and gives its parts. */
+  #notify(topic, sentence, label = "", wayOn) {
+    if (!this.#notices.has(topic)) {
+      const notice = element("p", { className: "notice" });
+      stamp(notice, "notice");
+      this.#notices.set(topic, notice);
+      this.#problems.prepend(notice); // since a small screen may have room for only one
+      this.#problems.parentElement.scrollTop = 0;
+    }
+    const parts = partsOf(this.#notices.get(topic));
+    const closeThen = (action) =>
+      singleClick(() => {
+        this.calm(topic);
+        this.parts.sheet.focus();
+        action?.();
+      });
+    setText(parts.sentence, sentence);
+    setText(parts.wayOn, label);
+    Object.assign(parts.wayOn, { hidden: !label, onclick: closeThen(wayOn) });
+    parts.dismiss.onclick = closeThen();
+    return parts;
+  }
+
   #clear() {
     const { cleared = this.#options.shown, onClear } = this.#options;
     this.work.discard("clearing", [...cleared()]);
@@ -159,10 +186,11 @@ export class View {
   }
 
   #undo() {
-    if (!this.work.undos.length) return;
-    const { entries } = this.work.undos.at(-1);
+    if (!this.work.lastUndo) return;
+    const { entries } = this.work.lastUndo;
+    const hadFocus = document.activeElement === this.parts.undo;
     this.work.undo();
-    if (this.parts.undo.hidden) this.parts.sheet.focus();
+    if (hadFocus && this.parts.undo.hidden) this.parts.sheet.focus();
     announce("Undone.");
     this.#options.onUndo?.(entries);
   }
@@ -176,6 +204,13 @@ export class View {
     if (!action || target.matches(isOwn) || (!undoes && (ctrlKey || metaKey || altKey))) return;
     if (action(event) !== false) event.preventDefault();
   }
+}
+
+/** The button of `after` that stands for this one of `before`, by its label or else by its place. */
+function sameButton(button, before, after) {
+  const [old, fresh] = [before, after].map((node) => [...node.querySelectorAll("button")]);
+  const inPlace = fresh[old.indexOf(button)];
+  return [inPlace, ...fresh].find((each) => each?.ariaLabel === button.ariaLabel) ?? inPlace;
 }
 
 export function modelIsOff(kind) {

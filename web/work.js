@@ -29,6 +29,11 @@ export class Work {
     this.#lastId = all.reduce((last, { id }) => Math.max(last, id), 0);
   }
 
+  /** One whose entries have all been removed since has nothing to bring back, and is passed over. */
+  get lastUndo() {
+    return this.undos.findLast(({ entries }) => entries.length);
+  }
+
   add(values) {
     const entry = { id: ++this.#lastId, ...values };
     this.entries.push(entry);
@@ -70,7 +75,7 @@ export class Work {
 
   /** Whatever has come since stays. */
   undo() {
-    const { entries } = this.undos.pop();
+    const [{ entries }] = this.undos.splice(this.undos.indexOf(this.lastUndo));
     const byId = new Map([...this.entries, ...entries].map((entry) => [entry.id, entry]));
     this.entries = [...byId.values()].sort((a, b) => a.id - b.id);
     this.#changed([]);

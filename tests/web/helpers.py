@@ -50,6 +50,12 @@ def drop(page, files):
     page.evaluate(_DROP, encoded)
 
 
+def store_work(page, view, **work):
+    """Puts a view's work in the tab's storage, in format 1, before the page opens."""
+    key, value = json.dumps(f"antiphon.work.1.{view}"), json.dumps(json.dumps(work))
+    page.add_init_script(f"if (location.host) sessionStorage.setItem({key}, {value})")
+
+
 def until_captured(page, seconds):
     while page.evaluate("capturedSeconds") < seconds:
         page.wait_for_timeout(40)

@@ -1,13 +1,11 @@
 """The frame around the views, and how its files are served."""
 
-import json
-
 import httpx
 import pytest
 from playwright.sync_api import Error, expect
 
 from tests import support
-from tests.web.helpers import FOREIGN_HOST, button, download, expect_words
+from tests.web.helpers import FOREIGN_HOST, button, download, expect_words, store_work
 
 KEY = "a key/with=odd,characters"
 
@@ -99,10 +97,7 @@ def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit,
 def test_work_in_format_1_opens_and_what_was_unfinished_says_so(page, visit):
     words = [{"text": "Hello.", "start": 1, "end": 2}]
     line = {"id": 1, "role": "user", "status": "open", "start": 1, "words": words}
-    work = json.dumps({"entries": [line], "fields": {"language": "de"}, "undos": []})
-    page.add_init_script(
-        f"if (location.host) sessionStorage.setItem('antiphon.work.1.transcribe', '{work}')"
-    )
+    store_work(page, "transcribe", entries=[line], fields={"language": "de"}, undos=[])
     panel = visit("transcribe")
     expect(panel.get_by_label("Language")).to_have_value("de")
     expect(page.get_by_role("contentinfo")).to_contain_text("stored in this tab")

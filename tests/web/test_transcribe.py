@@ -120,6 +120,9 @@ def test_captions_are_translated_with_the_chosen_model_and_vocabulary(page, visi
     expect_words(panel.locator(".source"), "please close the door")
     expect(panel.locator(".language")).to_have_text("English")
     assert download(panel, "SRT")[1].endswith("\nBitte schließen Sie die Tür.\n\n")
+    name, text = download(panel, "text")
+    assert name == "translation.txt"
+    assert re.fullmatch(r"Bitte .*\n\[Said in English: Please close the door\.?\]\n", text)
     hints = sent[0]["session"]["audio"]["input"]["transcription"]
     assert (hints["model"], hints["keywords"]) == (support.SPEECH_MODEL, ["door", "Grafana"])
 

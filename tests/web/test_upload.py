@@ -74,6 +74,7 @@ def test_a_translation_stands_beside_the_transcript(visit):
     german = panel.get_by_role("list").text_content()
 
     panel.get_by_label("Translation").select_option(label="Into English")
+    button(panel, "Transcribe again").click()
     expect(panel).to_contain_text("From German ·")
     english = panel.get_by_role("list").text_content()
     assert support.error_rate(german, english) > 0.5
@@ -120,6 +121,7 @@ def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(
     expect(panel.get_by_role("alert")).to_contain_text("left out cat.png")
     relay.cut()
     panel.get_by_label("Language").select_option(label="English")
+    button(panel, "Transcribe again").click()
     button(panel, "Try again").click()
     expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
     expect_words(panel.get_by_role("list"), "thank you very much")
@@ -130,6 +132,7 @@ def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(
     expect_words(panel.get_by_role("list"), "please close the door")
     expect(panel).to_contain_text("Choose it again to hear it")
     panel.get_by_label("Language").select_option(label="German")
+    button(panel, "Transcribe again").click()
     expect(panel.get_by_role("alert")).to_contain_text("Choose the file again")
     button(panel, "Clear").click()
     expect_words(panel.get_by_role("list"), "thank you very much")

@@ -124,7 +124,7 @@ export async function offer({ speech, chat, voice: voices }) {
   const lack = !speech ? modelIsOff("speech") : !chat ? modelIsOff("chat") : null;
   view.limit(lack ?? INSECURE ?? (voices ? null : NO_VOICE));
   recorder.available = !lack;
-  offerHearing(view.parts, speech ?? []);
+  offerHearing(view, speech ?? []);
   await offerVoices(view, Boolean(voices));
 }
 

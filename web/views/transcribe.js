@@ -29,8 +29,9 @@ const recorder = new Recorder(view, {
 export function offer({ speech }) {
   view.limit(speech ? INSECURE : modelIsOff("speech"));
   recorder.available = Boolean(speech);
-  offerHearing(view.parts, speech ?? []);
+  offerHearing(view, speech ?? []);
 }
 
 view.followEnd();
-addExports(view, () => "transcript", transcriptWriters(lines));
+const name = () => (shown().some(({ source }) => source) ? "translation" : "transcript");
+addExports(view, name, transcriptWriters(lines));

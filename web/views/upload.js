@@ -1,7 +1,16 @@
 // Recordings, transcribed as they are sent, and then played along with their words. Each try is a
 // *take*, an entry with a `file` to which lines belong, so a new one never replaces an old one.
 
-import { announce, clock, delay, fillSelect, languageName, modelName, setText } from "../dom.js";
+import {
+  announce,
+  clock,
+  delay,
+  fillSelect,
+  languageName,
+  modelName,
+  setText,
+  singleClick,
+} from "../dom.js";
 import { addExports, transcriptWriters } from "../exports.js";
 import { hintsOf, offerHearing } from "../hearing.js";
 import { Highlight } from "../highlight.js";
@@ -11,6 +20,9 @@ import { stream } from "../server.js";
 import { modelIsOff, View } from "../view.js";
 
 const MOST_TAKES = 50;
+const NO_SPEECH = "No speech was found";
+const CHOOSE_A_FILE = ["Choose a file", () => picker.click()];
+const UNREADABLE = new Error("The browser cannot read it. It may have been moved or changed.");
 
 export const view = new View("upload", {
   draw: (line) => lines.draw(line),
@@ -18,16 +30,17 @@ export const view = new View("upload", {
   cleared: () => [current(), ...linesOf(current())],
   onDrawn: showTake,
   onClear: () => running && !work.entries.includes(running.take) && running.controller.abort(),
-  onUndo: ([entry]) => choose(entry.take ?? entry.id),
+  onUndo: ([entry]) => turnTo(entry.take ?? entry.id),
   onEscape: stopAll,
 });
-const { action, dock, name, outcome, picker, pick, progress, sheet, takes, unplaced } = view.parts;
+const { action, again, dock, name, outcome, picker, pick, progress, sheet, takes, unplaced } =
+  view.parts;
 const { work } = view;
 
 const files = new WeakMap(); // by take, until the page is left
 const queue = []; // takes that wait
 let running = null; // {take, controller, speakers, report, share, waiting}
-let wanted = null; // the take to show once it has words, unless the user has turned to another thing
+let wanted = []; // the takes that were last asked for, unless the user has turned to another thing
 
 const lines = new Lines(view, {
   shown: () => linesOf(current()),
@@ -35,7 +48,7 @@ const lines = new Lines(view, {
   onRename: (from, to) => running?.take === current() && running.speakers.rename(from, to),
   onEdit() {
     player.pause();
-    wanted = null;
+    wanted = [];
   },
   onWord({ start }) {
     player.seek(start + 0.002); // browsers round the position, sometimes into the word before
@@ -48,7 +61,7 @@ const player = new Player(dock, (...time) => highlight.show(...time));
 export function offer({ speech }) {
   view.limit(speech ? null : modelIsOff("speech"));
   pick.disabled = !speech;
-  offerHearing(view.parts, speech ?? []);
+  offerHearing(view, speech ?? [], { translatesAlone: true });
 }
 
 function allTakes() {
@@ -64,12 +77,27 @@ function choose(id) {
   work.setField("take", id);
 }
 
-function reveal(take) {
-  if (take === wanted) choose(take.id);
+/** For the user's own choice, which no take that comes later may replace. */
+function turnTo(id) {
+  wanted = [];
+  choose(id);
+}
+
+/** Shows the first wanted take that has not failed, once it has something to show. */
+function reveal() {
+  const take = wanted.find((each) => work.entries.includes(each));
+  if (!take || take.id === work.fields.take) return;
+  const hasText = linesOf(take).length || (running?.take === take && running.waiting);
+  if (hasText || take.status === "done") choose(take.id);
 }
 
 function linesOf(take) {
-  return take ? work.entries.filter((line) => line.take === take.id) : [];
+  const own = take ? work.entries.filter((line) => line.take === take.id) : [];
+  return own.sort((a, b) => a.start - b.start); // gaps are reported last
+}
+
+function same(a, b) {
+  return JSON.stringify(a) === JSON.stringify(b);
 }
 
 /** For these statuses, with one more line that stands for what the take has not transcribed. */
@@ -79,14 +107,14 @@ function withRest(take, statuses) {
   return statuses.includes(take?.status) ? [...own, rest] : own;
 }
 
-function open(file, { shows = true } = {}) {
+/** Gives the take of this file with the present settings, which is queued if it is new. */
+function open(file) {
   const described = { name: file.name, size: file.size, modified: file.lastModified };
   const hints = hintsOf(view.parts);
-  const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
   const earlier = allTakes().filter((take) => same(take.file, described));
   for (const take of earlier) files.set(take, file);
   const done = earlier.findLast((take) => take.status !== "cut" && same(take.hints, hints));
-  if (done) return shows && choose(done.id);
+  if (done) return done;
   if (allTakes().length >= MOST_TAKES) {
     return view.complain(
       "full",
@@ -97,16 +125,21 @@ function open(file, { shows = true } = {}) {
   const take = work.add({ status: "open", file: described, hints });
   files.set(take, file);
   queue.push(take);
-  if (shows) wanted = take;
   if (allTakes().length === 1) choose(take.id);
   if (!running) drain();
+  return take;
+}
+
+function show(chosen) {
+  wanted = chosen.map(open);
+  reveal();
   view.draw();
 }
 
 export function openAll(chosen) {
   if (pick.disabled || !chosen.length) return;
   view.calm();
-  chosen.forEach((file, index) => open(file, { shows: index === 0 }));
+  show(chosen);
   sheet.focus();
 }
 
@@ -123,12 +156,17 @@ async function drain() {
       waiting: "",
     };
     await transcribe(take).catch((error) => fail(take, error));
+    reveal();
   }
   [running, view.busy] = [null, false];
   view.draw();
 }
 
-function transcribe(take) {
+async function transcribe(take) {
+  // A browser reports a file that it cannot send as a failure of the network, or never.
+  const firstByte = files.get(take).slice(0, 1).arrayBuffer();
+  await firstByte.catch(() => Promise.reject(UNREADABLE));
+  running.controller.signal.throwIfAborted();
   const body = new FormData();
   const asked = {
     response_format: "verbose_json",
@@ -152,14 +190,7 @@ function transcribe(take) {
     },
     onEvent(frame) {
       if (frame.type === "transcript.text.delta") advance(take, frame);
-      if (frame.type !== "transcript.text.done") return;
-      work.update(take, {
-        status: "done",
-        duration: frame.duration,
-        ms: performance.now() - startedAt,
-      });
-      reveal(take);
-      announce(linesOf(take).length ? "The transcript is ready." : "No speech was found.");
+      if (frame.type === "transcript.text.done") finish(take, frame, performance.now() - startedAt);
     },
   });
 }
@@ -167,15 +198,31 @@ function transcribe(take) {
 /** Text comes first without times, and is shown faint until its segment follows. */
 function advance(take, { delta, segments, words: timed, seconds_done, duration }) {
   running.waiting += delta;
-  for (const { text, start, end, language, speaker, source_text: source } of segments) {
+  for (const segment of segments) {
+    const { text, start, end, language, speaker, source_text: source, untranslated } = segment;
     const words = takeWords(text, timed, speaker && running.speakers.nameOf(speaker));
     running.waiting = running.waiting.trimStart().slice(text.trim().length);
-    work.add({ take: take.id, status: "done", start, end, language, source, words });
+    const status = untranslated ? "untranslated" : "done";
+    work.add({ take: take.id, status, start, end, language, source, words });
   }
-  if (segments.length || running.waiting) reveal(take);
+  reveal();
   running.share = duration ? seconds_done / duration : undefined;
   running.report = `${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`;
   work.update(take, { duration });
+}
+
+/** The last frame lists what the server could not transcribe or translate. */
+function finish(take, { duration, untranscribed = [], untranslated = [] }, ms) {
+  for (const line of linesOf(take)) {
+    const middle = (line.start + line.end) / 2;
+    if (untranslated.some(({ start, end }) => start <= middle && middle <= end))
+      work.update(line, { status: "untranslated" });
+  }
+  for (const { start, end } of untranscribed)
+    work.add({ take: take.id, status: "gap", noSpeech: true, start, end, words: [] });
+  work.update(take, { status: "done", duration, ms });
+  const said = hasSpeech(take) ? ["The transcript is ready", ...lacksOf(take)] : [NO_SPEECH];
+  announce(`${said.join(". ")}.`);
 }
 
 /** Removes a segment's words from `timed`. They come bare, so their spaces come from its text. */
@@ -191,15 +238,27 @@ function takeWords(text, timed, speaker) {
 }
 
 function fail(take, error) {
+  const isCleared = !work.entries.includes(take); // and then Undo must find it
   work.update(take, { status: "cut" });
-  if (!linesOf(take).length) work.remove(take);
+  if (!isCleared && !linesOf(take).length) work.remove(take);
   if (running.controller.signal.aborted) return;
   // The same file would only be refused again.
-  const isRefused = error.status === 400 || error.status === 413;
-  const wayOn = isRefused
-    ? ["Choose a file", () => picker.click()]
-    : ["Try again", () => open(files.get(take))];
+  const isRefused = error === UNREADABLE || error.status === 400 || error.status === 413;
+  const wayOn = isRefused ? CHOOSE_A_FILE : ["Try again", () => show([files.get(take)])];
   view.complain(`file ${take.file.name}`, `${take.file.name}: ${error.message}`, ...wayOn);
+}
+
+/** Transcribes the shown file with the present settings, in place of a try that has not ended. */
+function transcribeAgain() {
+  const [take, file] = [current(), files.get(current())];
+  if (!file) {
+    const sentence = "Choose the file again to transcribe it with these settings.";
+    return view.complain("settings", sentence, ...CHOOSE_A_FILE);
+  }
+  if (queue.includes(take)) work.remove(...queue.splice(queue.indexOf(take), 1));
+  else if (running?.take === take) running.controller.abort();
+  show([file]);
+  sheet.focus();
 }
 
 function stopAll() {
@@ -222,6 +281,8 @@ function showTake() {
   if (running?.share === undefined) progress.removeAttribute("value");
   else progress.value = running.share;
   setText(action, running ? "Stop" : "Another file");
+  again.hidden =
+    !take || pick.disabled || (take.status !== "cut" && same(take.hints, hintsOf(view.parts)));
   player.load(files.get(take));
   if (!take) return;
   const whose = running && running.take !== take ? `${running.take.file.name}: ` : "";
@@ -257,44 +318,48 @@ function showTakes(chosen) {
   takes.value = chosen?.id;
 }
 
+function hasSpeech(take) {
+  return linesOf(take).some(({ status }) => status !== "gap");
+}
+
+/** Counts the marked lines, which a long transcript would hide. */
+function lacksOf(take) {
+  const count = (status, noun, lack) => {
+    const { length } = linesOf(take).filter((line) => line.status === status);
+    return length ? [`${length} ${noun}${length > 1 ? "s" : ""} ${lack}`] : [];
+  };
+  return [
+    ...count("gap", "part", "not transcribed"),
+    ...count("untranslated", "line", "not translated"),
+  ];
+}
+
 function outcomeOf(take) {
   const { status, duration, ms, hints } = take;
   if (status !== "done") return "Not finished";
-  if (!linesOf(take).length) return "No speech was found";
-  const spoken = [...new Set(linesOf(take).map(({ language }) => languageName(language)))].join(
-    ", ",
-  );
+  if (!hasSpeech(take)) return NO_SPEECH;
+  const languages = new Set(linesOf(take).flatMap(({ language }) => language ?? []));
+  const spoken = [...languages].map(languageName).join(", ");
   const speed = (1000 * duration) / ms;
   const pace = `${speed.toFixed(speed < 10 ? 1 : 0)}× real time`;
-  return [hints.to_language ? `From ${spoken}` : spoken, delay(ms), pace].join(" · ");
+  const from = hints.to_language ? `From ${spoken}` : spoken;
+  return [...lacksOf(take), from, delay(ms), pace].join(" · ");
+}
+
+/** A translation has its language before the extension, where players look for it. */
+function downloadName() {
+  const { file, hints } = current();
+  const stem = file.name.replace(/\.[^.]*$/, "") || "transcript";
+  return hints.to_language ? `${stem}.${hints.to_language}` : stem;
 }
 
 pick.onclick = () => picker.click();
-action.onclick = ({ detail }) => detail > 1 || (running ? stopAll() : picker.click());
-takes.onchange = () => {
-  wanted = null;
-  choose(Number(takes.value));
-};
+action.onclick = singleClick(() => (running ? stopAll() : picker.click()));
+again.onclick = singleClick(transcribeAgain);
+takes.onchange = () => turnTo(Number(takes.value));
 picker.onchange = () => {
   openAll([...picker.files]);
   picker.value = ""; // so that the same file can be chosen again
 };
-view.root.addEventListener("change", ({ target }) => {
-  const file = files.get(current());
-  if (!target.matches("[data-kept]") || !current()) return;
-  view.calm();
-  for (const take of queue) work.update(take, { hints: hintsOf(view.parts) });
-  if (!file)
-    return view.complain("settings", "Choose the file again to transcribe it with these settings.");
-  if (running && files.get(running.take) === file) {
-    work.update(running.take, { status: "cut" });
-    running.controller.abort();
-  }
-  open(file);
-});
 view.keys[" "] = view.keys.p = () => view.parts.play.click();
-addExports(
-  view,
-  () => current().file.name.replace(/\.[^.]*$/, "") || "transcript",
-  transcriptWriters(lines),
-);
+addExports(view, downloadName, transcriptWriters(lines));
