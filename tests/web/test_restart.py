@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.chat.scripted_server import says
 from tests.web.fake_server import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, serve_fakes, tones
-from tests.web.helpers import button, download
+from tests.web.helpers import Relay, button, download
 
 FIRST, SECOND = "please turn on kitchen light", "the quick brown fox jumps over the lazy dog"
 HEARD = "conversation.item.input_audio_transcription"
@@ -135,15 +135,16 @@ def test_a_failure_of_a_server_that_goes_on_is_told_and_holds_nothing_up(
     expect(panel.get_by_role("alert")).to_contain_text("could not be translated")
 
 
-def test_a_restart_just_after_clear_repeats_nothing_that_was_cleared(page, visit):
-    with serve_fakes() as url:
-        panel = start(visit, url)
+def test_a_cut_just_after_clear_repeats_nothing_that_was_cleared(page, visit, fake_url):
+    with contextlib.closing(Relay(fake_url)) as relay:
+        panel = start(visit, relay.url)
         feed_microphone(page, tones(0.64, FIRST)[:-CHUNK])  # to just short of a regular mark
         expect(panel).to_contain_text("please turn")
         button(panel, "Clear").click()
         feed_microphone(page, tones(0.04))
         button(panel, "Undo").click()
         expect(panel.locator(".latency")).to_have_count(1)
-    feed_microphone(page, tones(0.5, SECOND, 1.0))
-    with serve_again(url):
+        relay.cut()
+        feed_microphone(page, tones(0.5, SECOND, 1.0))
+        relay.mend()
         assert stopped_text(panel) == f"{FIRST}\n{SECOND}\n"
