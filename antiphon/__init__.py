@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from antiphon.chat.outputs import RequestOutput as RequestOutput
     from antiphon.chat.params import SamplingParams as SamplingParams
     from antiphon.cluster.application import build_ray_app as build_ray_app
+    from antiphon.cluster.proxy import build_ray_middleware as build_ray_middleware
     from antiphon.config.engine import AsyncEngineArgs as AsyncEngineArgs
     from antiphon.config.engine import EngineArgs as EngineArgs
     from antiphon.models.checksums import weight_checksums as weight_checksums
@@ -39,6 +40,7 @@ _HOMES = {
     "StreamingInput": "offline.async_llm",
     "Transcriber": "offline.transcriber",
     "build_ray_app": "cluster.application",
+    "build_ray_middleware": "cluster.proxy",
     "create_app": "server.app",
     "weight_checksums": "models.checksums",
 }

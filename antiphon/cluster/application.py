@@ -53,6 +53,8 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
         actor_class=ray.remote(num_cpus=0, max_concurrency=2**16)(Coordinator),
     )
     drain = ELASTIC_DRAIN_SECONDS if cluster.enable_elastic_ep else settings.serving.drain_seconds
+    # Above a replica's own limits, which refuse at once where Serve would queue.
+    callers = 2 * (settings.sessions.max_sessions + settings.serving.max_requests)
     return serve.deployment(
         Replica,
         name=DEPLOYMENT,
@@ -61,8 +63,8 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
             "num_gpus": gpus if on_gpus else 0,
         },
         deployment_actors=[coordinator],
-        # Above a replica's own limits, which refuse at once where Serve would queue.
-        max_ongoing_requests=2 * (settings.sessions.max_sessions + settings.serving.max_requests),
+        max_ongoing_requests=callers,
+        max_queued_requests=callers,  # in each proxy, as while no replica is running
         graceful_shutdown_timeout_s=drain + CLOSING_SECONDS,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=1,

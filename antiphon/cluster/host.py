@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from antiphon.cluster.application import DEPLOYMENT, application
+from antiphon.cluster.proxy import controller_options
 from antiphon.config.settings import Settings
 from antiphon.engine.ray_runtime import connect
 from antiphon.errors import StartupError
@@ -40,7 +41,11 @@ def run_replicas(
         if address:  # the cluster will outlast us
             stack.callback(_leave, serve)
         try:
-            serve.start(http_options=_http(settings, port), logging_config={"log_level": "WARNING"})
+            serve.start(
+                http_options=_http(settings, port),
+                controller_options=controller_options(settings),
+                logging_config={"log_level": "WARNING"},
+            )
             app = application(settings) if address else application(settings, share)
             serve.run(app, name=APPLICATION, external_scaler_enabled=cluster.enable_elastic_ep)
         except (RuntimeError, serve.exceptions.RayServeException) as error:

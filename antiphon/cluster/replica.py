@@ -10,10 +10,12 @@ from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.cluster import elastic
+from antiphon.cluster.flow_control import flow_controlled
 from antiphon.cluster.orders import CLOSING_SECONDS, ELASTIC_DRAIN_SECONDS
 from antiphon.cluster.runtime import ReplicaRuntime
 from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
+from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.server import logs
 from antiphon.server.app import assemble
 
@@ -27,19 +29,20 @@ class Replica:
         logs.configure(settings.serving)
         self._runtime = await asyncio.to_thread(ReplicaRuntime, settings)
         await self._runtime.join()
-        self._watch = asyncio.create_task(self._close_sessions_in_time())
+        self._watch = asyncio.create_task(self._close_in_time())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         settings = self._runtime.settings
         more = elastic.routes if settings.cluster.enable_elastic_ep else []
-        return _without_request_id(assemble(settings, self._runtime, controls=more))
+        app = assemble(settings, self._runtime, controls=more)
+        return flow_controlled(_without_request_id(app))
 
     async def check_health(self) -> None:
         if not self._runtime.engine.alive:
             raise EngineError("The engine has failed.")
 
-    async def _close_sessions_in_time(self) -> None:
-        """With the engine, or once a drain is over: Serve itself would cut them off."""
+    async def _close_in_time(self) -> None:
+        """Ends sessions and requests with the engine or the drain. Serve would cut them off."""
         admission, deadline = self._runtime.admission, math.inf
         is_elastic = self._runtime.settings.cluster.enable_elastic_ep
         while self._runtime.engine.alive and time.monotonic() < deadline:
@@ -49,8 +52,12 @@ class Replica:
                 deadline = min(deadline, time.monotonic() + seconds)
             await asyncio.sleep(_WATCH_SECONDS)
         admission.closing.set()
+        closed_at = time.monotonic()
+        while admission.sessions and time.monotonic() < closed_at + FINALS_SECONDS:  # noqa: ASYNC110
+            await asyncio.sleep(_WATCH_SECONDS)
+        self._runtime.end_requests()
         if is_elastic:  # Serve would wait for a whole day
-            await asyncio.sleep(CLOSING_SECONDS)
+            await asyncio.sleep(closed_at + CLOSING_SECONDS - time.monotonic())
             ray.kill(ray.get_runtime_context().current_actor)
 
 

@@ -12,7 +12,6 @@ from antiphon.runtime import metrics
 from antiphon.runtime.accounts import Account
 from antiphon.runtime.streams import LiveStreams
 
-MAX_HEADER_BYTES = 2**16
 FINALS_SECONDS = 10.0  # that sessions get for their last transcripts, once the server is closing
 BODIES_AT_ONCE = 8  # of the largest size: the memory that all large JSON bodies share
 

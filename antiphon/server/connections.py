@@ -6,6 +6,7 @@ import fcntl
 import logging
 import termios
 from collections.abc import Callable
+from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 # In a socket's scope: a future that is done once the connection has gone. ASGI's own way to tell
 # comes behind all the frames that are yet to be read.
 CONNECTION_LOST = "antiphon.connection_lost"
+MAX_HEADER_BYTES = 2**16
 _TRICKLE_BYTES = 2**15  # more at once is not live audio, and is read on without a rest
 
 
@@ -41,6 +43,20 @@ def _unsent(transport: asyncio.Transport) -> bytes | int:
     with contextlib.suppress(AttributeError, OSError, ValueError):
         return fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
     return transport.get_write_buffer_size()
+
+
+def uvicorn_options(stall_seconds: float, max_frame_bytes: int) -> dict[str, Any]:
+    """Returns the part of uvicorn's configuration that bounds a connection."""
+    http, ws = protocols(stall_seconds)
+    return {
+        "http": http,
+        "h11_max_incomplete_event_size": MAX_HEADER_BYTES,
+        "ws": ws,
+        "ws_max_size": max_frame_bytes,
+        "ws_per_message_deflate": False,  # audio does not compress, and trying costs time
+        "ws_ping_interval": 5,  # a ping finds that a client has gone even while nothing is read
+        "ws_ping_timeout": None,  # a pong may rightly wait behind minutes of a recording
+    }
 
 
 def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:

@@ -11,9 +11,9 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
-from antiphon.runtime.admission import FINALS_SECONDS, MAX_HEADER_BYTES
+from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
-from antiphon.server.connections import protocols
+from antiphon.server.connections import uvicorn_options
 from antiphon.server.tls import Certificate
 
 logger = logging.getLogger(__name__)
@@ -24,21 +24,14 @@ _TICKS_A_SECOND = 10  # uvicorn's
 
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp, runtime: Runtime, certificate: Certificate | None) -> None:
-        admission = runtime.admission
-        http, ws = protocols(admission.args.max_stall_seconds)
+        admission, frame_bytes = runtime.admission, runtime.settings.sessions.max_frame_bytes
         config = uvicorn.Config(
             app,
             log_config=None,
             log_level="warning",
             access_log=False,
             loop="asyncio",  # not uvloop, if installed: the protocols are written for this one
-            http=http,
-            h11_max_incomplete_event_size=MAX_HEADER_BYTES,
-            ws=ws,
-            ws_max_size=runtime.settings.sessions.max_frame_bytes,
-            ws_per_message_deflate=False,  # audio does not compress, and trying costs time
-            ws_ping_interval=5,  # a ping finds that a client has gone even while nothing is read
-            ws_ping_timeout=None,  # a pong may rightly wait behind minutes of a recording
+            **uvicorn_options(admission.args.max_stall_seconds, frame_bytes),
             ssl_context_factory=(lambda *_: certificate.context) if certificate else None,
             timeout_graceful_shutdown=3,
         )

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.errors import RequestError
 from antiphon.runtime import metrics
-from antiphon.runtime.admission import MAX_HEADER_BYTES
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import logs
+from antiphon.server.connections import MAX_HEADER_BYTES
 from antiphon.server.http import CALLER_LEFT, ErrorResponse, path_of, runtime_of
 from antiphon.server.routes.system.monitoring import load_report
 

@@ -12,6 +12,8 @@ import pytest
 import yaml
 
 from antiphon import build_ray_app, weight_checksums
+from antiphon.cluster.proxy import controller_options
+from antiphon.config.settings import Settings
 from antiphon.errors import StartupError
 from tests import support, training
 from tests.cluster.ray_node import BIN, free_port, ray_workers, until
@@ -27,6 +29,8 @@ def documented_config(port, **args):
     page = (support.ROOT / "docs/scaling.md").read_text()
     config = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", page, re.S)[0])
     config["http_options"] = {"host": "127.0.0.1", "port": port}
+    ours = controller_options(Settings())["runtime_env"]["env_vars"]
+    assert config["controller_options"]["runtime_env"]["env_vars"].items() <= ours.items()
     [application] = config["applications"]
     application["args"] |= {"replica_cpus": 1, "speech_model": "none", "voice": "none", **args}
     application["args"]["allow_anonymous"] = True

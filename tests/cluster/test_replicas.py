@@ -7,6 +7,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import openai
 import pytest
 import soundfile
@@ -110,6 +111,14 @@ async def test_sessions_are_spread_and_each_stays_with_its_replica(server, admin
         assert counts.keys() == {"0", "1"} and sum(counts.values()) == 8
         assert min(counts.values()) >= 3
         assert await transcript(client) == await transcript(client) == support.words(FOX)
+
+
+async def test_a_session_that_sends_many_windows_at_once_is_heard_to_its_end(server):
+    async with session(server, QUERY, settings=MANUAL) as client:
+        for _ in range(20):
+            await client.append(turn(FOX))
+            await client.send("input_audio_buffer.clear")
+        assert await transcript(client) == support.words(FOX)
 
 
 async def test_a_client_secret_opens_a_session_on_any_replica(server, admin):
@@ -242,13 +251,22 @@ def test_serving_and_the_state_outlive_the_coordinator(admin, folders):
 async def test_sigterm_lets_an_open_session_go_on_and_gives_its_last_final_and_leaves_nothing(
     server, folders
 ):
-    async with session(server, QUERY, settings=MANUAL) as client:
+    async with (
+        session(server, QUERY, settings=MANUAL) as client,
+        httpx.AsyncClient(base_url=server.url, timeout=120) as http,
+    ):
+        endless = ENDLESS | {"stream": True, "n": 8}
+        request = http.build_request("POST", "/v1/completions", json=endless)
+        streamed = asyncio.create_task((await http.send(request, stream=True)).aread())
         server.process.send_signal(signal.SIGTERM)
         await asyncio.sleep(3)
         assert await transcript(client) == support.words(FOX)
         await client.append(turn(FOX, pause=0))  # and is never committed
         last = (await client.until(COMPLETED))[-1]["transcript"]
         assert support.words(last) == support.words(FOX)
+        *_, error, done = (await streamed).split(b"data: ")
+        assert b"server_shutting_down" in error and b"DONE" in done
+    assert "without Antiphon's controller_options" not in server.log
     assert server.process.wait(60) == 0
     assert not ray_workers(REPLICA) and not [*(folders / "staged").iterdir()]
     until(lambda: not ray_workers("ProxyActor"), 20)

@@ -1,0 +1,54 @@
+"""What runs in Serve's proxy, so that it holds clients to the bounds of a single server."""
+
+import functools
+from typing import Any
+
+import uvicorn
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from antiphon.cluster.application import DEPLOYMENT
+from antiphon.cluster.flow_control import through_proxy
+from antiphon.config import flags
+from antiphon.config.server import ServingArgs, SessionArgs
+from antiphon.config.settings import Settings
+from antiphon.server.connections import CONNECTION_LOST, uvicorn_options
+
+
+def controller_options(settings: Settings) -> dict[str, Any]:
+    """Returns the options for `serve.start` under which proxies call `build_ray_middleware`."""
+    variables = {
+        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon:build_ray_middleware",
+        "RAY_USE_UVLOOP": "0",  # the protocols are written for asyncio's own loop
+        "ANTIPHON_MAX_STALL_SECONDS": str(settings.serving.max_stall_seconds),
+        "ANTIPHON_MAX_FRAME_BYTES": str(settings.sessions.max_frame_bytes),
+    }
+    return {"runtime_env": {"env_vars": variables}}
+
+
+def build_ray_middleware() -> list[Middleware]:
+    """Ray Serve's proxy calls this as it starts. It bounds what the proxy holds for a client."""
+    serving = flags.build(ServingArgs, flags.with_variables(ServingArgs, {}))
+    sessions = flags.build(SessionArgs, flags.with_variables(SessionArgs, {}))
+    options = uvicorn_options(serving.max_stall_seconds, sessions.max_frame_bytes)
+    # Serve has no setting for any of these, and makes its server just after this call.
+    uvicorn.Config = functools.partial(uvicorn.Config, **options)  # type: ignore[misc,assignment]
+    return [Middleware(_FlowControl)]
+
+
+class _FlowControl:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        lost = scope.get("extensions", {}).pop(CONNECTION_LOST, None)  # Serve pickles the scope
+        if self._is_ours(scope["path"].removeprefix(scope.get("root_path", ""))):
+            await through_proxy(self._app, scope, receive, send, lost)
+        else:
+            await self._app(scope, receive, send)
+
+    def _is_ours(self, path: str) -> bool:
+        """Another application behind the same proxy would acknowledge nothing."""
+        router = getattr(getattr(self._app, "_app", None), "proxy_router", None)
+        match = router and router.match_route(path)
+        return bool(match and match[1].deployment_name == DEPLOYMENT)
