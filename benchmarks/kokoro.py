@@ -12,6 +12,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.models.kokoro.vocoder import RATE
 from antiphon.models.platform import claim_machine
+from antiphon.tts.kokoro.phonemes import espeak_voice
 from antiphon.tts.kokoro.worker import KokoroWorker
 from antiphon.tts.synthesizer import Say
 from benchmarks import common
@@ -35,7 +36,8 @@ def main() -> None:
     ours, theirs, firsts, steps, distances, seconds = [], [], [], [], [], 0.0
     for number, text in enumerate(CLAUSES * 2):
         voice = VOICES[number % len(VOICES)]
-        [(tokens, style)] = worker.inputs(text, voice)
+        task = Say(text, voice, 1, RATE, espeak_voice(voice).phonemize(text))
+        [(tokens, style)] = worker.inputs(task.phonemes, voice)
         started = time.monotonic()
         reference, durations = peer(tokens, style)
         theirs.append(time.monotonic() - started)
@@ -44,7 +46,7 @@ def main() -> None:
 
         with worker.computing():
             marks = [(time.monotonic(), None)]
-            marks += [(time.monotonic(), s) for s in worker.render(Say(text, voice, 1, RATE))[0]]
+            marks += [(time.monotonic(), s) for s in worker.render(task)[0]]
             distances.append(distance(reference, with_its_timing(worker, tokens, style, durations)))
         ours.append(marks[-1][0] - marks[0][0])
         firsts.append(next(at for at, sound in marks if sound is not None) - marks[0][0])

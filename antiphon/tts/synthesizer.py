@@ -1,12 +1,14 @@
 """Text to speech, a clause at a time."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
 
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Urgency
+from antiphon.tts.espeak import EspeakVoice
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,9 @@ class Say:
     voice: str
     speed: float
     rate: int  # Hz
+    phonemes: Sequence[
+        str
+    ] = ()  # eSpeak's, which `JobSynthesizer` adds for a voice that reads them
 
 
 class Synthesizer(ABC):
@@ -27,6 +32,7 @@ class Synthesizer(ABC):
         self.voices: list[str] = facts["voices"]  # the default first
         self.locales: dict[str, str] = facts.get("locales", {})  # such as en_US, by voice
         self.aliases: dict[str, str] = facts.get("aliases", {})  # a voice for OpenAI's names
+        self.espeak: dict[str, EspeakVoice] = facts.get("espeak", {})  # by voice
         self.pace: float = facts.get("pace", 0.0)  # seconds of work for one of speech, if measured
 
     @abstractmethod
@@ -35,7 +41,12 @@ class Synthesizer(ABC):
 
 
 class JobSynthesizer(Synthesizer):
-    """For a worker that says each clause as one job."""
+    """For a worker that says each clause as one job. The engine never waits for eSpeak."""
 
-    def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:
-        return self.engine.results(Compute(id=new_id(), model=self.key, task=task, urgency=urgency))
+    async def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:
+        if espeak := self.espeak.get(task.voice):
+            task = replace(task, phonemes=await espeak.phonemize_async(task.text))
+        job = Compute(id=new_id(), model=self.key, task=task, urgency=urgency)
+        async with contextlib.aclosing(self.engine.results(job)) as sounds:
+            async for samples in sounds:
+                yield samples

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+
+from antiphon.tts.espeak import EspeakVoice
 
 # By the first letter of a voice's name. eSpeak reads neither kanji nor tones as Kokoro needs them,
 # so the Japanese and Chinese voices are left out.
@@ -19,16 +22,13 @@ _SPELLINGS = {
 }
 
 
-class Phonemizer:
-    def __init__(self) -> None:
-        from piper.phonemize_espeak import EspeakPhonemizer
+def espeak_voice(voice: str) -> EspeakVoice:
+    locale = LOCALES[voice[0]]
+    return EspeakVoice(_ESPEAK.get(locale, locale[:2]))
 
-        self._espeak = EspeakPhonemizer()
 
-    def __call__(self, text: str, locale: str) -> str:
-        sentences = self._espeak.phonemize(_ESPEAK.get(locale, locale[:2]), text)
-        ipa = " ".join("".join(sentence).strip() for sentence in sentences)
-        ipa = ipa.replace(unicodedata.normalize("NFD", "ç"), "ç")
-        spelling = _SPELLINGS.get(locale, _JOINED)
-        longest_first = "|".join(sorted(spelling, key=len, reverse=True))
-        return re.sub(longest_first, lambda sound: spelling[sound[0]], ipa)
+def from_espeak(phonemes: Sequence[str], voice: str) -> str:
+    ipa = " ".join("".join(phonemes).split()).replace(unicodedata.normalize("NFD", "ç"), "ç")
+    spelling = _SPELLINGS.get(LOCALES[voice[0]], _JOINED)
+    longest_first = "|".join(sorted(spelling, key=len, reverse=True))
+    return re.sub(longest_first, lambda sound: spelling[sound[0]], ipa)

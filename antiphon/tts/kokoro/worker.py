@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from antiphon.models.kokoro.vocoder import RATE, Vocoder
 from antiphon.models.onnx_graph import OnnxGraph
 from antiphon.models.platform import choose_platform
 from antiphon.tts.kokoro.files import fetch_kokoro
-from antiphon.tts.kokoro.phonemes import LOCALES, Phonemizer
+from antiphon.tts.kokoro.phonemes import LOCALES, espeak_voice, from_espeak
 from antiphon.tts.synthesizer import Say
 from antiphon.tts.worker import Sounds, VoiceWorker, passes, pieces
 
@@ -44,7 +44,7 @@ class KokoroWorker(VoiceWorker):
         named = [name for name in args.kokoro if name != "kokoro"]
         if missing := [name for name in named if name not in found]:
             raise StartupError(f"--voice {missing[0]}: Kokoro's voices are {', '.join(found)}")
-        self._platform, self._phonemizer = choose_platform("cpu"), Phonemizer()
+        self._platform = choose_platform("cpu")
         try:
             self._voices = {
                 name: np.memmap(found[name], "<f4", "r").reshape(-1, _STYLE)
@@ -66,6 +66,7 @@ class KokoroWorker(VoiceWorker):
             "name": "kokoro",
             "voices": list(self._voices),
             "locales": {name: LOCALES[name[0]] for name in self._voices},
+            "espeak": {name: espeak_voice(name) for name in self._voices},
             "aliases": {alias: name for alias, name in ALIASES.items() if name in self._voices},
             "pace": self._pace,
         }
@@ -75,11 +76,11 @@ class KokoroWorker(VoiceWorker):
 
     def render(self, task: Say) -> tuple[Sounds, int, float]:
         own = min(max(task.speed, _SLOWEST), _FASTEST)
-        return self._say(task.text, task.voice, own), RATE, task.speed / own
+        return self._say(task.phonemes, task.voice, own), RATE, task.speed / own
 
-    def inputs(self, text: str, voice: str) -> list[tuple[Tensor, Tensor]]:
+    def inputs(self, ipa: Sequence[str], voice: str) -> list[tuple[Tensor, Tensor]]:
         """The tokens and the style of each pass."""
-        phonemes = self._phonemizer(text, LOCALES[voice[0]])
+        phonemes = from_espeak(ipa, voice)
         return [
             (
                 torch.tensor([0, *(self._tokens[phoneme] for phoneme in part), 0]),
@@ -88,8 +89,8 @@ class KokoroWorker(VoiceWorker):
             for part in passes("".join(filter(self._tokens.__contains__, phonemes)))
         ]
 
-    def _say(self, text: str, voice: str, speed: float) -> Sounds:
-        for tokens, style in self.inputs(text, voice):
+    def _say(self, ipa: Sequence[str], voice: str, speed: float) -> Sounds:
+        for tokens, style in self.inputs(ipa, voice):
             frames, pitch, durations = yield from self.acoustic(tokens, style, speed)
             signal = yield from self.vocoder.prepare(frames, pitch, style.chunk(2)[0])
             yield from self.vocoder.survey(signal)
@@ -100,7 +101,8 @@ class KokoroWorker(VoiceWorker):
                 yield (yield from self.vocoder.sound(signal, *piece)).numpy()
 
     def _try_a_sentence(self) -> float:
-        started = time.monotonic()
+        voice = next(iter(self._voices))
+        ipa, started = espeak_voice(voice).phonemize(_TRIAL), time.monotonic()
         with self.computing():
-            sounds = list(self._say(_TRIAL, next(iter(self._voices)), 1.0))
+            sounds = list(self._say(ipa, voice, 1.0))
         return (time.monotonic() - started) * RATE / sum(len(s) for s in sounds if s is not None)

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
 from antiphon.models.onnx_graph import OnnxGraph
+from antiphon.tts.espeak import EspeakVoice
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import config_of, fetch_voices, reads_pinyin
 from antiphon.tts.synthesizer import Say
@@ -36,12 +37,15 @@ class PiperWorker(VoiceWorker):
 
     def describe(self) -> Mapping[str, Any]:
         locales = {name: model.locale for name, (model, _) in self._voices.items()}
-        return {"name": next(iter(self._voices)), "voices": list(locales), "locales": locales}
+        espeak = {name: model.espeak for name, (model, _) in self._voices.items() if model.espeak}
+        names = list(self._voices)
+        return {"name": names[0], "voices": names, "locales": locales, "espeak": espeak}
 
     def render(self, task: Say) -> tuple[Sounds, int, float]:
         # Piper's own speed rounds each sound up to whole frames, and so falls far short when fast.
         model, speaker = self._voices[task.voice]
-        return model.say(task.text, speaker), model.rate, task.speed
+        phonemes = task.phonemes if model.espeak else model.phonemize(task.text)
+        return model.say(phonemes, speaker), model.rate, task.speed
 
 
 class _Model:
@@ -62,9 +66,13 @@ class _Model:
             self._decoder = _session(graph.part(latent, None)) if latent else None
             self._piper = PiperVoice(self._encoder, config)
             self._reader = pinyin.phonemizer(chinese) if chinese else self._piper
+            clusters = tuple(getattr(config, "vowel_clusters", None) or ())  # newer than Piper 1.3
+            reads_espeak = config.phoneme_type == "espeak"
+            self.espeak = EspeakVoice(config.espeak_voice, clusters) if reads_espeak else None
             # One gain for the model: levelling each clause would make the loudness jump.
             self._gain = 1.0
-            sounds = [s for s in self.say(_CALIBRATION, self.default_speaker) if s is not None]
+            counting = self.say(self.phonemize(_CALIBRATION), self.default_speaker)
+            sounds = [sound for sound in counting if sound is not None]
             self._gain = LOUDNESS / max(float(np.concatenate([NO_SAMPLES, *sounds]).std()), 1e-3)
         except ModuleNotFoundError as error:
             raise StartupError(
@@ -74,9 +82,13 @@ class _Model:
         except Exception as error:
             raise StartupError(f"cannot load the voice {path}: {error!r}") from None
 
-    def say(self, text: str, speaker: int) -> Sounds:
+    def phonemize(self, text: str) -> list[str]:
+        if self.espeak:
+            return self.espeak.phonemize(text)
+        return [p for sentence in self._reader.phonemize(text) for p in (*sentence, " ")][:-1]
+
+    def say(self, phonemes: Sequence[str], speaker: int) -> Sounds:
         config = self._piper.config
-        phonemes = [p for sentence in self._reader.phonemize(text) for p in (*sentence, " ")][:-1]
         for part in passes([p for p in phonemes if p in config.phoneme_id_map]):
             ids = self._piper.phonemes_to_ids(part)
             scales = config.noise_scale, config.length_scale, config.noise_w_scale

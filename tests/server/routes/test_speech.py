@@ -39,6 +39,10 @@ def test_every_format_is_served_even_with_nothing_to_say(client, format, media_t
     assert reply.content.startswith(magic)
 
 
+def test_a_text_that_would_crash_espeak_is_spoken(client):
+    assert len(speak(client, "a." * 100, response_format="pcm").content) > 5 * 48_000
+
+
 def test_speed_shortens_the_sound(client):
     slow, fast = (
         len(speak(client, "Good morning.", response_format="pcm", speed=s).content)

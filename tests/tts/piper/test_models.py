@@ -32,7 +32,8 @@ def altered(tmp_path):
 
 
 def parts(worker, voice):
-    return [sound for sound in worker.render(Say(TEXT, voice, 1, 16_000))[0] if sound is not None]
+    task = Say(TEXT, voice, 1, 16_000, worker.describe()["espeak"][voice].phonemize(TEXT))
+    return [sound for sound in worker.render(task)[0] if sound is not None]
 
 
 def test_a_decoder_in_pieces_sounds_like_one_that_runs_whole(altered):

@@ -20,7 +20,8 @@ def work():
     claim_machine()
     worker = PiperWorker(VoiceArgs(voice=(sys.argv[1],)), EngineArgs())
     for voice, text in json.loads(sys.argv[2]):
-        task = Say(verbalize(text, ""), voice, 1, 8000)
+        phonemes = worker.describe()["espeak"][voice].phonemize(verbalize(text, ""))
+        task = Say(text, voice, 1, 8000, phonemes)
         steps = list(worker.compute([Assignment(task, None)]))
         seconds = sum(len(step.value) for step in steps if step) / 8000
         megabytes = psutil.Process().memory_info().rss / 2**20
