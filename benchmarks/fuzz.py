@@ -63,7 +63,7 @@ def audio() -> Target:
 
     def attempt(data: bytes) -> None:
         with contextlib.suppress(RequestError):
-            for block in AudioFile(io.BytesIO(data), max_seconds=60).blocks():
+            for _, block in AudioFile(io.BytesIO(data), max_seconds=60).decode():
                 assert np.isfinite(block).all()
 
     kinds = [("webm", "libopus"), ("ogg", "libopus"), ("mp4", "aac"), ("mp3", "libmp3lame")]

@@ -1,6 +1,7 @@
 """Recordings for the tests of uploads, made as real programs make them."""
 
 import io
+import struct
 
 import av
 import numpy as np
@@ -83,3 +84,12 @@ def tune(seconds, rate=16_000):
         for pitch in (262, 330, 392, 523)
     ]
     return 0.2 * np.resize(np.concatenate(notes), round(seconds * rate)).astype(np.float32)
+
+
+def with_a_huge_index(count=30_000_000):
+    """An MP4 of 2 kB that states so many packets. FFmpeg takes a gigabyte to list them."""
+    data = bytearray(muxed(tune(0.1), 16_000, "mp4", "aac"))
+    struct.pack_into(">II", data, data.find(b"stsz") + 8, 1, count)
+    struct.pack_into(">I", data, data.find(b"stsc") + 16, count)
+    struct.pack_into(">I", data, data.find(b"stts") + 12, count)
+    return bytes(data)

@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import functools
+import io
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import IO, Any, Protocol
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import IO, Any, Protocol, Self, TypeVar
 
 import av
 import numpy as np
@@ -13,10 +15,13 @@ import numpy.typing as npt
 from av.container import InputContainer
 
 from antiphon.audio.headers import outgrows_wav_header, promised_seconds
-from antiphon.audio.parts import FilePart, parts_of
+from antiphon.audio.parts import FilePart, FileProxy, parts_of
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Resampler, Samples
 from antiphon.audio.tracks import Choice, choose_tracks
 from antiphon.errors import RequestError
+from antiphon.isolation.fork_server import Callback, ForkDied, ForkServer
+
+T = TypeVar("T")
 
 BLOCK = 2**14  # samples: about a second
 RATES = range(1_000, 1_000_001)  # Hz
@@ -35,7 +40,13 @@ _RESTART = 1.0  # seconds by which a clock goes back where streams were joined
 _MOST_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
 _LOSS, _LOSS_SHARE = 0.5, 0.001  # seconds of sound, and its share, that a header may be wrong by
 _MOST_APART = 16  # channels
+_READ_AHEAD = 2**17  # bytes that a fork asks for at once
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
+
+# FFmpeg believes an index, so an MP4 of 2 kB can make it take gigabytes. It opens files in forks.
+FORKS = ForkServer("FFmpeg", "import antiphon.audio.streams", cpu_seconds=10.0)
+FORK_MEMORY = 2**28  # bytes; a file's fork gets the file's size on top
+TOO_COSTLY = "It is damaged: reading it fails, or takes far too much memory or time."
 
 
 class Audio(Protocol):
@@ -95,10 +106,7 @@ class AudioFile:
 
     def channels(self) -> list["AudioFile"]:
         """With several tracks chosen, each track is one."""
-        with _open(next(parts_of(self._file))) as container:
-            tracks = choose_tracks(container, self._track)
-            codec = container.streams.audio[tracks[0]].codec_context
-            count = len(tracks) if len(tracks) > 1 else max(1, codec.channels if codec else 1)
+        [(tracks, count)] = self._in_fork(AudioFile._layout)
         check_channels(count)
         channels = [copy.copy(self) for _ in range(count)]
         for index, channel in enumerate(channels):
@@ -109,6 +117,38 @@ class AudioFile:
         return channels
 
     def blocks(self) -> Generator[Samples, None, None]:
+        with contextlib.closing(self._in_fork(AudioFile.decode)) as blocks:
+            for self.seconds, block in blocks:
+                yield block
+
+    def _in_fork(self, method: Callable[[Self], Iterator[T]]) -> Generator[T, None, None]:
+        def read(offset: int, count: int) -> bytes:
+            self._file.seek(offset)
+            return self._file.read(count)
+
+        size, twin = self._file.seek(0, io.SEEK_END), copy.copy(self)
+        del twin._file
+        try:
+            run = functools.partial(twin._run_on_proxy, method, size)
+            yield from FORKS.iterate(run, FORK_MEMORY + size, read)
+        except ForkDied:
+            raise _unreadable(f"The file cannot be decoded. {TOO_COSTLY}") from None
+
+    def _run_on_proxy(
+        self, method: Callable[[Self], Iterator[T]], size: int, read: Callback
+    ) -> Iterator[T]:
+        self._file = io.BufferedReader(FileProxy(read, size), _READ_AHEAD)
+        return method(self)
+
+    def _layout(self) -> Iterator[tuple[list[int], int]]:
+        """Yields the chosen tracks, and how many channels they make."""
+        with _open(next(parts_of(self._file))) as container:
+            tracks = choose_tracks(container, self._track)
+            codec = container.streams.audio[tracks[0]].codec_context
+            yield tracks, len(tracks) if len(tracks) > 1 else max(1, codec.channels if codec else 1)
+
+    def decode(self) -> Iterator[tuple[float | None, Samples]]:
+        """Yields each block with the estimate of `seconds`, and runs FFmpeg in this process."""
         samples = 0
         for number, part in enumerate(parts_of(self._file)):
             try:
@@ -122,13 +162,13 @@ class AudioFile:
                     f"what follows its first {samples / SAMPLE_RATE:.1f} s is unreadable"
                 )
                 continue
-            self.seconds = seconds and samples / SAMPLE_RATE + seconds
+            total = seconds and samples / SAMPLE_RATE + seconds
             with contextlib.ExitStack() as stack:
                 sounds = [self._decode(part.again(), track, seconds or 0) for track in tracks]
                 for block in _mixed([stack.enter_context(contextlib.closing(s)) for s in sounds]):
                     samples += len(block)
                     self._check_length(samples / SAMPLE_RATE)
-                    yield block
+                    yield total, block
         if not samples:
             raise _unreadable("The file's sound track is empty or cannot be decoded.")
 
@@ -232,9 +272,12 @@ def _origin(container: InputContainer) -> float:
 
 
 def _packets(container: InputContainer, track: int) -> Iterator["av.Packet[Any]"]:
-    # PyAV raises IndexError for a stream that first appears in mid-file.
-    with contextlib.suppress(av.FFmpegError, IndexError):
+    try:
         yield from container.demux(container.streams.audio[track])
+    except MemoryError:  # the fork's limit must not pass for the end of the file
+        raise
+    except (av.FFmpegError, IndexError):  # the latter is for a stream that appears in mid-file
+        pass
 
 
 def _frames(

@@ -3,8 +3,8 @@
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 # How each kind of file opens, in enough bytes that sound does not spell it by chance.
 _OPENINGS = [
@@ -54,6 +54,28 @@ class FilePart:
         return position
 
     def tell(self) -> int:
+        return self._position
+
+
+class FileProxy(io.RawIOBase):
+    """Stands for a file of another process, which `read(offset, count)` reads."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
 

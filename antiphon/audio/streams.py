@@ -3,16 +3,26 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import AsyncGenerator, Generator
+import types
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import IO, Protocol
 
 import av
 import numpy as np
 
 from antiphon.audio import opus, pcm
-from antiphon.audio.files import SEALED, check_channels, check_rate, to_mono
+from antiphon.audio.files import (
+    FORK_MEMORY,
+    FORKS,
+    SEALED,
+    TOO_COSTLY,
+    check_channels,
+    check_rate,
+    to_mono,
+)
 from antiphon.audio.pcm import SAMPLE_RATE, Resampler, Samples
 from antiphon.errors import RequestError
+from antiphon.isolation.fork_server import Callback, ForkDied
 
 SAMPLE_BYTES = {"pcm": 2, "float": 4, "pcmu": 1, "pcma": 1}
 SIGNATURES = (b"RIFF", b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3")  # the last is WebM's
@@ -101,7 +111,7 @@ class OpusStream:
 
 
 class ContainerStream:
-    """FFmpeg pulls its input, so it runs on a thread, which takes turns with `push`."""
+    """FFmpeg pulls its input, so a thread serves its fork, and takes turns with `push`."""
 
     rate = SAMPLE_RATE
 
@@ -138,8 +148,10 @@ class ContainerStream:
         if not (len(self._data) or self._ended or self._done):
             self._wants_data = True
             self._hand_over()
-        if self._done or self._soundless > _MOST_SOUNDLESS:
+        if self._done:
             return b""
+        if self._soundless > _MOST_SOUNDLESS:
+            raise _undecodable(f"{_MOST_SOUNDLESS} bytes of it in a row held no sound.")
         data, self._data = bytes(self._data[:size]), self._data[size:]
         self._soundless += len(data)
         return data
@@ -154,11 +166,8 @@ class ContainerStream:
         error: Exception | None = None
         try:
             self._decode()
-        except (av.FFmpegError, IndexError):
-            error = _undecodable(
-                "It is not in a known container, such as WebM, Ogg or WAV, or it is damaged. "
-                "Raw audio needs `encoding` and `sample_rate`."
-            )
+        except ForkDied:
+            error = _undecodable(TOO_COSTLY)
         except Exception as failure:
             error = failure
         if self._done:  # it was closed, and its last result may still be unread
@@ -168,9 +177,22 @@ class ContainerStream:
             self._loop.call_soon_threadsafe(self._results.put_nowait, error)
 
     def _decode(self) -> None:
-        options = SEALED | _PROMPTLY | _UNSIZED
-        with av.open(self, "r", container_options=options, metadata_errors="ignore") as container:
-            converter, undecodable = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1), 0
+        with contextlib.closing(FORKS.iterate(decode_container, FORK_MEMORY, self.read)) as frames:
+            for blocks in frames:
+                if self._done:
+                    return
+                self._blocks += blocks
+                self._soundless = 0
+                if sum(block.nbytes for block in self._blocks) > _BLOCK:
+                    self._hand_over()
+
+
+def decode_container(read: Callback) -> Iterator[list[Samples]]:
+    """Yields the blocks of each frame, and runs FFmpeg in this process."""
+    source, options = types.SimpleNamespace(read=read), SEALED | _PROMPTLY | _UNSIZED
+    converter, undecodable = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1), 0
+    try:
+        with av.open(source, "r", container_options=options, metadata_errors="ignore") as container:
             for packet in container.demux(container.streams.audio[0]):
                 try:
                     frames, undecodable = packet.decode(), 0
@@ -178,25 +200,23 @@ class ContainerStream:
                     frames, undecodable = [], undecodable + 1
                     if undecodable > _MOST_UNDECODABLE:
                         raise
-                for frame in frames:
-                    self._keep(frame, converter)
-                if self._done:
-                    return
-            self._blocks += map(_samples_of, converter.resample(None))
-        if self._soundless > _MOST_SOUNDLESS:
-            raise _undecodable(f"{_MOST_SOUNDLESS} bytes of it in a row held no sound.")
+                yield from (_converted(frame, converter) for frame in frames)
+            yield list(map(_samples_of, converter.resample(None)))
+    except (av.FFmpegError, IndexError):
+        raise _undecodable(
+            "It is not in a known container, such as WebM, Ogg or WAV, or it is damaged. "
+            "Raw audio needs `encoding` and `sample_rate`."
+        ) from None
 
-    def _keep(self, frame: av.AudioFrame, converter: av.AudioResampler) -> None:
-        check_rate(frame.rate)
-        check_channels(frame.layout.nb_channels)
-        frame.pts, self._soundless = None, 0
-        try:
-            converted = converter.resample(frame)
-        except ValueError:
-            raise _undecodable("Its rate or its channels change part of the way through.") from None
-        self._blocks += map(_samples_of, converted)
-        if sum(block.nbytes for block in self._blocks) > _BLOCK:
-            self._hand_over()
+
+def _converted(frame: av.AudioFrame, converter: av.AudioResampler) -> list[Samples]:
+    check_rate(frame.rate)
+    check_channels(frame.layout.nb_channels)
+    frame.pts = None
+    try:
+        return list(map(_samples_of, converter.resample(frame)))
+    except ValueError:
+        raise _undecodable("Its rate or its channels change part of the way through.") from None
 
 
 def _samples_of(frame: av.AudioFrame) -> Samples:

@@ -21,7 +21,17 @@ def tone(seconds=2.0, rate=16_000):
 
 
 def read(data, **limit):
-    return np.concatenate(list(AudioFile(io.BytesIO(data), **limit).blocks()))
+    """A fork must give the same samples as FFmpeg in this process, or the same refusal."""
+    audio = AudioFile(io.BytesIO(data), **limit)
+    try:
+        samples = np.concatenate([block for _, block in audio.decode()])
+    except RequestError as error:
+        with pytest.raises(RequestError) as forked:
+            list(audio.blocks())
+        assert (str(forked.value), vars(forked.value)) == (str(error), vars(error))
+        raise
+    assert np.array_equal(np.concatenate(list(audio.blocks())), samples)
+    return samples
 
 
 def assert_is_tone(samples, seconds=2.0, level=0.2):
@@ -273,7 +283,7 @@ def test_a_playlist_opens_neither_a_file_nor_an_address(tmp_path, monkeypatch):
         ):
             (tmp_path / "list.m3u8").write_text(text)
             with (tmp_path / "list.m3u8").open("rb") as file, pytest.raises(RequestError):
-                next(AudioFile(file).blocks())
+                next(AudioFile(file).decode())  # in this process, whose folder has the file
         with pytest.raises(BlockingIOError):
             listener.accept()
 

@@ -1,67 +1,23 @@
 """No text ends the server, changes another caller's words, or is read only in part."""
 
-import asyncio
 import collections
-import contextlib
-import os
-import signal
-import subprocess
-import sys
-import time
 import unicodedata
 from random import Random
 
-import psutil
 import pytest
 from piper import PiperConfig, PiperVoice
 
-from antiphon.errors import EngineError, RequestError
-from antiphon.tts import espeak
+from antiphon.errors import RequestError
+from antiphon.tts import espeak_fork
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.espeak import EspeakVoice
 from antiphon.tts.reading.verbalize import verbalize
+from tests.isolation import faults
 
 ENGLISH = EspeakVoice("en-us")
 VOICES = {"en_US": "en-us", "en_GB": "en", "es_ES": "es", "fr_FR": "fr", "hi_IN": "hi"}
 VOICES |= {"it_IT": "it", "pt_BR": "pt-br", "de_DE": "de", "ru_RU": "ru", "zh_CN": "cmn"}
 VOICES |= {"vi_VN": "vi", "ko_KR": "ko", "": "el"}
-
-# Stands for Piper's eSpeak, and fails as a text's words tell it to.
-FAULTY = """
-import os, signal
-
-class EspeakPhonemizer:
-    def phonemize(self, voice, text):
-        if "crash" in text or "bad pair" in text:
-            os.kill(os.getpid(), signal.SIGSEGV)
-        if "stall" in text:
-            signal.pause()
-        while "spin" in text:
-            pass
-        return [list(text)]
-"""
-
-
-@pytest.fixture
-def faulty(tmp_path, monkeypatch):
-    (tmp_path / "phonemize_espeak.py").write_text(FAULTY)
-    with contextlib.closing(espeak.ForkServer(tmp_path)) as server:
-        monkeypatch.setattr(espeak, "fork_server", lambda: server)
-        yield tmp_path
-
-
-def processes(folder):
-    """The fork server of that folder and its forks, oldest first."""
-    every = psutil.process_iter(["cmdline"])
-    found = [each for each in every if str(folder) in (each.info["cmdline"] or [])[3:4]]
-    return sorted(found, key=lambda each: each.create_time())
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -94,53 +50,17 @@ def test_a_run_that_would_overflow_espeak_is_read_to_its_end(unit):
 
 
 def test_a_voice_that_espeak_lacks_is_named():
-    with pytest.raises(EngineError, match="zz"):
+    with pytest.raises(RuntimeError, match="zz"):
         EspeakVoice("zz").phonemize("Hi")
 
 
-def test_after_a_crash_the_text_is_read_in_halves_or_refused(faulty, caplog):
+def test_after_a_crash_the_text_is_read_in_halves_or_refused(monkeypatch, caplog):
+    monkeypatch.setattr(espeak_fork, "phonemize", faults.phonemize)
     assert "".join(ENGLISH.phonemize("a bad pair")) == "a bad pair"
     assert "eSpeak crashed" in caplog.text and "pair" not in caplog.text
     with pytest.raises(RequestError, match=r"cannot pronounce.*crash"):
         ENGLISH.phonemize("one two three crash four five six")
     assert ENGLISH.phonemize("next") == list("next")
-
-
-@pytest.mark.parametrize(("word", "limit"), [("spin", "CPU_SECONDS"), ("stall", "STALL_SECONDS")])
-def test_a_hang_is_ended(faulty, monkeypatch, word, limit):
-    monkeypatch.setattr(espeak, limit, 0.1 if word == "spin" else 1.5)
-    monkeypatch.setattr(espeak, "_MAX_CRASHES", 0)
-    with pytest.raises(RequestError, match=word):
-        ENGLISH.phonemize(word)
-    assert ENGLISH.phonemize("next") == list("next")
-    wait_for(lambda: len(processes(faulty)) == 1)
-
-
-async def test_others_are_read_while_one_text_hangs(faulty, monkeypatch):
-    monkeypatch.setattr(espeak, "_MAX_CRASHES", 0)
-    hung = asyncio.create_task(ENGLISH.phonemize_async("stall"))
-    await asyncio.to_thread(wait_for, lambda: len(processes(faulty)) == 2)
-    assert await ENGLISH.phonemize_async("other") == list("other")
-    assert not hung.done()
-    espeak.fork_server().close()
-    with pytest.raises(RequestError):
-        await hung
-
-
-def test_a_fork_server_that_was_killed_costs_no_request(faulty):
-    ENGLISH.phonemize("first")
-    wait_for(lambda: len(processes(faulty)) == 1)
-    processes(faulty)[0].kill()
-    assert ENGLISH.phonemize("second") == list("second")
-
-
-def test_a_killed_server_leaves_no_process_behind(faulty):
-    code = "from antiphon.tts.espeak import *\n"
-    code += f"ForkServer({str(faulty)!r}).run(EspeakVoice('en'), 'stall')"
-    with subprocess.Popen([sys.executable, "-c", code]) as server:
-        wait_for(lambda: len(processes(faulty)) == 2)
-        os.kill(server.pid, signal.SIGKILL)
-    wait_for(lambda: not processes(faulty))
 
 
 def scripts():

@@ -15,7 +15,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
 from antiphon.models.onnx_graph import OnnxGraph
-from antiphon.tts.espeak import EspeakVoice
+from antiphon.tts.espeak import EspeakVoice, joined
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import config_of, fetch_voices, reads_pinyin
 from antiphon.tts.synthesizer import Say
@@ -83,9 +83,7 @@ class _Model:
             raise StartupError(f"cannot load the voice {path}: {error!r}") from None
 
     def phonemize(self, text: str) -> list[str]:
-        if self.espeak:
-            return self.espeak.phonemize(text)
-        return [p for sentence in self._reader.phonemize(text) for p in (*sentence, " ")][:-1]
+        return self.espeak.phonemize(text) if self.espeak else joined(self._reader.phonemize(text))
 
     def say(self, phonemes: Sequence[str], speaker: int) -> Sounds:
         config = self._piper.config
