@@ -190,6 +190,7 @@ class AudioFile:
     def _decode(self, part: FilePart, track: int, seconds: float) -> Generator[Samples, None, None]:
         with _open(part) as container:
             clock = _origin(container) if _kind(container) in _CLOCKED else None
+            stream = container.streams.audio[track]  # in MPEG-TS, it may later turn into a picture
             undecodable: list[float] = []
             samples = 0
             for gap, frames in _unbroken(_frames(container, track, undecodable), clock, seconds):
@@ -198,7 +199,7 @@ class AudioFile:
                     samples += len(block)
                     yield block
             held = samples / SAMPLE_RATE
-            promised = promised_seconds(part.again(), container, track, held)
+            promised = promised_seconds(part.again(), container, stream, held)
             # Tools that split a FLAC between frames leave the whole one's length in each piece.
             if _kind(container) == "flac" and not undecodable:
                 promised = held

@@ -37,9 +37,11 @@ class _WavData(NamedTuple):
     size: int
 
 
-def promised_seconds(part: FilePart, container: InputContainer, track: int, held: float) -> float:
+def promised_seconds(
+    part: FilePart, container: InputContainer, stream: av.AudioStream, held: float
+) -> float:
     """Of a sound track that gave `held` seconds; 0 if the file was written with no length."""
-    stream, kind = container.streams.audio[track], container.format.name.partition(",")[0]
+    kind = container.format.name.partition(",")[0]
     if kind == "matroska":
         if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
             end = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])

@@ -246,6 +246,12 @@ def test_a_late_start_and_a_gap_in_a_video_s_sound_keep_their_time(piped):
     assert loud.tolist() == [False, True, True, False, False, True, True]
 
 
+def test_a_sound_track_that_turns_into_a_picture_is_damage():
+    data = muxed(tone(12), 16_000, "mpegts", "aac") + muxed(None, 0, "mpegts", None, video=True)
+    assert refusal(data).code == "damaged_audio"
+    assert_is_tone(read(data, allow_damaged=True), seconds=12.1)
+
+
 def test_samples_that_are_not_numbers_become_silence():
     samples = tone()
     samples[100:103] = np.nan, np.inf, -np.inf
