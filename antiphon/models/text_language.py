@@ -2,7 +2,11 @@
 
 import copy
 import functools
+import io
+import lzma
 from typing import Any
+
+import numpy as np
 
 
 @functools.cache
@@ -15,6 +19,16 @@ def identifier(languages: tuple[str, ...]) -> Any:
 
 @functools.cache
 def _whole() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    """Unpacks the model in memory, where py3langid's own loader would need 65 MiB in TMPDIR."""
+    from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    with np.load(io.BytesIO(lzma.decompress((MODEL_DIR / MODEL_FILE).read_bytes()))) as model:
+        return LanguageIdentifier(
+            nb_ptc=model["ptc"],
+            nb_pc=model["pc"],
+            nb_classes=model["classes"].tolist(),
+            tk_nextmove=model["nextmove"].data,
+            tk_row=model["nextmove_row"].data,
+            tk_output=model["out_feat"].tolist(),
+            norm_probs=True,
+        )
