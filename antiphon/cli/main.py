@@ -1,6 +1,7 @@
 """The `antiphon` command."""
 
 import argparse
+import faulthandler
 import importlib
 import logging
 import sys
@@ -19,6 +20,8 @@ COMMANDS = ("serve", "transcribe.command", "run_batch.command", "download", "ben
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if not faulthandler.is_enabled():  # a crash in native code then writes each thread's stack
+        faulthandler.enable(2)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("antiphon").setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_: f"{message}\n"

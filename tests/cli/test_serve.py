@@ -112,6 +112,15 @@ def test_without_a_network_only_a_cached_model_starts(closed_port):
         assert "Traceback" not in server.log
 
 
+def test_a_crash_of_the_process_leaves_a_trace_in_the_log():
+    code = "import os, resource, sys; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+    code += "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+    with support.serve(*support.NO_MODELS, python=(sys.executable, "-c", code)) as server:
+        server.process.send_signal(signal.SIGSEGV)
+        assert server.process.wait(60) == -signal.SIGSEGV
+        assert "Segmentation fault" in server.log and "serve.py" in server.log
+
+
 def test_help_does_not_load_torch():
     program = "import sys, antiphon.cli.main as c; c._parser(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
