@@ -6,6 +6,8 @@ it, which take longer to play than it takes to write and synthesise.
 
 import re
 
+from antiphon.tts.reading.codes import LEADS_TO_NUMBER
+from antiphon.tts.reading.roman import NUMBERED
 from antiphon.tts.speakable import OPEN_TAG, speakable
 
 OPENING = 22  # characters after which the first clause ends, even without punctuation
@@ -18,13 +20,17 @@ _STOPS, _BREAKS = ".!?…।؟", ",;:—–،"
 _WIDE_STOPS, _WIDE_BREAKS = "。！？", "，、；："  # no space follows these
 _ABBREVIATION = re.compile(
     r"(?:^\s*\d+"  # the number of a list's item
-    r"|\b(?:am|de[mnr]|vom|zum) \d\d?"  # a German ordinal
+    r"|\b(?:am|de[mnr]|vom|zum) \d\d?|\b[IVX]+|\bVol"  # a German ordinal, or a volume
     r"|(?<![\w'’])(?:[^\W\d]|Mrs?|Ms|Mme|Dr|Prof|Sra?|Jr|St|Mt|Gen|Capt|Lt|Sgt|Rev|Inc|Ltd|Co|Ave"
     r"|Apt|Blvd|Rd|Ste|ext|Mio|Mrd|lbs?|oz|tb?sp|Tel|Fig|Nr|vs|approx|ca|cf|bzw|Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec))\.$"
 )
 # A number is read with its unit, a month with its day, and a name with its "St.".
 _READ_WITH_NEXT = re.compile(r"\d|^[A-Z$€£¥]|illion$")
-_BEFORE_CODE = re.compile(r"(?i)\b(?:code|pin|otp|zip|number|extension|ending)(?: is| in)?:?$")
+# These say how the number after them is read. So does a mask, as in "**** 4821".
+_BEFORE_NUMBER = re.compile(
+    rf"(?:{LEADS_TO_NUMBER}|(?i:\b(?:{NUMBERED}|number|ends|last)))[*_:]*$"
+    r"|(?<!\S)[*•●xX#\\-]{2,}$"
+)
 _SHORT_WORD = 3  # letters; such a word mostly leans on the next
 
 
@@ -74,13 +80,13 @@ class Clauses:
         if last in _STOPS:
             return not _ABBREVIATION.search(bare)
         word = bare.split()[-1]
-        if _BEFORE_CODE.search(bare):
-            return length >= 3 * limit
         if last in _BREAKS:
-            return worth_a_break and not word.startswith("&")
-        if _READ_WITH_NEXT.search(word):
-            return length >= 3 * limit
-        return length >= (2 * limit if len(word) <= _SHORT_WORD else limit)
+            is_due = worth_a_break and not word.startswith("&")
+        elif _READ_WITH_NEXT.search(word):
+            is_due = length >= 3 * limit
+        else:
+            is_due = length >= (2 * limit if len(word) <= _SHORT_WORD else limit)
+        return is_due and (length >= 3 * limit or not _BEFORE_NUMBER.search(self._open[-40:]))
 
     def _close(self) -> list[str]:
         text, self._open = self._open, ""

@@ -3,6 +3,8 @@
 import html
 import re
 
+from antiphon.tts.reading.codes import MASKED
+
 _EMOJI = (
     "\U0001f000-\U0001faff\U000e0020-\U000e007f\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff"
     "\u2022\u20e3\ufe0e\ufe0f"
@@ -24,6 +26,7 @@ _LINE_MARKS = re.compile(r"^\s*(?:(?:#{1,6}|>+|[-+*]|\[[ xX]\])(?:\s+|$))+")  # 
 _UNSPOKEN = re.compile(
     "|".join(
         [
+            f"(?P<masked>{MASKED})",  # is kept, since it tells that its digits are a code
             r"^\s*(?:```|~~~)\S*",  # a code fence, with its language
             r"\]\([^\s)]*\)?",  # a link's address
             r"!?\[|\]|`|~~",
@@ -47,7 +50,7 @@ def speakable(text: str, *, opens_line: bool) -> str:
         ", ", _FOOTNOTE.sub("", _POWER.sub("^", text))
     )  # or digits would run together
     text = _BLOCK_TAG.sub(" ", _BREAK_TAG.sub(", ", text))
-    text = _OTHER_TAG.sub(r" \1 ", _UNSPOKEN.sub("", text))
+    text = _OTHER_TAG.sub(r" \1 ", _UNSPOKEN.sub(r"\g<masked>", text))
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     text = _GAPS.sub(" ", text).strip()
     return text if any(character.isalnum() for character in text) else ""

@@ -6,7 +6,7 @@ from babel import Locale
 from unicode_rbnf import FormatPurpose
 
 from antiphon.tts.reading.language import Language, in_english
-from antiphon.tts.reading.rules import APART, Found, digit_by_digit, rule
+from antiphon.tts.reading.rules import APART, Found, rule
 
 _MONTHS = list(Locale("en").months["format"]["wide"].values())
 _MONTH = rf"({'|'.join(_MONTHS)}|(?:Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec)\b\.?)"
@@ -29,13 +29,14 @@ _ABBREVIATIONS |= {"Rd.": "Road", "Rd": "Road", "Ln.": "Lane", "Hwy": "Highway",
 _ABBREVIATIONS |= {"Ltd.": "Limited", "Capt.": "Captain", "Lt.": "Lieutenant", "Sgt.": "Sergeant"}
 _ABBREVIATIONS |= {"Tue.": "Tuesday", "Thu.": "Thursday", "Fri.": "Friday", "Mon.": "Monday"}
 _ABBREVIATIONS |= {"24/7": "24 7", "sq ft": "square feet", "P.O.": "P O", "&": "and"}
+_ABBREVIATIONS |= {"WWI": "World War 1", "WWII": "World War 2", "WWIII": "World War 3"}
 _PLACE_OR_TITLE = {"St": ("Street", "Saint"), "Dr": ("Drive", "Doctor")}
 _STREET = r"(?:St|Ave|Blvd|Rd|Dr|Ln|Street|Avenue|Boulevard|Road|Drive|Lane|Way|Court|Place)\b"
 _SENTENCE_OPENER = r"(?:The|It|We|I|You|He|She|They|Then|Please|Turn|Call|Is|Our|There|That|This)\b"
 _BEFORE_DECADES = (
     r"(?i:\b(?:the|my|your|his|her|our|their|early|mid|late|low|high|upper|and|or)[ -])$"
 )
-_SIGNS = {"-": "minus", "−": "minus", "~": "about", "*": "star", "#": "pound"}
+_SIGNS = {"-": "minus", "~": "about", "*": "star", "#": "pound"}
 
 
 def _ordinal(number: str) -> str:
@@ -84,16 +85,6 @@ def place_or_title(found: Found, _: Language) -> str:
 @rule(rf"{APART}(\d{{3,4}})([A-Z]?)(?= (?:[A-Z]\S* ){{1,3}}{_STREET})")
 def house(found: Found, _: Language) -> str:
     return f"{_in_pairs(found[1])} {found[2]}"
-
-
-@rule(
-    r"((?i:\b(?:code|zip|pin|otp|extension|ending(?: in)?|dial"
-    r"|(?:order|account|phone|reference|confirmation|tracking) number)(?: is)?:? #?)"
-    r"|(?i:\bcall )(?=(?:[2-9]11|999|112)\b)|(?:, |^ ?)[A-Z]{2} (?=\d{5}\b))"
-    r"(\d{3,}(?:-\d+)*)\b(?![.,]\d)"
-)
-def named_code(found: Found, _: Language) -> str:
-    return found[1].removesuffix("#") + digit_by_digit(found[2])
 
 
 @rule(rf"\b{_WEEKDAY}\.? ?[-–] ?{_WEEKDAY}\b")
@@ -203,9 +194,7 @@ def bound(found: Found, _: Language) -> str:
     return f" {'less' if found[0][0] in '<≤' else 'greater'} than or equal to "
 
 
-@rule(
-    r"(?<![^\s(])(?:[-−](?=\d)|~ ?(?=\d)|[*#](?![^\s.,!?\d]))|(?<=\d) ?- ?(?=\d+ +(?:equals|is \d))"
-)
+@rule(r"(?<![^\s(])(?:~ ?(?=\d|minus)|[*#](?![^\s.,!?\d]))|(?<=\d) ?- ?(?=\d+ +is \d)")
 def sign(found: Found, _: Language) -> str:
     return f" {_SIGNS[found[0].strip()]} "
 

@@ -20,6 +20,9 @@ _NAMES = {
     "pt": "menor que|maior que|igual a|vezes|elevado a|barra|ponto|arroba|a|underline|e|hífen",
 }
 
+# For these the CLDR's word is misspelt, or is one that only mathematicians say.
+_MINUS = {"hi": "माइनस", "id": "minus", "lt": "minus"}
+
 
 @dataclass(frozen=True)
 class Language:
@@ -29,6 +32,27 @@ class Language:
     @property
     def is_english(self) -> bool:
         return self.locale.language == "en"
+
+    @functools.cached_property
+    def minus(self) -> str:
+        """The word before a negative number. eSpeak drops the sign in most languages."""
+        code = self.locale.language
+        if code in _MINUS or not (engine := _engine(code)):
+            return _MINUS.get(code, "minus")
+        negative, positive = (engine.format_number(number).text for number in (-5, 5))
+        return negative.replace(positive, "").strip(" \u200b")
+
+    def cardinal(self, number: int) -> str:
+        engine = _engine(self.locale.language)
+        return engine.format_number(number).text if engine else str(number)
+
+    def ordinal(self, number: int, gender: str = "masculine") -> str:
+        """Returns the cardinal in a language for which the CLDR has no ordinals."""
+        if engine := _engine(self.locale.language):
+            for name in (f"spellout-ordinal-{gender}", "spellout-ordinal"):
+                if name in engine.rulesets:
+                    return engine.format_number(number, ruleset_names=[name]).text
+        return self.cardinal(number)
 
     def amount(self, written: str) -> Decimal:
         """Whichever marks it has. One mark before three digits is read as the locale does."""
@@ -49,17 +73,22 @@ class Language:
 @functools.lru_cache(256)
 def language_of(locale: str) -> Language | None:
     try:
-        found = Locale.parse(locale.replace("-", "_"))
-    except (ValueError, UnknownLocaleError):
-        return None
+        found = Locale.parse(locale := locale.replace("-", "_"))
+    except (ValueError, UnknownLocaleError):  # the CLDR has Norwegian, but not Piper's no_NO
+        return language_of(locale.rpartition("_")[0]) if "_" in locale else None
     names = _NAMES.get(found.language)
     return Language(found, dict(zip(_SIGNS, names.split("|"), strict=True)) if names else {})
 
 
 def in_english(number: int, purpose: FormatPurpose = FormatPurpose.CARDINAL) -> str:
-    return _english().format_number(number, purpose).text.replace("-", " ")
+    english = _engine("en")
+    assert english
+    return english.format_number(number, purpose).text.replace("-", " ")
 
 
 @functools.cache
-def _english() -> RbnfEngine:
-    return RbnfEngine.for_language("en")
+def _engine(language: str) -> RbnfEngine | None:
+    try:
+        return RbnfEngine.for_language({"nb": "no"}.get(language, language))
+    except ValueError:
+        return None

@@ -158,9 +158,9 @@ def code(found: Found, _: Language) -> str:
 
 
 @rule(
-    rf"(?<![\w.,:/-])(?P<currency>{_CURRENCY})?(?P<first>{AMOUNT}"
+    rf"(?<![\w.,:/])(?<!\w-)(?P<currency>{_CURRENCY})?(?P<first>{AMOUNT}"
     rf"(?:(?::\d\d)?(?i: ?[ap]m) ?|:\d\d ?|%?))(?:(?<=[ mM])- ?|-| ?– ?)"
-    rf"(?=(?P<again>{_CURRENCY})?{AMOUNT}(?![/-]| ?=))"
+    rf"(?=[-−]?(?P<again>{_CURRENCY})?{AMOUNT}(?![/-]| ?=))"
 )
 def span(found: Found, language: Language) -> str:
     """A currency moves to the second amount, which may have a scale for both."""
@@ -168,6 +168,18 @@ def span(found: Found, language: Language) -> str:
         return found[0]
     currency, words = found["currency"] or "", f"{found['first']} {language.signs['-']} "
     return currency + words if found["again"] else words + currency
+
+
+@rule(
+    r"(?:(?<![^\s(\[{\"'“‘„«=:/<>~≈,;*×，：（])(?<!\d[\"'])(?<!\d (?=–))|(?<=UTC|GMT)|(?<=\.\.))"
+    rf"[-‐‑‒–－](?=(?:(?:{_CURRENCY}) ?)?(?:[.,]?\d|[½¼¾⅓⅔]))"
+    r"|(?<=[\u0e00-\u0e7f\u3040-\u9fff])[-－](?=[\d.]+ ?(?:[度°℃%]|องศา))"
+    rf"|− ?(?=(?:{_CURRENCY})?[.,]?\d)|(?<=\d) ?[-–] ?(?=\d[\d.,]* ?=)"
+)
+def minus(found: Found, language: Language) -> str:
+    """A hyphen is a sign at the start of a word. In a script without spaces, a unit must tell."""
+    opens = found.string[: found.start()].endswith("(")
+    return f"{'' if opens else ' '}{language.minus} "
 
 
 @rule(rf"({_CURRENCY})(?:([-−])(?=\d)|(?=\.\d))")
