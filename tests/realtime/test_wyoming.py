@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 
 import httpx
@@ -70,10 +71,70 @@ async def test_one_connection_transcribes_again_and_again(home):
     first, *chunks, final, _ = await transcribe(home, data, 44_100, 2, 2, context={"a": 1})
     assert support.words(final.data["text"]) == support.words("Turn on the kitchen light.")
     assert first.type == "transcript-start" and final.data["context"] == {"a": 1}
-    assert support.words("".join(c.data["text"] for c in chunks)) == support.words(
-        final.data["text"]
-    )
+    assert support.words(chunks[-1].data["text"]) == support.words(final.data["text"])
     assert (await transcribe(home, b"", 16_000, 2, 1))[-2].data["text"] == ""
+
+
+async def test_each_transcript_chunk_is_the_whole_transcript_so_far(home):
+    text = "Please turn on the kitchen light, and then close the door of the garage for the night."
+    data = pcm.encode(support.speak(text))
+    await send(home, asr.Transcribe(language="en"), audio.AudioChunk(16_000, 2, 1, data[:96_000]))
+    events = await until(home, "transcript-chunk")
+    await send(home, audio.AudioChunk(16_000, 2, 1, data[96_000:]), audio.AudioStop())
+    _, *chunks, final = events + await until(home, "transcript")
+    heard = [support.words(chunk.data["text"]) for chunk in chunks]
+    assert all(words[:2] == ["please", "turn"] for words in heard) and "night" not in heard[0]
+    assert heard[-1][-1] == support.words(final.data["text"])[-1] == "night"
+
+
+async def sound_of(client, text, **options):
+    await send(client, tts.Synthesize(text, **options))
+    return b"".join(event.payload or b"" for event in await until(client, "audio-stop"))
+
+
+async def test_ssml_is_read_whole_or_in_chunks(home):
+    ssml = """<?xml version="1.0"?><speak xml:lang="en-GB">Turn on the <mark name="a"/>
+        <sub alias="kitchen light">K1</sub>.<break time="3s"/></speak>"""
+    whole = await sound_of(home, ssml, text_format="ssml")
+    chunks = (tts.SynthesizeChunk(ssml[at : at + 7]) for at in range(0, len(ssml), 7))
+    await send(home, tts.SynthesizeStart(text_format="ssml"), *chunks, tts.SynthesizeStop())
+    streamed = b"".join(each.payload or b"" for each in await until(home, "synthesize-stopped"))
+    for sound in (whole, streamed):
+        assert sound.endswith(bytes(3 * 48_000)) and not sound.endswith(bytes(4 * 48_000))
+        heard = (await transcribe(home, sound[: -2 * 48_000], 24_000, 2, 1))[-2].data["text"]
+        assert support.words(heard) == support.words("Turn on the kitchen light.")
+
+
+async def test_ssml_sets_the_rate(home):
+    slow, fast = [
+        await sound_of(home, f'<prosody rate="{rate}">It is done.</prosody>', text_format="ssml")
+        for rate in ("50%", "200%")
+    ]
+    assert len(slow) > 2.5 * len(fast)
+
+
+@pytest.mark.parametrize(
+    ("events", "answer"),
+    [
+        ([("ping", {"text": "\ud83d"})], "lone surrogate"),
+        ([("transcribe", {"context": {"a": "\ud83d"}}), ("audio-stop", {})], "lone surrogate"),
+        ([("transcribe", {"transcript_terms": ["\ud83d"]}), ("audio-stop", {})], "lone surrogate"),
+        ([("synthesize", {"text": "Hi", "voice": {"name": "\ud83d"}})], "no voice"),
+        ([("synthesize", {"text": "Hi", "text_format": "\ud83d"})], "text_format"),
+        ([("synthesize", {"text": "Hi \ud83d"})], "audio-stop"),
+        ([("synthesize", {"text": "<s>Hi \ud83d</s>", "text_format": "ssml"})], "audio-stop"),
+    ],
+)
+async def test_a_lone_surrogate_is_left_unsaid_or_refused(served, events, answer):
+    reader, writer = await asyncio.open_connection("127.0.0.1", served.port)
+    writer.writelines(json.dumps({"type": t, "data": d}).encode() + b"\n" for t, d in events)
+    writer.write_eof()
+    assert answer.encode() in await reader.read() and "Traceback" not in served.log
+    writer.close()
+
+
+async def test_a_text_that_would_crash_espeak_is_spoken(home):
+    assert len(await sound_of(home, "é." * 50)) > 3 * 48_000
 
 
 async def test_a_text_is_spoken(home):
@@ -108,6 +169,9 @@ async def test_a_streamed_text_sounds_before_its_end_and_only_once(home):
         ([tts.Synthesize("Hi", tts.SynthesizeVoice(name="nobody"))], "nobody"),
         ([tts.Synthesize("Hi", tts.SynthesizeVoice(language="de"))], "speaks"),
         ([tts.Synthesize("Hi " * 20_000)], "characters"),
+        ([tts.Synthesize("Hi", text_format="markdown")], "markdown"),
+        ([tts.Synthesize('<voice name="nobody">Hi</voice>', text_format="ssml")], "nobody"),
+        ([tts.Synthesize('<lang xml:lang="de">Hallo</lang>', text_format="ssml")], "speaks"),
         ([tts.SynthesizeChunk("Hi")], "synthesize-start"),
     ],
 )

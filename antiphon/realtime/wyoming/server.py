@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import json
 import logging
+import re
 import socket
 from collections.abc import AsyncIterator
 from typing import TypeVar
@@ -28,6 +30,7 @@ _MOST_BYTES = 2**22  # of an event's data, or of its payload
 _MOST_TEXT = 2**15  # characters in one event
 _MOST_CONNECTIONS = 64
 _FAREWELL_SECONDS = 1.0
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _BoundedReader(asyncio.StreamReader):
@@ -128,14 +131,14 @@ class WyomingConnection:
                 self._wanted = asr.Transcribe()
             case "synthesize" if not self._speaking:
                 whole = _parsed(tts.Synthesize, event)
-                speech = await self._speak(whole.voice)
+                speech = await self._speak(whole)
                 await speech.push(whole.text)
                 await speech.finish()
                 self._stop_speaking()
             case "synthesize" if self._speaking and not self._speaking.has_text:  # or it repeats
                 await self._speaking.push(_parsed(tts.Synthesize, event).text)
             case "synthesize-start":
-                await self._speak(_parsed(tts.SynthesizeStart, event).voice)
+                await self._speak(_parsed(tts.SynthesizeStart, event))
             case "synthesize-chunk" | "synthesize-stop" if not self._speaking:
                 raise RequestError(f"{event.type} needs a synthesize-start.", code="invalid_event")
             case "synthesize-chunk" if self._speaking:
@@ -145,9 +148,9 @@ class WyomingConnection:
                 await self._send(tts.SynthesizeStopped())
                 self._stop_speaking()
 
-    async def _speak(self, voice: tts.SynthesizeVoice | None) -> TextToSpeech:
+    async def _speak(self, wanted: tts.Synthesize | tts.SynthesizeStart) -> TextToSpeech:
         self._stop_speaking()
-        self._speaking = TextToSpeech(self._runtime, voice, self._send)
+        self._speaking = TextToSpeech(self._runtime, wanted, self._send)
         await self._speaking.start()
         return self._speaking
 
@@ -177,6 +180,11 @@ def _parsed(kind: type[E], event: Event) -> E:
     fields = event.data if isinstance(event.data, dict) else {}
     if len(str(fields)) > _MOST_TEXT:
         raise RequestError(f"An event may hold {_MOST_TEXT} characters.", code="invalid_event")
+    # A text to speak may hold half an emoji. Other fields are sent back or tokenized.
+    is_spoken = event.type.startswith("synthesize")
+    if not is_spoken and _SURROGATE.search(json.dumps(fields, ensure_ascii=False)):
+        message = f"The {event.type} event is not valid Unicode: it has a lone surrogate."
+        raise RequestError(message, code="invalid_event")
     with wire.refusing():
         return _adapter(kind).validate_python(fields | {"audio": event.payload or b""})
 

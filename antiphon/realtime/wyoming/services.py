@@ -19,6 +19,7 @@ from antiphon.realtime.meter import Meter
 from antiphon.runtime.runtime import Runtime
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.speaker import Speaker
+from antiphon.tts.ssml import SsmlBreak, SsmlReader, SsmlStyle, SsmlText
 from antiphon.tts.voices import Voices
 
 Send = Callable[[Eventable], Awaitable[None]]
@@ -70,14 +71,16 @@ class SpeechToText:
         await self._telling
 
     async def _tell(self) -> None:
-        listener = self._input.listener
+        listener, settled, shown = self._input.listener, "", ""
         await self._send(asr.TranscriptStart(self._context, self._listening.language))
         async for heard in listener:
             if not isinstance(heard, NothingToCommit):
                 self._meter.heard(heard)
             match heard:
-                case Partial(_, stable) if stable:
-                    await self._send(asr.TranscriptChunk("".join(word.text for word in stable)))
+                case Partial(_, stable, tentative):  # each chunk replaces the one before it
+                    settled += "".join(word.text for word in stable)
+                    if (text := settled + "".join(word.text for word in tentative)) != shown:
+                        await self._send(asr.TranscriptChunk(shown := text))
                 case Failed(_, message):
                     raise EngineError(message)
                 case Final() | NothingToCommit():
@@ -90,10 +93,17 @@ class SpeechToText:
 class TextToSpeech:
     """Each clause is spoken as soon as its text is whole."""
 
-    def __init__(self, runtime: Runtime, voice: tts.SynthesizeVoice | None, send: Send) -> None:
-        voices = runtime.voices()
-        self._speaker = Speaker(voices, _name_of(voice, voices), 1.0, _SPOKEN[0], Urgency.VOICE)
-        self._clauses, self._send = Clauses(), send
+    def __init__(
+        self, runtime: Runtime, wanted: tts.Synthesize | tts.SynthesizeStart, send: Send
+    ) -> None:
+        if wanted.text_format not in (None, "text", "ssml"):
+            message = f"text_format is text or ssml, not {str(wanted.text_format)[:40]!r}."
+            raise RequestError(message, code="unsupported_value")
+        self._voices, self._send = runtime.voices(), send
+        self._name = _name_of(wanted.voice, self._voices)
+        locale = self._voices.find(self._name).locale
+        self._ssml = SsmlReader(locale) if wanted.text_format == "ssml" else None
+        self._restyle(SsmlStyle())
         self.has_text = False
         held = contextlib.ExitStack()
         held.enter_context(runtime.admission.request(runtime.account, needs_engine=True))
@@ -104,12 +114,36 @@ class TextToSpeech:
 
     async def push(self, text: str) -> None:
         self.has_text |= bool(text)
-        self._speaker.read_ahead(text)
-        await self._say(self._clauses.push(text))
+        await self._read(self._ssml.push(text) if self._ssml else [SsmlText(text, self._style)])
 
     async def finish(self) -> None:
+        await self._read(self._ssml.flush() if self._ssml else [])
         await self._say(self._clauses.flush())
         await self._send(audio.AudioStop())
+
+    async def _read(self, parts: list[SsmlText | SsmlBreak]) -> None:
+        for part in parts:
+            if isinstance(part, SsmlBreak):
+                await self._say(self._clauses.flush())
+                if samples := round(part.seconds * _SPOKEN[0]):
+                    await self._send(audio.AudioChunk(*_SPOKEN, bytes(2 * samples)))
+            else:
+                if part.style != self._style and part.text.strip():
+                    await self._say(self._clauses.flush())
+                    self._restyle(part.style)
+                self._speaker.read_ahead(part.text)
+                await self._say(self._clauses.push(part.text))
+            await asyncio.sleep(0)  # a text of many parts must not starve other callers
+
+    def _restyle(self, style: SsmlStyle) -> None:
+        name = style.voice or self._name
+        if style.language:  # a voice that speaks it is kept
+            voice = self._voices.find(name)
+            is_able = voice.language in ("", style.language.partition("-")[0].lower())
+            by_language = tts.SynthesizeVoice(language=style.language)
+            name = voice.name if is_able else _name_of(by_language, self._voices)
+        self._speaker = Speaker(self._voices, name, style.speed, _SPOKEN[0], Urgency.VOICE)
+        self._style, self._clauses = style, Clauses()
 
     async def _say(self, clauses: list[str]) -> None:
         for clause in clauses:
