@@ -1,19 +1,20 @@
 """Structured outputs and tool calls as llguidance grammars."""
 
+import contextlib
 import functools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import llguidance
 from pydantic_core import from_json
 
-from antiphon.chat import trial
 from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
+from antiphon.engine.matcher import OVER_LIMITS, Matcher
 from antiphon.errors import RequestError
 
 MAX_GRAMMAR_CHARACTERS = 256 * 2**10
@@ -30,16 +31,11 @@ _IRREGULAR = r"\(\?<?[=!]|\\[1-9k]"  # look-around and back-references, which ll
 Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the whole
 
 
-class _Problem(NamedTuple):
-    cause: str
-    dangerous: bool = False  # it would stall or crash the engine
-
-
 def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
     """The grammar for the engine, proven to build. This can take a second."""
     grammar = _serialised(wanted, tokenizer)
     if problem := _problem(grammar, tokenizer):
-        raise _unusable(problem.cause)
+        raise _unusable(problem)
     return grammar
 
 
@@ -49,15 +45,11 @@ def _serialised(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
 
 
 @functools.lru_cache(maxsize=32)  # a batch or a conversation brings the same one again and again
-def _problem(grammar: str, tokenizer: Tokenizer) -> _Problem | None:
-    if danger := trial.danger(grammar, tokenizer.marker_names):
-        return _Problem(danger, dangerous=True)
-    limits = llguidance.LLParserLimits(verbose_errors=False)
-    try:
-        cause = llguidance.LLMatcher.validate_grammar(grammar, tokenizer.guidance, limits=limits)
-    except ValueError as error:
-        cause = str(error)
-    return _Problem(cause) if cause else None
+def _problem(grammar: str, tokenizer: Tokenizer) -> str:
+    """Why the grammar gives no first mask, if it gives none."""
+    with contextlib.closing(Matcher(tokenizer.matcher_server, grammar)) as matcher:
+        matcher.advance()
+        return matcher.receive().error
 
 
 def reply_grammar(
@@ -107,8 +99,8 @@ def _enforceable(functions: Sequence[Function], tokenizer: Tokenizer) -> list[Fu
         return _enforceable(functions[:half], tokenizer) + _enforceable(functions[half:], tokenizer)
     [function] = functions
     plain = _without_patterns(function.parameters)
-    if function.strict or problem.dangerous or plain == function.parameters:
-        raise _unusable(problem.cause, f"The schema of the tool {function.name}", "tools")
+    if function.strict or problem == OVER_LIMITS or plain == function.parameters:
+        raise _unusable(problem, f"The schema of the tool {function.name}", "tools")
     return _enforceable([function.model_copy(update={"parameters": plain})], tokenizer)
 
 

@@ -14,7 +14,9 @@ import tokenizers
 import transformers
 
 from antiphon.chat.reader import MARKERS
+from antiphon.engine.matcher import matcher_server
 from antiphon.errors import RequestError, StartupError
+from antiphon.isolation.fork_server import ForkServer
 
 # Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
 _CHARACTERS_ALWAYS_TRIED = 2**21
@@ -50,11 +52,10 @@ class Tokenizer:
             raise StartupError(f"cannot load the tokenizer in {folder}: {cause}") from None
         self._backend.no_truncation()
         self._backend.no_padding()
-        self._vocab_size = vocab_size
+        self._vocab_size, self._eos_tokens = vocab_size, eos_tokens
         self._max_model_len = max_model_len
         added = self._backend.get_added_tokens_decoder()
         self._special = {id for id, t in added.items() if t.special and t.content not in MARKERS}
-        self.marker_names = [t.content for t in added.values() if t.content.startswith("<")]
         # Qwen's <tool_call> and its like are markup too, though they are not marked as special.
         controls = (
             t for t in added.values() if t.special or re.fullmatch(r"<.+>|\[.+\]", t.content)
@@ -74,6 +75,10 @@ class Tokenizer:
     @staticmethod
     def unguarded(text: str) -> str:
         return text.replace(_GUARD, "")
+
+    @functools.cached_property
+    def matcher_server(self) -> ForkServer:
+        return matcher_server(self.pretrained, self._vocab_size, self._eos_tokens)
 
     @functools.cached_property
     def _guarded_backend(self) -> tokenizers.Tokenizer:

@@ -12,6 +12,7 @@ import torch
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.controls import Controls
 from antiphon.engine.jobs import Job, JobBatch
+from antiphon.engine.matcher_fork import MatcherState
 from antiphon.engine.messages import (
     Abort,
     Command,
@@ -86,6 +87,7 @@ class EngineCore:
     @torch.inference_mode()
     def step(self, interrupted: Callable[[], bool] = lambda: False) -> list[Output]:
         """Do the most pressing work. A job gives way as soon as it can once `interrupted`."""
+        self._poll_grammars(idle=False)
         started = time.monotonic()
         plan = None if self._outputs else self.scheduler.plan(started)
         if plan is not None:
@@ -94,6 +96,7 @@ class EngineCore:
             took = time.monotonic() - started
             for urgency, share in _shares(plan):
                 self._seconds[urgency][plan.model] += share * took
+        self._poll_grammars(idle=plan is None and not self._outputs)
         self._outputs.extend(self.controls.after_step())
         if self._stats:
             self._stats.tick(started, self.load)
@@ -171,23 +174,42 @@ class EngineCore:
             request.unsent.first_token_seconds = time.monotonic() - request.arrived
         reason = self.scheduler.by_model[model].advance(chunk, tokens)
         request.unsent.scores += sampled.scores[: request.generated - before]
-        grammars = self.runners[model].grammars
-        if (
-            tokens
-            and request.sampling.grammar
-            and grammars
-            and grammars.consume(request, tokens[0])
-        ):
-            reason = "stop"
-        if reason or (tokens and request.command.stream):
+        if request.awaits_mask and reason != "stop":
+            request.finish_reason = reason  # its matcher says first whether the output is complete
+        elif reason or (tokens and request.command.stream):
             self._send(request, reason)
+
+    def _poll_grammars(self, *, idle: bool) -> None:
+        for model, runner in self.runners.items():
+            if runner.grammars:
+                requests = self.scheduler.by_model[model].requests
+                for request, state in runner.grammars.poll(requests, idle=idle):
+                    self._on_matched(request, state)
+
+    def _on_matched(self, request: Request, state: MatcherState | Exception) -> None:
+        if isinstance(state, Exception):
+            self._fail(request, state)
+        elif reason := "stop" if state.complete else request.finish_reason:
+            self._send(request, reason)
+        elif state.error:
+            cause = state.error.partition("\n")[0]
+            self._fail(request, RequestError(f"The output cannot be held to its grammar: {cause}"))
+        else:
+            request.mask = state.mask
+            if request.unsent.tokens and request.command.stream:
+                self._send(request, None)
 
     def _send(self, request: Request, reason: FinishReason | None) -> None:
         output, request.unsent = request.unsent, Tokens(request.command.id)
         output.finish_reason = reason
         self._outputs.append(output)
         if reason:
-            self.scheduler.remove(request)
+            self._remove(request)
+
+    def _remove(self, work: Request | Job) -> None:
+        self.scheduler.remove(work)
+        if isinstance(work, Request) and (grammars := self.runners[work.command.model].grammars):
+            grammars.release(work)
 
     def _compute(self, batch: JobBatch, should_yield: Callable[[], bool]) -> None:
         try:
@@ -232,7 +254,7 @@ class EngineCore:
                 self._fail(dependent, RequestError(failure.message, status=failure.status))
             self.scheduler.complete(work, failure.message)
         else:
-            self.scheduler.remove(work)
+            self._remove(work)
 
 
 def _loaded(name: str, load: Loader, args: EngineArgs) -> Worker:

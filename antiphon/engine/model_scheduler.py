@@ -58,9 +58,13 @@ class ModelScheduler:
             earlier = [mark for mark in request.unsent.versions if mark[0] < request.generated]
             request.unsent.versions = [*earlier, (request.generated, version)]
 
-    def ready(self) -> list[Request]:
+    def active(self) -> list[Request]:
         """Those that wait neither for their encoder nor for the end of a pause."""
         return [r for r in self.requests if (r.context or r.command.context is None) and not r.held]
+
+    def ready(self) -> list[Request]:
+        """The active ones that do not wait for their grammar either."""
+        return [request for request in self.active() if not request.awaits_mask]
 
     def plan(self, urgency: Urgency, pace: int) -> list[Chunk]:
         """About `pace` tokens of the requests that are at least this urgent.

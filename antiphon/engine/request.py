@@ -26,6 +26,8 @@ class Request:
         self.unsent = Tokens(command.id)
         self.context: Context | None = None
         self.held = False  # by a pause
+        self.mask: bytes | None = None  # a bit for each token that its grammar allows next
+        self.finish_reason: FinishReason | None = None  # unless its grammar proves complete
 
         # Set while it runs; preemption takes them back.
         self.row: int | None = None
@@ -43,6 +45,10 @@ class Request:
     @property
     def decoding(self) -> bool:
         return self.row is not None and self.computed == len(self.tokens) - 1
+
+    @property
+    def awaits_mask(self) -> bool:
+        return bool(self.sampling.grammar) and self.mask is None
 
     @property
     def reusable(self) -> int:
@@ -63,6 +69,7 @@ class Request:
         return self._keys
 
     def append(self, token: int, max_length: int) -> FinishReason | None:
+        self.mask = None
         self.tokens.append(token)
         self.unsent.tokens.append(token)
         if token in self.sampling.stop_tokens:

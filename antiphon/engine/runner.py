@@ -57,7 +57,7 @@ class Runner:
         self.contexts = shape.allocate(platform, capacity.context_blocks, capacity.block_size)
         self.memory = ModelMemory(model.weights, [*self.cache, *self.contexts], adapters)
         self._table = RequestTable(capacity, platform)
-        self._sampler = Sampler(platform.kernels, self._table.tokens, grammars)
+        self._sampler = Sampler(platform.kernels, self._table.tokens)
 
     def run(self, chunks: Sequence[Chunk]) -> list[Sampled]:
         """Safe to repeat with some of the chunks, should it fail."""

@@ -9,10 +9,10 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.engine.grammar import Grammars
 from antiphon.engine.messages import Scores, TokenScore
 from antiphon.engine.request import Chunk, Request
 from antiphon.kernels.operands import Draw
@@ -58,11 +58,10 @@ def scores_from(found: Mapping[str, Any], alternatives: Sequence[int]) -> list[S
 class Sampler:
     """Its results stay on the device, so that a step can fetch them all at once."""
 
-    def __init__(self, kernels: Kernels, history: Tensor, grammars: Grammars | None) -> None:
+    def __init__(self, kernels: Kernels, history: Tensor) -> None:
         """`history` holds each row's tokens."""
         self._kernels = kernels
         self._history = history
-        self._grammars = grammars
 
     def sample(
         self, logits: Tensor, choices: Sequence[Position], draws: Tensor, banned: Tensor
@@ -102,8 +101,10 @@ class Sampler:
             allowed = upload(torch.tensor(list(sampling.allowed_tokens)), device)
             kept = logits[allowed]
             logits.fill_(-torch.inf)[allowed] = kept
-        if sampling.grammar and self._grammars:
-            logits.masked_fill_(upload(self._grammars.forbidden(request), device), -torch.inf)
+        if request.mask is not None:
+            bits = np.unpackbits(np.frombuffer(request.mask, np.uint8), bitorder="little")
+            forbidden = torch.from_numpy(bits[: len(logits)] == 0)
+            logits.masked_fill_(upload(forbidden, device), -torch.inf)
 
 
 def _penalize(logits: Tensor, seen: Tensor, request: Request) -> None:

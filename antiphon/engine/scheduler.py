@@ -123,7 +123,7 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         return bool(self._runnable_jobs()) or any(
-            model_scheduler.ready() for model_scheduler in self.by_model.values()
+            model_scheduler.active() for model_scheduler in self.by_model.values()
         )
 
     def plan(self, now: float) -> Plan | None:
@@ -147,7 +147,8 @@ class Scheduler:
         self._served = [(each, model, kind) for each in Urgency if each <= urgency]
         most = self.by_model[model].capacity.max_step_tokens
         pace = int(self._paces[model]) if now < self._live_until else most
-        return Decode(model, self.by_model[model].plan(urgency, pace))
+        chunks = self.by_model[model].plan(urgency, pace)
+        return Decode(model, chunks) if chunks else None  # those that await masks may hold all rows
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
         """Learn from a step how many tokens fit in one. A short step says little of that."""

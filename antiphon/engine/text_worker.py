@@ -13,6 +13,7 @@ from antiphon.engine import loading
 from antiphon.engine.adapters import Adapters
 from antiphon.engine.cache_size import fit_cache, spare_bytes
 from antiphon.engine.grammar import Grammars
+from antiphon.engine.matcher import matcher_server
 from antiphon.engine.model_scheduler import Capacity
 from antiphon.engine.parallel.leader import Followers, LeadRunner
 from antiphon.engine.runner import Runner
@@ -53,7 +54,7 @@ class TextWorker(Worker):
                 on_failure.callback(followers.close)
             model = loading.chat_model(config, platform, followers.shard if followers else WHOLE)
             capacity = _capacity(args, config, model)
-            grammars = _grammars(tokenizer, model.vocab_size, ends)
+            grammars = _grammars(tokenizer, model.vocab_size, ends, capacity.rows)
             adapters = Adapters(model.weights, args) if args.enable_lora else None
             if followers:
                 followers.call("start", [capacity.blocks], lambda: model.weights.load(source))
@@ -83,6 +84,8 @@ class TextWorker(Worker):
             self._followers.lost.add_done_callback(lambda lost: tell(lost.result()))
 
     def close(self) -> None:
+        if self.runner.grammars:
+            self.runner.grammars.close()
         if self._followers:
             self._followers.close()
 
@@ -106,9 +109,9 @@ def _end_tokens(folder: Path, config: Any, tokenizer: Any) -> list[int]:
     ]
 
 
-def _grammars(tokenizer: Any, vocab_size: int, ends: list[int]) -> Grammars | None:
+def _grammars(tokenizer: Any, vocab_size: int, ends: list[int], rows: int) -> Grammars | None:
     try:
-        return Grammars(tokenizer, vocab_size, ends)
+        return Grammars(matcher_server(tokenizer, vocab_size, ends), rows)
     except Exception as error:  # all but structured output works without it
         logger.warning(
             "Structured output is off, as llguidance cannot read the tokenizer: %s", error

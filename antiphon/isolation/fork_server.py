@@ -4,14 +4,15 @@ multiprocessing's fork server is not used, as it is one for all libraries, impor
 main module again, and needs a temporary folder.
 """
 
-import atexit
 import contextlib
 import logging
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -30,15 +31,59 @@ class ForkDied(Exception):
     """The call crashed, or went over its limit on time or memory."""
 
 
+class Fork:
+    """One call in progress. Closing it ends the fork once its present step is over."""
+
+    def __init__(self, name: str, connection: Connection) -> None:
+        self._name, self._connection = name, connection
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # `receive` then finds that the fork has died
+            self._connection.send(message)
+
+    def receive(self) -> tuple[str, Any]:
+        """Returns a "yield" with its value, a "call" that awaits its answer, or the "return"."""
+        try:
+            kind, value = self._connection.recv()
+        except (EOFError, OSError):
+            logger.warning("%s crashed, hung or ran out of memory on one input", self._name)
+            raise ForkDied from None
+        if kind == "raise":
+            raise value
+        return kind, value
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
 class ForkServer:
     """Starts when it is first needed, and again if it has died. Any thread may use it."""
 
-    def __init__(self, name: str, preload: str, cpu_seconds: float) -> None:
-        """`preload` is code that starts no thread. `cpu_seconds` bounds each step of a call."""
-        self._name, self._preload, self._cpu_seconds = name, preload, cpu_seconds
+    def __init__(
+        self, name: str, preload: str, cpu_seconds: float, setup: Callable[[], None] | None = None
+    ) -> None:
+        """`cpu_seconds` bounds each step of a call.
+
+        The server runs the code `preload`, and then `setup`, which is pickled and so can carry
+        data. Neither may start a thread.
+        """
+        self._name, self._preload, self._setup = name, preload, setup
+        self._cpu_seconds = cpu_seconds
         self._lock = threading.RLock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        atexit.register(self.close)
+        self._running: tuple[socket.socket, Callable[[], None]] | None = None  # and what stops it
+
+    def start(self) -> None:
+        """Returns once the library is loaded, so that the first call need not wait for that."""
+        self._connect().close()
+
+    def fork(self, function: Callable[[Callback], Iterable[Any]], memory_bytes: int) -> Fork:
+        """Begins a call as `iterate` does, for a caller that cannot wait for its steps."""
+        fork = Fork(self._name, self._connect())
+        fork.send((function, self._cpu_seconds, memory_bytes))
+        return fork
 
     def iterate(
         self,
@@ -47,16 +92,13 @@ class ForkServer:
         callback: Callback = lambda: None,
     ) -> Generator[T, None, None]:
         """Yields what `function` yields in a fork, where it is given a proxy of `callback`."""
-        with self._connect() as fork:
-            self._guarded(fork.send, (function, self._cpu_seconds, memory_bytes))
+        with contextlib.closing(self.fork(function, memory_bytes)) as fork:
             while True:
-                match self._guarded(fork.recv):
+                match fork.receive():
                     case "yield", value:
                         yield value
                     case "call", arguments:
-                        self._guarded(fork.send, callback(*arguments))
-                    case "raise", error:
-                        raise error
+                        fork.send(callback(*arguments))
                     case _:
                         return
 
@@ -64,22 +106,13 @@ class ForkServer:
         """Calls that have begun go on to their end."""
         with self._lock:
             if self._running:
-                (process, control), self._running = self._running, None
-                process.kill()
-                process.wait()
-                control.close()
-
-    def _guarded(self, transfer: Callback, *message: Any) -> Any:
-        try:
-            return transfer(*message)
-        except (EOFError, OSError):
-            logger.warning("%s crashed, hung or ran out of memory on one input", self._name)
-            raise ForkDied from None
+                (_, stop), self._running = self._running, None
+                stop()
 
     def _connect(self) -> Connection:
         with self._lock:
-            for _ in range(2):
-                _, control = self._running = self._running or self._start()
+            for _attempt in range(2):
+                control, _ = self._running = self._running or self._start()
                 ours, theirs = socket.socketpair()
                 with ours, theirs, contextlib.suppress(OSError):
                     for end in (ours, theirs):  # whatever the program's default time-out is
@@ -91,7 +124,7 @@ class ForkServer:
                 self.close()
         raise EngineError(f"{self._name} cannot be started; the server's log says why.")
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    def _start(self) -> tuple[socket.socket, Callable[[], None]]:
         control, theirs = socket.socketpair()
         control.settimeout(_START_SECONDS)
         theirs.setblocking(True)
@@ -105,4 +138,14 @@ class ForkServer:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or numpy would start threads
                 start_new_session=True,  # out of the reach of Ctrl-C
             )
-        return process, control
+        stop = weakref.finalize(self, _stop, process, control)  # also at the program's exit
+        with contextlib.suppress(OSError):  # `_connect` then finds that it has not started
+            control.sendall(pickle.dumps(self._setup))
+            control.recv(1)
+        return control, stop
+
+
+def _stop(process: subprocess.Popen[bytes], control: socket.socket) -> None:
+    process.kill()
+    process.wait()
+    control.close()

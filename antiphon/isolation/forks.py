@@ -1,10 +1,12 @@
 """The program behind a `ForkServer`. It forks once for each call, and ends with its parent.
 
-Its standard input is a socket, over which the parent sends a new socket for each call.
+Its standard input is a socket, over which the parent sends its setup, and then a new socket for
+each call.
 """
 
 import contextlib
 import os
+import pickle
 import resource
 import signal
 import socket
@@ -23,7 +25,11 @@ def serve() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then reaps the forks
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a server that drains still needs them
     parent = socket.socket(fileno=0)
-    with contextlib.suppress(ConnectionError):
+    with contextlib.suppress(ConnectionError, EOFError):
+        with parent.makefile("rb") as stream:
+            if setup := pickle.load(stream):
+                setup()
+        parent.send(b".")
         while descriptors := socket.recv_fds(parent, 1, 1)[1]:
             with Connection(descriptors[0]) as caller:
                 parent.send(b".")  # the parent now knows that its socket has arrived
