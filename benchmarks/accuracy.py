@@ -18,7 +18,8 @@ from transformers import AutoTokenizer
 
 from antiphon import LLM, SamplingParams
 from antiphon.asr.cutting import WINDOW
-from antiphon.asr.whisper.clip import Decoding
+from antiphon.asr.whisper.clip import Prompting
+from antiphon.asr.whisper.faults import without_loop
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.cli.bench.corpus import Recording
@@ -46,7 +47,7 @@ def recognize(
         async def one(recording: Recording) -> tuple[str, str]:
             with recognizer.clips.open(recording.samples(), Urgency.BULK) as clip:
                 odds = await clip.languages()
-                hypothesis = await clip.transcribe(Decoding(language=recording.language))
+                hypothesis = without_loop(await clip.decode(Prompting(language=recording.language)))
             return hypothesis.text, max(odds, key=odds.__getitem__)
 
         return asyncio.run(share_out(recordings, 16, one))

@@ -23,9 +23,9 @@ from transformers import GenerationConfig, GenerationMixin
 
 from antiphon.asr.live.pacing import Pacing
 from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
-from antiphon.asr.parakeet.tasks import MOST_FRAMES, Hear, Open, Rules, blocks_in
+from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Rules, blocks_in
 from antiphon.asr.recognizer import Recognizer
-from antiphon.asr.whisper.clip import Decoding
+from antiphon.asr.whisper.clip import Prompting
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine, new_id
@@ -234,10 +234,12 @@ def passes(recognizer: Recognizer) -> Iterator[Callable[[Samples, Urgency], Awai
     async def whisper(samples: Samples, urgency: Urgency) -> None:
         sampling = Sampling(max_tokens=1 + round(len(samples) / 16_000 * TOKENS_A_SECOND))
         with recognizer.clips.open(samples, urgency) as clip:
-            await clip.decode(Decoding(language="en", sampling=sampling))
+            await clip.decode(Prompting(language="en", sampling=sampling))
 
     def parakeet(samples: Samples, urgency: Urgency) -> Awaitable[object]:
-        return recognizer.hear(Hear(samples, Rules(), blocks_in(len(samples))), urgency, context.id)
+        return recognizer.run(
+            Decode(samples, Rules(), blocks_in(len(samples))), urgency, context.id
+        )
 
     if isinstance(recognizer, WhisperRecognizer):
         yield whisper
@@ -247,7 +249,7 @@ def passes(recognizer: Recognizer) -> Iterator[Callable[[Samples, Urgency], Awai
         model="speech",
         task=Open(),
         urgency=Urgency.FINAL,
-        context_tokens=MOST_FRAMES,
+        context_tokens=MAX_FRAMES,
         cost=0,
     )
     with recognizer.engine.open(context):

@@ -21,7 +21,7 @@ import numpy as np
 import soundfile
 
 from antiphon.asr.live import events
-from antiphon.asr.live.events import Listening, TurnDetection
+from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.live.smart_turn import TRAINED_PAUSE, SmartTurn, find_turn_model
 from antiphon.audio.echo import EchoCanceller
@@ -106,7 +106,7 @@ async def say(runtime: Runtime, text: str, number: int) -> Samples:
     return np.trim_zeros(np.concatenate([sound async for sound in speaker.say(text.strip())]))
 
 
-async def hear(listener: Listener, *sounds: Samples) -> list[tuple[float, events.Heard]]:
+async def hear(listener: Listener, *sounds: Samples) -> list[tuple[float, events.AsrEvent]]:
     """Each event, with the seconds of audio that had been heard."""
     samples, heard = np.concatenate(sounds), []
     with contextlib.closing(listener):
@@ -116,7 +116,7 @@ async def hear(listener: Listener, *sounds: Samples) -> list[tuple[float, events
     return heard
 
 
-def times(heard: list[tuple[float, events.Heard]], kind: type) -> list[float]:
+def times(heard: list[tuple[float, events.AsrEvent]], kind: type) -> list[float]:
     return [at for at, event in heard if isinstance(event, kind)]
 
 
@@ -163,7 +163,7 @@ async def pauses(runtime: Runtime) -> None:
     async def ends(pause: Pause, judge: str) -> bool:
         if judge == "Smart Turn alone":
             return await model.judge(np.pad(pause.before, (0, TRAINED_PAUSE))) > 0.5
-        listening = Listening(replace(SEMANTIC, asked=pause.asked), partials=False)
+        listening = StreamConfig(replace(SEMANTIC, asked=pause.asked), partials=False)
         used = model if judge == "semantic_vad" else None
         listener = Listener(runtime.recognizer(), runtime.voice_detector, listening, None, used)
         heard = await hear(listener, pause.before, silence(pause.seconds or 0.6))
@@ -202,7 +202,7 @@ def lone_utterances() -> Iterator[tuple[list[str], Samples]]:
 
 async def interruptions(runtime: Runtime) -> None:
     async def stopped(samples: Samples, turns: TurnDetection = GUARDED) -> float | None:
-        listener = runtime.listener(Listening(turns, partials=False))
+        listener = runtime.listener(StreamConfig(turns, partials=False))
         starts = times(
             await hear(listener, silence(0.5), samples, silence(1)), events.SpeechStarted
         )
@@ -260,7 +260,7 @@ async def echo(runtime: Runtime) -> None:
 
     async def starts_a_turn(canceller: EchoCanceller, reply: Samples, heard: Samples) -> bool:
         canceller.play(reply)
-        listener = runtime.listener(Listening(GUARDED, partials=False))
+        listener = runtime.listener(StreamConfig(GUARDED, partials=False))
         cleaned = canceller.hear(heard.astype(np.float32), flush=True)
         return bool(times(await hear(listener, cleaned), events.SpeechStarted))
 
@@ -294,7 +294,7 @@ async def noise(runtime: Runtime) -> None:
     ):
         mixed = speech + at_level(np.resize(background, len(speech)), 0.05 / 10**0.25)
         for kind in (None, "near_field", "far_field"):
-            listener = runtime.listener(Listening(TurnDetection(noise=kind), partials=False))
+            listener = runtime.listener(StreamConfig(TurnDetection(noise=kind), partials=False))
             heard = await hear(listener, mixed, silence(1))
             starts = times(heard, events.SpeechStarted)
             false = sum(a < at < b for at in starts for a, b in gaps)

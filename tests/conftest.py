@@ -50,6 +50,13 @@ def recognizer():
 
 
 @pytest.fixture(scope="session")
+def router(recognizer):
+    from antiphon.asr.router import Router
+
+    return Router([recognizer])
+
+
+@pytest.fixture(scope="session")
 def voice_detector():
     from antiphon.audio.vad import VoiceDetector
 

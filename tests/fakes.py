@@ -6,9 +6,7 @@ import numpy as np
 from starlette.testclient import TestClient
 
 from antiphon.asr.cutting import runs
-from antiphon.asr.language_id import Belief
-from antiphon.asr.recognizer import Decoded, Recognizer
-from antiphon.asr.segments import place
+from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.transcript import Hypothesis, Piece, Word, bare
 from antiphon.audio.vad import FRAME
 from antiphon.config.settings import Settings
@@ -78,8 +76,7 @@ def words_in(samples):
 class ToneRecognizer(Recognizer):
     async def decode(self, stretch, options, prior):
         job = Compute(id=new_id(), model=self.key, task=stretch.samples, urgency=options.urgency)
-        heard = Hypothesis(await self.engine.compute(job), "en")
-        return Decoded(place(heard, stretch), Belief("en", sure=True))
+        return Hypothesis(await self.engine.compute(job), "en")
 
 
 def spec(kind, id):

@@ -38,9 +38,10 @@ class SeparateChannels(Transcribing):
             most_spoken(self._segments) or each[0].language,
             max(transcript.duration for transcript in each),
             tuple(LabelledTurn(s.start, s.end, s.speaker or "") for s in self._segments),
+            tuple(sorted(span for transcript in each for span in transcript.untranscribed)),
         )
 
-    async def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]:
+    async def progress(self) -> AsyncGenerator[Progress, None]:
         """Whole segments, by their start. Only one channel reads the file at a time."""
         self._channels = list(map(self._transcription_of, await read_with(self.audio.channels)))
         if len(self._names) > len(self._channels):

@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -18,7 +20,10 @@ _CUT_FROM, _CUT_TO = 14.0, 27.0  # seconds into a full window; what is left is n
 _HOLD = 0.7  # share of the threshold down to which speech is taken to go on
 _SHORTEST_SPEECH = 3  # frames
 _SHORTEST_PAUSE = 3  # frames; a cut in anything less may halve a word
+_SURE_VOICE, _MIN_SURE_FRAMES = 0.9, 6
 _SCANNED = 256 * FRAME  # samples that are checked for voice in one call
+_LEVEL_STEP = 16 * FRAME
+_NEARLY_AS_LOUD = 0.2
 _LEVEL = 0.3  # the peak to which quiet sound is raised
 _MOST_GAIN = 50.0
 
@@ -92,6 +97,16 @@ class Stretch:
     def spoken(self) -> float:
         """Seconds of speech."""
         return sum(end - start for start, end in self.speech())
+
+    @property
+    def level(self) -> float:
+        """The RMS of its loudest frame."""
+        return float(_levels(self.samples, FRAME).max(initial=0))
+
+    @property
+    def is_surely_voice(self) -> bool:
+        """Whether the detector had no doubt of it, as it has of noise and most music."""
+        return int((self.voice > _SURE_VOICE).sum()) >= _MIN_SURE_FRAMES
 
     def part(self, first: int, last: int) -> "Stretch":
         """These frames of it."""
@@ -189,17 +204,40 @@ class Cutter:
             self._in_long_pause = not voiced
 
 
+class Cut(NamedTuple):
+    """What a few more seconds of a recording have brought."""
+
+    stretches: list[Stretch]  # that have ended
+    levels: list[float]  # the RMS of each `_LEVEL_STEP`
+    seconds: float  # read in all
+
+
 def cut(
     blocks: Iterable[Samples], detector: VoiceDetector, cutting: Cutting
-) -> Generator[tuple[list[Stretch], float], None, None]:
-    """For every few seconds of a recording: the stretches that ended, and the seconds read."""
+) -> Generator[Cut, None, None]:
     cutter, state, read = Cutter(cutting), VoiceState(), 0
     for samples, last in _regrouped(blocks):
         read += len(samples)
         stretches = []
         if len(samples):
             stretches = cutter.push(samples, detector.scan(state, _levelled(samples)))
-        yield stretches + (cutter.flush() if last else []), read / SAMPLE_RATE
+        levels = _levels(samples, _LEVEL_STEP).tolist()
+        yield Cut(stretches + (cutter.flush() if last else []), levels, read / SAMPLE_RATE)
+
+
+def loud_spans(
+    levels: Sequence[float], spoken: Sequence[tuple[float, float]]
+) -> Iterator[tuple[float, float]]:
+    """Yield the long times that are nearly as loud as the `spoken` ones, but have no words."""
+    step, rms = _LEVEL_STEP / SAMPLE_RATE, np.array(levels)
+    has_words = np.zeros(len(rms), bool)
+    for start, end in spoken:
+        has_words[int(start / step) : math.ceil(end / step)] = True
+    speech = np.median(rms[has_words]) if has_words.any() else _LEVEL / 10
+    for first, last in runs(~has_words):
+        loud = first + np.flatnonzero(rms[first:last] > speech * _NEARLY_AS_LOUD)
+        if len(loud) * step >= Cutting().long_pause:
+            yield round(int(loud[0]) * step, 3), round(int(loud[-1] + 1) * step, 3)
 
 
 def audible(samples: Samples) -> Samples:
@@ -226,6 +264,11 @@ def _levelled(samples: Samples) -> Samples:
     nearby = np.lib.stride_tricks.sliding_window_view(peaks, 2 * reach + 1).max(axis=1)
     gains = np.where((nearby < _LEVEL) | (nearby > 2), _gain(nearby), 1)
     return (framed * gains[:, None]).reshape(-1)
+
+
+def _levels(samples: Samples, step: int) -> Samples:
+    rows = samples[: len(samples) // step * step].reshape(-1, step)
+    return np.sqrt(np.vecdot(rows, rows) / step)
 
 
 def _gain(peak: float | Samples) -> Samples:

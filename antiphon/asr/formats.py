@@ -22,7 +22,21 @@ def verbose(transcript: Transcript, *, translated: bool, words: bool) -> dict[st
         "text": transcript.text,
         "segments": segment_objects(transcript.segments),
     }
+    body |= omissions(transcript)
     return body | {"words": word_objects(transcript.segments)} if words else body
+
+
+def omissions(transcript: Transcript) -> dict[str, list[dict[str, float]]]:
+    """Return the times of loud sound without words, and of words without their translation."""
+    untranslated = [(each.start, each.end) for each in transcript.segments if each.untranslated]
+    return {
+        name: [{"start": round(start, 3), "end": round(end, 3)} for start, end in spans]
+        for name, spans in (
+            ("untranscribed", transcript.untranscribed),
+            ("untranslated", untranslated),
+        )
+        if spans
+    }
 
 
 def segment_objects(segments: Iterable[Segment], first_id: int = 0) -> list[dict[str, Any]]:
@@ -94,6 +108,7 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
         "language": segment.language,
         "model": segment.model,
         **({"source_text": text_of(segment.source)} if segment.source else {}),
+        **({"untranslated": True} if segment.untranslated else {}),
         **_speaker(segment),
     }
 

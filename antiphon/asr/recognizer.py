@@ -1,32 +1,28 @@
 """What the server needs of a speech model. Uploads and live streams both stand on it."""
 
+import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from antiphon.asr.context import Context, SpeechHistory
 from antiphon.asr.cutting import Cutting, Stretch
-from antiphon.asr.doubts import Span
-from antiphon.asr.language_id import Belief, Odds
+from antiphon.asr.language_tracker import LanguageProbs, LanguageState
 from antiphon.asr.languages import Languages
-from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Word
+from antiphon.asr.transcript import Hypothesis
 from antiphon.audio.pcm import Samples
 from antiphon.audio.vad import FRAME
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
-from antiphon.errors import RequestError
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
 MOST_BEAMS = 16
 TOKENS_A_SECOND = 50  # of audio, as usage is reported
-
-Watcher = Callable[[Sequence[Word]], None]
-Detector = Callable[[Samples], Awaitable[Odds]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,7 +34,6 @@ class Options:
     languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     language_per_utterance: bool = False
     translate: bool = False  # into English
-    spared: frozenset[str] = frozenset()  # languages that are written as spoken all the same
     prompt: str = ""
     hotwords: str = ""
     dictation: bool = False
@@ -49,6 +44,7 @@ class Options:
     times: bool = False  # without them a word may span its whole stretch
     urgency: Urgency = Urgency.BULK
     live: bool = False
+    partial: bool = False  # a later pass will replace the result, so it is not checked
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -56,116 +52,72 @@ class Options:
         return (self.language,) if self.language else self.languages
 
 
+class EncoderCache(contextlib.ExitStack):
+    """What recognizers keep in the engine between the passes over one live window."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.contexts: dict[str, str] = {}  # the engine's ids, by the model's key
+        self.lock = asyncio.Lock()  # so that no pass repeats the work of the one before it
+
+
 class Prior(NamedTuple):
     """What is known before a stretch is decoded. A recognizer is free to ignore it."""
 
-    belief: Belief = Belief()
+    language: LanguageState = LanguageState()
+    history: SpeechHistory = SpeechHistory()
     draft: Sequence[int] = ()  # the tokens of an earlier decode
     certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
-    watcher: Watcher | None = None  # may be told the first words, all but certain, as they come
-    detector: Detector | None = None  # the next model's ear for languages, if there is one
+    checkpoint: int = 0  # the stretch's last, as `Recognizer.checkpoint` gave it
+    cache: EncoderCache | None = None
+    context: Context = Context()  # the router chooses it from the history, for each pass
 
-
-class Decoded(NamedTuple):
-    words: list[TimedWord]
-    belief: Belief  # of the language at the stretch's end
-    declined: bool = False  # the words are in the wrong language, and another model should try
-    missed: Sequence[Span] = ()  # speech among the words, which another model should try
-    maybe_noise: bool = False  # the words stand only if another model hears any too
+    def is_voice(self, stretch: Stretch) -> bool:
+        """Whether the stretch is surely no mere noise."""
+        return stretch.is_surely_voice if self.certain_voice is None else self.certain_voice
 
 
 class Recognizer(ABC):
     """The event loop's side of a model whose worker is in the engine under `key`."""
 
     translates = False  # into English
-    detects = False  # whether `detect` tells languages apart
+    detects = False  # whether it tells languages apart by their sound
+    uses_context = False
     break_in_speech = 0.0  # seconds; at a shorter pause, it must hear beyond the cut
+    retry_silence = 0.0  # seconds around a phrase that it has skipped, which may help it hear
+    min_confidence = 0.0  # of its words, below which they are worth a retry
 
     def __init__(self, engine: Engine, key: str) -> None:
         self.engine, self.key, self.facts = engine, key, engine.models[key]
         self.name: str = self.facts["name"]
         self.languages = Languages(self.facts["languages"], self.facts.get("default_language"))
-        self._open, self._made = Counter[Urgency](), Counter[Urgency]()
+        self.passes_open, self.passes_made = Counter[Urgency](), Counter[Urgency]()
 
     @contextlib.contextmanager
     def counting(self, urgency: Urgency) -> Iterator[None]:
-        """Around each pass of the model, so that its load can be told."""
-        self._open[urgency] += 1
-        self._made[urgency] += 1
+        """Wrap each pass of the model in this, so that its load can be told."""
+        self.passes_open[urgency] += 1
+        self.passes_made[urgency] += 1
         try:
             yield
         finally:
-            self._open[urgency] -= 1
-
-    def passes_open(self, urgency: Urgency) -> int:
-        return self._open[urgency]
-
-    def passes_made(self, urgency: Urgency) -> int:
-        return self._made[urgency]
-
-    @property
-    def crowded(self) -> bool:
-        """Whether finals wait for each other, so that passes which can be skipped should be."""
-        return self.passes_open(Urgency.FINAL) > 1
-
-    @property
-    def contended(self) -> bool:
-        """Whether live passes wait for each other, so that none should be made on a guess."""
-        return (
-            self.crowded or self.passes_open(Urgency.FINAL) + self.passes_open(Urgency.PARTIAL) > 2
-        )
-
-    def check(self, options: Options) -> None:
-        """Raise a `RequestError` for what it cannot do."""
-        if options.translate and not self.translates:
-            raise untranslatable(self.name)
+            self.passes_open[urgency] -= 1
 
     @abstractmethod
-    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        """Up to 30 s of speech to words on the stretch's clock. Cancelling frees all work."""
+    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
+        """Decode up to 30 s of speech once. Cancelling frees all work."""
 
-    def track(self) -> "Tracker":
-        return Tracker(self)
+    def checkpoint(self, samples: int) -> int:
+        """Return the last length, up to this, at which a live pass saves later ones work."""
+        return 0
 
-    async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
-        """The probability of each of these languages."""
+    async def detect(
+        self, samples: Samples, among: Sequence[str], urgency: Urgency
+    ) -> LanguageProbs:
+        """Return the probability of each of these languages."""
         return dict.fromkeys(among, 1 / len(among))
 
-    async def rehearse(self, silence: Samples) -> None:
+    async def calibrate(self, silence: Samples) -> None:
         """Do about as much work as a live pass of this length takes, so that it can be timed."""
         stretch = Stretch(0, silence, np.ones(len(silence) // FRAME, np.float32), Cutting())
         await self.decode(stretch, Options(urgency=Urgency.FINAL), Prior())
-
-
-class Tracker:
-    """Decodes one live stretch again and again as it grows. This one starts afresh each time.
-
-    A model that can carry on from where it was has its own.
-    """
-
-    ready = 0  # samples of which a partial costs nothing more, as `advance` has heard them
-
-    def __init__(self, recognizer: Recognizer) -> None:
-        self._decode = recognizer.decode
-
-    def is_due(self, samples: int) -> bool:
-        """Whether so much audio is worth a call of `advance`."""
-        return False
-
-    def advance(self, stretch: Stretch, options: Options, prior: Prior) -> None:
-        """Start the work that a later `decode` will then be spared."""
-
-    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        return await self._decode(stretch, options, prior)
-
-    def close(self) -> None:
-        """Free all work and state at once."""
-
-
-def untranslatable(name: str) -> RequestError:
-    return RequestError(
-        f"The speech model {name} was not trained to translate. "
-        "A multilingual Whisper can, unless it is turbo or distilled: add one to --speech-model.",
-        code="unsupported_value",
-        param="model",
-    )

@@ -8,24 +8,24 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from antiphon.asr.cutting import Stretch, cut
-from antiphon.asr.joining import beyond, covered
-from antiphon.asr.language_id import Belief, likeliest
-from antiphon.asr.recognizer import Options, Prior, Recognizer
+from antiphon.asr.context import is_short
+from antiphon.asr.cutting import Cut, Stretch, cut, loud_spans
+from antiphon.asr.joining import beyond
+from antiphon.asr.recognizer import Options, Prior
+from antiphon.asr.router import Router
 from antiphon.asr.segments import LabelledTurn, Segment, TimedWord, Transcript, segments_of, text_of
 from antiphon.asr.speakers import Labels, TurnFinder, attributed
-from antiphon.asr.transcript import Piece, Word, spaced
+from antiphon.asr.transcript import Piece, Word
 from antiphon.audio.files import Audio
 from antiphon.audio.reading import read_with
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.audio.vad import VoiceDetector
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
-_BALLOT_SECONDS = 45.0  # speech that is read before the language is chosen
-_BALLOT_STRETCHES = 24  # or this many stretches, if they hold little
-_VOTERS = 3
-_EXCERPT_SECONDS = 10.0  # of each voter
 _UTTERANCE_PAUSE = 0.5  # seconds
+
+# A stretch's decode. It gives the words, and what later stretches may know from them.
+_Decode = asyncio.Task[tuple[list[TimedWord], Prior]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Progress:
     seconds_done: float
     text: str = ""
     pieces: Sequence[Piece] = ()  # the tokens of `text`
-    segments: Sequence[Segment] = ()  # those just finished; their text may have come earlier
+    segments: Sequence[Segment] = ()
 
     @classmethod
     def of(
@@ -67,7 +67,7 @@ class Transcribing(ABC):
         """What has been finished so far."""
 
     @abstractmethod
-    def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]: ...
+    def progress(self) -> AsyncGenerator[Progress, None]: ...
 
     async def run(self) -> Transcript:
         async for _ in self.progress():
@@ -76,18 +76,18 @@ class Transcribing(ABC):
 
 
 class Transcription(Transcribing):
-    """Of its sound as one channel."""
+    """Transcribes a recording whose channels are mixed to one."""
 
     def __init__(
         self,
-        recognizer: Recognizer,
+        router: Router,
         voice_detector: VoiceDetector,
         audio: Audio,
         options: Options,
         finder: TurnFinder | None = None,
     ) -> None:
-        recognizer.check(options)
-        cutting = dataclasses.replace(options.cutting, break_in_speech=recognizer.break_in_speech)
+        router.check(options)
+        cutting = dataclasses.replace(options.cutting, break_in_speech=router.break_in_speech)
         if options.language_per_utterance:
             pause = min(cutting.long_pause, _UTTERANCE_PAUSE)
             cutting = dataclasses.replace(cutting, long_pause=pause)
@@ -95,13 +95,12 @@ class Transcription(Transcribing):
             cutting = dataclasses.replace(cutting, overlap=0.0)
         self.audio = audio
         self._seconds_decoded = 0.0
-        self._recognizer = recognizer
+        self._router = router
         self._options = options
         self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
-        self._belief = Belief()
+        self._decodes: deque[_Decode] = deque(maxlen=_BATCH)  # the last that were started
         self._segments: list[Segment] = []
         self._seconds_done = 0.0
-        self._has_text = False
         self._finder, self._labels = finder, Labels(finder.names if finder else ())
         self._turns: list[SpeakerTurn] = []
 
@@ -114,14 +113,16 @@ class Transcription(Transcribing):
         language = most_spoken(self._segments) or self._options.language
         found = self._turns if self._segments else []  # with no word at all, it was only noise
         turns = tuple(LabelledTurn(start, end, self._labels(who)) for start, end, who in found)
-        return Transcript(tuple(self._segments), language, self._seconds_done, turns)
+        spoken = [(segment.start, segment.end) for segment in self._segments]
+        skipped = tuple(loud_spans(self._reader.levels, spoken)) if self._reader.ended else ()
+        return Transcript(tuple(self._segments), language, self._seconds_done, turns, skipped)
 
-    async def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]:
-        """Report each stretch in order, and with `eager` its words while they are being decoded.
+    async def progress(self) -> AsyncGenerator[Progress, None]:
+        """Report each stretch in order.
 
         The first report comes once the file has proved readable. Closing frees all work.
         """
-        reader, jobs = self._reader, deque[_Decode]()
+        reader, jobs = self._reader, deque[tuple[Stretch, _Decode]]()
         try:
             await reader.read()
             if self._finder:
@@ -129,74 +130,61 @@ class Transcription(Transcribing):
             yield Progress(0.0)
             if self._finder:  # first and whole, so that no label has to be taken back
                 self._turns = await self._finder.turns()
-            await self._choose_language()
-            batch = 1 if eager else _BATCH  # the first words should not wait for a whole batch
+            if (opening := await self._best_opening()) is not None:
+                self._start(opening)
             while jobs or reader.stretches or not reader.ended:
-                while reader.stretches and len(jobs) < batch:
-                    opening = not (jobs or self._segments)  # later ones are decoded side by side
-                    jobs.append(self._start(reader.stretches.popleft(), eager and opening))
-                if jobs and (len(jobs) == batch or reader.ended or jobs[0].task.done()):
-                    if await jobs[0].misled(self._belief):
-                        jobs[0] = self._start(jobs[0].stretch)
-                    while words := await jobs[0].early_words():
-                        yield self._report(words)
-                    yield self._finish(jobs.popleft())
-                    batch = min(4 * batch, _BATCH)
+                while reader.stretches and len(jobs) < _BATCH:
+                    stretch = reader.stretches.popleft()
+                    jobs.append((stretch, self._start(stretch)))
+                if jobs and (len(jobs) == _BATCH or reader.ended or jobs[0][1].done()):
+                    stretch, decode = jobs.popleft()
+                    yield self._finish(stretch, (await decode)[0])
                 else:
                     await reader.read()
             self._seconds_done = reader.seconds
             yield Progress(reader.seconds)
         finally:
-            for job in jobs:
-                job.task.cancel()
-            await asyncio.gather(*(job.task for job in jobs), return_exceptions=True)
+            for decode in self._decodes:
+                decode.cancel()
+            await asyncio.gather(*self._decodes, return_exceptions=True)
             reader.close()
 
-    def _start(self, stretch: Stretch, eager: bool = False) -> "_Decode":
-        return _Decode(self._recognizer, self._options, stretch, self._belief, eager)
-
-    async def _choose_language(self) -> None:
-        """The stretches richest in speech vote on the one to begin with."""
-        options, reader = self._options, self._reader
-        candidates = options.languages or self._recognizer.languages.codes
-        is_open = not (options.language or options.language_per_utterance) and len(candidates) > 1
-        if not (is_open and self._recognizer.detects):
-            return
-        while not reader.ended and len(reader.stretches) < _BALLOT_STRETCHES:
-            if sum(stretch.spoken for stretch in reader.stretches) >= _BALLOT_SECONDS:
+    async def _best_opening(self) -> Stretch | None:
+        """A short first stretch has nothing before it, so it learns from a longer one after it."""
+        reader = self._reader
+        while not reader.ended and len(reader.stretches) < _BATCH:
+            if not all(map(is_short, reader.stretches)):
                 break
             await reader.read()
-        if len(reader.stretches) < 2:
-            return
-        excerpts = [stretch.excerpt(_EXCERPT_SECONDS) for stretch in reader.stretches]
-        voters = sorted(excerpts, key=lambda excerpt: -excerpt.spoken)[:_VOTERS]
-        votes = dict.fromkeys(candidates, 0.0)
-        for voter in voters:
-            odds = await self._recognizer.detect(voter.samples, candidates, options.urgency)
-            for language, probability in odds.items():
-                votes[language] += probability * voter.spoken
-        self._belief = Belief(likeliest(votes))
+        if not reader.stretches or not is_short(first := reader.stretches[0]):
+            return None
+        best = max(reader.stretches, key=lambda stretch: stretch.spoken)
+        return None if best is first or self._options.language_per_utterance else best
 
-    def _finish(self, job: "_Decode") -> Progress:
-        words, belief, *_ = job.task.result()
-        if belief.held and not self._options.language_per_utterance:
-            self._belief = belief
-        if job.stretch.shares_start:
+    def _start(self, stretch: Stretch) -> _Decode:
+        """A short stretch waits for the one before it. Others follow one that is a batch behind."""
+        earlier = self._decodes[-1 if is_short(stretch) else 0] if self._decodes else None
+
+        async def decode() -> tuple[list[TimedWord], Prior]:
+            prior = Prior(self._router.first_language)
+            if earlier and not self._options.language_per_utterance:
+                _, prior = await earlier
+            words, language, _ = await self._router.decode(stretch, self._options, prior)
+            return words, Prior(language, prior.history.after(stretch, words))
+
+        self._decodes.append(asyncio.create_task(decode()))
+        return self._decodes[-1]
+
+    def _finish(self, stretch: Stretch, words: list[TimedWord]) -> Progress:
+        if stretch.shares_start:
             words = beyond([word for each in self._segments[-8:] for word in each.words], words)
         if self._finder:
             words = attributed(words, self._turns, self._labels)
-        segments = segments_of(words)
+        segments, opening = segments_of(words), not self._segments
         self._segments += segments
-        self._seconds_done = job.stretch.seam or job.stretch.end
-        self._seconds_decoded += job.stretch.seconds
-        return self._report(words[covered(job.sent, words) :], segments)
-
-    def _report(
-        self, words: Sequence[Word | TimedWord], segments: Sequence[Segment] = ()
-    ) -> Progress:
-        report = Progress.of(self._seconds_done, words, segments, opening=not self._has_text)
-        self._has_text |= bool(report.text)
-        return report
+        self._seconds_done = stretch.seam or stretch.end
+        self._seconds_decoded += stretch.seconds
+        return Progress.of(self._seconds_done, words, segments, opening=opening)
 
 
 def most_spoken(segments: Sequence[Segment]) -> str | None:
@@ -207,8 +195,9 @@ def most_spoken(segments: Sequence[Segment]) -> str | None:
 class _Reader:
     """Advances the decoding and cutting of a recording on another thread."""
 
-    def __init__(self, cuts: Generator[tuple[list[Stretch], float], None, None]) -> None:
+    def __init__(self, cuts: Generator[Cut, None, None]) -> None:
         self.stretches = deque[Stretch]()
+        self.levels: list[float] = []
         self.seconds = 0.0
         self.ended = False
         self._cuts = cuts
@@ -217,50 +206,9 @@ class _Reader:
         if (found := await read_with(next, self._cuts, None)) is None:
             self.ended = True
         else:
-            self.stretches += found[0]
-            self.seconds = found[1]
+            self.stretches += found.stretches
+            self.levels += found.levels
+            self.seconds = found.seconds
 
     def close(self) -> None:
         self._cuts.close()
-
-
-class _Decode:
-    """A stretch that is being decoded. It runs to its end, however slowly its words are read."""
-
-    def __init__(
-        self,
-        recognizer: Recognizer,
-        options: Options,
-        stretch: Stretch,
-        belief: Belief,
-        eager: bool,
-    ) -> None:
-        self.stretch = stretch
-        self._assumed = belief if not options.language else None
-        self.sent: Sequence[Word] = ()
-        self._early: Sequence[Word] = ()
-        self._changed = asyncio.Event()
-        prior = Prior(belief, watcher=self._watch if eager else None)
-        self.task = asyncio.create_task(recognizer.decode(stretch, options, prior))
-        self.task.add_done_callback(lambda _: self._changed.set())
-
-    async def misled(self, belief: Belief) -> bool:
-        """Whether the language has changed since it began, which it may not have heard itself."""
-        if self._assumed in (None, belief):
-            return False
-        words = (await self.task).words
-        return any(word.decode.language != belief.held for word in words[:1])
-
-    async def early_words(self) -> Sequence[Word]:
-        """The next words that are known before the end; none once that has come."""
-        while not self.task.done():
-            if words := self._early[len(self.sent) :]:
-                self.sent = self._early
-                return words
-            await self._changed.wait()
-            self._changed.clear()
-        return ()
-
-    def _watch(self, words: Sequence[Word]) -> None:
-        self._early = max(self._early, spaced(words), key=len)
-        self._changed.set()

@@ -1,10 +1,11 @@
 """Words placed in a recording, and the segments that they form."""
 
 import itertools
+import math
 import re
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from antiphon.asr.cutting import Stretch
@@ -12,6 +13,7 @@ from antiphon.asr.transcript import Hypothesis, Piece, Word, spaced
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
+MIN_GAP_SECONDS = 0.75  # of speech without words; the end of a long word may go uncovered for less
 _SHORTEST_WORD = 0.05  # seconds
 _CLOSERS = "\"'”’»)]」』"
 _SENTENCE_ENDS = tuple(".?!…。？！؟।")
@@ -36,6 +38,11 @@ class TimedWord:
     speaker: str | None = None  # a label, if speakers are told apart
     translation: tuple[str, ...] | None = field(default=None, repr=False)  # words said in its time
 
+    @property
+    def language(self) -> str:
+        """The one that was spoken."""
+        return self.decode.language
+
 
 @dataclass(frozen=True, slots=True)
 class Segment:
@@ -43,6 +50,7 @@ class Segment:
 
     words: tuple[TimedWord, ...]
     source: tuple[TimedWord, ...] = field(default=(), repr=False)  # if its text was translated
+    untranslated: bool = False  # it was to be translated, but that failed
 
     @property
     def heard(self) -> tuple[TimedWord, ...]:
@@ -63,7 +71,7 @@ class Segment:
 
     @property
     def language(self) -> str:
-        return self.words[0].decode.language
+        return self.words[0].language
 
     @property
     def model(self) -> str:
@@ -90,6 +98,7 @@ class Transcript:
     language: str | None  # the code of the one most spoken; None if unknown for want of speech
     duration: float
     turns: tuple[LabelledTurn, ...] = ()  # if speakers are told apart; they may overlap
+    untranscribed: tuple[tuple[float, float], ...] = ()  # loud sound without words, such as song
 
     @property
     def text(self) -> str:
@@ -122,13 +131,24 @@ def as_shown(heard: Sequence[TimedWord]) -> list[TimedWord]:
     return shown
 
 
-def place(hypothesis: Hypothesis, stretch: Stretch) -> list[TimedWord]:
+def place(hypothesis: Hypothesis, stretch: Stretch, model: str = "") -> list[TimedWord]:
     """A stretch's words, on the recording's clock. Unaligned ones span the whole of it.
 
     Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
     speech with which it has most in common.
     """
-    start, end, runs = stretch.start, stretch.end, _bridged(stretch.speech())
+    start, end = stretch.start, stretch.end
+    seam, spans = stretch.seam or math.inf, hypothesis.covered or ((0, end - start),)
+    covered = tuple(
+        (start + a, min(start + b, seam + MIN_GAP_SECONDS)) for a, b in spans if start + a < seam
+    )
+    hypothesis = replace(hypothesis, covered=covered)
+    runs = [
+        (max(a, c), min(b, d))
+        for a, b in _bridged(stretch.speech())
+        for c, d in _bridged(covered, MIN_GAP_SECONDS)
+        if a < d and c < b
+    ]
     words: list[TimedWord] = []
     starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
     for word, (first, following) in zip(
@@ -141,8 +161,8 @@ def place(hypothesis: Hypothesis, stretch: Stretch) -> list[TimedWord]:
                 last = min(following, first + _PAUSE)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
-        words.append(TimedWord(word.text, first, last, word.pieces, hypothesis))
-    return [word for word in words if stretch.seam is None or word.start < stretch.seam]
+        words.append(TimedWord(word.text, first, last, word.pieces, hypothesis, model))
+    return [word for word in words if word.start < seam]
 
 
 def segments_of(words: Sequence[TimedWord]) -> list[Segment]:
@@ -202,9 +222,11 @@ def is_abbreviation(word: Word | TimedWord) -> bool:
     return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
 
 
-def _bridged(speech: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+def _bridged(
+    speech: Sequence[tuple[float, float]], breath: float = 0.2
+) -> list[tuple[float, float]]:
     """Runs of speech, widened by the detector's lag and joined across mere breaths."""
-    lag, breath = 0.06, 0.2
+    lag = 0.06
     runs: list[tuple[float, float]] = []
     for start, end in speech:
         joined = runs and start - runs[-1][1] < breath + lag

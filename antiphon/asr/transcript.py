@@ -1,11 +1,13 @@
 """What recognition produces."""
 
 import itertools
+import math
+import statistics
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 
 class Piece(NamedTuple):
@@ -28,9 +30,18 @@ class Word:
     start: float | None = None  # seconds; None unless the words were aligned
     end: float | None = None
     speaker: str | None = None  # a label, if speakers are told apart
+    language: str | None = None  # these two are set on a live stream's words
+    model: str | None = None
 
 
 Words = tuple[Word, ...]
+
+
+class Spelt(Protocol):
+    """A word of any kind."""
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +52,10 @@ class Hypothesis:
     language: str
     no_speech_prob: float = 0.0
     temperature: float = 0.0
-    finish_reason: str | None = "stop"  # None while it is being decoded
+    finish_reason: str | None = "stop"
     seconds: float = 0.0  # of the clip
-    attended: tuple[tuple[float, float], ...] = ()  # if aligned: the times that its words came from
+    covered: tuple[tuple[float, float], ...] = ()  # the times that its words came from, if known
+    language_probs: Mapping[str, float] | None = None  # if the model tells languages by their sound
     translated: bool = False  # from `language` into English
 
     @property
@@ -69,6 +81,13 @@ def mean_logprob(words: Sequence[Word]) -> float:
     return sum(logprobs) / max(1, len(logprobs))
 
 
+def confidence(words: Sequence[Spelt]) -> float:
+    """Return the geometric mean probability of what was spoken. Punctuation is often a guess."""
+    pieces = (piece for word in words for piece in word.pieces)
+    spoken = [p.logprob for p in pieces if not p.data.isascii() or bare(p.data.decode())]
+    return math.exp(statistics.fmean(spoken)) if spoken else 0.0
+
+
 def bare(text: str) -> str:
     """Only its letters and digits, by which two spellings of a word are compared."""
     return "".join(filter(str.isalnum, text)).casefold()
@@ -80,6 +99,12 @@ def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
         return tuple(words)
     return (replace(words[0], text=f" {words[0].text}"), *words[1:])
+
+
+def shifted(words: Sequence[Word], seconds: float) -> Words:
+    """Return aligned words with their times later by so much, but none before 0."""
+    times = ([max(0.0, (time or 0.0) + seconds) for time in (w.start, w.end)] for w in words)
+    return tuple(replace(w, start=a, end=b) for w, (a, b) in zip(words, times, strict=True))
 
 
 def respelt(word: Word, text: str) -> Word:

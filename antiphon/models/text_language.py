@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 
+def probabilities(text: str) -> dict[str, float]:
+    """Return each language's. They allow for the text's length, so a word says little."""
+    probs = dict(load().rank("".join(letter for letter in text if not letter.isdigit())))
+    del probs["zxx"]  # its class for text in no language
+    return probs
+
+
 @functools.cache
 def identifier(languages: tuple[str, ...]) -> Any:
     """py3langid's, with probabilities among these. All share one copy of its large tables."""
-    narrowed = copy.copy(_whole())
+    narrowed = copy.copy(load())
     narrowed.set_languages(list(languages))
     return narrowed
 
 
 @functools.cache
-def _whole() -> Any:
+def load() -> Any:
     """Unpacks the model in memory, where py3langid's own loader would need 65 MiB in TMPDIR."""
     from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
 

@@ -20,7 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from antiphon.asr.dictation import check_language
-from antiphon.asr.live.events import Final, Listening, Partial, TurnDetection
+from antiphon.asr.live.events import Final, Partial, StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
 from antiphon.asr.registry import family_of
@@ -50,8 +50,8 @@ from antiphon.errors import EngineError, RequestError
 from antiphon.offline.background import BackgroundLoop
 from antiphon.offline.live import LiveWords
 from antiphon.runtime.speakers import Speakers
+from antiphon.translation.plan import ENGLISH, TranslationPlan, language_code, written_by
 from antiphon.translation.recordings import in_language
-from antiphon.translation.ways import ENGLISH, Ways, language_code, written_by
 
 T = TypeVar("T")
 Recording = str | os.PathLike[str] | bytes | npt.NDArray[Any]
@@ -117,7 +117,7 @@ class Transcriber:
                 stack.callback(lambda: self._loop.run(other.aclose()))
             elif chat_model:
                 writer = ChatModel(engine, _CHAT, args, ChatArgs())
-            self._ways = Ways(self._recognizer, writer, written_by(writer, translation))
+            self._ways = TranslationPlan(self._recognizer, writer, written_by(writer, translation))
             self._resources = stack.pop_all()
 
     def transcribe(
@@ -182,7 +182,7 @@ class Transcriber:
                 names=[*known, *channel_names],
                 references=[stack.enter_context(_opened(r, sample_rate)) for r in known.values()],
             )
-            parts = self._recognizer, self._voice_detector, self._diarizer, source
+            parts = self._voice_detector, self._diarizer, source
             transcribe = functools.partial(speakers.transcription, *parts)
             transcription = in_language(target, self._ways, options, transcribe)
             reports = transcription.progress()
@@ -213,7 +213,7 @@ class Transcriber:
         """
         if isinstance(chunks, str | bytes | os.PathLike) or getattr(chunks, "ndim", None) == 1:
             raise RequestError("`listen` takes chunks: give a whole recording to `transcribe`.")
-        listening = Listening(
+        listening = StreamConfig(
             turns=TurnDetection(),
             **self._languages(language, languages),
             prompt=prompt,

@@ -1,7 +1,7 @@
 """What the server has to offer, as far as a session must know it."""
 
 from antiphon.asr.languages import Languages
-from antiphon.asr.live.events import Listening
+from antiphon.asr.live.events import StreamConfig
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_foreign
 from antiphon.runtime.runtime import Runtime
@@ -32,7 +32,7 @@ class Capabilities:
     def check_diarization(self) -> None:
         self._runtime.diarizer.check()
 
-    def check_translation(self, listening: Listening, param: str = "to_language") -> None:
+    def check_translation(self, listening: StreamConfig, param: str = "to_language") -> None:
         if listening.to_language:
             self._runtime.ways().check(listening.to_language, listening.wanted, param)
 

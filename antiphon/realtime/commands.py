@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from antiphon.asr.live.events import Final, Listening
+from antiphon.asr.live.events import Final, StreamConfig
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
 from antiphon.runtime.wire import describe
@@ -26,7 +26,7 @@ class PcmFormat(NamedTuple):
 class Feed:
     audio: bytes
     format: PcmFormat
-    listening: Listening
+    listening: StreamConfig
     played: bytes | None = None  # to be cancelled: the reply meanwhile, as PCM at 16 kHz
     channel: int = 0  # each is heard apart
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from antiphon.asr.live.events import Failed, Final, Heard
+from antiphon.asr.live.events import AsrEvent, Failed, Final
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Event, Interpreted, Progress, Translate
 
@@ -40,7 +40,7 @@ class Dialect(ABC):
     def append(self, audio: bytes) -> None: ...
 
     @abstractmethod
-    def hear(self, heard: Heard, channel: int = 0) -> None: ...
+    def hear(self, heard: AsrEvent, channel: int = 0) -> None: ...
 
     def caught_up(self) -> None:  # noqa: B027
         """All that it has asked to be heard has been."""

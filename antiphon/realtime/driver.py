@@ -10,7 +10,7 @@ from typing import Any
 
 from starlette.websockets import WebSocketDisconnect
 
-from antiphon.asr.live.events import Heard, NothingToCommit
+from antiphon.asr.live.events import AsrEvent, NothingToCommit
 from antiphon.asr.live.listener import Listener
 from antiphon.chat.replies import ReplyEnded
 from antiphon.diarize.diarizer import Following
@@ -297,7 +297,7 @@ class Driver:
             self._tell(heard, channel)
             self.dispatch()
 
-    def _tell(self, heard: Heard, channel: int) -> None:
+    def _tell(self, heard: AsrEvent, channel: int) -> None:
         self._meter.heard(heard, channel)
         self._session.dialect.hear(heard, channel)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from antiphon.asr.live.events import Failed, Final, Listening, NothingToCommit
+from antiphon.asr.live.events import Failed, Final, NothingToCommit, StreamConfig
 from antiphon.asr.live.listener import Listener
 from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.pcm import PcmReader, Samples, decode
@@ -14,7 +14,7 @@ _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 
 class InputBuffer:
-    def __init__(self, listener: Listener, listening: Listening) -> None:
+    def __init__(self, listener: Listener, listening: StreamConfig) -> None:
         self.listener = listener
         self._listening = listening
         self._format: PcmFormat | None = None
@@ -58,7 +58,7 @@ class InputBuffer:
             await self.listener.feed(samples)
 
 
-async def transcribe(listen: Callable[[Listening], Listener], clip: Feed) -> Final | Failed:
+async def transcribe(listen: Callable[[StreamConfig], Listener], clip: Feed) -> Final | Failed:
     """Hear one whole clip with a listener of its own."""
 
     async def speak() -> None:

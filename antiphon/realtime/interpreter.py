@@ -16,8 +16,8 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.realtime.commands import Interpreted, Translate, Translated, Unspoken
 from antiphon.runtime.runtime import Runtime
+from antiphon.translation.plan import is_in, name_of
 from antiphon.translation.translator import Translator
-from antiphon.translation.ways import is_in, name_of
 from antiphon.tts.clauses import LONGEST, Clauses
 from antiphon.tts.speaker import Speaker
 

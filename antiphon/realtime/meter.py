@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import ClassVar
 
-from antiphon.asr.live.events import Final, Heard
+from antiphon.asr.live.events import AsrEvent, Final
 from antiphon.asr.live.pacing import Lead
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
@@ -81,7 +81,7 @@ class Meter:
         self._unsettled = min(self._unsettled, _WINDOW_SECONDS) + seconds
         return feed
 
-    def heard(self, heard: Heard, channel: int = 0) -> None:
+    def heard(self, heard: AsrEvent, channel: int = 0) -> None:
         now, streams = time.monotonic(), self._admission.streams
         streams.spoke((self, channel), now)
         if isinstance(heard, Final) and heard.model:

@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from antiphon.asr.live.events import Listening
+from antiphon.asr.live.events import StreamConfig
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.live.smart_turn import SmartTurn, find_turn_model
-from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.router import Router
 from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.vad import VoiceDetector
@@ -35,7 +34,7 @@ from antiphon.runtime.catalog import Catalog, ServedModel, is_foreign
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
 from antiphon.runtime.streams import LiveStreams, too_slow, try_a_sentence
-from antiphon.translation.ways import Ways, written_by
+from antiphon.translation.plan import TranslationPlan, written_by
 from antiphon.tts.voices import Voices, sustained_first
 
 logger = logging.getLogger(__name__)
@@ -121,7 +120,7 @@ class Runtime:
         args, cost = self.settings.serving, 0.0
         keys = [model.key for model in self.catalog.models if model.kind == "speech"]
         if keys and not args.max_live_streams:
-            cost = asyncio.run(try_a_sentence(self.recognizer()))
+            cost = asyncio.run(try_a_sentence(self._router.members[0]))
             if advice := too_slow(self._router.members[0].name, cost):
                 logger.warning(advice)
         sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
@@ -155,11 +154,13 @@ class Runtime:
             self._shared[make] = make(self)
         return self._shared[make]
 
-    def recognizer(self, model: str | None = None) -> Recognizer:
+    def recognizer(self, model: str | None = None) -> Router:
         self.catalog.resolve(["speech"], model)
         return self._router.only(self.catalog.speech_model(model))
 
-    def listener(self, listening: Listening, follower: SpeakerFollower | None = None) -> Listener:
+    def listener(
+        self, listening: StreamConfig, follower: SpeakerFollower | None = None
+    ) -> Listener:
         return Listener(
             self.recognizer(), self.voice_detector, listening, follower, self._turn_model
         )
@@ -187,8 +188,8 @@ class Runtime:
     def replier(self) -> ReplyBackend:
         return self.remote() or self.chat()
 
-    def ways(self, speech_model: str | None = None) -> Ways:
-        return Ways(self.recognizer(speech_model), self._writer(), self._written)
+    def ways(self, speech_model: str | None = None) -> TranslationPlan:
+        return TranslationPlan(self.recognizer(speech_model), self._writer(), self._written)
 
     def _writer(self) -> ReplyBackend | None:
         return self.replier() if self._remote or self.catalog.find(["chat"]) else None

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 
 from antiphon.asr.channels import SeparateChannels
-from antiphon.asr.recognizer import Options, Recognizer
+from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcribing, Transcription
+from antiphon.asr.router import Router
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.diarize.diarizer import Diarization, Diarizer
@@ -59,22 +60,22 @@ class Speakers:
 
     def transcription(
         self,
-        recognizer: Recognizer,
         detector: VoiceDetector,
         diarizer: Diarizer,
         audio: Audio,
+        router: Router,
         options: Options,
     ) -> Transcribing:
         options = dataclasses.replace(options, times=options.times or self.wanted)
         if self.channels == "separate":
             return SeparateChannels(
-                lambda channel: Transcription(recognizer, detector, channel, options),
+                lambda channel: Transcription(router, detector, channel, options),
                 audio,
                 self.names,
             )
         known = list(zip(self.names, self.references, strict=True))
         finder = Diarization(diarizer, audio, known, self._counts) if self.wanted else None
-        return Transcription(recognizer, detector, audio, options, finder)
+        return Transcription(router, detector, audio, options, finder)
 
     @property
     def _counts(self) -> tuple[int, int]:

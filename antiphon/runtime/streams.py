@@ -39,7 +39,7 @@ async def try_a_sentence(recognizer: Recognizer) -> float:
     took: list[float] = []
     while len(took) < _TRIALS and sum(took) < _TRIALS_SECONDS:
         before = _on_finals(recognizer.engine.load, [recognizer.key])
-        await recognizer.rehearse(samples)
+        await recognizer.calibrate(samples)
         took.append(_on_finals(recognizer.engine.load, [recognizer.key]) - before)
     passes = 1 / _PARTIAL_SECONDS + 1 / _SENTENCE_SECONDS
     return min(took) * passes + _FRAMES_COST / usable_cores()

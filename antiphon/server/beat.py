@@ -8,7 +8,7 @@ from antiphon.audio.vad import FRAME
 
 _CROWD = 6  # talking sockets, for each of which the beat grows by a frame of the voice detector
 _FRAME_SECONDS = FRAME / SAMPLE_RATE
-_MOST_FRAMES = 3
+_MAX_FRAMES = 3
 
 
 class Beat:
@@ -32,6 +32,6 @@ class Beat:
 
     def _strike(self) -> None:
         talking, self._talking = self._talking, set()
-        self._frames = min(len(talking) // _CROWD, _MOST_FRAMES)
+        self._frames = min(len(talking) // _CROWD, _MAX_FRAMES)
         for resume in talking:
             asyncio.get_running_loop().call_soon(resume)  # so that none can fail the others

@@ -6,33 +6,34 @@ from collections.abc import AsyncGenerator, Callable
 
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Progress, Transcribing
+from antiphon.asr.router import Router
 from antiphon.asr.segments import Segment, Transcript
 from antiphon.engine.messages import Urgency
+from antiphon.translation.plan import TranslationPlan, is_in
 from antiphon.translation.timing import translated
 from antiphon.translation.translator import Translator, Untranslatable
-from antiphon.translation.ways import Ways, is_in
 
 _ENOUGH_WORDS = 50  # to tell that a recording is not worth going on with
 
 
 def in_language(
-    target: str | None, ways: Ways, options: Options, transcribe: Callable[[Options], Transcribing]
+    target: str | None,
+    plan: TranslationPlan,
+    options: Options,
+    transcribe: Callable[[Router, Options], Transcribing],
 ) -> Transcribing:
     """Without a `target`, it is as it was spoken."""
-    if not target:
-        return transcribe(options)
-    options = ways.for_recording(options, target)
-    is_done = options.translate and not options.spared
-    if is_done or all(
-        is_in(code, target) for code in options.wanted or ways.recognizer.languages.codes
-    ):
-        return transcribe(options)
-    timed = dataclasses.replace(options, times=True)  # so that all formats have the same segments
-    return Translation(transcribe(timed), Translator(ways, target), options.urgency)
+    spoken = options.wanted or plan.router.languages.codes
+    if not target or all(is_in(code, target) for code in spoken):
+        return transcribe(plan.router, options)
+    router = plan.router_for(target, options.wanted)
+    # All formats get times, so that they have the same segments.
+    options = dataclasses.replace(options, times=True, translate=router is not plan.router)
+    return Translation(transcribe(router, options), Translator(plan, target), options.urgency)
 
 
 class Translation(Transcribing):
-    """A segment that cannot be translated stays as it was spoken. If most cannot, it fails."""
+    """A segment that fails stays as it was spoken, and is marked. If most do, the whole fails."""
 
     def __init__(self, original: Transcribing, translator: Translator, urgency: Urgency) -> None:
         self.audio = original.audio
@@ -49,7 +50,7 @@ class Translation(Transcribing):
     def transcript(self) -> Transcript:
         return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
 
-    async def progress(self, *, eager: bool = False) -> AsyncGenerator[Progress, None]:
+    async def progress(self) -> AsyncGenerator[Progress, None]:
         """Whole segments, with the tokens that were heard for them."""
         done = 0.0
         async with contextlib.aclosing(self._original.progress()) as reports:
@@ -75,7 +76,7 @@ class Translation(Transcribing):
         except Untranslatable as failure:
             self._words_left += len(segment.words)
             self._failure = failure
-            return segment
+            return dataclasses.replace(segment, untranslated=True)
         is_kept = is_in(segment.language, self._translator.target) or not text
         return segment if is_kept else translated(segment, text)
 

@@ -7,13 +7,14 @@ import json
 from collections.abc import Sequence
 
 from antiphon.asr.cutting import Stretch
-from antiphon.asr.recognizer import Options, Prior
+from antiphon.asr.recognizer import Options
 from antiphon.asr.segments import text_of
 from antiphon.chat.remote import RemoteChat
 from antiphon.chat.replies import ReplyEnded, ReplyRequest, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.translation.ways import Ways, is_in, name_of
+from antiphon.translation.plan import TranslationPlan, is_in, name_of
+from antiphon.translation.speech import is_translation, translate_speech
 
 _RULES = (
     "You translate the transcript of a talk, a sentence at a time. Reply with the translation and "
@@ -50,12 +51,12 @@ class Untranslatable(RequestError):
 class Translator:
     """Calls may overlap. A sentence then lacks the context of those that are not done yet."""
 
-    def __init__(self, ways: Ways, target: str) -> None:
-        self.target, self._ways = target, ways
+    def __init__(self, plan: TranslationPlan, target: str) -> None:
+        self.target, self._plan = target, plan
         self._context: list[tuple[str, str]] = []
         self._temperature: float | None = 0.0
         # This server's own model may wait its turn, but it never stalls.
-        self._patience = _PATIENCE if isinstance(ways.writer, RemoteChat) else None
+        self._patience = _PATIENCE if isinstance(plan.writer, RemoteChat) else None
 
     async def translate(
         self, text: str, language: str, urgency: Urgency, sound: Stretch | None = None
@@ -63,35 +64,36 @@ class Translator:
         """With its `sound`, the speech model can stand in for a chat model."""
         if is_in(language, self.target) or not any(map(str.isalnum, text)):
             return text.strip()
-        failure = self._ways.refusal(language, self.target)
-        if self._ways.by_text(language, self.target):
+        plan, translation = self._plan, ""
+        message = f"The model gave no translation into {name_of(self.target)} for a sentence."
+        failure = RequestError(message, status=502, code="translation_failed")
+        if not (plan.via_text(language, self.target) or plan.via_speech(self.target)):
+            failure = plan.refusal(language, self.target)
+        if plan.via_text(language, self.target):
             try:
-                return self._checked(await self._from_text(text.strip(), urgency))
+                translation = await self._from_text(text.strip(), language, urgency)
             except RequestError as error:
                 failure = error
-        if sound and self._ways.by_ear(self.target):
-            options = Options(language=language, translate=True, urgency=urgency, live=True)
-            decoded = await self._ways.recognizer.decode(sound, options, Prior(certain_voice=True))
-            return self._checked(text_of(decoded.words).strip())
-        raise Untranslatable(str(failure), status=failure.status, code=failure.code)
-
-    def _checked(self, translation: str) -> str:
+        if sound and not translation and plan.via_speech(self.target):
+            options = Options(urgency=urgency, live=True)
+            words = await translate_speech(plan.router, sound, text, language, options)
+            translation = text_of(words).strip()
         if not translation:
-            message = f"The model gave no translation into {name_of(self.target)} for a sentence."
-            raise Untranslatable(message, status=502, code="translation_failed")
+            raise Untranslatable(str(failure), status=failure.status, code=failure.code)
         return translation
 
-    async def _from_text(self, text: str, urgency: Urgency) -> str:
+    async def _from_text(self, text: str, language: str, urgency: Urgency) -> str:
         """A model that has gone astray often comes right without the context."""
-        context = self._context
-        translation = _unquoted(await self._ask(text, context, urgency), text)
-        if not translation and context:
-            translation = _unquoted(await self._ask(text, [], urgency), text)
-        if translation:
-            kept = [*self._context, (text, translation)]
-            size = sum(len(source) + len(result) for source, result in kept)
-            is_full = len(kept) > _MOST_CONTEXT or size > _MOST_CONTEXT_CHARACTERS
-            self._context = kept[-_LEAST_CONTEXT:] if is_full else kept
+        for context in [self._context, []] if self._context else [[]]:
+            translation = _unquoted(await self._ask(text, context, urgency), text)
+            if is_translation(translation, text, language, self.target):
+                break
+        else:
+            return ""
+        kept = [*self._context, (text, translation)]
+        size = sum(len(source) + len(result) for source, result in kept)
+        is_full = len(kept) > _MOST_CONTEXT or size > _MOST_CONTEXT_CHARACTERS
+        self._context = kept[-_LEAST_CONTEXT:] if is_full else kept
         return translation
 
     async def _ask(self, text: str, context: Sequence[tuple[str, str]], urgency: Urgency) -> str:
@@ -117,9 +119,9 @@ class Translator:
 
     async def _written(self, request: ReplyRequest, most: int) -> str:
         """Nothing, if the reply runs on: it is then an answer or a loop, and no translation."""
-        assert self._ways.writer
+        assert self._plan.writer
         written, request = "", dataclasses.replace(request, temperature=self._temperature)
-        async with contextlib.aclosing(self._ways.writer.reply(request)) as events:
+        async with contextlib.aclosing(self._plan.writer.reply(request)) as events:
             async for event in events:
                 written += event.text if isinstance(event, TextDelta) else ""
                 is_cut = isinstance(event, ReplyEnded) and event.finish_reason != "stop"

@@ -24,7 +24,7 @@ FOX, LIGHT = "The quick brown fox jumps over the lazy dog.", "Please turn on the
 def subject(request):
     """A recognizer, the voice detector that goes with it, and a way to make speech for it."""
     if request.param == "whisper":
-        model, detector = map(request.getfixturevalue, ("recognizer", "voice_detector"))
+        model, detector = map(request.getfixturevalue, ("router", "voice_detector"))
         yield SimpleNamespace(model=model, detector=detector, say=speak)
     else:
         with fakes.runtime() as runtime:
@@ -39,7 +39,7 @@ def upload(subject, *sounds):
 
 
 def listener(subject):
-    listening = events.Listening(events.TurnDetection(silence=1.2), language="en")
+    listening = events.StreamConfig(events.TurnDetection(silence=1.2), language="en")
     return contextlib.closing(Listener(subject.model, subject.detector, listening))
 
 
@@ -76,7 +76,7 @@ async def test_closing_a_stream_frees_its_work(subject):
         await live.feed(np.concatenate([subject.say(FOX), silence(0.6)]))
         await asyncio.sleep(0)
     async with asyncio.timeout(30):
-        while len(asyncio.all_tasks()) > 1 or not subject.model.engine.load.idle:  # noqa: ASYNC110
+        while len(asyncio.all_tasks()) > 1 or not subject.model.members[0].engine.load.idle:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
     assert not any(
         isinstance(event, events.Paused) for event in live.take()
@@ -85,4 +85,4 @@ async def test_closing_a_stream_frees_its_work(subject):
 
 async def test_its_cost_can_be_measured(subject, monkeypatch):
     monkeypatch.setattr("antiphon.runtime.streams._FRAMES_COST", 0)
-    assert await try_a_sentence(subject.model) > 0
+    assert await try_a_sentence(subject.model.members[0]) > 0

@@ -2,11 +2,15 @@
 
 import contextlib
 import functools
+import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from antiphon import Transcriber
+from antiphon.asr.language_tracker import is_written_in
 from antiphon.audio.files import AudioFile
 from antiphon.config.models import SpeechArgs
 from tests.support import corpus, silence, words
@@ -119,3 +123,73 @@ def test_a_word_that_begins_as_a_pause_runs_out_is_kept(transcriber, lead):
 def test_one_word_turns_are_all_heard_in_one_session(transcriber, lead):
     turns = [part for clip in clips("short/up-") for part in (str(clip["path"]), 1)]
     assert len(finals(transcriber, joined(lead, *turns))) == 5
+
+
+def recording(name):
+    return Path(os.environ["SPEECH_CORPUS"], name)
+
+
+def fault(name):
+    with recording(f"faults/{name}.flac").open("rb") as file:
+        return np.concatenate([*AudioFile(file).blocks(), silence(1)])
+
+
+by_default = pytest.mark.parametrize("transcriber", [SpeechArgs.speech_model], indirect=True)
+
+
+@by_default
+@pytest.mark.parametrize(
+    ("name", "hotwords", "ending"),
+    [
+        ("zero", "three", "zero"),
+        ("send-me-a-new-one", "", "send me a new one"),
+        ("slow-digits", "", "seven zero zero two three"),
+        ("surname", "", "rodriguez i would like to schedule an appointment"),
+    ],
+)
+def test_a_caller_s_words_are_written_as_they_were_said(hear, name, hotwords, ending):
+    text = hear(fault(name), language="en", hotwords=hotwords)
+    assert text.endswith(ending) and (text == ending or not hotwords)
+
+
+@by_default
+@pytest.mark.parametrize("ending", ["every man must", "as if he"])
+def test_a_recording_that_breaks_off_ends_with_its_last_word(transcriber, ending):
+    clip = recording(f"faults/{ending.replace(' ', '-')}.flac")
+    assert " ".join(words(transcriber.transcribe(clip).text)).endswith(ending)
+
+
+@by_default
+def test_a_quiet_line_gives_no_word(hear):
+    assert hear(fault("line-noise"), language="en") == ""
+
+
+@by_default
+def test_faint_sound_between_a_call_s_turns_gives_no_phrase(transcriber):
+    text = transcriber.transcribe(recording("calls/03a17cc36d474151.flac")).text
+    assert re.search("(two|2) can you repeat", " ".join(words(text)))
+
+
+@by_default
+def test_the_digits_as_hotwords_add_no_word_to_any_call(transcriber):
+    digits = "zero, one, two, three, four, five, six, seven, eight, nine"
+    for call in sorted(recording("calls").glob("*.flac"))[:3]:
+        plain, hinted = (transcriber.transcribe(call, hotwords=h).words for h in ("", digits))
+        assert len(hinted) <= len(plain)
+
+
+@by_default
+def test_a_translation_has_every_utterance_in_english(transcriber):
+    both = transcriber.transcribe(fault("english-then-mandarin"), translate=True)
+    assert [word.model for word in both.words[:1]] == [SpeechArgs().models[0]]
+    assert both.text.isascii() and both.segments[-1].end > both.duration - 3
+    assert [segment.language for segment in both.segments].count("zh") >= 2
+    french = transcriber.transcribe(recording("multilingual/fr/fleurs-fr-006.ogg"), translate=True)
+    assert all(each.untranslated or is_written_in(each.text, "en") for each in french.segments)
+
+
+def test_loud_sound_without_words_is_marked(transcriber):
+    music = load("music-vibe-ace")[: 20 * 16_000]
+    transcript = transcriber.transcribe(joined("6241-61943-0019", music, "2428-83705-0031", 9))
+    [(start, end)], first = transcript.untranscribed, len(load("6241-61943-0019")) / 16_000
+    assert (start, end) == pytest.approx((first, first + 20), abs=1.5)

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from antiphon.asr.languages import Languages
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
+from antiphon.asr.router import Router
 from antiphon.asr.transcript import Hypothesis, Piece, Word
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.audio.files import AudioArray
@@ -105,27 +106,18 @@ class Clip:
             Hypothesis(self.words, decoding.language, seconds=self.seconds), self.seconds, decoding
         )
 
-    transcribe = decode
-
-    async def stream(self, decoding):
-        whole = await self.decode(decoding)
-        for count in range(1, len(whole.words)):
-            yield dataclasses.replace(whole, words=whole.words[:count], finish_reason=None)
-            await asyncio.sleep(0)
-        yield whole
-
     async def align(self, hypothesis, translated):
         attended = tuple((word.start, word.end) for word in hypothesis.words)
-        return dataclasses.replace(hypothesis, attended=attended)
+        return dataclasses.replace(hypothesis, covered=attended)
 
 
 def transcription(whisper, *parts, **options):
     audio = AudioArray(np.concatenate(parts))
-    return Transcription(whisper, Detector(), audio, Options(**options))
+    return Transcription(Router([whisper]), Detector(), audio, Options(**options))
 
 
 async def streamed(work):
-    return [report.text async for report in work.progress(eager=True)]
+    return [report.text async for report in work.progress()]
 
 
 def looping(heard):
@@ -202,17 +194,6 @@ async def test_what_a_second_look_makes_of_a_murmur_is_not_taken(monkeypatch):
     assert (await transcription(Whisper(fault), *parts).run()).text == numbers(0, 9)
 
 
-@pytest.mark.parametrize("unsaid", [range(56, 77), range(30, 35)])
-async def test_a_stream_tells_no_word_past_speech_that_was_left_out(unsaid):
-    def fault(heard, seconds, _):
-        said = [word for word in heard.words if seconds < 28 or int(word.text) not in unsaid]
-        return dataclasses.replace(heard, words=tuple(said))
-
-    deltas = await streamed(transcription(Whisper(fault), counting(0, 77)))
-    assert "".join(deltas) == numbers(0, 77)
-    assert len(list(filter(None, deltas))) > 5
-
-
 async def test_times_are_true_after_an_hour_and_memory_does_not_grow():
     def blocks():
         for minute in range(62):
@@ -221,7 +202,9 @@ async def test_times_are_true_after_an_hour_and_memory_does_not_grow():
 
     audio = SimpleNamespace(seconds=None, blocks=blocks)
     tracemalloc.start()
-    transcript = await Transcription(Whisper(), Detector(), audio, Options(times=True)).run()
+    transcript = await Transcription(
+        Router([Whisper()]), Detector(), audio, Options(times=True)
+    ).run()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert [word.start for word in transcript.words] == pytest.approx(range(0, 3720, 60))
@@ -272,7 +255,9 @@ async def test_stretches_are_batched_and_all_freed_when_the_caller_leaves():
     whisper = Whisper()
     release = asyncio.Event()
 
-    async def stall(self, decoding):
+    async def stall(self, decoding, real=Clip.decode):
+        if self.words[0].text == " 0":  # the others start from the first one's language
+            return await real(self, decoding)
         if whisper.open == 8:
             release.set()
         await asyncio.Future()

@@ -1,55 +1,44 @@
-"""Which model hears a stretch, with members whose answers are scripted."""
+"""Which model decodes a stretch, and in which language, with members that are scripted."""
 
-from types import SimpleNamespace
+import dataclasses
 
-import numpy as np
 import pytest
 
-from antiphon.asr.cutting import Cutting, Stretch, frames
-from antiphon.asr.doubts import Span
-from antiphon.asr.language_id import Belief
-from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer
+from antiphon.asr.language_tracker import LanguageState
+from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
-from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Hypothesis
 from antiphon.errors import RequestError
+from tests import fakes
+from tests.asr.scripted import FOX, Scripted, stretch_of, written
 from tests.support import silence
 
-STRETCH = Stretch(0, silence(8), np.ones(frames(8), np.float32), Cutting())
+STRETCH = stretch_of(fakes.hum(FOX))
+GARBLED = written("Ko ni chi wa o gen ki des ka", -0.7)
 
 
-class Member(Recognizer):
-    """It hears its own name at a stretch's start and end."""
-
-    def __init__(self, name, languages, *, translates=False, spoken="en", **answer):
-        facts = {"name": name, "languages": languages}
-        super().__init__(SimpleNamespace(models={name: facts}), name)
-        self.translates, self.spoken, self.answer, self.calls = translates, spoken, answer, 0
-
-    async def decode(self, stretch, options, prior):
-        self.calls += 1
-        heard = Hypothesis((), options.language or self.spoken)
-        times = stretch.start, stretch.end - 0.5
-        words = [TimedWord(f" {self.name}", time, time + 0.5, (), heard) for time in times]
-        return Decoded(words, Belief(heard.language, sure=True), **self.answer)
+def sounds_like(language, probability=0.98):
+    return lambda _: (
+        dict.fromkeys(["en", "de", "ja"], (1 - probability) / 2) | {language: probability}
+    )
 
 
-def pair(spoken="en", **answer):
-    wide = Member("wide", ["en", "de", "ja"], translates=True, spoken=spoken)
-    return Router([Member("narrow", ["en", "de"], **answer), wide])
+def pair(spoken="en", **narrow):
+    wide = Scripted("wide", ["en", "de", "ja"], sound=sounds_like(spoken), translates=True)
+    return Router([Scripted("narrow", ["en", "de"], **narrow), wide])
 
 
-async def models(router, belief=None, **options):
-    decoded = await router.decode(STRETCH, Options(**options), Prior(belief or Belief()))
-    assert all(word.text == f" {word.model}" for word in decoded.words)
-    return [word.model for word in decoded.words]
+async def decode(router, held=None, stretch=STRETCH, **options):
+    """Returns the models and the languages of the words."""
+    prior = Prior(LanguageState(probs={held: 1.0} if held else {}))
+    words = (await router.decode(stretch, Options(**options), prior)).words
+    return list(dict.fromkeys((word.model, word.language) for word in words))
 
 
 @pytest.mark.parametrize(
     ("options", "model"),
     [
         ({}, "narrow"),
-        ({"model": "whisper-1", "language": "de"}, "narrow"),
+        ({"model": "whisper-1", "language": "en"}, "narrow"),
         ({"model": "wide"}, "wide"),
         ({"language": "ja"}, "wide"),
         ({"languages": ("ja",)}, "wide"),
@@ -57,34 +46,39 @@ async def models(router, belief=None, **options):
     ],
 )
 async def test_the_first_that_can_do_the_job_takes_it_alone(options, model):
-    assert await models(router := pair(), **options) == [model] * 2
-    assert sum(member.calls for member in router.members) == 1
+    [(writer, _)] = await decode(router := pair(), **options)
+    assert {writer} == {model} == {member.name for member in router.members if member.passes}
 
 
-async def test_what_one_declines_goes_to_the_next_unless_it_was_named():
-    assert await models(pair(declined=True)) == ["wide"] * 2
-    assert await models(pair(declined=True), model="narrow") == ["narrow"] * 2
-
-
-async def test_words_that_may_be_noise_stand_only_if_the_next_hears_any(monkeypatch):
-    async def deaf(stretch, options, prior):
-        return Decoded([], Belief())
-
-    router = pair(maybe_noise=True)
-    assert await models(router) == ["narrow"] * 2
-    monkeypatch.setattr(router.members[1], "decode", deaf)
-    assert await models(router) == []
-
-
-async def test_speech_that_one_missed_is_filled_in_by_the_next():
-    router = pair(missed=[Span(frames(2), frames(5))])
-    assert await models(router) == ["narrow", "wide", "wide", "narrow"]
+async def test_a_foreign_language_in_latin_letters_goes_to_the_next_unless_one_was_named():
+    router = pair("ja", fault=lambda *_: GARBLED)
+    assert await decode(router) == await decode(router, "en") == [("wide", "ja")]
+    assert (await decode(router, model="narrow"))[0][0] == "narrow"
 
 
 async def test_a_model_is_passed_over_only_while_a_language_that_it_lacks_is_spoken():
-    router, japanese = pair("ja"), Belief("ja", sure=True)
-    assert await models(router, japanese) == ["wide"] * 2 and not router.members[0].calls
-    assert await models(pair("en"), japanese) == ["narrow"] * 2
+    router = pair("ja")
+    assert await decode(router, "ja") == [("wide", "ja")] and not router.members[0].passes
+    assert await decode(pair("en"), "ja") == [("narrow", "en")]
+
+
+async def test_a_foreign_sentence_beside_an_english_one_is_the_only_one_that_is_handed_on():
+    def sound(samples):
+        return sounds_like("ja" if "light" in str(list(fakes.words_in(samples))) else "en")(samples)
+
+    def japanese(words, _):
+        return [dataclasses.replace(word, text="はい") for word in words]
+
+    narrow = Scripted("narrow", ["en", "de"], lambda words, _: words[:9])
+    router = Router([narrow, Scripted("wide", ["en", "de", "ja"], japanese, sound)])
+    both = stretch_of(fakes.hum(FOX), silence(0.5), fakes.hum("please turn on kitchen light"))
+    assert await decode(router, stretch=both) == [("narrow", "en"), ("wide", "ja")]
+
+
+async def test_with_one_model_a_default_language_that_it_lacks_is_passed_over():
+    router = Router(pair().members, default_language="ja")
+    assert router.expected_language(Options(), router.first_language) == "ja"
+    assert router.expected_language(Options(model="narrow"), router.first_language) in ("en", "de")
 
 
 @pytest.mark.parametrize(

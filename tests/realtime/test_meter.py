@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from antiphon.asr.live.events import Final, Listening
+from antiphon.asr.live.events import Final, StreamConfig
 from antiphon.config.server import ServingArgs
 from antiphon.engine.messages import Load
 from antiphon.realtime import meter
@@ -40,7 +40,7 @@ class Caller:
         urgent = []
         for _ in range(seconds):
             self.now += 1 / speed
-            feed = Feed(bytes(8000), PcmFormat(8000, "pcmu"), Listening())
+            feed = Feed(bytes(8000), PcmFormat(8000, "pcmu"), StreamConfig())
             urgent.append(self.meter.admit(feed).listening.urgent)
         return urgent
 

@@ -50,7 +50,7 @@ def test_updates_merge_and_empty_values_clear(script):
     )
     assert (session["instructions"], session["tools"]) == ("Be brief.", [WEATHER])
     script.append()
-    assert script.commands(Feed)[0].listening == live.Listening(
+    assert script.commands(Feed)[0].listening == live.StreamConfig(
         live.TurnDetection(threshold=0.7, silence=0.35),
         model="ears",
         language="fr",

@@ -1,3 +1,4 @@
+import codecs
 import json
 
 import pytest
@@ -10,9 +11,13 @@ def sentence_of(body):
     return json.loads(body["messages"][-1]["content"].splitlines()[0])
 
 
+def rot13(text):
+    return codecs.encode(text, "rot13")
+
+
 def shouting(body):
-    """Stands for a translation, of which a test can tell what it came from."""
-    return says(sentence_of(body).upper())
+    """Stands for a translation, of which a test can tell with `rot13` what it came from."""
+    return says(rot13(sentence_of(body).upper()))
 
 
 @pytest.fixture(scope="session")

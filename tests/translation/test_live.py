@@ -24,7 +24,7 @@ from tests.chat.scripted_server import says, stalls_after
 from tests.media import sound_file
 from tests.realtime.script import Script, words
 from tests.realtime.wire import COMPLETED, DELTA, RATE, joined, listening, only, session
-from tests.translation.conftest import sentence_of, shouting
+from tests.translation.conftest import rot13, sentence_of, shouting
 
 TALK = (
     "The weather is lovely today.",
@@ -90,11 +90,11 @@ async def test_sentences_come_while_the_speaker_goes_on_and_the_rest_on_close(tr
         await connection.send({"type": "session.update", "session": into("German")})
         await speak(connection, unbroken())
         events = await until(connection, TEXT)
-        assert support.words(joined(events, TEXT)) == support.words(TALK[0])
+        assert support.words(joined(events, TEXT)) == support.words(rot13(TALK[0]))
         await connection.send({"type": "session.close"})
         events += await until(connection, "session.closed")
     assert support.error_rate(SAID, joined(events, SOURCE)) < 0.1
-    assert support.words(joined(events, TEXT)) == support.words(SAID)
+    assert support.words(joined(events, TEXT)) == support.words(rot13(SAID))
     assert joined(events, TEXT).isupper() and len(only(events, TEXT)) == len(TALK)
     times = [event["elapsed_ms"] / 1000 for event in only(events, TEXT)]
     ends = np.cumsum([len(support.speak(sentence)) / 16_000 for sentence in TALK])
@@ -126,7 +126,7 @@ async def test_a_slow_sentence_keeps_its_place_and_a_failed_one_is_told(translat
 
     other.script = script
     events = await interpreted(translating, into("de"))
-    assert support.words(joined(events, TEXT)) == support.words(f"{TALK[0]} {TALK[2]}")
+    assert support.words(joined(events, TEXT)) == support.words(rot13(f"{TALK[0]} {TALK[2]}"))
     [failure] = [event for event in events if "source_transcript" in event]
     assert support.words(failure["source_transcript"]) == support.words(TALK[1])
 
@@ -186,11 +186,12 @@ async def test_a_transcription_session_has_an_item_for_each_sentence(translating
         await client.append(np.concatenate([unbroken(), support.silence(1, RATE)]))
         events = [event for _ in TALK for event in await client.until(COMPLETED)]
     finals = only(events, COMPLETED)
-    assert [support.words(final["transcript"]) for final in finals] == [*map(support.words, TALK)]
+    expected = map(rot13, TALK) if "to_language" in hint else TALK
+    assert [support.words(f["transcript"]) for f in finals] == [*map(support.words, expected)]
     assert len({final["item_id"] for final in finals}) == len(TALK)
     if "to_language" in hint:
         assert joined(events, DELTA).isupper()
-        assert all(f["source_transcript"].upper() == f["transcript"] for f in finals)
+        assert all(rot13(f["source_transcript"].upper()) == f["transcript"] for f in finals)
 
 
 async def test_a_run_in_vllm_s_dialect_is_translated(translating, other):
@@ -203,7 +204,7 @@ async def test_a_run_in_vllm_s_dialect_is_translated(translating, other):
         for _ in range(2):
             *events, done = await client.until("transcription.done")
             assert done["text"] == joined(events, "transcription.delta") == done["text"].upper()
-            assert support.error_rate(SAID, done["text"]) < 0.1
+            assert support.error_rate(SAID, rot13(done["text"])) < 0.1
 
 
 @pytest.mark.parametrize("growth", [0.8, 1.3, 3.0])
@@ -221,7 +222,7 @@ def test_the_voice_never_falls_ever_further_behind(growth):
 
 async def test_whisper_stands_in_for_a_server_that_fails(translating, other):
     other.script = lambda _: (400, {"error": "no"})
-    events = await interpreted(translating, into("en", "de"), support.speak(TALK[0], RATE))
+    events = await interpreted(translating, into("en", "de"), support.speak("Good morning.", RATE))
     assert other.requests and joined(events, TEXT) and not codes(events)
 
 

@@ -54,7 +54,7 @@ class EchoGate:
             audible.append(since <= _HOLD)
         return audible
 
-    def hear(self, position: int, level: float, *, voiced: bool, heard: bool) -> Window | None:
+    def feed(self, position: int, level: float, *, voiced: bool, heard: bool) -> Window | None:
         """Take the frame that ends here, and return faint speech that is due to be judged.
 
         It was `voiced` as it came, and `heard` as speech in spite of the gate.

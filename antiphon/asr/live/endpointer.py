@@ -59,7 +59,7 @@ class Endpointer:
         """Make what follows prove itself anew, for the detector holds on after a sound."""
         self._evidence, self.certain = 0.0, False
 
-    def hear(self, probability: float, level: float, threshold: float, *, is_echo: bool) -> None:
+    def feed(self, probability: float, level: float, threshold: float, *, is_echo: bool) -> None:
         """Advance by a frame with this probability of speech and this RMS level."""
         self.position += FRAME
         floor = max(threshold - _HYSTERESIS, threshold / 2) if self._frames else threshold

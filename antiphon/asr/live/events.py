@@ -33,7 +33,7 @@ class TurnDetection:
 
 
 @dataclass(frozen=True, slots=True)
-class Listening:
+class StreamConfig:
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
@@ -58,7 +58,7 @@ class Listening:
         return (self.language,) if self.language else self.languages
 
     @property
-    def decoding(self) -> "Listening":
+    def decoding(self) -> "StreamConfig":
         """The settings that bear on a decode's result."""
         return replace(self, turns=None, urgent=True, to_language=None)
 
@@ -137,7 +137,7 @@ class NothingToCommit:
     """The answer to a `commit` with no audio since the last utterance ended."""
 
 
-Heard = (
+AsrEvent = (
     SpeechStarted
     | Partial
     | Paused

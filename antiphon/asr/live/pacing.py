@@ -41,8 +41,7 @@ class Pacing:
         took = now - started
         self._rested = now + max(took, min(took * _REST, _LONGEST_REST))
 
-    def delay(self, now: float, *, free: bool = False) -> float:
-        """A pass that is `free` takes nothing from the engine, and so needs no rest."""
+    def delay(self, now: float) -> float:
         racing = self.lead.seconds > _RACING_LEAD
         stalled = self.lead.heard_at + _STALL if racing else -math.inf
-        return (stalled if free else max(self._rested, stalled)) - now
+        return max(self._rested, stalled) - now

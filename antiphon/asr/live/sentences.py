@@ -3,16 +3,15 @@
 A model closes any audio with a full stop, so only one that further words follow is believed.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from antiphon.asr.cutting import FRAME_SECONDS, Stretch
+from antiphon.asr.cutting import FRAME_SECONDS
 from antiphon.asr.live.buffer import samples_in
+from antiphon.asr.live.jobs import DecodeJob
+from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.segments import ends_clause, ends_sentence
-from antiphon.asr.transcript import Word
+from antiphon.audio.pcm import SAMPLE_RATE
 
-# How often a window is decoded to look for an end, and how soon after a breath.
-LOOK_EVERY, LOOK_AFTER_BREATH = samples_in(1.0), samples_in(0.5)
 # All these are seconds.
 _SEQUEL = 0.35  # that must have been heard of the next sentence
 _FULL, _LONG, _TOO_LONG = 7.0, 10.0, 16.0  # from which a breath will do, a clause, and any word
@@ -27,13 +26,12 @@ class SentenceEnd(NamedTuple):
     in_pause: bool  # elsewhere a cut of the audio would lose or double a word
 
 
-def sentence_end(
-    words: Sequence[Word], sound: Stretch, start: int, *, fewest: int, begun: int
-) -> SentenceEnd | None:
-    """The last in the window from `start`, with its `fewest` words or more before it."""
-    origin = start / samples_in(1)
-    starts = [(word.start or 0) - origin for word in words]
-    lasted = sound.seconds + origin - begun / samples_in(1)
+def sentence_end(job: DecodeJob, utterance: Utterance, begun: int) -> SentenceEnd | None:
+    """Find in an aligned pass where the utterance that has `begun` there can end."""
+    words, sound, start = job.words, job.stretch, job.start
+    starts = [(word.start or 0) - start / SAMPLE_RATE for word in words]
+    before = (start - begun) / SAMPLE_RATE  # seconds of the utterance in earlier windows
+    lasted = before + sound.seconds
     pauses = [(first * FRAME_SECONDS, last * FRAME_SECONDS) for first, last in sound.pauses()]
 
     def pause_before(count: int) -> tuple[float, float] | None:
@@ -45,8 +43,13 @@ def sentence_end(
         start, end = pause_before(count) or (0, 0)
         return end - start
 
-    places = [n for n in range(fewest, len(words)) if starts[n] + _SEQUEL <= sound.seconds]
-    ends = [n for n in places if ends_sentence(words[n - 1], words[n])]
+    places = [
+        n
+        for n in range(utterance.fewest_of(words), len(words))
+        if starts[n] + _SEQUEL <= sound.seconds
+    ]
+    places = [n for n in places if before + starts[n] <= _TOO_LONG] or places[:1]
+    ends = [n for n in places if ends_sentence(words[n - 1], words[n])][:1]
     if not ends and lasted >= _FULL:  # a model often leaves out the stop between two sentences
         ends = [n for n in places if rest_before(n) >= _BREATH]
     if not ends and lasted >= _LONG:

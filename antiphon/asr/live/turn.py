@@ -1,10 +1,11 @@
 """One utterance's course, as the events that tell of it."""
 
+import statistics
 from collections.abc import Callable
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.live import events
-from antiphon.asr.live.events import Heard, Listening
+from antiphon.asr.live.events import AsrEvent, StreamConfig
 from antiphon.asr.transcript import Words
 from antiphon.audio.pcm import SAMPLE_RATE
 
@@ -12,15 +13,13 @@ from antiphon.audio.pcm import SAMPLE_RATE
 class Turn:
     """Nothing is told of a sound until it is confirmed as speech, since clients act on the news."""
 
-    def __init__(self, number: int, start: int, emit: Callable[[Heard], None]) -> None:
+    def __init__(self, number: int, start: int, emit: Callable[[AsrEvent], None]) -> None:
         self.number = number
         self.start = start
         self.onset: int | None = None  # of its first sound of a voice, with the prefix padding
         self.confirmed = False
         self.held = False  # while it is, the turn cannot be confirmed
         self.words: Words = ()  # those that are settled
-        self.language: str | None = None
-        self.model: str | None = None
         self.failure: str | None = None
         self.speaker_failure: str | None = None
         self.sound: Stretch | None = None
@@ -29,7 +28,7 @@ class Turn:
         self._paused = False
         self._unshown: Words = ()  # words that became stable while it was held
 
-    def begin(self, onset: int, listening: Listening) -> None:
+    def begin(self, onset: int, listening: StreamConfig) -> None:
         if self.onset is None:
             self.onset, self._detected = max(self.start, onset), bool(listening.turns)
             self.held = bool(listening.turns and listening.turns.guarded and not self.confirmed)
@@ -87,5 +86,7 @@ class Turn:
         if self.failure:
             self._emit(events.Failed(self.number, self.failure))
         else:
-            heard = self.words, self.language, self.model, self.speaker_failure, self.sound
-            self._emit(events.Final(self.number, *heard))
+            language = statistics.mode(w.language for w in self.words) if self.words else None
+            model = statistics.mode(w.model for w in self.words) if self.words else None
+            outcome = self.words, language, model, self.speaker_failure, self.sound
+            self._emit(events.Final(self.number, *outcome))

@@ -1,76 +1,108 @@
 """Parakeet behind the recognizer's contract."""
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+import dataclasses
+import itertools
+import random
 from pathlib import Path
 
 import numpy as np
 
-from antiphon.asr.cutting import Stretch, audible
-from antiphon.asr.parakeet import text_language
-from antiphon.asr.parakeet.hearing import Hearing, rules_for
-from antiphon.asr.parakeet.tasks import (
-    BLOCK,
-    MOST_FRAMES,
-    STRIDE,
-    Hear,
-    Open,
-    Rules,
-    blocks_in,
-    samples_for,
-)
-from antiphon.asr.parakeet.terms import as_given
-from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer, Tracker
-from antiphon.asr.transcript import Words
-from antiphon.audio.pcm import Samples
+from antiphon.asr.context import Context
+from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible
+from antiphon.asr.parakeet import tasks
+from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, Decode, Open, Rules
+from antiphon.asr.parakeet.terms import terms_of, with_terms
+from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
+from antiphon.asr.recognizer import EncoderCache, Options, Prior, Recognizer
+from antiphon.asr.segments import text_of
+from antiphon.asr.transcript import Hypothesis, Words, bare, confidence, respelt, shifted
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Urgency
-from antiphon.errors import AntiphonError
 
 # Parakeet repeats a word that the audio ends on, or invents a sequel. A little silence stops that.
-_SILENCE = 3 * STRIDE
+_CLOSING_SILENCE = 3 * STRIDE
+_BEFORE_CONTEXT = 10 * STRIDE  # of room tone, since a word is written before it is spoken
+_EARLY, _LATE = 0.24, 0.32  # seconds by which a word's sound may reach beyond its tokens
+_LIKELY = 0.6  # the confidence below which a word in such a place is taken for a guess
+# A real last word has hardly ever begun this shortly before a pause, and mostly this long before.
+_LAST_WORD_SECONDS = 0.2, 0.45
+_MAX_SECONDS_WITH_CONTEXT = 20.0  # the encoder takes 30 in all
 _LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
 
 
 class ParakeetRecognizer(Recognizer):
+    uses_context = True
     break_in_speech = 0.5  # it finishes a sentence that is cut off with words of its own
+    retry_silence = 1.0
+    min_confidence = 0.8
 
     def __init__(self, engine: Engine, key: str) -> None:
         super().__init__(engine, key)
         self.free_streams: int = self.facts["streams"]
         self._pieces = Pieces(Path(self.facts["folder"]))
-        if len(self.languages.codes) > 1:
-            text_language.identifier()  # which takes too long for the event loop
 
-    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        async def whole(rules: Rules) -> Words:
-            return await self.hear(Hear(_closed(stretch), rules), options.urgency)
+    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
+        rules = _rules_for(options)
+        words = await self._words(stretch, rules, options, prior)
+        own = ALPHABET_OF.get(options.language or "")
+        if own and alphabet_of(text_of(words)) not in (None, own):
+            rules = dataclasses.replace(rules, alphabets=frozenset([own]))
+            words = await self._words(stretch, rules, options, prior)
+        words = _without_guesses(words, stretch, prior)
+        totals = itertools.accumulate(len(word.pieces) for word in words)
+        kept = words[: sum(total <= options.sampling.max_tokens for total in totals)]
+        return Hypothesis(
+            kept,
+            options.language or "",
+            temperature=options.sampling.temperature,
+            finish_reason="stop" if kept == words else "length",
+            seconds=stretch.seconds,
+            covered=tuple(((w.start or 0) - _EARLY, (w.end or 0) + _LATE) for w in kept),
+        )
 
-        return await self.checked(whole, stretch, options, prior)
+    def checkpoint(self, samples: int) -> int:
+        blocks = tasks.blocks_in(samples)
+        return tasks.samples_for(blocks) if blocks else 0
 
-    async def checked(
-        self,
-        whole: Callable[[Rules], Awaitable[Words]],
-        stretch: Stretch,
-        options: Options,
-        prior: Prior,
-    ) -> Decoded:
-        """As `decode`, given a way to hear the whole stretch."""
+    async def calibrate(self, silence: Samples) -> None:
+        await self.run(Decode(silence, Rules()), Urgency.FINAL)
 
-        async def part(rules: Rules, samples: Samples) -> Words:
-            return await self.hear(Hear(samples, rules), options.urgency)
+    async def _words(self, stretch: Stretch, rules: Rules, options: Options, prior: Prior) -> Words:
+        if any(prior.context.lengths) and stretch.seconds < _MAX_SECONDS_WITH_CONTEXT:
+            return await self._in_context(stretch, prior.context, rules, options.urgency)
+        async with prior.cache.lock if prior.cache else contextlib.nullcontext():
+            cached = self._cached(prior.cache) if prior.cache and prior.checkpoint else None
+            blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
+            rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
+            task = Decode(audible(_closed(stretch)), rules, blocks, rest)
+            return await self.run(task, options.urgency, cached)
 
-        return await Hearing(whole, part, self.languages.codes, options, prior).decode(stretch)
+    async def _in_context(
+        self, stretch: Stretch, context: Context, rules: Rules, urgency: Urgency
+    ) -> Words:
+        """Encode all as one clip, and keep the words that start within the stretch."""
+        parts, frames = [context.before, _closed(stretch)], None
+        if len(context.after):
+            parts[1:] = stretch.samples, _room_tone(stretch, _BEFORE_CONTEXT)
+            frames = sum(map(len, parts)) // STRIDE
+        samples = audible(np.concatenate([*parts, context.after]))
+        words = await self.run(Decode(samples, rules, frames=frames), urgency)
+        start = len(context.before) / SAMPLE_RATE
 
-    def track(self) -> Tracker:
-        return _Blocks(self)
+        # A word is often written before it is spoken, so the context's last word marks the border.
+        times = [(word.start or 0) - start for word in words]
+        first = sum(time < -_EARLY / 2 for time in times)
+        texts = [bare(word.text) for word in words[:first]]
+        if texts[-2:-1] == [bare(context.last_word)] != texts[-1:]:
+            first -= confidence(words[first - 1 : first]) > _LIKELY
+        own = shifted(words[first : sum(time < stretch.seconds for time in times)], -start)
+        if own and self._pieces.has_capitals:  # it may have seen one sentence go on
+            own = (respelt(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
+        return own
 
-    async def rehearse(self, silence: Samples) -> None:
-        await self.hear(Hear(silence, Rules()), Urgency.FINAL)
-
-    async def hear(self, task: Hear, urgency: Urgency, context: str | None = None) -> Words:
+    async def run(self, task: Decode, urgency: Urgency, context: str | None = None) -> Words:
         rows = len(task.samples) // STRIDE - (task.blocks - (not task.rest)) * BLOCK
         room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
         job = Compute(
@@ -82,89 +114,65 @@ class ParakeetRecognizer(Recognizer):
             context=context,
         )
         with self.counting(urgency):
-            return as_given(self._pieces.words(await self.engine.compute(job)), task.rules.terms)
+            plain, biased = map(self._pieces.words, await self.engine.compute(job))
+        terms = task.rules.terms
+        return with_terms(plain, biased, terms, self._pieces) if terms else plain
 
-
-class _Blocks(Tracker):
-    """Has the engine encode each block while speech goes on, so that a pass hears only the rest.
-
-    If the engine has no room for one more stream, each pass hears the whole window instead.
-    """
-
-    def __init__(self, recognizer: ParakeetRecognizer) -> None:
-        self._recognizer = recognizer
-        self._held = contextlib.ExitStack()
-        self._context: str | None = None
-        self._blocks = 0
-        self._wanted: tuple[Hear, Urgency] | None = None
-        self._encoding: asyncio.Task[None] | None = None
-        self._heard: dict[tuple[int, Rules], Words] = {}  # by the last block's pass, of its samples
-
-    def is_due(self, samples: int) -> bool:
-        return blocks_in(samples) > self._blocks and bool(
-            self._context or self._recognizer.free_streams
-        )
-
-    def advance(self, stretch: Stretch, options: Options, prior: Prior) -> None:
-        if not self.is_due(len(stretch.samples)):
-            return
-        with contextlib.suppress(AntiphonError):  # the next pass will report it
-            self._context = self._context or self._open()
-            self._blocks = blocks_in(len(stretch.samples))
-            self.ready = samples_for(self._blocks)
-            task = Hear(audible(stretch.samples), rules_for(options), self._blocks, rest=False)
-            self._wanted = task, max(options.urgency, Urgency.PARTIAL)
-            if not self._encoding or self._encoding.done():
-                self._encoding = asyncio.create_task(self._encode())
-
-    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        if self._encoding and options.urgency is Urgency.FINAL and self._recognizer.contended:
-            self._encoding.cancel()  # it would wait among the partials
-        while self._encoding and not self._encoding.done():
-            await asyncio.wait([self._encoding])
-        blocks, context, urgency = self._blocks, self._context, options.urgency
-
-        async def whole(rules: Rules) -> Words:
-            if urgency is Urgency.PARTIAL and (key := (len(stretch.samples), rules)) in self._heard:
-                return self._heard[key]
-            return await self._recognizer.hear(
-                Hear(_closed(stretch), rules, blocks), urgency, context
+    def _cached(self, cache: EncoderCache) -> str | None:
+        """Return the engine's context for a window's frozen blocks, if it has room for one."""
+        if self.key not in cache.contexts and self.free_streams:
+            opening = Compute(
+                id=new_id(),
+                model=self.key,
+                task=Open(),
+                urgency=Urgency.FINAL,
+                cost=0,
+                context_tokens=MAX_FRAMES,
             )
+            cache.enter_context(self.engine.open(opening))
+            cache.callback(self._free_a_stream)
+            cache.contexts[self.key], self.free_streams = opening.id, self.free_streams - 1
+        return cache.contexts.get(self.key)
 
-        return await self._recognizer.checked(whole, stretch, options, prior)
+    def _free_a_stream(self) -> None:
+        self.free_streams += 1
 
-    def close(self) -> None:
-        if self._encoding:
-            self._encoding.cancel()
-        self._held.close()
 
-    def _open(self) -> str:
-        recognizer, id = self._recognizer, new_id()
-        opening = Compute(
-            id=id,
-            model=recognizer.key,
-            task=Open(),
-            urgency=Urgency.FINAL,
-            cost=0,
-            context_tokens=MOST_FRAMES,
-        )
-        self._held.enter_context(recognizer.engine.open(opening))
-        recognizer.free_streams -= 1
-        self._held.callback(self._give_back)
-        return id
+def _rules_for(options: Options) -> Rules:
+    """Languages in other alphabets borrow Latin letters for names, so only Latin ones are held."""
+    latin = {ALPHABET_OF[code] for code in options.wanted} == {"LATIN"}
+    sampling = options.sampling
+    if sampling.seed is None:
+        sampling = dataclasses.replace(sampling, seed=random.getrandbits(63))
+    return Rules(
+        alphabets=frozenset(["LATIN"] if latin else ()),
+        terms=terms_of(options.hotwords, options.prompt),
+        beams=max(options.beams, 1),
+        sampling=sampling if sampling.temperature else None,
+    )
 
-    def _give_back(self) -> None:
-        self._recognizer.free_streams += 1
 
-    async def _encode(self) -> None:
-        while wanted := self._wanted:
-            self._wanted, (task, urgency) = None, wanted
-            with contextlib.suppress(AntiphonError):  # a pass computes whatever blocks it lacks
-                words = await self._recognizer.hear(task, urgency, self._context)
-                self._heard = {(samples_for(task.blocks), task.rules): words}
+def _without_guesses(words: Words, stretch: Stretch, prior: Prior) -> Words:
+    """Drop unsure words that are made of a noise, or guessed at as the voice pauses."""
+    if not (voiced := stretch.voiced()) or not prior.is_voice(stretch):
+        return words if confidence(words) > _LIKELY else ()
+    while len(words) > 1 and stretch.ends_quietly:
+        before_pause = voiced[-1][1] * FRAME_SECONDS - (words[-1].start or 0)
+        if confidence(words[-1:]) >= np.interp(before_pause, _LAST_WORD_SECONDS, [_LIKELY, 0]):
+            break
+        words = words[:-1]
+    return words
 
 
 def _closed(stretch: Stretch) -> Samples:
-    """Its samples, with silence after them if they end in speech whose words are wanted."""
-    speaking = len(stretch.samples) < STRIDE or not stretch.ends_quietly
-    return np.pad(audible(stretch.samples), (0, _SILENCE * bool(speaking and not stretch.seam)))
+    """Return its samples, with silence after them if they end in speech whose words are wanted."""
+    is_open = len(stretch.samples) < STRIDE or not (stretch.ends_quietly or stretch.seam)
+    return np.pad(stretch.samples, (0, _CLOSING_SILENCE * is_open))
+
+
+def _room_tone(stretch: Stretch, length: int) -> Samples:
+    """Make noise as loud as the stretch's quiet parts. Zeros would skew the spectrogram's mean."""
+    step = SAMPLE_RATE // 100
+    rows = np.resize(stretch.samples, (len(stretch.samples) // step or 1, step))
+    level = np.float32(np.percentile(rows.std(axis=1), 10))
+    return level * np.random.default_rng(0).standard_normal(length, np.float32)

@@ -4,6 +4,8 @@ Greedy decoding is one path. A beam or a term forks it, and the paths that are f
 the next step together.
 """
 
+import copy
+import dataclasses
 import random
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
@@ -13,7 +15,7 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from antiphon.asr.parakeet.tasks import Emission, Rules
+from antiphon.asr.parakeet.tasks import Emission, Paths, Rules
 from antiphon.asr.parakeet.terms import lexicon_of
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.kernels.operands import Draw
@@ -27,7 +29,7 @@ _HISTORY = 3  # last tokens in which two paths at one frame must agree to become
 Scores = npt.NDArray[np.float32]
 
 
-class Trail(NamedTuple):
+class Path(NamedTuple):
     """One path through the frames."""
 
     state: Tensor  # the head's, without `unfed`
@@ -45,94 +47,112 @@ class Search:
         self._banned = pieces.outside(rules.alphabets) if rules.alphabets else None
         self._lexicon = lexicon_of(rules.terms, pieces)
         self._width = rules.beams + (_FORKS if rules.terms else 0)
-        self.trails = [Trail(zeros, head.blank)]  # replaced and never changed, so a copy is cheap
+        self.paths = [Path(zeros, head.blank)]  # replaced and never changed, so a copy is cheap
+        self._unbiased = None  # the same search without the terms, to check what they have done
+        if rules.terms:
+            self._unbiased = Search(head, pieces, dataclasses.replace(rules, terms=()), zeros)
+
+    def fork(self) -> "Search":
+        forked = copy.copy(self)
+        forked._unbiased = copy.copy(self._unbiased)
+        return forked
+
+    @property
+    def parts(self) -> list["Search"]:
+        return [self._unbiased, self] if self._unbiased else [self]
+
+    @property
+    def result(self) -> Paths:
+        return Paths(*(part.best for part in self.parts))
 
     @property
     def best(self) -> tuple[Emission, ...]:
-        return max(self.trails, key=lambda t: t.score + self._lexicon.worth(t.match)).emissions
+        return max(self.paths, key=lambda t: t.score + self._lexicon.worth(t.match)).emissions
 
-    def due(self, end: int) -> list[Trail]:
+    def due(self, end: int) -> list[Path]:
         """Take out the paths that are furthest behind, unless all have come to `end`."""
-        if (frame := min(trail.frame for trail in self.trails)) >= end:
+        if (frame := min(path.frame for path in self.paths)) >= end:
             return []
-        due = [trail for trail in self.trails if trail.frame == frame]
-        self.trails = [trail for trail in self.trails if trail.frame != frame]
+        due = [path for path in self.paths if path.frame == frame]
+        self.paths = [path for path in self.paths if path.frame != frame]
         return due
 
-    def extend(self, due: Sequence[Trail], logprobs: Scores, skips: Sequence[int]) -> None:
+    def extend(self, due: Sequence[Path], logprobs: Scores, skips: Sequence[int]) -> None:
         """Put those paths back, each one step on in every way that is worth following."""
-        trails = self.trails + [
-            self._step(trail, token, float(row[token]), skip)
-            for trail, row, skip in zip(due, logprobs, skips, strict=True)
-            for token in self._choices(trail, row)
+        paths = self.paths + [
+            self._step(path, token, float(row[token]), skip)
+            for path, row, skip in zip(due, logprobs, skips, strict=True)
+            for token in self._choices(path, row)
         ]
-        self.trails = self._pruned(trails) if len(trails) > 1 else trails
+        self.paths = self._pruned(paths) if len(paths) > 1 else paths
 
-    def _choices(self, trail: Trail, row: Scores) -> set[int]:
+    def _choices(self, path: Path, row: Scores) -> set[int]:
         if self._banned is not None:
             row[self._banned] = -np.inf
-        first, beams = self._draw(trail, row), self.rules.beams
+        first, beams = self._draw(path, row), self.rules.beams
         choices = {first, *(np.argpartition(-row, beams)[:beams].tolist() if beams > 1 else ())}
-        if sequels := self._lexicon.sequels(trail.match):
+        # A term may take a word's place, but does not start where the model hears none.
+        if sequels := self._lexicon.sequels(path.match, may_start=first != self._head.blank):
             likeliest = np.argsort(-row[sequels], kind="stable")[:_FORKS]
             choices.update(sequels[index] for index in likeliest)
         return choices
 
-    def _draw(self, trail: Trail, row: Scores) -> int:
+    def _draw(self, path: Path, row: Scores) -> int:
         if not (how := self.rules.sampling):
             return int(row.argmax())
-        uniform = random.Random(f"{how.seed} {trail.frame} {trail.stalled}").random()
+        uniform = random.Random(f"{how.seed} {path.frame} {path.stalled}").random()
         draw = torch.tensor([Draw(how.temperature, how.top_k, how.top_p, how.min_p, uniform)])
         return int(Kernels().sample(torch.from_numpy(row)[None], draw))
 
-    def _step(self, trail: Trail, token: int, logprob: float, skip: int) -> Trail:
-        head, (state, _, frame, emissions, score, match, stalled) = self._head, trail
+    def _step(self, path: Path, token: int, logprob: float, skip: int) -> Path:
+        head, (state, _, frame, emissions, score, match, stalled) = self._head, path
         if token == head.blank:
-            return Trail(state, None, frame + max(skip, 1), emissions, score + logprob, match)
+            return Path(state, None, frame + max(skip, 1), emissions, score + logprob, match)
         skip = skip or int(stalled + 1 >= head.most_at_a_frame)
         last = emissions[-1] if emissions and head.collapses else None
         if last and last.token == token and last.frame + last.frames == frame:
             emissions = (*emissions[:-1], last._replace(frames=last.frames + 1))
-            return Trail(state, None, frame + 1, emissions, score + logprob, match)
+            return Path(state, None, frame + 1, emissions, score + logprob, match)
         match, worth = self._lexicon.after(match, token)
         emissions += (Emission(token, logprob, frame, skip),)
         stalled = 0 if skip else stalled + 1
-        return Trail(state, token, frame + skip, emissions, score + logprob + worth, match, stalled)
+        return Path(state, token, frame + skip, emissions, score + logprob + worth, match, stalled)
 
-    def _pruned(self, trails: Sequence[Trail]) -> list[Trail]:
+    def _pruned(self, paths: Sequence[Path]) -> list[Path]:
         """The best path stays, whatever unfinished terms promise."""
 
-        def hope(trail: Trail) -> float:
-            return trail.score + self._lexicon.promise(trail.match)
+        def hope(path: Path) -> float:
+            return path.score + self._lexicon.promise(path.match)
 
-        best = max(trails, key=lambda trail: trail.score)
-        distinct: dict[object, Trail] = {}
-        for trail in [best, *sorted(trails, key=hope, reverse=True)]:
-            if hope(trail) >= best.score - _MARGIN:
-                history = tuple(emission.token for emission in trail.emissions[-_HISTORY:])
-                distinct.setdefault((trail.frame, trail.match, history), trail)
+        best = max(paths, key=lambda path: path.score)
+        distinct: dict[object, Path] = {}
+        for path in [best, *sorted(paths, key=hope, reverse=True)]:
+            if hope(path) >= best.score - _MARGIN:
+                history = tuple(emission.token for emission in path.emissions[-_HISTORY:])
+                distinct.setdefault((path.frame, path.match, history), path)
         return list(distinct.values())[: self._width]
 
 
 def advance(head: Head, work: Sequence[tuple[Search, Tensor]]) -> Generator[None, None, None]:
     """Take each search to the end of its frames, all in one batch, yielding after each step."""
-    while due := [(s, frames, trails) for s, frames in work if (trails := s.due(len(frames)))]:
-        trails = [trail for _, _, some in due for trail in some]
-        states = torch.stack([trail.state for trail in trails])
-        if unfed := [i for i, trail in enumerate(trails) if trail.unfed is not None]:
+    work = [(part, frames) for search, frames in work for part in search.parts]
+    while due := [(s, frames, paths) for s, frames in work if (paths := s.due(len(frames)))]:
+        paths = [path for _, _, some in due for path in some]
+        states = torch.stack([path.state for path in paths])
+        if unfed := [i for i, path in enumerate(paths) if path.unfed is not None]:
             rows, tokens = torch.tensor(
-                [unfed, [trails[i].unfed for i in unfed]], device=states.device
+                [unfed, [paths[i].unfed for i in unfed]], device=states.device
             )
             states.index_copy_(0, rows, head.after(tokens, states.index_select(0, rows)))
-        heard = torch.stack([frames[trail.frame] for _, frames, some in due for trail in some])
+        heard = torch.stack([frames[path.frame] for _, frames, some in due for path in some])
         logits = head.logits(heard, states).float()
-        size, skips = logits.shape[1] - len(head.durations), [0] * len(trails)
+        size, skips = logits.shape[1] - len(head.durations), [0] * len(paths)
         if head.durations:
             skips = [head.durations[i] for i in logits[:, size:].argmax(1).tolist()]
         logprobs = logits[:, :size].log_softmax(1).cpu().numpy()
-        trails = [t._replace(state=s.clone()) for t, s in zip(trails, states, strict=True)]
+        paths = [t._replace(state=s.clone()) for t, s in zip(paths, states, strict=True)]
         first = 0
         for search, _, some in due:
             own = slice(first, first := first + len(some))
-            search.extend(trails[own], logprobs[own], skips[own])
+            search.extend(paths[own], logprobs[own], skips[own])
         yield

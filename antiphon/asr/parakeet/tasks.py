@@ -9,7 +9,7 @@ from antiphon.engine.messages import Sampling
 from antiphon.models.subsampling import FACTOR
 
 STRIDE = HOP * FACTOR  # samples for each frame of the encoder: 80 ms
-MOST_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16
+MAX_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16
 
 # A block is frozen by a pass that also hears what follows it. The model was not trained for this,
 # and with less to hear it drops phrases.
@@ -49,8 +49,8 @@ class Open:
 
 
 @dataclass(frozen=True, slots=True)
-class Hear:
-    """Find the `Emission`s of this audio, of which the first `blocks` are encoded as blocks.
+class Decode:
+    """Find the `Paths` through this audio, of which the first `blocks` are encoded as blocks.
 
     The job's context only saves work: blocks that it lacks are computed, and added to it.
     """
@@ -59,6 +59,7 @@ class Hear:
     rules: Rules
     blocks: int = 0
     rest: bool = True  # False stops where the last block's pass does
+    frames: int | None = None  # that are searched; those after them are only context
 
 
 class Emission(NamedTuple):
@@ -66,3 +67,8 @@ class Emission(NamedTuple):
     logprob: float
     frame: int
     frames: int  # that it lasts
+
+
+class Paths(NamedTuple):
+    plain: tuple[Emission, ...] = ()
+    biased: tuple[Emission, ...] = ()  # towards the terms, if there are any

@@ -3,6 +3,8 @@
 Terms are matched letter by letter, in any case, so it does not matter which tokens spell them.
 """
 
+import dataclasses
+import difflib
 import functools
 import re
 from collections import Counter
@@ -10,11 +12,12 @@ from collections.abc import Sequence
 
 from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.transcript import Word, Words, respelt
+from antiphon.asr.transcript import Word, Words, bare, confidence, mean_logprob, respelt
 
-_A_LETTER = 2.0  # logprob that a hotword gains
-_FREE_LETTERS = 2  # that earn nothing, as almost any sound is close to so few
-_MOST_LETTERS = 9  # that earn
+_A_TOKEN = 3.5  # logprob that a hotword gains for each token after its first, and at least once
+_MAX_BONUS = 14.0
+_COMMON_TOKENS = 2  # of a word that the model knows well
+_SURE = 0.6  # the confidence of a word that no such word replaces
 _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
 _ADVANCE = 1.5  # a match is promised this many times its share, as a name's start is the hard part
@@ -45,6 +48,30 @@ def terms_of(hotwords: str, prompt: str) -> tuple[Term, ...]:
     return tuple(unique.values())[:_MOST_TERMS]
 
 
+def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Pieces) -> Words:
+    """Take from the `biased` words those terms that stand in the place of `plain` ones.
+
+    A term's bonus could pay for a word that nobody said, so it may never add one. It is left as
+    likely as the words that it replaces.
+    """
+    spellings = {bare(term.spelling) for term in terms}
+    one, other = ([bare(word.text) for word in words] for words in (plain, biased))
+    words, biased = list(as_given(plain, terms)), as_given(biased, terms)
+    changes = difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
+    for tag, a, b, c, d in reversed(changes):
+        is_no_longer = d - c <= b - a or len("".join(other[c:d])) <= len("".join(one[a:b]))
+        if tag == "replace" and is_no_longer and (found := spellings & set(other[c:d])):
+            is_rare = max(map(pieces.count, found)) > _COMMON_TOKENS
+            if is_rare or confidence(plain[a:b]) < _SURE:
+                words[a:b] = (_scored(word, mean_logprob(plain[a:b])) for word in biased[c:d])
+    return tuple(words)
+
+
+def _scored(word: Word, logprob: float) -> Word:
+    pieces = (piece._replace(logprob=logprob) for piece in word.pieces)
+    return dataclasses.replace(word, pieces=tuple(pieces))
+
+
 def as_given(words: Words, terms: Sequence[Term]) -> Words:
     """With the capitals that the caller gave each term, unless it may be an everyday word."""
     given = {term.spelling.lower(): term for term in terms if not term.spelling.islower()}
@@ -72,11 +99,9 @@ class Lexicon:
         alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
-            if term in pieces.by_text:  # a word of one token is common, and needs no help
-                continue
-            a_letter = _A_LETTER * min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
-            letters = min(len(spelling), _MOST_LETTERS) - _FREE_LETTERS
-            self._worth[term] = worth = max(0, letters) * weight * a_letter
+            bonus = min(_A_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
+            dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
+            self._worth[term] = worth = bonus * weight * dilution
             for end in range(1, len(term) + 1):
                 share = worth * min(1, _ADVANCE * (end - 1) / len(spelling))
                 self._promise[term[:end]] = max(self._promise.get(term[:end], 0), share)
@@ -84,9 +109,10 @@ class Lexicon:
                     tokens = pieces.by_text.get(term[start:end], ())
                     self._sequels.setdefault(term[:start], set()).update(tokens)
 
-    def sequels(self, match: str) -> list[int]:
+    def sequels(self, match: str, *, may_start: bool) -> list[int]:
         """The tokens that go on with a match, or that start one."""
-        return [*self._sequels.get(match, ()), *(self._sequels.get("", ()) if match else ())]
+        onward = self._sequels.get(match, ()) if match else ()
+        return [*onward, *(self._sequels.get("", ()) if may_start else ())]
 
     def promise(self, match: str) -> float:
         return self._promise.get(match, 0.0)

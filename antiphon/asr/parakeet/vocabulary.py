@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -39,13 +39,19 @@ class Pieces:
         self.texts = [
             "" if re.fullmatch("<.+>", name) else name.replace("▁", " ") for name in names
         ]
+        self._tokenizer = tokenizer
         self.by_text: dict[str, list[int]] = defaultdict(list)  # in lower case
         for token, text in enumerate(self.texts):
             self.by_text[text.lower()].append(token)
+        self.has_capitals = any(map(str.isupper, self.texts))
         self._alphabets = [alphabets_in(text) for text in self.texts]
         multilingual = set(ALPHABET_OF.values()) <= set().union(*self._alphabets)
         self.languages = list(ALPHABET_OF) if multilingual else ["en"]
         self.outside = functools.cache(self._outside)
+
+    def count(self, word: str) -> int:
+        """Return the tokens in a word's usual spelling. The more there are, the rarer it is."""
+        return len(self._tokenizer.encode(word.lower(), add_special_tokens=False).ids)
 
     def words(self, emissions: Sequence[Emission]) -> Words:
         """A word lasts from its first token to the end of its last that is spoken."""
@@ -69,6 +75,12 @@ class Pieces:
     def _outside(self, alphabets: frozenset[str]) -> npt.NDArray[np.intp]:
         """The tokens that have a letter of any other alphabet."""
         return np.flatnonzero([not found <= alphabets for found in self._alphabets])
+
+
+def alphabet_of(text: str) -> str | None:
+    """Return that of most of its letters."""
+    counts = Counter(alphabet for letter in text for alphabet in alphabets_in(letter))
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def alphabets_in(text: str) -> set[str]:

@@ -1,7 +1,6 @@
 """Parakeet in the engine: one kind of job encodes and decodes, for uploads and streams alike."""
 
 import collections
-import copy
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.search import Search, advance
-from antiphon.asr.parakeet.tasks import MOST_FRAMES, Emission, Hear, Open, Rules
+from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Paths, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.audio.mel import SAMPLE_RATE, NormalizedLogMel
 from antiphon.config.engine import EngineArgs
@@ -26,17 +25,17 @@ from antiphon.models.packed import load_packed
 from antiphon.models.parakeet import Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
-_MOST_WAITING = 2  # blocks
+_MAX_WAITING = 2  # blocks
 
 
-class Known(NamedTuple):
+class EncoderState(NamedTuple):
     """What is known of some audio. That of a stream's frozen blocks is kept in its context."""
 
     past: Past
     frames: Tensor  # as the head takes them
     search: Search  # through those frames
     blocks: int = 0  # that have been tried, whether or not they were frozen
-    ahead: tuple[Emission, ...] = ()  # of all that the last pass heard, which is more than it froze
+    ahead: Paths = Paths()  # of all that the last pass heard, which is more than it froze
 
 
 class ParakeetWorker(Worker):
@@ -45,7 +44,7 @@ class ParakeetWorker(Worker):
         folder, source = loading.fetch(speech.speech_model, args)
         config = read_settings(folder, "config.json")
         self._pieces = Pieces(folder)
-        self.model = model = Parakeet(config, platform, MOST_FRAMES)
+        self.model = model = Parakeet(config, platform, MAX_FRAMES)
         if args.load_format == "dummy":
             model.weights.load(source)
         else:
@@ -53,7 +52,7 @@ class ParakeetWorker(Worker):
         self._mel = NormalizedLogMel(config["encoder_config"]["num_mel_bins"], platform.device)
         streams = speech.encoder_cache_windows
         self.capacity = Capacity(
-            block_size=MOST_FRAMES, context_blocks=streams, max_context_length=MOST_FRAMES
+            block_size=MAX_FRAMES, context_blocks=streams, max_context_length=MAX_FRAMES
         )
         self.memory = ModelMemory(model.weights, [], None)
         self.warm()
@@ -76,17 +75,18 @@ class ParakeetWorker(Worker):
         self.refresh()
         for seconds in (1, 2):  # a GPU has one kernel for few frames, and another for many
             silence = np.zeros(seconds * SAMPLE_RATE, np.float32)
-            collections.deque(self.compute([Assignment(Hear(silence, Rules()), None)]))
+            collections.deque(self.compute([Assignment(Decode(silence, Rules()), None)]))
 
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         if isinstance(assignments[0].task, Open):
             return [None] * len(assignments)
-        jobs: list[Hear] = [task for task, _ in assignments]
+        jobs: list[Decode] = [task for task, _ in assignments]
         states = [context.state if context else None for _, context in assignments]
         known = [self._recall(job, state) for job, state in zip(jobs, states, strict=True)]
         pending = list(range(len(jobs)))
         while passes := {i: each for i in pending if (each := self._next(jobs[i], known[i]))}:
-            heard = yield from self._hear(list(passes.values()), [known[i] for i in passes])
+            ends = [excerpt.freeze or jobs[i].frames for i, excerpt in passes.items()]
+            heard = yield from self._decode(list(passes.values()), [known[i] for i in passes], ends)
             known = [
                 dict(zip(passes, heard, strict=True)).get(i, each) for i, each in enumerate(known)
             ]
@@ -94,19 +94,21 @@ class ParakeetWorker(Worker):
             for i in pending:
                 if (state := states[i]) is not None:
                     state["heard"] = known[i]
-        return [k.search.best if job.rest else k.ahead for job, k in zip(jobs, known, strict=True)]
+        return [
+            k.search.result if job.rest else k.ahead for job, k in zip(jobs, known, strict=True)
+        ]
 
-    def _recall(self, job: Hear, state: Mapping[str, Any] | None) -> Known:
+    def _recall(self, job: Decode, state: Mapping[str, Any] | None) -> EncoderState:
         """Under other rules the frames still serve, and only the search starts again."""
         head, platform = self.model.head, self._platform
-        kept: Known | None = state.get("heard") if state else None
+        kept: EncoderState | None = state.get("heard") if state else None
         if kept and kept.search.rules == job.rules:
             return kept
         zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
         search = Search(head, self._pieces, job.rules, zeros)
-        return kept._replace(search=search) if kept else Known(Past(), zeros[:0], search)
+        return kept._replace(search=search) if kept else EncoderState(Past(), zeros[:0], search)
 
-    def _next(self, job: Hear, known: Known) -> Excerpt | None:
+    def _next(self, job: Decode, known: EncoderState) -> Excerpt | None:
         """The next block that is lacking, or else the rest."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:
@@ -116,28 +118,29 @@ class ParakeetWorker(Worker):
             return Excerpt(self._mel(torch.tensor(job.samples)), known.past)
         return None
 
-    def _hear(
-        self, excerpts: Sequence[Excerpt], known: Sequence[Known]
-    ) -> Generator[None, None, list[Known]]:
+    def _decode(
+        self, excerpts: Sequence[Excerpt], known: Sequence[EncoderState], ends: Sequence[int | None]
+    ) -> Generator[None, None, list[EncoderState]]:
         encoded = yield from self.model.encoder.encode(excerpts)
         head, heard, whole = self.model.head, [], []
-        for excerpt, before, (new, past) in zip(excerpts, known, encoded, strict=True):
-            whole.append(frames := torch.cat([before.frames, head.project(new)]))
-            heard.append(Known(past, frames[: excerpt.freeze or None], copy.copy(before.search)))
+        for excerpt, before, end, (new, past) in zip(excerpts, known, ends, encoded, strict=True):
+            frames = torch.cat([before.frames, head.project(new)])
+            whole.append(frames if excerpt.freeze else frames[:end])
+            heard.append(EncoderState(past, frames[:end], before.search.fork()))
         yield from advance(head, [(each.search, each.frames) for each in heard])
-        onwards = [copy.copy(each.search) for each in heard]
+        onwards = [each.search.fork() for each in heard]
         yield from advance(head, list(zip(onwards, whole, strict=True)))
         return [
-            (_frozen(before, after) if excerpt.freeze else after)._replace(ahead=search.best)
+            (_frozen(before, after) if excerpt.freeze else after)._replace(ahead=search.result)
             for excerpt, before, after, search in zip(excerpts, known, heard, onwards, strict=True)
         ]
 
 
-def _frozen(before: Known, after: Known) -> Known:
+def _frozen(before: EncoderState, after: EncoderState) -> EncoderState:
     """Now and then Parakeet takes a whole pass for silence, and frozen it would stay so.
 
     So a block without words waits for the next one's pass, which hears more.
     """
     wordless = len(after.search.best) == len(before.search.best)
-    waits = wordless and after.past.frames - before.past.frames <= _MOST_WAITING * tasks.BLOCK
+    waits = wordless and after.past.frames - before.past.frames <= _MAX_WAITING * tasks.BLOCK
     return (before if waits else after)._replace(blocks=before.blocks + 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from antiphon.asr.transcript import Hypothesis
-from antiphon.asr.whisper.clip import Clip, Decoding
+from antiphon.asr.whisper.clip import Clip, Prompting
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import FinishReason, Generate, Tokens, TokenScore
 
@@ -18,8 +18,8 @@ class BeamSearch:
     width: int
     length_penalty: float
 
-    async def decode(self, clip: Clip, decoding: Decoding) -> Hypothesis:
-        command = dataclasses.replace(clip.command(decoding), family=new_id())
+    async def decode(self, clip: Clip, prompting: Prompting) -> Hypothesis:
+        command = dataclasses.replace(clip.command(prompting), family=new_id())
         [end] = command.sampling.stop_tokens
         beams: list[Beam] = [()]
         ended: list[Beam] = []
@@ -41,7 +41,7 @@ class BeamSearch:
         reason: FinishReason = "stop" if best[-1].token == end else "length"
         tokens, scores = [score.token for score in best], [[score] for score in best]
         output = Tokens(command.id, tokens, scores, probed=probed, finish_reason=reason)
-        return clip.hypothesis(decoding, output)
+        return clip.hypothesis(prompting, output)
 
     def _step(self, command: Generate, beam: Beam) -> Generate:
         sampling = dataclasses.replace(

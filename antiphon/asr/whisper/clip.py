@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,21 +11,18 @@ from antiphon.asr.cutting import WINDOW, runs
 from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.scripts import in_script, without_script
 from antiphon.asr.transcript import Hypothesis
-from antiphon.asr.whisper.faults import loops
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, Align, Encode, positions_for
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary, group_words
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
 
-RETRY_TEMPERATURES = (0.0, 0.4, 0.8)
-_BABBLE = -1.5  # mean logprob of a retry that is worse than a loop cut short
 _TOKENS_A_SECOND = 25  # more than anyone says, in any script
 _POSITION_SECONDS = POSITION / SAMPLE_RATE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Decoding:
+class Prompting:
     language: str
     translate: bool = False
     prompt: str = ""
@@ -93,37 +90,8 @@ class Clip:
         total = sum(weights)
         return {code: weight / total for code, weight in zip(codes, weights, strict=True)}
 
-    async def transcribe(self, decoding: Decoding) -> Hypothesis:
-        """Decode, and if that loops, decode again without hints at rising temperatures."""
-        best = await self.decode(decoding)
-        for temperature in RETRY_TEMPERATURES:
-            if not loops(best):
-                break
-            sampling = dataclasses.replace(
-                decoding.sampling,
-                temperature=max(temperature, decoding.sampling.temperature),
-                seed=decoding.sampling.seed or 0,
-            )
-            hinted = decoding.prompt or decoding.hotwords
-            if hinted or sampling.temperature > decoding.sampling.temperature:
-                plain = dataclasses.replace(decoding, prompt="", hotwords="", sampling=sampling)
-                retry = await self.decode(plain)
-                babbles = sampling.temperature and retry.avg_logprob < _BABBLE
-                best = best if loops(retry) or babbles else retry
-        return best
-
-    async def decode(self, decoding: Decoding) -> Hypothesis:
-        return self.hypothesis(decoding, await self.run(self.command(decoding)))
-
-    async def stream(self, decoding: Decoding) -> AsyncGenerator[Hypothesis, None]:
-        """Yield the hypothesis each time it grows. Until the last, its final word may grow too."""
-        command = dataclasses.replace(self.command(decoding), stream=True)
-        async with contextlib.aclosing(self._engine.generate(command)) as outputs:
-            so_far = await anext(outputs)
-            yield self.hypothesis(decoding, so_far)
-            async for output in outputs:
-                so_far.extend(output)
-                yield self.hypothesis(decoding, so_far)
+    async def decode(self, prompting: Prompting) -> Hypothesis:
+        return self.hypothesis(prompting, await self.run(self.command(prompting)))
 
     async def align(self, hypothesis: Hypothesis, *, translated: bool = False) -> Hypothesis:
         """The same words with their times, in seconds from the clip's start."""
@@ -145,39 +113,39 @@ class Clip:
             words.append(dataclasses.replace(word, start=start, end=end))
             first += len(word.pieces)
         times = tuple((a * _POSITION_SECONDS, b * _POSITION_SECONDS) for a, b in runs(attended))
-        return dataclasses.replace(hypothesis, words=tuple(words), attended=times)
+        return dataclasses.replace(hypothesis, words=tuple(words), covered=times)
 
-    def command(self, decoding: Decoding) -> Generate:
+    def command(self, prompting: Prompting) -> Generate:
         """The request that `decode` sends, for a search to build on."""
         vocabulary = self._vocabulary
-        hints = vocabulary.hints(decoding.prompt, decoding.hotwords)
-        prompt = hints + vocabulary.opening(decoding.language, decoding.translate)
+        hints = vocabulary.hints(prompting.prompt, prompting.hotwords)
+        prompt = hints + vocabulary.opening(prompting.language, prompting.translate)
         plausible = 16 + _TOKENS_A_SECOND * self._samples // SAMPLE_RATE
         sampling = dataclasses.replace(
-            decoding.sampling,
-            max_tokens=min(decoding.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),
+            prompting.sampling,
+            max_tokens=min(prompting.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),
             stop_tokens=frozenset([vocabulary.end]),
             stop_looping=True,
             banned_openings=(vocabulary.space, vocabulary.end),
-            logprobs=decoding.sampling.logprobs or 0,
+            logprobs=prompting.sampling.logprobs or 0,
         )
         probe = Probe(len(hints), [vocabulary.no_speech])
-        return self._generate(prompt, sampling, probe, decoding.draft)
+        return self._generate(prompt, sampling, probe, prompting.draft)
 
     async def run(self, command: Generate) -> Tokens:
         """The whole output of a request that does not stream."""
         async with contextlib.aclosing(self._engine.generate(command)) as outputs:
             return await anext(outputs)
 
-    def hypothesis(self, decoding: Decoding, output: Tokens) -> Hypothesis:
+    def hypothesis(self, prompting: Prompting, output: Tokens) -> Hypothesis:
         logprobs = [scores[0].logprob for scores in output.scores]
         pieces = self._vocabulary.pieces(output.tokens, logprobs)
-        written = "en" if decoding.translate else decoding.language
+        written = "en" if prompting.translate else prompting.language
         return Hypothesis(
             words=in_script(group_words(pieces, without_script(written)), written),
-            language=without_script(decoding.language),
+            language=without_script(prompting.language),
             no_speech_prob=math.exp(output.probed[0]) if output.probed else 0.0,
-            temperature=decoding.sampling.temperature,
+            temperature=prompting.sampling.temperature,
             finish_reason=output.finish_reason,
             seconds=self._samples / SAMPLE_RATE,
         )

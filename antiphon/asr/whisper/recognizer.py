@@ -1,33 +1,84 @@
 """Whisper behind the recognizer's contract."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from antiphon.asr.cutting import Stretch, audible
-from antiphon.asr.language_id import Odds
-from antiphon.asr.recognizer import Decoded, Options, Prior, Recognizer
-from antiphon.asr.whisper.clip import Clips, Decoding
-from antiphon.asr.whisper.stretch_decoder import StretchDecoder
+from antiphon.asr.language_tracker import LanguageProbs, sound_evidence
+from antiphon.asr.recognizer import Options, Prior, Recognizer
+from antiphon.asr.transcript import Hypothesis
+from antiphon.asr.whisper.beam_search import BeamSearch
+from antiphon.asr.whisper.clip import Clip, Clips, Prompting
+from antiphon.asr.whisper.faults import is_invented, loops, without_loop
+from antiphon.asr.whisper.hints import reconciled
+from antiphon.asr.whisper.vocabulary import MAX_TOKENS
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
 
 _PASS = Sampling(max_tokens=16, min_tokens=16)  # steps, as long as its tokens and its alignment
+_UNCHECKED_SECONDS = 4.5  # in one phrase of up to this length it skips nothing
 
 
 class WhisperRecognizer(Recognizer):
+    min_confidence = 0.4
+
     def __init__(self, engine: Engine, key: str) -> None:
         super().__init__(engine, key)
         self.clips = Clips(self)
         self.translates = self.clips.vocabulary.translates
         self.detects = len(self.languages.codes) > 1
 
-    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
-        return await StretchDecoder(self.clips, options, prior).decode(stretch, prior.belief)
+    async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
+        """Its attention shows which speech the words came from, so an omission can be found."""
+        with self.clips.open(audible(stretch.samples), options.urgency, live=options.live) as clip:
+            probs = await clip.languages(options.wanted)
+            state = prior.language.updated(list(probs), sound_evidence(probs, stretch.spoken))
+            prompting = Prompting(
+                language=state.likeliest(),
+                translate=options.translate,
+                prompt=options.prompt,
+                hotwords=options.hotwords,
+                draft=prior.draft,
+                sampling=options.sampling,
+            )
+            best, unhinted = await _hypotheses(clip, prompting, options)
+            if is_invented(unhinted, certain_voice=prior.is_voice(stretch)):
+                best = dataclasses.replace(best, words=(), finish_reason="stop")
+            elif options.sampling.max_tokens >= MAX_TOKENS and not _is_whole(best):
+                best = dataclasses.replace(without_loop(best), finish_reason="stop")
+            # Whether to check never depends on `times`, so that all formats get the same words.
+            checked = stretch.pauses() or stretch.seconds > _UNCHECKED_SECONDS
+            if options.times or stretch.overlaps or (checked and not options.partial):
+                aligned = await clip.align(best, translated=options.translate)
+                best = aligned if checked else dataclasses.replace(aligned, covered=())
+        return dataclasses.replace(best, translated=options.translate, language_probs=probs)
 
-    async def detect(self, samples: Samples, among: Sequence[str], urgency: Urgency) -> Odds:
+    async def detect(
+        self, samples: Samples, among: Sequence[str], urgency: Urgency
+    ) -> LanguageProbs:
         with self.clips.open(audible(samples), urgency) as clip:
             return await clip.languages(among)
 
-    async def rehearse(self, silence: Samples) -> None:
+    async def calibrate(self, silence: Samples) -> None:
         with self.clips.open(silence, Urgency.FINAL) as clip:
-            await clip.decode(Decoding(language="en", sampling=_PASS))
+            await clip.decode(Prompting(language="en", sampling=_PASS))
+
+
+async def _hypotheses(
+    clip: Clip, prompting: Prompting, options: Options
+) -> tuple[Hypothesis, Hypothesis]:
+    """Return the best, and the one that tells whether anything was said: hints could fake that."""
+    if options.beams:
+        found = await BeamSearch(options.beams, options.length_penalty).decode(clip, prompting)
+    else:
+        found = await clip.decode(prompting)
+    if hints := f"{prompting.hotwords} {prompting.prompt}".strip():
+        unhinted = dataclasses.replace(prompting, prompt="", hotwords="", draft=found.tokens)
+        if _is_whole(plain := await clip.decode(unhinted)):
+            return reconciled(found, plain, hints) if _is_whole(found) else plain, plain
+    return found, found
+
+
+def _is_whole(hypothesis: Hypothesis) -> bool:
+    return hypothesis.finish_reason == "stop" and not loops(hypothesis)

@@ -186,6 +186,8 @@ class _Job:
         for format, output in outputs.items():
             write_atomically(output, _render(transcript(), format, recording, args))
             self._ledger.record(output, origins[format])
+        if outputs:
+            _note_omissions(transcript(), recording)
         return list(outputs.values())
 
     def _transcribe(
@@ -266,6 +268,14 @@ def _known_speaker(text: str) -> tuple[str, str]:
     if not (name and Path(file).expanduser().is_file()):
         raise argparse.ArgumentTypeError(f"give NAME=FILE, with a file that exists, not {text!r}")
     return name, str(Path(file).expanduser())
+
+
+def _note_omissions(transcript: "Transcript", recording: Path) -> None:
+    from antiphon.asr import formats
+
+    for kind, spans in formats.omissions(transcript).items():
+        times = ", ".join(f"{span['start']:.0f} to {span['end']:.0f} s" for span in spans)
+        print(f"antiphon: {recording} is {kind} from {times}", file=sys.stderr)
 
 
 def _formats(text: str) -> list[str]:

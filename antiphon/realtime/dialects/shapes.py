@@ -9,9 +9,9 @@ from pydantic import Field
 
 from antiphon.asr.dictation import check_language
 from antiphon.asr.languages import Languages
-from antiphon.asr.live.events import Listening
+from antiphon.asr.live.events import StreamConfig
 from antiphon.errors import RequestError
-from antiphon.translation.ways import language_code
+from antiphon.translation.plan import language_code
 
 
 def decode_audio(text: Any) -> bytes:
@@ -55,7 +55,7 @@ class TranscriptionHints(Shape):
     to_language: str | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
-    def applied(self, listening: Listening, known: Languages) -> Listening:
+    def applied(self, listening: StreamConfig, known: Languages) -> StreamConfig:
         """With all of these hints that both dialects take."""
         target = language_code(self.to_language) if self.to_language else None
         if target and self.sentences is False:

@@ -43,13 +43,13 @@ class VllmDialect(Dialect):
         self._out = out
         self._capabilities = capabilities
         self._args = args
-        self._listening = live.Listening(revise=False)
+        self._listening = live.StreamConfig(revise=False)
         self._validated = False
         self._running = False
         self._early = bytearray()  # audio that has come before its run
         self._ending: live.Committed | None = None  # a run whose `done` is still to come
         self._run = _Run()
-        self._later: list[live.Heard] = []  # of the runs after that one
+        self._later: list[live.AsrEvent] = []  # of the runs after that one
 
     def refuse(self, error: Exception, _: Event) -> None:
         body = describe(error)[1]
@@ -120,7 +120,7 @@ class VllmDialect(Dialect):
         else:
             self._early += audio
 
-    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
         # Nothing on the wire says which run an event belongs to, so runs must not overlap.
         if self._ending and getattr(heard, "utterance", None) != self._ending.utterance:
             self._later.append(heard)

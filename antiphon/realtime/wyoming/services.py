@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from wyoming import asr, audio, tts
 from wyoming.event import Eventable
 
-from antiphon.asr.live.events import Failed, Final, Listening, NothingToCommit, Partial
+from antiphon.asr.live.events import Failed, Final, NothingToCommit, Partial, StreamConfig
 from antiphon.audio import pcm
 from antiphon.audio.files import check_rate, to_mono
 from antiphon.engine.messages import Urgency
@@ -32,7 +32,7 @@ class SpeechToText:
 
     def __init__(self, runtime: Runtime, address: str, wanted: asr.Transcribe, send: Send) -> None:
         known = runtime.recognizer(wanted.name).languages
-        self._listening = Listening(
+        self._listening = StreamConfig(
             model=runtime.catalog.speech_model(wanted.name),
             language=known.to_decode(wanted.language),
             hotwords=", ".join(

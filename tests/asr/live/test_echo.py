@@ -16,7 +16,7 @@ def test_soft_syllables_are_heard_only_after_loud_ones_on_a_line_without_echo(
     gate = EchoGate()
     gate.follow(TurnDetection(echo_level=0.1))
     for index, level in enumerate([0] * quiet_frames + [opening] * 3, 1):
-        gate.hear(index * FRAME, level, voiced=level > 0, heard=level == LOUD)
+        gate.feed(index * FRAME, level, voiced=level > 0, heard=level == LOUD)
     assert gate.is_faint(SOFT) is muted
 
 
@@ -25,5 +25,5 @@ def test_one_loud_frame_opens_the_gate_only_on_a_line_without_echo(quiet_frames,
     gate = EchoGate()
     gate.follow(TurnDetection(echo_level=0.1))
     for index, level in enumerate([0] * quiet_frames + [LOUD], 1):
-        gate.hear(index * FRAME, level, voiced=level > 0, heard=False)
+        gate.feed(index * FRAME, level, voiced=level > 0, heard=False)
     assert gate.is_faint(SOFT) is muted

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 from antiphon.asr.live import events
-from antiphon.asr.live.events import Listening, TurnDetection
+from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.transcript import Hypothesis, Piece, Word
 from antiphon.asr.whisper.clip import Clip
@@ -29,14 +29,14 @@ STORY = (
     "she had brought that day and afterwards she would give each of us a coin to spend on "
     "candy before the long ride home through the hills"
 )
-MANUAL, TURNS = Listening(language="en"), Listening(TurnDetection(), language="en")
+MANUAL, TURNS = StreamConfig(language="en"), StreamConfig(TurnDetection(), language="en")
 
 
 @pytest.fixture
-def listener(recognizer, voice_detector):
+def listener(router, voice_detector):
     with contextlib.ExitStack() as stack:
         yield lambda listening: stack.enter_context(
-            contextlib.closing(Listener(recognizer, voice_detector, listening))
+            contextlib.closing(Listener(router, voice_detector, listening))
         )
 
 
@@ -115,10 +115,10 @@ async def test_a_recording_gets_the_same_finals_at_the_urgency_of_uploads(hear, 
 
 @pytest.mark.parametrize("turns", [TurnDetection(), TurnDetection(patience=4)])
 async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
-    hear, recognizer, sent, turns
+    hear, recognizer, router, sent, turns
 ):
     sounds = speak(FOX), silence(0.35), speak(LIGHT), silence(1.2)
-    listening = Listening(turns, language="en")
+    listening = StreamConfig(turns, language="en")
     alone = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
     with (
         recognizer.clips.open(silence(1), Urgency.FINAL),
@@ -128,7 +128,7 @@ async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
         crowded = only((events.Committed, events.Final), await hear(listening, *sounds, chunk=512))
     assert crowded == alone
     assert sum(isinstance(command, Generate) for command in sent) == len(finals(crowded)) > 0
-    assert not recognizer.crowded
+    assert not router.crowded
 
 
 async def test_words_become_stable_during_speech_and_cover_it(listener):
@@ -150,7 +150,7 @@ async def test_words_become_stable_during_speech_and_cover_it(listener):
 
 
 async def test_the_final_is_ready_during_the_pause_and_withdrawn_if_speech_resumes(listener):
-    live = listener(Listening(TurnDetection(silence=1.2), language="en"))
+    live = listener(StreamConfig(TurnDetection(silence=1.2), language="en"))
     await live.feed(np.concatenate([speak(FOX), silence(0.5)]))
     assert words((await until(live, events.Paused)).text) == words(FOX)
     await live.feed(np.concatenate([speak(LIGHT), silence(0.5)]))
@@ -162,7 +162,7 @@ async def test_the_final_is_ready_during_the_pause_and_withdrawn_if_speech_resum
 
 
 async def test_unfinished_words_earn_a_longer_pause(hear):
-    patient = Listening(TurnDetection(patience=4), language="en")
+    patient = StreamConfig(TurnDetection(patience=4), language="en")
     rest = silence(1.2), speak(LIGHT), silence(1)
     assert len(finals(await hear(patient, speak("I would like to book a table and"), *rest))) == 1
     assert len(finals(await hear(patient, speak("What time is it?"), *rest))) == 2
@@ -214,7 +214,7 @@ async def test_real_music_and_noise_start_no_turn(hear):
 
 def while_saying(text):
     level = float(np.sqrt(np.mean(speak(text) ** 2)))
-    return Listening(TurnDetection(echo_level=level, echo_text=text), language="en")
+    return StreamConfig(TurnDetection(echo_level=level, echo_text=text), language="en")
 
 
 async def test_an_echo_starts_no_turn_but_a_voice_over_it_does(hear):
@@ -233,22 +233,18 @@ async def test_a_caller_as_faint_as_an_echo_is_heard_whole(hear, delay, text, ch
     assert list(map(words, finals(heard))) == [words(text)]
 
 
-@pytest.mark.parametrize(("margin", "in_doubt"), [(np.inf, "de"), (None, "en")])
-async def test_a_language_is_held_until_another_is_clear_or_fits_better(
-    hear, monkeypatch, margin, in_doubt
-):
-    if margin:
-        monkeypatch.setattr("antiphon.asr.whisper.stretch_decoder._BETTER_FIT", margin)
+async def test_a_language_is_held_until_another_is_clear(hear, monkeypatch):
     guesses = iter([0.95, 0.3, 0.02, 0.02])
 
     async def languages(self, among):
         return {"de": (german := next(guesses)), "en": 1 - german}
 
     monkeypatch.setattr(Clip, "languages", languages)
+    monkeypatch.setattr("antiphon.asr.repair.RETRIES", ())  # the voice is English all the time
     sounds = [part for text in (FOX, FOX, "Okay.", FOX) for part in (speak(text), silence(1))]
-    heard = await hear(Listening(TurnDetection(), partials=False), *sounds)
+    heard = await hear(StreamConfig(TurnDetection(), partials=False), *sounds)
     languages = [final.language for final in only(events.Final, heard)]
-    assert languages == ["de", in_doubt, in_doubt, "en"]
+    assert languages == ["de", "de", "de", "en"]
 
 
 async def test_an_opening_word_does_not_fix_the_language(hear, monkeypatch):
@@ -258,7 +254,8 @@ async def test_an_opening_word_does_not_fix_the_language(hear, monkeypatch):
         return next(guesses)
 
     monkeypatch.setattr(Clip, "languages", languages)
-    quiet = Listening(TurnDetection(prefix_padding=1), partials=False)
+    monkeypatch.setattr("antiphon.asr.repair.RETRIES", ())  # the voice is English all the time
+    quiet = StreamConfig(TurnDetection(prefix_padding=1), partials=False)
     heard = await hear(quiet, silence(1), speak("Okay."), silence(1), speak(FOX), silence(1))
     assert [final.language for final in only(events.Final, heard)] == ["en", "de"]
 
@@ -276,7 +273,7 @@ async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypa
     assert words(finals(heard)[0]) == words(LIGHT)
 
 
-async def test_a_decode_that_stops_early_is_done_again_in_halves(hear, monkeypatch):
+async def test_a_decode_that_stops_early_is_completed(hear, monkeypatch):
     decode = Clip.decode
 
     async def stop_early_if_long(self, decoding):
@@ -357,7 +354,7 @@ async def test_memory_stays_flat_through_endless_room_tone(listener):
     assert words(finals(live.take())[0]) == words(LIGHT)
 
 
-GUARDED = Listening(TurnDetection(guarded=True), language="en")
+GUARDED = StreamConfig(TurnDetection(guarded=True), language="en")
 
 
 @pytest.mark.parametrize("text", ["Okay.", "All right."])
@@ -402,7 +399,7 @@ async def test_noise_reduction_keeps_a_soft_voice_where_there_is_no_other(hear, 
 
 @pytest.mark.parametrize("turns", [None, TurnDetection()])
 async def test_sentences_are_finals_of_their_own_whatever_the_chunks(hear, turns):
-    listening = Listening(turns, language="en", sentences=True)
+    listening = StreamConfig(turns, language="en", sentences=True)
     sounds = speak(FOX), speak(LIGHT), speak(FOX), silence(1)
     heard, again = [await hear(listening, *sounds, chunk=size) for size in (777, 10**6)]
     assert list(map(words, filter(None, finals(heard)))) == [words(FOX), words(LIGHT), words(FOX)]

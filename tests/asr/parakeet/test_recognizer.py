@@ -7,10 +7,12 @@ import functools
 import numpy as np
 import pytest
 
+from antiphon.asr.context import Context
 from antiphon.asr.cutting import Cutting, Stretch, frames
 from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
 from antiphon.asr.parakeet.worker import ParakeetWorker
-from antiphon.asr.recognizer import Options, Prior
+from antiphon.asr.recognizer import EncoderCache, Options, Prior
+from antiphon.asr.transcript import Piece, Word
 from antiphon.audio.vad import FRAME
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
@@ -20,7 +22,7 @@ from antiphon.models.conformer import Conformer
 from tests.gpu.dummies import noise
 from tests.models.tiny import random_parakeet
 
-PARTIAL = Options(urgency=Urgency.PARTIAL, language="en", live=True)
+PARTIAL = Options(urgency=Urgency.PARTIAL, language="en", live=True, partial=True)
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +35,11 @@ def parakeet(tmp_path_factory):
         yield ParakeetRecognizer(engine, "speech")
 
 
-def request(seconds):
-    voice = np.ones(frames(seconds), np.float32)
-    return Stretch(0, noise(20)[: seconds * 16_000], voice, Cutting()), PARTIAL, Prior()
+def decode(parakeet, cache, seconds, *, to_checkpoint=False):
+    checkpoint = parakeet.checkpoint(seconds * 16_000)
+    samples = noise(20)[: checkpoint if to_checkpoint else seconds * 16_000]
+    stretch = Stretch(0, samples, np.ones(len(samples) // FRAME, np.float32), Cutting())
+    return parakeet.decode(stretch, PARTIAL, Prior(checkpoint=checkpoint, cache=cache))
 
 
 async def idle(engine):
@@ -53,31 +57,73 @@ async def test_a_turn_s_last_pass_encodes_a_few_seconds_however_long_it_is(
         return real(self, excerpts)
 
     encoded = []
-    with contextlib.closing(parakeet.track()) as tracker:
-        tracker.advance(*request(seconds))
-        await tracker.decode(*request(seconds))
+    with EncoderCache() as cache:
+        await decode(parakeet, cache, seconds, to_checkpoint=True)
         monkeypatch.setattr(Conformer, "encode", encode)
-        assert (await tracker.decode(*request(seconds))).words
+        assert (await decode(parakeet, cache, seconds)).words
     assert len(encoded) == 1 and encoded[0] * 0.08 < 4.2
 
 
-async def test_a_block_s_pass_also_serves_as_a_partial(parakeet):
-    with contextlib.closing(parakeet.track()) as tracker:
-        made = parakeet.passes_made(Urgency.PARTIAL)
-        tracker.advance(*(asked := request(6)))
-        heard = await tracker.decode(asked[0].part(0, tracker.ready // FRAME), PARTIAL, Prior())
-    assert parakeet.passes_made(Urgency.PARTIAL) == made + 1
-    assert heard.words[-1].end > tracker.ready / 16_000 - 1  # beyond the frozen frames
+async def test_a_checkpoint_s_pass_also_serves_as_a_partial(parakeet):
+    with EncoderCache() as cache:
+        made = parakeet.passes_made[Urgency.PARTIAL]
+        heard = await decode(parakeet, cache, 6, to_checkpoint=True)
+    assert parakeet.passes_made[Urgency.PARTIAL] == made + 1
+    assert heard.words[-1].end > heard.seconds - 1  # beyond the frozen frames
 
 
 async def test_streams_beyond_the_room_are_still_heard_and_all_state_is_freed(parakeet):
     await idle(parakeet.engine)
     with contextlib.ExitStack() as stack:
-        trackers = [stack.enter_context(contextlib.closing(parakeet.track())) for _ in range(4)]
-        for tracker in trackers:
-            tracker.advance(*request(6))
-        heard = await asyncio.gather(*(tracker.decode(*request(6)) for tracker in trackers))
+        caches = [stack.enter_context(EncoderCache()) for _ in range(4)]
+        heard = await asyncio.gather(*(decode(parakeet, cache, 6) for cache in caches))
         assert all(each.words for each in heard) and parakeet.free_streams == 0
-        trackers[0].advance(*request(19))  # and it leaves while that is encoded
+        leaving = asyncio.create_task(decode(parakeet, caches[0], 19))
+        await asyncio.sleep(0)
+        leaving.cancel()
     await idle(parakeet.engine)
     assert parakeet.free_streams == 2
+
+
+def scripted(parakeet, monkeypatch, *words):
+    """Has the engine answer with these words, each a text, a start and a logprob."""
+
+    async def run(task, *_):
+        return tuple(Word(t, (Piece(1, t.encode(), p),), at, at + 0.16) for t, at, p in words)
+
+    monkeypatch.setattr(parakeet, "run", run)
+
+
+def spoken(seconds, quiet):
+    voice = np.repeat(np.float32([1, 0]), [frames(seconds), frames(quiet)])
+    return Stretch(0, noise(20)[: len(voice) * FRAME], voice, Cutting())
+
+
+@pytest.mark.parametrize(
+    ("border", "text"),
+    [
+        ([(" two.", 1.7, 0)], " Is it?"),
+        ([(" two.", 1.2, 0), (" So", 1.7, 0)], " So is it?"),
+        ([(" two.", 1.2, 0), (" two", 1.95, 0)], " Two is it?"),
+    ],
+    ids=["the context's last word, late", "an own word, early", "the same word said again"],
+)
+async def test_no_word_of_the_context_is_part_of_the_result(parakeet, monkeypatch, border, text):
+    own = (" is", 2.2, 0), (" it?", 2.5, 0)
+    scripted(parakeet, monkeypatch, (" One", 0.3, 0), *border, *own, (" The", 3.6, 0))
+    context = Context(noise(2), " two.", noise(2))
+    heard = await parakeet.decode(spoken(1, 0.3), Options(), Prior(context=context))
+    assert heard.text == text and heard.words[-1].start == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("start", "logprob", "kept"),
+    [(1.5, -2, False), (1.5, -0.01, True), (0.6, -2, True)],
+    ids=["a guess in the quiet", "too soft for the detector", "unsure, but spoken"],
+)
+async def test_only_unsure_words_after_the_voice_are_dropped(
+    parakeet, monkeypatch, start, logprob, kept
+):
+    scripted(parakeet, monkeypatch, (" As", 0.2, 0), (" if", start, logprob))
+    heard = await parakeet.decode(spoken(1, 1), Options(), Prior())
+    assert heard.text == (" As if" if kept else " As")

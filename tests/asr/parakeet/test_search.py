@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from antiphon.asr.parakeet.search import Search, advance
 from antiphon.asr.parakeet.tasks import Rules
-from antiphon.asr.parakeet.terms import as_given, terms_of
+from antiphon.asr.parakeet.terms import as_given, terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Piece, Word
 from tests.models.tiny import PIECES, random_parakeet
@@ -28,7 +28,9 @@ HEAD = SimpleNamespace(
 @pytest.fixture(scope="module")
 def pieces(tmp_path_factory):
     random_parakeet(folder := tmp_path_factory.mktemp("parakeet"))
-    return Pieces(folder)
+    pieces = Pieces(folder)
+    pieces.count = lambda word: len(word) - 1  # its tokenizer cannot encode
+    return pieces
 
 
 def scores(*frames):
@@ -42,7 +44,8 @@ def text(pieces, frames, hotwords="", prompt="", cuts=(), **rules):
     search = Search(HEAD, pieces, rules, torch.zeros(1))
     for end in (*sorted(cuts), None):
         collections.deque(advance(HEAD, [(search, frames[:end])]))
-    return "".join(word.text for word in as_given(pieces.words(search.best), rules.terms)).strip()
+    words = with_terms(*map(pieces.words, search.result), rules.terms, pieces)
+    return "".join(word.text for word in words).strip()
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,20 @@ def text(pieces, frames, hotwords="", prompt="", cuts=(), **rules):
 )
 def test_a_term_wins_only_where_the_whole_of_it_is_nearly_heard(pieces, rival, hints, heard):
     assert text(pieces, scores("▁ab", "c", {"c": 0, "d": rival}, "a", "."), **hints) == heard
+
+
+@given(seed=st.integers(0, 999), blank=st.floats(0, 6))
+def test_a_term_never_adds_a_word(pieces, seed, blank):
+    frames = 2 * torch.randn(12, len(PIECES) + 1, generator=torch.manual_seed(seed))
+    frames[:, -1] += blank
+    plain, hinted = (text(pieces, frames, hotwords) for hotwords in ("", "abcdabcd, abcd, abc"))
+    assert len(hinted.split()) <= len(plain.split()) or len(hinted) <= len(plain) + 2
+    assert bool(hinted) == bool(plain)
+
+
+def test_a_term_that_nearly_fits_a_silence_is_not_written(pieces):
+    faint = [{"blank": 0, piece: -1} for piece in ("▁ab", "c", "d", "a")]
+    assert text(pieces, scores("▁a", *faint * 3), hotwords="abcda") == "a"
 
 
 def test_an_alphabet_can_be_ruled_out(pieces):

@@ -17,21 +17,24 @@ from tests.server.test_access import bearer
 SPANISH = ["qué", "mierda", "negro"]
 
 
+class BilingualWorker(fakes.ToneWorker):
+    def describe(self):
+        return super().describe() | {"languages": ["en", "es"]}
+
+
 class Bilingual(fakes.ToneRecognizer):
+    detects = True
+
     async def decode(self, stretch, options, prior):
-        decoded = await super().decode(stretch, options, prior)
-        if not any(word.text.strip() in SPANISH for word in decoded.words):
-            return decoded
-        spanish = dataclasses.replace(decoded.words[0].decode, language="es")
-        return decoded._replace(
-            words=[dataclasses.replace(w, decode=spanish) for w in decoded.words]
-        )
+        hypothesis = await super().decode(stretch, options, prior)
+        spanish = float(any(word.text.strip() in SPANISH for word in hypothesis.words))
+        return dataclasses.replace(hypothesis, language_probs={"es": spanish, "en": 1 - spanish})
 
 
 @pytest.fixture
 def http(monkeypatch):
     monkeypatch.setattr(fakes, "WORDS", [*fakes.WORDS, "fucking", *SPANISH])
-    spec = fakes.ModelSpec("speech", "tones", lambda _: fakes.ToneWorker("tones"), Bilingual)
+    spec = fakes.ModelSpec("speech", "tones", lambda _: BilingualWorker("tones"), Bilingual)
     with fakes.client(spec) as http:
         yield http
 
@@ -176,7 +179,8 @@ def test_each_channel_holds_one_of_its_key_s_sessions_until_the_socket_closes():
             first.send_bytes(channels_of(2))
             assert len(final_results([first.receive_json() for _ in range(2)])) == 2
             events, code = streamed(http, apart(2), channels_of(2), **KEYED)
-            assert code == 1013 and "--max-sessions-per-key" in events[0]["description"]
+            [error] = [event for event in events if event["type"] == "Error"]
+            assert code == 1013 and "--max-sessions-per-key" in error["description"]
             with contextlib.ExitStack() as stack, pytest.raises(WebSocketDenialResponse) as denial:
                 for _ in range(2):
                     stack.enter_context(http.websocket_connect(f"/v1/listen?{RAW}", **KEYED))

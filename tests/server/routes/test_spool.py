@@ -5,8 +5,7 @@ import asyncio
 import httpx
 import pytest
 
-from antiphon.asr.language_id import Belief
-from antiphon.asr.recognizer import Decoded
+from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.config.server import UploadArgs
 from antiphon.errors import StartupError
@@ -95,7 +94,7 @@ async def test_uploads_share_the_spool_and_give_their_room_back(http):
 async def test_a_stream_keeps_talking_while_the_work_is_slow(http, monkeypatch):
     async def slow(*_):
         await asyncio.sleep(0.3)
-        return Decoded([], Belief())
+        return Hypothesis((), "en")
 
     monkeypatch.setattr(WhisperRecognizer, "decode", slow)
     monkeypatch.setattr(transcription_reply, "HEARTBEAT_SECONDS", 0)

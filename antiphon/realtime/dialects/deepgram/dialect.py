@@ -32,7 +32,6 @@ class _Channel:
     settled: float = 0.0  # where the last final result ended
     committed: float = 0.0
     stable: Words = ()
-    language: str | None = None
     speaking: bool = False
     paused: bool = False  # whether a pause ends the present utterance, and not the client
     last_word_end: float = 0.0
@@ -42,7 +41,7 @@ class _Channel:
 
 class DeepgramDialect(Dialect):
     def __init__(
-        self, out: Outputs, query: ListenQuery, listening: live.Listening, link: DecodingLink
+        self, out: Outputs, query: ListenQuery, listening: live.StreamConfig, link: DecodingLink
     ) -> None:
         self._out, self._query, self._listening, self._link = out, query, listening, link
         self.wording = Wording(query, listening.model or "")
@@ -103,7 +102,7 @@ class DeepgramDialect(Dialect):
 
     # From the listeners
 
-    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
         state = self._channels[channel]
         match heard:
             case live.SpeechStarted(_, start):
@@ -122,10 +121,9 @@ class DeepgramDialect(Dialect):
                 state.committed = end
             case live.NothingToCommit():
                 self._settle(channel, (), self._seconds)
-            case live.Final(_, words, language, _, speaker_failure):
+            case live.Final(_, words, _, _, speaker_failure):
                 if speaker_failure:
                     self.refuse(RequestError(speaker_failure, status=503), {})
-                state.language = language or state.language
                 self._settle(channel, words, state.committed)
             case live.Failed(_, message):
                 self.refuse(RequestError(message, status=500), {})
@@ -176,8 +174,7 @@ class DeepgramDialect(Dialect):
         asked: bool = False,
     ) -> None:
         state, wording = self._channels[channel], self.wording
-        language = self._listening.language or state.language
-        guessed = not (final or self._listening.language)  # from the utterance before
+        guessed = not (final or self._listening.language)
         self._emit(
             "Results",
             channel_index=[channel, self._link.channels],
@@ -186,7 +183,7 @@ class DeepgramDialect(Dialect):
             is_final=final,
             speech_final=speech_final,
             from_finalize=asked,
-            channel={"alternatives": [wording.alternative(words, language, guessed=guessed)]},
+            channel={"alternatives": [wording.alternative(words, guessed=guessed)]},
             metadata={
                 "request_id": wording.id,
                 "model_info": wording.model_info,

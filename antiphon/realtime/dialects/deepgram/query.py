@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.dictation import check_language
 from antiphon.asr.languages import language_name
-from antiphon.asr.live.events import Listening, TurnDetection
+from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
 from antiphon.errors import RequestError
@@ -105,7 +105,7 @@ class ListenQuery(BaseModel):
         """The seconds of silence that end a speech, if any do."""
         return None if self.endpointing is None else max(SHORTEST_PAUSE, self.endpointing / 1e3)
 
-    def listening(self, runtime: Runtime) -> Listening:
+    def listening(self, runtime: Runtime) -> StreamConfig:
         """All that cannot be done is refused here."""
         name = self.model
         if name and _THEIR_MODELS.fullmatch(name) and not runtime.catalog.find(["speech"], name):
@@ -123,7 +123,7 @@ class ListenQuery(BaseModel):
                 raise _refused("profanity_filter", f"It has no list for {language_name(code)}.")
         if diarize := self.diarize or bool(self.diarize_model):
             runtime.diarizer.check()
-        return Listening(
+        return StreamConfig(
             turns=TurnDetection(silence=min(self.pause or LONGEST_PAUSE, LONGEST_PAUSE)),
             model=runtime.catalog.speech_model(name),
             language=language,

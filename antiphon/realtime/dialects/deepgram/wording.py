@@ -17,7 +17,6 @@ from antiphon.realtime.dialects.deepgram import profanity
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
 
 Json = dict[str, Any]
-_Tagged = tuple[Word | TimedWord, str | None]  # a word and its language
 
 _FILLERS = ("uh", "um")  # in English
 _MARKS = " \n.,;:!?¿¡…\"'“”„‘’«»()[]—–。，、！？：；「」؟،।"
@@ -32,25 +31,18 @@ class Wording:
         self._created = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
         self._speakers: dict[str, int] = {}  # by their first words
 
-    def alternative(
-        self,
-        words: Sequence[Word | TimedWord],
-        language: str | None = None,
-        *,
-        guessed: bool = False,
-    ) -> Json:
-        """Live words are in `language`. If it is `guessed`, every list of profanity applies."""
+    def alternative(self, words: Sequence[Word | TimedWord], *, guessed: bool = False) -> Json:
+        """If the words' language is only `guessed`, every list of profanity applies."""
         query = self._query
-        tagged = [(word, _language_of(word, language)) for word in words]
         if not query.filler_words:
-            tagged = [(w, code) for w, code in tagged if code != "en" or not _is_filler(w)]
+            words = [word for word in words if word.language != "en" or not _is_filler(word)]
         if query.profanity_filter:
-            tagged = list(_masked(tagged, guessed=guessed))
-        spoken = [(word, code) for word, code in tagged if _plain(word.text)]
-        text = "".join(word.text for word, _ in tagged)
+            words = list(_masked(words, guessed=guessed))
+        spoken = [word for word in words if _plain(word.text)]
+        text = "".join(word.text for word in words)
         if not query.punctuates:
-            text = "".join(" " * word.text[0].isspace() + _plain(word.text) for word, _ in spoken)
-        listed = [self._word(word, code) for word, code in spoken]
+            text = "".join(" " * word.text[0].isspace() + _plain(word.text) for word in spoken)
+        listed = list(map(self._word, spoken))
         confidence = statistics.fmean(word["confidence"] for word in listed) if listed else 0.0
         found = {"transcript": text.strip(), "confidence": round(confidence, 4), "words": listed}
         if counts := Counter(word["language"] for word in listed if "language" in word):
@@ -72,7 +64,7 @@ class Wording:
             **({"extra": dict(e.partition(":")[::2] for e in query.extra)} if query.extra else {}),
         }
 
-    def _word(self, word: Word | TimedWord, language: str | None) -> Json:
+    def _word(self, word: Word | TimedWord) -> Json:
         logprob = statistics.fmean(piece.logprob for piece in word.pieces) if word.pieces else 0.0
         described: Json = {
             "word": _plain(word.text),
@@ -82,24 +74,19 @@ class Wording:
         }
         if self._query.punctuates:
             described["punctuated_word"] = word.text.strip()
-        if self._query.language == "multi" and language:
-            described["language"] = language
+        if self._query.language == "multi" and word.language:
+            described["language"] = word.language
         if word.speaker:
             described["speaker"] = self._speakers.setdefault(word.speaker, len(self._speakers))
         return described
 
 
-def _language_of(word: Word | TimedWord, live_language: str | None) -> str | None:
-    """A live word has no language of its own, so it takes that of its `Final`."""
-    return word.decode.language if isinstance(word, TimedWord) else live_language
-
-
-def _masked(words: Sequence[_Tagged], *, guessed: bool) -> Iterator[_Tagged]:
-    for language, group in itertools.groupby(words, key=lambda tagged: tagged[1]):
-        run = [word for word, _ in group]
+def _masked(words: Sequence[Word | TimedWord], *, guessed: bool) -> Iterator[Word | TimedWord]:
+    for language, group in itertools.groupby(words, key=lambda word: word.language):
+        run = list(group)
         texts = profanity.mask([word.text for word in run], None if guessed else language)
         for word, text in zip(run, texts, strict=True):
-            yield dataclasses.replace(word, text=text), language
+            yield dataclasses.replace(word, text=text)
 
 
 def _is_filler(word: Word | TimedWord) -> bool:

@@ -38,7 +38,7 @@ class CallDialect(OpenAIDialect):
         else:
             self.lapse(self._format.seconds(frame))
 
-    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
         super().hear(heard)
         vad = self._setup.vad
         if isinstance(heard, live.SpeechStarted) and vad and vad.interrupt_response:

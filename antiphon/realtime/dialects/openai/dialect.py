@@ -259,7 +259,7 @@ class OpenAIDialect(Dialect):
 
     # From the models
 
-    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
         match heard:
             case live.SpeechStarted(number, start):
                 self._emit_about(number, "speech_started", audio_start_ms=_ms(start))

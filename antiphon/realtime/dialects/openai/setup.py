@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from antiphon.asr.live.events import Listening, TurnDetection
+from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import ChatTurn, Event, Message, ReplySpec, SpeechOutput
@@ -54,7 +54,7 @@ class Setup:
 
     capabilities: Capabilities
     settings: SessionSettings
-    listening: Listening
+    listening: StreamConfig
     voice: SpeechOutput | None
 
     @classmethod
@@ -213,7 +213,7 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
     return reduction.applied(turns) if reduction else turns
 
 
-def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listening:
+def _listening(settings: SessionSettings, capabilities: Capabilities) -> StreamConfig:
     hints = settings.audio.input.transcription or TranscriptionHints()
     if hints.model:
         capabilities.check_speech_model(hints.model)
@@ -222,7 +222,7 @@ def _listening(settings: SessionSettings, capabilities: Capabilities) -> Listeni
     diarize = diarizes(hints.model or settings.model) if hints.diarize is None else hints.diarize
     if diarize:
         capabilities.check_diarization()
-    listening = Listening(
+    listening = StreamConfig(
         diarize=diarize,
         model=model,
         turns=_turns(settings),

@@ -28,8 +28,8 @@ from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_
 from antiphon.realtime.interpreter import RATE
 from antiphon.runtime.catalog import interprets
 from antiphon.runtime.wire import dumps, parse
+from antiphon.translation.plan import ENGLISH, language_code
 from antiphon.translation.timing import spaced
-from antiphon.translation.ways import ENGLISH, language_code
 
 MODEL = "gpt-realtime-translate"
 # A speaker who hesitates has not finished, and half a sentence translates badly.
@@ -84,7 +84,7 @@ class TranslationSetup:
 
     capabilities: Capabilities
     settings: TranslationSettings
-    listening: live.Listening
+    listening: live.StreamConfig
 
     @classmethod
     def of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
@@ -98,7 +98,7 @@ class TranslationSetup:
         capabilities.check_speech_model(hints.model)
         model = capabilities.speech_model_for(hints.model or settings.model)
         turns, reduction = live.TurnDetection(silence=_PAUSE), heard.noise_reduction
-        listening = live.Listening(
+        listening = live.StreamConfig(
             turns=reduction.applied(turns) if reduction else turns,
             model=model,
             partials=bool(heard.transcription),
@@ -165,7 +165,7 @@ class TranslationDialect(Dialect):
         self._heard_seconds += format.seconds(audio)
         self._out.hearing.append(Feed(audio, format, self._setup.listening))
 
-    def hear(self, heard: live.Heard, channel: int = 0) -> None:
+    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
         listening = self._setup.listening
         match heard:
             case live.Partial(number, stable) if stable and listening.partials:

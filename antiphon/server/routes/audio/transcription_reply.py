@@ -9,6 +9,7 @@ import uuid
 from collections.abc import AsyncGenerator, Iterable
 from itertools import starmap
 from typing import IO, Any
+from urllib.parse import quote
 
 from antiphon.asr import formats
 from antiphon.asr.recognizer import TOKENS_A_SECOND
@@ -20,9 +21,10 @@ from antiphon.audio.files import AudioFile
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
-from antiphon.translation.recordings import Translation, in_language
+from antiphon.translation.recordings import in_language
 
 HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
+_MAX_SPANS = 50  # in a header, since proxies refuse long ones
 _MANY_SEGMENTS = 50  # from which writing them out would hold up the event loop
 
 Json = dict[str, Any]
@@ -41,7 +43,7 @@ class TranscriptionReply:
         translate: bool,
     ) -> None:
         ways, target = runtime.ways(request.model), request.target(translate=translate)
-        options = request.options(ways.recognizer.languages, target)
+        options = request.options(ways.router.languages, target)
         audio = AudioFile(
             file,
             runtime.settings.uploads.max_upload_seconds,
@@ -49,10 +51,11 @@ class TranscriptionReply:
             allow_damaged=request.allow_damaged,
         )
         speakers = request.speakers()
-        parts = ways.recognizer, runtime.voice_detector, runtime.diarizer, audio
+        parts = runtime.voice_detector, runtime.diarizer, audio
         transcribe = functools.partial(speakers.transcription, *parts)
         self._transcription = in_language(target, ways, options, transcribe)
-        if request.include and isinstance(self._transcription, Translation):
+        spoken = options.wanted or ways.router.languages.codes
+        if request.include and target and ways.writes_any(spoken, target):
             message = "include: A translation that a chat model writes has no logprobs."
             raise RequestError(message, code="unsupported_value", param="include")
         self._account = runtime.account
@@ -62,6 +65,7 @@ class TranscriptionReply:
         self._with_words = "word" in request.timestamp_granularities
         # Until it is known which one heard it.
         self.model = runtime.catalog.resolve(["speech"], request.model).id
+        self.headers: dict[str, str] = {}  # for a format that has no fields
         self._envelope = {
             "id": f"{'trsl' if translate else 'trsc'}-{uuid.uuid4().hex}",
             "object": "translation.chunk" if translate else "transcription.chunk",
@@ -72,6 +76,10 @@ class TranscriptionReply:
         with self._account.transcribing(self._transcription):
             transcript = await self._transcription.run()
         self.model = transcript.model or self.model
+        self.headers = {"x-antiphon-model": quote(self.model)} | {
+            f"x-antiphon-{name}": ",".join(f"{s['start']}-{s['end']}" for s in spans[:_MAX_SPANS])
+            for name, spans in formats.omissions(transcript).items()
+        }
         if len(transcript.segments) < _MANY_SEGMENTS:
             return self._render(transcript)
         return await asyncio.to_thread(self._render, transcript)
@@ -97,6 +105,7 @@ class TranscriptionReply:
         return (
             body
             | _languages(transcript)
+            | formats.omissions(transcript)
             | self._logprobs(pieces)
             | {"usage": usage, "model": self.model}
         )
@@ -109,7 +118,7 @@ class TranscriptionReply:
         pieces: list[Piece] = []
         segments = 0
         by_segment = self._with_speakers and not cues
-        progress = self._transcription.progress(eager=not (cues or by_segment))
+        progress = self._transcription.progress()
         reports = _with_heartbeat(_by_segment(progress) if by_segment else progress)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(self._account.transcribing(self._transcription))
@@ -140,6 +149,7 @@ class TranscriptionReply:
             "text": "".join(deltas),
             **(formats.heading(transcript, self._translated) if format == "verbose_json" else {}),
             **_languages(transcript),
+            **formats.omissions(transcript),
             **self._logprobs(pieces),
             "usage": usage,
             **self._envelope,

@@ -22,7 +22,7 @@ from antiphon.errors import RequestError, StartupError
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.speakers import Speakers
 from antiphon.runtime.wire import refusing
-from antiphon.translation.ways import ENGLISH, language_code
+from antiphon.translation.plan import ENGLISH, language_code
 
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 

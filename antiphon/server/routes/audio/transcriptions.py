@@ -5,7 +5,6 @@ import functools
 from collections.abc import AsyncGenerator
 from pathlib import PurePath
 from typing import IO, Any
-from urllib.parse import quote
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
@@ -44,7 +43,7 @@ async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = Fals
         if not isinstance(body := await reply.whole(), str):
             return body
     media_type = "text/vtt" if request.response_format == "vtt" else "text/plain"
-    headers = {"x-content-type-options": "nosniff", "x-antiphon-model": quote(reply.model)}
+    headers = {"x-content-type-options": "nosniff", **reply.headers}
     return Response(body, media_type=media_type, headers=headers)
 
 
@@ -60,6 +59,8 @@ _TEXT = {
     "model": str,
     "segments?": [_TIMED | {"text": str, "speaker?": str}],
     "words?": [_TIMED | {"word": str, "speaker?": str}],
+    "untranscribed?": [_TIMED],
+    "untranslated?": [_TIMED],
 }
 _translate = functools.partial(transcribe, translate=True)
 routes = [

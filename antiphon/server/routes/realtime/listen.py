@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from antiphon.asr.live.events import Listening
+from antiphon.asr.live.events import StreamConfig
 from antiphon.asr.recognizer import Options
 from antiphon.audio.files import Audio, AudioArray, AudioFile, too_long
 from antiphon.audio.headers import is_empty_wav
@@ -37,7 +37,7 @@ from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import LISTEN, ErrorResponse, runtime_of
 from antiphon.server.routes.audio.spool import spool_of
 
-Recorded = tuple[ListenQuery, Listening, IO[bytes]]
+Recorded = tuple[ListenQuery, StreamConfig, IO[bytes]]
 
 
 async def listen(socket: WebSocket) -> None:
@@ -85,7 +85,7 @@ async def transcribe(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
         transcripts = []
         for channel in await read_with(audio.channels) if query.multichannel else [audio]:
             transcription = speakers.transcription(
-                recognizer, runtime.voice_detector, runtime.diarizer, channel, options
+                runtime.voice_detector, runtime.diarizer, channel, recognizer, options
             )
             with runtime.account.transcribing(transcription):
                 transcripts.append(await transcription.run())

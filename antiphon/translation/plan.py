@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 
 from antiphon.asr.languages import EVERY_LANGUAGE, language_name
-from antiphon.asr.recognizer import Options, Recognizer
+from antiphon.asr.router import Router
 from antiphon.asr.scripts import without_script
 from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.models import TranslationArgs
 from antiphon.errors import RequestError, StartupError
+from antiphon.translation.speech import ENGLISH as ENGLISH
+from antiphon.translation.speech import TranslatingRouter
 
-ENGLISH = "en"
 # By a checkpoint's model_type. One that does not know a language writes nonsense without a sign.
 _SCORED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
 _ADVICE = (
@@ -50,29 +51,33 @@ def is_in(language: str, target: str) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Ways:
+class TranslationPlan:
     """A chat model that knows both languages scores far above Whisper, and so goes first."""
 
-    recognizer: Recognizer
+    router: Router
     writer: ReplyBackend | None = None
     written: frozenset[str] = frozenset()
 
-    def by_text(self, source: str, target: str) -> bool:
+    def via_text(self, source: str, target: str) -> bool:
         return {without_script(source), without_script(target)} <= self.written
 
-    def by_ear(self, target: str) -> bool:
-        return target == ENGLISH and self.recognizer.translates
+    def via_speech(self, target: str) -> bool:
+        return target == ENGLISH and self.router.translates
+
+    def writes_any(self, spoken: Sequence[str], target: str) -> bool:
+        """Whether the chat model may have to translate one of these languages."""
+        return any(self.via_text(code, target) and not is_in(code, target) for code in spoken)
 
     @property
     def targets(self) -> list[str]:
-        return sorted(self.written | ({ENGLISH} if self.by_ear(ENGLISH) else set()))
+        return sorted(self.written | ({ENGLISH} if self.via_speech(ENGLISH) else set()))
 
     def check(self, target: str, spoken: Sequence[str], param: str = "to_language") -> None:
         """Refuses a language that is named as `spoken`, or else if no other would do."""
-        codes = self.recognizer.languages.codes
+        codes = self.router.languages.codes
         foreign = [code for code in spoken or codes if not is_in(code, target)]
-        lacking = [code for code in foreign if not self.by_text(code, target)]
-        if lacking and not self.by_ear(target) and (spoken or lacking == foreign):
+        lacking = [code for code in foreign if not self.via_text(code, target)]
+        if lacking and not self.via_speech(target) and (spoken or lacking == foreign):
             raise self.refusal(lacking[0] if spoken else None, target, param)
 
     def refusal(self, source: str | None, target: str, param: str = "to_language") -> RequestError:
@@ -81,21 +86,20 @@ class Ways:
             " A multilingual Whisper in --speech-model can too, unless it is turbo or distilled."
         )
         return RequestError(
-            f"The loaded models cannot translate {pair} {name_of(target)}. {_ADVICE}"
-            + whisper * (target == ENGLISH),
+            f"{self.router.name} cannot translate {pair} {name_of(target)}, and no chat model that "
+            f"can is loaded. {_ADVICE}" + whisper * (target == ENGLISH),
             code="unsupported_value",
             param=param,
         )
 
-    def for_recording(self, options: Options, target: str) -> Options:
-        """The speech model translates what the chat model cannot."""
-        self.check(target, options.wanted)
-        spoken = options.wanted or self.recognizer.languages.codes
-        spared = frozenset(code for code in spoken if self.by_text(code, target))
-        left = [code for code in spoken if code not in spared and not is_in(code, target)]
-        if left and self.by_ear(target):
-            return dataclasses.replace(options, translate=True, spared=spared)
-        return options
+    def router_for(self, target: str, spoken: Sequence[str]) -> Router:
+        """Return one that translates from the sound what the chat model cannot from the text."""
+        self.check(target, spoken)
+        codes = self.router.languages.codes
+        passthrough = {c for c in codes if self.via_text(c, target) or is_in(c, target)}
+        if self.via_speech(target) and not passthrough >= set(map(without_script, spoken or codes)):
+            return TranslatingRouter(self.router, passthrough)
+        return self.router
 
 
 def name_of(code: str) -> str:

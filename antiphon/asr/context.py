@@ -1,0 +1,95 @@
+"""A speaker's last speech, which tells a model the voice, the line and the language.
+
+A short turn has too little of these by itself, and is then often misheard.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from antiphon.asr.cutting import Stretch, frames
+from antiphon.asr.segments import TimedWord
+from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
+from antiphon.audio.vad import FRAME
+
+_SECONDS = 6.0  # of speech that a model should hear, in a stretch and its context together
+_PADDING = frames(0.25)  # of the silence on either side of speech
+_PRIMED_SECONDS = 2.0  # until a speaker has said so much, the primer is added
+_ONE_WORD_SECONDS = 0.6
+LINE_NOISE = 10 ** (-35 / 20)  # of the speaker's level; a whisper is louder
+
+
+class Context(NamedTuple):
+    """What a model is to hear around one stretch. Its words are no part of the result."""
+
+    before: Samples = NO_SAMPLES
+    last_word: str = ""  # of that
+    after: Samples = NO_SAMPLES
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        return len(self.before), len(self.after)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class SpeechHistory:
+    samples: Samples = dataclasses.field(default_factory=lambda: NO_SAMPLES)
+    last_word: TimedWord | None = None
+    level: float = 0.0  # RMS, as `Stretch.level` gives it
+
+    def after(self, stretch: Stretch, words: Sequence[TimedWord]) -> "SpeechHistory":
+        """Add a stretch's speech without its pauses. Sound that gave no words may be no speech."""
+        if not words:
+            return self
+        kept = np.zeros(len(stretch.voice), bool)
+        for first, last in stretch.voiced():
+            kept[max(0, first - _PADDING) : last + _PADDING] = True
+        speech = stretch.samples[kept.repeat(FRAME)[: len(stretch.samples)]]
+        samples = np.concatenate([self._in(words[-1].language), speech])
+        return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], stretch.level)
+
+    def context_for(self, stretch: Stretch, language: str) -> Context:
+        """Return the context for a stretch in this language. A long one needs none.
+
+        It helps most before the stretch. But a model then takes a lone word for an item of a list,
+        and guesses the next one, and another voice there can drown the stretch out. So for a lone
+        word it goes after the stretch, as the primer always does.
+        """
+        if not is_short(stretch):
+            return Context()
+        own, primer = self._in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
+        if language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
+            primer = _primer() * np.float32(stretch.level)
+        if stretch.spoken < _ONE_WORD_SECONDS or not self.last_word:
+            return Context(after=np.concatenate([own, primer]))
+        return Context(own, self.last_word.text, primer)
+
+    def _in(self, language: str) -> Samples:
+        return (
+            self.samples if self.last_word and self.last_word.language == language else NO_SAMPLES
+        )
+
+    def drowns(self, stretch: Stretch) -> bool:
+        """Whether a stretch is so much fainter than the speaker that it is the line's own noise."""
+        return stretch.level < self.level * LINE_NOISE
+
+
+def _samples(seconds: float) -> int:
+    return round(seconds * SAMPLE_RATE)
+
+
+def is_short(stretch: Stretch) -> bool:
+    """Whether it has room for a second of context."""
+    return stretch.spoken < _SECONDS - 1
+
+
+@functools.cache
+def _primer() -> Samples:
+    """Load a synthesised English sentence, at a level of 1. It stands in for the speaker's own."""
+    samples, _ = soundfile.read(Path(__file__).with_name("primer.flac"), dtype="float32")
+    return samples / np.float32(np.sqrt(np.convolve(samples**2, np.ones(FRAME)).max() / FRAME))

@@ -1,0 +1,146 @@
+"""Which decodes of a live stream's window are wanted, and when. Positions are in samples.
+
+A window is decoded again and again as it grows, for partials, and once more when it is settled.
+"""
+
+import dataclasses
+from typing import Any
+
+from antiphon.asr.context import SpeechHistory
+from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.live.buffer import AudioBuffer, samples_in
+from antiphon.asr.live.endpointer import Endpointer, threshold_of
+from antiphon.asr.live.events import StreamConfig
+from antiphon.asr.live.jobs import DecodeJob, Job, SpeakerJob, Timer
+from antiphon.asr.live.pacing import Pacing
+from antiphon.asr.live.windows import Window
+from antiphon.asr.recognizer import Options, Prior
+from antiphon.asr.router import Decoded, Router
+from antiphon.audio.vad import FRAME
+from antiphon.engine.messages import Urgency
+
+_FIRST_PARTIAL = samples_in(0.25)  # of speech
+_CONTENDED_PARTIAL = samples_in(1.25)  # of new audio, while other streams wait for the engine
+
+
+class Passes:
+    """It asks the `router` only about its models and their load, and never for a decode."""
+
+    def __init__(self, audio: AudioBuffer, config: StreamConfig, router: Router) -> None:
+        self.config, self.pacing = config, Pacing()
+        self.window, self.number = Window(0), 0
+        self.partial: DecodeJob | None = None
+        self.final: DecodeJob | None = None
+        self._audio, self._router = audio, router
+        self._language, self._history = router.first_language, SpeechHistory()
+        self._draft: list[int] = []
+        self._timer: Timer | None = None
+        self._decoded_to = self._checkpoint = self._cached = 0
+        self._partial_began = 0.0
+
+    @property
+    def jobs(self) -> list[Job[Any]]:
+        speakers = self.final.speakers if self.final else None
+        jobs = self.partial, self.final, speakers, self._timer
+        return [job for job in jobs if job and not job.done]
+
+    def open(self, window: Window) -> None:
+        """Drop all work on the present window, and go on with this one."""
+        self.window, self.number = window, self.number + 1
+        self.partial, self.final, self._timer, self._draft = None, None, None, []
+        self._checkpoint = self._cached = 0
+
+    def extend(self, marks: Endpointer) -> None:
+        """Take in a frame of speech."""
+        if self.final or not self.window.has_speech:
+            self._decoded_to = max(marks.onset, self.window.start) + _FIRST_PARTIAL
+        self.final, self.window.speech_end = None, marks.end
+        self.window.certain |= marks.certain
+        length = marks.position - self.window.start
+        self._checkpoint = self._router.checkpoint(length, self._options(), self._language)
+
+    def start_partial(self, position: int, now: float) -> None:
+        """Start one if it is due. A pass to a new checkpoint always is, since finals need it."""
+        if not self.window.has_speech or self.final or self.partial:
+            return
+        if self._checkpoint > self._cached:
+            position, self._cached = self.window.start + self._checkpoint, self._checkpoint
+        elif not self._is_worth_a_partial(position):
+            return
+        elif (delay := self.pacing.delay(now)) > 0:
+            if not self._timer or self._timer.done:
+                self._timer = Timer(delay)
+            return
+        self._decoded_to, self._partial_began = position, now
+        self.partial = self._pass(position, final=False, times=self.config.sentences)
+
+    def use_pause(self, marks: Endpointer) -> None:
+        """Start the window's last pass early, so that it is ready if the pause lasts."""
+        if self.window.has_speech and marks.pause >= Window.TRAIL and not self.final:
+            self.start_final(self.window.end).speculative = True
+
+    def start_final(self, end: int, *, times: bool = False) -> DecodeJob:
+        # A checkpoint's pass goes on, as the final would have to repeat it.
+        is_checkpoint = self.partial and len(self.partial.stretch.samples) == self._checkpoint
+        if not is_checkpoint or self._router.contended:
+            self.partial = None
+        config = self.config
+        self.final = job = self._pass(end, final=True, times=times or config.sentences)
+        if config.diarize:
+            job.speakers = SpeakerJob(job.stretch.samples, job.start, config.urgent)
+        return job
+
+    def finished(self, job: DecodeJob, now: float) -> None:
+        if job is self.partial:
+            self.partial = None
+            self.pacing.passed(self._partial_began, now)
+        if isinstance(job.outcome, Decoded) and job.outcome.words:
+            self._draft = [piece.token for word in job.outcome.words for piece in word.pieces]
+
+    def remember(self, job: DecodeJob) -> None:
+        """Only settled passes count, so that it does not matter which others ran."""
+        if isinstance(job.outcome, Decoded):
+            self._history = self._history.after(job.stretch, job.outcome.words)
+            self._language = job.outcome.language
+
+    def aside(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
+        """A decode that is no part of any utterance. An `interjection` is a syllable or two."""
+        options, prior = self._options(), Prior(self._language, certain_voice=interjection or None)
+        if interjection:  # which are too short to tell a language by
+            language = self._router.expected_language(options, self._language)
+            options = dataclasses.replace(options, language=language, dictation=False)
+        return DecodeJob(start, self.stretch(start, end), options, prior)
+
+    def stretch(self, start: int, end: int) -> Stretch:
+        cutting = Cutting(threshold=threshold_of(self.config.turns))
+        return Stretch(0, self._audio.read(start, end), self._audio.voice(start, end), cutting)
+
+    def _is_worth_a_partial(self, position: int) -> bool:
+        wanted = self.window.certain and (self.config.partials or self.config.sentences)
+        least = _CONTENDED_PARTIAL if self._router.contended else FRAME
+        return wanted and position - self._decoded_to >= least and not self._router.crowded
+
+    def _pass(self, end: int, *, final: bool, times: bool) -> DecodeJob:
+        config, window = self.config, self.window
+        options = self._options()
+        options = dataclasses.replace(
+            options,
+            times=times or config.word_times or (final and config.diarize),
+            urgency=options.urgency if final else max(options.urgency, Urgency.PARTIAL),
+            partial=not final,
+        )
+        prior = Prior(self._language, self._history, self._draft, window.certain, self._checkpoint)
+        return DecodeJob(window.start, self.stretch(window.start, end), options, prior, self.number)
+
+    def _options(self) -> Options:
+        config = self.config
+        return Options(
+            model=config.model,
+            language=config.language,
+            languages=config.languages,
+            prompt=config.prompt,
+            hotwords=config.hotwords,
+            dictation=config.dictation,
+            urgency=Urgency.FINAL if config.urgent else Urgency.BULK,
+            live=True,
+        )

@@ -1,0 +1,406 @@
+"""A live stream as a state machine without I/O. Positions are in samples since it began.
+
+Audio and finished jobs go in, and jobs and events come out. Where turns and windows end depends on
+the audio alone, never on timing or on the size of its chunks.
+"""
+
+import contextlib
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from antiphon.asr.cutting import WINDOW
+from antiphon.asr.live import events
+from antiphon.asr.live.buffer import AudioBuffer, samples_in
+from antiphon.asr.live.completeness import doubt
+from antiphon.asr.live.echo import EchoGate
+from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
+from antiphon.asr.live.events import AsrEvent, StreamConfig, TurnDetection
+from antiphon.asr.live.foreground import Foreground
+from antiphon.asr.live.interruption import Interjection, asks
+from antiphon.asr.live.jobs import DecodeJob, Job, Step, TurnModelJob, VadJob
+from antiphon.asr.live.passes import Passes
+from antiphon.asr.live.sentences import sentence_end
+from antiphon.asr.live.smart_turn import HEARD, TRAINED_PAUSE
+from antiphon.asr.live.turn import Turn
+from antiphon.asr.live.utterance import Utterance
+from antiphon.asr.live.windows import Window, overlap
+from antiphon.asr.router import Decoded, Router
+from antiphon.asr.segments import has_stop, text_of
+from antiphon.asr.speakers import SpeakerFollower, attributed, letters
+from antiphon.asr.transcript import Words
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.audio.vad import FRAME, VoiceState
+from antiphon.errors import AntiphonError
+
+_MIN_LEAD, _MAX_LEAD = samples_in(0.2), samples_in(2.0)  # of silence before a window's speech
+# The pause that ends an interjection, and one within which it may still be going on.
+_AFTER_INTERJECTION, _STILL_SOUNDING = samples_in(0.22), samples_in(0.1)
+
+
+class StreamState:
+    """Inputs take effect in their order. While a job is `awaited`, further ones wait."""
+
+    def __init__(
+        self,
+        config: StreamConfig,
+        router: Router,
+        follower: SpeakerFollower | None = None,
+        *,
+        has_turn_model: bool = False,
+    ) -> None:
+        self.events: deque[AsrEvent] = deque()
+        self.awaited: Job[Any] | None = None
+        self._inputs: deque[Step[None]] = deque()
+        self._config, self._follower, self._has_turn_model = config, follower, has_turn_model
+        self._audio, self._router = AudioBuffer(), router
+        self._passes = Passes(self._audio, config, router)
+        self._endpointer, self._vad_state = Endpointer(), VoiceState()
+        self._gate, self._ungated_state = EchoGate(), VoiceState()
+        self._foreground = Foreground()
+        self._now = 0.0
+        self._heard_to = 0  # the end of what has been marked as speech, or was cleared
+        self._turn = Turn(0, 0, self.events.append)
+        self._utterance = Utterance(revise=config.revise)
+        self._interjection: Interjection | None = None  # of the turn, if it was held
+        self._verdict: TurnModelJob | None = None  # on the present pause
+
+    @property
+    def background_jobs(self) -> list[Job[Any]]:
+        """Those that run while audio goes on. One that leaves this list is not wanted."""
+        verdict = [self._verdict] if self._verdict and not self._verdict.done else []
+        return [*self._passes.jobs, *verdict]
+
+    @property
+    def window(self) -> int:
+        return self._passes.number
+
+    def configure(self, config: StreamConfig) -> None:
+        self._take(self._configure(config))
+
+    def feed(self, samples: Samples, now: float) -> None:
+        self._now = now
+        self._passes.pacing.lead.heard(len(samples) / SAMPLE_RATE, now)
+        self._take(self._feed(samples))
+
+    def commit(self) -> None:
+        self._take(self._commit())
+
+    def clear(self) -> None:
+        self._take(self._clear())
+
+    def finish(self, job: Job[Any], outcome: Any, now: float) -> None:
+        """Take a job's result, or the `AntiphonError` with which it failed."""
+        job.done, job.outcome, self._now = True, outcome, now
+        if isinstance(job, DecodeJob) and job.window == self.window:
+            self._show(job)
+            self._passes.finished(job, now)
+        self._run()
+
+    def _take(self, step: Step[None]) -> None:
+        self._inputs.append(step)
+        self._run()
+
+    def _run(self) -> None:
+        while self._inputs and (self.awaited is None or self.awaited.done):
+            self.awaited = next(self._inputs[0], None)
+            if self.awaited is None:
+                self._inputs.popleft()
+        if not self._inputs:
+            self._passes.start_partial(self._endpointer.position, self._now)
+
+    # Inputs
+
+    def _configure(self, config: StreamConfig) -> Step[None]:
+        if config.decoding != self._config.decoding:
+            self._passes.open(self._passes.window)
+            self._turn.resume()
+        self._config = self._passes.config = config
+        yield from ()
+
+    def _feed(self, samples: Samples) -> Step[None]:
+        self._audio.append(samples)
+        while self._endpointer.position + FRAME <= self._audio.end:
+            yield from self._process_frames()
+        position, onset = self._endpointer.position, self._turn.onset
+        kept = WINDOW if self._config.sentences else HEARD
+        turn_start = position if onset is None else max(onset, position - kept)
+        windows = self._passes.window, self._gate.faint
+        self._audio.forget(min(turn_start, *(window.start for window in windows if window)))
+
+    def _commit(self) -> Step[None]:
+        if self._audio.end == self._turn.start:
+            self.events.append(events.NothingToCommit())
+        else:
+            yield from self._end_turn(self._audio.end, by_pause=False)
+
+    def _clear(self) -> Step[None]:
+        self._turn.resume()
+        self.events.append(events.Cleared(self._turn.number))
+        self._next_turn(self._audio.end, self._audio.end)
+        yield from ()
+
+    # Frames
+
+    def _process_frames(self) -> Step[None]:
+        """Take all frames in the buffer, or those until the voice detector has to start afresh."""
+        gate, state, turns = self._gate, self._vad_state, self._config.turns
+        frames = self._audio.read(self._endpointer.position, self._audio.end // FRAME * FRAME)
+        rows = frames.reshape(-1, FRAME)
+        levels = [math.sqrt(energy / FRAME) for energy in np.vecdot(rows, rows).tolist()]
+        gate.follow(turns)
+        audible = gate.audible(levels)
+        passed = frames if all(audible) else (rows * np.array(audible)[:, None]).ravel()
+        gated = ungated = yield from VadJob(state, passed).result()
+        if gate.undecided:
+            ungated = yield from VadJob(self._ungated_state, frames).result()
+        marks, threshold = self._endpointer, threshold_of(turns)
+        for probability, whole, level in zip(gated.tolist(), ungated.tolist(), levels, strict=True):
+            self._audio.mark(marks.position, probability)
+            if turns and turns.noise:
+                voiced = probability >= threshold
+                probability *= self._foreground.admits(level, turns, voiced=voiced)
+            marks.feed(probability, level, threshold, is_echo=gate.is_faint(level))
+            faint = gate.feed(
+                marks.position, level, voiced=whole >= threshold, heard=marks.speaking
+            )
+            if faint and (yield from self._is_caller(faint.start)):
+                self._rewind(faint.start)
+            # A commit falls inside a frame, whose speech belongs to the utterance before it.
+            elif marks.speaking and marks.end - FRAME >= self._passes.window.start:
+                yield from self._on_speech()
+            else:
+                yield from self._on_silence()
+            if self._vad_state is not state:
+                return
+
+    def _is_caller(self, start: int) -> Step[bool]:
+        job = self._passes.aside(max(start, self._audio.start), self._endpointer.position)
+        with contextlib.suppress(AntiphonError):
+            yield from job.result()
+            self._gate.judge(job.words, self._config.turns.echo_text if self._config.turns else "")
+        return self._gate.echoes is False
+
+    def _rewind(self, position: int) -> None:
+        """Go through the frames again that the echo gate had muted."""
+        window, position = self._passes.window, max(position, self._heard_to, self._audio.start)
+        window.start = min(window.start, position)
+        self._passes.open(window)
+        position = min(-(-position // FRAME) * FRAME, self._endpointer.position)
+        self._endpointer, self._vad_state = Endpointer(position), VoiceState()
+
+    def _on_speech(self) -> Step[None]:
+        marks, passes, lead = self._endpointer, self._passes, lead_of(self._config.turns)
+        self._heard_to, self._verdict = marks.end, None
+        if passes.window.ends_before(marks.onset):
+            yield from self._close_window(marks.position)
+        self._turn.begin(marks.onset - lead, self._config)
+        if self._turn.held:
+            self._interjection = self._interjection or Interjection(marks.onset)
+        if marks.certain:
+            self._turn.confirm()
+        self._turn.resume()
+        if not passes.window.has_speech:
+            passes.window.skip_to(marks.onset - max(lead, _MIN_LEAD))
+        passes.extend(marks)
+        if passes.window.is_full:
+            yield from self._cut_window(marks.position)
+        yield from self._take_turns()
+
+    def _on_silence(self) -> Step[None]:
+        marks, window = self._endpointer, self._passes.window
+        if not window.has_speech:
+            window.skip_to(marks.position - _MAX_LEAD)
+        elif window.is_over(marks.position):
+            yield from self._close_window(marks.position)
+        elif not self._router.contended:
+            self._passes.use_pause(marks)
+        yield from self._take_turns()
+
+    # Turns
+
+    def _take_turns(self) -> Step[None]:
+        turn, turns = self._turn, self._config.turns
+        if not turns or turn.onset is None:
+            turn.held = False
+        elif turn.held and self._interjection:
+            yield from self._examine(self._interjection, turns)
+        elif self._endpointer.pause:
+            yield from self._weigh_pause(turns)
+
+    def _examine(self, sound: Interjection, turns: TurnDetection) -> Step[None]:
+        """Let a held turn begin once it has words for the reply, or drop it when it is over."""
+        marks, turn = self._endpointer, self._turn
+        is_over = marks.pause >= _AFTER_INTERJECTION
+        if sound.is_long(marks.end):
+            turn.held = False
+        elif is_over or (sound.is_due(marks.position) and marks.pause < _STILL_SOUNDING):
+            start = max(sound.onset - Window.TRAIL, self._audio.start)
+            job = self._passes.aside(start, marks.position, interjection=True)
+            try:
+                yield from job.result()
+            except AntiphonError:  # the turn's own pass will report it
+                turn.held = False
+                return
+            # Over a question, or as the reply ends, even a "yeah" is the caller's turn.
+            answers = is_over and job.words and (asks(turns.asked) or not turns.guarded)
+            if sound.interrupts(job.words, is_over=is_over) or answers:
+                turn.release()
+            elif is_over:
+                self._begin(turn.number, turn.start, marks.end)
+                marks.reconsider()
+
+    def _weigh_pause(self, turns: TurnDetection) -> Step[None]:
+        marks, passes = self._endpointer, self._passes
+        is_semantic = self._has_turn_model and turns.patience
+        if is_semantic and marks.pause >= TRAINED_PAUSE and not self._verdict:
+            start = max(self._turn.onset or 0, self._audio.start)
+            self._verdict = TurnModelJob(self._audio.read(start, marks.position))
+        if (ends := marks.ends_turn(turns)) is None:
+            passes.use_pause(marks)
+            if passes.final and not passes.final.done:
+                yield passes.final
+            if passes.final or not passes.window.has_speech:
+                text = text_of(self._utterance.preview(passes.final.words if passes.final else ()))
+                sounds_over = (yield from self._verdict.result()) if self._verdict else None
+                ends = marks.ends_turn(turns, doubt(text, turns, sounds_over))
+        if ends and not self._turn.confirmed:
+            yield from self._close_window(marks.position, ends_turn=True)
+        if ends and self._turn.confirmed:
+            yield from self._end_turn(marks.position, by_pause=True)
+        elif ends:  # it was only a noise
+            self._begin(self._turn.number, self._turn.start, passes.window.start)
+
+    def _end_turn(self, end: int, *, by_pause: bool) -> Step[None]:
+        if self._config.sentences:  # earlier sentences are committed first
+            yield from self._close_window(end, ends_turn=True)
+        self._turn.commit(end, by_pause=by_pause)
+        yield from self._close_window(end, ends_turn=True)
+        self._keep_sound(min(end, self._endpointer.end + Window.TRAIL))
+        self._turn.finish()
+        # The next word may have begun as the pause ran out, and needs the quiet before it.
+        self._next_turn(end, self._passes.window.start if by_pause else end)
+        if by_pause:  # after speech, the detector misses short words that it would hear alone
+            self._vad_state = VoiceState()
+
+    def _end_sentence(self, end: int) -> None:
+        """Commit what is settled as an utterance. The rest of the window opens the next one."""
+        self._keep_sound(end := max(end, self._turn.start))
+        self._turn.split(end)
+        self._turn = Turn(self._turn.number + 1, end, self.events.append)
+        self._utterance.begin_next()
+        if self._passes.window.has_speech:
+            self._turn.begin(end, self._config)
+
+    def _keep_sound(self, end: int) -> None:
+        start = max(self._turn.onset or 0, self._audio.start, end - WINDOW)
+        if self._config.sentences and start < end:
+            self._turn.sound = self._passes.stretch(start, end)
+
+    def _next_turn(self, start: int, heard_to: int) -> None:
+        self._begin(self._turn.number + 1, start, heard_to)
+        self._heard_to = heard_to
+        self._endpointer.reconsider()
+
+    def _begin(self, number: int, start: int, unheard: int) -> None:
+        """Drop whatever is unfinished, and take the audio from `unheard` on as a new utterance."""
+        self._turn = Turn(number, start, self.events.append)
+        self._utterance = Utterance(revise=self._config.revise)
+        self._interjection = self._verdict = None
+        self._passes.open(Window(unheard))
+
+    # Words
+
+    def _show(self, job: DecodeJob) -> None:
+        """Report a pass that nothing waits for: a partial, or the final of a pause."""
+        turn, config, window = self._turn, self._config, self._passes.window
+        in_pause = job.speculative
+        if not isinstance(job.outcome, Decoded) or not (in_pause or job.options.partial):
+            return
+        if job.words and (in_pause or window.certain):
+            turn.confirm()
+            if config.partials:
+                self._utterance.standing = config.standing
+                position = min(job.end, window.speech_end)
+                turn.show(*self._utterance.update(job.words, position, firm=job.outcome.sure))
+        if in_pause:
+            turn.pause(text_of(self._utterance.preview(job.words)))
+        if config.sentences and sentence_end(job, self._utterance, turn.onset or 0):
+            self._inputs.append(self._confirm_sentence(self.window))
+
+    def _confirm_sentence(self, window: int) -> Step[None]:
+        """Only a final pass checks for skipped words and for other languages."""
+        if window == self.window:
+            yield from self._cut_window(self._endpointer.position)
+
+    def _close_window(self, end: int, *, ends_turn: bool = False) -> Step[None]:
+        """Settle the words of the window's speech, which has paused or was committed."""
+        passes, window = self._passes, self._passes.window
+        if not window.has_speech:
+            return
+        if passes.final and not passes.final.done:
+            yield passes.final
+        if not (job := passes.final) or job.failed:
+            job = passes.start_final(min(end, window.end))
+        words = yield from self._final_words(job)
+        self._settle_sentences(job, words)
+        self._settle(words)
+        passes.remember(job)
+        passes.open(Window(window.speech_end))
+        turn = self._turn
+        is_whole = turn.words and (window.is_over(end) or has_stop(turn.words[-1]))
+        if self._config.sentences and not ends_turn and (is_whole or turn.failure):
+            self._end_sentence(window.speech_end)
+
+    def _cut_window(self, end: int) -> Step[None]:
+        """Settle whole sentences, or else most of a full window, while the speech goes on."""
+        passes, window = self._passes, self._passes.window
+        job = passes.final or passes.start_final(end, times=True)
+        words = yield from self._final_words(job)
+        passes.final = job if job.speculative else None
+        if (start := self._settle_sentences(job, words)) is not None:
+            self._utterance.carried = ()
+        elif window.is_full:
+            kept, carried, start = overlap(words, window.start, end)
+            self._settle(words[:kept], carried)
+        if start is not None:
+            window.start = start
+            passes.remember(job)
+            passes.open(window)
+
+    def _final_words(self, job: DecodeJob) -> Step[Words]:
+        """A failure is the turn's, but no word is lost for want of its speaker."""
+        try:
+            yield from job.result()
+        except AntiphonError as error:
+            self._turn.failure = str(error)
+        if job.words and job.speakers and (follower := self._follower):
+            try:
+                turns = follower.turns((yield from job.speakers.result()))
+            except AntiphonError as error:
+                self._turn.speaker_failure = str(error)
+            else:
+                last = follower.last_speaker
+                return tuple(
+                    attributed(job.words, turns, lambda who: letters(last if who is None else who))
+                )
+        return job.words
+
+    def _settle_sentences(self, job: DecodeJob, words: Words) -> int | None:
+        """Returns where the last of them ends, if the audio can be cut there."""
+        cut = None
+        while self._config.sentences and (
+            found := sentence_end(job, self._utterance, self._turn.onset or 0)
+        ):
+            self._settle(words[: found.words], carried=found.words)
+            self._end_sentence(found.position)
+            cut = found.position if found.in_pause else None
+        return cut
+
+    def _settle(self, words: Words, carried: int = 0) -> None:
+        if words:
+            self._turn.confirm()
+        self._turn.show(self._utterance.settle(words, carried))
+        self._turn.words = self._utterance.preview(())

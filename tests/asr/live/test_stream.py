@@ -1,0 +1,107 @@
+"""The live state machine, whose jobs the test finishes in any order. There is no event loop."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.asr.live import events
+from antiphon.asr.live.events import StreamConfig, TurnDetection
+from antiphon.asr.live.jobs import DecodeJob, VadJob
+from antiphon.asr.live.stream import StreamState
+from antiphon.asr.router import Router
+from antiphon.asr.segments import text_of
+from tests import fakes
+from tests.asr.scripted import FOX, Scripted
+from tests.support import silence
+
+TURNS = StreamConfig(TurnDetection(), language="en")
+
+
+class Player:
+    """Runs a stream. Each step finishes a job that is wanted, chosen at random."""
+
+    def __init__(self, config=TURNS, seed=0, **model):
+        self.model = Scripted("tones", ["en", "de"], uses_context=True, **model)
+        self.router = Router([self.model])
+        self.state, self.random, self.now = StreamState(config, self.router), random.Random(seed), 0
+
+    def play(self, *sounds, chunk=4_000):
+        samples = np.concatenate(sounds)
+        for at in range(0, len(samples), chunk):
+            self.now += chunk / 16_000
+            self.state.feed(samples[at : at + chunk], self.now)
+            while self.random.random() < 0.5 and self.step():
+                pass
+        while self.state.awaited:
+            self.step()
+        return list(self.state.events)
+
+    def step(self):
+        jobs = [job for job in (self.state.awaited, *self.state.background_jobs) if job]
+        if jobs:
+            job = self.random.choice(jobs)
+            self.state.finish(job, self._outcome(job), self.now)
+        return bool(jobs)
+
+    def _outcome(self, job):
+        if isinstance(job, VadJob):
+            return fakes.Loudness().scan(None, job.samples)
+        if isinstance(job, DecodeJob):
+            with contextlib.suppress(GeneratorExit), pytest.raises(StopIteration) as done:
+                self.router.decode(job.stretch, job.options, job.prior).send(None)
+            return done.value.value
+
+    @property
+    def final_passes(self):
+        return [run for run in self.model.passes if not run.options.partial]
+
+
+def finals(heard):
+    return [event for event in heard if isinstance(event, events.Final)]
+
+
+_TURN = st.lists(st.sampled_from(FOX.split()), min_size=1, max_size=12, unique=True).map(" ".join)
+
+
+@given(st.lists(_TURN, min_size=1, max_size=4), st.integers(0, 99), st.integers(500, 16_000))
+def test_finals_depend_on_neither_the_chunks_nor_the_order_of_jobs(turns, seed, chunk):
+    sounds = (part for turn in turns for part in (fakes.hum(turn), silence(1)))
+    heard = (player := Player(seed=seed)).play(*sounds, chunk=chunk)
+    assert [final.text for final in finals(heard)] == turns
+    for final in finals(heard):
+        own = [e for e in heard if isinstance(e, events.Partial) and e.utterance == final.utterance]
+        assert "".join(text_of(partial.stable) for partial in own) == final.text
+    assert not player.state.background_jobs
+
+
+def test_a_turn_s_context_is_the_speech_before_it_without_the_pauses_and_is_bounded():
+    player = Player()
+    player.play(*[fakes.hum(FOX), silence(9), fakes.hum("lazy dog"), silence(1)] * 3)
+    contexts = [run.prior.context for run in player.final_passes]
+    assert text_of(list(fakes.words_in(contexts[1].before))).strip() == FOX
+    assert len(contexts[0].before) == 0 and len(contexts[1].before) < 4 * 16_000
+    assert max(len(run.prior.history.samples) for run in player.final_passes) == 6 * 16_000
+
+
+def test_audio_that_was_cleared_is_no_context():
+    player = Player(StreamConfig(language="en"))
+    player.play(fakes.hum(FOX))
+    player.state.clear()
+    player.play(silence(1), fakes.hum("the dog"), silence(2))
+    assert len(player.final_passes[-1].prior.context.before) == 0
+
+
+@pytest.mark.parametrize(("decibels", "turns"), [(-28, 2), (-40, 1)])
+def test_a_sound_far_below_the_speaker_is_the_line_s_noise(decibels, turns):
+    loud = fakes.hum(FOX) * 10
+    heard = Player().play(loud, silence(1), loud * 10 ** (decibels / 20), silence(1))
+    assert len([final for final in finals(heard) if final.words]) == turns
+
+
+def test_words_keep_their_language_and_their_model():
+    [final] = finals(Player().play(fakes.hum(FOX), silence(1)))
+    assert {(word.language, word.model) for word in final.words} == {("en", "tones")}
