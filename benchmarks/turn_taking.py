@@ -2,7 +2,7 @@
 
 Times are on the audio's clock, so the figures do not depend on the machine's speed.
 
-python -m benchmarks.turn_taking [pauses] [interruptions] [echo] [noise] [--model ID]
+python -m benchmarks.turn_taking [pauses] [calls] [interruptions] [echo] [noise] [--model ID]
 """
 
 import argparse
@@ -11,11 +11,12 @@ import contextlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -32,6 +33,7 @@ from antiphon.engine.messages import Urgency
 from antiphon.runtime.runtime import Runtime
 from antiphon.tts.speaker import Speaker
 from benchmarks import common
+from benchmarks.speech_sets import CALLER, CLERK, manifest
 from benchmarks.voice import QUESTIONS
 from tests.support import silence
 
@@ -184,6 +186,58 @@ async def pauses(runtime: Runtime) -> None:
                 common.report(f"{name}, {judge}: {what}", sum(ended), f"of {len(ended)}")
 
 
+async def calls(runtime: Runtime) -> None:
+    """An answer is all that one side of a real call says between two turns of the other."""
+    for name, channel in (("Callers", CALLER), ("Clerks", CLERK)):
+        for kind, turns in (("semantic_vad", SEMANTIC), ("server_vad", TurnDetection())):
+            answers = [
+                answer
+                for call in manifest("calls")
+                for answer in await _answers(runtime, call, channel, turns)
+            ]
+            cut, prompt = map(sum, zip(*answers, strict=True))
+            common.report(f"{name}, {kind}: answers cut", cut, f"of {len(answers)}")
+            common.report(f"{name}, {kind}: ended within 600 ms", prompt, f"of {len(answers)}")
+
+
+async def _answers(
+    runtime: Runtime, call: dict[str, Any], channel: int, turns: TurnDetection
+) -> list[tuple[bool, bool]]:
+    """Return whether each was cut in the middle, and whether it was ended in time."""
+    samples = np.pad(call["channels"][channel], (0, 5 * SAMPLE_RATE))
+    voiced = runtime.voice_detector.scan(VoiceState(), samples) > 0.5
+    speech = (np.flatnonzero(voiced) + 1) * FRAME / SAMPLE_RATE
+    runs = [list(run) for _, run in itertools.groupby(call["turns"], lambda turn: turn["channel"])]
+    config, asked, fed, stops, spans = (
+        StreamConfig(turns, language="en", partials=False),
+        "",
+        0,
+        [],
+        [],
+    )
+    with contextlib.closing(listener := runtime.listener(config)):
+        for run, following in itertools.zip_longest(runs, runs[1:]):
+            if run[0]["channel"] != channel:
+                asked = _as_a_question(run[-1]["text"])
+                continue
+            end = max(following[-1]["end"], run[-1]["end"]) if following else len(samples)
+            listener.configure(replace(config, turns=replace(turns, asked=asked)))
+            await listener.feed(samples[fed : (fed := max(fed, round(end * SAMPLE_RATE)))])
+            stops += [e.end for e in listener.take() if isinstance(e, events.SpeechStopped)]
+            own = speech[(speech > run[0]["start"]) & (speech < run[-1]["end"] + 0.3)]
+            spans += [(own[0], own[-1])] if len(own) else []
+    return [
+        (any(first < at < last for at in stops), any(last <= at <= last + 0.6 for at in stops))
+        for first, last in spans
+    ]
+
+
+def _as_a_question(text: str) -> str:
+    """The references have no punctuation, which an agent's words would have."""
+    asks = re.search(r"\b(what|which|how can|can you|is there|did you|would you)\b", text)
+    return text + ("?" if asks else ".")
+
+
 def lone_utterances() -> Iterator[tuple[list[str], Samples]]:
     """Those of the meetings that nobody talks over as they begin."""
     for samples, words in meetings():
@@ -310,7 +364,7 @@ async def noise(runtime: Runtime) -> None:
 
 
 def main() -> None:
-    works = {work.__name__: work for work in (pauses, interruptions, echo, noise)}
+    works = {work.__name__: work for work in (pauses, calls, interruptions, echo, noise)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", help=", ".join(works))
     parser.add_argument("--model", default=common.SPEECH_MODEL)

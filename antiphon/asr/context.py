@@ -53,7 +53,7 @@ class SpeechHistory:
         samples = np.concatenate([self._in(words[-1].language), speech])
         return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], stretch.level)
 
-    def context_for(self, stretch: Stretch, language: str) -> Context:
+    def context_for(self, stretch: Stretch, language: str, *, primed: bool) -> Context:
         """Return the context for a stretch in this language. A long one needs none.
 
         It helps most before the stretch. But a model then takes a lone word for an item of a list,
@@ -63,7 +63,7 @@ class SpeechHistory:
         if not is_short(stretch):
             return Context()
         own, primer = self._in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
-        if language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
+        if primed and language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
             primer = _primer() * np.float32(stretch.level)
         if stretch.spoken < _ONE_WORD_SECONDS or not self.last_word:
             return Context(after=np.concatenate([own, primer]))

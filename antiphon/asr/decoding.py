@@ -22,7 +22,7 @@ from antiphon.asr.transcript import Hypothesis, confidence
 from antiphon.audio.vad import FRAME
 
 _EXCERPT_SECONDS = 6.0  # from which a model names the language
-_SURE = 0.95  # the confidence of words that would come out the same in any context
+_SURE = 0.9  # the confidence of words that would come out the same in any context
 _PIECE_SECONDS, _PHRASE_SECONDS = 6.0, 2.0
 
 
@@ -40,8 +40,7 @@ class Decoding:
     async def run(self, stretch: Stretch) -> tuple[list[TimedWord], LanguageState]:
         """Return the words, and the language as it stands after them."""
         prior, member = self._prior, first_for(self.expected, self._members)
-        is_known = len(self._among) == 1 or prior.language.probs
-        context = self._context(member, stretch, self.expected) if is_known else Context()
+        context = self._context(member, stretch, self.expected, primed=False)
         first = await self._pass(member, stretch, None, prior._replace(context=context))
         words: Words = place(first, stretch, member.name)
         state = await self._identify(stretch, words, first.language_probs, prior.language)
@@ -139,10 +138,12 @@ class Decoding:
         )
         return await member.decode(stretch, options, prior)
 
-    def _context(self, member: Recognizer, stretch: Stretch, language: str) -> Context:
+    def _context(
+        self, member: Recognizer, stretch: Stretch, language: str, *, primed: bool = True
+    ) -> Context:
         if not member.uses_context or self._options.partial:
             return Context()
-        return self._prior.history.context_for(stretch, language)
+        return self._prior.history.context_for(stretch, language, primed=primed)
 
     def _is_new(self, member: Recognizer, stretch: Stretch, context: Context) -> bool:
         """Note a pass. If it has been made before, it would only give the same words."""

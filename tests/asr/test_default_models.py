@@ -1,9 +1,13 @@
 """The real Parakeet, with whisper-base behind it, on a real server."""
 
+import os
+from pathlib import Path
+
 import httpx
 import numpy as np
 import openai
 import pytest
+import soxr
 
 from antiphon.audio.files import AudioFile
 from antiphon.config.models import SpeechArgs
@@ -21,7 +25,9 @@ FOX = "The quick brown fox jumps over the lazy dog."
 
 @pytest.fixture(scope="module")
 def server():
-    with support.serve("--chat-model", "none", "--voice", "none", "--enable-controls") as running:
+    flags = "--chat-model", "none", "--chat-url", "http://127.0.0.1:1/v1", "--voice", "none"
+    flags += "--translation-languages", "none"
+    with support.serve(*flags, "--enable-controls") as running:
         yield running
 
 
@@ -131,3 +137,25 @@ def test_it_hears_the_same_after_a_sleep(client, server, level):
     for path in (f"/sleep?level={level}", "/wake_up"):
         httpx.post(server.url + path, timeout=300).raise_for_status()
     assert upload(client, speak(FOX), include=["logprobs"]) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "ending"),
+    [
+        ("slow-digits", "Can you repeat that ZIP code?", "seven zero zero two three"),
+        ("surname", "How can I help you?", "rodriguez i would like to schedule an appointment"),
+    ],
+)
+async def test_semantic_vad_takes_a_slow_answer_whole(name, asked, ending, server):
+    support.corpus()
+    with Path(os.environ["SPEECH_CORPUS"], f"faults/{name}.flac").open("rb") as file:
+        samples = np.concatenate([*AudioFile(file).blocks(), support.silence(5)])
+    turns = {"type": "semantic_vad", "create_response": False}
+    settings = wire.listening(turn_detection=turns, transcription={"language": "en"})
+    async with wire.session(server, "?model=gpt-realtime", settings=settings) as client:
+        content = [{"type": "output_text", "text": asked}]
+        item = {"type": "message", "role": "assistant", "content": content}
+        await client.send("conversation.item.create", item=item)
+        await client.append(soxr.resample(samples, 16_000, wire.RATE))
+        text = (await client.until(wire.COMPLETED))[-1]["transcript"]
+    assert " ".join(words(text)).endswith(ending)

@@ -45,7 +45,13 @@ _GREETING = re.compile(
 )
 _INTRODUCTION = _ending(r"(my name is|my name's|(hi|hello)\W+this is)( [\w'-]+){1,3}")
 _YES_OR_NO = re.compile(r"\W*((yes|yeah|yep|no|nope|sure|correct|okay|oh)\b\W*)+", re.IGNORECASE)
-_OPEN_QUESTION = re.compile(r"\b(how (can|may) i|what can i|what brings|tell me about)\b")
+_OPEN_QUESTION = re.compile(
+    r"\b(how (can|may) i|what can i|what brings|(can|could) you (repeat|spell|say|tell|give))\b"
+)
+_REQUEST = re.compile(  # as the last sentence
+    r"\b(i( would|'d) like|i (need|want|was wondering))( [\w'-]+){2,}[.!]$", re.IGNORECASE
+)
+_ADDRESS = re.compile(r"(?<!mail )\baddress\b")  # it is said line by line, and ends in a code
 _ASKS_FOR_A_FACT = re.compile(r"\b(what|which|when|where|who|how (many|much|long))\b[^.?!]*\?")
 
 _DIGITS = {
@@ -61,7 +67,7 @@ _DIGITS = {
 }
 _LENGTHS = {  # of the numbers that are read in groups, by the words that ask for or announce them
     r"last (four|4)": (4,),
-    r"zip|postal code": (5,),
+    r"zip|postal code|(?<!mail )\baddress\b": (5,),
     r"\bpin\b": (4, 6),
     r"social security": (9,),
     r"card number": (15, 16),
@@ -85,8 +91,14 @@ def doubt(text: str, turns: TurnDetection, sounds_over: float | None) -> float:
         return _doubt_by_words(text)
     sound = _SOUND_WEIGHT * math.log(max(sounds_over, 1e-6) / max(1 - sounds_over, 1e-6))
     odds = max(-_MOST_FROM_SOUND, min(sound, _MOST_FROM_SOUND)) + turns.eagerness
-    odds += _odds_by_words(text, turns.asked.lower())
+    odds += _odds_by_words(text, _last_question(turns.asked.lower()))
     return 0.0 if odds >= 0 else min(1.0, _LEAST_DOUBT - _DOUBT_PER_ODDS * odds)
+
+
+def _last_question(said: str) -> str:
+    """Return it, or else the last sentence. An earlier one was about something else."""
+    sentences = re.split(r"(?<=[.!?]) +(?=\w)", said)
+    return next(filter(_is_question, reversed(sentences)), sentences[-1])
 
 
 def _doubt_by_words(text: str) -> float:
@@ -109,11 +121,13 @@ def _odds_by_words(text: str, asked: str) -> float:
         (_NEVER_LAST.search(text), -_SURE),
         (_is_question(text), _LIKELY),
         (_SELDOM_LAST.search(text) or _STALLING.search(text), -_SURE),
+        (_ADDRESS.search(f"{asked} {text.lower()}") and not _REQUEST.search(text), -_SURE),
         (_trails_off(text), -_LIKELY),
+        (_REQUEST.search(text), _LIKELY),
         (_INTRODUCTION.search(text), _LIKELY if "your name" in asked else -_LIKELY),
         (_GREETING.fullmatch(text) and (is_open or is_fact), -_LIKELY),
         (_YES_OR_NO.fullmatch(text) and not is_open, _LIKELY if "?" in asked else _HINT),
-        (is_fact and _has_stop(text) and len(text.split()) <= 8, _LIKELY - _HINT),
+        (is_fact and _has_stop(text) and len(text.split()) <= 8, _LIKELY),
         (_has_stop(text), 0.0),
         (not text.islower() and text[-1].isascii(), -_LIKELY),  # left open, though it has case
     )
@@ -126,10 +140,9 @@ def _odds_by_digits(text: str, asked: str) -> float | None:
     while words and (size := _digits_in(words[-1], followed=bool(count))):
         count += size
         words.pop()
-    if count < 2 or _is_question(text) or words[-1:] in (["$"], ["€"], ["£"], [":"]):
+    if not count or _is_question(text) or words[-1:] in (["$"], ["€"], ["£"], [":"]):
         return None
-    asked = re.split(r"[.!?] +(?=\w)", asked)[-1]  # an earlier sentence was about something else
-    for context in (" ".join(words[-8:]), asked):
+    for context in (" ".join(words[-8:]) * (count > 1), asked):
         for kind, lengths in _LENGTHS.items():
             if re.search(kind, context):
                 return _LIKELY if count in lengths else -_SURE if count < max(lengths) else None

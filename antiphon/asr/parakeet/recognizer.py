@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from antiphon.asr.context import Context
+from antiphon.asr.context import Context, is_short
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible
 from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, Decode, Open, Rules
@@ -73,7 +73,9 @@ class ParakeetRecognizer(Recognizer):
         if any(prior.context.lengths) and stretch.seconds < _MAX_SECONDS_WITH_CONTEXT:
             return await self._in_context(stretch, prior.context, rules, options.urgency)
         async with prior.cache.lock if prior.cache else contextlib.nullcontext():
-            cached = self._cached(prior.cache) if prior.cache and prior.checkpoint else None
+            # Blocks cost a word now and then, so a final does without them while that is quick.
+            in_blocks = prior.checkpoint and (options.partial or not is_short(stretch))
+            cached = self._cached(prior.cache) if prior.cache and in_blocks else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
             task = Decode(audible(_closed(stretch)), rules, blocks, rest)
