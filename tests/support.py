@@ -35,11 +35,24 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
-def corpus(*kinds):
-    """The manifest's lines of these kinds, with absolute paths, from `SPEECH_CORPUS`."""
+def corpus_folder():
     folder = Path(os.environ.get("SPEECH_CORPUS", "/nonexistent"))
     if not (folder / "manifest.jsonl").exists():
         unavailable("needs real recordings: set SPEECH_CORPUS to a folder with a manifest.jsonl")
+    return folder
+
+
+def recording(name):
+    """The samples of a file in the corpus, at 16 kHz."""
+    from antiphon.audio.files import AudioFile
+
+    with (corpus_folder() / name).open("rb") as file:
+        return np.concatenate(list(AudioFile(file).blocks()))
+
+
+def corpus(*kinds):
+    """The manifest's lines of these kinds, with absolute paths, from `SPEECH_CORPUS`."""
+    folder = corpus_folder()
     lines = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
     found = [line | {"path": folder / line["path"]} for line in lines if line["kind"] in kinds]
     if kinds and not found:

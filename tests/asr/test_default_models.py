@@ -1,8 +1,5 @@
 """The real Parakeet, with whisper-base behind it, on a real server."""
 
-import os
-from pathlib import Path
-
 import httpx
 import numpy as np
 import openai
@@ -147,9 +144,7 @@ def test_it_hears_the_same_after_a_sleep(client, server, level):
     ],
 )
 async def test_semantic_vad_takes_a_slow_answer_whole(name, asked, ending, server):
-    support.corpus()
-    with Path(os.environ["SPEECH_CORPUS"], f"faults/{name}.flac").open("rb") as file:
-        samples = np.concatenate([*AudioFile(file).blocks(), support.silence(5)])
+    samples = np.concatenate([support.recording(f"faults/{name}.flac"), support.silence(5)])
     turns = {"type": "semantic_vad", "create_response": False}
     settings = wire.listening(turn_detection=turns, transcription={"language": "en"})
     async with wire.session(server, "?model=gpt-realtime", settings=settings) as client:
