@@ -32,7 +32,7 @@ SOURCES = Path("antiphon/kernels/csrc")
 setup(
     packages=[*find_packages(include=["antiphon*"]), "antiphon.web"],
     package_dir={"antiphon.web": "web"},
-    package_data={"antiphon.web": ["**/*"], "antiphon": ["py.typed"]},
+    package_data={"antiphon.web": ["**/*"], "antiphon": ["py.typed", "asr/*.flac"]},
     # Plain shared libraries, loaded with ctypes: they need neither Python's headers nor torch's.
     ext_modules=[
         Extension(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from antiphon.asr.context import Context, is_short
-from antiphon.asr.cutting import FRAME_SECONDS, Stretch, audible
+from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, Decode, Open, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_terms
@@ -29,6 +29,8 @@ _LIKELY = 0.6  # the confidence below which a word in such a place is taken for 
 # A real last word has hardly ever begun this shortly before a pause, and mostly this long before.
 _LAST_WORD_SECONDS = 0.2, 0.45
 _MAX_SECONDS_WITH_CONTEXT = 20.0  # the encoder takes 30 in all
+# At this level the spectrogram's floor hides digital silence, which would skew its statistics.
+_PEAK = 0.1
 _LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
 
 
@@ -78,7 +80,7 @@ class ParakeetRecognizer(Recognizer):
             cached = self._cached(prior.cache) if prior.cache and in_blocks else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
-            task = Decode(audible(_closed(stretch)), rules, blocks, rest)
+            task = Decode(_closed(stretch), rules, blocks, rest, peak=_PEAK)
             return await self.run(task, options.urgency, cached)
 
     async def _in_context(
@@ -89,8 +91,8 @@ class ParakeetRecognizer(Recognizer):
         if len(context.after):
             parts[1:] = stretch.samples, _room_tone(stretch, _BEFORE_CONTEXT)
             frames = sum(map(len, parts)) // STRIDE
-        samples = audible(np.concatenate([*parts, context.after]))
-        words = await self.run(Decode(samples, rules, frames=frames), urgency)
+        samples = np.concatenate([*parts, context.after])
+        words = await self.run(Decode(samples, rules, frames=frames, peak=_PEAK), urgency)
         start = len(context.before) / SAMPLE_RATE
 
         # A word is often written before it is spoken, so the context's last word marks the border.

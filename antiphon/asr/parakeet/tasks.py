@@ -60,6 +60,7 @@ class Decode:
     blocks: int = 0
     rest: bool = True  # False stops where the last block's pass does
     frames: int | None = None  # that are searched; those after them are only context
+    peak: float | None = None  # to which the audio of each pass is scaled
 
 
 class Emission(NamedTuple):

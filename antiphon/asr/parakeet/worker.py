@@ -13,6 +13,7 @@ from antiphon.asr.parakeet.search import Search, advance
 from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Paths, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.audio.mel import SAMPLE_RATE, NormalizedLogMel
+from antiphon.audio.pcm import Samples
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine import loading
@@ -25,6 +26,7 @@ from antiphon.models.packed import load_packed
 from antiphon.models.parakeet import Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
+_SILENT = 1e-4
 _MAX_WAITING = 2  # blocks
 
 
@@ -112,11 +114,15 @@ class ParakeetWorker(Worker):
         """The next block that is lacking, or else the rest."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:
-            mel = self._mel(torch.tensor(job.samples[: tasks.samples_for(blocks)]))
+            mel = self._features(job.samples[: tasks.samples_for(blocks)], job.peak)
             return Excerpt(mel, known.past, blocks * tasks.BLOCK)
         if job.rest and len(job.samples) >= (known.past.frames + 1) * tasks.STRIDE:
-            return Excerpt(self._mel(torch.tensor(job.samples)), known.past)
+            return Excerpt(self._features(job.samples, job.peak), known.past)
         return None
+
+    def _features(self, samples: Samples, peak: float | None) -> Tensor:
+        gain = peak / max(float(np.abs(samples).max()), _SILENT) if peak else 1.0
+        return self._mel(torch.tensor(samples).mul_(gain))
 
     def _decode(
         self, excerpts: Sequence[Excerpt], known: Sequence[EncoderState], ends: Sequence[int | None]
