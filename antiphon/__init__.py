@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from antiphon.cluster.proxy import build_ray_middleware as build_ray_middleware
     from antiphon.config.engine import AsyncEngineArgs as AsyncEngineArgs
     from antiphon.config.engine import EngineArgs as EngineArgs
-    from antiphon.models.checksums import weight_checksums as weight_checksums
+    from antiphon.models.weights.checksums import weight_checksums as weight_checksums
     from antiphon.offline.async_llm import AsyncLLM as AsyncLLM
     from antiphon.offline.async_llm import StreamingInput as StreamingInput
     from antiphon.offline.llm import LLM as LLM
@@ -42,7 +42,7 @@ _HOMES = {
     "build_ray_app": "cluster.application",
     "build_ray_middleware": "cluster.proxy",
     "create_app": "server.app",
-    "weight_checksums": "models.checksums",
+    "weight_checksums": "models.weights.checksums",
 }
 __all__ = list(_HOMES)
 

@@ -28,7 +28,7 @@ from antiphon.config.engine import DEFAULT_CHAT_MODEL, EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
-from antiphon.models import hub
+from antiphon.models.files import hub
 from benchmarks import common
 
 

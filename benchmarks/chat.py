@@ -26,8 +26,8 @@ from safetensors.torch import save_file
 from antiphon.cli.bench import chat
 from antiphon.cli.bench.target import Target
 from antiphon.config.engine import DEFAULT_CHAT_MODEL
-from antiphon.models import hub
-from antiphon.models.checkpoint import random_source
+from antiphon.models.files import hub
+from antiphon.models.files.checkpoint import random_source
 from benchmarks import servers
 from benchmarks.common import PEERS, report
 from tests import support

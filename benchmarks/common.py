@@ -13,7 +13,7 @@ from antiphon.cli.bench.corpus import Recording, read_corpus
 from antiphon.cli.bench.figures import percentile as percentile
 from antiphon.cli.bench.figures import word_error_rate as word_error_rate
 from antiphon.config.models import SpeechArgs
-from antiphon.models import hub
+from antiphon.models.files import hub
 
 ROOT = Path(__file__).parents[1]
 PEERS = ROOT / ".venv-peers"  # made by `make peers`

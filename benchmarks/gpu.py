@@ -32,7 +32,7 @@ from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Abort, Compute, Sampling, Urgency
 from antiphon.kernels.operands import Pages, Spans
 from antiphon.kernels.reference import Kernels
-from antiphon.models.platform import choose_platform
+from antiphon.models.device.platform import choose_platform
 from tests.gpu import dummies
 
 Config = dict[str, Any]

@@ -10,8 +10,8 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
+from antiphon.models.device.platform import claim_machine
 from antiphon.models.kokoro.vocoder import RATE
-from antiphon.models.platform import claim_machine
 from antiphon.tts.kokoro.phonemes import espeak_voice
 from antiphon.tts.kokoro.worker import KokoroWorker
 from antiphon.tts.synthesizer import Say

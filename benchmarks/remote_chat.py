@@ -10,7 +10,7 @@ import time
 
 import httpx
 
-from antiphon.models import hub
+from antiphon.models.files import hub
 from benchmarks import servers
 from benchmarks.servers import PeerServer
 from tests import support

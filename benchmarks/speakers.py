@@ -27,7 +27,7 @@ from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import Target, now
 from antiphon.config.models import SpeakerArgs
 from antiphon.diarize.models import Segmenter
-from antiphon.models.onnx_files import fetch_model
+from antiphon.models.files.onnx_files import fetch_model
 from benchmarks import common
 from benchmarks.common import report
 from tests import support

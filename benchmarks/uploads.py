@@ -25,7 +25,7 @@ import soundfile
 from websockets.sync.client import connect
 
 from antiphon.audio import pcm
-from antiphon.models import hub
+from antiphon.models.files import hub
 from benchmarks.common import (
     LIBRISPEECH,
     Recording,

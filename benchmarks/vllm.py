@@ -9,7 +9,7 @@ import asyncio
 from antiphon.cli.bench import upload
 from antiphon.cli.bench.target import Target
 from antiphon.config.engine import DEFAULT_CHAT_MODEL
-from antiphon.models import hub
+from antiphon.models.files import hub
 from benchmarks import chat, common, servers
 from tests import support
 

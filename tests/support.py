@@ -125,7 +125,7 @@ def link_voice(folder, name):
 def _piper(voice):
     from piper import PiperVoice
 
-    from antiphon.models import hub
+    from antiphon.models.files import hub
 
     model = f"en/{voice.replace('-', '/')}/{voice}.onnx"
     files = [model, f"{model}.json"]

@@ -1,4 +1,4 @@
-// Words to subtitle cues. It is the server's asr/cues.py at its defaults, which has the reasons,
+// Words to subtitle cues. It is the server's asr/output/cues.py at its defaults, which has the reasons,
 // and a test holds the two to the same result.
 
 const [LINE_WIDTH, LINE_COUNT] = [42, 2];

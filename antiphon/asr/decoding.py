@@ -8,7 +8,8 @@ import numpy as np
 from antiphon.asr.context import Context
 from antiphon.asr.cutting import Stretch, frames
 from antiphon.asr.joining import beyond
-from antiphon.asr.language_tracker import (
+from antiphon.asr.language.scripts import without_script
+from antiphon.asr.language.tracker import (
     LanguageProbs,
     LanguageState,
     sound_evidence,
@@ -16,7 +17,6 @@ from antiphon.asr.language_tracker import (
 )
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.repair import Retry, Words, is_in_its_language, repair, utterance_pauses
-from antiphon.asr.scripts import without_script
 from antiphon.asr.segments import TimedWord, place, text_of
 from antiphon.asr.transcript import Hypothesis, confidence
 from antiphon.audio.vad import FRAME

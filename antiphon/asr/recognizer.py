@@ -12,8 +12,8 @@ import numpy as np
 
 from antiphon.asr.context import Context, SpeechHistory
 from antiphon.asr.cutting import Cutting, Stretch
-from antiphon.asr.language_tracker import LanguageProbs, LanguageState
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
+from antiphon.asr.language.tracker import LanguageProbs, LanguageState
 from antiphon.asr.transcript import Hypothesis
 from antiphon.audio.pcm import Samples
 from antiphon.audio.vad import FRAME

@@ -13,8 +13,8 @@ from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.worker import Worker
 from antiphon.errors import StartupError
-from antiphon.models import hub
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.files import hub
+from antiphon.models.files.checkpoint import read_settings
 
 
 class Family(NamedTuple):

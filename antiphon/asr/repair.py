@@ -19,7 +19,7 @@ import numpy.typing as npt
 from antiphon.asr.context import LINE_NOISE
 from antiphon.asr.cutting import Stretch, frames, runs
 from antiphon.asr.joining import between
-from antiphon.asr.language_tracker import is_written_in
+from antiphon.asr.language.tracker import is_written_in
 from antiphon.asr.segments import MIN_GAP_SECONDS, TimedWord, text_of
 from antiphon.asr.transcript import bare, confidence
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.decoding import Decoding, first_for, known_to
 from antiphon.asr.dictation import check_language, dictated
-from antiphon.asr.language_tracker import LanguageState
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
+from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.segments import TimedWord
 from antiphon.engine.messages import Urgency

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 from pydantic_core import from_json
 
-from antiphon.chat.sketch import sketch
+from antiphon.chat.tools.sketch import sketch
 from antiphon.errors import RequestError
 
 MAX_MESSAGES = 8192

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import pydantic
 
-from antiphon.chat import prompt_embeds, repeats
+from antiphon.chat import prompt_embeds
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
@@ -20,13 +20,14 @@ from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOu
 from antiphon.chat.reader import INTENTS, ReplyForm
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
+from antiphon.chat.tools import repeats
 from antiphon.config.engine import SUGGESTED_SAMPLING, AsyncEngineArgs, EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Generate, Sampling, Urgency
 from antiphon.engine.text_worker import MODEL
 from antiphon.errors import RequestError, StartupError
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.files.checkpoint import read_settings
 
 logger = logging.getLogger(__name__)
 

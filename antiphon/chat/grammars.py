@@ -14,7 +14,7 @@ from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.engine.matcher import OVER_LIMITS, Matcher
+from antiphon.engine.structured.matcher import OVER_LIMITS, Matcher
 from antiphon.errors import RequestError
 
 MAX_GRAMMAR_CHARACTERS = 256 * 2**10

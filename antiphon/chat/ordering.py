@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from antiphon.chat.intents import Turn
+from antiphon.chat.tools.intents import Turn
 
 _OPENING = {"role": "user", "content": "(The conversation begins.)"}
 

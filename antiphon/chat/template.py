@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.chat.conversation import Conversation, Message
-from antiphon.chat.intents import Intents, Turn, ever_called
 from antiphon.chat.ordering import alternating, without_system
 from antiphon.chat.reader import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyForm
 from antiphon.chat.tokenizer import Tokenizer
+from antiphon.chat.tools.intents import Intents, Turn, ever_called
 from antiphon.errors import RequestError, StartupError
 
 _HELLO = {"role": "user", "content": "Hello"}

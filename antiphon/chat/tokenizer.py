@@ -14,7 +14,7 @@ import tokenizers
 import transformers
 
 from antiphon.chat.reader import MARKERS
-from antiphon.engine.matcher import matcher_server
+from antiphon.engine.structured.matcher import matcher_server
 from antiphon.errors import RequestError, StartupError
 from antiphon.isolation.fork_server import ForkServer
 

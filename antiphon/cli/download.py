@@ -21,8 +21,8 @@ def run(args: argparse.Namespace) -> int:
 def fetch_all(settings: Settings) -> Iterator[Path]:
     from antiphon.asr.live.smart_turn import find_turn_model
     from antiphon.diarize.models import Embedder, Segmenter
-    from antiphon.models import hub
-    from antiphon.models.onnx_files import fetch_model
+    from antiphon.models.files import hub
+    from antiphon.models.files.onnx_files import fetch_model
     from antiphon.tts.kokoro.files import find_kokoro
     from antiphon.tts.piper.pinyin import fetch_pinyin
     from antiphon.tts.piper.voices import fetch_voices, reads_pinyin

@@ -31,8 +31,8 @@ def settings_of(args: argparse.Namespace) -> Settings:
 
 def _kind_of(name: str, args: argparse.Namespace) -> str:
     from antiphon.asr.registry import FAMILIES
-    from antiphon.models import hub
-    from antiphon.models.checkpoint import read_settings
+    from antiphon.models.files import hub
+    from antiphon.models.files.checkpoint import read_settings
     from antiphon.offline.llm import pooling_kind
 
     may_lie_elsewhere = args.ray_address and not args.main_model

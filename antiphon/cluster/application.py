@@ -6,7 +6,7 @@ from typing import Any
 from antiphon.config import flags
 from antiphon.config.settings import Settings
 from antiphon.config.vllm import without_vllm_arguments
-from antiphon.engine.ray_runtime import import_ray
+from antiphon.engine.parallel.ray_runtime import import_ray
 
 DEPLOYMENT = "Antiphon"
 

@@ -19,10 +19,10 @@ from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.control.controller import Controller
 from antiphon.control.port import Port
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call
 from antiphon.errors import RequestError
-from antiphon.models.checksums import merged, of_replica
+from antiphon.models.weights.checksums import merged, of_replica
 
 _PROBE_SECONDS = 0.25  # between looks at whether a replica that has not answered is alive
 _REPORT_SECONDS = 5.0  # after which a report goes out without those that have not answered

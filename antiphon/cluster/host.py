@@ -10,10 +10,10 @@ from typing import Any
 from antiphon.cluster.application import DEPLOYMENT, application
 from antiphon.cluster.proxy import controller_options
 from antiphon.config.settings import Settings
-from antiphon.engine.ray_runtime import connect
+from antiphon.engine.parallel.ray_runtime import connect
 from antiphon.errors import StartupError
-from antiphon.models.machine import usable_cores
-from antiphon.models.staging import staging_root
+from antiphon.models.device.machine import usable_cores
+from antiphon.models.weights.staging import staging_root
 
 APPLICATION = "antiphon"
 

@@ -14,7 +14,7 @@ from ray.exceptions import RayActorError
 from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime

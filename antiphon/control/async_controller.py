@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from antiphon.chat.lora import Lora
 from antiphon.control.controller import Controller
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call
 
 P = ParamSpec("P")

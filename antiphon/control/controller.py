@@ -10,10 +10,10 @@ from antiphon.chat.lora import Lora, LoRARequest
 from antiphon.config.engine import EngineArgs
 from antiphon.control.port import Port
 from antiphon.control.updates import Locate, WeightUpdates
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.text_worker import MODEL
 from antiphon.errors import RequestError
-from antiphon.models.checksums import mismatches
+from antiphon.models.weights.checksums import mismatches
 
 _RPCS = (
     Controls.reload_weights,

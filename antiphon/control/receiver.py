@@ -21,7 +21,7 @@ import torch
 from torch import distributed
 
 from antiphon.errors import RequestError
-from antiphon.models.staging import staging_failure
+from antiphon.models.weights.staging import staging_failure
 
 _START_SECONDS = 120  # for the child to import torch
 _UNWRITTEN = "unwritten: "  # opens an answer whose fault is the disk's, not the trainer's

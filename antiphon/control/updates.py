@@ -21,10 +21,10 @@ from antiphon.config.engine import EngineArgs
 from antiphon.control.port import Port
 from antiphon.control.receiver import Receiver, TrainerGroup
 from antiphon.engine import loading
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.errors import AntiphonError, RequestError
-from antiphon.models.checkpoint import checkpoint_source, random_source
-from antiphon.models.staging import Stage, staging_failure, staging_root
+from antiphon.models.files.checkpoint import checkpoint_source, random_source
+from antiphon.models.weights.staging import Stage, staging_failure, staging_root
 
 Info = TypeVar("Info", bound=pydantic.BaseModel)
 Locate = Callable[[str], Path]  # finds the folder that a trainer names, or refuses it

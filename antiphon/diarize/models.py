@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.errors import StartupError
-from antiphon.models.onnx_files import fetch_model, lone_session
+from antiphon.models.files.onnx_files import fetch_model, lone_session
 
 WINDOW = 10 * SAMPLE_RATE  # samples that the segmenter was trained to hear at once
 FRAMES, HOP = 589, 270  # the frames that it makes of them, and the samples of each

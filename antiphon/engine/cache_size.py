@@ -8,7 +8,7 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.errors import StartupError
-from antiphon.models.machine import usable_memory
+from antiphon.models.device.machine import usable_memory
 
 logger = logging.getLogger(__name__)
 

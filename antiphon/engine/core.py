@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from antiphon.config.engine import EngineArgs
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
+from antiphon.engine.execution.runner import Sampled
 from antiphon.engine.jobs import Job, JobBatch
-from antiphon.engine.matcher_fork import MatcherState
 from antiphon.engine.messages import (
     Abort,
     Command,
@@ -27,15 +27,15 @@ from antiphon.engine.messages import (
     Urgency,
     failure_of,
 )
-from antiphon.engine.request import Chunk, Request
-from antiphon.engine.runner import Sampled
-from antiphon.engine.scheduler import STEP_SECONDS, Decode, Plan, Scheduler
+from antiphon.engine.scheduling.request import Chunk, Request
+from antiphon.engine.scheduling.scheduler import STEP_SECONDS, Decode, Plan, Scheduler
 from antiphon.engine.stats import StatsLog, snapshot
+from antiphon.engine.structured.matcher_fork import MatcherState
 from antiphon.engine.validation import validate
 from antiphon.engine.worker import Assignment, Loader, Worker
 from antiphon.errors import RequestError
-from antiphon.models.allocator import trim
-from antiphon.models.platform import claim_machine
+from antiphon.models.device.allocator import trim
+from antiphon.models.device.platform import claim_machine
 
 logger = logging.getLogger(__name__)
 

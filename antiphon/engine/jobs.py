@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from antiphon.engine.blocks import Context
 from antiphon.engine.messages import Compute
+from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.worker import Steps
 
 

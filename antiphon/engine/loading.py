@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.config.engine import EngineArgs
-from antiphon.models import hub
-from antiphon.models.checkpoint import Source, checkpoint_source, random_source
+from antiphon.models.device.platform import Platform, choose_platform
+from antiphon.models.files import hub
+from antiphon.models.files.checkpoint import Source, checkpoint_source, random_source
 from antiphon.models.llama import Llama
-from antiphon.models.platform import Platform, choose_platform
 from antiphon.models.qwen3_moe import Qwen3Moe
-from antiphon.models.shard import Shard
+from antiphon.models.weights.shard import Shard
 
 
 def platform_for(args: EngineArgs, *, chat: bool = False) -> Platform:

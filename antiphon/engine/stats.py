@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from antiphon.engine.messages import Load, ModelLoad, Urgency
-from antiphon.engine.scheduler import Scheduler
+from antiphon.engine.scheduling.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 

@@ -10,18 +10,18 @@ from transformers import AutoTokenizer
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
-from antiphon.engine.adapters import Adapters
 from antiphon.engine.cache_size import fit_cache, spare_bytes
-from antiphon.engine.grammar import Grammars
-from antiphon.engine.matcher import matcher_server
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.execution.adapters import Adapters
+from antiphon.engine.execution.runner import Runner
 from antiphon.engine.parallel.leader import Followers, LeadRunner
-from antiphon.engine.runner import Runner
+from antiphon.engine.scheduling.model_scheduler import Capacity
+from antiphon.engine.structured.grammar import Grammars
+from antiphon.engine.structured.matcher import matcher_server
 from antiphon.engine.worker import Worker
-from antiphon.models import hub
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.files import hub
+from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.llama import Llama, check_divisible, read_config
-from antiphon.models.shard import WHOLE
+from antiphon.models.weights.shard import WHOLE
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 import itertools
 
+from antiphon.engine.execution.runner import Runner
 from antiphon.engine.messages import Generate
-from antiphon.engine.runner import Runner
 from antiphon.errors import RequestError
 
 

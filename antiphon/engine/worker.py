@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Concatenate, NamedTuple, TypeVar
 
 from antiphon.config.engine import EngineArgs
-from antiphon.engine.blocks import Context
-from antiphon.engine.memory import ModelMemory
-from antiphon.engine.model_scheduler import Capacity
-from antiphon.engine.runner import Runner
+from antiphon.engine.control.memory import ModelMemory
+from antiphon.engine.execution.runner import Runner
+from antiphon.engine.scheduling.blocks import Context
+from antiphon.engine.scheduling.model_scheduler import Capacity
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from antiphon.errors import StartupError
 from antiphon.kernels.calls import Tape
 from antiphon.kernels.operands import Pages, Spans
 from antiphon.kernels.reference import Kernels
+from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Adapted, Weights
-from antiphon.models.platform import Platform
 
 Cache = Sequence[Pages]  # one for each layer
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from antiphon.kernels.operands import Activation, Norm
 from antiphon.kernels.quantization import PART, PackedWeight
-from antiphon.models.checkpoint import Shape, Source
-from antiphon.models.platform import Platform
-from antiphon.models.shard import WHOLE, Shard
+from antiphon.models.device.platform import Platform
+from antiphon.models.files.checkpoint import Shape, Source
+from antiphon.models.weights.shard import WHOLE, Shard
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from antiphon.errors import StartupError
 from antiphon.kernels.operands import Activation, Norm, Pages
-from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import Batch, Cache, CacheShape
+from antiphon.models.device.platform import Platform
+from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.layers import Adapted, Embedding, Linear, Weights
-from antiphon.models.platform import Platform
-from antiphon.models.shard import WHOLE, Shard
+from antiphon.models.weights.shard import WHOLE, Shard
 
 FAMILY = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "smollm3")
 # Within the model's own context length, "dynamic" changes nothing.

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from antiphon.kernels.operands import Norm
 from antiphon.models.decoder import Batch, Cache
+from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Adapted, Weights
 from antiphon.models.llama import FeedForward, Llama, Mlp
-from antiphon.models.platform import Platform
-from antiphon.models.shard import WHOLE, Shard
+from antiphon.models.weights.shard import WHOLE, Shard
 
 
 class Qwen3Moe(Llama):

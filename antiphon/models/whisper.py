@@ -15,8 +15,8 @@ from torch.nn import functional
 from antiphon.kernels.operands import Activation, Pages, Shared, Spans
 from antiphon.kernels.reference import read
 from antiphon.models.decoder import Batch, Cache, CacheShape, slots_of, whole_spans
+from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Embedding, Linear, Weights
-from antiphon.models.platform import Platform
 
 _EPSILON = 1e-5
 

@@ -22,7 +22,7 @@ from antiphon.control.controller import Controller
 from antiphon.control.port import Port
 from antiphon.engine.messages import Call
 from antiphon.errors import RequestError, StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.offline.llm_engine import LLMEngine
 from antiphon.offline.pooler import (
     ClassificationOutput,

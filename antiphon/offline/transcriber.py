@@ -31,7 +31,7 @@ from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
 from antiphon.audio.tracks import Choice
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.model import ChatModel
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import (

@@ -8,7 +8,7 @@ import safetensors
 from torch import Tensor
 
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.pooling.tasks import Vector
 
 MOST_TOKENS = 2**18  # in one request, whose vectors are all held until it is scored

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from antiphon.config.models import CLASSIFY, EMBEDDING, RERANK
 from antiphon.errors import StartupError
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.files.checkpoint import read_settings
 
 Activation = Literal["none", "normalize", "sigmoid", "softmax"]
 

@@ -15,7 +15,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.pooling.late_interaction import read_projection
 from antiphon.pooling.pausing import Pausable
 from antiphon.pooling.recipe import read_recipe

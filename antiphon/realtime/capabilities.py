@@ -1,6 +1,6 @@
 """What the server has to offer, as far as a session must know it."""
 
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_foreign

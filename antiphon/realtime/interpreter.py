@@ -9,7 +9,7 @@ from typing import Any
 
 import soxr
 
-from antiphon.asr.scripts import without_script
+from antiphon.asr.language.scripts import without_script
 from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.messages import Urgency

@@ -18,7 +18,7 @@ from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController

@@ -14,7 +14,7 @@ import numpy as np
 from antiphon.asr.recognizer import Recognizer
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.engine.messages import Load
-from antiphon.models.machine import usable_cores
+from antiphon.models.device.machine import usable_cores
 
 _LIVE_SHARE = 0.85  # of the engine's time; nearer to all of it, passes queue behind each other
 _PARTIAL_SECONDS = 1.9  # of audio from one partial to the next, in a full server

@@ -21,8 +21,9 @@ from antiphon.server.access import Access
 from antiphon.server.http import EXCEPTION_HANDLERS
 from antiphon.server.middleware import AccessLog, Admit
 from antiphon.server.routes.audio import speech, transcriptions
-from antiphon.server.routes.chat import chat, completions, tokenize, tokens
+from antiphon.server.routes.chat import chat, completions, tokenize
 from antiphon.server.routes.controls import lora, trainer
+from antiphon.server.routes.disaggregated import tokens
 from antiphon.server.routes.pooling import pooling
 from antiphon.server.routes.realtime import calls, listen, sessions
 from antiphon.server.routes.responses import responses

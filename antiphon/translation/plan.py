@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from antiphon.asr.languages import EVERY_LANGUAGE, language_name
+from antiphon.asr.language.codes import EVERY_LANGUAGE, language_name
+from antiphon.asr.language.scripts import without_script
 from antiphon.asr.router import Router
-from antiphon.asr.scripts import without_script
 from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.models import TranslationArgs

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from antiphon.asr.cutting import Stretch, frames
 from antiphon.asr.dictation import dictated
-from antiphon.asr.language_tracker import is_written_in
+from antiphon.asr.language.tracker import is_written_in
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Decoded, Router
 from antiphon.asr.segments import Segment, TimedWord, place, segments_of, text_of

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options
 from antiphon.asr.segments import text_of
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ReplyEnded, ReplyRequest, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError

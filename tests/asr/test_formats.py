@@ -6,10 +6,10 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.cue_rules import CueRules
+from antiphon.asr.output.cue_rules import CueRules
+from antiphon.asr.output.subtitles import SubtitleWriter
+from antiphon.asr.output.subtitles import subtitles as write
 from antiphon.asr.segments import Transcript, place, segments_of
-from antiphon.asr.subtitles import SubtitleWriter
-from antiphon.asr.subtitles import subtitles as write
 from antiphon.asr.transcript import Hypothesis, Piece, Word
 
 NEWS = """Good evening. The council voted late on Monday to close the old harbour bridge to all

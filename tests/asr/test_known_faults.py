@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from antiphon import Transcriber
-from antiphon.asr.language_tracker import is_written_in
+from antiphon.asr.language.tracker import is_written_in
 from antiphon.audio.files import AudioFile
 from antiphon.config.models import SpeechArgs
 from tests.support import corpus, silence, words

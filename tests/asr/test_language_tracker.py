@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.language_tracker import (
+from antiphon.asr.language.codes import EVERY_LANGUAGE
+from antiphon.asr.language.tracker import (
     LanguageState,
     is_written_in,
     sound_evidence,
     text_evidence,
 )
-from antiphon.asr.languages import EVERY_LANGUAGE
 
 ALL, KNOWN = EVERY_LANGUAGE.codes, ("en", "de", "pl", "es")
 

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
 from antiphon.asr.router import Router

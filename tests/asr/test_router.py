@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from antiphon.asr.language_tracker import LanguageState
+from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
 from antiphon.errors import RequestError

@@ -4,10 +4,10 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.cue_rules import CueRules
+from antiphon.asr.output.cue_rules import CueRules
+from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.segments import Segment, TimedWord, Transcript
 from antiphon.asr.speakers import Labels, attributed, letters, speakers_of
-from antiphon.asr.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.transcript import Word
 from antiphon.audio.turns import SpeakerTurn
 

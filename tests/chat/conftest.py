@@ -4,7 +4,7 @@ import transformers
 from antiphon.chat.frontend import Frontend
 from antiphon.chat.reader import MARKERS
 from antiphon.config.engine import EngineArgs
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests.support import CHAT_MODEL
 
 

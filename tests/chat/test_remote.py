@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, ReplyRequest, TextDelta
 from antiphon.config.models import RemoteChatArgs
 from antiphon.errors import RequestError, StartupError

@@ -13,7 +13,7 @@ from antiphon.config import flags
 from antiphon.config.models import SpeechArgs
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError, StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.runtime.catalog import Catalog, ServedModel
 from tests import support
 

@@ -1,6 +1,6 @@
 """Fetches what the cluster's tests need, while there is still a network."""
 
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 
 hub.fetch(support.SPEECH_MODEL)

@@ -16,7 +16,7 @@ from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from antiphon.config.models import ChatArgs
 from antiphon.config.vllm import respelled
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 from tests.pooling.support import EMBEDDER
 from tests.support import CHAT_MODEL, SPEECH_MODEL

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from antiphon.config.models import SpeakerArgs
 from antiphon.errors import StartupError
-from antiphon.models.onnx_files import fetch_model
+from antiphon.models.files.onnx_files import fetch_model
 from tests import support
 
 

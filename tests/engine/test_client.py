@@ -7,7 +7,7 @@ import pytest
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.core import EngineCore
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.errors import EngineError, RequestError
 from tests.engine.toy import ToyWorker, expected, generate
 

@@ -1,7 +1,7 @@
 """Controls on the speech model, whose clips stay in the engine between requests."""
 
 from antiphon.asr.whisper.clip import Prompting
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call, Urgency
 from tests import support
 

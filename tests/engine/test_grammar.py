@@ -9,11 +9,11 @@ import pytest
 
 from antiphon import EngineArgs, LLMEngine, SamplingParams
 from antiphon.chat.grammars import compile_grammar
-from antiphon.engine import grammar
-from antiphon.engine.matcher import Matcher
+from antiphon.engine.structured import grammar
+from antiphon.engine.structured.matcher import Matcher
 from antiphon.errors import RequestError
 from antiphon.isolation.fork_server import Fork
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests.models.tiny import TOKENIZER_FILES, random_llama
 from tests.support import CHAT_MODEL
 

@@ -5,9 +5,9 @@ import pytest
 
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import Compute, Urgency
-from antiphon.engine.model_scheduler import Capacity
-from antiphon.engine.request import Request
-from antiphon.engine.scheduler import STEP_SECONDS, Scheduler
+from antiphon.engine.scheduling.model_scheduler import Capacity
+from antiphon.engine.scheduling.request import Request
+from antiphon.engine.scheduling.scheduler import STEP_SECONDS, Scheduler
 from tests.engine.toy import generate
 
 CAPACITY = Capacity(rows=4, blocks=900, block_size=16, max_length=9000, max_step_tokens=512)

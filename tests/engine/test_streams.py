@@ -9,13 +9,13 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
+from antiphon.engine.control.memory import ModelMemory
 from antiphon.engine.core import EngineCore
-from antiphon.engine.memory import ModelMemory
 from antiphon.engine.messages import Abort, Call, Compute, Control, Failure, Result, Urgency
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Interim, Worker
-from antiphon.models.platform import choose_platform
+from antiphon.models.device.platform import choose_platform
 from tests.engine.toy import run
 
 

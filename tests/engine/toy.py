@@ -8,9 +8,9 @@ import zlib
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
+from antiphon.engine.execution.runner import Sampled
 from antiphon.engine.messages import Generate, Sampling, Tokens
-from antiphon.engine.model_scheduler import Capacity
-from antiphon.engine.runner import Sampled
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Worker
 from antiphon.models.decoder import slots_of
 

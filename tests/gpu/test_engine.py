@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from antiphon.asr.whisper import worker
-from antiphon.engine import graphs, loading
+from antiphon.engine import loading
+from antiphon.engine.execution import graphs
 from antiphon.kernels.reference import Kernels
-from antiphon.models.platform import Platform
+from antiphon.models.device.platform import Platform
 from tests.gpu import dummies
 from tests.gpu.tape import Tape
 

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from antiphon.models.checkpoint import random_source
+from antiphon.models.files.checkpoint import random_source
 from benchmarks import gpu as benchmark
 from tests.gpu import dummies
 

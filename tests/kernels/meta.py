@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from antiphon.engine import loading
 from antiphon.kernels.triton.backend import TritonKernels
-from antiphon.models.platform import Platform
+from antiphon.models.device.platform import Platform
 from tests.gpu import dummies
 
 META = torch.device("meta")

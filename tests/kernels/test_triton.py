@@ -15,7 +15,7 @@ from antiphon.engine.cache_size import spare_bytes
 from antiphon.engine.messages import Compute
 from antiphon.errors import StartupError
 from antiphon.kernels.check import MismatchError
-from antiphon.models import platform
+from antiphon.models.device import platform
 from tests import support
 from tests.gpu import dummies
 from tests.kernels import meta

@@ -7,7 +7,7 @@ import pytest
 # In a process of its own, so that the thread's heap is new.
 FREE_ON_A_THREAD = """
 import threading, psutil, torch
-from antiphon.models.allocator import keep_freed_memory, trim
+from antiphon.models.device.allocator import keep_freed_memory, trim
 
 def work():
     torch.ones(2**20)

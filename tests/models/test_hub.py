@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests.support import SPEECH_MODEL
 
 

@@ -8,7 +8,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.text_worker import TextWorker
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 from tests.engine import toy
 from tests.models.tiny import random_llama

@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from antiphon.models.machine import usable_cores, usable_memory
+from antiphon.models.device.machine import usable_cores, usable_memory
 
 
 def cgroups(folder, files):

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from antiphon.errors import StartupError
-from antiphon.models.packages import Package, fetch_or_unpack
+from antiphon.models.files.packages import Package, fetch_or_unpack
 
 
 @pytest.fixture

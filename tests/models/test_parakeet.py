@@ -11,10 +11,10 @@ from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.audio.mel import NormalizedLogMel
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
-from antiphon.engine.blocks import Context
+from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.worker import Assignment
 from antiphon.errors import StartupError
-from antiphon.models.conformer import Excerpt
+from antiphon.models.parakeet.conformer import Excerpt
 from tests.models.tiny import random_parakeet
 from tests.support import speak
 
@@ -153,7 +153,7 @@ class TestPackedWeights:
 
     def test_the_second_start_maps_them(self, start, monkeypatch):
         first = start()
-        monkeypatch.setattr("antiphon.models.packed._save", None)
+        monkeypatch.setattr("antiphon.models.files.packed._save", None)
         assert start() == first
 
     @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 from antiphon.errors import StartupError
 from antiphon.kernels import cpu
 from antiphon.models.decoder import CacheShape
-from antiphon.models.platform import choose_platform
+from antiphon.models.device.platform import choose_platform
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 from tests.models.tiny import random_whisper
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models
 
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from antiphon import LLM, AsyncEngineArgs, AsyncLLM, LoRARequest, SamplingParams
-from antiphon.engine.adapters import Adapters
+from antiphon.engine.execution.adapters import Adapters
 from tests import training
 from tests.training import PROMPT, small_llama
 

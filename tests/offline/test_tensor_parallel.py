@@ -12,7 +12,7 @@ import torch
 
 from antiphon import LLM, LoRARequest, SamplingParams, weight_checksums
 from antiphon.errors import EngineError, RequestError, StartupError
-from antiphon.models.checksums import merged
+from antiphon.models.weights.checksums import merged
 from tests import support, training
 from tests.training import PROMPT, announce, meanwhile, small_llama
 

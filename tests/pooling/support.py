@@ -5,7 +5,7 @@ import functools
 import torch
 import transformers
 
-from antiphon.models import hub
+from antiphon.models.files import hub
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -11,7 +11,7 @@ import transformers
 
 from antiphon import LLM
 from antiphon.errors import RequestError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 from tests.pooling.support import DOCUMENTS, EMBEDDER, QUERY
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from antiphon import LLM, EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Urgency
-from antiphon.engine.scheduler import PATIENCE
+from antiphon.engine.scheduling.scheduler import PATIENCE
 from antiphon.errors import RequestError, StartupError
 from antiphon.pooling import worker
 from antiphon.pooling.frontend import PoolingFrontend, Reading

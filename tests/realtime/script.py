@@ -3,7 +3,7 @@
 import base64
 import json
 
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
 from antiphon.asr.live import events as live
 from antiphon.asr.transcript import Piece, Word
 from antiphon.config.server import SessionArgs

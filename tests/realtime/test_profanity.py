@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from antiphon.asr.languages import EVERY_LANGUAGE
+from antiphon.asr.language.codes import EVERY_LANGUAGE
 from antiphon.realtime.dialects.deepgram.profanity import can_mask, mask
 from antiphon.realtime.dialects.deepgram.profanity_lists import LISTS
 

@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from antiphon import Transcriber
-from antiphon.chat.sketch import sketch
+from antiphon.chat.tools.sketch import sketch
 from antiphon.realtime.commands import Feed
 from tests import support
 from tests.chat.support import user

@@ -7,9 +7,9 @@ import pytest
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine, EngineEnded
-from antiphon.engine.controls import Controls
+from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from tests.engine.toy import ToyRunner, ToyWorker, expected, generate
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.segments import Segment, TimedWord
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.cli.main import main
 from antiphon.config.models import RemoteChatArgs, TranslationArgs
 from antiphon.engine.messages import Urgency

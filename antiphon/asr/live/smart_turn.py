@@ -12,8 +12,8 @@ from antiphon.audio.mel import HOP, LogMel
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.config.server import SessionArgs
 from antiphon.errors import StartupError
-from antiphon.models.onnx_files import fetch_model, lone_session
-from antiphon.models.packages import Package, fetch_or_unpack
+from antiphon.models.files.onnx_files import fetch_model, lone_session
+from antiphon.models.files.packages import Package, fetch_or_unpack
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from antiphon.asr.parakeet.terms import lexicon_of
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.kernels.operands import Draw
 from antiphon.kernels.reference import Kernels
-from antiphon.models.parakeet import Head
+from antiphon.models.parakeet.model import Head
 
 _FORKS = 6  # paths that terms may add to a beam
 _MARGIN = 4.0  # logprob by which a path may trail the best

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from antiphon.audio.mel import HOP, SAMPLE_RATE
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Sampling
-from antiphon.models.subsampling import FACTOR
+from antiphon.models.parakeet.subsampling import FACTOR
 
 STRIDE = HOP * FACTOR  # samples for each frame of the encoder: 80 ms
 MAX_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16

@@ -17,13 +17,13 @@ from antiphon.audio.pcm import Samples
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine import loading
-from antiphon.engine.memory import ModelMemory
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.control.memory import ModelMemory
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
-from antiphon.models.checkpoint import read_settings
-from antiphon.models.conformer import Excerpt, Past
-from antiphon.models.packed import load_packed
-from antiphon.models.parakeet import Parakeet
+from antiphon.models.files.checkpoint import read_settings
+from antiphon.models.files.packed import load_packed
+from antiphon.models.parakeet.conformer import Excerpt, Past
+from antiphon.models.parakeet.model import Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
 _SILENT = 1e-4

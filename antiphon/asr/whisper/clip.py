@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from antiphon.asr.cutting import WINDOW, runs
+from antiphon.asr.language.scripts import in_script, without_script
 from antiphon.asr.recognizer import Recognizer
-from antiphon.asr.scripts import in_script, without_script
 from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, Align, Encode, positions_for
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary, group_words

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from antiphon.asr.cutting import Stretch, audible
-from antiphon.asr.language_tracker import LanguageProbs, sound_evidence
+from antiphon.asr.language.tracker import LanguageProbs, sound_evidence
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.beam_search import BeamSearch

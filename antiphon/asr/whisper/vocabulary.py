@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from antiphon.asr.scripts import without_script
+from antiphon.asr.language.scripts import without_script
 from antiphon.asr.transcript import Piece, Word
 from antiphon.errors import StartupError
 

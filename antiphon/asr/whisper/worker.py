@@ -14,12 +14,12 @@ from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine import loading
-from antiphon.engine.blocks import Context
-from antiphon.engine.model_scheduler import Capacity
-from antiphon.engine.runner import Runner
+from antiphon.engine.execution.runner import Runner
+from antiphon.engine.scheduling.blocks import Context
+from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
-from antiphon.models.checkpoint import read_settings
 from antiphon.models.decoder import slots_of
+from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.whisper import Whisper
 
 # Checkpoints whose accuracy with the silence tail has been measured; see docs/performance.md.

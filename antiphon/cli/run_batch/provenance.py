@@ -12,7 +12,13 @@ from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
 from antiphon.config.settings import NO_MODEL, Settings
 from antiphon.errors import RequestError, StartupError
-from antiphon.models.provenance import digests, file_digest, first_difference, identities, identity
+from antiphon.models.files.provenance import (
+    digests,
+    file_digest,
+    first_difference,
+    identities,
+    identity,
+)
 
 _NUMBERS = ("dtype", "quantization", "kv_cache_dtype", "load_format")
 _OF_CHAT = ("revision", "tokenizer_revision", "max_model_len", "generation_config", "seed")

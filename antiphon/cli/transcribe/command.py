@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from antiphon.asr.cue_rules import CueRules
+from antiphon.asr.output.cue_rules import CueRules
 from antiphon.cli.interrupts import exit_at_once
 from antiphon.cli.transcribe.ledger import Ledger, Origin
 from antiphon.cli.transcribe.outputs import find_recordings, name_outputs, write_atomically
@@ -19,7 +19,7 @@ from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import RemoteChatArgs, SpeakerArgs, SpeechArgs, TranslationArgs
 from antiphon.errors import AntiphonError, EngineError, RequestError, StartupError
-from antiphon.models.provenance import digest, digests, file_digest, identities, identity
+from antiphon.models.files.provenance import digest, digests, file_digest, identities, identity
 
 if TYPE_CHECKING:
     from antiphon.asr.segments import Transcript
@@ -244,8 +244,8 @@ def _translates(args: argparse.Namespace) -> bool:
 def _render(
     transcript: "Transcript", format: str, recording: Path, args: argparse.Namespace
 ) -> str:
-    from antiphon.asr import formats
-    from antiphon.asr.subtitles import subtitles
+    from antiphon.asr.output import formats
+    from antiphon.asr.output.subtitles import subtitles
 
     if format == "txt":
         return formats.lines(transcript)
@@ -271,7 +271,7 @@ def _known_speaker(text: str) -> tuple[str, str]:
 
 
 def _note_omissions(transcript: "Transcript", recording: Path) -> None:
-    from antiphon.asr import formats
+    from antiphon.asr.output import formats
 
     for kind, spans in formats.omissions(transcript).items():
         times = ", ".join(f"{span['start']:.0f} to {span['end']:.0f} s" for span in spans)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from antiphon.cli.transcribe.ledger import Ledger, Origin
 from antiphon.errors import RequestError
-from antiphon.models.provenance import first_difference
+from antiphon.models.files.provenance import first_difference
 
 FORMATS = ("txt", "json", "srt", "vtt", "rttm")
 _RUN = 6  # letters in a row by which two texts are compared

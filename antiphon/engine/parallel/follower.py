@@ -12,15 +12,15 @@ from torch import distributed
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
-from antiphon.engine.adapters import Adapters
-from antiphon.engine.memory import ModelMemory
+from antiphon.engine.control.memory import ModelMemory
+from antiphon.engine.execution.adapters import Adapters
 from antiphon.engine.messages import Adapter
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.errors import RequestError
 from antiphon.kernels.operands import Spans
 from antiphon.models.decoder import Batch
+from antiphon.models.device.platform import claim_machine
 from antiphon.models.llama import read_config
-from antiphon.models.platform import claim_machine
 
 
 class Follower:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, distributed
 
-from antiphon.models.shard import Shard
+from antiphon.models.weights.shard import Shard
 
 _PATIENCE = datetime.timedelta(days=3650)  # a follower may wait that long for its next order
 

@@ -13,7 +13,7 @@ import torch
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.parallel import follower
 from antiphon.engine.parallel.group import Seat
-from antiphon.engine.ray_runtime import connect, import_ray
+from antiphon.engine.parallel.ray_runtime import connect, import_ray
 
 
 class Launched(NamedTuple):

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, distributed
 
 from antiphon.config.engine import EngineArgs
-from antiphon.engine.adapters import Adapters
-from antiphon.engine.grammar import Grammars
-from antiphon.engine.memory import ModelMemory
-from antiphon.engine.model_scheduler import Capacity
+from antiphon.engine.control.memory import ModelMemory
+from antiphon.engine.execution.adapters import Adapters
+from antiphon.engine.execution.rows import StepShape
+from antiphon.engine.execution.runner import Runner
 from antiphon.engine.parallel.group import Group, Seat
 from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_host
-from antiphon.engine.rows import StepShape
-from antiphon.engine.runner import Runner
+from antiphon.engine.scheduling.model_scheduler import Capacity
+from antiphon.engine.structured.grammar import Grammars
 from antiphon.errors import EngineError, RequestError, StartupError
 from antiphon.models.decoder import Decoder, Given
 from antiphon.models.layers import Adapted

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from antiphon.models.device.platform import Platform
+from antiphon.models.files.onnx_graph import OnnxGraph
 from antiphon.models.kokoro.layers import SLOPE, Conv, Sliced, Style, StyledBlock, Styler
-from antiphon.models.onnx_graph import OnnxGraph
-from antiphon.models.platform import Platform
 
 _ALBERT_LAYERS, _ALBERT_HEADS, _ALBERT_EPSILON = 12, 12, 1e-12
 _DECODER = "/decoder/decoder"

@@ -11,8 +11,8 @@ from torch.nn import functional
 from antiphon.kernels.cpu import CONV_CHANNELS
 from antiphon.kernels.operands import Modulation
 from antiphon.kernels.quantization import PackedWeight
-from antiphon.models.onnx_graph import OnnxGraph
-from antiphon.models.platform import Platform
+from antiphon.models.device.platform import Platform
+from antiphon.models.files.onnx_graph import OnnxGraph
 
 T = TypeVar("T")
 Sliced = Generator[None, None, T]  # yields wherever other work may cut in

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.kernels.operands import Modulation
+from antiphon.models.device.platform import Platform
+from antiphon.models.files.onnx_graph import OnnxGraph
 from antiphon.models.kokoro.layers import Conv, Sliced, Style, Styler
-from antiphon.models.onnx_graph import OnnxGraph
-from antiphon.models.platform import Platform
 
 RATE = 24_000  # Hz
 FRAME = 300  # samples

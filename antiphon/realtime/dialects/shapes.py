@@ -8,7 +8,7 @@ import pydantic
 from pydantic import Field
 
 from antiphon.asr.dictation import check_language
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
 from antiphon.errors import RequestError
 from antiphon.translation.plan import language_code

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
-from antiphon.models import hub
-from antiphon.models.packages import Package, fetch_or_unpack
+from antiphon.models.files import hub
+from antiphon.models.files.packages import Package, fetch_or_unpack
 
 logger = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.device.platform import choose_platform
+from antiphon.models.files.checkpoint import read_settings
+from antiphon.models.files.onnx_graph import OnnxGraph
 from antiphon.models.kokoro.acoustic import AcousticModel
 from antiphon.models.kokoro.vocoder import RATE, Vocoder
-from antiphon.models.onnx_graph import OnnxGraph
-from antiphon.models.platform import choose_platform
 from antiphon.tts.kokoro.files import fetch_kokoro
 from antiphon.tts.kokoro.phonemes import LOCALES, espeak_voice, from_espeak
 from antiphon.tts.synthesizer import Say

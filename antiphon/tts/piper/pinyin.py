@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 
 DATASET, ARCHIVE = "rhasspy/piper-checkpoints", "zh/zh_CN/_resources/g2pw.tar.gz"
 TOKENIZER = "google-bert/bert-base-chinese"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
-from antiphon.models import hub
-from antiphon.models.checkpoint import read_settings
+from antiphon.models.files import hub
+from antiphon.models.files.checkpoint import read_settings
 
 REPOSITORY = "rhasspy/piper-voices"
 _HUB_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+)-(?P<quality>\w+)")

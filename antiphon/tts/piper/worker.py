@@ -14,7 +14,7 @@ from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
-from antiphon.models.onnx_graph import OnnxGraph
+from antiphon.models.files.onnx_graph import OnnxGraph
 from antiphon.tts.espeak import EspeakVoice, joined
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import config_of, fetch_voices, reads_pinyin

@@ -18,7 +18,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
-from antiphon.models.conformer import Conformer
+from antiphon.models.parakeet.conformer import Conformer
 from tests.gpu.dummies import noise
 from tests.models.tiny import random_parakeet
 

@@ -17,7 +17,7 @@ import torch
 from starlette.testclient import TestClient
 
 from antiphon import create_app, weight_checksums
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.server.routes.controls import lora
 from antiphon.server.routes.controls.trainer import routes
 from tests import support, training

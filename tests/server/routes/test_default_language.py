@@ -7,7 +7,7 @@ import pytest
 
 from antiphon import Transcriber
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support
 from tests.media import sound_file
 from tests.realtime import wire

@@ -13,7 +13,7 @@ import transformers
 from antiphon import LLM, SamplingParams
 from antiphon.chat import prompt_embeds
 from antiphon.errors import RequestError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from tests import support, training
 from tests.training import PROMPT, small_llama
 

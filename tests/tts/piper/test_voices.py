@@ -11,7 +11,7 @@ from antiphon.cli.main import main
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
-from antiphon.models import hub
+from antiphon.models.files import hub
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import fetch_voices
 from antiphon.tts.piper.worker import PiperWorker

@@ -11,7 +11,7 @@ SPEAK = """
 import json, sys, threading, psutil
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.worker import Assignment
-from antiphon.models.platform import claim_machine
+from antiphon.models.device.platform import claim_machine
 from antiphon.tts.piper.worker import PiperWorker, Say
 from antiphon.config.models import VoiceArgs
 from antiphon.tts.reading.verbalize import verbalize

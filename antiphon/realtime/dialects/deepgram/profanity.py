@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from antiphon.asr.scripts import without_script
+from antiphon.asr.language.scripts import without_script
 from antiphon.realtime.dialects.deepgram.profanity_lists import BORROWED, LISTS
 
 _UNSPACED = ("ja", "th", "zh")  # their entries match anywhere in the text

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.dictation import check_language
-from antiphon.asr.languages import language_name
+from antiphon.asr.language.codes import language_name
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream

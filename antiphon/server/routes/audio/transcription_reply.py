@@ -11,11 +11,11 @@ from itertools import starmap
 from typing import IO, Any
 from urllib.parse import quote
 
-from antiphon.asr import formats
+from antiphon.asr.output import formats
+from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.recognizer import TOKENS_A_SECOND
 from antiphon.asr.recordings import Progress
 from antiphon.asr.segments import Transcript
-from antiphon.asr.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.transcript import Piece
 from antiphon.audio.files import AudioFile
 from antiphon.errors import RequestError

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from antiphon.asr.cue_rules import CueRules
 from antiphon.asr.cutting import Cutting
-from antiphon.asr.languages import Languages
+from antiphon.asr.language.codes import Languages
+from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
 from antiphon.audio.files import AudioFile
 from antiphon.config import flags

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from antiphon.chat.conversation import Message
-from antiphon.chat.remote import RemoteChat, offer
+from antiphon.chat.remote.client import RemoteChat, offer
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import dumps
 from antiphon.server.routes.chat.generation import Answer, Json

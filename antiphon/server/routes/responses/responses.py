@@ -10,7 +10,7 @@ import pydantic
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.runtime import Runtime

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from antiphon.chat.remote import RemoteChat
+from antiphon.chat.remote.client import RemoteChat
 from antiphon.config.version import __version__
 from antiphon.runtime.catalog import KINDS, ServedModel
 from antiphon.runtime.runtime import Runtime

@@ -1,0 +1,1 @@
+"""Language codes, scripts, and the tracker that decides which language is spoken."""

@@ -1,0 +1,1 @@
+"""Writes a transcript as JSON, lines, RTTM or subtitles."""

@@ -1,0 +1,1 @@
+"""The client for the chat server at --chat-url."""

@@ -1,0 +1,45 @@
+"""What another server attaches to its tool calls and wants back, as Gemini its thought signatures.
+
+A session's items have no place for it, and many clients drop it, so it is remembered here.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from antiphon.chat.remote.chunks import Json
+from antiphon.chat.replies import REPEATED_CALL
+from antiphon.chat.store import TenantStore
+
+_MAX_BYTES = 16 * 2**20
+_ENTRY_BYTES = 400  # what an entry weighs beside its JSON
+_STANDARD = ("index", "id", "type", "function")
+_ENCRYPTED = "reasoning.encrypted"
+
+
+class Signatures:
+    def __init__(self) -> None:
+        self._store = TenantStore[tuple[Json, list[Json]]](_MAX_BYTES)
+
+    def keep(self, tenant: str, calls: Sequence[Json], details: Sequence[Any]) -> None:
+        """OpenRouter puts the signatures among the message's reasoning `details` instead."""
+        for call in calls:
+            sealed = [d for d in details if isinstance(d, dict) and d.get("type") == _ENCRYPTED]
+            extras = {name: value for name, value in call.items() if name not in _STANDARD}
+            if extras or sealed:
+                key = _key(tenant, call)
+                size = len(json.dumps([key, extras, sealed])) + _ENTRY_BYTES
+                self._store.put(tenant, key, (extras, sealed), size)
+
+    def restored(self, tenant: str, message: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the message brings itself is left as it is."""
+        calls = []
+        for call in message.get("tool_calls", ()):
+            extras, sealed = self._store.get(tenant, _key(tenant, call)) or ({}, [])
+            calls.append(extras | call)
+            message = {"reasoning_details": sealed, **message} if sealed else message
+        return {**message, "tool_calls": calls} if calls else message
+
+
+def _key(tenant: str, call: Json) -> str:
+    return json.dumps([tenant, call["id"].removesuffix(REPEATED_CALL), call["function"]["name"]])

@@ -1,0 +1,1 @@
+"""Tool calls for small models whose templates have no tags for them."""

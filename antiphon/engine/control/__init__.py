@@ -1,0 +1,1 @@
+"""What operators and trainers do to a running engine: pause, sleep, swap weights, profile."""

@@ -1,0 +1,1 @@
+"""Runs a scheduled step: its tensors, the forward pass and the sampler."""

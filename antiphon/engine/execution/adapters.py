@@ -1,0 +1,70 @@
+"""The LoRA adapters that are in memory, and which tokens of a step use which."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from antiphon.config.engine import EngineArgs
+from antiphon.engine.messages import Adapter
+from antiphon.engine.scheduling.request import Chunk
+from antiphon.errors import RequestError
+from antiphon.models.layers import Adapted, Linear, LowRank, Weights
+from antiphon.models.weights.lora import read_adapter
+
+_Recent = OrderedDict[str, Mapping[Linear, LowRank]]  # by digest, the last one used last
+
+
+class Adapters:
+    """A cache in front of the adapters' folders: a request says all that is needed to load one."""
+
+    def __init__(self, weights: Weights, args: EngineArgs) -> None:
+        self._weights = weights
+        self._args = args
+        self._on_host: _Recent = OrderedDict()
+        self._on_device: _Recent = OrderedDict()
+
+    def load(self, folder: str) -> Adapter:
+        digest, factors = read_adapter(Path(folder), self._weights, self._args.max_lora_rank)
+        self._on_host[digest] = factors
+        _touch(self._on_host, digest, self._args.max_cpu_loras or self._args.max_loras)
+        return Adapter(folder, digest)
+
+    def route(self, chunks: Sequence[Chunk]) -> list[Adapted]:
+        tokens: dict[Adapter, list[int]] = defaultdict(list)
+        end = 0
+        for chunk in chunks:
+            start, end = end, end + chunk.size
+            if adapter := chunk.request.command.adapter:
+                tokens[adapter] += range(start, end)
+        return self.place(tokens)
+
+    def place(self, tokens: Mapping[Adapter, Sequence[int]]) -> list[Adapted]:
+        device = self._weights.platform.device
+        return [
+            Adapted(a, self._factors(a), torch.tensor(tokens[a], device=device)) for a in tokens
+        ]
+
+    def _factors(self, adapter: Adapter) -> Mapping[Linear, LowRank]:
+        digest, device = adapter.digest, self._weights.platform.device
+        if digest in self._on_host:
+            self._on_host.move_to_end(digest)
+        if digest not in self._on_device:
+            if digest not in self._on_host and self.load(adapter.folder) != adapter:
+                raise RequestError(
+                    "The adapter's files have changed since it was loaded; load it again.",
+                    status=409,
+                )
+            self._on_device[digest] = {
+                linear: LowRank(down.to(device), up.to(device))
+                for linear, (down, up) in self._on_host[digest].items()
+            }
+        _touch(self._on_device, digest, self._args.max_loras)
+        return self._on_device[digest]
+
+
+def _touch(recent: _Recent, digest: str, most: int) -> None:
+    recent.move_to_end(digest)
+    while len(recent) > most:
+        recent.popitem(last=False)

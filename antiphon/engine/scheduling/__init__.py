@@ -1,0 +1,1 @@
+"""Decides which requests run in each step. Nothing here holds a tensor."""

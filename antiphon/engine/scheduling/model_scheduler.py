@@ -1,0 +1,201 @@
+"""One model's requests, rows and blocks: who runs in the next step, and who makes room."""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from antiphon.engine.messages import FinishReason, Urgency
+from antiphon.engine.scheduling import drafts
+from antiphon.engine.scheduling.blocks import BlockPool
+from antiphon.engine.scheduling.request import Chunk, Request
+
+_LEAST_PREFILL = 16  # tokens that prompts get in a step, however many requests are decoding
+_FEW_DECODING = 4  # with more, a step is bound by compute, and guesses from history do not pay
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    rows: int = 0
+    blocks: int = 0
+    prefix_blocks: int | None = None  # beyond so many, old prefixes go before memory is taken
+    block_size: int
+    max_length: int = 0  # tokens in one request; they must fit in `blocks`
+    max_step_tokens: int = 0
+    prefix_caching: bool = True
+    context_blocks: int = 0  # for encoder state
+    max_context_length: int = 0
+    adapters: int = 0  # different ones in a step
+
+
+class ModelScheduler:
+    def __init__(self, capacity: Capacity) -> None:
+        self.capacity = capacity
+        self.pool = BlockPool(capacity.blocks, capacity.block_size, capacity.prefix_blocks)
+        self.context_pool = BlockPool(capacity.context_blocks, capacity.block_size)
+        self.requests: list[Request] = []  # by rank
+        self.free_rows = list(reversed(range(capacity.rows)))
+        self.counts: Counter[str] = Counter()
+        self.version = "default"  # of the weights
+
+    def add(self, request: Request) -> None:
+        command = request.command
+        shared = self.capacity.prefix_caching and command.context is None
+        if shared or command.family is not None:
+            circle = None if shared else (command.family, command.context)
+            request.origin = repr((circle, command.cache_salt, command.adapter)).encode()
+        request.unsent.versions.append((0, self.version))
+        bisect.insort(self.requests, request, key=lambda request: request.rank)
+
+    def remove(self, request: Request) -> None:
+        self._vacate(request)
+        self.requests.remove(request)
+
+    def label(self, version: str) -> None:
+        """Name the weights that make the tokens from now on."""
+        self.version = version
+        for request in self.requests:
+            earlier = [mark for mark in request.unsent.versions if mark[0] < request.generated]
+            request.unsent.versions = [*earlier, (request.generated, version)]
+
+    def active(self) -> list[Request]:
+        """Those that wait neither for their encoder nor for the end of a pause."""
+        return [r for r in self.requests if (r.context or r.command.context is None) and not r.held]
+
+    def ready(self) -> list[Request]:
+        """The active ones that do not wait for their grammar either."""
+        return [request for request in self.active() if not request.awaits_mask]
+
+    def plan(self, urgency: Urgency, pace: int) -> list[Chunk]:
+        """About `pace` tokens of the requests that are at least this urgent.
+
+        Decoding comes first, so that a long prompt never stalls a stream.
+        """
+        eligible = [request for request in self.ready() if request.command.urgency <= urgency]
+        if self.capacity.adapters:
+            eligible = _with_first_adapters(eligible, self.capacity.adapters)
+        decoding = [request for request in eligible if request.decoding]
+        prefilling = [request for request in eligible if not request.decoding]
+        budget = min(self.capacity.max_step_tokens, max(pace, len(decoding) + _LEAST_PREFILL))
+        chunks: list[Chunk] = []
+
+        for request in decoding[:budget]:
+            if request.row is not None and self._grow(request, len(request.tokens)):
+                chunks.append(Chunk(request, request.computed, len(request.tokens)))
+        budget -= len(chunks)
+
+        admitting = True
+        for request in prefilling:
+            if budget and request.row is None and admitting and not self._awaits_sibling(request):
+                admitting = self._admit(request)  # nobody overtakes one who waits for room
+            if budget and request.row is not None:
+                end = min(len(request.tokens), request.computed + budget)
+                chunks.append(Chunk(request, request.computed, end))
+                budget -= end - request.computed
+
+        chunks = [chunk for chunk in chunks if chunk.request.row is not None]  # not preempted since
+        for index, chunk in enumerate(chunks):
+            draft = self._draft(chunk, budget, few=len(chunks) <= _FEW_DECODING)
+            chunks[index] = chunk._replace(draft=draft)
+            budget -= len(draft)
+        return chunks
+
+    def advance(self, chunk: Chunk, sampled: Sequence[int]) -> FinishReason | None:
+        """Take a step's tokens for as long as they bear the draft out."""
+        request, reason = chunk.request, None
+        request.computed = chunk.end
+        if sampled and not request.generated:
+            self.counts["prompt_tokens"] += request.prompt_length
+        for index, token in enumerate(sampled):
+            request.computed = len(request.tokens)
+            self.counts["generated_tokens"] += 1
+            reason = request.append(token, self.capacity.max_length)
+            if reason or index == len(chunk.draft) or token != chunk.draft[index]:
+                break
+        size = self.capacity.block_size
+        filled = slice(chunk.start // size, request.computed // size)
+        for block, key in zip(request.blocks[filled], request.keys(size)[filled], strict=False):
+            self.pool.publish(block, key)
+        return reason
+
+    def preempt(self, request: Request) -> None:
+        """Take its row and blocks. It will compute them again, to the same output."""
+        self._vacate(request)
+        self.counts["preemptions"] += 1
+
+    def _admit(self, request: Request) -> bool:
+        """Give it a row, and blocks for all the tokens that it has."""
+        if not self.free_rows and not self._preempt_below(request):
+            return False
+        size = self.capacity.block_size
+        request.blocks = self.pool.reuse(request.keys(size)[: request.reusable // size])
+        request.row, request.computed = self.free_rows.pop(), len(request.blocks) * size
+        if not self._grow(request, len(request.tokens)):
+            self._vacate(request)
+            return False
+        if not request.admissions:
+            request.unsent.cached_tokens = request.computed
+            self.counts["cached_tokens"] += request.computed
+        request.admissions += 1
+        return True
+
+    def _awaits_sibling(self, request: Request) -> bool:
+        """Whether one who goes first is about to compute a block that this request can reuse."""
+        size = self.capacity.block_size
+        keys = request.keys(size)[: request.reusable // size]
+        for other in self.requests:
+            if other is request:
+                return False
+            coming = slice(other.computed // size, other.computed // size + 1)
+            if other.row is not None and keys[coming] and keys[coming] == other.keys(size)[coming]:
+                return True
+        return False
+
+    def _grow(self, request: Request, tokens: int) -> bool:
+        missing = self.pool.blocks_for(tokens) - len(request.blocks)
+        while missing > self.pool.free:
+            if not self._preempt_below(request):
+                return False
+        request.blocks += self.pool.allocate(missing)
+        return True
+
+    def _preempt_below(self, request: Request) -> bool:
+        for other in reversed(self.requests):
+            if other is request:
+                break
+            if other.row is not None:
+                self.preempt(other)
+                return True
+        return False
+
+    def _vacate(self, request: Request) -> None:
+        if request.row is not None:
+            self.free_rows.append(request.row)
+            self.pool.release(request.blocks)
+            request.row, request.blocks, request.computed = None, [], 0
+
+    def _draft(self, chunk: Chunk, budget: int, *, few: bool) -> list[int]:
+        request = chunk.request
+        if not chunk.samples or request.sampling.grammar:
+            return []
+        if request.command.draft:
+            guess = drafts.follow_draft(
+                request.tokens[request.prompt_length :], request.command.draft
+            )
+        else:
+            guess = drafts.follow_history(request.tokens) if few else []
+        most = min(
+            budget,
+            request.sampling.max_tokens - request.generated - 1,
+            self.capacity.max_length - chunk.end - 1,
+            (len(request.blocks) + self.pool.free) * self.capacity.block_size - chunk.end,
+        )
+        self._grow(request, chunk.end + len(guess[:most]))
+        return guess[:most]
+
+
+def _with_first_adapters(requests: list[Request], most: int) -> list[Request]:
+    """Without those whose adapter must wait, as `most` others are wanted sooner."""
+    wanted = dict.fromkeys(r.command.adapter for r in requests if r.command.adapter)
+    allowed = {None, *list(wanted)[:most]}
+    return [request for request in requests if request.command.adapter in allowed]

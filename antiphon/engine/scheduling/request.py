@@ -1,0 +1,107 @@
+"""A request inside the engine, and the share of it that one step computes."""
+
+import hashlib
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from antiphon.engine.messages import FinishReason, Generate, Tokens
+from antiphon.engine.scheduling.blocks import Context, Key
+
+# An output loops once a phrase has come this many times in a row, over this many tokens.
+_LOOP_REPEATS, _LOOP_TOKENS = 6, 48
+
+
+class Request:
+    """Holds `computed < len(tokens)`: the last token is always yet to go through the model."""
+
+    def __init__(self, command: Generate, serial: int, seed: int, arrived: float) -> None:
+        self.command = command
+        self.sampling = command.sampling
+        self.rank = (command.urgency, command.priority, serial)  # lower goes first
+        self.seed = seed
+        self.arrived = arrived
+        self.tokens = array("i", command.prompt)  # the prompt, then the output
+        self.prompt_length = len(command.prompt)
+        self.unsent = Tokens(command.id)
+        self.context: Context | None = None
+        self.held = False  # by a pause
+        self.mask: bytes | None = None  # a bit for each token that its grammar allows next
+        self.finish_reason: FinishReason | None = None  # unless its grammar proves complete
+
+        # Set while it runs; preemption takes them back.
+        self.row: int | None = None
+        self.blocks: list[int] = []
+        self.computed = 0  # tokens whose keys and values are in `blocks`
+        self.admissions = 0
+
+        self.origin: Key | None = None  # what its keys descend from; None shares no blocks
+        self._keys: list[Key] = []
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def decoding(self) -> bool:
+        return self.row is not None and self.computed == len(self.tokens) - 1
+
+    @property
+    def awaits_mask(self) -> bool:
+        return bool(self.sampling.grammar) and self.mask is None
+
+    @property
+    def reusable(self) -> int:
+        """How many leading tokens may come from the cache, since nobody wants their logits."""
+        if not self.generated and self.sampling.prompt_logprobs is not None:
+            return 0
+        if not self.generated and self.command.probe:
+            return self.command.probe.position
+        return len(self.tokens) - 1
+
+    def keys(self, block_size: int) -> list[Key]:
+        """The key of each whole block of its tokens."""
+        if self.origin is not None:
+            for index in range(len(self._keys), len(self.tokens) // block_size):
+                earlier = self._keys[-1] if self._keys else self.origin
+                block = self.tokens[index * block_size : (index + 1) * block_size]
+                self._keys.append(hashlib.sha256(earlier + block.tobytes()).digest())
+        return self._keys
+
+    def append(self, token: int, max_length: int) -> FinishReason | None:
+        self.mask = None
+        self.tokens.append(token)
+        self.unsent.tokens.append(token)
+        if token in self.sampling.stop_tokens:
+            return "stop"
+        if self.sampling.stop_looping and _loops(self.tokens[self.prompt_length :]):
+            return "repetition"
+        if self.generated >= self.sampling.max_tokens or len(self.tokens) >= max_length:
+            return "length"
+        return None
+
+
+class Chunk(NamedTuple):
+    """One step's work for one request: its tokens from `start` up to `end`, then the `draft`."""
+
+    request: Request
+    start: int
+    end: int
+    draft: Sequence[int] = ()
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start + len(self.draft)
+
+    @property
+    def samples(self) -> int:
+        """How many tokens it chooses: none in the middle of a prompt."""
+        return 1 + len(self.draft) if self.end == len(self.request.tokens) else 0
+
+
+def _loops(output: Sequence[int]) -> bool:
+    for period in range(1, len(output) // _LOOP_REPEATS + 1):
+        span = max(_LOOP_TOKENS, _LOOP_REPEATS * period)
+        if span <= len(output) and output[-span:-period] == output[period - span :]:
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Structured output: the token masks that grammars allow."""

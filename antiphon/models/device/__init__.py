@@ -1,0 +1,1 @@
+"""The machine that models run on: its cores, memory and kernels."""

@@ -1,0 +1,151 @@
+"""Where and how models compute: the device, the number types and the kernels."""
+
+import functools
+import logging
+import os
+from dataclasses import dataclass
+
+import torch
+
+from antiphon.errors import StartupError
+from antiphon.kernels import cpu
+from antiphon.kernels.check import check
+from antiphon.kernels.reference import Kernels
+from antiphon.models.device.allocator import keep_freed_memory
+from antiphon.models.device.machine import usable_cores
+
+logger = logging.getLogger(__name__)
+
+BITS = {"int8": 8, "int4": 4}  # by quantization
+
+
+@dataclass(frozen=True)
+class Platform:
+    kernels: Kernels
+    device: torch.device
+    dtype: torch.dtype
+    cache_dtype: torch.dtype
+    bits: int  # of a quantised weight, or 0
+    graphs: bool = False  # whether steps replay CUDA graphs
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "device": str(self.device),
+            "kernels": self.kernels.name,
+            "quantization": f"int{self.bits}" if self.bits else "none",
+        }
+
+
+def choose_platform(
+    device: str = "auto",
+    dtype: str = "auto",
+    cache_dtype: str = "auto",
+    quantization: str = "auto",
+    *,
+    eager: bool = False,
+) -> Platform:
+    place = _device(device)
+    numbers = _natural_dtype(place) if dtype == "auto" else getattr(torch, dtype)
+    fits_c = place.type == "cpu" and numbers is torch.float32
+    if quantization in BITS and not fits_c:
+        raise StartupError(
+            f"{quantization} quantization needs the device cpu and the dtype float32"
+        )
+    kernels = _cpu_kernels() if fits_c else Kernels()
+    if not fits_c and place.type != "cuda":
+        cpu.announce(
+            f"There are no kernels for {numbers} on {place.type}, so the much slower torch "
+            "reference runs instead. Leave --device and --dtype at auto for the fast ones."
+        )
+    if quantization == "auto" and type(kernels) is cpu.CpuKernels:
+        quantization = "int8"
+    bits = BITS.get(quantization, 0)
+    cached = torch.bfloat16 if bits else numbers
+    if cache_dtype != "auto":
+        cached = getattr(torch, cache_dtype)
+    if place.type != "cuda":
+        return Platform(kernels, place, numbers, cached, bits)
+
+    if place.index is not None:
+        torch.cuda.set_device(place)  # Triton and graphs use the thread's current device
+    if _wanted_kernels(["triton"]) == "triton":
+        kernels = _triton_kernels(place, numbers, cached)
+    # The reference reads lengths on the host, which a graph cannot do.
+    graphs = not eager and type(kernels) is not Kernels
+    return Platform(kernels, place, numbers, cached, bits, graphs)
+
+
+def claim_machine() -> None:
+    """Set up the calling thread, and the allocator, for running models."""
+    torch.set_num_threads(usable_cores())
+    keep_freed_memory()
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    present = ["cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
+    if count := torch.cuda.device_count():
+        present += ["cuda", *(f"cuda:{index}" for index in range(count))]
+    if name not in present:
+        raise StartupError(
+            f"device cannot be {name!r} here; choose from auto, {', '.join(present)}"
+        )
+    return torch.device(name)
+
+
+def _natural_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cpu":
+        return torch.float32
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if has_bfloat16 else torch.float16
+
+
+def _wanted_kernels(offered: list[str]) -> str | None:
+    """The back end that ANTIPHON_KERNELS names, or else the first that is offered."""
+    wanted = os.environ.get("ANTIPHON_KERNELS") or next(iter(offered), None)
+    if wanted not in (*offered, Kernels.name, None):
+        choices = ", ".join([*offered, Kernels.name])
+        raise StartupError(f"ANTIPHON_KERNELS cannot be {wanted!r} here; choose from {choices}")
+    return wanted
+
+
+def _cpu_kernels() -> Kernels:
+    wanted = _wanted_kernels(cpu.available())
+    if wanted is None:
+        cpu.announce(
+            "The C kernels are not built, so the much slower torch reference runs instead. "
+            "Install a C compiler and then Antiphon again."
+        )
+    elif (fastest := cpu.supported()[0]) not in cpu.available():
+        cpu.announce(
+            f"The {fastest} kernels failed to build, so the slower {wanted} ones run instead. "
+            "Installing Antiphon again with `pip install --verbose` shows the compiler's error."
+        )
+    elif wanted != fastest:
+        cpu.announce(f"ANTIPHON_KERNELS chooses {wanted}, though {fastest} is faster here.")
+    elif wanted == "portable":
+        cpu.announce("This processor lacks AVX2 and Arm's dot product, so slow kernels run.")
+    return Kernels() if wanted in (None, Kernels.name) else cpu.CpuKernels(str(wanted))
+
+
+@functools.cache
+def _triton_kernels(device: torch.device, dtype: torch.dtype, cached: torch.dtype) -> Kernels:
+    """Triton's kernels if they compile and are right on this GPU, or else the reference."""
+    try:
+        from antiphon.kernels.triton.backend import TritonKernels
+
+        kernels = TritonKernels(torch.cuda.get_device_properties(device).multi_processor_count)
+        check(kernels, device, dtype, cached)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            cause += "; install antiphon[gpu]"
+        else:
+            cause += ". Triton needs a C compiler and Python's headers while it runs."
+        logger.warning(
+            "The Triton kernels failed, so the much slower torch reference runs instead. %s",
+            cause,
+        )
+        return Kernels()
+    return kernels

@@ -1,0 +1,1 @@
+"""Finds, downloads, reads and caches models' files."""

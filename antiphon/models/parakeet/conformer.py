@@ -1,0 +1,237 @@
+"""The FastConformer encoder, over a ragged batch of whole clips and of streams' newest frames.
+
+A stream's `Past` holds what each layer needs of the frames that are frozen. A pass only reads it
+and gives a new one, so it can be dropped or repeated at any point.
+"""
+
+import itertools
+import math
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from antiphon.kernels.operands import Activation, Norm, Pages
+from antiphon.models.decoder import CacheShape, slots_of, whole_spans
+from antiphon.models.device.platform import Platform
+from antiphon.models.layers import Linear, Weights
+from antiphon.models.parakeet.subsampling import Depthwise, Subsampling, frames_of
+
+_EPSILON = 1e-5
+_BLOCK = 16  # frames in a page
+
+
+class Trace(NamedTuple):
+    """What frozen frames have left in one layer."""
+
+    pages: Pages
+    edge: Tensor  # the last inputs of the convolution
+
+
+class Past(NamedTuple):
+    frames: int = 0
+    layers: Sequence[Trace] = ()
+
+
+class Excerpt(NamedTuple):
+    """One member of a batch. The frames that follow its `past` are computed."""
+
+    mel: Tensor  # from the start of the clip or the stream
+    past: Past = Past()
+    freeze: int = 0  # if not 0, the frames that the new past is to hold
+
+    @property
+    def frames(self) -> int:
+        return frames_of(len(self.mel))
+
+
+class Conformer:
+    def __init__(self, weights: Weights, config: Mapping[str, Any], most_frames: int) -> None:
+        self._platform, self._most_frames = weights.platform, most_frames
+        self.width: int = config["hidden_size"]
+        heads = config["num_attention_heads"]
+        self._shape = CacheShape(1, heads, self.width // heads)
+        self._scale = math.sqrt(self.width) if config.get("scale_input", True) else 1.0
+        self._reach = config["conv_kernel_size"] // 2
+        self._subsampling = Subsampling(weights, config)
+        self._layers = [
+            _ConformerLayer(weights, f"encoder.layers.{i}", config, most_frames)
+            for i in range(config["num_hidden_layers"])
+        ]
+
+    def refresh(self) -> None:
+        """Compute what depends on the weights alone."""
+        device, most = self._platform.device, self._most_frames
+        rates = 10_000 ** -(torch.arange(0, self.width, 2, device=device) / self.width)
+        angles = torch.arange(most - 1, -most, -1, device=device)[:, None] * rates
+        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self._platform.dtype)
+        self._subsampling.refresh()
+        for layer in self._layers:
+            layer.refresh(waves)
+
+    def encode(
+        self, excerpts: Sequence[Excerpt]
+    ) -> Generator[None, None, list[tuple[Tensor, Past]]]:
+        """Each excerpt's new frames and its new past. It yields between the parts of a layer."""
+        batch = _Layout(excerpts, self._shape, self._reach, self._platform)
+        fronts = []
+        for excerpt in excerpts:
+            fronts.append(self._subsampling(excerpt.mel, excerpt.past.frames))
+            yield
+        x = self._subsampling.out(torch.cat(fronts)).mul_(self._scale)
+        traces = []
+        for index, layer in enumerate(self._layers):
+            yield
+            x = layer.first_half(x)
+            yield
+            pages = batch.pages(index)
+            x = layer.attend(x, pages, batch)
+            x, gated = layer.convolve(x, batch.edges(index), batch.taps)
+            traces.append(batch.traces(pages, gated))
+            yield
+            x = self._platform.kernels.prepare(layer.second_half(x), layer.norm)
+        pasts = [
+            Past(excerpt.freeze, [each[i] for each in traces]) if excerpt.freeze else excerpt.past
+            for i, excerpt in enumerate(excerpts)
+        ]
+        return list(zip(x.split(batch.counts), pasts, strict=True))
+
+
+class _Layout:
+    """Where each excerpt lies among a batch's rows and in its pages, alike in all layers."""
+
+    def __init__(
+        self, excerpts: Sequence[Excerpt], shape: CacheShape, reach: int, platform: Platform
+    ) -> None:
+        self._excerpts, self._reach, device = excerpts, reach, platform.device
+        lengths = [excerpt.frames for excerpt in excerpts]
+        self.counts = [excerpt.frames - excerpt.past.frames for excerpt in excerpts]
+        self.most_keys = max(lengths)
+        self._rows = [0, *itertools.accumulate(self.counts)]
+        ends = [0, *itertools.accumulate(map(_blocks_for, lengths))]
+        self._blocks = list(itertools.starmap(range, itertools.pairwise(ends)))
+        [self._blank] = shape.allocate(platform, ends[-1], _BLOCK)
+        spans = whole_spans(self.counts, lengths, self._blocks, device)
+        self.spans = spans._replace(rough=bool(platform.bits))
+
+        slots, taps, edge = [], [], self._rows[-1]  # edges follow all the new rows
+        for excerpt, blocks, rows in zip(
+            excerpts, self._blocks, itertools.pairwise(self._rows), strict=True
+        ):
+            slots += slots_of(blocks, excerpt.past.frames, excerpt.frames, _BLOCK)
+            before = range(edge, edge := edge + reach) if excerpt.past.frames else [-1] * reach
+            line = torch.tensor([*before, *range(*rows), *[-1] * reach], dtype=torch.int32)
+            taps.append(line.unfold(0, 2 * reach + 1, 1))
+        self.slots = torch.tensor(slots, dtype=torch.int32, device=device)
+        self.taps = torch.cat(taps).to(device)
+
+    def pages(self, layer: int) -> Pages:
+        """Each excerpt's frozen keys and values, with room after them."""
+        if not any(excerpt.past.frames for excerpt in self._excerpts):
+            return self._blank
+        parts = []
+        for (_, past, _), blocks in zip(self._excerpts, self._blocks, strict=True):
+            parts += [past.layers[layer].pages] if past.frames else []
+            parts.append(Pages(*(p[: len(blocks) - _blocks_for(past.frames)] for p in self._blank)))
+        return Pages(*map(torch.cat, zip(*parts, strict=True)))
+
+    def edges(self, layer: int) -> list[Tensor]:
+        return [past.layers[layer].edge for _, past, _ in self._excerpts if past.frames]
+
+    def traces(self, pages: Pages, gated: Tensor) -> dict[int, Trace]:
+        """For each excerpt that freezes frames. They are copies, so that the batch can be freed."""
+        traces = {}
+        for i, (_, past, freeze) in enumerate(self._excerpts):
+            if freeze:
+                first, end = self._blocks[i].start, self._rows[i] + freeze - past.frames
+                kept = Pages(*(p[first : first + _blocks_for(freeze)].clone() for p in pages))
+                traces[i] = Trace(kept, gated[end - self._reach : end].clone())
+        return traces
+
+
+class _ConformerLayer:
+    def __init__(
+        self, weights: Weights, name: str, config: Mapping[str, Any], most_frames: int
+    ) -> None:
+        self._kernels = weights.platform.kernels
+        width, inner, heads = (
+            config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
+        )
+        bias, self._heads = config.get("attention_bias", True), heads
+
+        def norm(part: str) -> Norm:
+            return weights.norm(f"{name}.norm_{part}", width, _EPSILON, centred=True)
+
+        self.first_half, self.second_half = (
+            _HalfStep(weights, f"{name}.{part}", width, inner, norm(part), bias=bias)
+            for part in ("feed_forward1", "feed_forward2")
+        )
+        self.norm = norm("out")
+
+        at = f"{name}.self_attn"
+        parts = {f"{at}.{part}_proj": width for part in "qkv"}
+        self._qkv = Linear(weights, parts, width, bias=bias, before=norm("self_att"))
+        self._out = Linear(weights, {f"{at}.o_proj": width}, width, bias=bias)
+        self._distances = Linear(weights, {f"{at}.relative_k_proj": width}, width)
+        self._content_bias, self._distance_bias = (
+            weights.tensor(f"{at}.bias_{part}", heads, width // heads) for part in "uv"
+        )
+        self._distance_keys = weights.allocate((heads, width // heads, 2 * most_frames - 1))
+
+        at, bias = f"{name}.conv", config.get("convolution_bias", True)
+        self._gates = Linear(
+            weights,
+            {f"{at}.pointwise_conv1": 2 * width},
+            (width, 1),
+            bias=bias,
+            before=norm("conv"),
+        )
+        kernel = (config["conv_kernel_size"],)
+        self._depthwise = Depthwise(
+            weights, f"{at}.depthwise_conv", width, kernel, bias=bias, norm=f"{at}.norm"
+        )
+        self._mix = Linear(
+            weights, {f"{at}.pointwise_conv2": width}, (width, 1), bias=bias, before=Activation.SILU
+        )
+
+    def refresh(self, waves: Tensor) -> None:
+        keys = self._distances(waves).unflatten(1, (self._heads, -1)).permute(1, 2, 0)
+        self._distance_keys.copy_(keys / math.sqrt(keys.shape[1]))
+        self._depthwise.refresh()
+
+    def attend(self, x: Tensor, pages: Pages, batch: _Layout) -> Tensor:
+        qkv = self._qkv(x)
+        relative = self._kernels.relate(
+            qkv, self._distance_bias, self._distance_keys, batch.spans, batch.most_keys
+        )
+        qkv[:, : x.shape[1]].add_(self._content_bias.view(-1))
+        self._kernels.store(qkv, pages, batch.slots)
+        heard = self._kernels.attend(qkv, self._heads, pages, batch.spans, relative=relative)
+        return self._out(heard, residual=x)
+
+    def convolve(self, x: Tensor, edges: Sequence[Tensor], taps: Tensor) -> tuple[Tensor, Tensor]:
+        """The result, and the convolution's input."""
+        gated = functional.glu(self._gates(x))
+        spread = self._depthwise(torch.cat([gated, *edges]) if edges else gated, taps)
+        return self._mix(spread, residual=x), gated
+
+
+class _HalfStep:
+    """A feed-forward block of which half is added."""
+
+    def __init__(
+        self, weights: Weights, name: str, width: int, inner: int, norm: Norm, *, bias: bool
+    ) -> None:
+        self._up = Linear(weights, {f"{name}.linear1": inner}, width, bias=bias, before=norm)
+        self._down = Linear(
+            weights, {f"{name}.linear2": width}, inner, bias=bias, before=Activation.SILU
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.add(self._down(self._up(x)), alpha=0.5)
+
+
+def _blocks_for(frames: int) -> int:
+    return -(-frames // _BLOCK)

@@ -1,0 +1,1 @@
+"""Splits, adapts, replaces and checks the weights of a loaded model."""

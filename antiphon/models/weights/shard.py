@@ -1,0 +1,81 @@
+"""How a Llama's weights are divided among ranks.
+
+Each stage of a pipeline has a run of the layers. Within a stage, each rank
+has some of the heads and some of the MLP's features. The projections into those are cut
+by outputs and the projections out of them by inputs, so a layer needs just two sums over the ranks.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from antiphon.models.files.checkpoint import Shape
+
+_CUT_BY_OUTPUTS = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")
+_CUT_BY_INPUTS = ("o_proj", "down_proj")
+
+
+def _unchanged(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part. The default is the whole model."""
+
+    rank: int = 0  # within its stage
+    size: int = 1
+    stage: int = 0
+    stages: int = 1
+    sum: Callable[[Tensor], Tensor] = _unchanged  # over the stage's ranks, in place
+    receive: Callable[[Tensor], Tensor] = _unchanged  # from the stage before, in place
+    pass_on: Callable[[Tensor], Tensor] = _unchanged  # the first rank gets the last stage's back
+
+    @property
+    def leads(self) -> bool:
+        """Whether it holds whatever must enter a sum only once."""
+        return self.rank == 0
+
+    @property
+    def embeds(self) -> bool:
+        """Whether it holds the embeddings, and all else that is in no layer."""
+        return self.leads and self.stage == 0
+
+    def layers(self, count: int) -> range:
+        """The first stage gets no more than any other, since it has the embeddings."""
+        return range(count * self.stage // self.stages, count * (self.stage + 1) // self.stages)
+
+    def holds(self, name: str, layers: int) -> bool:
+        if (layer := layer_of(name)) is None:
+            return self.embeds
+        is_summed = _projection(name) in _CUT_BY_INPUTS and name.endswith(".bias")
+        return layer in self.layers(layers) and (self.leads or not is_summed)
+
+    def cut(self, name: str, whole: Tensor) -> Tensor:
+        axis = axis_of(name)
+        return whole if axis is None else whole.chunk(self.size, axis)[self.rank]
+
+    def whole(self, name: str, part: Shape) -> Shape:
+        axis = axis_of(name)
+        return tuple(n * self.size if at == axis else n for at, n in enumerate(part))
+
+
+WHOLE = Shard()
+
+
+def layer_of(name: str) -> int | None:
+    found = re.match(r"model\.layers\.(\d+)\.", name)
+    return int(found[1]) if found else None
+
+
+def axis_of(name: str) -> int | None:
+    """Along which a checkpoint's tensor is cut, if it is."""
+    if _projection(name) in _CUT_BY_INPUTS:
+        return 1 if name.endswith(".weight") else None
+    return 0 if _projection(name) in _CUT_BY_OUTPUTS else None
+
+
+def _projection(name: str) -> str:
+    return name.rpartition(".")[0].rpartition(".")[2]
