@@ -17,7 +17,7 @@ from benchmarks import common
 from tests import support
 
 RATE = RATES["pcm"]
-CLIPS, CLIPS_A_STREAM, UPLOADS = 16, 4, 48
+CLIPS, CLIPS_PER_STREAM, UPLOADS = 16, 4, 48
 QUIET_STREAMS, QUIET_SECONDS = 50, 8
 
 
@@ -45,7 +45,7 @@ class CrowdBench:
 
     async def streams(self, count: int) -> tuple[float, float, float]:
         """Commit to final at the 95th percentile, a word's median delay, and the WER."""
-        numbers = list(itertools.islice(itertools.cycle(range(CLIPS)), count * CLIPS_A_STREAM))
+        numbers = list(itertools.islice(itertools.cycle(range(CLIPS)), count * CLIPS_PER_STREAM))
         numbers += range(len(numbers) % CLIPS or CLIPS, CLIPS)  # all clips count alike
         clips = [self.clips[number] for number in numbers]
         spoken = await live.measure(self.target, clips, "en", streams=count)

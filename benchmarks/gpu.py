@@ -39,7 +39,7 @@ Config = dict[str, Any]
 
 PARTS = ("attention", "throughput", "live")
 BLOCK = 16
-TOKENS_A_SECOND = 4  # of speech; random weights never stop by themselves
+TOKENS_PER_SECOND = 4  # of speech; random weights never stop by themselves
 PARTIAL_SECONDS = 0.6
 CROWDS, FINAL_MILLISECONDS = (1, 125, 250, 500, 1000), 100
 AUDIO = dummies.noise(30)
@@ -117,7 +117,7 @@ def throughput(folder: Path, config: Config, device: torch.device, callers: int 
     for index in range(2 * callers):
         if whisper:
             seconds = draw.uniform(2, 30)
-            most = round(seconds * TOKENS_A_SECOND)
+            most = round(seconds * TOKENS_PER_SECOND)
             commands += dummies.speech(str(index), dummies.noise(seconds, index), max_tokens=most)
         else:
             prompt = draw.choices(range(config["vocab_size"]), k=draw.randint(32, 512))
@@ -232,7 +232,7 @@ def passes(recognizer: Recognizer) -> Iterator[Callable[[Samples, Urgency], Awai
     """One turn's. None has a draft, which random weights would bear out more often than speech."""
 
     async def whisper(samples: Samples, urgency: Urgency) -> None:
-        sampling = Sampling(max_tokens=1 + round(len(samples) / 16_000 * TOKENS_A_SECOND))
+        sampling = Sampling(max_tokens=1 + round(len(samples) / 16_000 * TOKENS_PER_SECOND))
         with recognizer.clips.open(samples, urgency) as clip:
             await clip.decode(Prompting(language="en", sampling=sampling))
 

@@ -39,7 +39,7 @@ SOX = [
     "-",
 ]
 ALSA = ["-q", "--buffer-time", "100000", "-t", "raw", "-f", "S16_LE", "-r", "24000", "-c", "1"]
-BYTES_A_SECOND, FRAME = 48_000, 960  # a frame is 20 ms
+BYTES_PER_SECOND, FRAME = 48_000, 960  # a frame is 20 ms
 SESSION = {
     "type": "realtime",
     "instructions": " ".join(sys.argv[1:]) or "You are a friendly assistant. Answer briefly.",
@@ -85,7 +85,7 @@ class Loudspeaker:
                     frame = self.frames.get_nowait()
                     self.played += len(frame)
                 self.player.stdin.write(frame)
-                due += len(frame) / BYTES_A_SECOND
+                due += len(frame) / BYTES_PER_SECOND
                 time.sleep(max(0, due - time.monotonic()))
 
 
@@ -105,7 +105,7 @@ def converse(socket, loudspeaker):
         if event["type"] == "response.output_audio.delta":
             loudspeaker.play(event["item_id"], base64.b64decode(event["delta"]))
         elif event["type"] == "input_audio_buffer.speech_started" and loudspeaker.stop():
-            heard = {"audio_end_ms": 1000 * loudspeaker.played // BYTES_A_SECOND}
+            heard = {"audio_end_ms": 1000 * loudspeaker.played // BYTES_PER_SECOND}
             send(socket, "conversation.item.truncate", item_id=loudspeaker.item, **heard)
         elif event["type"] == "conversation.item.input_audio_transcription.completed":
             print("You:", event["transcript"], flush=True)

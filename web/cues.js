@@ -2,9 +2,9 @@
 // and a test holds the two to the same result.
 
 const [LINE_WIDTH, LINE_COUNT] = [42, 2];
-const [SHORTEST, LONGEST, CHARACTERS_A_SECOND] = [1, 7, 20];
+const [SHORTEST, LONGEST, CHARACTERS_PER_SECOND] = [1, 7, 20];
 const [SLACK, FLICKER, PAUSE, PASSAGE_PAUSE] = [0.5, 0.5, 1, 3]; // seconds
-const [PASSAGE_WORDS, MOST_WORDS] = [100, 400];
+const [PASSAGE_WORDS, MAX_WORDS] = [100, 400];
 const COST = { phrase: 3, clause: 1, shortWord: 5, abbreviation: 50, haste: 4 };
 const SENTENCE_END = /[.?!…。？！؟।]["'”’»)\]」』]*$/u;
 const CLAUSE_END = /[,;:，、；：،]["'”’»)\]」』]*$/u;
@@ -31,7 +31,7 @@ export function cuesOf(words) {
 }
 
 function endsPassage(passage, word) {
-  const enough = endsSentence(passage.at(-1), word) ? PASSAGE_WORDS : MOST_WORDS;
+  const enough = endsSentence(passage.at(-1), word) ? PASSAGE_WORDS : MAX_WORDS;
   const isOver = word.start - passage.at(-1).end >= PASSAGE_PAUSE || passage.length >= enough;
   return isOver || word.speaker !== passage[0].speaker;
 }
@@ -118,7 +118,7 @@ function endsSentence(word, following) {
 }
 
 function readingTime(width) {
-  return Math.min(Math.max(width / CHARACTERS_A_SECOND, SHORTEST), LONGEST);
+  return Math.min(Math.max(width / CHARACTERS_PER_SECOND, SHORTEST), LONGEST);
 }
 
 function line(words) {

@@ -3,7 +3,7 @@
 
 import { BASE, json, request, ServerError } from "./server.js";
 
-const MOST_UNSENT_BYTES = 2 ** 18;
+const MAX_UNSENT_BYTES = 2 ** 18;
 
 /**
  * It goes by way of a client secret, because a browser never tells why a socket was refused, and
@@ -57,7 +57,7 @@ async function linkOver(channel, refusal, signal, { onEvent, onLost }) {
   const isOpen = () => [WebSocket.OPEN, "open"].includes(channel.readyState);
   return {
     send: (event) => isOpen() && channel.send(JSON.stringify(event)),
-    hasRoom: () => channel.bufferedAmount < MOST_UNSENT_BYTES,
+    hasRoom: () => channel.bufferedAmount < MAX_UNSENT_BYTES,
     isCall: false,
     useStream() {},
   };

@@ -6,9 +6,9 @@ const PEAKS = 1200;
 const BAR_PIXELS = 5;
 const ARROW_SECONDS = 5;
 // A browser decodes a file whole, into 23 MB a minute. Past these limits the words are drawn.
-const MOST_DECODED_SECONDS = 20 * 60;
-const MOST_DECODED_BYTES = 2 ** 28;
-const MOST_UNMEASURED_BYTES = 2 ** 23; // of a file that does not tell its length
+const MAX_DECODED_SECONDS = 20 * 60;
+const MAX_DECODED_BYTES = 2 ** 28;
+const MAX_UNMEASURED_BYTES = 2 ** 23; // of a file that does not tell its length
 
 export class Player {
   #audio = new Audio();
@@ -107,8 +107,8 @@ export class Player {
     const known = Number.isFinite(seconds);
     if (known) this.describe(seconds, this.#words);
     const small = known
-      ? seconds <= MOST_DECODED_SECONDS && file.size <= MOST_DECODED_BYTES
-      : file.size <= MOST_UNMEASURED_BYTES;
+      ? seconds <= MAX_DECODED_SECONDS && file.size <= MAX_DECODED_BYTES
+      : file.size <= MAX_UNMEASURED_BYTES;
     const peaks = small ? await peaksOf(file).catch(() => null) : null;
     if (file !== this.#file) return;
     this.#peaks = peaks;

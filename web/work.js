@@ -3,7 +3,7 @@
 
 const KEY = "antiphon.work.1"; // the number is the format's version
 const SAVE_MS = 1000;
-const MOST_UNDOS = 20;
+const MAX_UNDOS = 20;
 
 export class Work {
   /** Each has a rising `id`. Its `status` is "open" while it grows, and "cut" if it never ended. */
@@ -102,7 +102,7 @@ export class Work {
   }
 
   #remember(label, entries) {
-    this.undos = [...this.undos, { label, entries }].slice(-MOST_UNDOS);
+    this.undos = [...this.undos, { label, entries }].slice(-MAX_UNDOS);
   }
 
   #changed(entries) {

@@ -25,7 +25,7 @@ _SCANNED = 256 * FRAME  # samples that are checked for voice in one call
 _LEVEL_STEP = 16 * FRAME
 _NEARLY_AS_LOUD = 0.2
 _LEVEL = 0.3  # the peak to which quiet sound is raised
-_MOST_GAIN = 50.0
+_MAX_GAIN = 50.0
 
 
 def frames(seconds: float) -> int:
@@ -272,7 +272,7 @@ def _levels(samples: Samples, step: int) -> Samples:
 
 
 def _gain(peak: float | Samples) -> Samples:
-    return np.asarray(_LEVEL / np.maximum(peak, _LEVEL / _MOST_GAIN), np.float32)
+    return np.asarray(_LEVEL / np.maximum(peak, _LEVEL / _MAX_GAIN), np.float32)
 
 
 def runs(mask: npt.NDArray[np.bool_]) -> list[tuple[int, int]]:

@@ -21,8 +21,8 @@ from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
-MOST_BEAMS = 16
-TOKENS_A_SECOND = 50  # of audio, as usage is reported
+MAX_BEAMS = 16
+TOKENS_PER_SECOND = 50  # of audio, as usage is reported
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

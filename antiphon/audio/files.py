@@ -37,9 +37,9 @@ SEALED = {
 _CLOCKED = {"asf", "flv", "matroska", "mov", "mpeg", "mpegts", "mxf"}
 _DRIFT = 0.15  # seconds that the sound may fall behind the clock before silence makes them up
 _RESTART = 1.0  # seconds by which a clock goes back where streams were joined
-_MOST_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
+_MAX_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
 _LOSS, _LOSS_SHARE = 0.5, 0.001  # seconds of sound, and its share, that a header may be wrong by
-_MOST_APART = 16  # channels
+_MAX_APART = 16  # channels
 _READ_AHEAD = 2**17  # bytes that a fork asks for at once
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
 
@@ -184,7 +184,7 @@ class AudioFile:
             self._check_length(seconds)
             if packet.pts is not None:
                 clock = (packet.pts + (packet.duration or 0)) * tick - _origin(container)
-        credible = seconds < clock <= min(seconds + _MOST_GAPS, self._max_seconds)
+        credible = seconds < clock <= min(seconds + _MAX_GAPS, self._max_seconds)
         return clock if credible and _kind(container) in _CLOCKED else seconds or None
 
     def _decode(self, part: FilePart, track: int, seconds: float) -> Generator[Samples, None, None]:
@@ -359,8 +359,8 @@ def check_rate(rate: int) -> None:
 
 
 def check_channels(count: int) -> None:
-    if count > _MOST_APART:
-        message = f"The file has {count} channels, and at most {_MOST_APART} can be heard apart."
+    if count > _MAX_APART:
+        message = f"The file has {count} channels, and at most {_MAX_APART} can be heard apart."
         raise RequestError(message, code="invalid_value", param="file")
 
 

@@ -29,8 +29,8 @@ SIGNATURES = (b"RIFF", b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3")  # the last is Web
 _BLOCK = 2**16  # bytes
 _PROMPTLY = {"formatprobesize": "8192", "probesize": "32", "analyzeduration": "1"}
 _UNSIZED = {"ignore_length": "1"}  # a live WAV's header cannot know its length
-_MOST_SOUNDLESS = 2**18  # bytes in a row, for which a demuxer may seek its place again
-_MOST_UNDECODABLE = 25  # packets in a row
+_MAX_SOUNDLESS = 2**18  # bytes in a row, for which a demuxer may seek its place again
+_MAX_UNDECODABLE = 25  # packets in a row
 
 
 class StreamDecoder(Protocol):
@@ -150,8 +150,8 @@ class ContainerStream:
             self._hand_over()
         if self._done:
             return b""
-        if self._soundless > _MOST_SOUNDLESS:
-            raise _undecodable(f"{_MOST_SOUNDLESS} bytes of it in a row held no sound.")
+        if self._soundless > _MAX_SOUNDLESS:
+            raise _undecodable(f"{_MAX_SOUNDLESS} bytes of it in a row held no sound.")
         data, self._data = bytes(self._data[:size]), self._data[size:]
         self._soundless += len(data)
         return data
@@ -198,7 +198,7 @@ def decode_container(read: Callback) -> Iterator[list[Samples]]:
                     frames, undecodable = packet.decode(), 0
                 except av.FFmpegError:
                     frames, undecodable = [], undecodable + 1
-                    if undecodable > _MOST_UNDECODABLE:
+                    if undecodable > _MAX_UNDECODABLE:
                         raise
                 yield from (_converted(frame, converter) for frame in frames)
             yield list(map(_samples_of, converter.resample(None)))

@@ -11,7 +11,7 @@ from antiphon.errors import RequestError
 
 Choice = int | Literal["all"] | None  # a track's number, from 1; None leaves it to the file
 
-_MOST_MIXED = 16
+_MAX_MIXED = 16
 _EXTRAS = (
     Disposition.dub
     | Disposition.comment
@@ -23,19 +23,19 @@ _EXTRAS = (
 def choose_tracks(container: InputContainer, choice: Choice) -> list[int]:
     """Their indexes among the sound tracks. Two may be two speakers, or a film and its dub."""
     tracks = container.streams.audio
-    if choice == "all" and len(tracks) <= _MOST_MIXED:
+    if choice == "all" and len(tracks) <= _MAX_MIXED:
         return list(range(len(tracks)))
     if isinstance(choice, int) and 1 <= choice <= len(tracks):
         return [choice - 1]
     if choice is None and len(main := _main(tracks)) == 1:
         return [tracks.index(main[0])]
     listing = ", ".join(
-        f"{n} {_described(track)}" for n, track in enumerate(tracks[:_MOST_MIXED], 1)
+        f"{n} {_described(track)}" for n, track in enumerate(tracks[:_MAX_MIXED], 1)
     )
     problem = "" if choice else ", and does not say whether they belong together"
     raise RequestError(
         f"The file has the sound tracks {listing}{problem}. Set audio_track (--audio-track) to "
-        f"one's number, or to all if each of up to {_MOST_MIXED} holds a speaker.",
+        f"one's number, or to all if each of up to {_MAX_MIXED} holds a speaker.",
         code="ambiguous_audio_track",
         param="file",
     )

@@ -23,7 +23,7 @@ _DTYPES = {
 _OTHER_WORDS = re.compile(
     r"torch(\._utils)?|_rebuild_(tensor_v2|parameter)|storage|collections|OrderedDict|0|cpu|\w+:\d+|mps"
 )
-_MOST_PICKLE_BYTES = 1024
+_MAX_PICKLE_BYTES = 1024
 
 
 def load(encoded: str) -> Tensor:
@@ -38,7 +38,7 @@ def load(encoded: str) -> Tensor:
             if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values()):
                 raise ValueError("it is compressed")
             pickled, values = (archive.read(entries[name]) for name in ("data.pkl", "data/0"))
-        operations = list(pickletools.genops(pickled[:_MOST_PICKLE_BYTES]))
+        operations = list(pickletools.genops(pickled[:_MAX_PICKLE_BYTES]))
         words = [word for _, arg, _ in operations if isinstance(arg, str) for word in arg.split()]
         if stray := [w for w in words if w not in _DTYPES and not _OTHER_WORDS.fullmatch(w)]:
             raise ValueError(f"it holds {stray[0]}")

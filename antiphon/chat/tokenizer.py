@@ -20,7 +20,7 @@ from antiphon.isolation.fork_server import ForkServer
 
 # Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
 _CHARACTERS_ALWAYS_TRIED = 2**21
-_MOST_CHARACTERS_A_TOKEN = 32
+_MAX_CHARACTERS_PER_TOKEN = 32
 # Put inside a control token's spelling, it keeps that from being found. The tokenizer then takes it
 # out again before it reads the text. No caller can know it.
 _GUARD = f"guard{secrets.token_hex(12)}"
@@ -93,7 +93,7 @@ class Tokenizer:
         return tokenizers.Tokenizer.from_str(json.dumps(recipe))
 
     def _check_length(self, text: str) -> None:
-        most = max(_CHARACTERS_ALWAYS_TRIED, _MOST_CHARACTERS_A_TOKEN * self._max_model_len)
+        most = max(_CHARACTERS_ALWAYS_TRIED, _MAX_CHARACTERS_PER_TOKEN * self._max_model_len)
         if len(text) > most:
             raise RequestError(
                 f"The text has {len(text)} characters, and at most {most} are read for "

@@ -22,7 +22,7 @@ _RPCS = (
     Controls.weight_layout,
 )
 RPC_METHODS: dict[str, Callable[..., Any]] = {method.__name__: method for method in _RPCS}
-MOST_ADAPTERS = 4096  # that have a name; `max_cpu_loras` of them are in memory
+MAX_ADAPTERS = 4096  # that have a name; `max_cpu_loras` of them are in memory
 
 
 class Controller:
@@ -158,8 +158,8 @@ class Controller:
         known = self._loras.get(request.lora_name)
         if known and known.request == request and not request.load_inplace:
             return known
-        if not known and len(self._loras) >= MOST_ADAPTERS:
-            raise RequestError(f"{MOST_ADAPTERS} adapters are loaded; unload one first.")
+        if not known and len(self._loras) >= MAX_ADAPTERS:
+            raise RequestError(f"{MAX_ADAPTERS} adapters are loaded; unload one first.")
         folder = str(Path(request.lora_path).expanduser().absolute())
         lora = Lora(request, self._control(Controls.load_adapter, model=MODEL, folder=folder))
         self._loras[request.lora_name] = lora

@@ -34,9 +34,9 @@ logger = logging.getLogger(__name__)
 
 REFERENCE_SECONDS = 60  # at most, for an upload
 
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _NICENESS = 10  # a recording's thread gets a tenth of a core that live work wants too
-_MOST_WAIT = 0.25  # seconds for live finals, before each pass of a network over a recording
+_MAX_WAIT = 0.25  # seconds for live finals, before each pass of a network over a recording
 _REFERENCE_SPEECH = 1.0  # seconds, at least
 
 
@@ -44,7 +44,7 @@ class Diarizer:
     def __init__(self, args: SpeakerArgs, detector: VoiceDetector, cache: str | None) -> None:
         self._args, self._detector, self._cache = args, detector, cache
         self.must_wait: Callable[[], bool] = lambda: False  # whether live finals need the cores
-        self._threads = min(torch.get_num_threads(), _MOST_THREADS)
+        self._threads = min(torch.get_num_threads(), _MAX_THREADS)
         self._live = ThreadPoolExecutor(self._threads, "speakers-live")
         self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=_give_way)
         self._loading: Future[tuple[Segmenter, Embedder]] | None = None
@@ -106,9 +106,9 @@ class Diarizer:
 
     def _after_finals(self, network: Network, samples: Samples) -> Floats:
         """A low priority is not enough: the kernels' idle helpers yield their cores to anyone."""
-        deadline = time.monotonic() + _MOST_WAIT
+        deadline = time.monotonic() + _MAX_WAIT
         while self.must_wait() and time.monotonic() < deadline:
-            time.sleep(_MOST_WAIT / 50)
+            time.sleep(_MAX_WAIT / 50)
         return network(samples)
 
 

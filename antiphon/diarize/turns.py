@@ -6,7 +6,7 @@ import numpy as np
 
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.diarize.phrases import Phrase
-from antiphon.diarize.voices import MOST_SPEAKERS, VoicePrint, closest, cluster, likeness
+from antiphon.diarize.voices import MAX_SPEAKERS, VoicePrint, closest, cluster, likeness
 
 Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 
@@ -40,7 +40,7 @@ class Roster:
     def turns(self, phrases: Phrases) -> list[SpeakerTurn]:
         voices = self._voices
         for voice in cluster([phrase.voice for own in phrases for phrase in own]):
-            can_be_new = voice.seconds >= _NEWCOMER and len(voices) < MOST_SPEAKERS
+            can_be_new = voice.seconds >= _NEWCOMER and len(voices) < MAX_SPEAKERS
             index = closest(voice, voices, _KNOWN if can_be_new else -np.inf)
             if index is None:
                 index = len(voices)

@@ -8,15 +8,15 @@ import numpy as np
 
 from antiphon.diarize.models import Floats
 
-MOST_SPEAKERS = 32
+MAX_SPEAKERS = 32
 SAME = 0.5  # the likeness from which two groups of prints are one voice
 
 _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise
-_LEAST = 2.0  # seconds of speech that make a speaker
+_MIN_SPEECH = 2.0  # seconds of speech that make a speaker
 # Someone who laughs or mimics is less like their usual self. So a voice with no more than these
 # seconds, and this share of those of one that it resembles, is taken for that one.
 _ASIDE_SECONDS, _ASIDE_SHARE, _RESEMBLES = 60.0, 0.05, 0.3
-_MOST_HELD = 256  # groups while clustering, so that its time grows only with the recording
+_MAX_HELD = 256  # groups while clustering, so that its time grows only with the recording
 
 
 class VoicePrint(NamedTuple):
@@ -50,18 +50,18 @@ def closest(voice: VoicePrint, others: Sequence[VoicePrint], least: float) -> in
 
 
 def cluster(
-    prints: Sequence[VoicePrint], fewest: int = 1, most: int = MOST_SPEAKERS
+    prints: Sequence[VoicePrint], fewest: int = 1, most: int = MAX_SPEAKERS
 ) -> list[VoicePrint]:
     """The voices among these prints, the most heard first. There may be too few for `fewest`."""
     groups: list[VoicePrint] = []
     for each in [each for each in prints if each.seconds] or prints:
         groups.append(each)
-        if len(groups) > _MOST_HELD:
-            groups, _ = next(itertools.islice(_merges(groups), _MOST_HELD // 2, None))
+        if len(groups) > _MAX_HELD:
+            groups, _ = next(itertools.islice(_merges(groups), _MAX_HELD // 2, None))
     voices: list[VoicePrint] = []
     for merged, nearest in _merges(groups):
         heard = sorted(merged, key=lambda group: -group.seconds)
-        found = [group for group in heard if group.seconds >= _LEAST] or heard[:1]
+        found = [group for group in heard if group.seconds >= _MIN_SPEECH] or heard[:1]
         if len(found) >= min(fewest, len(voices)):
             voices = found
         if nearest < SAME:

@@ -13,8 +13,8 @@ from antiphon.models.device.machine import usable_memory
 logger = logging.getLogger(__name__)
 
 _WORKING_BYTES = 2 * 2**30  # on a GPU: activations, graphs, and the workspaces of cuBLAS and cuFFT
-_BYTES_A_LOGIT = 10  # as the model gives it, in float32, and again with penalties
-_LEAST_BYTES = 320 * 2**20  # on a CPU, however short the context or tight the memory
+_BYTES_PER_LOGIT = 10  # as the model gives it, in float32, and again with penalties
+_MIN_BYTES = 320 * 2**20  # on a CPU, however short the context or tight the memory
 # Shares of a CPU's spare memory, which other programs want too.
 _CONTEXT_SHARE, _PREFIX_SHARE = 0.5, 0.125
 _ROUND_TOKENS = 1024  # so that a context does not differ by a few tokens from start to start
@@ -33,7 +33,7 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
     allowed = int(args.gpu_memory_utilization * total) - torch.cuda.memory_reserved()
-    working = _WORKING_BYTES + args.max_num_batched_tokens * vocab_size * _BYTES_A_LOGIT
+    working = _WORKING_BYTES + args.max_num_batched_tokens * vocab_size * _BYTES_PER_LOGIT
     return max(min(allowed, free) - working, 0)
 
 
@@ -54,8 +54,8 @@ def fit_cache(
     else:
         spare = _spare_on_host(args, weight_bytes)
         allowed = spare if args.max_model_len else int(_CONTEXT_SHARE * spare)
-        budget = max(_LEAST_BYTES, min(needed, allowed))
-        for_prefixes = max(_LEAST_BYTES, min(budget, int(_PREFIX_SHARE * spare)))
+        budget = max(_MIN_BYTES, min(needed, allowed))
+        for_prefixes = max(_MIN_BYTES, min(budget, int(_PREFIX_SHARE * spare)))
 
     blocks = budget // bytes_a_block
     if budget < needed:

@@ -48,13 +48,13 @@ def pack(kernel: str, arguments: Sequence[float]) -> bytes:
 
 
 class Tape:
-    """The calls of a pass, to be made again for other inputs of up to `MOST_TOKENS` tokens.
+    """The calls of a pass, to be made again for other inputs of up to `MAX_TOKENS` tokens.
 
     Between two small kernels Python takes about as long as they do, and must win the GIL back.
     Every address that is not an input's must stay as it was. Each pass overwrites the last result.
     """
 
-    MOST_TOKENS = 128
+    MAX_TOKENS = 128
 
     def __init__(self, run: Run) -> None:
         self.calls: list[bytes] = []  # as they are recorded
@@ -66,7 +66,7 @@ class Tape:
         """For a result while recording. Its memory is used again once Python has dropped it."""
         computed = self._watch.computed
         if not (free := self._free[width]):
-            self._buffers.append(torch.empty(self.MOST_TOKENS, width, dtype=torch.float32))
+            self._buffers.append(torch.empty(self.MAX_TOKENS, width, dtype=torch.float32))
             free.append(self._buffers[-1])
         result, self._watch.computed = free[-1][:tokens], computed
         weakref.finalize(result, free.append, free.pop())

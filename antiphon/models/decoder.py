@@ -61,7 +61,7 @@ class Batch(NamedTuple):
 
     def through(self, layers: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
         """The result of `layers`, which read only these inputs, the batch, weights and caches."""
-        if not self.taped_layers or self.adapters or len(self.tokens) > Tape.MOST_TOKENS:
+        if not self.taped_layers or self.adapters or len(self.tokens) > Tape.MAX_TOKENS:
             return layers()
         inputs += (self.slots,)
         for spans in filter(None, (self.spans, self.context)):

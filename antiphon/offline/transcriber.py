@@ -22,7 +22,7 @@ import numpy.typing as npt
 from antiphon.asr.dictation import check_language
 from antiphon.asr.live.events import Final, Partial, StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
-from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
+from antiphon.asr.recognizer import MAX_BEAMS, UNCAPPED, Options
 from antiphon.asr.registry import family_of
 from antiphon.asr.router import Router
 from antiphon.asr.segments import Transcript
@@ -151,8 +151,8 @@ class Transcriber:
         `known_speakers` has a sample of each named voice, in any of those forms.
         `progress` is called, on this thread, with the seconds done and those expected in all.
         """
-        if not 1 <= beam_size <= MOST_BEAMS or not 0 <= temperature <= 2:
-            raise RequestError(f"beam_size must be 1 to {MOST_BEAMS}, and temperature 0 to 2.")
+        if not 1 <= beam_size <= MAX_BEAMS or not 0 <= temperature <= 2:
+            raise RequestError(f"beam_size must be 1 to {MAX_BEAMS}, and temperature 0 to 2.")
         if beam_size > 1 and temperature:
             raise RequestError("Beam search takes no temperature.")
         target = language_code(to_language) if to_language else ENGLISH if translate else None

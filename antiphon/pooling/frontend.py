@@ -13,13 +13,13 @@ import transformers
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Urgency
 from antiphon.errors import EngineError, RequestError, StartupError
-from antiphon.pooling.late_interaction import MOST_TOKENS, max_sim
+from antiphon.pooling.late_interaction import MAX_TOKENS, max_sim
 from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
 Text = str | Sequence[int]  # token ids are taken as they are, special tokens and all
 
-_MOST_CHARACTERS = 2**20  # tokenizing so many takes about a second and 100 MB
+_MAX_CHARACTERS = 2**20  # tokenizing so many takes about a second and 100 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +77,8 @@ class PoolingFrontend:
             self._input(index, pair[1:] if alone else pair, reading, reading.document_tokens)
             for index, pair in enumerate(pairs)
         ]
-        if self.recipe.is_late and (tokens := sum(len(i.tokens) for i in inputs)) > MOST_TOKENS:
-            message = f"The texts have {tokens} tokens, and late interaction takes {MOST_TOKENS}."
+        if self.recipe.is_late and (tokens := sum(len(i.tokens) for i in inputs)) > MAX_TOKENS:
+            message = f"The texts have {tokens} tokens, and late interaction takes {MAX_TOKENS}."
             raise RequestError(message, param="documents")
         return inputs
 
@@ -174,9 +174,9 @@ class PoolingFrontend:
                     param="input",
                 )
             return list(text)
-        if len(text) > _MOST_CHARACTERS:
+        if len(text) > _MAX_CHARACTERS:
             raise RequestError(
-                f"Input {index} has {len(text)} characters; at most {_MOST_CHARACTERS} are read.",
+                f"Input {index} has {len(text)} characters; at most {_MAX_CHARACTERS} are read.",
                 code="context_length_exceeded",
             )
         prompt = self.recipe.default_prompt if reading.prompt is None else reading.prompt

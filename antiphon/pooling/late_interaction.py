@@ -11,7 +11,7 @@ from antiphon.errors import StartupError
 from antiphon.models.files import hub
 from antiphon.pooling.tasks import Vector
 
-MOST_TOKENS = 2**18  # in one request, whose vectors are all held until it is scored
+MAX_TOKENS = 2**18  # in one request, whose vectors are all held until it is scored
 _PROJECTION = ("linear.weight", "colbert_linear.weight")
 
 

@@ -43,7 +43,7 @@ _FRAME_SECONDS = 5e-5  # what reading a frame costs the event loop
 _LAPSE_SECONDS = 1.0  # a gap between frames that is no longer jitter
 _FAREWELL_SECONDS = 5.0
 _ROOM_SECONDS = 0.1  # between looks at whether a call has played enough to take more
-_MOST_JOINED = 2**15  # characters of frames that are heard as one
+_MAX_JOINED = 2**15  # characters of frames that are heard as one
 _WARMING = "warming"  # the id of that job
 
 
@@ -256,7 +256,7 @@ class Driver:
             return
         while (more := inbox.peek()) and session.dialect.is_audio(more):
             size += len(more)
-            if size > _MOST_JOINED:
+            if size > _MAX_JOINED:
                 return
             session.receive(await inbox.get())
 

@@ -12,7 +12,7 @@ from typing import IO, Generic, NamedTuple, TypeVar
 Frame = TypeVar("Frame", bound=str | bytes)
 
 _FRAME_BYTES = 160  # what a queued frame weighs beside its content
-_LEAST_FILE, _FULL_FILE = 2**20, 4 * 2**20  # bytes; any file counts as the first, so they are few
+_MIN_FILE, _FULL_FILE = 2**20, 4 * 2**20  # bytes; any file counts as the first, so they are few
 _SHARES = 8  # of the spool, of which one session may take one
 
 
@@ -98,14 +98,14 @@ class Frames(Generic[Frame]):
                 self._frames.pop()
             self._frames.append(_Spilled(file, size))
             self._spilled += size
-            spool.used += max(size, _LEAST_FILE)
+            spool.used += max(size, _MIN_FILE)
             return True
         return False
 
     def _release(self, spilled: _Spilled) -> None:
         spilled.file.close()
         self._spilled -= spilled.size
-        self._spool.used -= max(spilled.size, _LEAST_FILE)
+        self._spool.used -= max(spilled.size, _MIN_FILE)
 
     def _resize(self, change: int) -> None:
         self.size += change

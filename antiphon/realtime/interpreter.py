@@ -25,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 RATE = 24_000
 _AT_ONCE = 4  # sentences, so that a model which has fallen behind catches up in a batch
-_MOST_OPEN = 16  # sentences, beyond which hearing waits
+_MAX_OPEN = 16  # sentences, beyond which hearing waits
 # By how many seconds the voice may be behind before it speeds up, is at its fastest, and skips.
-_AT_EASE, _HURRIED, MOST_BEHIND = 3.0, 10.0, 30.0
+_AT_EASE, _HURRIED, MAX_BEHIND = 3.0, 10.0, 30.0
 _FASTEST = 1.5
 
 Report = Callable[[Translate, Interpreted], Awaitable[None]]
@@ -42,7 +42,7 @@ class Dubbing:
     def begin(self, end: float, waited: float) -> float | None:
         """The speed for a sentence that ended so long ago; None if it is too late to say it."""
         start = max(self._played_to, end + waited)
-        if start - end > MOST_BEHIND:
+        if start - end > MAX_BEHIND:
             return None
         self._played_to = start
         haste = (start - end - _AT_EASE) / (_HURRIED - _AT_EASE)
@@ -84,7 +84,7 @@ class Interpreter:
         return work()
 
     async def has_room(self) -> None:
-        await self._shrunk_to(_MOST_OPEN)
+        await self._shrunk_to(_MAX_OPEN)
 
     async def is_done(self) -> None:
         await self._shrunk_to(0)
@@ -112,7 +112,7 @@ class Interpreter:
     async def _say(self, order: Translate, text: str, waited: float, urgent: bool) -> None:
         try:
             if (speed := self._dubbing.begin(order.end, waited)) is None:
-                message = f"The voice is {MOST_BEHIND:g} s behind, so it leaves a sentence out."
+                message = f"The voice is {MAX_BEHIND:g} s behind, so it leaves a sentence out."
                 raise RequestError(message, status=503, code="speech_skipped")
             async with contextlib.aclosing(self._sounds(order, text, speed, urgent)) as sounds:
                 async for samples in sounds:

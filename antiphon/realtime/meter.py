@@ -16,12 +16,12 @@ from antiphon.runtime.runtime import Runtime
 _WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, final or not
 # Nobody is speaking audio that is this many seconds ahead of this many times speaking pace.
 _RECORDING_LEAD, _RECORDING_SPEED = 30.0, 1.25
-_MOST_LEAD = _RECORDING_LEAD + 5  # so speech that follows a recording is urgent again after 20 s
+_MAX_LEAD = _RECORDING_LEAD + 5  # so speech that follows a recording is urgent again after 20 s
 # Many callers may share an address, so one who speaks at a natural pace sheds this within 2 s.
-_MOST_INHERITED = _RECORDING_LEAD + 0.5
+_MAX_INHERITED = _RECORDING_LEAD + 0.5
 _UTTERANCE_LEAD = 15.0  # a session with less may have sent one utterance whole, and passes none on
 _SPEAKING_LEAD = 3.0  # a session with more causes its own waits
-_MOST_ADDRESSES = 4_096
+_MAX_ADDRESSES = 4_096
 
 
 class Meter:
@@ -37,8 +37,8 @@ class Meter:
         )  # each counts as a stream, and as one of the key's sessions
         self._key_sessions = contextlib.ExitStack()  # for the channels after the first
         self._arrived = time.monotonic()
-        self._lead = Lead(_RECORDING_SPEED, _MOST_LEAD)
-        self._own_lead = Lead(_RECORDING_SPEED, _MOST_LEAD)  # without what it inherited
+        self._lead = Lead(_RECORDING_SPEED, _MAX_LEAD)
+        self._own_lead = Lead(_RECORDING_SPEED, _MAX_LEAD)  # without what it inherited
         self._caller, self._leads = (runtime.tenant, address), runtime.shared(_leads_left_behind)
         self._unsettled = 0.0  # seconds of audio whose cost is not yet known
         self._asked: dict[str, float] = {}  # by reply, until its first sound
@@ -111,13 +111,13 @@ class Meter:
         if flooded and self._lead.left(now) > self._inherited():
             self._leads.pop(self._caller, None)
             self._leads[self._caller] = self._lead
-            if len(self._leads) > _MOST_ADDRESSES:
+            if len(self._leads) > _MAX_ADDRESSES:
                 del self._leads[next(iter(self._leads))]
 
     def _inherited(self) -> float:
         """A caller cannot shed its lead by connecting again."""
         lead = self._leads.get(self._caller)
-        return min(lead.left(time.monotonic()), _MOST_INHERITED) if lead else 0.0
+        return min(lead.left(time.monotonic()), _MAX_INHERITED) if lead else 0.0
 
     @classmethod
     def backlog(cls) -> float:

@@ -11,10 +11,10 @@ from antiphon.asr.router import Router
 from antiphon.audio.files import Audio
 from antiphon.audio.vad import VoiceDetector
 from antiphon.diarize.diarizer import Diarization, Diarizer
-from antiphon.diarize.voices import MOST_SPEAKERS
+from antiphon.diarize.voices import MAX_SPEAKERS
 from antiphon.errors import RequestError
 
-MOST_NAMES = 16
+MAX_NAMES = 16
 _NAME_LENGTH = 64
 
 
@@ -32,14 +32,14 @@ class Speakers:
     def __post_init__(self) -> None:
         counts = {"min_speakers": self.min_speakers, "max_speakers": self.max_speakers}
         for param, count in counts.items():
-            if count is not None and not 1 <= count <= MOST_SPEAKERS:
-                raise _invalid(param, f"It must be from 1 to {MOST_SPEAKERS}.")
+            if count is not None and not 1 <= count <= MAX_SPEAKERS:
+                raise _invalid(param, f"It must be from 1 to {MAX_SPEAKERS}.")
         if self._counts[0] > self._counts[1]:
             raise _invalid("min_speakers", "It is more than max_speakers.")
         if self.channels not in ("mixed", "separate"):
             raise _invalid("channels", "It must be mixed or separate.")
-        if len(self.names) > MOST_NAMES:
-            raise _invalid("known_speaker_names", f"There may be at most {MOST_NAMES}.")
+        if len(self.names) > MAX_NAMES:
+            raise _invalid("known_speaker_names", f"There may be at most {MAX_NAMES}.")
         if not all(n.strip() and _is_one_line(n) and len(n) <= _NAME_LENGTH for n in self.names):
             raise _invalid(
                 "known_speaker_names", f"Each is 1 to {_NAME_LENGTH} characters in a line."
@@ -79,7 +79,7 @@ class Speakers:
 
     @property
     def _counts(self) -> tuple[int, int]:
-        return self.min_speakers or 1, self.max_speakers or MOST_SPEAKERS
+        return self.min_speakers or 1, self.max_speakers or MAX_SPEAKERS
 
 
 def _is_one_line(name: str) -> bool:

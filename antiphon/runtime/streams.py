@@ -18,8 +18,10 @@ from antiphon.models.device.machine import usable_cores
 
 _LIVE_SHARE = 0.85  # of the engine's time; nearer to all of it, passes queue behind each other
 _PARTIAL_SECONDS = 1.9  # of audio from one partial to the next, in a full server
-_FEWEST = 4  # streams that are let in if they fit at all, as a busy moment distorts the measure
-_LEAST_COST = 1e-4
+_MIN_STREAMS = (
+    4  # streams that are let in if they fit at all, as a busy moment distorts the measure
+)
+_MIN_COST = 1e-4
 _QUIET_SECONDS = 30.0  # after which a stream in which nobody speaks gives up its place
 _MEMORY_SECONDS = 300.0  # of audio, over which an old cost is forgotten
 _MEMORY_PARTIALS = 150
@@ -123,13 +125,13 @@ class LiveStreams:
             seen = (_on_finals(load, self._keys) - self._finals) / audio_seconds
             seen += self._a_partial / _PARTIAL_SECONDS
             crowded = self.count(now) >= _NEARLY_FULL * self.capacity(now, load)
-            least = _LEAST_COST if crowded else min(self._cost, self._guess)
+            least = _MIN_COST if crowded else min(self._cost, self._guess)
             self._cost = max(least, _towards(self._cost, seen, audio_seconds / _MEMORY_SECONDS))
             self._finals = _on_finals(load, self._keys)
 
     @property
     def _fewest(self) -> int:
-        return min(_FEWEST, max(1, int(1 / self._guess)))
+        return min(_MIN_STREAMS, max(1, int(1 / self._guess)))
 
     def _is_late(self, now: float) -> bool:
         """Whatever the cause, most streams have just had to wait for a final."""

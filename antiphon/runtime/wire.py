@@ -14,7 +14,7 @@ from antiphon.errors import AntiphonError, RequestError
 
 S = TypeVar("S", bound=pydantic.BaseModel)
 MAX_JSON_VALUES = 2**21
-_MOST_PROBLEMS = 10_000  # listing more would take seconds
+_MAX_PROBLEMS = 10_000  # listing more would take seconds
 
 
 def dumps(value: Any) -> str:
@@ -46,7 +46,7 @@ def refusing() -> Iterator[None]:
 
 def refusal(error: pydantic.ValidationError) -> RequestError:
     """A schema's complaint, naming the field. Of a union's, the one that got furthest."""
-    if (count := error.error_count()) > _MOST_PROBLEMS:
+    if (count := error.error_count()) > _MAX_PROBLEMS:
         return RequestError(f"{count} values do not fit the schema.", code="invalid_value")
     problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
     # Pydantic puts the names of a union's types among those of the fields.

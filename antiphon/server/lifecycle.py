@@ -19,7 +19,7 @@ from antiphon.server.tls import Certificate
 logger = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 2.0  # for which /health tells of a dead engine, before the process ends
-_TICKS_A_SECOND = 10  # uvicorn's
+_TICKS_PER_SECOND = 10  # uvicorn's
 
 
 class Server(uvicorn.Server):
@@ -47,7 +47,7 @@ class Server(uvicorn.Server):
         self.should_exit = self._admission.draining = True
 
     async def on_tick(self, counter: int) -> bool:
-        if self._renewable and not counter % _TICKS_A_SECOND:
+        if self._renewable and not counter % _TICKS_PER_SECOND:
             self._renewable.refresh()
         return await super().on_tick(counter) or not self._engine.alive
 

@@ -36,8 +36,8 @@ _EXAMPLES = (
     ("Which river is the longest?", "es", "¿Qué río es el más largo?"),
 )
 # The context is cut seldom and by much, so that the prefix cache serves it in between.
-_MOST_CONTEXT, _LEAST_CONTEXT = 12, 2  # sentences
-_MOST_CONTEXT_CHARACTERS = 3000
+_MAX_CONTEXT, _MIN_CONTEXT = 12, 2  # sentences
+_MAX_CONTEXT_CHARACTERS = 3000
 # A translation has at most this many characters for each byte of its source, and a few more.
 _GROWTH, _SLACK = 2.0, 40
 _PATIENCE = 60.0  # seconds for one sentence
@@ -92,8 +92,8 @@ class Translator:
             return ""
         kept = [*self._context, (text, translation)]
         size = sum(len(source) + len(result) for source, result in kept)
-        is_full = len(kept) > _MOST_CONTEXT or size > _MOST_CONTEXT_CHARACTERS
-        self._context = kept[-_LEAST_CONTEXT:] if is_full else kept
+        is_full = len(kept) > _MAX_CONTEXT or size > _MAX_CONTEXT_CHARACTERS
+        self._context = kept[-_MIN_CONTEXT:] if is_full else kept
         return translation
 
     async def _ask(self, text: str, context: Sequence[tuple[str, str]], urgency: Urgency) -> str:

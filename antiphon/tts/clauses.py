@@ -13,7 +13,7 @@ from antiphon.tts.speakable import OPEN_TAG, speakable
 OPENING = 22  # characters after which the first clause ends, even without punctuation
 LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
 _UNBROKEN = 200  # characters after which even a word is cut
-_MOST_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
+_MAX_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
 
 _CLOSERS = "\"'”’»)]*_`"
 _STOPS, _BREAKS = ".!?…।؟", ",;:—–،"
@@ -75,7 +75,7 @@ class Clauses:
             return character.isalnum() or character.isspace()
         if not character.isspace() or last.isspace() or OPEN_TAG.search(self._open):
             return False
-        if sum(map(str.isdigit, bare)) >= _MOST_DIGITS:
+        if sum(map(str.isdigit, bare)) >= _MAX_DIGITS:
             return True
         if last in _STOPS:
             return not _ABBREVIATION.search(bare)

@@ -18,7 +18,7 @@ from antiphon.tts.voices import Voices
 logger = logging.getLogger(__name__)
 
 _SAFE_LEAD_SECONDS = 2.0  # of audio not yet played, beyond which a clause can wait for others
-_MOST_KEPT = 500  # characters from which the language is told
+_MAX_KEPT = 500  # characters from which the language is told
 _YIELDING = {Urgency.VOICE: Urgency.CHAT}  # any other falls to the last place
 
 
@@ -36,7 +36,7 @@ class Speaker:
 
     def read_ahead(self, text: str) -> None:
         """Choose the voice by more of the text."""
-        if len(self._text) < _MOST_KEPT:
+        if len(self._text) < _MAX_KEPT:
             self._text += text
             self._voice, self.warning = self._voices.for_text(self._name, self._text)
             if self.warning:

@@ -26,7 +26,7 @@ _LANGUAGES = (
 _RULED_OUT = 0.002  # the probability below which a text is surely not in a language
 _BORROWED = re.compile(r"(?:\s*[!-~À-ž]++){0,3}\s*")  # so few words may be a dish or a place
 _SAMPLE = 500  # characters that are enough to tell
-_MOST_LISTED = 60
+_MAX_LISTED = 60
 
 
 class Voice(NamedTuple):
@@ -60,7 +60,7 @@ class Voices:
             return self.all[name]
         if not name or name in OPENAI_VOICES:
             return self.all[self._first.aliases.get(name or "", self._first.voices[0])]
-        loaded = ", ".join(list(self.all)[:_MOST_LISTED])
+        loaded = ", ".join(list(self.all)[:_MAX_LISTED])
         raise RequestError(
             f"There is no voice {name[:100]!r}. Loaded: {loaded}. GET /v1/audio/voices lists all. "
             "To load another, start with --voice.",

@@ -18,7 +18,7 @@ from websockets.exceptions import InvalidStatus
 from antiphon.asr.live import events as live
 from antiphon.audio import pcm
 from antiphon.realtime.commands import Translate, Translated
-from antiphon.realtime.interpreter import MOST_BEHIND, Dubbing
+from antiphon.realtime.interpreter import MAX_BEHIND, Dubbing
 from tests import support
 from tests.chat.scripted_server import says, stalls_after
 from tests.media import sound_file
@@ -214,7 +214,7 @@ def test_the_voice_never_falls_ever_further_behind(growth):
         speeds.append(speed := dubbing.begin(end, waited=1.0))
         if speed:
             played_to = max(played_to, end + 1.0)
-            assert played_to - end <= MOST_BEHIND
+            assert played_to - end <= MAX_BEHIND
             dubbing.play(seconds := 5 * growth / speed)
             played_to += seconds
     assert (None in speeds) == (growth > 1.5) and (set(speeds) == {1}) == (growth < 1)

@@ -15,7 +15,7 @@ const NO_VOICE =
   "This server has no voice, so replies are only written. " +
   "Install antiphon[voice] and start it with --voice to hear them.";
 const REMEMBERED_TURNS = 40; // told to a new connection, so that it goes on where the last one ended
-const CHARACTERS_A_MS = 0.015; // to guess what was heard, until the server has said
+const CHARACTERS_PER_MS = 0.015; // to guess what was heard, until the server has said
 
 export const view = new View("talk", {
   draw,
@@ -175,7 +175,7 @@ function cutReply() {
   lastCut = reply;
   endReply({
     status: "cut",
-    heard: Math.max(0, `${turn.text} `.lastIndexOf(" ", audio_end_ms * CHARACTERS_A_MS)),
+    heard: Math.max(0, `${turn.text} `.lastIndexOf(" ", audio_end_ms * CHARACTERS_PER_MS)),
   });
 }
 

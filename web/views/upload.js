@@ -19,7 +19,7 @@ import { Player } from "../player.js";
 import { stream } from "../server.js";
 import { modelIsOff, View } from "../view.js";
 
-const MOST_TAKES = 50;
+const MAX_TAKES = 50;
 const NO_SPEECH = "No speech was found";
 const CHOOSE_A_FILE = ["Choose a file", () => picker.click()];
 const UNREADABLE = new Error("The browser cannot read it. It may have been moved or changed.");
@@ -115,10 +115,10 @@ function open(file) {
   for (const take of earlier) files.set(take, file);
   const done = earlier.findLast((take) => take.status !== "cut" && same(take.hints, hints));
   if (done) return done;
-  if (allTakes().length >= MOST_TAKES) {
+  if (allTakes().length >= MAX_TAKES) {
     return view.complain(
       "full",
-      `The page holds ${MOST_TAKES} transcripts. Clear one to add another.`,
+      `The page holds ${MAX_TAKES} transcripts. Clear one to add another.`,
     );
   }
   if (current()) choose(current().id);

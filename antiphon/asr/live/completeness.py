@@ -10,9 +10,9 @@ import re
 from antiphon.asr.live.events import TurnDetection
 
 # The turn model is right about three times in four, however sure it is.
-_SOUND_WEIGHT, _MOST_FROM_SOUND = 0.33, 1.2
+_SOUND_WEIGHT, _MAX_FROM_SOUND = 0.33, 1.2
 _SURE, _LIKELY, _HINT = 2.5, 1.4, 0.4
-_LEAST_DOUBT, _DOUBT_PER_ODDS = 0.35, 0.25
+_MIN_DOUBT, _DOUBT_PER_ODDS = 0.35, 0.25
 
 
 def _ending(words: str) -> re.Pattern[str]:
@@ -90,9 +90,9 @@ def doubt(text: str, turns: TurnDetection, sounds_over: float | None) -> float:
     if sounds_over is None:
         return _doubt_by_words(text)
     sound = _SOUND_WEIGHT * math.log(max(sounds_over, 1e-6) / max(1 - sounds_over, 1e-6))
-    odds = max(-_MOST_FROM_SOUND, min(sound, _MOST_FROM_SOUND)) + turns.eagerness
+    odds = max(-_MAX_FROM_SOUND, min(sound, _MAX_FROM_SOUND)) + turns.eagerness
     odds += _odds_by_words(text, _last_question(turns.asked.lower()))
-    return 0.0 if odds >= 0 else min(1.0, _LEAST_DOUBT - _DOUBT_PER_ODDS * odds)
+    return 0.0 if odds >= 0 else min(1.0, _MIN_DOUBT - _DOUBT_PER_ODDS * odds)
 
 
 def _last_question(said: str) -> str:

@@ -17,7 +17,7 @@ _FRAMES_TO_START = 2
 _CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
 _STANDING_OUT = 3.0  # times the background's level
 _BACKGROUND_PACE = 0.08  # a frame
-_LEAST_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
+_MIN_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
 # peak count as silence, up to a point.
@@ -69,7 +69,7 @@ class Endpointer:
             return
 
         self._frames += probability >= threshold
-        if probability >= _LEAST_SURE_FRAME and not is_echo:
+        if probability >= _MIN_SURE_FRAME and not is_echo:
             sureness = min(probability, _SUREST_FRAME)
             self._evidence += math.log(sureness / (1 - sureness))
         if self._frames == 1:

@@ -9,7 +9,7 @@ from antiphon.audio.pcm import SAMPLE_RATE
 
 # A word is stable once it has stood through some further audio and others follow it. One
 # decode alone never makes it so, since a model may invent a long sequel to a broken-off word.
-_FEWEST_FOLLOWING = 2
+_MIN_FOLLOWING = 2
 
 
 class Utterance:
@@ -37,7 +37,7 @@ class Utterance:
             len(words) - agreed
         )
         standing = sum(position - start >= self.standing * SAMPLE_RATE for start in since)
-        count = max(0, min(standing, agreed, len(words) - _FEWEST_FOLLOWING)) if firm else 0
+        count = max(0, min(standing, agreed, len(words) - _MIN_FOLLOWING)) if firm else 0
         self._stable += words[:count]
         self._tentative = list(zip(words[count:], since[count:], strict=True))
         shown = self._shown(words, stable=count)

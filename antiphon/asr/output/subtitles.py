@@ -14,7 +14,7 @@ SubtitleFormat = Literal["srt", "vtt"]
 
 # A passage, whose cues are planned together, ends at a long pause, or at a sentence's end once it
 # has so many words, or else at several times as many.
-_PASSAGE_PAUSE, _PASSAGE_WORDS, _MOST_WORDS = 3.0, 100, 400
+_PASSAGE_PAUSE, _PASSAGE_WORDS, _MAX_WORDS = 3.0, 100, 400
 _JOINER = "\u2060"  # invisible
 
 
@@ -61,7 +61,7 @@ class SubtitleWriter:
 
     def _ends_before(self, word: TimedWord) -> bool:
         last = self._passage[-1]
-        enough = _PASSAGE_WORDS if ends_sentence(last, word) else _MOST_WORDS
+        enough = _PASSAGE_WORDS if ends_sentence(last, word) else _MAX_WORDS
         is_over = word.start - last.end >= _PASSAGE_PAUSE or len(self._passage) >= enough
         return is_over or word.speaker != last.speaker
 

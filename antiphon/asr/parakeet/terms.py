@@ -14,7 +14,9 @@ from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Word, Words, bare, confidence, mean_logprob, respelt
 
-_A_TOKEN = 3.5  # logprob that a hotword gains for each token after its first, and at least once
+_BONUS_PER_TOKEN = (
+    3.5  # logprob that a hotword gains for each token after its first, and at least once
+)
 _MAX_BONUS = 14.0
 _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces
@@ -24,7 +26,7 @@ _ADVANCE = 1.5  # a match is promised this many times its share, as a name's sta
 _IN_A_PROMPT = 0.6  # of a hotword's weight, since a prompt is no promise
 _SHORT_WORD, _LONG_WORD = 3, 7  # letters: most words of the first are everyday, few of the second
 _UNSURE = -0.5  # logprob of a token that a term may have helped
-_MOST_TERMS, _LONGEST_TERM = 1_000, 40
+_MAX_TERMS, _LONGEST_TERM = 1_000, 40
 _HOTWORDS_READ, _PROMPT_READ = 12_000, 2_000  # characters
 _WORD = re.compile(r"\w+(?:[-'.&]\w+)*")
 _SENTENCE_ENDS = re.compile(r"[.?!]\s|\n")
@@ -45,7 +47,7 @@ def terms_of(hotwords: str, prompt: str) -> tuple[Term, ...]:
     for term in terms:
         if len(term.spelling) <= _LONGEST_TERM:
             unique.setdefault(term.spelling.lower(), term)
-    return tuple(unique.values())[:_MOST_TERMS]
+    return tuple(unique.values())[:_MAX_TERMS]
 
 
 def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Pieces) -> Words:
@@ -99,7 +101,7 @@ class Lexicon:
         alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
-            bonus = min(_A_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
+            bonus = min(_BONUS_PER_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             self._worth[term] = worth = bonus * weight * dilution
             for end in range(1, len(term) + 1):

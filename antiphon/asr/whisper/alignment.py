@@ -11,7 +11,7 @@ Matrix = npt.NDArray[np.float32]
 
 _SMOOTHING = 7  # positions in the median filter
 _REACH = 25  # positions from a token's own within which its attention counts
-_SPREAD, _LEAST_ATTENTION = 10, 0.1  # positions, and the share of one token that they must get
+_SPREAD, _MIN_ATTENTION = 10, 0.1  # positions, and the share of one token that they must get
 
 
 class Alignment(NamedTuple):
@@ -30,7 +30,7 @@ def align(weights: Matrix, punctuation: Sequence[int]) -> Alignment:
     near[list(punctuation)] = False
     attention = (weights[:, :-1].mean(0) * near).sum(0)
     around = np.convolve(attention, np.ones(_SPREAD))[_SPREAD // 2 :][: len(positions)]
-    return Alignment(starts.tolist(), around > _LEAST_ATTENTION)
+    return Alignment(starts.tolist(), around > _MIN_ATTENTION)
 
 
 def token_starts(weights: Matrix) -> list[int]:

@@ -17,7 +17,7 @@ from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
 
-_TOKENS_A_SECOND = 25  # more than anyone says, in any script
+_TOKENS_PER_SECOND = 25  # more than anyone says, in any script
 _POSITION_SECONDS = POSITION / SAMPLE_RATE
 
 
@@ -120,7 +120,7 @@ class Clip:
         vocabulary = self._vocabulary
         hints = vocabulary.hints(prompting.prompt, prompting.hotwords)
         prompt = hints + vocabulary.opening(prompting.language, prompting.translate)
-        plausible = 16 + _TOKENS_A_SECOND * self._samples // SAMPLE_RATE
+        plausible = 16 + _TOKENS_PER_SECOND * self._samples // SAMPLE_RATE
         sampling = dataclasses.replace(
             prompting.sampling,
             max_tokens=min(prompting.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),

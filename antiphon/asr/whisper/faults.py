@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from antiphon.asr.transcript import Hypothesis, Word, bare, compression_ratio, mean_logprob
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
-_TOKENS_A_SECOND = 7  # but people repeat themselves too, and rarely faster than this
+_TOKENS_PER_SECOND = 7  # but people repeat themselves too, and rarely faster than this
 _LONG_PHRASE = 12  # words
 _IDEOGRAPHS = "\u2e80"  # alphabets come before it
 _NEVER = 1e-6  # a probability of no speech that only a model without that sense gives a faint voice
@@ -16,7 +16,7 @@ _SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
 def loops(hypothesis: Hypothesis) -> bool:
     if hypothesis.finish_reason == "repetition":
         return True
-    hurried = len(hypothesis.tokens) > _TOKENS_A_SECOND * hypothesis.seconds
+    hurried = len(hypothesis.tokens) > _TOKENS_PER_SECOND * hypothesis.seconds
     return hurried and (
         compression_ratio(_narrowed(hypothesis.text)) > _LOOP_COMPRESSION
         or before_repetition(hypothesis.words, _LONG_PHRASE) < len(hypothesis.words)

@@ -25,7 +25,7 @@ from antiphon.models.whisper import Whisper
 # Checkpoints whose accuracy with the silence tail has been measured; see docs/performance.md.
 TAIL_HOLDS = ("openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small")
 
-_MOST_ALIGNMENT_HEADS = 32
+_MAX_ALIGNMENT_HEADS = 32
 _BATCH_POSITIONS = {"cpu": 1_000, "cuda": 8 * POSITIONS}  # beyond which batching gains nothing
 
 
@@ -54,7 +54,7 @@ class WhisperWorker(Worker):
         # A distilled model may have kept its teacher's list, which says nothing of its own heads.
         listed = generation.get("alignment_heads") or []
         is_own = listed and all(layer < layers and head < heads for layer, head in listed)
-        self._alignment_heads = listed if is_own else upper_half[:_MOST_ALIGNMENT_HEADS]
+        self._alignment_heads = listed if is_own else upper_half[:_MAX_ALIGNMENT_HEADS]
 
         size = args.block_size
         capacity = Capacity(

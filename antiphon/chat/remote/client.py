@@ -26,7 +26,7 @@ from antiphon.chat.replies import (
 )
 from antiphon.config.models import RemoteChatArgs
 
-_BYTES_A_TOKEN = 3  # on the safe side, for want of the model's tokenizer
+_BYTES_PER_TOKEN = 3  # on the safe side, for want of the model's tokenizer
 # Servers differ over a last message of the assistant's: they continue it, answer it or refuse it.
 _CONTINUE = {"role": "user", "content": "(Go on from exactly where you stopped. Repeat nothing.)"}
 _GO_ON = {"role": "user", "content": "(Go on.)"}
@@ -65,7 +65,7 @@ class RemoteChat:
 
     async def room(self, request: ReplyRequest) -> int:
         prompt = json.dumps([request.messages, request.tools], ensure_ascii=False)
-        return self._args.chat_url_context - len(prompt.encode()) // _BYTES_A_TOKEN
+        return self._args.chat_url_context - len(prompt.encode()) // _BYTES_PER_TOKEN
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         # Someone is waiting, so a model thinks only if it is told to.

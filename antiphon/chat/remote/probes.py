@@ -20,7 +20,7 @@ _MAX_TOKENS = 512  # enough for a thought about so little
 _EFFORTS = (None, "none", "minimal", "low", "medium", "high")
 _TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
 # The ways to ask for as little thought as possible, best first.
-_LEAST_THOUGHT: tuple[Json, ...] = (
+_MIN_THOUGHT: tuple[Json, ...] = (
     {"reasoning_effort": "none", **_TEMPLATE_SWITCH},
     {"reasoning_effort": "none"},
     _TEMPLATE_SWITCH,
@@ -44,7 +44,7 @@ class Probes:
 
     async def least_thought(self) -> Json:
         """Returns the fields that make this server think least."""
-        for fields in _LEAST_THOUGHT:
+        for fields in _MIN_THOUGHT:
             if await self._result(fields) is not None:
                 return fields
         return {}

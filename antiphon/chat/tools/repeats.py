@@ -18,7 +18,7 @@ from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.reader import ReplyForm, ReplyReader
 from antiphon.chat.replies import ArgumentsDelta, CallStarted
 
-MOST_ATTEMPTS = 3  # of one call that keeps failing
+MAX_ATTEMPTS = 3  # of one call that keeps failing
 
 # Chat completions have no mark for a failure, so it is known by how frameworks word one. A result
 # that merely speaks of errors or of trying again is none: its call may have had an effect.
@@ -39,7 +39,7 @@ def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> di
     attempts = list(_attempts(conversation))
     failed = Counter(_key(call) for call, result in attempts if is_failure(result))
     closed = {_key(call) for call, result in attempts if not is_failure(result)}
-    closed |= {key for key, count in failed.items() if count >= MOST_ATTEMPTS}
+    closed |= {key for key, count in failed.items() if count >= MAX_ATTEMPTS}
     allowed: dict[str, list[str]] = {call.name: [] for call, _ in attempts}
     for call in [*_proposed(form, trial), *(call for call, _ in attempts)]:
         if call.name in allowed and isinstance(call.parsed, dict) and _key(call) not in closed:

@@ -20,7 +20,7 @@ _RATE = RATES["pcm"]
 _DELTA = "conversation.item.input_audio_transcription.delta"
 _COMPLETED = "conversation.item.input_audio_transcription.completed"
 _CAPTION = "antiphon.caption"
-_STAGGER, _MOST_STAGGER = 0.7, 7.0  # seconds between the starts of two streams, and of all
+_STAGGER, _MAX_STAGGER = 0.7, 7.0  # seconds between the starts of two streams, and of all
 _RECENT_WORDS = 40  # of a caption, among which a new word is looked for
 
 TimedWords = list[tuple[str, float]]  # each with the time of its end
@@ -48,7 +48,7 @@ async def measure(
     waiting, results = iter(enumerate(clips)), {}
 
     async def stream(number: int) -> None:
-        await asyncio.sleep(number * min(_STAGGER, _MOST_STAGGER / streams))
+        await asyncio.sleep(number * min(_STAGGER, _MAX_STAGGER / streams))
         async with target.session("intent=transcription", settings) as line:
             for index, clip in waiting:
                 results[index] = await (_until_pause if server_vad else _until_commit)(line, clip)

@@ -7,7 +7,7 @@ import torch
 
 from antiphon.errors import RequestError
 
-MOST_STEPS = 200  # a trace grows in memory, so one that is left on ends by itself
+MAX_STEPS = 200  # a trace grows in memory, so one that is left on ends by itself
 
 
 class Profile:
@@ -19,7 +19,7 @@ class Profile:
         except OSError as error:
             raise RequestError(f"Cannot make {folder}: {error.strerror}.", status=500) from None
         self._path = Path(folder, f"antiphon-{time.time_ns()}.pt.trace.json")
-        self._steps_left = MOST_STEPS
+        self._steps_left = MAX_STEPS
         self._profiler = torch.profiler.profile()
         self._profiler.start()
 

@@ -10,7 +10,7 @@ from antiphon.engine.scheduling import drafts
 from antiphon.engine.scheduling.blocks import BlockPool
 from antiphon.engine.scheduling.request import Chunk, Request
 
-_LEAST_PREFILL = 16  # tokens that prompts get in a step, however many requests are decoding
+_MIN_PREFILL = 16  # tokens that prompts get in a step, however many requests are decoding
 _FEW_DECODING = 4  # with more, a step is bound by compute, and guesses from history do not pay
 
 
@@ -76,7 +76,7 @@ class ModelScheduler:
             eligible = _with_first_adapters(eligible, self.capacity.adapters)
         decoding = [request for request in eligible if request.decoding]
         prefilling = [request for request in eligible if not request.decoding]
-        budget = min(self.capacity.max_step_tokens, max(pace, len(decoding) + _LEAST_PREFILL))
+        budget = min(self.capacity.max_step_tokens, max(pace, len(decoding) + _MIN_PREFILL))
         chunks: list[Chunk] = []
 
         for request in decoding[:budget]:

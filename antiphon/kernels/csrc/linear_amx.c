@@ -6,7 +6,7 @@
 
 #include "linear.h"
 
-enum { SIDE = 16, DEPTH = 64, FEWEST_ROWS = 24, TASK_ROWS = 8 * SIDE };
+enum { SIDE = 16, DEPTH = 64, MIN_ROWS = 24, TASK_ROWS = 8 * SIDE };
 
 // One group of inputs, for SIDE rows.
 typedef struct {
@@ -158,7 +158,7 @@ static void multiply(const void *problem, int64_t task) {
     _tile_release();  // or each switch of threads would save 8 kB
 }
 
-bool suits_amx(const Problem *p) { return p->rows >= FEWEST_ROWS && p->group >= DEPTH; }
+bool suits_amx(const Problem *p) { return p->rows >= MIN_ROWS && p->group >= DEPTH; }
 
 bool linear_with_amx(Problem *p) {
     int64_t groups = p->inputs / p->group;

@@ -5,10 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MOST_ARGUMENTS = 25 };
+enum { MAX_ARGUMENTS = 25 };
 
 typedef struct {
-    int64_t kernel, arguments[MOST_ARGUMENTS];
+    int64_t kernel, arguments[MAX_ARGUMENTS];
 } Call;
 
 typedef bool Kernel(const void *arguments);

@@ -10,7 +10,7 @@
 #include <time.h>
 
 enum {
-    MOST_THREADS = 256,
+    MAX_THREADS = 256,
     SPIN_NANOSECONDS = 150 * 1000,  // before a thread sleeps, as waking one takes long
 };
 
@@ -21,7 +21,7 @@ typedef struct {
     struct {
         _Alignas(64) atomic_llong next;
         int64_t end;
-    } share[MOST_THREADS];
+    } share[MAX_THREADS];
 } Queue;
 
 // A thread starts on its own run of tasks, because memory streams fastest in long runs. It then
@@ -127,7 +127,7 @@ void run_tasks(Task task, const void *problem, int64_t count) {
     int threads = own_threads ? own_threads : parallel ? thread_count() : 1;
     Queue queue;
     queue.task = task, queue.problem = problem;
-    queue.threads = count < 2 ? 1 : threads < MOST_THREADS ? threads : MOST_THREADS;
+    queue.threads = count < 2 ? 1 : threads < MAX_THREADS ? threads : MAX_THREADS;
     for (int s = 0; s < queue.threads; s++) {
         atomic_init(&queue.share[s].next, count * s / queue.threads);
         queue.share[s].end = count * (s + 1) / queue.threads;

@@ -12,8 +12,8 @@ from antiphon.kernels.triton import attention, pointwise, sampling
 
 _FEW_LINES, _MANY_LINES = 16, 64  # in a tile of attention; a matmul takes no fewer than 16
 _KEY_TILE_BYTES = 16 * 2**10  # the pipeline's buffers must fit in 99 KiB of shared memory
-_MOST_SPLITS = 32
-_LEAST_SPLIT = 256  # keys
+_MAX_SPLITS = 32
+_MIN_SPLIT = 256  # keys
 _NO_WINDOW = 2**30
 _TOKEN_TILE, _FEATURE_TILE, _LOGIT_TILE = 16, 1024, 4096
 
@@ -112,7 +112,7 @@ class TritonKernels(Kernels):
         busy = kv_heads * _tiles(tokens * group, min(lines, spans.longest * group))
         wanted = self._processors * (8 if few else 2) // busy
         most_keys = spans.blocks.shape[1] * block_size
-        splits = max(1, min(wanted, most_keys // _LEAST_SPLIT, _MOST_SPLITS))
+        splits = max(1, min(wanted, most_keys // _MIN_SPLIT, _MAX_SPLITS))
 
         out = qkv.new_empty((tokens, heads * size))
         parts = tokens * heads * splits if splits > 1 else 1
@@ -138,7 +138,7 @@ class TritonKernels(Kernels):
         )
         if splits > 1:
             operands = out, partials, divisors, splits
-            self.launch(attention.merge, (tokens * heads,), *operands, **head, SPLITS=_MOST_SPLITS)
+            self.launch(attention.merge, (tokens * heads,), *operands, **head, SPLITS=_MAX_SPLITS)
         return out
 
     def sample(self, logits: Tensor, draws: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from antiphon.models.layers import Weights
 logger = logging.getLogger(__name__)
 
 _FORMAT = 2  # raise it when `PackedWeight` packs other values into the same shapes
-_MOST_FILES = 4  # those that were used last
+_MAX_FILES = 4  # those that were used last
 
 
 def load_packed(weights: Weights, source: Source, folder: Path, cache: str | None) -> None:
@@ -68,7 +68,7 @@ def _map(path: Path, tensors: list[Tensor]) -> bool:
 def _save(path: Path, tensors: list[Tensor]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # A draft that a killed process has left counts as a file, and so goes in its turn.
-    for old in sorted(path.parent.iterdir(), key=os.path.getmtime, reverse=True)[_MOST_FILES - 1 :]:
+    for old in sorted(path.parent.iterdir(), key=os.path.getmtime, reverse=True)[_MAX_FILES - 1 :]:
         old.unlink(missing_ok=True)
     handle, draft = tempfile.mkstemp(dir=path.parent)
     try:

@@ -26,7 +26,7 @@ _HARMONICS, _AMPLITUDE, _LOWEST_PITCH = 9, 0.1, 10
 _NODE = "/decoder/decoder/generator"
 _ROWS = FRAME // _HOP  # of the second stage, for each frame
 _CONTEXT = 90  # rows on either side of a piece, so that pieces join unheard
-_SNIPPET, _FEWEST_SNIPPETS, _SAMPLED_SHARE = 17, 80, 0.1  # the first in rows
+_SNIPPET, _MIN_SNIPPETS, _SAMPLED_SHARE = 17, 80, 0.1  # the first in rows
 
 
 class Signal(NamedTuple):
@@ -107,7 +107,7 @@ class Vocoder:
     def survey(self, signal: Signal) -> Sliced[None]:
         """Fix the second stage's moments. Without this, the first piece must be the whole."""
         rows, spectra, style = signal
-        count = max(_FEWEST_SNIPPETS, round(_SAMPLED_SHARE * len(rows) / _SNIPPET))
+        count = max(_MIN_SNIPPETS, round(_SAMPLED_SHARE * len(rows) / _SNIPPET))
         starts = (torch.arange(count) + 0.5) * (len(rows) - _SNIPPET) / count
         chosen = (starts.long()[:, None] + torch.arange(_SNIPPET)).flatten()
         yield from self._stages[1](rows[chosen], spectra[:, chosen], style)

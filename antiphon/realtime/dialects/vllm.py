@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from antiphon.asr.live import events as live
-from antiphon.asr.recognizer import TOKENS_A_SECOND
+from antiphon.asr.recognizer import TOKENS_PER_SECOND
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
@@ -170,7 +170,7 @@ class VllmDialect(Dialect):
 
     def _done(self) -> None:
         run = self._run
-        read = round(run.seconds * TOKENS_A_SECOND)
+        read = round(run.seconds * TOKENS_PER_SECOND)
         usage = {
             "prompt_tokens": read,
             "completion_tokens": run.tokens,

@@ -15,7 +15,7 @@ from antiphon.realtime.link import NORMAL, POLICY_VIOLATION, UNREAD, Link
 from antiphon.realtime.webrtc.peer import Peer, next_beat
 from antiphon.runtime.wire import dumps
 
-MOST_SIDEBANDS = 4
+MAX_SIDEBANDS = 4
 _TICK_SECONDS = 0.08
 _FLUSH_SECONDS = 1.0
 
@@ -62,8 +62,8 @@ class CallLink:
         self.hang_up()
 
     def check_room(self) -> None:
-        if len(self._sidebands) >= MOST_SIDEBANDS:
-            message = f"A call takes at most {MOST_SIDEBANDS} sockets beside its caller."
+        if len(self._sidebands) >= MAX_SIDEBANDS:
+            message = f"A call takes at most {MAX_SIDEBANDS} sockets beside its caller."
             raise RequestError(message, status=429, code="too_many_sessions")
 
     async def serve_sideband(self, link: Link, greeting: str) -> None:

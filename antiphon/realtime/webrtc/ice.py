@@ -20,8 +20,8 @@ from antiphon.config.calls import CallArgs
 from antiphon.errors import RequestError
 
 _COMPONENT = 1  # RTP and RTCP share it
-_MOST_CANDIDATES, _MOST_SOURCES = 16, 64  # in an offer; and with those that probes came from
-_MOST_UNREAD = 256  # packets
+_MAX_CANDIDATES, _MAX_SOURCES = 16, 64  # in an offer; and with those that probes came from
+_MAX_UNREAD = 256  # packets
 _STUN_SECONDS = 3.0
 
 
@@ -39,13 +39,13 @@ class IceAgent:
         count_data = connection.pair_data_received
 
         async def add_if_allowed(remote_candidate: Candidate | None) -> None:
-            room = len(connection.remote_candidates) < _MOST_CANDIDATES
+            room = len(connection.remote_candidates) < _MAX_CANDIDATES
             if remote_candidate and room and args.allows(remote_candidate.host):
                 await add_candidate(remote_candidate)
 
         def note_and_receive(data: bytes, component: int) -> None:
             self.heard_at = time.monotonic()
-            if connection._queue.qsize() < _MOST_UNREAD:
+            if connection._queue.qsize() < _MAX_UNREAD:
                 receive(data, component)
 
         def follow_and_count(protocol: StunProtocol, addr: tuple[str, int], size: int) -> None:
@@ -59,7 +59,7 @@ class IceAgent:
 
     @property
     def is_overrun(self) -> bool:
-        return len(self._connection.remote_candidates) > _MOST_SOURCES
+        return len(self._connection.remote_candidates) > _MAX_SOURCES
 
     async def listen(self, reached: str) -> None:
         """`reached` is the address at which the offer arrived."""

@@ -14,14 +14,14 @@ from antiphon.realtime.commands import PcmFormat
 
 FORMAT = PcmFormat(opus.RATE)
 _REORDER_SECONDS = 0.06  # for which a missing packet may yet come
-_MOST_HELD, _MOST_CONCEALED = 16, 5  # packets
+_MAX_HELD, _MAX_CONCEALED = 16, 5  # packets
 _STRAY = 500  # packets behind, beyond which the sender has begun to count anew
 # Seconds without packets that count as silence. Unless the sender is known to leave its pauses out,
 # a short gap is more likely the network's, and its words are still to come.
 _PAUSED_SECONDS, _STALLED_SECONDS = 0.15, 1.5
 _DTX_BYTES = 2  # the longest packet with which Opus says that it leaves a pause out
 _LONGEST_SILENCE = 12.0  # seconds that are made up, which are enough to end any turn
-_MOST_LEAD, _FASTEST = 30.0, 2.0  # seconds ahead of this many times speaking pace; more is a flood
+_MAX_LEAD, _FASTEST = 30.0, 2.0  # seconds ahead of this many times speaking pace; more is a flood
 
 
 class Microphone:
@@ -33,7 +33,7 @@ class Microphone:
         self._patience = _STALLED_SECONDS
 
     def push(self, number: int, payload: bytes, now: float) -> bytes:
-        if self._paid_off - now > _MOST_LEAD / _FASTEST:
+        if self._paid_off - now > _MAX_LEAD / _FASTEST:
             return b""
         if self._next is None:
             self._next = number
@@ -60,12 +60,12 @@ class Microphone:
         while self._held and (expected := self._next) is not None:
             number = min(self._held, key=lambda each: (each - expected) % 2**16)
             missing, (payload, came) = (number - expected) % 2**16, self._held[number]
-            if missing and now - came < _REORDER_SECONDS and len(self._held) < _MOST_HELD:
+            if missing and now - came < _REORDER_SECONDS and len(self._held) < _MAX_HELD:
                 break
             del self._held[number]
             self._next = (number + 1) % 2**16
             with contextlib.suppress(av.FFmpegError):
-                for _ in range(min(missing, _MOST_CONCEALED)):
+                for _ in range(min(missing, _MAX_CONCEALED)):
                     audio += self._decoder.conceal()
                 audio += self._decoder.decode(payload)
         return audio

@@ -24,8 +24,8 @@ from antiphon.realtime.webrtc.offer import prepare, refusal, without_own_mids
 PLAYED = PcmFormat(24_000)
 _FRAME_SECONDS = 0.04  # twice the usual, as a packet costs aiortc more than its sound costs Opus
 _FRAME_BYTES = round(2 * PLAYED.rate * _FRAME_SECONDS)
-_MOST_LATE = 0.2  # seconds that are made up for by sending faster
-_MOST_OVERDRAWN = 2**20  # bytes of unfinished messages, beyond SCTP's window
+_MAX_LATE = 0.2  # seconds that are made up for by sending faster
+_MAX_OVERDRAWN = 2**20  # bytes of unfinished messages, beyond SCTP's window
 _EVENTS = "oai-events"
 
 
@@ -46,7 +46,7 @@ class _Loudspeaker(aiortc.MediaStreamTrack):
 
     async def recv(self) -> "av.Packet[Any]":
         now = time.monotonic()
-        on_time = now - self._due < _MOST_LATE
+        on_time = now - self._due < _MAX_LATE
         self._due = self._due + _FRAME_SECONDS if on_time else next_beat(_FRAME_SECONDS)
         await asyncio.sleep(self._due - now)
         return self._encoder.encode(self._take(_FRAME_BYTES).ljust(_FRAME_BYTES, b"\0"))
@@ -109,7 +109,7 @@ class Peer:
             or self._ice.is_overrun
             or bool(channel and channel.readyState == "closed")
             or time.monotonic() - alive_at > self._args.webrtc_timeout_seconds
-            or bool(sctp and sctp._advertised_rwnd < -_MOST_OVERDRAWN)
+            or bool(sctp and sctp._advertised_rwnd < -_MAX_OVERDRAWN)
         )
 
     @property

@@ -26,9 +26,9 @@ logger = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=Eventable)
 
-_MOST_BYTES = 2**22  # of an event's data, or of its payload
-_MOST_TEXT = 2**15  # characters in one event
-_MOST_CONNECTIONS = 64
+_MAX_BYTES = 2**22  # of an event's data, or of its payload
+_MAX_TEXT = 2**15  # characters in one event
+_MAX_CONNECTIONS = 64
 _FAREWELL_SECONDS = 1.0
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -37,8 +37,8 @@ class _BoundedReader(asyncio.StreamReader):
     """The package reads as much as an event announces."""
 
     async def readexactly(self, n: int) -> bytes:
-        if n > _MOST_BYTES:
-            raise AntiphonError(f"An event may hold at most {_MOST_BYTES} bytes.")
+        if n > _MAX_BYTES:
+            raise AntiphonError(f"An event may hold at most {_MAX_BYTES} bytes.")
         return await super().readexactly(n)
 
 
@@ -50,7 +50,7 @@ class WyomingConnection:
         self._patience = runtime.settings.serving.max_stall_seconds
         self._all = runtime.shared(_connections)
         # They bring no key, and must leave room for those who do.
-        self._most = min(_MOST_CONNECTIONS, max(1, runtime.settings.serving.max_requests // 2))
+        self._most = min(_MAX_CONNECTIONS, max(1, runtime.settings.serving.max_requests // 2))
         self._wanted = asr.Transcribe()
         self._hearing: SpeechToText | None = None
         self._speaking: TextToSpeech | None = None
@@ -178,8 +178,8 @@ def _connections(_: Runtime) -> set[WyomingConnection]:
 def _parsed(kind: type[E], event: Event) -> E:
     """The package's own readers check no types."""
     fields = event.data if isinstance(event.data, dict) else {}
-    if len(str(fields)) > _MOST_TEXT:
-        raise RequestError(f"An event may hold {_MOST_TEXT} characters.", code="invalid_event")
+    if len(str(fields)) > _MAX_TEXT:
+        raise RequestError(f"An event may hold {_MAX_TEXT} characters.", code="invalid_event")
     # A text to speak may hold half an emoji. Other fields are sent back or tokenized.
     is_spoken = event.type.startswith("synthesize")
     if not is_spoken and _SURROGATE.search(json.dumps(fields, ensure_ascii=False)):

@@ -8,7 +8,7 @@ from antiphon.realtime.commands import new_id
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.dialects.deepgram.wording import Json, Wording
 
-_PARAGRAPH_PAUSE, _MOST_SENTENCES = 1.5, 5  # seconds; and in one paragraph
+_PARAGRAPH_PAUSE, _MAX_SENTENCES = 1.5, 5  # seconds; and in one paragraph
 
 
 @dataclasses.dataclass
@@ -46,7 +46,7 @@ class RecordingReply:
     def _paragraphs(self, transcript: Transcript) -> Json:
         groups: list[list[Segment]] = []
         for segment in transcript.segments:
-            is_full = not groups or len(groups[-1]) >= _MOST_SENTENCES
+            is_full = not groups or len(groups[-1]) >= _MAX_SENTENCES
             if is_full or _breaks(groups[-1][-1], segment, _PARAGRAPH_PAUSE):
                 groups.append([])
             groups[-1].append(segment)

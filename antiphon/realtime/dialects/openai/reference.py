@@ -4,7 +4,7 @@ from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader
 from antiphon.realtime.commands import PcmFormat
 
-_MOST_BYTES = 2 * SAMPLE_RATE * 600  # ten minutes
+_MAX_BYTES = 2 * SAMPLE_RATE * 600  # ten minutes
 _LATE_STOP_BYTES = 2 * SAMPLE_RATE * 3 // 10  # what a client plays before it hears of a stop
 
 
@@ -20,7 +20,7 @@ class EchoReference:
     def play(self, audio: bytes, format: PcmFormat) -> None:
         if format != self._format:
             self._format, self._reader = format, PcmReader(*format)
-        if len(self._queued) < _MOST_BYTES:
+        if len(self._queued) < _MAX_BYTES:
             self._queued += pcm.encode(self._reader.push(audio))
 
     def advance(self, seconds: float) -> bytes:

@@ -36,7 +36,7 @@ MODEL = "gpt-realtime-translate"
 _PAUSE = 0.7  # seconds
 _FRAME_MS = 200  # on which OpenAI's `elapsed_ms` lies
 _PIECE_BYTES = 2 * RATE  # some clients bound the size of a frame
-_MOST_SETTINGS = 2**16  # characters
+_MAX_SETTINGS = 2**16  # characters
 _LANGUAGE = "audio.output.language"
 
 
@@ -89,7 +89,7 @@ class TranslationSetup:
     @classmethod
     def of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
         settings = parse(TranslationSettings, given)
-        if len(dumps(settings.model_dump())) > _MOST_SETTINGS:
+        if len(dumps(settings.model_dump())) > _MAX_SETTINGS:
             raise RequestError("The session is too large.", code="invalid_value", param="session")
         heard, target = settings.audio.input, settings.audio.output.language
         hints = heard.transcription or SourceHints()

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from antiphon.asr.output import formats
 from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
-from antiphon.asr.recognizer import TOKENS_A_SECOND
+from antiphon.asr.recognizer import TOKENS_PER_SECOND
 from antiphon.asr.recordings import Progress
 from antiphon.asr.segments import Transcript
 from antiphon.asr.transcript import Piece
@@ -186,7 +186,7 @@ class TranscriptionReply:
 
     def _usage(self, generated: int) -> Json:
         """Under OpenAI's names and vLLM's. An input token is 20 ms of sound that was decoded."""
-        heard = round(self._transcription.seconds_decoded * TOKENS_A_SECOND)
+        heard = round(self._transcription.seconds_decoded * TOKENS_PER_SECOND)
         return {
             "type": "tokens",
             "input_tokens": heard,

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from antiphon.asr.cutting import Cutting
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.output.cue_rules import CueRules
-from antiphon.asr.recognizer import MOST_BEAMS, UNCAPPED, Options
+from antiphon.asr.recognizer import MAX_BEAMS, UNCAPPED, Options
 from antiphon.audio.files import AudioFile
 from antiphon.config import flags
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
@@ -100,7 +100,7 @@ class TranscriptionRequest(BaseModel):
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
     max_completion_tokens: int = Field(UNCAPPED, ge=1)
     use_beam_search: bool = False
-    n: int | None = Field(None, ge=1, le=MOST_BEAMS)
+    n: int | None = Field(None, ge=1, le=MAX_BEAMS)
     length_penalty: float = Field(1.0, ge=-10, le=10)
 
     max_line_width: int = CueRules.max_line_width

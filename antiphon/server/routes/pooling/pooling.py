@@ -33,7 +33,7 @@ from antiphon.server.routes.pooling.requests import (
 
 Answerer = Callable[[Runtime, Any, Urgency], Awaitable[Json]]
 
-_MOST_TOKEN_VECTORS = 8192  # in one reply
+_MAX_TOKEN_VECTORS = 8192  # in one reply
 # The prompts of sentence-transformers' models that Cohere's input types stand for.
 _PROMPTS = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
 
@@ -131,9 +131,9 @@ async def _run(
     frontend = model.frontend
     frontend.check_output(dimensions, per_token=per_token)
     inputs = await asyncio.to_thread(frontend.read, texts, reading)
-    if per_token and (tokens := _usage(inputs)["total_tokens"]) > _MOST_TOKEN_VECTORS:
+    if per_token and (tokens := _usage(inputs)["total_tokens"]) > _MAX_TOKEN_VECTORS:
         raise RequestError(
-            f"The inputs have {tokens} tokens, and token_embed takes {_MOST_TOKEN_VECTORS}.",
+            f"The inputs have {tokens} tokens, and token_embed takes {_MAX_TOKEN_VECTORS}.",
             param="input",
         )
     raw = await model.pool(inputs, urgency, per_token=per_token)
