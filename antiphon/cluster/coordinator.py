@@ -17,8 +17,8 @@ from antiphon.cluster import runtime
 from antiphon.cluster.orders import REJOIN_SECONDS, Order, Outcome, State
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
+from antiphon.control.client import ControlClient
 from antiphon.control.controller import Controller
-from antiphon.control.port import Port
 from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call
 from antiphon.errors import RequestError
@@ -60,7 +60,9 @@ class Coordinator:
         await self._no_control_open()
         if self._serial < 0:
             loop, locate = asyncio.get_running_loop(), settings.controls.allowed_folder
-            port = Port(lambda call: asyncio.run_coroutine_threadsafe(self._control(call), loop))
+            port = ControlClient(
+                lambda call: asyncio.run_coroutine_threadsafe(self._control(call), loop)
+            )
             self._controller = AsyncController(Controller(port, models, settings.engine, locate))
         if state.serial > self._serial:
             self._state, self._serial = state, state.serial

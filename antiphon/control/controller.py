@@ -8,7 +8,7 @@ from typing import Any
 
 from antiphon.chat.lora import Lora, LoRARequest
 from antiphon.config.engine import EngineArgs
-from antiphon.control.port import Port
+from antiphon.control.client import ControlClient
 from antiphon.control.updates import Locate, WeightUpdates
 from antiphon.engine.control.controls import Controls
 from antiphon.engine.text_worker import MODEL
@@ -30,7 +30,7 @@ class Controller:
 
     def __init__(
         self,
-        control: Port,
+        control: ControlClient,
         models: Mapping[str, Mapping[str, Any]],
         args: EngineArgs,
         locate: Locate = Path,
@@ -118,10 +118,10 @@ class Controller:
         """Call one of a few methods on each rank. Their one argument is `model`."""
         if method not in RPC_METHODS:
             raise RequestError(f"method is one of {', '.join(RPC_METHODS)}.", param="method")
-        given = [*args, *(kwargs or {}).values()]
-        if len(given) > 1 or set(kwargs or ()) - {"model"}:
+        arguments = [*args, *(kwargs or {}).values()]
+        if len(arguments) > 1 or set(kwargs or ()) - {"model"}:
             raise RequestError(f"{method} takes no argument but model.", param="kwargs")
-        return [self._control(RPC_METHODS[method], model=str(next(iter(given), MODEL)))]
+        return [self._control(RPC_METHODS[method], model=str(next(iter(arguments), MODEL)))]
 
     def server_info(self) -> dict[str, Any]:
         """The engine's settings, and what each model says of itself."""

@@ -24,7 +24,7 @@ from antiphon.errors import RequestError
 from antiphon.models.weights.staging import staging_failure
 
 _START_SECONDS = 120  # for the child to import torch
-_UNWRITTEN = "unwritten: "  # opens an answer whose fault is the disk's, not the trainer's
+_WRITE_FAILED = "unwritten: "  # opens an answer whose fault is the disk's, not the trainer's
 
 
 class TrainerGroup(pydantic.BaseModel):
@@ -66,20 +66,20 @@ class Receiver:
         return any(child.poll() is not None for child in self._children)
 
     def join(self, group: TrainerGroup, devices: Sequence[str], seconds: float) -> None:
-        self._ask([{} for _ in devices], _START_SECONDS, "The receiver did not start")
+        self._call([{} for _ in devices], _START_SECONDS, "The receiver did not start")
         backend = "gloo" if devices[0] == "cpu" else "nccl"
         common = group.model_dump() | {"backend": backend, "seconds": seconds}
         ranks = enumerate(devices, group.rank_offset)
-        orders = [common | {"rank": rank, "device": device} for rank, device in ranks]
-        self._ask(orders, seconds, "Cannot join the trainer's group")
+        commands = [common | {"rank": rank, "device": device} for rank, device in ranks]
+        self._call(commands, seconds, "Cannot join the trainer's group")
 
     def receive(
         self, name: str, shape: Sequence[int], dtype: str, path: Path | None, seconds: float
     ) -> None:
         """Take the next broadcast. Without a `path` it is thrown away."""
-        order: dict[str, Any] = {"name": name, "shape": shape, "dtype": dtype, "path": None}
-        orders = [order | {"path": path and str(path)}, *[order] * (len(self._children) - 1)]
-        self._ask(orders, seconds, f"{name} did not arrive, and the trainer's group is closed")
+        command: dict[str, Any] = {"name": name, "shape": shape, "dtype": dtype, "path": None}
+        commands = [command | {"path": path and str(path)}, *[command] * (len(self._children) - 1)]
+        self._call(commands, seconds, f"{name} did not arrive, and the trainer's group is closed")
 
     def close(self) -> None:
         for child in self._children:
@@ -91,11 +91,11 @@ class Receiver:
             with child:  # closes its pipes
                 child.kill()
 
-    def _ask(self, orders: Sequence[Mapping[str, Any]], seconds: float, failure: str) -> None:
-        for child, order in zip(self._children, orders, strict=True):
+    def _call(self, commands: Sequence[Mapping[str, Any]], seconds: float, failure: str) -> None:
+        for child, command in zip(self._children, commands, strict=True):
             assert child.stdin is not None
             with contextlib.suppress(BrokenPipeError):
-                child.stdin.write(json.dumps(order).encode() + b"\n")
+                child.stdin.write(json.dumps(command).encode() + b"\n")
         for child in self._children:
             assert child.stdout is not None
             if select.select([child.stdout], [], [], seconds)[0]:
@@ -105,46 +105,46 @@ class Receiver:
                 cause, status = f"nothing came for {seconds:g} s", 504
             if cause is not None:
                 self.close()
-                if cause.startswith(_UNWRITTEN):
-                    raise staging_failure(cause.removeprefix(_UNWRITTEN))
+                if cause.startswith(_WRITE_FAILED):
+                    raise staging_failure(cause.removeprefix(_WRITE_FAILED))
                 raise RequestError(f"{failure}: {cause}.", status=status)
 
 
-def _join(order: dict[str, Any]) -> None:
-    host = order["master_address"]
+def _join(command: dict[str, Any]) -> None:
+    host = command["master_address"]
     if host in ("127.0.0.1", "localhost", "::1"):  # or gloo listens on the machine's own name
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torch.set_default_device(order["device"])
+    torch.set_default_device(command["device"])
     distributed.init_process_group(
-        order["backend"],
-        f"tcp://{f'[{host}]' if ':' in host else host}:{order['master_port']}",
-        timeout=datetime.timedelta(seconds=2 * order["seconds"]),  # the parent gives up first
-        world_size=order["world_size"],
-        rank=order["rank"],
+        command["backend"],
+        f"tcp://{f'[{host}]' if ':' in host else host}:{command['master_port']}",
+        timeout=datetime.timedelta(seconds=2 * command["seconds"]),  # the parent gives up first
+        world_size=command["world_size"],
+        rank=command["rank"],
     )
 
 
-def _receive(order: dict[str, Any]) -> None:
-    tensor = torch.empty(order["shape"], dtype=getattr(torch, order["dtype"]))
-    if order["path"]:
+def _receive(command: dict[str, Any]) -> None:
+    tensor = torch.empty(command["shape"], dtype=getattr(torch, command["dtype"]))
+    if command["path"]:
         tensor.fill_(torch.nan)  # gloo lets a short message pass, but staging refuses a NaN
     distributed.broadcast(tensor, 0)
-    if order["path"]:
+    if command["path"]:
         try:
-            tensors = {order["name"]: tensor.cpu()}
-            safetensors.torch.save_file(tensors, order["path"], {"format": "pt"})
+            tensors = {command["name"]: tensor.cpu()}
+            safetensors.torch.save_file(tensors, command["path"], {"format": "pt"})
         except (OSError, safetensors.SafetensorError) as error:
-            raise OSError(f"{_UNWRITTEN}{error}") from None
+            raise OSError(f"{_WRITE_FAILED}{error}") from None
 
 
 def _main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # gloo prints
     torch.set_num_threads(1)
-    for order in map(json.loads, sys.stdin):
+    for command in map(json.loads, sys.stdin):
         try:
-            if order:
-                (_receive if "shape" in order else _join)(order)
+            if command:
+                (_receive if "shape" in command else _join)(command)
             print("null", file=answers)
         except Exception as error:
             print(json.dumps(str(error).partition("\n")[0][:300]), file=answers)

@@ -18,7 +18,7 @@ import safetensors
 import torch
 
 from antiphon.config.engine import EngineArgs
-from antiphon.control.port import Port
+from antiphon.control.client import ControlClient
 from antiphon.control.receiver import Receiver, TrainerGroup
 from antiphon.engine import loading
 from antiphon.engine.control.controls import Controls
@@ -62,7 +62,7 @@ class WeightUpdates:
 
     def __init__(
         self,
-        control: Port,
+        control: ControlClient,
         models: Mapping[str, Mapping[str, Any]],
         args: EngineArgs,
         locate: Locate,
@@ -81,7 +81,7 @@ class WeightUpdates:
     def connect(self, info: Mapping[str, Any]) -> None:
         """Start afresh. With no `info` there is no group, and updates come from folders."""
         group = _parse(TrainerGroup, info, "init_info") if info else None
-        with self._turn():
+        with self._exclusive():
             self._drop()
             if self._receiver:
                 self._receiver.close()
@@ -89,14 +89,14 @@ class WeightUpdates:
                 ranks = min(
                     self._control(Controls.world_size), group.world_size - group.rank_offset
                 )
-                places = self._places(group, ranks)
+                devices = self._devices(group, ranks)
                 self._receiver = Receiver(ranks)
-                self._receiver.join(group, places, self._args.weight_transfer_timeout)
+                self._receiver.join(group, devices, self._args.weight_transfer_timeout)
 
     def start(self, model: str) -> None:
-        with self._turn():
-            silence = time.monotonic() - self._last_call
-            if self._open and silence < self._args.weight_transfer_timeout:
+        with self._exclusive():
+            idle_seconds = time.monotonic() - self._last_call
+            if self._open and idle_seconds < self._args.weight_transfer_timeout:
                 raise RequestError(
                     "An update is open. Finish it, or call shutdown_weight_transfer_engine.",
                     status=409,
@@ -109,7 +109,7 @@ class WeightUpdates:
                 self._open = model, Stage(folder, layout)
 
     def add(self, info: Mapping[str, Any], model: str | None) -> None:
-        with self._turn(), self._dropping_on_failure():
+        with self._exclusive(), self._dropping_on_failure():
             _, stage = self._opened(model)
             update = _parse(Update, info, "update_info")
             if update.path:
@@ -119,7 +119,7 @@ class WeightUpdates:
 
     def finish(self, version: str | None, model: str | None, keep_cache: bool) -> str:
         """Returns the version, which is the count of the model's updates unless it is given."""
-        with self._turn(), self._dropping_on_failure():
+        with self._exclusive(), self._dropping_on_failure():
             model, stage = self._opened(model)
             last = self._control(Controls.weight_info, model=model)["folder"]
             original = self._original(model)
@@ -157,7 +157,7 @@ class WeightUpdates:
         revision = self._args.revision if source == self._args.model else None
         return loading.fetch(source, self._args, revision)[0]
 
-    def _places(self, group: TrainerGroup, ranks: int) -> list[str]:
+    def _devices(self, group: TrainerGroup, ranks: int) -> list[str]:
         """Where each of our ranks receives. NCCL wants a GPU for each."""
         device = next((m["device"] for m in self._models.values() if "device" in m), "cpu")
         kind, _, first = device.partition(":")
@@ -207,7 +207,7 @@ class WeightUpdates:
         self._open = None
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         if not self._lock.acquire(blocking=False):
             raise RequestError("Another call of a weight update is still running.", status=409)
         try:

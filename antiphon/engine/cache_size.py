@@ -38,7 +38,7 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
 
 
 def fit_cache(
-    args: EngineArgs, limit: int, bytes_a_token: int, weight_bytes: int, gpu_spare: int | None
+    args: EngineArgs, limit: int, bytes_per_token: int, weight_bytes: int, gpu_spare: int | None
 ) -> CacheSize:
     """For a model that was made for `limit` tokens, and whose weights are yet to be written."""
     length = int(args.max_model_len or limit)
@@ -46,18 +46,18 @@ def fit_cache(
         raise StartupError(
             f"max_model_len is {length}, but {args.model} was made for {limit} tokens"
         )
-    bytes_a_block = bytes_a_token * args.block_size
-    needed = -(-length // args.block_size) * bytes_a_block
+    bytes_per_block = bytes_per_token * args.block_size
+    needed = -(-length // args.block_size) * bytes_per_block
 
-    if (given := args.kv_cache_memory_bytes or gpu_spare) is not None:
-        budget = for_prefixes = given
+    if (fixed := args.kv_cache_memory_bytes or gpu_spare) is not None:
+        budget = for_prefixes = fixed
     else:
         spare = _spare_on_host(args, weight_bytes)
         allowed = spare if args.max_model_len else int(_CONTEXT_SHARE * spare)
         budget = max(_MIN_BYTES, min(needed, allowed))
         for_prefixes = max(_MIN_BYTES, min(budget, int(_PREFIX_SHARE * spare)))
 
-    blocks = budget // bytes_a_block
+    blocks = budget // bytes_per_block
     if budget < needed:
         fitting = blocks * args.block_size
         cause = f"a context of {length} tokens needs a cache of {_size(needed)}"
@@ -72,7 +72,7 @@ def fit_cache(
             "%s gets a context of %d tokens, as %s. --max-model-len asks for more.",
             *(args.model, length, cause),
         )
-    return CacheSize(length, blocks, for_prefixes // bytes_a_block)
+    return CacheSize(length, blocks, for_prefixes // bytes_per_block)
 
 
 def _spare_on_host(args: EngineArgs, weight_bytes: int) -> int:

@@ -34,8 +34,10 @@ from antiphon.errors import EngineError, RequestError
 logger = logging.getLogger(__name__)
 
 _serials = itertools.count()
-_NAPS = 20  # that the watchdog takes within its limit
-_CONTROL_PATIENCE = 10  # times that limit: a control, such as loading weights, may take minutes
+_WATCHDOG_POLLS = 20  # that the watchdog takes within its limit
+_CONTROL_TIMEOUT_FACTOR = (
+    10  # times that limit: a control, such as loading weights, may take minutes
+)
 
 
 def new_id() -> str:
@@ -49,26 +51,26 @@ def error_of(failure: Failure) -> RequestError | EngineError:
     return RequestError(failure.message, status=failure.status)
 
 
-def settle(answer: Future[Any], output: Output) -> Future[Any]:
+def resolve_future(future: Future[Any], output: Output) -> Future[Any]:
     if isinstance(output, Result):
-        answer.set_result(output.value)
+        future.set_result(output.value)
     elif isinstance(output, Failure):
-        answer.set_exception(error_of(output))
-    return answer
+        future.set_exception(error_of(output))
+    return future
 
 
 class EngineEnded(EngineError):
     """The engine has stopped, died or stuck. Another server could still answer."""
 
 
-class Mailbox:
+class OutputCollector:
     """One caller's unread output. Unread tokens merge, so a slow reader builds no queue."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self._unread = deque[Output]()  # no more than the results of one job
         self._ended: str | None = None
-        self._filled = asyncio.Event()
+        self._ready = asyncio.Event()
 
     def put(self, output: Output) -> None:
         last = self._unread[-1] if self._unread else None
@@ -76,18 +78,18 @@ class Mailbox:
             last.extend(output)
         else:
             self._unread.append(output)
-        self._filled.set()
+        self._ready.set()
 
     def end(self, reason: str) -> None:
         self._ended = reason
-        self._filled.set()
+        self._ready.set()
 
     async def get(self) -> Tokens | Result:
         while not self._unread:
             if self._ended:
                 raise EngineEnded(self._ended)
-            self._filled.clear()
-            await self._filled.wait()
+            self._ready.clear()
+            await self._ready.wait()
         output = self._unread.popleft()
         if isinstance(output, Failure):
             raise error_of(output)
@@ -106,8 +108,8 @@ class Engine:
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         # Each caller has one command here and perhaps its abort, so admission bounds the queue.
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
-        self._mailboxes: dict[str, Mailbox] = {}
-        self._answers: dict[str, Future[Any]] = {}  # to controls
+        self._collectors: dict[str, OutputCollector] = {}
+        self._futures: dict[str, Future[Any]] = {}  # to controls
         self._ended: str | None = None
         self._step: int | None = None  # the number of the step in progress
         self._stuck = False
@@ -132,12 +134,12 @@ class Engine:
         """As `close`, from any thread, but without waiting for the step in progress."""
         self._ended = self._ended or reason
         self._inbox.put(None)
-        for id in list(self._answers):
-            if answer := self._answers.pop(id, None):
-                answer.set_exception(EngineEnded(self._ended))
-        for mailbox in list(self._mailboxes.values()):
+        for id in list(self._futures):
+            if future := self._futures.pop(id, None):
+                future.set_exception(EngineEnded(self._ended))
+        for collector in list(self._collectors.values()):
             with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-                mailbox.loop.call_soon_threadsafe(mailbox.end, self._ended)
+                collector.loop.call_soon_threadsafe(collector.end, self._ended)
 
     def watch(self, seconds: float) -> None:
         """From now on, end the engine if a step takes this long. One that is paused takes none."""
@@ -145,9 +147,9 @@ class Engine:
 
     async def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
         """Yield tokens as they come. Close it (`contextlib.aclosing`) when leaving early."""
-        with self.open(command) as mailbox:
+        with self.open(command) as collector:
             while True:
-                output = await mailbox.get()
+                output = await collector.get()
                 assert isinstance(output, Tokens)
                 yield output
                 if output.finish_reason:
@@ -160,9 +162,9 @@ class Engine:
 
     async def results(self, command: Compute) -> AsyncGenerator[Any, None]:
         """Yield a job's values as they come. Close it when leaving early."""
-        with self.open(command) as mailbox:
+        with self.open(command) as collector:
             while True:
-                output = await mailbox.get()
+                output = await collector.get()
                 assert isinstance(output, Result)
                 yield output.value
                 if output.last:
@@ -170,31 +172,31 @@ class Engine:
 
     def control(self, call: Call[Any]) -> Future[Any]:
         """From any thread. It is carried out whether or not anyone waits for it."""
-        command, answer = Control(new_id(), call), Future[Any]()
-        answer.set_running_or_notify_cancel()
-        self._answers[command.id] = answer
+        command, future = Control(new_id(), call), Future[Any]()
+        future.set_running_or_notify_cancel()
+        self._futures[command.id] = future
         self._inbox.put(command)
         if self._ended:
             self.end(self._ended)
-        return answer
+        return future
 
     def abort(self, id: str) -> None:
         """End a request early. Its caller gets the output so far, with finish reason "abort"."""
         self._inbox.put(Abort(id))
 
     @contextlib.contextmanager
-    def open(self, command: Generate | Compute) -> Iterator[Mailbox]:
+    def open(self, command: Generate | Compute) -> Iterator[OutputCollector]:
         """Send a command, and free all that it holds on leaving the block."""
-        if command.id in self._mailboxes:
+        if command.id in self._collectors:
             raise RequestError(f"A request with the id {command.id!r} is already running.")
-        mailbox = self._mailboxes[command.id] = Mailbox()
+        collector = self._collectors[command.id] = OutputCollector()
         try:
             if self._ended:  # checked after registering, so that a dying loop cannot miss us
                 raise EngineEnded(self._ended)
             self._inbox.put(command)
-            yield mailbox
+            yield collector
         finally:
-            del self._mailboxes[command.id]
+            del self._collectors[command.id]
             if not self._ended:
                 self.abort(command.id)
 
@@ -227,13 +229,13 @@ class Engine:
 
     def _watch(self, seconds: float) -> None:
         # Counts its own naps and reads no clock, so a process that was suspended is not blamed.
-        seen, naps = None, 0.0
-        while naps < _NAPS:
-            self._thread.join(seconds / _NAPS)
+        seen, polls = None, 0.0
+        while polls < _WATCHDOG_POLLS:
+            self._thread.join(seconds / _WATCHDOG_POLLS)
             if not self._thread.is_alive():
                 return
-            step, nap = self._step, 1 / _CONTROL_PATIENCE if self._controls.acting else 1
-            seen, naps = step, naps + nap if step is not None and step == seen else 0
+            step, weight = self._step, 1 / _CONTROL_TIMEOUT_FACTOR if self._controls.acting else 1
+            seen, polls = step, polls + weight if step is not None and step == seen else 0
         reason = f"The engine is stuck: a step has taken over {seconds:g} s (--max-step-seconds)."
         frame = sys._current_frames().get(self._thread.ident or 0)
         logger.error("%s It is at:\n%s", reason, "".join(traceback.format_stack(frame)).rstrip())
@@ -259,15 +261,15 @@ class Engine:
     def _deliver(self, outputs: list[Output]) -> None:
         by_loop = defaultdict(list)
         for output in outputs:
-            if mailbox := self._mailboxes.get(output.id):
-                by_loop[mailbox.loop].append((mailbox, output))
-            elif answer := self._answers.pop(output.id, None):
-                settle(answer, output)
-        for loop, letters in by_loop.items():
+            if collector := self._collectors.get(output.id):
+                by_loop[collector.loop].append((collector, output))
+            elif future := self._futures.pop(output.id, None):
+                resolve_future(future, output)
+        for loop, deliveries in by_loop.items():
             with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-                loop.call_soon_threadsafe(_put_all, letters)
+                loop.call_soon_threadsafe(_put_all, deliveries)
 
 
-def _put_all(letters: list[tuple[Mailbox, Output]]) -> None:
-    for mailbox, output in letters:
-        mailbox.put(output)
+def _put_all(deliveries: list[tuple[OutputCollector, Output]]) -> None:
+    for collector, output in deliveries:
+        collector.put(output)

@@ -40,7 +40,7 @@ from antiphon.models.device.platform import claim_machine
 logger = logging.getLogger(__name__)
 
 _RELEASED = "The state that this work had in the engine is gone."
-_CUT_SHORT = "The server's operator aborted this transcription; send it again."
+_ABORTED = "The server's operator aborted this transcription; send it again."
 
 
 class EngineCore:
@@ -50,11 +50,11 @@ class EngineCore:
         self.args = args
         claim_machine()
         with torch.inference_mode():
-            self.workers = {name: _loaded(name, load, args) for name, load in loaders.items()}
+            self.workers = {name: _load_worker(name, load, args) for name, load in loaders.items()}
         trim()  # loading leaves float copies of the weights behind
         self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
         self.scheduler = Scheduler({n: w.capacity for n, w in self.workers.items() if w.capacity})
-        self.controls = Controls(args, self.workers, self.scheduler, self._cut_short)
+        self.controls = Controls(args, self.workers, self.scheduler, self._abort_by_control)
         self._outputs: list[Output] = []
         self._seconds = {urgency: dict.fromkeys(self.workers, 0.0) for urgency in Urgency}
         self._serials = itertools.count()
@@ -89,12 +89,12 @@ class EngineCore:
         """Do the most pressing work. A job gives way as soon as it can once `interrupted`."""
         self._poll_grammars(idle=False)
         started = time.monotonic()
-        plan = None if self._outputs else self.scheduler.plan(started)
+        plan = None if self._outputs else self.scheduler.schedule(started)
         if plan is not None:
             with self.workers[plan.model].computing():
-                self._carry_out(plan, started, interrupted)
+                self._execute(plan, started, interrupted)
             took = time.monotonic() - started
-            for urgency, share in _shares(plan):
+            for urgency, share in _urgency_shares(plan):
                 self._seconds[urgency][plan.model] += share * took
         self._poll_grammars(idle=plan is None and not self._outputs)
         self._outputs.extend(self.controls.after_step())
@@ -103,7 +103,7 @@ class EngineCore:
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def _carry_out(self, plan: Plan, started: float, interrupted: Callable[[], bool]) -> None:
+    def _execute(self, plan: Plan, started: float, interrupted: Callable[[], bool]) -> None:
         if isinstance(plan, Decode):
             self._decode(plan.model, plan.chunks, started)
             tokens = sum(chunk.size for chunk in plan.chunks)
@@ -140,11 +140,11 @@ class EngineCore:
                 self._fail(work, RequestError(_RELEASED, status=500))
             self.scheduler.remove(job)
 
-    def _cut_short(self, request: Request) -> None:
+    def _abort_by_control(self, request: Request) -> None:
         if request.command.context is None:
             self._send(request, "abort")
         else:  # part of a transcript would pass for the whole
-            self._fail(request, RequestError(_CUT_SHORT, status=503))
+            self._fail(request, RequestError(_ABORTED, status=503))
 
     def _decode(self, model: str, chunks: Sequence[Chunk], now: float) -> None:
         try:
@@ -216,8 +216,8 @@ class EngineCore:
             values = self._continue(batch, should_yield)
         except Exception as error:
             for job in self.scheduler.end(batch):
-                job.alone = True
-                if job.spent or len(batch.jobs) == 1:
+                job.run_alone = True
+                if job.irreversible or len(batch.jobs) == 1:
                     self._fail(job, error)
             return
         if values is not None:
@@ -228,18 +228,18 @@ class EngineCore:
     def _continue(self, batch: JobBatch, should_yield: Callable[[], bool]) -> dict[Job, Any] | None:
         """Each job's value, if the batch comes to its end before it must give way."""
         if batch.steps is None:
-            if any(job.spent for job in batch.jobs):  # by a sleep, or by new weights
+            if any(job.irreversible for job in batch.jobs):  # by a sleep, or by new weights
                 raise RequestError(_RELEASED, status=500)
             for job in batch.jobs:
                 if job.command.advances and job.command.context:
-                    job.spent = self.scheduler.jobs[job.command.context].spent = True
+                    job.irreversible = self.scheduler.jobs[job.command.context].irreversible = True
             assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
             batch.steps = self.workers[batch.model].compute(assignments)
         try:
             while True:
                 if interim := next(batch.steps):
                     job = batch.jobs[interim.assignment]
-                    job.spent = True
+                    job.irreversible = True
                     self._outputs.append(Result(job.command.id, interim.value, last=False))
                 if interim or should_yield():
                     return None
@@ -257,14 +257,14 @@ class EngineCore:
             self._remove(work)
 
 
-def _loaded(name: str, load: Loader, args: EngineArgs) -> Worker:
+def _load_worker(name: str, load: Loader, args: EngineArgs) -> Worker:
     logger.info("Loading the %s model", name)
     started, worker = time.monotonic(), load(args)
     logger.info("Loaded %s in %.1f s", worker.describe().get("name"), time.monotonic() - started)
     return worker
 
 
-def _shares(plan: Plan) -> list[tuple[Urgency, float]]:
+def _urgency_shares(plan: Plan) -> list[tuple[Urgency, float]]:
     """Whom a step is for."""
     if not isinstance(plan, Decode):
         return [(plan.jobs[0].command.urgency, 1.0)]

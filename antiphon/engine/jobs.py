@@ -13,8 +13,10 @@ class Job:
     context: Context | None = None  # the encoder state that it writes or reads
     batch: "JobBatch | None" = None  # while it runs
     held: bool = False  # by a pause
-    alone: bool = False  # a batch with it has failed, and the culprit is being found
-    spent: bool = False  # it has given a result or moved a stream on, so it cannot be run again
+    run_alone: bool = False  # a batch with it has failed, and the culprit is being found
+    irreversible: bool = (
+        False  # it has given a result or moved a stream on, so it cannot be run again
+    )
     done: bool = False  # it is kept only for its encoder state
     error: str | None = None  # why there is none
 

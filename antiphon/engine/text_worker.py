@@ -129,7 +129,7 @@ def _capacity(args: EngineArgs, config: Any, model: Llama) -> Capacity:
     size = fit_cache(
         args,
         limit,
-        model.cache_shape._replace(layers=longest_stage).bytes_a_token(platform),
+        model.cache_shape._replace(layers=longest_stage).bytes_per_token(platform),
         sum(tensor.nbytes for tensor in model.weights.tensors),
         spare_bytes(platform.device, args, model.vocab_size),
     )

@@ -11,12 +11,12 @@ from antiphon.engine.messages import Urgency
 T = TypeVar("T")
 
 # Enough that a few slow grammars hold up nobody. A thread is started only when all are busy.
-_for_listeners = ThreadPoolExecutor(64, thread_name_prefix="urgent")
+_urgent_pool = ThreadPoolExecutor(64, thread_name_prefix="urgent")
 
 
 async def on_thread(urgency: Urgency, work: Callable[[], T]) -> T:
     """What a person waits to hear does not queue behind other callers' templates and bodies."""
-    pool = _for_listeners if urgency < Urgency.CHAT else None
+    pool = _urgent_pool if urgency < Urgency.CHAT else None
     return await asyncio.get_running_loop().run_in_executor(
         pool, contextvars.copy_context().run, work
     )

@@ -17,7 +17,7 @@ from typing import Any
 
 from antiphon.errors import AntiphonError
 
-_STALL = 20  # times the limit on work; a fork that is blocked for so long is ended too
+_WALL_TIME_FACTOR = 20  # times the limit on work; a fork that is blocked for so long is ended too
 
 
 def serve() -> None:
@@ -48,7 +48,7 @@ def _run(caller: Connection) -> None:
 
     def set_timers(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)  # counts work, so a busy machine is no matter
-        signal.setitimer(signal.ITIMER_REAL, _STALL * seconds)
+        signal.setitimer(signal.ITIMER_REAL, _WALL_TIME_FACTOR * seconds)
 
     def send(kind: str, value: Any = None) -> Any:
         set_timers(0)  # the caller may take its time

@@ -22,7 +22,7 @@ class CacheShape(NamedTuple):
     heads: int
     head_size: int
 
-    def bytes_a_token(self, platform: Platform) -> int:
+    def bytes_per_token(self, platform: Platform) -> int:
         return 2 * self.layers * self.heads * self.head_size * platform.cache_dtype.itemsize
 
     def allocate(self, platform: Platform, blocks: int, block_size: int) -> list[Pages]:
@@ -31,7 +31,7 @@ class CacheShape(NamedTuple):
         try:
             keys, values = torch.empty(shape, dtype=platform.cache_dtype, device=platform.device)
         except RuntimeError:
-            size = blocks * block_size * self.bytes_a_token(platform) / 2**30
+            size = blocks * block_size * self.bytes_per_token(platform) / 2**30
             raise StartupError(
                 f"there is no memory for a cache of {size:.1f} GiB; lower kv_cache_memory_bytes "
                 "or, for the speech model, max_num_seqs and encoder_cache_windows"
@@ -40,7 +40,7 @@ class CacheShape(NamedTuple):
         return [Pages(*layer) for layer in zip(keys, values, strict=True)]
 
 
-class Given(NamedTuple):
+class InputEmbeds(NamedTuple):
     """Embeddings that stand for a batch's tokens from `start` on."""
 
     start: int
@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     context: Spans | None = None  # each sequence's encoder state
     adapters: Sequence[Adapted] = ()  # the tokens that use each LoRA adapter
     taped_layers: "TapedLayers | None" = None
-    given: Sequence[Given] = ()
+    input_embeds: Sequence[InputEmbeds] = ()
 
     def through(self, layers: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
         """The result of `layers`, which read only these inputs, the batch, weights and caches."""

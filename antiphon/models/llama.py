@@ -97,7 +97,7 @@ class Llama:
         shard, dtype = self.weights.shard, self.weights.platform.dtype
         if shard.embeds:
             x = self._embed(batch.tokens)
-            for start, rows in batch.given:
+            for start, rows in batch.input_embeds:
                 x[start : start + len(rows)] = rows
         else:
             x = batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype)

@@ -16,8 +16,8 @@ from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.control.async_controller import AsyncController
+from antiphon.control.client import ControlClient
 from antiphon.control.controller import Controller
-from antiphon.control.port import Port
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
@@ -38,7 +38,7 @@ class AsyncLLM(AsyncController):
             stack.callback(engine.close)
             self._model = ChatModel(engine, MODEL, engine_args, ChatArgs())
             stack.pop_all()
-        super().__init__(Controller(Port(engine.control), engine.models, engine_args))
+        super().__init__(Controller(ControlClient(engine.control), engine.models, engine_args))
         self._engine = engine
         self._aborts: dict[str, asyncio.Event] = {}
 

@@ -18,8 +18,8 @@ from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.template import Template
 from antiphon.config.engine import DEFAULT_CHAT_MODEL, EngineArgs
 from antiphon.config.models import CLASSIFY, EMBEDDING, RERANK
+from antiphon.control.client import ControlClient
 from antiphon.control.controller import Controller
-from antiphon.control.port import Port
 from antiphon.engine.messages import Call
 from antiphon.errors import RequestError, StartupError
 from antiphon.models.files import hub
@@ -64,7 +64,7 @@ class LLM(Controller):
         self._model: Pooler | LLMEngine
         if kind := pooling_kind(args, runner):
             self._model = Pooler(kind, args)
-            super().__init__(Port(_no_controls), {}, args)
+            super().__init__(ControlClient(_no_controls), {}, args)
         else:
             self._model = LLMEngine.from_engine_args(args)
             self._share(self._model)

@@ -10,9 +10,9 @@ from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.config.engine import EngineArgs
+from antiphon.control.client import ControlClient
 from antiphon.control.controller import Controller
-from antiphon.control.port import Port
-from antiphon.engine.client import error_of, settle
+from antiphon.engine.client import error_of, resolve_future
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Call, Control, Failure, Tokens
 from antiphon.engine.text_worker import MODEL, TextWorker
@@ -24,7 +24,7 @@ class LLMEngine(Controller):
 
     def __init__(self, engine_args: EngineArgs) -> None:
         self._core = EngineCore(engine_args, {MODEL: TextWorker})
-        super().__init__(Port(self._run_control), self._core.describe(), engine_args)
+        super().__init__(ControlClient(self._run_control), self._core.describe(), engine_args)
         self.frontend = Frontend(self._core.describe()[MODEL], engine_args)
         self._requests: dict[str, Generation] = {}
         self._by_command: dict[str, Generation] = {}
@@ -105,7 +105,7 @@ class LLMEngine(Controller):
         if call.kwargs.get("mode") == "wait":
             raise RequestError("Nothing runs between calls of step, so mode cannot be 'wait'.")
         [output] = self._core.controls.submit(Control("", call))
-        return settle(Future(), output)
+        return resolve_future(Future(), output)
 
     def _release(self, command_id: str) -> None:
         if self._by_command.pop(command_id, None):

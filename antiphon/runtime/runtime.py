@@ -22,8 +22,8 @@ from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
+from antiphon.control.client import ControlClient
 from antiphon.control.controller import Controller
-from antiphon.control.port import Port
 from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError, StartupError
@@ -79,7 +79,7 @@ class Runtime:
                 self._router = Router(hearing, settings.speech.default_language)
                 self.diarizer.must_wait = lambda: self._router.passes_open(Urgency.FINAL) > 0
             self._speaking = self._voices_by_default()
-            port, locate = Port(self.engine.control), settings.controls.allowed_folder
+            port, locate = ControlClient(self.engine.control), settings.controls.allowed_folder
             self.controls = AsyncController(
                 Controller(port, self.engine.models, settings.engine, locate)
             )

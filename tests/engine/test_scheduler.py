@@ -22,7 +22,7 @@ def scheduler_with(*commands):
 
 def step(scheduler, now):
     """Carry out a plan without a model. Returns the tokens that each request was given."""
-    model, chunks = scheduler.plan(now)
+    model, chunks = scheduler.schedule(now)
     for chunk in chunks:
         scheduler.by_model[model].advance(chunk, [chunk.end][: chunk.samples])
     return {chunk.request.command.id: chunk.size for chunk in chunks}
@@ -47,7 +47,7 @@ def test_uploads_are_all_encoded_before_they_are_decoded_unless_someone_watches(
         command = Compute(id=id, model="toy", task=id, urgency=Urgency.BULK, context_tokens=16)
         scheduler.add(Job(command), 0)
     encoded = 0
-    while isinstance(plan := scheduler.plan(encoded), JobBatch):
+    while isinstance(plan := scheduler.schedule(encoded), JobBatch):
         for job in scheduler.end(plan):
             scheduler.complete(job)
             encoded += 1

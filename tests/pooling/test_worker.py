@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from antiphon import LLM, EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Urgency
-from antiphon.engine.scheduling.scheduler import PATIENCE
+from antiphon.engine.scheduling.scheduler import QUEUE_DELAY
 from antiphon.errors import RequestError, StartupError
 from antiphon.pooling import worker
 from antiphon.pooling.frontend import PoolingFrontend, Reading
@@ -47,7 +47,7 @@ def test_passes_that_pause_at_every_layer_and_interleave_give_the_plain_result(f
 
 def test_callers_share_a_batch_that_urgent_work_overtakes(monkeypatch):
     monkeypatch.setattr(worker, "_SLICE_SECONDS", 0)
-    monkeypatch.setitem(PATIENCE, Urgency.BULK, 3600)  # so that a busy machine does not age it
+    monkeypatch.setitem(QUEUE_DELAY, Urgency.BULK, 3600)  # so that a busy machine does not age it
     core = EngineCore(
         EngineArgs(), {"embedding": lambda a: worker.PoolingWorker("embedding", EMBEDDER, a)}
     )

@@ -81,7 +81,7 @@ class Controls:
         yield from self._stop(mode)
         if clear_cache and mode != "keep":
             for model_scheduler in self._scheduler.by_model.values():
-                model_scheduler.pool.forget()
+                model_scheduler.pool.reset_prefix_cache()
 
     def sleep(self, level: int = 1, mode: str | None = None) -> Waiting:
         _check("level", [level], (0, 1, 2))
@@ -170,7 +170,7 @@ class Controls:
 
     def set_weight_version(self, model: str, version: str) -> None:
         self._worker(model)
-        self._scheduler.by_model[model].label(version)
+        self._scheduler.by_model[model].set_version(version)
 
     def load_weights(
         self,
@@ -188,20 +188,20 @@ class Controls:
             worker.on_each_rank(ModelMemory.load, self._folders.get(model), names)
             raise
         if "weights" not in self._released:
-            self._renew(model, keep_cache)
+            self._refresh_weights(model, keep_cache)
         self._folders[model] = folder
-        self._scheduler.by_model[model].label(version)
+        self._scheduler.by_model[model].set_version(version)
 
     def reload_weights(self, model: str) -> None:
-        self._awake(model).on_each_rank(ModelMemory.load, self._folders.get(model), None)
-        self._renew(model)
+        self._awake_worker(model).on_each_rank(ModelMemory.load, self._folders.get(model), None)
+        self._refresh_weights(model)
 
     def zero_weights(self, model: str) -> None:
-        self._awake(model).on_each_rank(ModelMemory.zero)
-        self._renew(model)
+        self._awake_worker(model).on_each_rank(ModelMemory.zero)
+        self._refresh_weights(model)
 
     def weight_checksums(self, model: str) -> dict[str, str]:
-        return merged(self._awake(model).on_each_rank(ModelMemory.checksums))
+        return merged(self._awake_worker(model).on_each_rank(ModelMemory.checksums))
 
     def load_adapter(self, model: str, folder: str) -> Adapter:
         digest, *others = self._worker(model).on_each_rank(ModelMemory.load_adapter, folder)
@@ -258,14 +258,14 @@ class Controls:
     def _abort_each(self, requests: Iterable[Request]) -> int:
         """Live sessions are spared."""
         running = self._scheduler.requests
-        doomed = [
+        aborted = [
             request
             for request in requests
             if running.get(request.command.id) is request and not request.command.live
         ]
-        for request in doomed:
+        for request in aborted:
             self._abort(request)
-        return len(doomed)
+        return len(aborted)
 
     def _release(self, mode: str | None, tags: Sequence[str], *, offload: bool) -> Waiting:
         mode = mode or ("keep" if self._scheduler.paused else "abort")
@@ -288,7 +288,7 @@ class Controls:
                 self._workers[model].warm()
         del self._released[tag]
 
-    def _renew(self, model: str, keep_cache: bool = False) -> None:
+    def _refresh_weights(self, model: str, keep_cache: bool = False) -> None:
         self._workers[model].refresh()
         if not keep_cache:
             self._scheduler.invalidate(model)
@@ -298,7 +298,7 @@ class Controls:
             raise RequestError(f"The engine has no {model} model with weights.", status=404)
         return self._workers[model]
 
-    def _awake(self, model: str) -> Worker:
+    def _awake_worker(self, model: str) -> Worker:
         if "weights" in self._released:
             raise RequestError("The weights are asleep; wake them up first.", status=409)
         return self._worker(model)

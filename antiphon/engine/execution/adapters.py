@@ -13,7 +13,7 @@ from antiphon.errors import RequestError
 from antiphon.models.layers import Adapted, Linear, LowRank, Weights
 from antiphon.models.weights.lora import read_adapter
 
-_Recent = OrderedDict[str, Mapping[Linear, LowRank]]  # by digest, the last one used last
+_Lru = OrderedDict[str, Mapping[Linear, LowRank]]  # by digest, the last one used last
 
 
 class Adapters:
@@ -22,8 +22,8 @@ class Adapters:
     def __init__(self, weights: Weights, args: EngineArgs) -> None:
         self._weights = weights
         self._args = args
-        self._on_host: _Recent = OrderedDict()
-        self._on_device: _Recent = OrderedDict()
+        self._on_host: _Lru = OrderedDict()
+        self._on_device: _Lru = OrderedDict()
 
     def load(self, folder: str) -> Adapter:
         digest, factors = read_adapter(Path(folder), self._weights, self._args.max_lora_rank)
@@ -64,7 +64,7 @@ class Adapters:
         return self._on_device[digest]
 
 
-def _touch(recent: _Recent, digest: str, most: int) -> None:
-    recent.move_to_end(digest)
-    while len(recent) > most:
-        recent.popitem(last=False)
+def _touch(cache: _Lru, digest: str, limit: int) -> None:
+    cache.move_to_end(digest)
+    while len(cache) > limit:
+        cache.popitem(last=False)

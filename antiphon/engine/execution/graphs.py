@@ -60,10 +60,10 @@ class Graph(NamedTuple):
 
     @classmethod
     def capture(
-        cls, recorder: Recorder, forward: Forward, blank: Tensor, shape: StepShape
+        cls, recorder: Recorder, forward: Forward, dummy_inputs: Tensor, shape: StepShape
     ) -> "Graph":
-        """`blank` holds inputs that are all padding, so that capturing writes to no block."""
-        return cls(blank, *recorder.record(functools.partial(forward, blank, shape)))
+        """`dummy_inputs` are all padding, so that capturing writes to no block."""
+        return cls(dummy_inputs, *recorder.record(functools.partial(forward, dummy_inputs, shape)))
 
     def __call__(self, inputs: Tensor) -> Tensor:
         self.inputs.copy_(inputs)

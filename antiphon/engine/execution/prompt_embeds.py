@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from antiphon.engine.scheduling.request import Chunk
-from antiphon.models.decoder import Given
+from antiphon.models.decoder import InputEmbeds
 
 
-def given_in(chunks: Sequence[Chunk]) -> list[Given]:
-    given, end = [], 0
+def input_embeds_of(chunks: Sequence[Chunk]) -> list[InputEmbeds]:
+    input_embeds, end = [], 0
     for chunk in chunks:
         start, end = end, end + chunk.size
         rows = chunk.request.command.prompt_embeds
         if rows is not None and chunk.start < len(rows):
-            given.append(Given(start, rows[chunk.start : chunk.end]))
-    return given
+            input_embeds.append(InputEmbeds(start, rows[chunk.start : chunk.end]))
+    return input_embeds

@@ -52,7 +52,7 @@ class RequestTable:
             pin_memory=platform.device.type == "cuda",
         )
         self._tokens = self.tokens.numpy()
-        widths = [-(-most // size) for most in (capacity.max_length, capacity.max_context_length)]
+        widths = [-(-limit // size) for limit in (capacity.max_length, capacity.max_context_length)]
         table = torch.zeros((capacity.rows, sum(widths)), dtype=torch.int32, device=platform.device)
         self._blocks, self._context_blocks = table.split(widths, dim=1)
         self._cells = table.view(-1)
@@ -99,9 +99,11 @@ class RequestTable:
     def batch(self, inputs: Tensor, shape: StepShape) -> Batch:
         """The model's view of what `send` returned."""
         sizes = [shape.tokens] * 3 + [shape.sequences + 1] + [shape.sequences] * 3
-        tokens, positions, slots, starts, rows, lengths, heard = inputs.split_with_sizes(sizes)
+        tokens, positions, slots, starts, rows, lengths, context_lengths = inputs.split_with_sizes(
+            sizes
+        )
         own = Spans(starts, lengths, rows, self._blocks, shape.longest, causal=True)
-        context = Spans(starts, heard, rows, self._context_blocks, shape.longest)
+        context = Spans(starts, context_lengths, rows, self._context_blocks, shape.longest)
         return Batch(tokens, positions, slots, own, context)
 
     def _stage_chunk(self, chunk: Chunk) -> int:

@@ -10,16 +10,16 @@ from torch import Tensor
 from antiphon.engine.control.memory import ModelMemory
 from antiphon.engine.execution import graphs
 from antiphon.engine.execution.adapters import Adapters
-from antiphon.engine.execution.prompt_embeds import given_in
+from antiphon.engine.execution.prompt_embeds import input_embeds_of
 from antiphon.engine.execution.rows import RequestTable, StepShape
-from antiphon.engine.execution.sampler import Position, Sampler, rules_for, scores_from
+from antiphon.engine.execution.sampler import Position, Sampler, sampling_inputs, scores_from
 from antiphon.engine.messages import Generate, Sampling, Scores
 from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.scheduling.request import Chunk, Request
 from antiphon.engine.structured.grammar import Grammars
 from antiphon.kernels.check import compare
-from antiphon.models.decoder import Decoder, Given, TapedLayers
+from antiphon.models.decoder import Decoder, InputEmbeds, TapedLayers
 from antiphon.models.device.transfer import download, upload
 from antiphon.models.layers import Adapted
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SCORED_AT_ONCE = 64  # rows of a prompt's logits, which are large
+_SCORE_CHUNK = 64  # rows of a prompt's logits, which are large
 _PREFILL = StepShape(tokens=32, sequences=1, longest=32)
 
 
@@ -69,7 +69,7 @@ class Runner:
         vocab_size, end = self.model.vocab_size, 0
         for chunk in chunks:
             request, start, end = chunk.request, end, end + chunk.size
-            choices += [Position(chunk, guessed) for guessed in range(chunk.samples)]
+            choices += [Position(chunk, draft_tokens) for draft_tokens in range(chunk.samples)]
             picks += range(end - chunk.samples, end)
             if request.generated:
                 continue
@@ -83,16 +83,16 @@ class Runner:
 
         shape = StepShape(end, len(chunks), max(chunk.size for chunk in chunks))
         adapted = self.adapters.route(chunks) if self.adapters else ()
-        given = given_in(chunks)
+        input_embeds = input_embeds_of(chunks)
         fitting = (each for each in self.graphs if each.holds(shape))
-        recorded = None if adapted or given else next(fitting, None)
+        recorded = None if adapted or input_embeds else next(fitting, None)
         inputs, picked, probed_places, draws, banned = self._table.send(
-            chunks, recorded or shape, picks, probed, *rules_for(choices, vocab_size)
+            chunks, recorded or shape, picks, probed, *sampling_inputs(choices, vocab_size)
         )
         hidden = (
             self.graphs[recorded](inputs)
             if recorded
-            else self._forward(inputs, shape, adapted, given)
+            else self._forward(inputs, shape, adapted, input_embeds)
         )
         for chunk, start in prompts:
             self._score_prompt(chunk, hidden[start:])
@@ -126,7 +126,7 @@ class Runner:
 
     def warm(self, context: Context | None = None) -> None:
         """Take one step, so that the first caller pays for no first time. No block may be held."""
-        self.run([_trial(context)])
+        self.run([_dummy_chunk(context)])
         if self.model.weights.platform.device.type != "cpu":  # prefill compiles other kernels
             self._forward(self._table.send([], _PREFILL)[0], _PREFILL)
         self.capture_graphs(context)
@@ -142,11 +142,11 @@ class Runner:
             recorder, captured = graphs.Recorder(), {}
             # Largest first, so that the others fit in its memory.
             for shape in reversed(graphs.shapes_for(self.capacity)):
-                [blank] = self._table.send([], shape)
+                [dummy_inputs] = self._table.send([], shape)
                 captured[shape] = graph = graphs.Graph.capture(
-                    recorder, self._forward, blank, shape
+                    recorder, self._forward, dummy_inputs, shape
                 )
-                [inputs] = self._table.send([_trial(context)], shape)
+                [inputs] = self._table.send([_dummy_chunk(context)], shape)
                 compare("a CUDA graph", graph(inputs)[0], self._forward(inputs, shape)[0])
             self.graphs = dict(reversed(captured.items()))
         except Exception as error:
@@ -161,10 +161,10 @@ class Runner:
         inputs: Tensor,
         shape: StepShape,
         adapted: Sequence[Adapted] = (),
-        given: Sequence[Given] = (),
+        input_embeds: Sequence[InputEmbeds] = (),
     ) -> Tensor:
         batch = self._table.batch(inputs, shape)._replace(
-            adapters=adapted, taped_layers=self.taped_layers, given=given
+            adapters=adapted, taped_layers=self.taped_layers, input_embeds=input_embeds
         )
         return self.model.forward(batch, self.cache, self.contexts)
 
@@ -173,8 +173,8 @@ class Runner:
         scores, count = request.unsent.prompt_scores, request.sampling.prompt_logprobs or 0
         del scores[chunk.start :]  # after preemption or a failed step, they come again
         following = request.tokens[chunk.start + 1 : chunk.end + 1].tolist()
-        for at in range(0, len(following), _SCORED_AT_ONCE):
-            tokens = torch.tensor(following[at : at + _SCORED_AT_ONCE], dtype=torch.int32)
+        for at in range(0, len(following), _SCORE_CHUNK):
+            tokens = torch.tensor(following[at : at + _SCORE_CHUNK], dtype=torch.int32)
             logits = self.model.logits(hidden[at : at + len(tokens)]).float()
             found = download(self._sampler.score(logits, upload(tokens, logits.device), count))
             scores += scores_from(found, [count] * len(tokens))
@@ -194,7 +194,7 @@ def _by_chunk(
     return results
 
 
-def _trial(context: Context | None) -> Chunk:
+def _dummy_chunk(context: Context | None) -> Chunk:
     """One token of a request that borrows the first row and block."""
     command = Generate(id="", model="", prompt=[0], sampling=Sampling(max_tokens=1, logprobs=0))
     request = Request(command, serial=-1, seed=0, arrived=0)

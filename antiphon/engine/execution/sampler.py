@@ -23,17 +23,19 @@ _GREEDY = Draw(0, 0, 1, 0, 0)
 
 
 class Position(NamedTuple):
-    """One token to choose: the one that follows a chunk and `guessed` tokens of its draft."""
+    """One token to choose: the one that follows a chunk and `draft_tokens` tokens of its draft."""
 
     chunk: Chunk
-    guessed: int
+    draft_tokens: int
 
     @property
     def generated(self) -> int:
-        return self.chunk.request.generated + self.guessed
+        return self.chunk.request.generated + self.draft_tokens
 
 
-def rules_for(choices: Sequence[Position], vocab_size: int) -> tuple[Sequence[int], list[int]]:
+def sampling_inputs(
+    choices: Sequence[Position], vocab_size: int
+) -> tuple[Sequence[int], list[int]]:
     """What a step sends ahead for `sample`: the bits of each `Draw`, and the banned logits."""
     draws, banned = array("f"), []
     for row, choice in enumerate(choices):
@@ -69,25 +71,25 @@ class Sampler:
         """A token for each row of logits, -1 where none is possible, and the scores asked for."""
         wanted = [choice.chunk.request.sampling.logprobs for choice in choices]
         scored = any(count is not None for count in wanted)
-        rows, bans = [row for row, c in enumerate(choices) if _is_shaped(c)], banned.numel()
+        rows, bans = [row for row, c in enumerate(choices) if _needs_processing(c)], banned.numel()
         # Scores are of the model's own logits.
-        shaped = logits.clone() if scored and (rows or bans) else logits
+        processed = logits.clone() if scored and (rows or bans) else logits
         for row in rows:
-            self._shape(shaped[row], choices[row])
+            self._process_logits(processed[row], choices[row])
         if bans:
-            shaped.view(-1).index_fill_(0, banned.long(), -torch.inf)
-        tokens = self._kernels.sample(shaped, draws.view(torch.float32).view(len(choices), -1))
+            processed.view(-1).index_fill_(0, banned.long(), -torch.inf)
+        tokens = self._kernels.sample(processed, draws.view(torch.float32).view(len(choices), -1))
         if not scored:
             return {"tokens": tokens}
         return self.score(logits, tokens, max(count or 0 for count in wanted))
 
     def score(self, logits: Tensor, tokens: Tensor, alternatives: int) -> dict[str, Tensor]:
         found = {"tokens": tokens, "measured": self._kernels.score(logits, tokens)}
-        if most := min(alternatives, logits.shape[1]):
-            found["best_logits"], found["best_tokens"] = logits.topk(most)
+        if limit := min(alternatives, logits.shape[1]):
+            found["best_logits"], found["best_tokens"] = logits.topk(limit)
         return found
 
-    def _shape(self, logits: Tensor, choice: Position) -> None:
+    def _process_logits(self, logits: Tensor, choice: Position) -> None:
         """Apply one request's penalties and masks to its row, in place."""
         request, device = choice.chunk.request, logits.device
         sampling = request.sampling
@@ -95,7 +97,9 @@ class Sampler:
             amounts = torch.tensor(list(bias.values()), dtype=logits.dtype)
             logits[upload(torch.tensor(list(bias)), device)] += upload(amounts, device)
         if _is_penalized(choice):
-            seen = upload(self._history[request.row, : choice.chunk.end + choice.guessed], device)
+            seen = upload(
+                self._history[request.row, : choice.chunk.end + choice.draft_tokens], device
+            )
             _penalize(logits, seen, request)
         if sampling.allowed_tokens:
             allowed = upload(torch.tensor(list(sampling.allowed_tokens)), device)
@@ -129,7 +133,7 @@ def _is_penalized(choice: Position) -> bool:
     )
 
 
-def _is_shaped(choice: Position) -> bool:
+def _needs_processing(choice: Position) -> bool:
     sampling = choice.chunk.request.sampling
     masked = sampling.logit_bias or sampling.allowed_tokens or sampling.grammar
     return bool(masked) or _is_penalized(choice)
@@ -142,7 +146,10 @@ def _banned(choice: Position) -> list[int]:
     if choice.generated < sampling.min_tokens:
         banned += sampling.stop_tokens
     if sampling.banned_phrases:
-        output = [*request.tokens[request.prompt_length :], *choice.chunk.draft[: choice.guessed]]
+        output = [
+            *request.tokens[request.prompt_length :],
+            *choice.chunk.draft[: choice.draft_tokens],
+        ]
         for *opening, last in sampling.banned_phrases:
             if not opening or output[-len(opening) :] == opening:
                 banned.append(last)

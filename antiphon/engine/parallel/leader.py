@@ -23,7 +23,7 @@ from antiphon.engine.parallel.launch import Launched, has_cluster, launch, own_h
 from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.structured.grammar import Grammars
 from antiphon.errors import EngineError, RequestError, StartupError
-from antiphon.models.decoder import Decoder, Given
+from antiphon.models.decoder import Decoder, InputEmbeds
 from antiphon.models.layers import Adapted
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class LeadRunner(Runner):
         inputs: Tensor,
         shape: StepShape,
         adapted: Sequence[Adapted] = (),
-        given: Sequence[Given] = (),
+        input_embeds: Sequence[InputEmbeds] = (),
     ) -> Tensor:
         tokens, positions, slots, spans, *_ = self._table.batch(inputs, shape)
         blocks = spans.blocks.index_select(0, spans.rows).flatten()
@@ -134,7 +134,7 @@ class LeadRunner(Runner):
         with self._followers.in_step() as group:
             group.share(["forward", [list(map(len, parts)), shape.longest, users]])
             group.broadcast(torch.cat(parts))
-            return super()._forward(inputs, shape, adapted, given)
+            return super()._forward(inputs, shape, adapted, input_embeds)
 
 
 def _check_devices(args: EngineArgs, device: torch.device) -> None:

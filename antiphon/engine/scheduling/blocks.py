@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-Key = bytes  # stands for a block's tokens and all that came before them
+BlockHash = bytes  # stands for a block's tokens and all that came before them
 
 
 class Context(NamedTuple):
@@ -25,15 +25,15 @@ class BlockPool:
         self.count = count
         self.block_size = block_size
         self._prefix_blocks = min(prefix_blocks or count, count)
-        self._holders = [0] * count
-        self._blank = list(reversed(range(count)))
-        self._resting: OrderedDict[int, None] = OrderedDict()  # findable but unheld, oldest first
-        self._block_of: dict[Key, int] = {}
-        self._key_of: dict[int, Key] = {}
+        self._ref_counts = [0] * count
+        self._empty = list(reversed(range(count)))
+        self._evictable: OrderedDict[int, None] = OrderedDict()  # findable but unheld, oldest first
+        self._block_of: dict[BlockHash, int] = {}
+        self._hash_of: dict[int, BlockHash] = {}
 
     @property
     def free(self) -> int:
-        return len(self._blank) + len(self._resting)
+        return len(self._empty) + len(self._evictable)
 
     @property
     def used(self) -> int:
@@ -45,45 +45,45 @@ class BlockPool:
     def allocate(self, count: int) -> list[int]:
         blocks = [self._take() for _ in range(count)]
         for block in blocks:
-            self._holders[block] = 1
+            self._ref_counts[block] = 1
         return blocks
 
-    def reuse(self, keys: Iterable[Key]) -> list[int]:
-        """Hold the blocks of as many of `keys`, from the first on, as are cached."""
+    def take_cached(self, block_hashes: Iterable[BlockHash]) -> list[int]:
+        """Hold the blocks of as many of `block_hashes`, from the first on, as are cached."""
         blocks = []
-        for key in keys:
-            if (block := self._block_of.get(key)) is None:
+        for block_hash in block_hashes:
+            if (block := self._block_of.get(block_hash)) is None:
                 break
-            self._holders[block] += 1
-            self._resting.pop(block, None)
+            self._ref_counts[block] += 1
+            self._evictable.pop(block, None)
             blocks.append(block)
         return blocks
 
     def release(self, blocks: Sequence[int]) -> None:
         for block in reversed(blocks):  # so that a prefix outlives what follows it
-            self._holders[block] -= 1
-            if self._holders[block]:
+            self._ref_counts[block] -= 1
+            if self._ref_counts[block]:
                 continue
-            if block in self._key_of:
-                self._resting[block] = None
+            if block in self._hash_of:
+                self._evictable[block] = None
             else:
-                self._blank.append(block)
+                self._empty.append(block)
 
-    def publish(self, block: int, key: Key) -> None:
+    def cache_block(self, block: int, block_hash: BlockHash) -> None:
         """Let later requests find a block that is full."""
-        if key not in self._block_of:
-            self._block_of[key], self._key_of[block] = block, key
+        if block_hash not in self._block_of:
+            self._block_of[block_hash], self._hash_of[block] = block, block_hash
 
-    def forget(self) -> None:
+    def reset_prefix_cache(self) -> None:
         """Make every block unfindable. Those that are held stay with their holders."""
-        self._blank += self._resting
-        self._resting.clear()
+        self._empty += self._evictable
+        self._evictable.clear()
         self._block_of.clear()
-        self._key_of.clear()
+        self._hash_of.clear()
 
     def _take(self) -> int:
-        if not self._resting or self.count - len(self._blank) < self._prefix_blocks:
-            return self._blank.pop()
-        block, _ = self._resting.popitem(last=False)
-        del self._block_of[self._key_of.pop(block)]
+        if not self._evictable or self.count - len(self._empty) < self._prefix_blocks:
+            return self._empty.pop()
+        block, _ = self._evictable.popitem(last=False)
+        del self._block_of[self._hash_of.pop(block)]
         return block

@@ -3,28 +3,28 @@
 from array import array
 from collections.abc import Sequence
 
-_FROM_DRAFT = 20  # tokens a step; beyond these, a miss wastes more than a hit saves
-_FROM_HISTORY = 4
-_HISTORY_MATCH = 3  # tokens that must recur before their sequel is trusted
+_MAX_DRAFT_TOKENS = 20  # tokens a step; beyond these, a miss wastes more than a hit saves
+_MAX_NGRAM_TOKENS = 4
+_NGRAM_SIZE = 3  # tokens that must recur before their sequel is trusted
 
 
-def follow_draft(output: Sequence[int], draft: Sequence[int]) -> list[int]:
+def propose_from_draft(output: Sequence[int], draft: Sequence[int]) -> list[int]:
     """How `draft` goes on from the place that the output has reached, after any mismatches."""
     if not output:
-        return list(draft[:_FROM_DRAFT])
+        return list(draft[:_MAX_DRAFT_TOKENS])
     # The last tokens recur in the draft, or they do but for one that took another's place.
     for length, replaced in ((3, 0), (2, 0), (1, 0), (2, 1)):
         end = len(output) - replaced
         if end >= length and (places := _ends_of(output[end - length : end], draft)):
             start = min(places, key=lambda place: abs(place - end)) + replaced
-            return list(draft[start : start + _FROM_DRAFT])
+            return list(draft[start : start + _MAX_DRAFT_TOKENS])
     return []
 
 
-def follow_history(tokens: Sequence[int]) -> list[int]:
+def propose_ngram(tokens: Sequence[int]) -> list[int]:
     """What followed the last tokens when they occurred before."""
-    places = _ends_of(tokens[-_HISTORY_MATCH:], tokens[:-1])
-    return list(tokens[places[-1] : places[-1] + _FROM_HISTORY]) if places else []
+    places = _ends_of(tokens[-_NGRAM_SIZE:], tokens[:-1])
+    return list(tokens[places[-1] : places[-1] + _MAX_NGRAM_TOKENS]) if places else []
 
 
 def _ends_of(phrase: Sequence[int], tokens: Sequence[int]) -> list[int]:

@@ -11,7 +11,7 @@ from antiphon.engine.scheduling.blocks import BlockPool
 from antiphon.engine.scheduling.request import Chunk, Request
 
 _MIN_PREFILL = 16  # tokens that prompts get in a step, however many requests are decoding
-_FEW_DECODING = 4  # with more, a step is bound by compute, and guesses from history do not pay
+_MAX_NGRAM_BATCH = 4  # with more, a step is bound by compute, and guesses from history do not pay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,16 +42,16 @@ class ModelScheduler:
         command = request.command
         shared = self.capacity.prefix_caching and command.context is None
         if shared or command.family is not None:
-            circle = None if shared else (command.family, command.context)
-            request.origin = repr((circle, command.cache_salt, command.adapter)).encode()
+            scope = None if shared else (command.family, command.context)
+            request.hash_seed = repr((scope, command.cache_salt, command.adapter)).encode()
         request.unsent.versions.append((0, self.version))
         bisect.insort(self.requests, request, key=lambda request: request.rank)
 
     def remove(self, request: Request) -> None:
-        self._vacate(request)
+        self._free(request)
         self.requests.remove(request)
 
-    def label(self, version: str) -> None:
+    def set_version(self, version: str) -> None:
         """Name the weights that make the tokens from now on."""
         self.version = version
         for request in self.requests:
@@ -66,17 +66,17 @@ class ModelScheduler:
         """The active ones that do not wait for their grammar either."""
         return [request for request in self.active() if not request.awaits_mask]
 
-    def plan(self, urgency: Urgency, pace: int) -> list[Chunk]:
-        """About `pace` tokens of the requests that are at least this urgent.
+    def schedule(self, urgency: Urgency, token_budget: int) -> list[Chunk]:
+        """About `token_budget` tokens of the requests that are at least this urgent.
 
         Decoding comes first, so that a long prompt never stalls a stream.
         """
         eligible = [request for request in self.ready() if request.command.urgency <= urgency]
         if self.capacity.adapters:
-            eligible = _with_first_adapters(eligible, self.capacity.adapters)
+            eligible = _within_adapter_limit(eligible, self.capacity.adapters)
         decoding = [request for request in eligible if request.decoding]
         prefilling = [request for request in eligible if not request.decoding]
-        budget = min(self.capacity.max_step_tokens, max(pace, len(decoding) + _MIN_PREFILL))
+        budget = min(self.capacity.max_step_tokens, max(token_budget, len(decoding) + _MIN_PREFILL))
         chunks: list[Chunk] = []
 
         for request in decoding[:budget]:
@@ -95,7 +95,7 @@ class ModelScheduler:
 
         chunks = [chunk for chunk in chunks if chunk.request.row is not None]  # not preempted since
         for index, chunk in enumerate(chunks):
-            draft = self._draft(chunk, budget, few=len(chunks) <= _FEW_DECODING)
+            draft = self._draft(chunk, budget, few=len(chunks) <= _MAX_NGRAM_BATCH)
             chunks[index] = chunk._replace(draft=draft)
             budget -= len(draft)
         return chunks
@@ -114,13 +114,15 @@ class ModelScheduler:
                 break
         size = self.capacity.block_size
         filled = slice(chunk.start // size, request.computed // size)
-        for block, key in zip(request.blocks[filled], request.keys(size)[filled], strict=False):
-            self.pool.publish(block, key)
+        for block, block_hash in zip(
+            request.blocks[filled], request.block_hashes(size)[filled], strict=False
+        ):
+            self.pool.cache_block(block, block_hash)
         return reason
 
     def preempt(self, request: Request) -> None:
         """Take its row and blocks. It will compute them again, to the same output."""
-        self._vacate(request)
+        self._free(request)
         self.counts["preemptions"] += 1
 
     def _admit(self, request: Request) -> bool:
@@ -128,10 +130,12 @@ class ModelScheduler:
         if not self.free_rows and not self._preempt_below(request):
             return False
         size = self.capacity.block_size
-        request.blocks = self.pool.reuse(request.keys(size)[: request.reusable // size])
+        request.blocks = self.pool.take_cached(
+            request.block_hashes(size)[: request.reusable // size]
+        )
         request.row, request.computed = self.free_rows.pop(), len(request.blocks) * size
         if not self._grow(request, len(request.tokens)):
-            self._vacate(request)
+            self._free(request)
             return False
         if not request.admissions:
             request.unsent.cached_tokens = request.computed
@@ -142,12 +146,16 @@ class ModelScheduler:
     def _awaits_sibling(self, request: Request) -> bool:
         """Whether one who goes first is about to compute a block that this request can reuse."""
         size = self.capacity.block_size
-        keys = request.keys(size)[: request.reusable // size]
+        block_hashes = request.block_hashes(size)[: request.reusable // size]
         for other in self.requests:
             if other is request:
                 return False
             coming = slice(other.computed // size, other.computed // size + 1)
-            if other.row is not None and keys[coming] and keys[coming] == other.keys(size)[coming]:
+            if (
+                other.row is not None
+                and block_hashes[coming]
+                and block_hashes[coming] == other.block_hashes(size)[coming]
+            ):
                 return True
         return False
 
@@ -168,7 +176,7 @@ class ModelScheduler:
                 return True
         return False
 
-    def _vacate(self, request: Request) -> None:
+    def _free(self, request: Request) -> None:
         if request.row is not None:
             self.free_rows.append(request.row)
             self.pool.release(request.blocks)
@@ -179,23 +187,23 @@ class ModelScheduler:
         if not chunk.samples or request.sampling.grammar:
             return []
         if request.command.draft:
-            guess = drafts.follow_draft(
+            draft = drafts.propose_from_draft(
                 request.tokens[request.prompt_length :], request.command.draft
             )
         else:
-            guess = drafts.follow_history(request.tokens) if few else []
-        most = min(
+            draft = drafts.propose_ngram(request.tokens) if few else []
+        limit = min(
             budget,
             request.sampling.max_tokens - request.generated - 1,
             self.capacity.max_length - chunk.end - 1,
             (len(request.blocks) + self.pool.free) * self.capacity.block_size - chunk.end,
         )
-        self._grow(request, chunk.end + len(guess[:most]))
-        return guess[:most]
+        self._grow(request, chunk.end + len(draft[:limit]))
+        return draft[:limit]
 
 
-def _with_first_adapters(requests: list[Request], most: int) -> list[Request]:
-    """Without those whose adapter must wait, as `most` others are wanted sooner."""
+def _within_adapter_limit(requests: list[Request], limit: int) -> list[Request]:
+    """Without those whose adapter must wait, as `limit` others are wanted sooner."""
     wanted = dict.fromkeys(r.command.adapter for r in requests if r.command.adapter)
-    allowed = {None, *list(wanted)[:most]}
+    allowed = {None, *list(wanted)[:limit]}
     return [request for request in requests if request.command.adapter in allowed]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from antiphon.engine.messages import FinishReason, Generate, Tokens
-from antiphon.engine.scheduling.blocks import Context, Key
+from antiphon.engine.scheduling.blocks import BlockHash, Context
 
 # An output loops once a phrase has come this many times in a row, over this many tokens.
 _LOOP_REPEATS, _LOOP_TOKENS = 6, 48
@@ -35,8 +35,8 @@ class Request:
         self.computed = 0  # tokens whose keys and values are in `blocks`
         self.admissions = 0
 
-        self.origin: Key | None = None  # what its keys descend from; None shares no blocks
-        self._keys: list[Key] = []
+        self.hash_seed: BlockHash | None = None  # what its keys descend from; None shares no blocks
+        self._block_hashes: list[BlockHash] = []
 
     @property
     def generated(self) -> int:
@@ -59,14 +59,14 @@ class Request:
             return self.command.probe.position
         return len(self.tokens) - 1
 
-    def keys(self, block_size: int) -> list[Key]:
+    def block_hashes(self, block_size: int) -> list[BlockHash]:
         """The key of each whole block of its tokens."""
-        if self.origin is not None:
-            for index in range(len(self._keys), len(self.tokens) // block_size):
-                earlier = self._keys[-1] if self._keys else self.origin
+        if self.hash_seed is not None:
+            for index in range(len(self._block_hashes), len(self.tokens) // block_size):
+                earlier = self._block_hashes[-1] if self._block_hashes else self.hash_seed
                 block = self.tokens[index * block_size : (index + 1) * block_size]
-                self._keys.append(hashlib.sha256(earlier + block.tobytes()).digest())
-        return self._keys
+                self._block_hashes.append(hashlib.sha256(earlier + block.tobytes()).digest())
+        return self._block_hashes
 
     def append(self, token: int, max_length: int) -> FinishReason | None:
         self.mask = None

@@ -15,7 +15,7 @@ from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.scheduling.model_scheduler import Capacity, ModelScheduler
 from antiphon.engine.scheduling.request import Chunk, Request
 
-PATIENCE = {  # seconds
+QUEUE_DELAY = {  # seconds
     Urgency.FINAL: 0.0,
     Urgency.VOICE: 0.08,
     Urgency.REPLY: 0.14,
@@ -48,7 +48,7 @@ class Scheduler:
         self._served: list[_Queue] = []
         self._planned_at = 0.0
         self._live_until = -math.inf
-        self._paces = dict.fromkeys(capacities, 64.0)  # tokens that fit in STEP_SECONDS
+        self._token_budgets = dict.fromkeys(capacities, 64.0)  # tokens that fit in STEP_SECONDS
 
     def add(self, work: Request | Job, now: float) -> None:
         """Queue new work. The context that it names, if any, must be among the jobs."""
@@ -78,7 +78,7 @@ class Scheduler:
         return self.jobs.get(job.command.id) is job
 
     def dependents(self, job: Job) -> list[Request | Job]:
-        return [work for work in self._everything() if work.command.context == job.command.id]
+        return [work for work in self._all_work() if work.command.context == job.command.id]
 
     def end(self, batch: JobBatch) -> list[Job]:
         """Dissolve a batch. Returns the jobs that are still wanted, which are queued again."""
@@ -98,12 +98,12 @@ class Scheduler:
 
     def hold(self) -> None:
         """Stop all work where it stands."""
-        for work in self._everything():
+        for work in self._all_work():
             work.held = True
 
     def resume(self) -> None:
         self.paused = False
-        for work in self._everything():
+        for work in self._all_work():
             work.held = False
 
     def invalidate(self, model: str) -> None:
@@ -113,7 +113,7 @@ class Scheduler:
             request.context = None
             if request.row is not None:
                 model_scheduler.preempt(request)
-        model_scheduler.pool.forget()
+        model_scheduler.pool.reset_prefix_cache()
         for job in [job for job in self.jobs.values() if job.command.model == model]:
             if job.batch:
                 self.end(job.batch)
@@ -126,15 +126,17 @@ class Scheduler:
             model_scheduler.active() for model_scheduler in self.by_model.values()
         )
 
-    def plan(self, now: float) -> Plan | None:
+    def schedule(self, now: float) -> Plan | None:
         jobs = self._runnable_jobs()
         queues: list[_Queue] = [_queue_of(job) for job in jobs]
         encoding = {_queue_of(job)[:2] for job in jobs if job.command.context_tokens}
         for model_scheduler in self.by_model.values():
-            queues += [_queue_of(r) for r in model_scheduler.ready() if not _lingers(r, encoding)]
+            queues += [
+                _queue_of(r) for r in model_scheduler.ready() if not _awaits_encoders(r, encoding)
+            ]
         took, self._planned_at = min(now - self._planned_at, STEP_SECONDS), now
-        self._due |= {queue: now + took + PATIENCE[queue[0]] for queue in self._served}
-        self._due = {queue: self._due.get(queue, now + PATIENCE[queue[0]]) for queue in queues}
+        self._due |= {queue: now + took + QUEUE_DELAY[queue[0]] for queue in self._served}
+        self._due = {queue: self._due.get(queue, now + QUEUE_DELAY[queue[0]]) for queue in queues}
         if not queues:
             self._served = []
             return None
@@ -145,20 +147,20 @@ class Scheduler:
             return self._batch([job for job in jobs if _queue_of(job) == queue])
         urgency = max(urgency, Urgency.PARTIAL)  # a partial's few tokens hardly lengthen a step
         self._served = [(each, model, kind) for each in Urgency if each <= urgency]
-        most = self.by_model[model].capacity.max_step_tokens
-        pace = int(self._paces[model]) if now < self._live_until else most
-        chunks = self.by_model[model].plan(urgency, pace)
+        limit = self.by_model[model].capacity.max_step_tokens
+        token_budget = int(self._token_budgets[model]) if now < self._live_until else limit
+        chunks = self.by_model[model].schedule(urgency, token_budget)
         return Decode(model, chunks) if chunks else None  # those that await masks may hold all rows
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
         """Learn from a step how many tokens fit in one. A short step says little of that."""
-        pace = self._paces[model]
-        if tokens >= pace / 2:
+        token_budget = self._token_budgets[model]
+        if tokens >= token_budget / 2:
             fitting = tokens * STEP_SECONDS / max(seconds, 1e-6)
-            most = self.by_model[model].capacity.max_step_tokens
-            self._paces[model] = min((pace + fitting) / 2, most)
+            limit = self.by_model[model].capacity.max_step_tokens
+            self._token_budgets[model] = min((token_budget + fitting) / 2, limit)
 
-    def _everything(self) -> list[Request | Job]:
+    def _all_work(self) -> list[Request | Job]:
         return [*self.requests.values(), *self.jobs.values()]
 
     def _runnable_jobs(self) -> list[Job]:
@@ -187,7 +189,7 @@ class Scheduler:
             command = job.command
             if type(command.task) is not type(first.task):
                 continue
-            cost += math.inf if job.alone else command.cost
+            cost += math.inf if job.run_alone else command.cost
             if batch.jobs and cost > 1:
                 break
             if job.context is None and command.context_tokens:
@@ -208,7 +210,7 @@ def _queue_of(work: Request | Job) -> _Queue:
     return work.command.urgency, work.command.model, type(work)
 
 
-def _lingers(request: Request, encoding: Container[tuple[Urgency, str]]) -> bool:
+def _awaits_encoders(request: Request, encoding: Container[tuple[Urgency, str]]) -> bool:
     """Whether it waits for its equals' encoders, so that all share each pass over the weights.
 
     The room for contexts bounds that wait.

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Port:
+class ControlClient:
     send: Callable[[Call[Any]], Future[Any]]
 
     def __call__(
