@@ -32,7 +32,6 @@ from antiphon.realtime.link import (
 from antiphon.realtime.meter import Meter
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
-from antiphon.realtime.token_bucket import TokenBucket
 from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
@@ -59,8 +58,7 @@ class Driver:
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
         self._last_reply_request = 0  # that frame's number in the inbox
-        self._meter = Meter(runtime, link.address)
-        self._bucket = TokenBucket()
+        self._meter = Meter(runtime)
         self._working = asyncio.Lock()  # held while a frame is in hand
         self._inputs: dict[int, InputBuffer] = {}  # each made for its channel's first audio
         self._uncommitted = False  # whether audio has come since the client last ended a turn
@@ -155,7 +153,7 @@ class Driver:
                 async for frame in frames:
                     seconds = _FRAME_SECONDS + self._queue_or_handle(frame)
                     await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
-                    if rest := self._bucket.spend(seconds, time.monotonic()):
+                    if rest := self._meter.throttle(seconds, time.monotonic()):
                         await asyncio.sleep(rest)
         except RequestError as error:
             await self._hear_out()
@@ -239,7 +237,7 @@ class Driver:
                     self._session.dialect.lapse(self._active_at - ready_at)
                 await self._receive(frame)
                 self.dispatch()
-                rest = self._bucket.spend(time.thread_time() - used, self._active_at)
+                rest = self._meter.throttle(time.thread_time() - used, self._active_at)
                 while hearing:
                     await self._hear(commands.take_joined(hearing))
                 await self._interpreter.has_room()

@@ -11,8 +11,6 @@ UNREAD = "The client does not read its events (--max-unsent-bytes)."
 
 
 class Link(Protocol):
-    address: str  # the caller's
-
     def frames(self) -> AsyncGenerator[str | bytes, None]:
         """Ends when the caller leaves. A `RequestError` ends the session for that cause."""
 
@@ -25,7 +23,6 @@ class Link(Protocol):
 class SocketLink:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
-        self.address = socket.client.host if socket.client else ""
 
     async def frames(self) -> AsyncGenerator[str | bytes, None]:
         while (message := await self._socket.receive())["type"] == "websocket.receive":

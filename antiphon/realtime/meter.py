@@ -1,4 +1,4 @@
-"""What a session tells admission and /metrics of itself."""
+"""Measures a session's pace, cost and latency, for its priority, admission and /metrics."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from antiphon.asr.live.events import AsrEvent, Final
-from antiphon.asr.live.pacing import Lead
+from antiphon.audio.leaky_bucket import LeakyBucket
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Feed
@@ -17,11 +17,10 @@ _WINDOW_SECONDS = 20.0  # of audio, after which its urgent work has been done, f
 # Nobody is speaking audio that is this many seconds ahead of this many times speaking pace.
 _RECORDING_LEAD, _RECORDING_SPEED = 30.0, 1.25
 _MAX_LEAD = _RECORDING_LEAD + 5  # so speech that follows a recording is urgent again after 20 s
-# Many callers may share an address, so one who speaks at a natural pace sheds this within 2 s.
-_MAX_INHERITED = _RECORDING_LEAD + 0.5
-_UTTERANCE_LEAD = 15.0  # a session with less may have sent one utterance whole, and passes none on
 _SPEAKING_LEAD = 3.0  # a session with more causes its own waits
-_MAX_ADDRESSES = 4_096
+_LOOP_SHARE = 0.1  # enough for audio in 20 ms frames at some thirty times speaking pace
+_BURST_SECONDS = 0.5  # of work on the event loop that may be done at once
+_MIN_SLEEP = 0.05  # seconds; sleeps are few and long, as each costs a turn of the loop
 
 
 class Meter:
@@ -29,28 +28,25 @@ class Meter:
 
     busy: ClassVar[set["Meter"]] = set()  # those with a frame in hand
 
-    def __init__(self, runtime: Runtime, address: str) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._admission, self._engine = runtime.admission, runtime.engine
         self._recognizer, self._account = runtime.recognizer, runtime.account
-        self._channels: set[int] = (
-            set()
-        )  # each counts as a stream, and as one of the key's sessions
+        self._channels = set[int]()  # each counts as a stream, and as one of the key's sessions
         self._key_sessions = contextlib.ExitStack()  # for the channels after the first
         self._arrived = time.monotonic()
-        self._lead = Lead(_RECORDING_SPEED, _MAX_LEAD)
-        self._own_lead = Lead(_RECORDING_SPEED, _MAX_LEAD)  # without what it inherited
-        self._caller, self._leads = (runtime.tenant, address), runtime.shared(_leads_left_behind)
+        self._lead = LeakyBucket(_RECORDING_SPEED, _MAX_LEAD)
+        self._loop_time = LeakyBucket(_LOOP_SHARE)
         self._unsettled = 0.0  # seconds of audio whose cost is not yet known
         self._asked: dict[str, float] = {}  # by reply, until its first sound
 
     @property
     def is_recording(self) -> bool:
-        return self._lead.seconds > _RECORDING_LEAD
+        return self._lead.level > _RECORDING_LEAD
 
     @property
     def keeps_pace(self) -> bool:
         """Whether its audio comes as it is spoken."""
-        return self._own_lead.seconds < _SPEAKING_LEAD
+        return self._lead.level < _SPEAKING_LEAD
 
     def began_frame(self, arrived: float) -> None:
         self._arrived = arrived
@@ -58,6 +54,12 @@ class Meter:
 
     def ended_frame(self) -> None:
         self.busy.discard(self)
+
+    def throttle(self, seconds: float, now: float) -> float:
+        """Count time on the event loop. Returns how long to sleep, so a flood slows only itself."""
+        self._loop_time.add(seconds, now)
+        sleep = (self._loop_time.level - _BURST_SECONDS) / _LOOP_SHARE
+        return sleep if sleep > _MIN_SLEEP else 0.0
 
     def admit(self, feed: Feed) -> Feed:
         """The feed as it is to be heard: a session gets no more urgent work than a speaker needs.
@@ -68,13 +70,11 @@ class Meter:
             if self._channels:
                 self._key_sessions.enter_context(self._account.opening("sessions"))
             self._admission.admit_stream((self, feed.channel))
-            if not self._channels:
-                self._lead.heard(self._inherited(), time.monotonic())
             self._channels.add(feed.channel)
         seconds = feed.format.seconds(feed.audio)
         self._account.count_audio(seconds, "live")
-        for lead in () if feed.channel else (self._lead, self._own_lead):
-            lead.heard(seconds, time.monotonic())
+        if not feed.channel:
+            self._lead.add(seconds, time.monotonic())
         if self.is_recording:
             return replace(feed, listening=replace(feed.listening, urgent=False))
         # A long silence must not make speech look cheap.
@@ -107,17 +107,6 @@ class Meter:
         self._key_sessions.close()
         for channel in self._channels:
             self._admission.streams.leave((self, channel))
-        flooded = self._own_lead.left(now := time.monotonic()) > _UTTERANCE_LEAD
-        if flooded and self._lead.left(now) > self._inherited():
-            self._leads.pop(self._caller, None)
-            self._leads[self._caller] = self._lead
-            if len(self._leads) > _MAX_ADDRESSES:
-                del self._leads[next(iter(self._leads))]
-
-    def _inherited(self) -> float:
-        """A caller cannot shed its lead by connecting again."""
-        lead = self._leads.get(self._caller)
-        return min(lead.left(time.monotonic()), _MAX_INHERITED) if lead else 0.0
 
     @classmethod
     def backlog(cls) -> float:
@@ -141,11 +130,6 @@ def check_channels(runtime: Runtime, count: int) -> None:
         code="too_many_channels",
         param="channels",
     )
-
-
-def _leads_left_behind(_: Runtime) -> dict[tuple[str, str], Lead]:
-    """By tenant and address, oldest first."""
-    return {}
 
 
 metrics.BACKLOG.set_function(Meter.backlog)

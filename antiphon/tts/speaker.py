@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 
 import numpy as np
 
+from antiphon.audio.leaky_bucket import LeakyBucket
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
 from antiphon.tts.clauses import pause_after
@@ -32,7 +33,7 @@ class Speaker:
         self._voice, self.urgency = voices.find(name), urgency
         self.warning: str | None = None
         self._text = ""
-        self._played_at = 0.0  # when all that was said will have played, at the earliest
+        self._unplayed = LeakyBucket(rate=1.0)
 
     def read_ahead(self, text: str) -> None:
         """Choose the voice by more of the text."""
@@ -45,7 +46,7 @@ class Speaker:
     async def say(self, clause: str) -> AsyncGenerator[Samples, None]:
         """The clause, and the pause that its punctuation asks for."""
         voice, urgency = self._voice, self.urgency
-        if self._played_at - time.monotonic() > _SAFE_LEAD_SECONDS:
+        if self._unplayed.level_at(time.monotonic()) > _SAFE_LEAD_SECONDS:
             urgency = _YIELDING.get(urgency, Urgency.BULK)
         self._voices.count(len(clause))
         text = verbalize(clause, voice.locale)
@@ -58,7 +59,7 @@ class Speaker:
         yield self._queued(np.zeros(pause, np.float32))
 
     def _queued(self, samples: Samples) -> Samples:
-        self._played_at = max(self._played_at, time.monotonic()) + len(samples) / self._rate
+        self._unplayed.add(len(samples) / self._rate, time.monotonic())
         return samples
 
 

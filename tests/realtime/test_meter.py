@@ -1,6 +1,5 @@
 """What a session's audio is entitled to, by a clock that the test winds."""
 
-import functools
 from types import SimpleNamespace
 
 import pytest
@@ -25,15 +24,10 @@ class Caller:
         )
         recognizer = SimpleNamespace(passes_made=lambda _: 0)
         self.runtime = SimpleNamespace(
-            admission=self.admission, engine=engine, tenant="", recognizer=lambda: recognizer
+            admission=self.admission, engine=engine, recognizer=lambda: recognizer
         )
         self.runtime.account = Account("")
-        self.runtime.shared = functools.cache(lambda make: make(self.runtime))
-        self.meter = meter.Meter(self.runtime, "here")
-
-    def dial_again(self, address="here"):
-        self.meter.close()
-        self.meter = meter.Meter(self.runtime, address)
+        self.meter = meter.Meter(self.runtime)
 
     def send(self, seconds, *, speed=1.0):
         """Whether each second is heard as urgent."""
@@ -63,20 +57,14 @@ def test_a_recording_gives_way_and_speech_after_it_is_soon_urgent_again(caller):
     assert all(caller.send(60)[21:])
 
 
-def test_a_flood_gains_no_urgency_by_connecting_again(caller):
-    urgent = 0
-    for _ in range(50):
-        urgent += sum(caller.send(20, speed=1000))
-        caller.dial_again()
-    assert urgent <= 31
-    caller.dial_again("elsewhere")
-    assert all(caller.send(20, speed=1000))
+def test_a_flood_is_held_to_its_share_of_the_loop(caller):
+    for _ in range(10_000):
+        caller.now += 0.001 + caller.meter.throttle(0.001, caller.now)
+    assert 90 < caller.now < 110  # for 10 s of work
 
 
-def test_callers_at_one_address_who_each_send_an_utterance_whole_stay_urgent(caller):
-    for _ in range(50):
-        assert all(caller.send(8, speed=1000))
-        caller.dial_again()
+def test_a_speaker_is_never_throttled(caller):
+    assert not any(caller.meter.throttle(0.0005, frame * 0.02) for frame in range(10_000))
 
 
 @pytest.mark.parametrize(("speed", "full"), [(1, True), (1000, False)])
@@ -87,15 +75,6 @@ def test_only_a_speaker_s_late_final_closes_the_door(caller, speed, full):
     caller.meter.heard(Final(0, (), None))
     caller.meter.ended_frame()
     assert (streams.capacity(caller.now, load) == 4) is full
-
-
-def test_a_speaker_at_the_address_of_a_flood_is_soon_urgent(caller):
-    caller.send(3600, speed=1000)
-    caller.dial_again()
-    assert all(caller.send(60)[8:])  # in seconds at once, which count as a lead themselves
-    caller.dial_again()
-    caller.now += 30
-    assert all(caller.send(29, speed=1000))
 
 
 def test_a_recording_is_left_out_of_the_series_that_tell_of_speakers(caller):

@@ -1,7 +1,6 @@
 import pytest
 
 from antiphon.engine.messages import Load
-from antiphon.realtime.token_bucket import TokenBucket
 from antiphon.runtime.streams import LiveStreams, too_slow
 
 
@@ -86,16 +85,6 @@ def test_a_stream_holds_a_place_while_someone_speaks_in_it():
     assert streams.count(now=101) == 1
     streams.leave("a")
     assert streams.count(now=101) == 0
-
-
-def test_a_flood_is_held_to_its_share_of_the_loop_and_a_speaker_never_rests():
-    flood, now = TokenBucket(), 0.0
-    for _ in range(10_000):
-        now += 0.001 + flood.spend(0.001, now)
-    assert 90 < now < 110  # for 10 s of work
-
-    speaker = TokenBucket()
-    assert not any(speaker.spend(0.0005, frame * 0.02) for frame in range(10_000))
 
 
 def test_a_machine_that_is_too_slow_is_told_the_flag():

@@ -82,7 +82,7 @@ class StreamState:
 
     def feed(self, samples: Samples, now: float) -> None:
         self._now = now
-        self._passes.pacing.lead.heard(len(samples) / SAMPLE_RATE, now)
+        self._passes.pacing.lead.add(len(samples) / SAMPLE_RATE, now)
         self._take(self._feed(samples))
 
     def commit(self) -> None:

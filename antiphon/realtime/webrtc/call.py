@@ -21,8 +21,7 @@ _FLUSH_SECONDS = 1.0
 
 
 class CallLink:
-    def __init__(self, settings: Settings, address: str, take: Callable[[int], bytes]) -> None:
-        self.address = address
+    def __init__(self, settings: Settings, take: Callable[[int], bytes]) -> None:
         self.over: asyncio.Future[None] = asyncio.Future()
         self.peer = Peer(settings.calls, take, self._deliver)
         self._args = settings.sessions

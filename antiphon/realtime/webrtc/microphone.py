@@ -10,6 +10,7 @@ import math
 import av
 
 from antiphon.audio import opus
+from antiphon.audio.leaky_bucket import LeakyBucket
 from antiphon.realtime.commands import PcmFormat
 
 FORMAT = PcmFormat(opus.RATE)
@@ -29,11 +30,12 @@ class Microphone:
         self._decoder = opus.PacketDecoder()
         self._next: int | None = None  # sequence number
         self._held: dict[int, tuple[bytes, float]] = {}  # with the time at which each came
-        self._arrived = self._filled = self._paid_off = -math.inf
+        self._arrived = self._filled = -math.inf
+        self._lead = LeakyBucket(_FASTEST)
         self._patience = _STALLED_SECONDS
 
     def push(self, number: int, payload: bytes, now: float) -> bytes:
-        if self._paid_off - now > _MAX_LEAD / _FASTEST:
+        if self._lead.level_at(now) > _MAX_LEAD:
             return b""
         if self._next is None:
             self._next = number
@@ -44,7 +46,7 @@ class Microphone:
         if 0 < len(payload) <= _DTX_BYTES:
             self._patience = _PAUSED_SECONDS
         audio = self._release(now)
-        self._paid_off = max(self._paid_off, now) + FORMAT.seconds(audio) / _FASTEST
+        self._lead.add(FORMAT.seconds(audio), now)
         return audio
 
     def tick(self, now: float) -> bytes:

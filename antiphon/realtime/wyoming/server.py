@@ -161,8 +161,7 @@ class WyomingConnection:
 
     def _hear(self) -> SpeechToText:
         if not self._hearing:
-            address = (self._writer.get_extra_info("peername") or [""])[0]
-            self._hearing = SpeechToText(self._runtime, address, self._wanted, self._send)
+            self._hearing = SpeechToText(self._runtime, self._wanted, self._send)
         return self._hearing
 
     def _stop_hearing(self) -> None:

@@ -30,7 +30,7 @@ _SPOKEN = 24_000, 2, 1  # rate, width and channels
 class SpeechToText:
     """The client says when the speech has ended."""
 
-    def __init__(self, runtime: Runtime, address: str, wanted: asr.Transcribe, send: Send) -> None:
+    def __init__(self, runtime: Runtime, wanted: asr.Transcribe, send: Send) -> None:
         known = runtime.recognizer(wanted.name).languages
         self._listening = StreamConfig(
             model=runtime.catalog.speech_model(wanted.name),
@@ -43,7 +43,7 @@ class SpeechToText:
         self._converter = audio.AudioChunkConverter(width=2)  # its own mixing would clip
         with contextlib.ExitStack() as held:
             held.enter_context(runtime.admission.session(runtime.account))
-            self._meter = held.enter_context(contextlib.closing(Meter(runtime, address)))
+            self._meter = held.enter_context(contextlib.closing(Meter(runtime)))
             listener = held.enter_context(contextlib.closing(runtime.listener(self._listening)))
             self._input = InputBuffer(listener, self._listening)
             self._telling = asyncio.create_task(self._tell())

@@ -51,12 +51,12 @@ class Offer(NamedTuple):
 class OpenCall:
     """`owners` are the marks of the tenants who may watch and end it."""
 
-    def __init__(self, runtime: Runtime, setup: Setup, address: str, owners: set[str]) -> None:
+    def __init__(self, runtime: Runtime, setup: Setup, owners: set[str]) -> None:
         self.id, self.owners = new_id("rtc"), owners
         out, args = Outputs(), runtime.settings.sessions
         self._dialect = CallDialect(out, new_id("sess"), setup, args, microphone.FORMAT)
         out.events += self.greeting().events
-        self.link = CallLink(runtime.settings, address, self._take)
+        self.link = CallLink(runtime.settings, self._take)
         self._driver = Driver(self.link, Session(out, [], self._dialect), runtime)
         self.task: asyncio.Task[None] | None = None
 
@@ -116,7 +116,7 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
         owners.add(client_secrets.minter_of(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
         held.enter_context(runtime.admission.session(runtime.account))
-        call = OpenCall(runtime, setup, request.client.host if request.client else "", owners)
+        call = OpenCall(runtime, setup, owners)
         held.push_async_callback(call.link.peer.close)
         answer = await call.link.peer.answer(offer.sdp, (request.scope.get("server") or [""])[0])
         calls[call.id] = call
