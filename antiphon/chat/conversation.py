@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 from pydantic_core import from_json
 
-from antiphon.chat.tools.sketch import sketch
+from antiphon.chat.schema_prompt import describe_schema
 from antiphon.errors import RequestError
 
 MAX_MESSAGES = 8192
@@ -34,7 +34,7 @@ class Schema(BaseModel):
         return fields
 
 
-class Relayed(Schema):
+class Passthrough(Schema):
     """Unknown fields are kept for the server at --chat-url, which may know them."""
 
     model_config = ConfigDict(extra="allow")
@@ -42,8 +42,8 @@ class Relayed(Schema):
     @property
     def extras(self) -> dict[str, Any]:
         """Leaves out empty lists and what the openai package adds, which servers may refuse."""
-        given = (self.model_extra or {}).items()
-        return {name: value for name, value in given if name not in _SDK_FIELDS and value != []}
+        extras = (self.model_extra or {}).items()
+        return {name: value for name, value in extras if name not in _SDK_FIELDS and value != []}
 
 
 class InputAudio(Schema):
@@ -52,7 +52,7 @@ class InputAudio(Schema):
     allow_damaged: bool = False
 
 
-class Part(Relayed):
+class Part(Passthrough):
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
@@ -70,7 +70,7 @@ class Part(Relayed):
         return self
 
 
-class FunctionCall(Relayed):
+class FunctionCall(Passthrough):
     name: str
     arguments: str | dict[str, Any] = "{}"
 
@@ -85,7 +85,7 @@ class FunctionCall(Relayed):
             return self.arguments
 
 
-class ToolCall(Relayed):
+class ToolCall(Passthrough):
     id: str = ""
     function: FunctionCall
 
@@ -94,7 +94,7 @@ class EarlierAudio(Schema):
     id: str
 
 
-class Message(Relayed):
+class Message(Passthrough):
     unsupported: ClassVar = {"function_call": "use tool_calls"}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -166,18 +166,18 @@ class ResponseFormat(Schema):
         return {"json_object": True} if self.type == "json_object" else None
 
     @property
-    def guidance(self) -> list[str]:
+    def instructions(self) -> list[str]:
         """What the model must be told, as no grammar can hold it to a description."""
         if self.type != "json_schema" or not self.json_schema:
             return []
         return [
             *filter(None, [self.json_schema.description]),
-            *_told_form(self.json_schema.content),
+            *_schema_instructions(self.json_schema.content),
         ]
 
 
-def _told_form(schema: Any) -> list[str]:
-    return [f"Answer in JSON of this form:\n{form}"] if (form := sketch(schema)) else []
+def _schema_instructions(schema: Any) -> list[str]:
+    return [f"Answer in JSON of this form:\n{form}"] if (form := describe_schema(schema)) else []
 
 
 class Conversation(Schema):
@@ -197,7 +197,7 @@ class Conversation(Schema):
     chat_template_kwargs: dict[str, Any] = {}
 
     @property
-    def as_told(self) -> list[Message]:
+    def prompt_messages(self) -> list[Message]:
         """The messages, with what the other fields have to say written into them."""
         messages = list(self.messages)
         users = [index for index, message in enumerate(messages) if message.role == "user"]
@@ -205,7 +205,11 @@ class Conversation(Schema):
             for index in users:
                 if name := messages[index].name:
                     messages[index] = messages[index].rewritten(f"{name}: {messages[index].text}")
-        notes = self.response_format.guidance if self.response_format else self._own_guidance
+        notes = (
+            self.response_format.instructions
+            if self.response_format
+            else self._structured_instructions
+        )
         notes += filter(None, [_VERBOSITY.get(self.verbosity)])
         if notes:  # late in the prompt, so that all before stays in the cache
             last = users[-1] if users else 0
@@ -213,21 +217,21 @@ class Conversation(Schema):
         return messages
 
     @property
-    def _own_guidance(self) -> list[str]:
+    def _structured_instructions(self) -> list[str]:
         """The same for a schema in vLLM's `structured_outputs`."""
         wanted = self.structured_outputs
         schema = wanted.get("json") if isinstance(wanted, dict) else None
         if isinstance(schema, str):
             with contextlib.suppress(ValueError):  # the grammar will refuse it
                 schema = from_json(schema)
-        return _told_form(schema) if isinstance(schema, dict) else []
+        return _schema_instructions(schema) if isinstance(schema, dict) else []
 
     @property
     def starts_reply(self) -> bool:
         return self.add_generation_prompt is not False and not self.continue_final_message
 
     @property
-    def offered(self) -> list[Function]:
+    def allowed_functions(self) -> list[Function]:
         """The functions that the reply may call."""
         functions = {tool.function.name: tool.function for tool in self.tools}
         names = self._choice()[1]
@@ -256,13 +260,13 @@ class Conversation(Schema):
         raise ValueError("tool_choice must be none, auto, required, a function or allowed_tools")
 
     @model_validator(mode="after")
-    def _agrees(self) -> Self:
+    def _check_consistency(self) -> Self:
         names = [tool.function.name for tool in self.tools]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"tools has two functions named {twice}")
         if unknown := [name for name in self._choice()[1] or () if name not in names]:
             raise ValueError(f"tool_choice names {unknown[0][:128]!r}, which is not among tools")
-        if self.must_call and not self.offered:
+        if self.must_call and not self.allowed_functions:
             raise ValueError("tool_choice requires a call, but there are no tools")
         if self.must_call and not self.starts_reply:
             raise ValueError("tool_choice requires a call, which needs add_generation_prompt")

@@ -17,7 +17,7 @@ from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
 from antiphon.chat.lora import Lora
 from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOutputsParams
-from antiphon.chat.reader import INTENTS, ReplyForm
+from antiphon.chat.parser import INTENTS, ReplyFormat
 from antiphon.chat.template import Template
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.tools import repeats
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 # Text, token ids, or vLLM's {"prompt": ...}, {"prompt_token_ids": ...} and {"prompt_embeds": ...}.
 PromptLike = str | Sequence[int] | Mapping[str, Any] | Prompt
 
-_PROPOSAL_TOKENS = 512
+_TRIAL_TOKENS = 512
 _TOKEN_IDS = pydantic.TypeAdapter(list[int])
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # so that the choices of seeds 1 and 2 do not overlap
 
@@ -45,7 +45,7 @@ class Rendered:
 
     prompt: Prompt
     params: SamplingParams
-    form: ReplyForm
+    form: ReplyFormat
     aborted: bool = False  # during its trial
 
 
@@ -74,7 +74,7 @@ class Frontend:
         chat = chat or ChatArgs()
         variables = chat.default_chat_template_kwargs
         self.template = Template(self.tokenizer, chat.chat_template, variables)
-        self.suggested = _suggested_sampling(Path(facts["folder"]), args)
+        self.default_sampling = _default_sampling(Path(facts["folder"]), args)
         self._eos_tokens = frozenset(facts["eos_tokens"])
         self._args, self._facts = args, facts
         self._lora: Lora | None = None
@@ -92,16 +92,16 @@ class Frontend:
                 return prompt
             case str():
                 tokens = self.tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
-                return Prompt(tokens, self.tokenizer.unguarded(prompt))
-            case {"prompt_embeds": given} if isinstance(prompt, Mapping):
+                return Prompt(tokens, self.tokenizer.unescape(prompt))
+            case {"prompt_embeds": embeds} if isinstance(prompt, Mapping):
                 self.check_embeds_allowed()
                 if "prompt_token_ids" in prompt:
                     raise RequestError("A prompt has prompt_embeds or prompt_token_ids, not both.")
-                rows = prompt_embeds.checked(given, self._facts["width"])
+                rows = prompt_embeds.checked(embeds, self._facts["width"])
                 text = prompt.get("prompt")
                 others = {name: value for name, value in prompt.items() if name != "prompt_embeds"}
-                places = self.tokenize(others | {"prompt_token_ids": [0] * len(rows)})
-                return dataclasses.replace(places, text=text, embeds=rows)
+                placeholders = self.tokenize(others | {"prompt_token_ids": [0] * len(rows)})
+                return dataclasses.replace(placeholders, text=text, embeds=rows)
             case {"prompt_token_ids": content} | {"prompt": content} if isinstance(prompt, Mapping):
                 if unknown := prompt.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
                     raise RequestError(f"A prompt's {min(unknown)} is not supported.")
@@ -125,21 +125,21 @@ class Frontend:
         text, _ = self.template.render(conversation)
         return self.tokenize(text, add_special_tokens=conversation.add_special_tokens).tokens
 
-    def proposal(
+    def render_trial(
         self, conversation: Conversation, template: Template | None = None
     ) -> Rendered | None:
         """The trial reply whose text `render` needs, if it needs one. See `repeats`."""
         template = template or self.template
         called = repeats.just_called(conversation) if template.labels_calls else set()
-        if not conversation.starts_reply or called.isdisjoint(f.name for f in conversation.offered):
+        if not conversation.starts_reply or called.isdisjoint(
+            f.name for f in conversation.allowed_functions
+        ):
             return None
         free = conversation.model_copy(update={"tool_choice": "auto", "reasoning_effort": "none"})
         text, form = template.render(free)
         no_words = StructuredOutputsParams(choice=[""])
         grammar = reply_grammar(free, form, no_words, self.tokenizer, {})
-        params = SamplingParams(
-            temperature=0, max_tokens=_PROPOSAL_TOKENS, structured_outputs=grammar
-        )
+        params = SamplingParams(temperature=0, max_tokens=_TRIAL_TOKENS, structured_outputs=grammar)
         prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
         return Rendered(prompt, params, form)
 
@@ -174,7 +174,7 @@ class Frontend:
     ) -> Generation:
         """Check a request whole, so that a refusal comes before any work."""
         params = params.clone()  # the caller may go on changing theirs
-        prompt = self._fitted(self.tokenize(prompt), params.truncate_prompt_tokens)
+        prompt = self._truncate(self.tokenize(prompt), params.truncate_prompt_tokens)
         sampling = self._sampling(params, room=self.max_model_len - len(prompt.tokens))
         lora_request, adapter = self._lora or (None, None)
         salt = self._tenant, prompt.cache_salt
@@ -195,7 +195,9 @@ class Frontend:
             live=live,
         )
         others = [
-            dataclasses.replace(first, id=new_id(), sampling=_sibling(sampling, index, params))
+            dataclasses.replace(
+                first, id=new_id(), sampling=_choice_sampling(sampling, index, params)
+            )
             for index in range(1, params.n)
         ]
         self._log(request_id, prompt, params)
@@ -203,14 +205,14 @@ class Frontend:
             request_id, prompt, params, [first, *others], self.tokenizer, lora_request
         )
 
-    def _fitted(self, prompt: Prompt, keep: int | None) -> Prompt:
-        most = self.max_model_len - 1
-        if keep is not None and len(prompt.tokens) > (keep := most if keep == -1 else keep):
+    def _truncate(self, prompt: Prompt, keep: int | None) -> Prompt:
+        limit = self.max_model_len - 1
+        if keep is not None and len(prompt.tokens) > (keep := limit if keep == -1 else keep):
             embeds = None if prompt.embeds is None else prompt.embeds[-keep:]
             prompt = Prompt(prompt.tokens[-keep:], None, prompt.cache_salt, embeds)
         if not prompt.tokens:
             raise RequestError("The prompt is empty.", param="prompt")
-        if len(prompt.tokens) > most:
+        if len(prompt.tokens) > limit:
             raise RequestError(
                 f"This model's maximum context length is {self.max_model_len} tokens, for the "
                 f"prompt and its reply, but the prompt alone has {len(prompt.tokens)} tokens.",
@@ -262,7 +264,7 @@ class Frontend:
             logger.info("Request %r: prompt %r, %r", request_id, shown, bare)
 
 
-def _check_calls(form: ReplyForm, params: SamplingParams) -> None:
+def _check_calls(form: ReplyFormat, params: SamplingParams) -> None:
     """Refuse sampling under which a reply cannot keep the form that tools give it."""
     if form.markup and (params.allowed_token_ids or params.ignore_eos):
         message = "Chats that offer or have called tools exclude allowed_token_ids and ignore_eos."
@@ -277,14 +279,14 @@ def _check_calls(form: ReplyForm, params: SamplingParams) -> None:
                 )
 
 
-def _sibling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
+def _choice_sampling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
     """Only the first choice scores the prompt, unless each may be the first to be reported."""
     seed = None if sampling.seed is None else (sampling.seed + index * _SEED_STRIDE) % 2**63
     scoring = sampling.prompt_logprobs if params.output_kind is RequestOutputKind.DELTA else None
     return dataclasses.replace(sampling, seed=seed, prompt_logprobs=scoring)
 
 
-def _suggested_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
+def _default_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
     """The sampling that the model's makers suggest, with the operator's over it."""
     config: dict[str, Any] = {}
     if args.generation_config == "auto":

@@ -66,7 +66,7 @@ class Choice:
             if stops and token in (params.stop_token_ids or ()):
                 output.stop_reason = token
             if params.detokenize and (params.include_stop_str_in_output or not stops):
-                piece = self._tokenizer.piece(token, skip_special=params.skip_special_tokens)
+                piece = self._tokenizer.token_bytes(token, skip_special=params.skip_special_tokens)
                 self._write(self._decoder.decode(piece))
             if self.finished:
                 return position + 1

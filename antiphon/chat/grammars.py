@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
-from antiphon.chat.reader import END_CALL, END_THINK, INTENTS, THINK, Markup, ReplyForm
+from antiphon.chat.parser import END_CALL, END_THINK, INTENTS, THINK, ReplyFormat, ToolCallFormat
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.engine.structured.matcher import OVER_LIMITS, Matcher
 from antiphon.errors import RequestError
@@ -26,7 +26,9 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 _NO_FORCING = {"name": "no_forcing", "lark_grammar": '%llguidance {"no_forcing": true}\nstart: ""'}
 _ANY = "(?s:.*)"
 _WORDS = r"/[^{\s](?s:.*)/"  # text that is not the arguments of a call that missed its label
-_IRREGULAR = r"\(\?<?[=!]|\\[1-9k]"  # look-around and back-references, which llguidance refuses
+_UNSUPPORTED_REGEX = (
+    r"\(\?<?[=!]|\\[1-9k]"  # look-around and back-references, which llguidance refuses
+)
 
 Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the whole
 
@@ -54,32 +56,34 @@ def _problem(grammar: str, tokenizer: Tokenizer) -> str:
 
 def reply_grammar(
     conversation: Conversation,
-    form: ReplyForm,
+    form: ReplyFormat,
     answer: StructuredOutputsParams | None,
     tokenizer: Tokenizer,
-    again: Mapping[str, Sequence[str]],
+    repeats: Mapping[str, Sequence[str]],
 ) -> StructuredOutputsParams | None:
     """What holds a whole reply to its form: reasoning, then the `answer` or calls that fit.
 
-    The functions in `again` may have only the arguments that it lists.
+    The functions in `repeats` may have only the arguments that it lists.
     """
-    thinks = form.may_think or form.primer == THINK
+    thinks = form.may_think or form.prefill == THINK
     if not form.markup and not (answer and thinks):
         return answer
-    offered = [function for function in conversation.offered if again.get(function.name, True)]
+    offered = [
+        function for function in conversation.allowed_functions if repeats.get(function.name, True)
+    ]
     if conversation.must_call and not offered:
-        offered, again = conversation.offered, {}
+        offered, repeats = conversation.allowed_functions, {}
 
     def grammar(functions: Sequence[Function]) -> StructuredOutputsParams:
         lark = _Lark(tokenizer)
         body = lark.embed(_parts(answer, tokenizer)) if answer else None
         if form.markup:
-            calls = [_call(lark, form, form.markup, f, again.get(f.name)) for f in functions]
+            calls = [_call(lark, form, form.markup, f, repeats.get(f.name)) for f in functions]
             body = _with_calls(lark, conversation, form, form.markup, calls, body)
         thought = ""
         if thinks:
             thought = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
-            thought = thought if form.primer == THINK else f"({lark.literal(THINK)} {thought})?"
+            thought = thought if form.prefill == THINK else f"({lark.literal(THINK)} {thought})?"
         return StructuredOutputsParams(grammar=lark.finish(f"{thought} ({body})"))
 
     whole = grammar(offered)
@@ -123,7 +127,7 @@ class _Lark:
         return name
 
     def literal(self, text: str) -> str:
-        token = self._tokenizer.marker(text)
+        token = self._tokenizer.special_token_id(text)
         return json.dumps(text) if token is None else f"<[{token}]>"
 
     def without(self, marker: str) -> str:
@@ -132,7 +136,7 @@ class _Lark:
 
     def until(self, marker: str) -> str:
         """Any text, up to and with the first `marker`."""
-        if self._tokenizer.marker(marker) is None:
+        if self._tokenizer.special_token_id(marker) is None:
             return self.rule(f"/{_ANY}/ {json.dumps(marker)}", lazy=True)
         return f"{self.without(marker)}? {self.literal(marker)}"
 
@@ -149,13 +153,13 @@ class _Lark:
 def _with_calls(
     lark: _Lark,
     conversation: Conversation,
-    form: ReplyForm,
-    markup: Markup,
+    form: ReplyFormat,
+    markup: ToolCallFormat,
     choices: Sequence[str],
     answer: str | None,
 ) -> str:
     opening = lark.literal(markup.opening)
-    first = "" if form.primer == markup.opening else opening
+    first = "" if form.prefill == markup.opening else opening
 
     if markup is INTENTS:
         taken = _either(map(markup.heading, form.functions))
@@ -176,7 +180,11 @@ def _with_calls(
 
 
 def _call(
-    lark: _Lark, form: ReplyForm, markup: Markup, function: Function, only: Sequence[str] | None
+    lark: _Lark,
+    form: ReplyFormat,
+    markup: ToolCallFormat,
+    function: Function,
+    only: Sequence[str] | None,
 ) -> str:
     """A call after its opening. Our own closing is the line break between two calls."""
     labels = [label for label, name in form.functions.items() if name == function.name]
@@ -192,7 +200,7 @@ def _arguments(function: Function) -> Parts:
     if not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         schema.setdefault("additionalProperties", False)  # or the model invents arguments
     lenient = not function.strict
-    schema = _without_patterns(schema, _IRREGULAR) if lenient else schema
+    schema = _without_patterns(schema, _UNSUPPORTED_REGEX) if lenient else schema
     return _json(schema, lenient=lenient, coerce_one_of=lenient)
 
 

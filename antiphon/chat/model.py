@@ -16,7 +16,7 @@ from antiphon.chat.lora import Lora
 from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
-from antiphon.chat.reader import ReplyReader
+from antiphon.chat.parser import ReplyParser
 from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest, TokenCounter, uncounted
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
@@ -67,7 +67,7 @@ class ChatModel:
             return dataclasses.replace(chat, prompt=prompt)
 
         frontend, proposed, aborted = self.frontend, "", False
-        if trial := await on_thread(urgency, lambda: frontend.proposal(conversation)):
+        if trial := await on_thread(urgency, lambda: frontend.render_trial(conversation)):
             trial.params.truncate_prompt_tokens = params.truncate_prompt_tokens
             generation = await self.prepare(f"trial-{new_id()}", salted(trial), urgency, live=live)
             generation.names.update(names)
@@ -126,14 +126,14 @@ class ChatModel:
         conversation = await on_thread(urgency, lambda: _conversation(request))
         chat = await self.render(conversation, self._reply_params(request), urgency, live=True)
         generation = await self.prepare(f"reply-{new_id()}", chat, urgency, live=True)
-        reader = ReplyReader(chat.form)
+        parser = ReplyParser(chat.form)
         async with contextlib.aclosing(self.stream(generation)) as outputs:
             async for output in outputs:
-                for piece in reader.read(output.outputs[0].text, last=output.finished):
+                for piece in parser.read(output.outputs[0].text, last=output.finished):
                     yield piece
         whole = generation.whole()
         [choice] = whole.outputs
-        reason = reader.finish_reason(choice.finish_reason or "abort")
+        reason = parser.finish_reason(choice.finish_reason or "abort")
         yield ReplyEnded(
             "length" if reason == "repetition" else reason,
             len(whole.prompt_token_ids),
@@ -141,7 +141,7 @@ class ChatModel:
             whole.num_cached_tokens,
         )
 
-    async def room(self, request: ReplyRequest) -> int:
+    async def remaining_tokens(self, request: ReplyRequest) -> int:
         frontend = self.frontend
         tokens = await on_thread(
             request.urgency, lambda: frontend.tokens_of(_conversation(request))
@@ -158,9 +158,9 @@ class ChatModel:
         params = generation.params
         if params.output_kind is RequestOutputKind.FINAL_ONLY and not params.stop:
             command = dataclasses.replace(command, stream=False)
-        async with contextlib.aclosing(self._engine.generate(command)) as news:
-            async for new in news:
-                output = generation.update(new)
+        async with contextlib.aclosing(self._engine.generate(command)) as outputs:
+            async for tokens_out in outputs:
+                output = generation.update(tokens_out)
                 if generation.has_finished(command.id):
                     break  # at a stop string, so that the engine is freed before the caller reads
                 if output:
@@ -170,7 +170,7 @@ class ChatModel:
 
     def _reply_params(self, request: ReplyRequest) -> SamplingParams:
         # Unless its makers say otherwise a small model is best greedy, and then it may loop.
-        sampling = {"temperature": 0.0, **self.frontend.suggested}
+        sampling = {"temperature": 0.0, **self.frontend.default_sampling}
         if request.temperature is not None:
             sampling["temperature"] = request.temperature
         return SamplingParams(
@@ -183,12 +183,12 @@ class ChatModel:
 
 def _conversation(request: ReplyRequest) -> Conversation:
     fields = ("messages", "tools", "tool_choice", "parallel_tool_calls")
-    given = {name: getattr(request, name) for name in fields}
+    values = {name: getattr(request, name) for name in fields}
     # Someone is waiting, so a model thinks only if it is told to.
     effort = "none" if request.reasoning_effort in (None, "minimal") else request.reasoning_effort
     try:
         return Conversation.model_validate(
-            given | {"reasoning_effort": effort, "continue_final_message": request.continues}
+            values | {"reasoning_effort": effort, "continue_final_message": request.continues}
         )
     except pydantic.ValidationError as error:
         problem = error.errors()[0]

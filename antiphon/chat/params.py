@@ -90,7 +90,7 @@ class SamplingParams:
     output_kind: Annotated[RequestOutputKind, BeforeValidator(_kind)] = RequestOutputKind.CUMULATIVE
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise ValueError(f"min_tokens ({self.min_tokens}) is above max_tokens")
         if self.stop and not self.detokenize:

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from antiphon.errors import RequestError
 
-_LARGEST = torch.finfo(torch.float16).max  # so that no type of weights overflows
+_MAX_VALUE = torch.finfo(torch.float16).max  # so that no type of weights overflows
 _DTYPES = {
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
 }
-_OTHER_WORDS = re.compile(
+_ALLOWED_WORDS = re.compile(
     r"torch(\._utils)?|_rebuild_(tensor_v2|parameter)|storage|collections|OrderedDict|0|cpu|\w+:\d+|mps"
 )
 _MAX_PICKLE_BYTES = 1024
@@ -40,7 +40,7 @@ def load(encoded: str) -> Tensor:
             pickled, values = (archive.read(entries[name]) for name in ("data.pkl", "data/0"))
         operations = list(pickletools.genops(pickled[:_MAX_PICKLE_BYTES]))
         words = [word for _, arg, _ in operations if isinstance(arg, str) for word in arg.split()]
-        if stray := [w for w in words if w not in _DTYPES and not _OTHER_WORDS.fullmatch(w)]:
+        if stray := [w for w in words if w not in _DTYPES and not _ALLOWED_WORDS.fullmatch(w)]:
             raise ValueError(f"it holds {stray[0]}")
         [dtype] = (_DTYPES[word] for word in words if word in _DTYPES)
         numbers: list[Any] = [arg for code, arg, _ in operations if code.name.startswith("BININT")]
@@ -54,19 +54,19 @@ def load(encoded: str) -> Tensor:
         ) from None
 
 
-def checked(given: Any, width: int) -> Tensor:
+def checked(embeds: Any, width: int) -> Tensor:
     """A copy of its own, as [tokens, width]."""
-    is_dense = isinstance(given, Tensor) and given.layout == torch.strided and not given.is_meta
-    if not (is_dense and given.is_floating_point()):
+    is_dense = isinstance(embeds, Tensor) and embeds.layout == torch.strided and not embeds.is_meta
+    if not (is_dense and embeds.is_floating_point()):
         raise _refusal("must be a dense tensor of floats")
-    rows = given[0] if given.ndim == 3 and len(given) == 1 else given
+    rows = embeds[0] if embeds.ndim == 3 and len(embeds) == 1 else embeds
     if rows.ndim != 2 or rows.shape[1] != width or not len(rows):
-        raise _refusal(f"must have the shape [tokens, {width}], not {list(given.shape)}")
+        raise _refusal(f"must have the shape [tokens, {width}], not {list(embeds.shape)}")
     if rows.nbytes > rows.untyped_storage().nbytes():
         raise _refusal("repeats its values; make it contiguous")
     rows = rows.detach().to("cpu", torch.float32, copy=True).contiguous()
-    if not rows.abs().max() <= _LARGEST:
-        raise _refusal(f"must be finite, and within ±{_LARGEST:g}")
+    if not rows.abs().max() <= _MAX_VALUE:
+        raise _refusal(f"must be finite, and within ±{_MAX_VALUE:g}")
     return rows
 
 

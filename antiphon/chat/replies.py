@@ -68,5 +68,5 @@ class ReplyBackend(Protocol):
     def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         """Stream a reply, `ReplyEnded` last. Closing the stream frees the work."""
 
-    async def room(self, request: ReplyRequest) -> int:
+    async def remaining_tokens(self, request: ReplyRequest) -> int:
         """How many tokens the context has left for the reply; negative if the prompt overflows."""

@@ -7,14 +7,14 @@ from typing import Any
 
 from antiphon.chat.conversation import Conversation, Message
 from antiphon.chat.ordering import alternating, without_system
-from antiphon.chat.reader import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyForm
+from antiphon.chat.parser import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyFormat
 from antiphon.chat.tokenizer import Tokenizer
-from antiphon.chat.tools.intents import Intents, Turn, ever_called
+from antiphon.chat.tools.intents import Intents, Turn, called_functions
 from antiphon.errors import RequestError, StartupError
 
 _HELLO = {"role": "user", "content": "Hello"}
 _RULES = {"role": "system", "content": "Rules"}
-_NO_THOUGHT = f"\n{END_THINK}\n\n"
+_EMPTY_REASONING = f"\n{END_THINK}\n\n"
 
 
 class Template:
@@ -43,11 +43,11 @@ class Template:
         self._knows_system = "Rules" in self._try([_RULES, _HELLO])
         exchange = [_HELLO, {"role": "assistant", "content": "Hi"}]
         self._knows_later_system = "Rules" in self._try([*exchange, _RULES, _HELLO])
-        self._thinks = tokenizer.marker(THINK) is not None or END_THINK in str(
+        self._thinks = tokenizer.special_token_id(THINK) is not None or END_THINK in str(
             self._source or self._pretrained.chat_template
         )
 
-    def render(self, conversation: Conversation) -> tuple[str, ReplyForm]:
+    def render(self, conversation: Conversation) -> tuple[str, ReplyFormat]:
         """Only the template's own control tokens count when the text is encoded."""
         if reserved := sorted(conversation.chat_template_kwargs.keys() & self._reserved):
             raise RequestError(
@@ -58,50 +58,50 @@ class Template:
         options = {
             **self._variables,
             **({"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}),
-            **self._guarded(conversation.chat_template_kwargs),
+            **self._escape(conversation.chat_template_kwargs),
             "add_generation_prompt": conversation.starts_reply,
             "continue_final_message": conversation.continue_final_message,
         }
         if not self.labels_calls:
             markup, by_label = TAGS, {function.name: function.name for function in functions}
-            turns = [_tagged(message) for message in conversation.as_told]
+            turns = [_tagged(message) for message in conversation.prompt_messages]
             described = [f.model_dump(exclude_unset=True, exclude={"strict"}) for f in functions]
-            tools = [{"type": "function", "function": f} for f in self._guarded(described)]
+            tools = [{"type": "function", "function": f} for f in self._escape(described)]
             options["tools"] = tools or None
         else:
             # A model copies the labels in its history, so they are read even with no tools offered.
-            functions = functions or ever_called(conversation)
+            functions = functions or called_functions(conversation)
             intents = Intents(functions)
             markup, by_label = INTENTS, intents.functions
-            turns = intents.turns(conversation.as_told)
+            turns = intents.turns(conversation.prompt_messages)
         # A reply that is sent back as it was written still has the model's own markup.
-        turns = [self._guarded(turn, MARKERS if _is_raw_reply(turn) else ()) for turn in turns]
-        text = self._apply_in_its_order(turns, options)
+        turns = [self._escape(turn, MARKERS if _is_raw_reply(turn) else ()) for turn in turns]
+        text = self._apply_reordered(turns, options)
 
         if options.get("enable_thinking") is False and text.endswith(f"{THINK}\n"):
-            text += _NO_THOUGHT  # some templates open a thought whatever they are told
+            text += _EMPTY_REASONING  # some templates open a thought whatever they are told
         ending = text.rstrip("\n")
-        primer = THINK if ending.endswith(THINK) and conversation.starts_reply else ""
+        prefill = THINK if ending.endswith(THINK) and conversation.starts_reply else ""
         may_think = self._thinks and conversation.starts_reply and not ending.endswith(END_THINK)
         if not functions or not conversation.starts_reply:
-            return text, ReplyForm(primer=primer, may_think=may_think)
-        if markup is INTENTS and not (may_think or primer):  # cheaper to read than to generate
-            text, primer = text + markup.opening, markup.opening
-        return text, ReplyForm(
-            primer=primer, may_think=may_think, markup=markup, functions=by_label
+            return text, ReplyFormat(prefill=prefill, may_think=may_think)
+        if markup is INTENTS and not (may_think or prefill):  # cheaper to read than to generate
+            text, prefill = text + markup.opening, markup.opening
+        return text, ReplyFormat(
+            prefill=prefill, may_think=may_think, markup=markup, functions=by_label
         )
 
-    def _guarded(self, value: Any, but: Collection[str] = ()) -> Any:
+    def _escape(self, value: Any, keep: Collection[str] = ()) -> Any:
         if isinstance(value, dict):
             return {
-                self._guarded(k): self._guarded(v, but if k == "content" else ())
+                self._escape(k): self._escape(v, keep if k == "content" else ())
                 for k, v in value.items()
             }
         if isinstance(value, list):
-            return list(map(self._guarded, value))
-        return self._tokenizer.guarded(value, but) if isinstance(value, str) else value
+            return list(map(self._escape, value))
+        return self._tokenizer.escape(value, keep) if isinstance(value, str) else value
 
-    def _apply_in_its_order(self, turns: list[Turn], options: dict[str, Any]) -> str:
+    def _apply_reordered(self, turns: list[Turn], options: dict[str, Any]) -> str:
         """OpenAI takes speakers in any order, but a template may not."""
         if not self._knows_later_system:
             kept = int(self._knows_system and turns[0]["role"] == "system" and len(turns) > 1)
@@ -124,7 +124,7 @@ class Template:
                 turns, chat_template=self._source, tokenize=False, **options
             )
         except Exception as error:  # a template is a program, and may raise anything
-            cause = self._tokenizer.unguarded(str(error))[:300]
+            cause = self._tokenizer.unescape(str(error))[:300]
             message = f"The chat template refuses these messages: {cause}"
             raise RequestError(message, param="messages") from None
 

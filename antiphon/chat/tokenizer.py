@@ -13,7 +13,7 @@ import llguidance.hf
 import tokenizers
 import transformers
 
-from antiphon.chat.reader import MARKERS
+from antiphon.chat.parser import MARKERS
 from antiphon.engine.structured.matcher import matcher_server
 from antiphon.errors import RequestError, StartupError
 from antiphon.isolation.fork_server import ForkServer
@@ -23,7 +23,7 @@ _CHARACTERS_ALWAYS_TRIED = 2**21
 _MAX_CHARACTERS_PER_TOKEN = 32
 # Put inside a control token's spelling, it keeps that from being found. The tokenizer then takes it
 # out again before it reads the text. No caller can know it.
-_GUARD = f"guard{secrets.token_hex(12)}"
+_ESCAPE = f"guard{secrets.token_hex(12)}"
 
 
 class Tokenizer:
@@ -61,49 +61,49 @@ class Tokenizer:
             t for t in added.values() if t.special or re.fullmatch(r"<.+>|\[.+\]", t.content)
         )
         self._controls = {token.content for token in controls if len(token.content) > 1}
-        self._openings = {spelling[:2] for spelling in self._controls}
-        self._known = self._backend.get_vocab_size()
+        self._control_prefixes = {spelling[:2] for spelling in self._controls}
+        self._tokenizer_size = self._backend.get_vocab_size()
 
-    def guarded(self, text: str, but: Collection[str] = ()) -> str:
+    def escape(self, text: str, keep: Collection[str] = ()) -> str:
         """The same text to `encode`, except that any control tokens in it stay text."""
-        if any(opening in text for opening in self._openings):
+        if any(prefix in text for prefix in self._control_prefixes):
             self._check_length(text)
-            for spelling in self._controls.difference(but):
-                text = text.replace(spelling, spelling[0] + _GUARD + spelling[1:])
+            for spelling in self._controls.difference(keep):
+                text = text.replace(spelling, spelling[0] + _ESCAPE + spelling[1:])
         return text
 
     @staticmethod
-    def unguarded(text: str) -> str:
-        return text.replace(_GUARD, "")
+    def unescape(text: str) -> str:
+        return text.replace(_ESCAPE, "")
 
     @functools.cached_property
     def matcher_server(self) -> ForkServer:
         return matcher_server(self.pretrained, self._vocab_size, self._eos_tokens)
 
     @functools.cached_property
-    def _guarded_backend(self) -> tokenizers.Tokenizer:
-        recipe = json.loads(self._backend.to_str())
+    def _escaping_backend(self) -> tokenizers.Tokenizer:
+        config = json.loads(self._backend.to_str())
         steps = [
-            {"type": "Replace", "pattern": {"String": _GUARD}, "content": ""},
-            recipe["normalizer"],
+            {"type": "Replace", "pattern": {"String": _ESCAPE}, "content": ""},
+            config["normalizer"],
         ]
-        recipe["normalizer"] = {"type": "Sequence", "normalizers": list(filter(None, steps))}
-        for token in recipe["added_tokens"]:  # or it would be looked for once the guard has gone
+        config["normalizer"] = {"type": "Sequence", "normalizers": list(filter(None, steps))}
+        for token in config["added_tokens"]:  # or it would be looked for once the guard has gone
             token["normalized"] &= token["content"] not in self._controls
-        return tokenizers.Tokenizer.from_str(json.dumps(recipe))
+        return tokenizers.Tokenizer.from_str(json.dumps(config))
 
     def _check_length(self, text: str) -> None:
-        most = max(_CHARACTERS_ALWAYS_TRIED, _MAX_CHARACTERS_PER_TOKEN * self._max_model_len)
-        if len(text) > most:
+        limit = max(_CHARACTERS_ALWAYS_TRIED, _MAX_CHARACTERS_PER_TOKEN * self._max_model_len)
+        if len(text) > limit:
             raise RequestError(
-                f"The text has {len(text)} characters, and at most {most} are read for "
+                f"The text has {len(text)} characters, and at most {limit} are read for "
                 f"a context of {self._max_model_len} tokens.",
                 code="context_length_exceeded",
             )
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         self._check_length(text)
-        backend = self._guarded_backend if _GUARD in text else self._backend
+        backend = self._escaping_backend if _ESCAPE in text else self._backend
         try:  # unlike `encode`, this lets other threads run
             [encoding] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         except (TypeError, UnicodeError):
@@ -113,16 +113,16 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return self._backend.decode(tokens, skip_special_tokens=False)
 
-    def piece(self, token: int, *, skip_special: bool = False) -> bytes:
+    def token_bytes(self, token: int, *, skip_special: bool = False) -> bytes:
         """The bytes of one token, which may be part of a character."""
-        if token >= self._known or (skip_special and token in self._special):
+        if token >= self._tokenizer_size or (skip_special and token in self._special):
             return b""  # a model's vocabulary is often padded beyond its tokenizer's
         return self.guidance.decode_bytes([token])
 
     def text_of(self, token: int) -> str:
-        return self.piece(token).decode(errors="replace")
+        return self.token_bytes(token).decode(errors="replace")
 
-    def marker(self, text: str) -> int | None:
+    def special_token_id(self, text: str) -> int | None:
         """The token that stands for `text` as a whole, if grammars must name it by its id."""
         token = self._backend.token_to_id(text)
         return token if token is not None and self.guidance.is_special_token(token) else None

@@ -88,7 +88,7 @@ class LLM(Controller):
 
     def get_default_sampling_params(self) -> SamplingParams:
         """`SamplingParams()`, but for what the model's generation_config.json suggests."""
-        return SamplingParams(**self._frontend.suggested)
+        return SamplingParams(**self._frontend.default_sampling)
 
     def generate(
         self,
@@ -142,7 +142,7 @@ class LLM(Controller):
         trials = {
             index: trial
             for index, conversation in enumerate(conversations)
-            if (trial := self._frontend.proposal(conversation, template))
+            if (trial := self._frontend.render_trial(conversation, template))
         }
         outputs = self.generate(
             [trial.prompt for trial in trials.values()],

@@ -83,7 +83,7 @@ class Replier:
 
     async def _fit(self, spec: ReplySpec, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
         def room(request: ReplyRequest) -> Awaitable[int]:
-            return self._backend().room(dataclasses.replace(request, urgency=urgency))
+            return self._backend().remaining_tokens(dataclasses.replace(request, urgency=urgency))
 
         truncation = Truncation()
         if spec.retention is not None:

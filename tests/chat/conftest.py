@@ -2,7 +2,7 @@ import pytest
 import transformers
 
 from antiphon.chat.frontend import Frontend
-from antiphon.chat.reader import MARKERS
+from antiphon.chat.parser import MARKERS
 from antiphon.config.engine import EngineArgs
 from antiphon.models.files import hub
 from tests.support import CHAT_MODEL

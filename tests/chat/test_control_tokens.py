@@ -44,7 +44,7 @@ def test_no_text_of_a_caller_s_adds_a_control_token(marked_frontend, name):
 def test_a_message_is_tokenized_as_plain_text_and_a_raw_prompt_as_before(frontend, text):
     tokenizer, pretrained = frontend.tokenizer, frontend.tokenizer.pretrained
     as_text = pretrained(text, add_special_tokens=False, split_special_tokens=True).input_ids
-    assert tokenizer.encode(tokenizer.guarded(text)) == as_text
+    assert tokenizer.encode(tokenizer.escape(text)) == as_text
     assert tokenizer.encode(text) == pretrained(text, add_special_tokens=False).input_ids
 
 
@@ -67,5 +67,5 @@ def test_tokens_that_are_found_after_normalising_are_guarded_too(tmp_path):
     backend.add_tokens([tokenizers.AddedToken("</s>", special=True, normalized=True)])
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
     tokenizer = Tokenizer(tmp_path, vocab_size=len(pieces), eos_tokens=[2], max_model_len=64)
-    tokens = tokenizer.encode(tokenizer.guarded("a </s>") + "</s>")
+    tokens = tokenizer.encode(tokenizer.escape("a </s>") + "</s>")
     assert [pieces[token] for token in tokens] == [*"a▁</s>", "</s>"]

@@ -64,7 +64,7 @@ async def test_a_spoken_reply_does_not_wait_for_other_callers_threads(model):
     request = ReplyRequest(messages=[user("Hi")], max_tokens=2, urgency=Urgency.FINAL)
     try:
         async with asyncio.timeout(60):
-            assert await model.room(request) > 0
+            assert await model.remaining_tokens(request) > 0
             assert joined([event async for event in model.reply(request)], TextDelta)
     finally:
         release.set()
@@ -99,8 +99,8 @@ async def test_a_field_is_filled_as_its_description_says(model):
 async def test_room_is_what_the_prompt_leaves_of_the_context(model):
     request = ReplyRequest(messages=[user("Hi")], max_tokens=1)
     ended = [event async for event in model.reply(request)][-1]
-    assert await model.room(request) == 512 - ended.prompt_tokens
-    assert await model.room(ReplyRequest(messages=[user("word " * 600)])) < 0
+    assert await model.remaining_tokens(request) == 512 - ended.prompt_tokens
+    assert await model.remaining_tokens(ReplyRequest(messages=[user("word " * 600)])) < 0
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.chat.reader import INTENTS, TAGS, ReplyForm, ReplyReader
+from antiphon.chat.parser import INTENTS, TAGS, ReplyFormat, ReplyParser
 from antiphon.chat.replies import CallStarted
 
-PLAIN = ReplyForm()
-TAGGED = ReplyForm(markup=TAGS, functions={"f": "f", "g": "g"})
-LABELLED = ReplyForm(primer="Intent:", markup=INTENTS, functions={"weather": "get_weather"})
+PLAIN = ReplyFormat()
+TAGGED = ReplyFormat(markup=TAGS, functions={"f": "f", "g": "g"})
+LABELLED = ReplyFormat(prefill="Intent:", markup=INTENTS, functions={"weather": "get_weather"})
 
 
 def call(name, arguments):
@@ -18,7 +18,7 @@ def call(name, arguments):
 
 def read(form, pieces):
     """The reply as (kind, text) pairs, with neighbours of one kind joined."""
-    reader = ReplyReader(form)
+    reader = ReplyParser(form)
     events = [event for piece in pieces for event in reader.read(piece)]
     events += reader.read("", last=True)
     return [
@@ -37,7 +37,7 @@ CASES = [
     (PLAIN, "<think>\nHm.\n</think>\n\nYes", [("Reasoning", "Hm."), ("Text", "Yes")]),
     (PLAIN, "<think>\n\n</think>\n\nYes", [("Text", "Yes")]),
     (PLAIN, "<think>cut off </thi", [("Reasoning", "cut off </thi")]),
-    (ReplyForm(primer="<think>"), "Hm</think>Yes", [("Reasoning", "Hm"), ("Text", "Yes")]),
+    (ReplyFormat(prefill="<think>"), "Hm</think>Yes", [("Reasoning", "Hm"), ("Text", "Yes")]),
     (TAGGED, "1 <tool 2\n", [("Text", "1 <tool 2\n")]),
     (
         TAGGED,
@@ -85,7 +85,7 @@ def test_where_any_text_is_cut_makes_no_difference(form, text, size):
 
 
 def test_only_a_reply_that_ends_by_itself_finishes_with_tool_calls():
-    reader = ReplyReader(TAGGED)
+    reader = ReplyParser(TAGGED)
     assert reader.finish_reason("stop") == "stop"
     reader.read(call("f", "{}"))
     assert [reader.finish_reason(r) for r in ("stop", "length")] == ["tool_calls", "length"]

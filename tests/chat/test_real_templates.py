@@ -7,7 +7,7 @@ import pytest
 
 from antiphon import SamplingParams
 from antiphon.chat.conversation import Conversation
-from antiphon.chat.reader import INTENTS, TAGS
+from antiphon.chat.parser import INTENTS, TAGS
 from antiphon.chat.template import Template
 from tests.chat.support import WEATHER, assistant, result, user
 

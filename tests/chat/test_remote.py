@@ -99,7 +99,7 @@ async def test_a_failure_names_its_cause_and_never_the_key(other, remote, reply,
 
 async def test_room_shrinks_as_the_prompt_grows(remote):
     long = ReplyRequest(messages=[{"role": "user", "content": "word " * 9000}])
-    assert await remote.room(long) < 0 < await remote.room(HELLO)
+    assert await remote.remaining_tokens(long) < 0 < await remote.remaining_tokens(HELLO)
 
 
 @pytest.mark.parametrize("options", [{"chat_url": "localhost:8001"}, {"chat_url_model": "large"}])

@@ -1,7 +1,7 @@
 import pytest
 
 from antiphon.chat.conversation import Conversation
-from antiphon.chat.reader import TAGS
+from antiphon.chat.parser import TAGS
 from antiphon.chat.template import Template
 from antiphon.errors import RequestError, StartupError
 from tests.chat.support import TAGGED_TEMPLATE, WEATHER, assistant, result, tool, user
@@ -42,7 +42,7 @@ def test_each_turn_starts_with_the_text_of_the_turn_before(frontend, source):
     whole, _ = render(template, [*HISTORY, user("Thanks")], tools=tools, tool_choice="none")
     for length in (2, 4, 7):
         text, form = render(template, HISTORY[:length], tools=tools)
-        assert whole.startswith(text.removesuffix(form.primer))
+        assert whole.startswith(text.removesuffix(form.prefill))
     assert all(part in whole for part in ('{"city": "Zürich"}', "rain", "noon", "Be brief."))
 
 

@@ -129,10 +129,10 @@ def test_the_operator_s_defaults_for_sampling_and_templates_yield_to_a_request(t
     facts["tokenizer_folder"] = hub.fetch(CHAT_MODEL, weights=False)
     chat = ChatArgs(chat_template="{{ mood }}", default_chat_template_kwargs={"mood": "calm"})
     frontend = Frontend(facts, EngineArgs(override_generation_config={"top_k": 5}), chat)
-    assert frontend.suggested == {"temperature": 0.6, "top_k": 5}
+    assert frontend.default_sampling == {"temperature": 0.6, "top_k": 5}
     for given, text in (({}, "calm"), ({"mood": "wild"}, "wild")):
         conversation = Conversation(messages=[{"role": "user"}], chat_template_kwargs=given)
         assert frontend.template.render(conversation)[0] == text
-    assert Frontend(facts, EngineArgs(generation_config="vllm")).suggested == {}
+    assert Frontend(facts, EngineArgs(generation_config="vllm")).default_sampling == {}
     with pytest.raises(StartupError, match="cannot set max_new_tokens"):
         EngineArgs(override_generation_config={"max_new_tokens": 5})

@@ -20,12 +20,12 @@ class WordCounter:
         self.prompts = []
         self.replier = Replier(lambda: self, None)
 
-    async def room(self, request):
+    async def remaining_tokens(self, request):
         return 2000 - sum(len(message["content"].split()) for message in request.messages)
 
     async def reply(self, request):
         self.prompts.append([line for m in request.messages for line in m["content"].split(" \n")])
-        yield ReplyEnded("stop", 2000 - await self.room(request), 0)
+        yield ReplyEnded("stop", 2000 - await self.remaining_tokens(request), 0)
 
     async def tokens_read(self, spec):
         [ended] = [event async for event in self.replier.reply(spec, Urgency.CHAT)]

@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from antiphon import Transcriber
-from antiphon.chat.tools.sketch import sketch
+from antiphon.chat.schema_prompt import describe_schema
 from antiphon.realtime.commands import Feed
 from tests import support
 from tests.chat.support import user
@@ -126,7 +126,10 @@ def test_references_that_multiply_are_sketched_once():
     def twice(n):
         return {"properties": {k: {"$ref": f"#/$defs/{n + 1}"} for k in "ab"}, "description": "x"}
 
-    assert len(sketch({**twice(0), "$defs": {str(n): twice(n) for n in range(1, 999)}})) < 2000
+    assert (
+        len(describe_schema({**twice(0), "$defs": {str(n): twice(n) for n in range(1, 999)}}))
+        < 2000
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ from typing import Any
 
 import pydantic
 
-from antiphon.chat.reader import END_THINK, THINK, ReplyForm, ReplyReader
+from antiphon.chat.parser import END_THINK, THINK, ReplyFormat, ReplyParser
 from antiphon.chat.replies import ReasoningDelta, TextDelta
 
 Json = dict[str, Any]
 
 
-class _Open(pydantic.BaseModel):
+class _ExtraFields(pydantic.BaseModel):
     """Fields that are a server's own pass through."""
 
     model_config = pydantic.ConfigDict(extra="allow")
@@ -23,18 +23,18 @@ class _Open(pydantic.BaseModel):
         return {name: v for name, v in (self.model_extra or {}).items() if v is not None}
 
 
-class _Function(_Open):
+class _Function(_ExtraFields):
     name: str | None = None
     arguments: str | None = None
 
 
-class _Call(_Open):
+class _Call(_ExtraFields):
     index: int | None = None
     id: str | None = None
     function: _Function = _Function()
 
 
-class _Delta(_Open):
+class _Delta(_ExtraFields):
     role: str | None = None
     content: str | None = None
     reasoning: str | None = None
@@ -43,32 +43,32 @@ class _Delta(_Open):
     reasoning_details: list[Any] | None = None
 
 
-class _Choice(_Open):
+class _Choice(_ExtraFields):
     index: int = 0
     delta: _Delta = _Delta()
     finish_reason: str | None = None
 
 
-class _PromptDetails(_Open):
+class _PromptDetails(_ExtraFields):
     cached_tokens: int | None = None
 
 
-class _Usage(_Open):
+class _Usage(_ExtraFields):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     prompt_tokens_details: _PromptDetails | None = None
 
 
-class RemoteChunk(_Open):
+class RemoteChunk(_ExtraFields):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
 
 
 @dataclass
-class _Continuation:
+class _ChoiceState:
     # A server that parses no reasoning leaves it in the text.
-    reader: ReplyReader = field(default_factory=lambda: ReplyReader(ReplyForm()))
+    parser: ReplyParser = field(default_factory=lambda: ReplyParser(ReplyFormat()))
     calls: list[_Call] = field(default_factory=list)
     held: str | None = None  # text that is thought if a closing tag follows
     pieces: int = 0  # of text, each of a token or more
@@ -79,12 +79,14 @@ class _Continuation:
 class ChunkReader:
     """A choice opens with its role and ends with a reason, and its calls come whole at its end."""
 
-    def __init__(self, max_tokens: int | None, count: int = 1, *, in_thought: bool = False) -> None:
-        """`in_thought` means that the prompt is likely to end with a thought's opening tag."""
+    def __init__(
+        self, max_tokens: int | None, count: int = 1, *, in_reasoning: bool = False
+    ) -> None:
+        """`in_reasoning` means that the prompt is likely to end with a thought's opening tag."""
         self._overran = False  # Ollama ignores the limit
         self._max_tokens, self._count = max_tokens, count
-        self._choices: defaultdict[int, _Continuation] = defaultdict(
-            lambda: _Continuation(held="" if in_thought else None)
+        self._choices: defaultdict[int, _ChoiceState] = defaultdict(
+            lambda: _ChoiceState(held="" if in_reasoning else None)
         )
         self._usage: _Usage | None = None
 
@@ -93,7 +95,7 @@ class ChunkReader:
         return bool(self._choices) and all(each.finished for each in self._choices.values())
 
     @property
-    def has_enough(self) -> bool:
+    def past_limit(self) -> bool:
         """Whether the server is only writing on past the limit."""
         return self._overran and self.finished and len(self._choices) >= self._count
 
@@ -116,30 +118,30 @@ class ChunkReader:
         return [self._read(c) for c in chunk.choices or () if not self._choices[c.index].finished]
 
     def _read(self, choice: _Choice) -> Json:
-        state, given, reason = self._choices[choice.index], choice.delta, choice.finish_reason
-        text = given.content or ""
+        state, incoming, reason = self._choices[choice.index], choice.delta, choice.finish_reason
+        text = incoming.content or ""
         if text and state.pieces == self._max_tokens:
             text, reason, self._overran = "", "length", True
         state.pieces += bool(text)
-        for piece in given.tool_calls or ():
-            _gather(state.calls, piece)
+        for piece in incoming.tool_calls or ():
+            _merge_call(state.calls, piece)
 
-        reasoning = given.reasoning or given.reasoning_content or ""
+        reasoning = incoming.reasoning or incoming.reasoning_content or ""
         if state.held is not None:
             text, state.held = _release(state.held, text, reason, is_parsed=bool(reasoning))
-        pieces = state.reader.read(text, last=bool(reason))
+        pieces = state.parser.read(text, last=bool(reason))
         reasoning += "".join(piece.text for piece in pieces if isinstance(piece, ReasoningDelta))
-        news = {
+        fields = {
             "role": not state.opened and "assistant",
             "content": "".join(piece.text for piece in pieces if isinstance(piece, TextDelta)),
             "reasoning": reasoning,
             "reasoning_content": reasoning,
-            "reasoning_details": given.reasoning_details,
+            "reasoning_details": incoming.reasoning_details,
             # The pieces of several calls may come mixed, and none can be run before it is whole.
-            "tool_calls": reason and [_whole(*each) for each in enumerate(state.calls)],
+            "tool_calls": reason and [_complete_call(*each) for each in enumerate(state.calls)],
         }
         state.opened, state.finished = True, bool(reason)
-        delta = given.extras | {name: value for name, value in news.items() if value}
+        delta = incoming.extras | {name: value for name, value in fields.items() if value}
         return choice.extras | {"index": choice.index, "delta": delta, "finish_reason": reason}
 
 
@@ -151,7 +153,7 @@ def _release(held: str, new: str, reason: str | None, *, is_parsed: bool) -> tup
     return (text, None) if reason or is_parsed else ("", text)
 
 
-def _gather(calls: list[_Call], piece: _Call) -> None:
+def _merge_call(calls: list[_Call], piece: _Call) -> None:
     """Some servers tell calls apart by their index, others only by their id."""
     for call in reversed(calls):
         if call.index == piece.index and (not piece.id or piece.id == call.id):
@@ -164,7 +166,7 @@ def _gather(calls: list[_Call], piece: _Call) -> None:
     calls.append(piece)
 
 
-def _whole(index: int, call: _Call) -> Json:
+def _complete_call(index: int, call: _Call) -> Json:
     return call.extras | {
         "index": index,
         "id": call.id or f"call_{secrets.token_hex(12)}",

@@ -30,7 +30,7 @@ _BYTES_PER_TOKEN = 3  # on the safe side, for want of the model's tokenizer
 # Servers differ over a last message of the assistant's: they continue it, answer it or refuse it.
 _CONTINUE = {"role": "user", "content": "(Go on from exactly where you stopped. Repeat nothing.)"}
 _GO_ON = {"role": "user", "content": "(Go on.)"}
-_LEAVE_NO_THOUGHT = ("response_format", "structured_outputs", "continue_final_message")
+_FIELDS_WITHOUT_REASONING = ("response_format", "structured_outputs", "continue_final_message")
 
 
 class RemoteChat:
@@ -61,19 +61,19 @@ class RemoteChat:
 
     async def stream(self, body: Json) -> AsyncGenerator[Json, None]:
         """Returns once the request is accepted. The last chunk has the usage, and no choice."""
-        return await self._open(body, least_thought=False)
+        return await self._open(body, minimal_reasoning=False)
 
-    async def room(self, request: ReplyRequest) -> int:
+    async def remaining_tokens(self, request: ReplyRequest) -> int:
         prompt = json.dumps([request.messages, request.tools], ensure_ascii=False)
         return self._args.chat_url_context - len(prompt.encode()) // _BYTES_PER_TOKEN
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         # Someone is waiting, so a model thinks only if it is told to.
-        least_thought = request.reasoning_effort in (None, "minimal")
+        minimal_reasoning = request.reasoning_effort in (None, "minimal")
         body = _body(request)
-        body |= {} if least_thought else {"reasoning_effort": request.reasoning_effort}
+        body |= {} if minimal_reasoning else {"reasoning_effort": request.reasoning_effort}
         reason = ""
-        async with contextlib.aclosing(await self._open(body, least_thought)) as chunks:
+        async with contextlib.aclosing(await self._open(body, minimal_reasoning)) as chunks:
             async for chunk in chunks:
                 for choice in chunk["choices"]:
                     reason, delta = choice["finish_reason"], choice["delta"]
@@ -88,15 +88,15 @@ class RemoteChat:
         cached = usage["prompt_tokens_details"]["cached_tokens"]
         yield ReplyEnded(reason, usage["prompt_tokens"], usage["completion_tokens"], cached)
 
-    async def _open(self, body: Json, least_thought: bool) -> AsyncGenerator[Json, None]:
-        chunks = self._chunks(body, least_thought)
+    async def _open(self, body: Json, minimal_reasoning: bool) -> AsyncGenerator[Json, None]:
+        chunks = self._chunks(body, minimal_reasoning)
         await anext(chunks)
         return chunks
 
-    async def _chunks(self, body: Json, least_thought: bool) -> AsyncGenerator[Json, None]:
+    async def _chunks(self, body: Json, minimal_reasoning: bool) -> AsyncGenerator[Json, None]:
         messages = [self._signatures.restored(self._tenant, each) for each in body["messages"]]
         body = body | {"messages": messages}
-        optional = dict(await self._probes.least_thought()) if least_thought else {}
+        optional = dict(await self._probes.minimal_reasoning()) if minimal_reasoning else {}
         if self._tenant and "cache_salt" in body:
             body["cache_salt"] = self._salt(body["cache_salt"])
         elif self._tenant and await self._probes.takes_salt():
@@ -125,8 +125,8 @@ class RemoteChat:
             reader = ChunkReader(
                 sent.get("max_completion_tokens") or sent.get("max_tokens"),
                 sent.get("n", 1),
-                in_thought=not any(map(sent.get, _LEAVE_NO_THOUGHT))
-                and await self._probes.starts_in_thought(sent),
+                in_reasoning=not any(map(sent.get, _FIELDS_WITHOUT_REASONING))
+                and await self._probes.starts_in_reasoning(sent),
             )
             try:
                 return reader, await self._upstream.stream(sent, reader)
@@ -149,7 +149,7 @@ class RemoteChat:
         return hmac.new(self._args.salt_secret.encode(), named, "sha256").hexdigest()
 
 
-def offer(tools: Sequence[Mapping[str, Any]], *, required: bool, parallel: bool) -> Json:
+def tool_fields(tools: Sequence[Mapping[str, Any]], *, required: bool, parallel: bool) -> Json:
     """The fields that offer just these tools.
 
     llama.cpp cannot be told which tool to call, and Ollama ignores any choice. So they are shown
@@ -171,7 +171,7 @@ def _body(request: ReplyRequest) -> Json:
         "messages": messages,
         "max_completion_tokens": request.max_tokens,
         "temperature": request.temperature,
-        **offer(
+        **tool_fields(
             () if choice == "none" else tools,
             required=choice != "auto",
             parallel=request.parallel_tool_calls,

@@ -9,7 +9,7 @@ import contextlib
 import json
 import logging
 
-from antiphon.chat.reader import END_THINK
+from antiphon.chat.parser import END_THINK
 from antiphon.chat.remote.chunks import ChunkReader, Json
 from antiphon.chat.remote.upstream import Upstream, UpstreamError
 
@@ -20,7 +20,7 @@ _MAX_TOKENS = 512  # enough for a thought about so little
 _EFFORTS = (None, "none", "minimal", "low", "medium", "high")
 _TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
 # The ways to ask for as little thought as possible, best first.
-_MIN_THOUGHT: tuple[Json, ...] = (
+_MINIMAL_REASONING: tuple[Json, ...] = (
     {"reasoning_effort": "none", **_TEMPLATE_SWITCH},
     {"reasoning_effort": "none"},
     _TEMPLATE_SWITCH,
@@ -42,9 +42,9 @@ class Probes:
     async def wait(self) -> None:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    async def least_thought(self) -> Json:
+    async def minimal_reasoning(self) -> Json:
         """Returns the fields that make this server think least."""
-        for fields in _MIN_THOUGHT:
+        for fields in _MINIMAL_REASONING:
             if await self._result(fields) is not None:
                 return fields
         return {}
@@ -52,7 +52,7 @@ class Probes:
     async def takes_salt(self) -> bool:
         return await self._result({"cache_salt": "probe", "max_completion_tokens": 16}) is not None
 
-    async def starts_in_thought(self, body: Json) -> bool:
+    async def starts_in_reasoning(self, body: Json) -> bool:
         """Whether the text of a reply to `body` begins with a thought that has no opening tag.
 
         That cannot be seen in the reply itself until the thought has been passed on.

@@ -24,20 +24,20 @@ class Signatures:
     def keep(self, tenant: str, calls: Sequence[Json], details: Sequence[Any]) -> None:
         """OpenRouter puts the signatures among the message's reasoning `details` instead."""
         for call in calls:
-            sealed = [d for d in details if isinstance(d, dict) and d.get("type") == _ENCRYPTED]
+            encrypted = [d for d in details if isinstance(d, dict) and d.get("type") == _ENCRYPTED]
             extras = {name: value for name, value in call.items() if name not in _STANDARD}
-            if extras or sealed:
+            if extras or encrypted:
                 key = _key(tenant, call)
-                size = len(json.dumps([key, extras, sealed])) + _ENTRY_BYTES
-                self._store.put(tenant, key, (extras, sealed), size)
+                size = len(json.dumps([key, extras, encrypted])) + _ENTRY_BYTES
+                self._store.put(tenant, key, (extras, encrypted), size)
 
     def restored(self, tenant: str, message: Mapping[str, Any]) -> Mapping[str, Any]:
         """What the message brings itself is left as it is."""
         calls = []
         for call in message.get("tool_calls", ()):
-            extras, sealed = self._store.get(tenant, _key(tenant, call)) or ({}, [])
+            extras, encrypted = self._store.get(tenant, _key(tenant, call)) or ({}, [])
             calls.append(extras | call)
-            message = {"reasoning_details": sealed, **message} if sealed else message
+            message = {"reasoning_details": encrypted, **message} if encrypted else message
         return {**message, "tool_calls": calls} if calls else message
 
 

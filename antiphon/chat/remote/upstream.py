@@ -21,9 +21,12 @@ _TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte
 # Admission bounds the callers, and one must not wait for another's connection. An idle one
 # outlasts a speaker's turn, but not the four minutes after which some NATs forget it.
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
-_LINE_BYTES, _REPLY_BYTES, _COMPLAINT_BYTES = 2**22, 2**28, 2**16
+_LINE_BYTES, _REPLY_BYTES, _ERROR_BYTES = 2**22, 2**28, 2**16
 _BAD_GATEWAY, _GATEWAY_TIMEOUT = 502, 504
-_PASSED_ON = {*range(400, 500), 503} - {401, 407}  # those two are not about the caller's key
+_FORWARDED_STATUSES = {*range(400, 500), 503} - {
+    401,
+    407,
+}  # those two are not about the caller's key
 _SECRET_LENGTH = 16  # a shorter key may be a word such as "ollama", whose ends are everywhere
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
 
@@ -74,11 +77,11 @@ class Upstream:
                     raise await self._until_ended(self._refusal(response))
                 yield {}
                 chunks = _parsed(response)
-                while not reader.has_enough and (
+                while not reader.past_limit and (
                     chunk := await self._until_ended(anext(chunks, None))
                 ):
                     if chunk.error:
-                        raise self._passed_on(_innermost(chunk.error))
+                        raise self._forwarded_error(_unwrap_error(chunk.error))
                     if choices := reader.read(chunk):
                         yield chunk.extras | {"choices": choices}
         except httpx.HTTPError as error:
@@ -113,14 +116,14 @@ class Upstream:
     async def _refusal(self, response: httpx.Response) -> UpstreamError:
         error: Json = {"message": response.reason_phrase}
         with contextlib.suppress(ValueError):
-            error = _innermost(json.loads(await anext(response.aiter_bytes(_COMPLAINT_BYTES), b"")))
-        failure = self._passed_on(error, response.status_code)
+            error = _unwrap_error(json.loads(await anext(response.aiter_bytes(_ERROR_BYTES), b"")))
+        failure = self._forwarded_error(error, response.status_code)
         for name in _RETRY_HEADERS:
             if re.fullmatch(r"[ -~]{1,40}", value := response.headers.get(name, "")):
                 failure.headers[name] = value
         return failure
 
-    def _passed_on(self, error: Json, status: int | None = None) -> UpstreamError:
+    def _forwarded_error(self, error: Json, status: int | None = None) -> UpstreamError:
         """An error within a stream may give its status as its code."""
         code, message, key = error.get("code"), error["message"], self._args.chat_url_key
         status = status or (code if isinstance(code, int) and 400 <= code < 600 else None)
@@ -133,7 +136,7 @@ class Upstream:
             message = " ".join("…" if key[:4] in w or key[-4:] in w else w for w in words)
         failure = self._failure(
             f"status {status}: {message}" if status else message,
-            status if status and status in _PASSED_ON else _BAD_GATEWAY,
+            status if status and status in _FORWARDED_STATUSES else _BAD_GATEWAY,
         )
         failure.upstream_status = status
         if isinstance(code, str):
@@ -170,7 +173,7 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
     yield rest
 
 
-def _innermost(error: Any) -> Json:
+def _unwrap_error(error: Any) -> Json:
     """The object that has the message, however a server wraps it."""
     error = error[0] if isinstance(error, list) and error else error  # as Gemini does
     while isinstance(error, dict) and error.get("error"):

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
-from antiphon.chat.reader import INTENTS
+from antiphon.chat.parser import INTENTS
 from antiphon.chat.tools.repeats import is_failure
 
 Turn = dict[str, Any]
 
 # A model that is asked about rain says "weather", and does not think of "get_current_weather".
-_LOOKING_UP = {"check", "current", "fetch", "find", "get", "look", "lookup", "retrieve", "up"}
+_LOOKUP_VERBS = {"check", "current", "fetch", "find", "get", "look", "lookup", "retrieve", "up"}
 _GREETING, _STOCK, _TRIVIA, _REPLY = ("greeting", "stock", "trivia", "reply")
 
 
@@ -52,18 +52,18 @@ class Intents:
             rules = "\n\n".join([*(message.text for message in system), self._instructions()])
             written = [_turn("system", rules), *self._examples()]
         called: dict[str | None, str] = {}
-        urged: set[str] = set()  # since the user last spoke
+        retried: set[str] = set()  # since the user last spoke
         for earlier, message in zip([None, *messages], messages, strict=False):
             called |= {call.id: call.function.name for call in message.tool_calls}
             if message.role == "user":
-                urged.clear()
+                retried.clear()
             if message.role != "tool":
                 written.append(self._written(message))
                 continue
             name = called.get(message.tool_call_id, "the tool")
             result = _result(name, message.text)
-            if name in self._label and name not in urged and is_failure(message.text):
-                urged.add(name)
+            if name in self._label and name not in retried and is_failure(message.text):
+                retried.add(name)
                 result += f"\nCall {self._label[name]} again."  # or it just reads the error out
             if earlier and earlier.role == "tool":  # many templates want speakers to alternate
                 written[-1]["content"] += "\n" + result
@@ -112,7 +112,7 @@ class Intents:
         return _labelled(label, text)
 
 
-def ever_called(conversation: Conversation) -> list[Function]:
+def called_functions(conversation: Conversation) -> list[Function]:
     """The functions of the history's calls, of which only the names are known."""
     calls = (call for message in conversation.messages for call in message.tool_calls)
     names = list(dict.fromkeys(call.function.name for call in calls))
@@ -121,12 +121,12 @@ def ever_called(conversation: Conversation) -> list[Function]:
 
 def _guesses(name: str) -> list[str]:
     """What a model may call a function's topic: all of it, or a word of it that is not its verb."""
-    nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKING_UP]
+    nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKUP_VERBS]
     return [guess for guess in dict.fromkeys([_topic(name), *nouns]) if guess and guess != name]
 
 
 def _topic(name: str) -> str:
-    return "_".join(itertools.dropwhile(_LOOKING_UP.__contains__, _words(name)))
+    return "_".join(itertools.dropwhile(_LOOKUP_VERBS.__contains__, _words(name)))
 
 
 def _words(name: str) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from antiphon.chat.conversation import Conversation, FunctionCall
-from antiphon.chat.reader import ReplyForm, ReplyReader
+from antiphon.chat.parser import ReplyFormat, ReplyParser
 from antiphon.chat.replies import ArgumentsDelta, CallStarted
 
 MAX_ATTEMPTS = 3  # of one call that keeps failing
@@ -34,7 +34,9 @@ def just_called(conversation: Conversation) -> set[str]:
     return {call.name for call, _ in _attempts(conversation)}
 
 
-def allowed_again(conversation: Conversation, form: ReplyForm, trial: str) -> dict[str, list[str]]:
+def allowed_again(
+    conversation: Conversation, form: ReplyFormat, trial: str
+) -> dict[str, list[str]]:
     """For each function that was just called: the arguments, as JSON, that it may still have."""
     attempts = list(_attempts(conversation))
     failed = Counter(_key(call) for call, result in attempts if is_failure(result))
@@ -67,9 +69,9 @@ def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:
         yield from ((call.function, results.get(call.id, "")) for call in message.tool_calls)
 
 
-def _proposed(form: ReplyForm, trial: str) -> list[FunctionCall]:
+def _proposed(form: ReplyFormat, trial: str) -> list[FunctionCall]:
     calls: list[Any] = []
-    for piece in ReplyReader(form).read(trial, last=True):
+    for piece in ReplyParser(form).read(trial, last=True):
         if isinstance(piece, CallStarted):
             calls.append(FunctionCall(name=piece.name, arguments=""))
         elif isinstance(piece, ArgumentsDelta):

@@ -42,7 +42,7 @@ def test_any_reply_gives_valid_events_whose_deltas_join_to_its_items(deltas, rea
 
 
 def test_a_full_store_forgets_what_was_used_longest_ago():
-    store = ResponseStore(most_bytes=250)
+    store = ResponseStore(max_bytes=250)
     for id, size in (("a", 100), ("b", 100), ("huge", 300), ("c", 100)):
         store.keep(StoredResponse({"id": id}, bytes(size)))
         store.get("", "a")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from antiphon.chat.frontend import Rendered
 from antiphon.chat.outputs import CompletionOutput, RequestOutput
-from antiphon.chat.reader import Piece, ReplyForm, ReplyReader
+from antiphon.chat.parser import ParsedDelta, ReplyFormat, ReplyParser
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.runtime.runtime import Runtime
@@ -69,7 +69,7 @@ async def render(
     names: Sequence[str] = (),
 ) -> Rendered:
     model = runtime.chat(body.model)
-    params = body.params(model.frontend.suggested)
+    params = body.params(model.frontend.default_sampling)
     await put_in_words(runtime, body, urgency)
     return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
 
@@ -77,7 +77,7 @@ async def render(
 class ChatWriter:
     """Turns the outputs of one request into a reply: `whole`, or as `chunks` of its deltas."""
 
-    def __init__(self, body: ChatRequest, form: ReplyForm, envelope: Envelope) -> None:
+    def __init__(self, body: ChatRequest, form: ReplyFormat, envelope: Envelope) -> None:
         self._body = body
         self._envelope = envelope
         self._logprobs = logprobs.LogprobWriter(
@@ -85,7 +85,7 @@ class ChatWriter:
             body.top_logprobs,
             as_ids=body.return_tokens_as_token_ids,
         )
-        self._readers: dict[int, ReplyReader] = defaultdict(lambda: ReplyReader(form))
+        self._parsers: dict[int, ReplyParser] = defaultdict(lambda: ReplyParser(form))
         self._calls: dict[int, int] = defaultdict(int)  # started so far, for each choice
 
     def whole(self, output: RequestOutput) -> Json:
@@ -108,11 +108,11 @@ class ChatWriter:
     def chunks(self, _: int, output: RequestOutput) -> Sequence[Json]:
         chunks: list[Json] = []
         for choice in output.outputs:
-            if choice.index not in self._readers:
+            if choice.index not in self._parsers:
                 delta = {"role": "assistant", "content": ""}
                 opening = {"index": choice.index, "delta": delta, "finish_reason": None}
                 chunks.append({"choices": [opening]})
-                if self._body.return_token_ids and not self._readers:
+                if self._body.return_token_ids and not self._parsers:
                     chunks[-1]["prompt_token_ids"] = output.prompt_token_ids
             news = self._delta(choice)
             if news or choice.finished() or choice.logprobs or self._body.return_token_ids:
@@ -128,7 +128,7 @@ class ChatWriter:
             "logprobs": None
             if scores is None
             else self._logprobs.for_chat(choice.token_ids, scores),
-            "finish_reason": reason and self._readers[choice.index].finish_reason(reason),
+            "finish_reason": reason and self._parsers[choice.index].finish_reason(reason),
             "stop_reason": choice.stop_reason,
             "token_ids": choice.token_ids if self._body.return_token_ids else None,
             "weight_versions": spans if reason else None,
@@ -136,11 +136,11 @@ class ChatWriter:
 
     def _delta(self, choice: CompletionOutput) -> Json:
         delta: Json = {}
-        for piece in self._readers[choice.index].read(choice.text, last=choice.finished()):
+        for piece in self._parsers[choice.index].read(choice.text, last=choice.finished()):
             self._add(piece, choice.index, delta)
         return delta
 
-    def _add(self, piece: Piece, index: int, delta: Json) -> None:
+    def _add(self, piece: ParsedDelta, index: int, delta: Json) -> None:
         match piece:
             case TextDelta(text):
                 delta["content"] = delta.get("content", "") + text

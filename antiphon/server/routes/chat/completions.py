@@ -110,7 +110,7 @@ def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], S
     own: Json = {"max_tokens": 1 if body.max_tokens == 0 else body.max_tokens}
     if body.echo and body.logprobs is not None:
         own["prompt_logprobs"] = max(body.logprobs, body.prompt_logprobs or 0)
-    params = body.sampling_params(frontend.suggested, logprobs=body.logprobs, **own)
+    params = body.sampling_params(frontend.default_sampling, logprobs=body.logprobs, **own)
     if (count := body.prompts * params.n) > MAX_COMPLETIONS:
         raise RequestError(
             f"The request asks for {count} completions, and the limit is {MAX_COMPLETIONS}.",
@@ -195,7 +195,7 @@ class CompletionWriter:
                 scores[:0] = output.prompt_logprobs or [None] * len(prompt)
             scored = None
             if body.logprobs is not None:
-                starts = [offsets.next(self._tokenizer.piece(token)) for token in tokens]
+                starts = [offsets.next(self._tokenizer.token_bytes(token)) for token in tokens]
                 scored = self._logprobs.for_completion(tokens, scores, starts)
             wanted_scores = output.prompt_logprobs if body.prompt_logprobs is not None else None
             with_ids = body.return_token_ids

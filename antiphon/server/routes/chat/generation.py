@@ -95,8 +95,8 @@ class GenerationRequest(Schema):
         """How many it will put in the engine."""
         return choices_in(self.model_extra or {})
 
-    def sampling_params(self, suggested: Mapping[str, Any], **own: Any) -> SamplingParams:
-        """The model's `suggested` values, then the body's, then those that a route works out."""
+    def sampling_params(self, default_sampling: Mapping[str, Any], **own: Any) -> SamplingParams:
+        """Returns the model's defaults, overridden by the body's fields and then by `own`."""
         extras = self.model_extra or {}
         forms = [] if self.structured_outputs is None else [self.structured_outputs]
         if self.response_format and (form := self.response_format.structured_outputs()):
@@ -105,7 +105,7 @@ class GenerationRequest(Schema):
             raise RequestError("Give one of response_format and structured_outputs, not both.")
         kind = RequestOutputKind.DELTA if self.stream else RequestOutputKind.FINAL_ONLY
         values = {
-            **suggested,
+            **default_sampling,
             **{name: value for name, value in extras.items() if name in _SAMPLING},
             "prompt_logprobs": None if self.stream else self.prompt_logprobs,
             "structured_outputs": next(iter(forms), None),

@@ -22,7 +22,7 @@ class LogprobWriter:
             return {
                 "token": self._name(token),
                 "logprob": _finite(at[token].logprob),
-                "bytes": list(self._tokenizer.piece(token)),
+                "bytes": list(self._tokenizer.token_bytes(token)),
             }
 
         return {

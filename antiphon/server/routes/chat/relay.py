@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from antiphon.chat.conversation import Message
-from antiphon.chat.remote.client import RemoteChat, offer
+from antiphon.chat.remote.client import RemoteChat, tool_fields
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import dumps
 from antiphon.server.routes.chat.generation import Answer, Json
@@ -46,9 +46,10 @@ def _as_sent(body: ChatRequest) -> Json:
     if (form := body.response_format) and form.type != "text":
         fields["response_format"] = form.model_dump(by_alias=True, exclude_none=True)
     tools = [
-        {"type": "function", "function": f.model_dump(exclude_unset=True)} for f in body.offered
+        {"type": "function", "function": f.model_dump(exclude_unset=True)}
+        for f in body.allowed_functions
     ]
-    fields |= offer(tools, required=body.must_call, parallel=body.may_call_many)
+    fields |= tool_fields(tools, required=body.must_call, parallel=body.may_call_many)
     return fields | {"messages": list(map(_message, body.messages))}
 
 

@@ -41,11 +41,11 @@ class ChatRequest(GenerationRequest, Conversation):
             raise ValueError("n must be 1 for a spoken reply")
         return self
 
-    def params(self, suggested: Mapping[str, Any]) -> SamplingParams:
+    def params(self, default_sampling: Mapping[str, Any]) -> SamplingParams:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true.", param="top_logprobs")
         return self.sampling_params(
-            suggested,
+            default_sampling,
             max_tokens=self.max_completion_tokens or self.max_tokens,
             logprobs=self.top_logprobs if self.logprobs else None,
         )

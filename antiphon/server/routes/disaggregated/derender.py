@@ -12,7 +12,7 @@ from antiphon.chat.frontend import Frontend
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.outputs import RequestOutput, WeightVersion
 from antiphon.chat.params import MAX_CHOICES, RequestOutputKind, SamplingParams
-from antiphon.chat.reader import ReplyForm
+from antiphon.chat.parser import ReplyFormat
 from antiphon.engine.messages import Scores, Tokens, TokenScore
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
@@ -126,11 +126,11 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     model = runtime.chat(body.model or (request.model if request else None))
     if request:
         await put_in_words(runtime, request)
-        params = request.params(model.frontend.suggested)
+        params = request.params(model.frontend.default_sampling)
         rendered = await asyncio.to_thread(model.frontend.render, request, params)
         prompt, params, form = rendered.prompt, rendered.params, rendered.form
     else:
-        prompt, params, form = _UNKNOWN_PROMPT, _plain_params(body), ReplyForm()
+        prompt, params, form = _UNKNOWN_PROMPT, _plain_params(body), ReplyFormat()
         request = ChatRequest.model_construct(messages=[], top_logprobs=params.logprobs or 0)
     envelope = Envelope(f"chatcmpl-{given[0].request_id}", model)
     writer = chat.ChatWriter(request, form, envelope)

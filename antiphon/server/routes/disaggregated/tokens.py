@@ -52,7 +52,7 @@ class GenerateRequest(GenerationRequest):
     def params(self, model: ChatModel) -> SamplingParams:
         with refusing():
             flat = GenerationRequest.model_validate(self.sampling | {"stream": self.stream})
-        return flat.sampling_params({**model.frontend.suggested, "max_tokens": None})
+        return flat.sampling_params({**model.frontend.default_sampling, "max_tokens": None})
 
 
 async def generate(

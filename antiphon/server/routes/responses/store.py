@@ -50,8 +50,8 @@ class StoredResponse:
 
 
 class ResponseStore:
-    def __init__(self, most_bytes: int = MAX_STORED_BYTES) -> None:
-        self._records = TenantStore[StoredResponse](most_bytes)
+    def __init__(self, max_bytes: int = MAX_STORED_BYTES) -> None:
+        self._records = TenantStore[StoredResponse](max_bytes)
         self._running = 0
 
     def get(self, tenant: str, id: str, param: str | None = None) -> StoredResponse:
@@ -112,7 +112,7 @@ class ResponseStore:
 
     async def delete(self, tenant: str, id: str) -> None:
         await self.cancel(tenant, id)
-        self._records.forget(id)
+        self._records.delete(id)
 
 
 class NoStore(ResponseStore):

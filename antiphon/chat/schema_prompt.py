@@ -4,17 +4,17 @@ import contextlib
 import json
 from typing import Any
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
-def sketch(schema: dict[str, Any]) -> str | None:
+def describe_schema(schema: dict[str, Any]) -> str | None:
     """None if nothing in it is described, since the grammar tells the model all the rest."""
     followed: set[str] = set()  # each reference once, or a short schema could fill pages
     described = False
 
     def form(node: Any, depth: int) -> str:
         nonlocal described
-        if not isinstance(node, dict) or depth > _DEEPEST:
+        if not isinstance(node, dict) or depth > _MAX_DEPTH:
             return "<value>"
         inner = None
         if isinstance(path := node.get("$ref"), str):

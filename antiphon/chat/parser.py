@@ -12,11 +12,11 @@ THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
 MARKERS = (THINK, END_THINK, CALL, END_CALL)
 
-Piece = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta
+ParsedDelta = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta
 
 
 @dataclass(frozen=True, slots=True)
-class Markup:
+class ToolCallFormat:
     """How a call is written: opening, before_label, label, after_label, arguments, closing.
 
     The closing has a line break, which the arguments' JSON never has.
@@ -31,17 +31,19 @@ class Markup:
         return self.before_label + label + self.after_label
 
 
-TAGS = Markup(CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL)  # Qwen's and Hermes'
-INTENTS = Markup("Intent:", " ", "\n", "\n")  # ours, for templates that know no tags
+TAGS = ToolCallFormat(
+    CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL
+)  # Qwen's and Hermes'
+INTENTS = ToolCallFormat("Intent:", " ", "\n", "\n")  # ours, for templates that know no tags
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ReplyForm:
+class ReplyFormat:
     """What a prompt leads its reply to look like."""
 
-    primer: str = ""  # the reply's first words, if the prompt already holds them
+    prefill: str = ""  # the reply's first words, if the prompt already holds them
     may_think: bool = False
-    markup: Markup | None = None
+    markup: ToolCallFormat | None = None
     functions: Mapping[str, str] = field(default_factory=dict)  # by the labels that call them
 
 
@@ -56,19 +58,19 @@ class _State(enum.Enum):
     AFTER_CALL = enum.auto()
 
 
-class ReplyReader:
+class ReplyParser:
     """However the text is cut into pieces, what comes out joins to the same reply."""
 
-    def __init__(self, form: ReplyForm) -> None:
+    def __init__(self, form: ReplyFormat) -> None:
         self._form = form
         self._state = _State.START
-        self._unread = form.primer
+        self._unread = form.prefill
         self._reasoned = False
         self._called = False
 
-    def read(self, text: str, *, last: bool = False) -> list[Piece]:
+    def read(self, text: str, *, last: bool = False) -> list[ParsedDelta]:
         self._unread += text
-        pieces: list[Piece] = []
+        pieces: list[ParsedDelta] = []
         state = None
         while state != self._state:
             state = self._state
@@ -81,7 +83,7 @@ class ReplyReader:
         """The engine's reason as a chat's: a reply that ends by itself after a call says so."""
         return "tool_calls" if reason == "stop" and self._called else reason
 
-    def _advance(self) -> Iterator[Piece]:
+    def _advance(self) -> Iterator[ParsedDelta]:
         markup = self._form.markup
         answer = _State.TEXT if markup else _State.PLAIN
         match self._state:
@@ -112,13 +114,13 @@ class ReplyReader:
                 yield from self._emit(self._unread)
                 self._unread = ""
 
-    def _until(self, then: _State, *markers: str) -> Iterator[Piece]:
+    def _until(self, then: _State, *markers: str) -> Iterator[ParsedDelta]:
         before, marker, self._unread = scan(self._unread, markers)
         yield from self._emit(before)
         if marker:
             self._state = then
 
-    def _emit(self, text: str) -> Iterator[Piece]:
+    def _emit(self, text: str) -> Iterator[ParsedDelta]:
         match self._state if text else None:
             case _State.START | _State.TEXT | _State.PLAIN:
                 yield TextDelta(text)
