@@ -17,7 +17,7 @@ from antiphon.server.routes.chat.generation import (
     Json,
     new_request_id,
     read_generation,
-    sketch_of,
+    reply_shape,
     stream_chunks,
     usage_of,
 )
@@ -97,7 +97,7 @@ class ChatWriter:
             if "tool_calls" not in message:
                 message["content"] = message["content"] or ""
             choices.append(self._choice(choice, message=message))
-        return self._envelope.around(
+        return self._envelope.wrap(
             "chat.completion",
             choices,
             usage=usage_of([output]),
@@ -114,9 +114,9 @@ class ChatWriter:
                 chunks.append({"choices": [opening]})
                 if self._body.return_token_ids and not self._parsers:
                     chunks[-1]["prompt_token_ids"] = output.prompt_token_ids
-            news = self._delta(choice)
-            if news or choice.finished() or choice.logprobs or self._body.return_token_ids:
-                chunks.append({"choices": [self._choice(choice, delta=news)]})
+            new_delta = self._delta(choice)
+            if new_delta or choice.finished() or choice.logprobs or self._body.return_token_ids:
+                chunks.append({"choices": [self._choice(choice, delta=new_delta)]})
         return chunks
 
     def _choice(self, choice: CompletionOutput, **content: Json) -> Json:
@@ -153,9 +153,9 @@ class ChatWriter:
                 delta.setdefault("tool_calls", []).append(call | {"function": function})
                 self._calls[index] += 1
             case ArgumentsDelta(text):
-                going_on = {"index": self._calls[index] - 1, "function": {"arguments": ""}}
-                delta.setdefault("tool_calls", [going_on])[-1]["function"]["arguments"] += text
+                continued = {"index": self._calls[index] - 1, "function": {"arguments": ""}}
+                delta.setdefault("tool_calls", [continued])[-1]["function"]["arguments"] += text
 
 
-REPLY = sketch_of(message={"role": str, "content?": str, "audio?": dict, "tool_calls?": [dict]})
+REPLY = reply_shape(message={"role": str, "content?": str, "audio?": dict, "tool_calls?": [dict]})
 routes = [Endpoint("POST /v1/chat/completions", answer, ChatRequest, REPLY, read_generation)]

@@ -25,7 +25,7 @@ from antiphon.server.routes.chat.generation import (
     Json,
     new_request_id,
     read_generation,
-    sketch_of,
+    reply_shape,
     stream_chunks,
     usage_of,
 )
@@ -121,9 +121,9 @@ def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], S
     embedded: list[Json] = [
         {"prompt_embeds": prompt_embeds.load(each)} for each in body.prompt_embeds
     ]
-    given: list[PromptLike] = [*embedded, *body.prompt]
+    inputs: list[PromptLike] = [*embedded, *body.prompt]
     prompts = [
-        frontend.tokenize(prompt, add_special_tokens=body.add_special_tokens) for prompt in given
+        frontend.tokenize(prompt, add_special_tokens=body.add_special_tokens) for prompt in inputs
     ]
     if count > 1 and (values := _copied_values(prompts, params)) > MAX_VALUES:
         raise RequestError(
@@ -157,21 +157,21 @@ class CompletionWriter:
         self._offsets: dict[int, _Offsets] = {}  # of the choices that have begun
 
     def whole(self, outputs: Sequence[RequestOutput]) -> Json:
-        outputs = [self._as_asked(output) for output in outputs]
+        outputs = [self._without_unwanted_token(output) for output in outputs]
         choices = [c for index, output in enumerate(outputs) for c in self._choices(index, output)]
-        return self._envelope.around("text_completion", choices, usage=usage_of(outputs))
+        return self._envelope.wrap("text_completion", choices, usage=usage_of(outputs))
 
     def chunks(self, index: int, output: RequestOutput) -> Sequence[Json]:
         return [
             {"choices": [choice]}
-            for choice in self._choices(index, self._as_asked(output))
+            for choice in self._choices(index, self._without_unwanted_token(output))
             if choice["text"]
             or choice["finish_reason"]
             or choice["logprobs"]
             or choice["token_ids"]
         ]
 
-    def _as_asked(self, output: RequestOutput) -> RequestOutput:
+    def _without_unwanted_token(self, output: RequestOutput) -> RequestOutput:
         if self._body.max_tokens != 0:
             return output
         nothing = [
@@ -226,5 +226,5 @@ class _Offsets:
         return start
 
 
-REPLY = sketch_of(text=str)
+REPLY = reply_shape(text=str)
 routes = [Endpoint("POST /v1/completions", answer, CompletionRequest, REPLY, read_generation)]

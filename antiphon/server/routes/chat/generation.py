@@ -35,7 +35,7 @@ _FORMS = ("json", "regex", "choice", "grammar")
 _CHOICES: pydantic.TypeAdapter[int] = pydantic.TypeAdapter(ChoiceCount)
 
 
-def sketch_of(**choice: Any) -> Json:
+def reply_shape(**choice: Any) -> Json:
     """Of a reply whose choices have these fields."""
     counts = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), int)
     choice |= {"index": int, "finish_reason?": str, "logprobs?": dict, "token_ids?": [int]}
@@ -133,7 +133,7 @@ class Envelope:
     model: ChatModel
     created: int = field(default_factory=lambda: int(time.time()))
 
-    def around(self, object: str, choices: Sequence[Json], **more: Any) -> Json:
+    def wrap(self, object: str, choices: Sequence[Json], **more: Any) -> Json:
         return {
             "id": self.id,
             "object": object,
@@ -186,9 +186,9 @@ async def stream_chunks(
             for part in write(index, output):
                 if options.include_usage:
                     part["usage"] = used() if options.continuous_usage_stats else None
-                yield envelope.around(object, **part)
+                yield envelope.wrap(object, **part)
     if options.include_usage:
-        yield envelope.around(object, [], usage=used())
+        yield envelope.wrap(object, [], usage=used())
 
 
 async def read_generation(request: Request, schema: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from antiphon.chat.outputs import Logprobs
 from antiphon.chat.tokenizer import Tokenizer
 
-_IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+_MIN_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 class LogprobWriter:
@@ -70,4 +70,4 @@ def for_prompt(logprobs: Sequence[Logprobs | None] | None) -> list[Any] | None:
 
 
 def _finite(logprob: float) -> float:
-    return logprob if logprob > _IMPOSSIBLE else _IMPOSSIBLE
+    return logprob if logprob > _MIN_LOGPROB else _MIN_LOGPROB

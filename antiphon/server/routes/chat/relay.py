@@ -12,10 +12,10 @@ from antiphon.runtime.wire import dumps
 from antiphon.server.routes.chat.generation import Answer, Json
 from antiphon.server.routes.chat.request import ChatRequest
 
-_SEEN_TO_HERE = {"model", "request_id", "modalities", "audio", "include_reasoning", "stream"}
+_HANDLED_HERE = {"model", "request_id", "modalities", "audio", "include_reasoning", "stream"}
 _REWRITTEN = {"messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"}
 _PLAIN_FIELDS = {"role", "name", "reasoning", "reasoning_content", "tool_call_id"}
-_GROWING = ("content", "refusal", "reasoning", "reasoning_content")  # and every list
+_CONCATENATED = ("content", "refusal", "reasoning", "reasoning_content")  # and every list
 
 
 async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
@@ -23,8 +23,8 @@ async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
     if body.stream_options.continuous_usage_stats:
         message = "continuous_usage_stats is not offered for the model at --chat-url."
         raise RequestError(message, code="unsupported_value", param="stream_options")
-    heading = {"id": id, "created": int(time.time()), "model": remote.name}
-    chunks = _passed_on(await remote.stream(_as_sent(body)), body, heading)
+    envelope = {"id": id, "created": int(time.time()), "model": remote.name}
+    chunks = _forwarded(await remote.stream(_upstream_body(body)), body, envelope)
     if body.stream:
         return chunks
     whole: Json = {}
@@ -40,9 +40,9 @@ async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
     }
 
 
-def _as_sent(body: ChatRequest) -> Json:
+def _upstream_body(body: ChatRequest) -> Json:
     """With no default spelt out, since another server may not know the field."""
-    fields = body.model_dump(exclude_defaults=True, exclude=_SEEN_TO_HERE | _REWRITTEN)
+    fields = body.model_dump(exclude_defaults=True, exclude=_HANDLED_HERE | _REWRITTEN)
     if (form := body.response_format) and form.type != "text":
         fields["response_format"] = form.model_dump(by_alias=True, exclude_none=True)
     tools = [
@@ -63,8 +63,8 @@ def _message(message: Message) -> Json:
             for part in message.content
         ]
     for call in message.tool_calls:
-        given = call.function.arguments
-        arguments = given if isinstance(given, str) else dumps(given)
+        raw = call.function.arguments
+        arguments = raw if isinstance(raw, str) else dumps(raw)
         function = call.function.extras | {"name": call.function.name, "arguments": arguments}
         sent.setdefault("tool_calls", []).append(
             call.extras | {"id": call.id, "type": "function", "function": function}
@@ -72,22 +72,22 @@ def _message(message: Message) -> Json:
     return sent
 
 
-async def _passed_on(
-    chunks: AsyncGenerator[Json, None], body: ChatRequest, heading: Json
+async def _forwarded(
+    chunks: AsyncGenerator[Json, None], body: ChatRequest, envelope: Json
 ) -> AsyncGenerator[Json, None]:
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
             for choice in () if body.include_reasoning else chunk["choices"]:
                 choice["delta"] = {k: v for k, v in choice["delta"].items() if "reasoning" not in k}
             if chunk["choices"] or body.stream_options.include_usage or not body.stream:
-                yield chunk | heading | {"object": "chat.completion.chunk"}
+                yield chunk | envelope | {"object": "chat.completion.chunk"}
 
 
 def _extend(whole: Json, part: dict[str, Any]) -> None:
     for name, value in part.items():
         if isinstance(value, dict):
             _extend(whole.setdefault(name, {}), value)
-        elif whole.get(name) and (name in _GROWING or isinstance(whole[name], list)):
+        elif whole.get(name) and (name in _CONCATENATED or isinstance(whole[name], list)):
             whole[name] += value or whole[name][:0]
         else:
             whole[name] = value

@@ -12,7 +12,7 @@ from antiphon.runtime.wire import VoiceName
 from antiphon.server.routes.chat.generation import GenerationRequest
 
 
-class AudioWanted(Schema):
+class AudioOptions(Schema):
     voice: VoiceName | None = None
     format: Literal["wav", "mp3", "flac", "opus", "aac", "pcm16"]
 
@@ -28,7 +28,7 @@ class ChatRequest(GenerationRequest, Conversation):
     top_logprobs: Annotated[int, Field(ge=0)] = 0
     include_reasoning: bool = True
     modalities: tuple[Literal["text", "audio"], ...] = ()
-    audio: AudioWanted | None = None
+    audio: AudioOptions | None = None
     echo: Literal[False] = False
 
     @model_validator(mode="after")

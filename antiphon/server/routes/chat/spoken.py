@@ -16,7 +16,7 @@ from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.speech import RATE, audio_file
 from antiphon.server.routes.chat.generation import Json
-from antiphon.server.routes.chat.request import AudioWanted
+from antiphon.server.routes.chat.request import AudioOptions
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.speaker import Speaker
 
@@ -35,7 +35,7 @@ class _Said(NamedTuple):
 class SpokenReply:
     """The constructor refuses what cannot be done. Then call either `whole` or `chunks`."""
 
-    def __init__(self, runtime: Runtime, wanted: AudioWanted, urgency: Urgency) -> None:
+    def __init__(self, runtime: Runtime, wanted: AudioOptions, urgency: Urgency) -> None:
         self._runtime, self._format = runtime, wanted.format
         self._speaker = Speaker(runtime.voices(), wanted.voice, 1.0, RATE, urgency)
         self._id, self._transcript = f"audio_{secrets.token_hex(16)}", ""

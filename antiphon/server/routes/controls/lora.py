@@ -19,23 +19,23 @@ class LoadAdapter(UnloadAdapter):
     load_inplace: bool = False
 
 
-async def load(runtime: Runtime, given: LoadAdapter) -> str:
-    name = given.lora_name
-    if name in runtime.controls.loras and not given.load_inplace:
+async def load(runtime: Runtime, body: LoadAdapter) -> str:
+    name = body.lora_name
+    if name in runtime.controls.loras and not body.load_inplace:
         raise RequestError(
             f"The adapter {name!r} is loaded already. To replace it, set load_inplace.",
             param="lora_name",
         )
-    await runtime.load_lora(name, runtime.settings.controls.allowed_folder(given.lora_path))
+    await runtime.load_lora(name, runtime.settings.controls.allowed_folder(body.lora_path))
     return f"Success: LoRA adapter '{name}' added successfully."
 
 
-async def unload(runtime: Runtime, given: UnloadAdapter) -> str:
-    lora = runtime.controls.loras.get(given.lora_name)
+async def unload(runtime: Runtime, body: UnloadAdapter) -> str:
+    lora = runtime.controls.loras.get(body.lora_name)
     if not lora or not await runtime.controls.remove_lora(lora.request.lora_int_id):
-        message = f"No adapter is loaded as {given.lora_name!r}."
+        message = f"No adapter is loaded as {body.lora_name!r}."
         raise RequestError(message, status=404, param="lora_name")
-    return f"Success: LoRA adapter '{given.lora_name}' removed successfully."
+    return f"Success: LoRA adapter '{body.lora_name}' removed successfully."
 
 
 routes = [

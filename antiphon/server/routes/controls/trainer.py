@@ -53,8 +53,8 @@ class Pause(BaseModel):
 
 
 @_route("POST /pause", Pause, _STATUS)
-async def pause(runtime: Runtime, given: Pause) -> Json:
-    await runtime.controls.pause_generation(**given.model_dump())
+async def pause(runtime: Runtime, body: Pause) -> Json:
+    await runtime.controls.pause_generation(**body.model_dump())
     return {"status": "paused"}
 
 
@@ -73,13 +73,13 @@ class AbortRequest(BaseModel):
 
 
 @_route("POST /abort_requests", AbortRequest, _STATUS | {"aborted": int})
-async def abort_requests(runtime: Runtime, given: AbortRequest) -> Json:
+async def abort_requests(runtime: Runtime, body: AbortRequest) -> Json:
     """The count is of callers' requests for ids, and of the engine's for all."""
     aborted = 0
-    if not given.request_ids:
+    if not body.request_ids:
         aborted = await runtime.controls.abort_all()
     elif runtime.settings.has_chat:
-        ids = {prefix + id for id in given.request_ids for prefix in _REPLY_ID_PREFIXES}
+        ids = {prefix + id for id in body.request_ids for prefix in _REPLY_ID_PREFIXES}
         aborted = sum(await runtime.on_each_replica(_abort, ids))
     return {"status": "aborted", "aborted": aborted}
 
@@ -94,9 +94,9 @@ class Sleep(BaseModel):
 
 
 @_route("POST /sleep", Sleep, _STATUS | {"level": int})
-async def sleep(runtime: Runtime, given: Sleep) -> Json:
-    await runtime.controls.sleep(given.level, given.mode)
-    return {"status": "sleeping", "level": given.level}
+async def sleep(runtime: Runtime, body: Sleep) -> Json:
+    await runtime.controls.sleep(body.level, body.mode)
+    return {"status": "sleeping", "level": body.level}
 
 
 class WakeUp(BaseModel):
@@ -104,9 +104,9 @@ class WakeUp(BaseModel):
 
 
 @_route("POST /wake_up", WakeUp, _STATUS | {"tags?": [str]})
-async def wake_up(runtime: Runtime, given: WakeUp) -> Json:
-    asleep = await runtime.controls.wake_up(given.tags)
-    return {"status": "sleeping" if asleep else "awake", "tags": given.tags or None}
+async def wake_up(runtime: Runtime, body: WakeUp) -> Json:
+    asleep = await runtime.controls.wake_up(body.tags)
+    return {"status": "sleeping" if asleep else "awake", "tags": body.tags or None}
 
 
 @_route("GET /is_sleeping", Nothing, {"is_sleeping": bool})
@@ -125,8 +125,8 @@ class ResetCache(OnModel):
 
 
 @_route("POST /reset_prefix_cache", ResetCache, {"success": bool})
-async def reset_prefix_cache(runtime: Runtime, given: ResetCache) -> Json:
-    running, kind = given.reset_running_requests, given.kind(runtime)
+async def reset_prefix_cache(runtime: Runtime, body: ResetCache) -> Json:
+    running, kind = body.reset_running_requests, body.kind(runtime)
     return {"success": await runtime.controls.reset_prefix_cache(running, kind)}
 
 
@@ -141,8 +141,8 @@ class WorldSize(BaseModel):
 
 
 @_route("GET /get_world_size", WorldSize, {"world_size": int})
-async def get_world_size(runtime: Runtime, given: WorldSize) -> Json:
-    return {"world_size": await runtime.controls.get_world_size(given.include_dp)}
+async def get_world_size(runtime: Runtime, body: WorldSize) -> Json:
+    return {"world_size": await runtime.controls.get_world_size(body.include_dp)}
 
 
 class Check(OnModel):
@@ -151,8 +151,8 @@ class Check(OnModel):
 
 
 @_route("POST /weight_checker", Check, {"checksums?": dict, "match?": bool})
-async def weight_checker(runtime: Runtime, given: Check) -> Json:
-    return await runtime.controls.check_weights(given.action, given.baseline, given.kind(runtime))
+async def weight_checker(runtime: Runtime, body: Check) -> Json:
+    return await runtime.controls.check_weights(body.action, body.baseline, body.kind(runtime))
 
 
 class Init(BaseModel):
@@ -160,10 +160,10 @@ class Init(BaseModel):
 
 
 @_route("POST /init_weight_transfer_engine", Init, _MESSAGE)
-async def init_weight_transfer_engine(runtime: Runtime, given: Init) -> Json:
-    if "master_address" in given.init_info:
-        runtime.settings.controls.check_trainer(given.init_info["master_address"])
-    await runtime.controls.init_weight_transfer_engine({"init_info": given.init_info})
+async def init_weight_transfer_engine(runtime: Runtime, body: Init) -> Json:
+    if "master_address" in body.init_info:
+        runtime.settings.controls.check_trainer(body.init_info["master_address"])
+    await runtime.controls.init_weight_transfer_engine({"init_info": body.init_info})
     return {"message": "Weight transfer initialized"}
 
 
@@ -174,8 +174,8 @@ async def shutdown_weight_transfer_engine(runtime: Runtime, _: Nothing) -> Json:
 
 
 @_route("POST /start_weight_update", OnModel, _MESSAGE)
-async def start_weight_update(runtime: Runtime, given: OnModel) -> Json:
-    await runtime.controls.start_weight_update(given.kind(runtime))
+async def start_weight_update(runtime: Runtime, body: OnModel) -> Json:
+    await runtime.controls.start_weight_update(body.kind(runtime))
     return {"message": "Weight update started"}
 
 
@@ -189,9 +189,9 @@ class UpdateRequest(OnModel):
 
 
 @_route("POST /update_weights", UpdateRequest, _MESSAGE)
-async def update_weights(runtime: Runtime, given: UpdateRequest) -> Json:
-    info = {"update_info": given.update_info}
-    await runtime.controls.update_weights(info, given.kind_if_named(runtime))
+async def update_weights(runtime: Runtime, body: UpdateRequest) -> Json:
+    info = {"update_info": body.update_info}
+    await runtime.controls.update_weights(info, body.kind_if_named(runtime))
     return {"message": "Weights updated"}
 
 
@@ -201,9 +201,9 @@ class Finish(OnModel):
 
 
 @_route("POST /finish_weight_update", Finish, _MESSAGE)
-async def finish_weight_update(runtime: Runtime, given: Finish) -> Json:
-    kind = given.kind_if_named(runtime)
-    await runtime.controls.finish_weight_update(given.weight_version, kind, given.keep_cache)
+async def finish_weight_update(runtime: Runtime, body: Finish) -> Json:
+    kind = body.kind_if_named(runtime)
+    await runtime.controls.finish_weight_update(body.weight_version, kind, body.keep_cache)
     return {"message": "Weight update finished"}
 
 
@@ -212,14 +212,14 @@ class NewVersion(OnModel):
 
 
 @_route("POST /update_weight_version", NewVersion, {"new_version": str})
-async def update_weight_version(runtime: Runtime, given: NewVersion) -> Json:
-    await runtime.controls.update_weight_version(given.new_version, given.kind(runtime))
-    return {"success": True, "new_version": given.new_version}
+async def update_weight_version(runtime: Runtime, body: NewVersion) -> Json:
+    await runtime.controls.update_weight_version(body.new_version, body.kind(runtime))
+    return {"success": True, "new_version": body.new_version}
 
 
 @_route("GET /weight_info", OnModel, {"weight_version": str})
-async def weight_info(runtime: Runtime, given: OnModel) -> Json:
-    return {"weight_version": await runtime.controls.get_weight_version(given.kind(runtime))}
+async def weight_info(runtime: Runtime, body: OnModel) -> Json:
+    return {"weight_version": await runtime.controls.get_weight_version(body.kind(runtime))}
 
 
 class Rpc(OnModel):
@@ -230,15 +230,15 @@ class Rpc(OnModel):
 
 
 @_route("POST /collective_rpc", Rpc, {"results": list})
-async def collective_rpc(runtime: Runtime, given: Rpc) -> Json:
-    args, kwargs = given.args, given.kwargs
-    names = [given.model, kwargs.pop("model", None), *args[:1]]
+async def collective_rpc(runtime: Runtime, body: Rpc) -> Json:
+    args, kwargs = body.args, body.kwargs
+    names = [body.model, kwargs.pop("model", None), *args[:1]]
     kind = runtime.catalog.key_of(str(next(filter(None, names), MODEL)))
-    call = runtime.controls.collective_rpc(given.method, args=[kind, *args[1:]], kwargs=kwargs)
+    call = runtime.controls.collective_rpc(body.method, args=[kind, *args[1:]], kwargs=kwargs)
     try:
-        return {"results": await asyncio.wait_for(call, given.timeout)}
+        return {"results": await asyncio.wait_for(call, body.timeout)}
     except TimeoutError:
-        message = f"{given.method} took over {given.timeout:g} s, and may yet take effect."
+        message = f"{body.method} took over {body.timeout:g} s, and may yet take effect."
         raise RequestError(message, status=504) from None
 
 
@@ -257,11 +257,11 @@ class Info(BaseModel):
 
 
 @_route("GET /server_info", Info, {"vllm_config": (str, dict), "system_env": dict})
-async def server_info(runtime: Runtime, given: Info) -> Json:
+async def server_info(runtime: Runtime, body: Info) -> Json:
     """Of the settings, only the engine's are shown: the others hold keys."""
     config = await runtime.controls.server_info()
     return {
-        "vllm_config": config if given.config_format == "json" else repr(config),
+        "vllm_config": config if body.config_format == "json" else repr(config),
         "vllm_env": {},
         "system_env": {
             "antiphon": __version__,

@@ -86,7 +86,7 @@ class DerenderBody(Schema):
     stream_state: StreamState = StreamState()
 
     @property
-    def wholes(self) -> list[Generated]:
+    def full_responses(self) -> list[Generated]:
         """The reply for each prompt, when it is not streamed."""
         raise NotImplementedError
 
@@ -94,7 +94,7 @@ class DerenderBody(Schema):
     def _has_tokens(self) -> Self:
         if self.stream and not self.generate_chunk:
             raise ValueError("stream needs generate_chunk")
-        if not self.stream and not self.wholes:
+        if not self.stream and not self.full_responses:
             raise ValueError("send generate_response for a chat, or else generate_responses")
         return self
 
@@ -105,7 +105,7 @@ class ChatDerender(DerenderBody):
     chat_request: ChatRequest | None = None
 
     @property
-    def wholes(self) -> list[Generated]:
+    def full_responses(self) -> list[Generated]:
         return [self.generate_response] if self.generate_response else []
 
 
@@ -117,12 +117,12 @@ class CompletionDerender(DerenderBody):
     completion_request: completions.CompletionRequest | None = None
 
     @property
-    def wholes(self) -> list[Generated]:
+    def full_responses(self) -> list[Generated]:
         return self.generate_responses
 
 
 async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
-    given, request = _given(body), body.chat_request
+    responses, request = _responses(body), body.chat_request
     model = runtime.chat(body.model or (request.model if request else None))
     if request:
         await put_in_words(runtime, request)
@@ -132,30 +132,32 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     else:
         prompt, params, form = _UNKNOWN_PROMPT, _plain_params(body), ReplyFormat()
         request = ChatRequest.model_construct(messages=[], top_logprobs=params.logprobs or 0)
-    envelope = Envelope(f"chatcmpl-{given[0].request_id}", model)
+    envelope = Envelope(f"chatcmpl-{responses[0].request_id}", model)
     writer = chat.ChatWriter(request, form, envelope)
 
     def write() -> Json:
         generation = _prepare(model.frontend, prompt, params, body.stream)
         if body.stream:
             return _chunk(body, generation, writer, envelope, "chat.completion.chunk")
-        reply = writer.whole(_whole(model.frontend, generation, body.wholes[0]))
-        return _with_usage(reply, given, body.prompt_tokens, counted=prompt is not _UNKNOWN_PROMPT)
+        reply = writer.whole(_whole(model.frontend, generation, body.full_responses[0]))
+        return _with_usage(
+            reply, responses, body.prompt_tokens, counted=prompt is not _UNKNOWN_PROMPT
+        )
 
     return await asyncio.to_thread(write)
 
 
 async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
-    given, request = _given(body), body.completion_request
+    responses, request = _responses(body), body.completion_request
     model = runtime.chat(body.model or (request.model if request else None))
-    envelope = Envelope(f"cmpl-{given[0].request_id}", model)
+    envelope = Envelope(f"cmpl-{responses[0].request_id}", model)
 
     def write() -> Json:
-        prompts, params = [_UNKNOWN_PROMPT] * len(given), _plain_params(body)
+        prompts, params = [_UNKNOWN_PROMPT] * len(responses), _plain_params(body)
         if request:
             prompts, params = completions.render(model.frontend, request)
-        if len(prompts) != len(given):
-            raise RequestError(f"There are {len(prompts)} prompts but {len(given)} responses.")
+        if len(prompts) != len(responses):
+            raise RequestError(f"There are {len(prompts)} prompts but {len(responses)} responses.")
         if len(prompts) * params.n > completions.MAX_COMPLETIONS:
             raise RequestError(f"At most {completions.MAX_COMPLETIONS} choices are derendered.")
         asked = request or completions.CompletionRequest.model_construct(
@@ -165,21 +167,23 @@ async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
         generations = [_prepare(model.frontend, prompt, params, body.stream) for prompt in prompts]
         if body.stream:
             return _chunk(body, generations[0], writer, envelope, "text_completion")
-        outputs = [_whole(model.frontend, *pair) for pair in zip(generations, given, strict=True)]
+        outputs = [
+            _whole(model.frontend, *pair) for pair in zip(generations, responses, strict=True)
+        ]
         counts = body.prompt_tokens
         total = sum(counts) if isinstance(counts, list) else counts
-        return _with_usage(writer.whole(outputs), given, total, counted=request is not None)
+        return _with_usage(writer.whole(outputs), responses, total, counted=request is not None)
 
     return await asyncio.to_thread(write)
 
 
-def _given(body: DerenderBody) -> list[Generated]:
-    return [body.generate_chunk] if body.stream and body.generate_chunk else body.wholes
+def _responses(body: DerenderBody) -> list[Generated]:
+    return [body.generate_chunk] if body.stream and body.generate_chunk else body.full_responses
 
 
 def _plain_params(body: DerenderBody) -> SamplingParams:
     """As far as the tokens show what was asked for."""
-    choices = [choice for generated in _given(body) for choice in generated.choices]
+    choices = [choice for generated in _responses(body) for choice in generated.choices]
     tops = [len(scored.top_logprobs) for choice in choices for scored in choice.logprobs.content]
     return SamplingParams(
         n=max([0, *(choice.index for choice in choices)]) + 1, logprobs=max(tops, default=None)
@@ -220,7 +224,7 @@ def _chunk(
     envelope: Envelope,
     object: str,
 ) -> Json:
-    [generated], frontend = _given(body), envelope.model.frontend
+    [generated], frontend = _responses(body), envelope.model.frontend
     history = dict(body.stream_state.token_ids)
     choices: list[Json] = []
     for choice in generated.choices:
@@ -238,7 +242,7 @@ def _chunk(
         choices += written[-1:]
     used = generated.usage and generated.usage.model_dump()
     return {
-        "chunk": envelope.around(object, choices, usage=used),
+        "chunk": envelope.wrap(object, choices, usage=used),
         "stream_state": {"token_ids": history},
     }
 
@@ -280,10 +284,10 @@ def _check_scores(
 
 
 def _with_usage(
-    reply: Json, given: Sequence[Generated], prompt_tokens: int | None, *, counted: bool
+    reply: Json, responses: Sequence[Generated], prompt_tokens: int | None, *, counted: bool
 ) -> Json:
     """The reply's own count of the prompt is true only if it was `counted` from a request."""
-    reported = [generated.usage or Usage() for generated in given]
+    reported = [generated.usage or Usage() for generated in responses]
     read = reply["usage"]["prompt_tokens"] if counted else sum(u.prompt_tokens for u in reported)
     cached = sum(u.prompt_tokens_details.get("cached_tokens") or 0 for u in reported)
     written = reply["usage"]["completion_tokens"]

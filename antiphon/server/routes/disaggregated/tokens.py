@@ -25,7 +25,7 @@ from antiphon.server.routes.chat.generation import (
     choices_in,
     new_request_id,
     read_generation,
-    sketch_of,
+    reply_shape,
     stream_chunks,
     usage_of,
 )
@@ -87,7 +87,7 @@ async def generate(
     if body.stream:
         return stream_chunks(envelope, "generation.chunk", [generation], parts, body.stream_options)
     output = await model.complete(generation)
-    return envelope.around(
+    return envelope.wrap(
         "generation",
         **parts(0, output)[0],
         usage=usage_of([output]),
@@ -125,7 +125,7 @@ def _rendered(
 _BODY = {"request_id": str, "model": str, "token_ids": [int], "sampling_params": dict}
 routes = [
     Endpoint(
-        "POST /inference/v1/generate", generate, GenerateRequest, sketch_of(), read_generation
+        "POST /inference/v1/generate", generate, GenerateRequest, reply_shape(), read_generation
     ),
     Endpoint("POST /v1/chat/completions/render", render_chat, ChatRequest, _BODY),
     Endpoint("POST /v1/completions/render", render_text, completions.CompletionRequest, [_BODY]),

@@ -10,14 +10,14 @@ from antiphon.pooling.frontend import Reading
 MAX_INPUTS = 2048  # in one request, as with OpenAI
 
 
-def _as_batch(given: Any) -> Any:
-    is_tokens = isinstance(given, list) and given and isinstance(given[0], int)
-    return given if isinstance(given, list) and not is_tokens else [given]
+def _as_batch(value: Any) -> Any:
+    is_tokens = isinstance(value, list) and value and isinstance(value[0], int)
+    return value if isinstance(value, list) and not is_tokens else [value]
 
 
-def _as_text(given: Any) -> Any:
+def _as_text(value: Any) -> Any:
     """Rerankers' clients send a document as {"text": ...} too, and Cohere's as parts."""
-    match given:
+    match value:
         case {"content": list(parts)}:
             texts = [_as_text(part) for part in parts]
             return "\n".join(texts) if all(isinstance(t, str) for t in texts) else texts
@@ -25,7 +25,7 @@ def _as_text(given: Any) -> Any:
             return text
         case dict():
             raise ValueError("an object here needs a text; images are not supported")
-    return given
+    return value
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]

@@ -162,8 +162,8 @@ class ResponseRequest(Schema):
 
     @field_validator("input", mode="before")
     @classmethod
-    def _as_items(cls, given: Any) -> Any:
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
+    def _as_items(cls, value: Any) -> Any:
+        return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:

@@ -60,7 +60,7 @@ async def answer(
         body.store = False
     encode = None if isinstance(model, RemoteChat) else model.frontend.tokenizer.encode
     writer = ResponseWriter(body.echo(), model.name, lambda t: len(encode(t)) if encode else 0)
-    items, chunks = await _fitted(
+    items, chunks = await _truncated(
         body,
         _conversation(store, runtime.tenant, body),
         lambda request: chat.answer(runtime, request, urgency, [writer.response["id"]]),
@@ -73,7 +73,7 @@ async def answer(
     if body.background:
         queued = {**writer.response, "output": []}
         await store.run(record, _events(writer, chunks, detached=True))
-        _hold_place(runtime, record)
+        _count_as_open(runtime, record)
         return record.follow() if body.stream else queued
 
     async def events() -> Events:
@@ -90,7 +90,7 @@ async def answer(
     return writer.response
 
 
-def _hold_place(runtime: Runtime, record: StoredResponse) -> None:
+def _count_as_open(runtime: Runtime, record: StoredResponse) -> None:
     """It counts against its key while it runs. A drain also waits for one who polls for it."""
     awaited, id, loop = (
         runtime.admission.background,
@@ -120,7 +120,7 @@ def _conversation(store: ResponseStore, tenant: str, body: ResponseRequest) -> l
     ]
 
 
-async def _fitted(
+async def _truncated(
     body: ResponseRequest,
     items: list[Json],
     use: Callable[[ChatRequest], Awaitable[T]],
@@ -183,7 +183,7 @@ async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
         return tokens
 
     items = _conversation(runtime.shared(_store), runtime.tenant, body)
-    _, tokens = await _fitted(body, items, count)
+    _, tokens = await _truncated(body, items, count)
     return {"object": "response.input_tokens", "input_tokens": tokens}
 
 

@@ -28,7 +28,7 @@ class StoredResponse:
     tenant: str = ""
     events: list[bytes] = field(default_factory=list)  # of a background response, in JSON
     task: asyncio.Task[None] | None = None  # while it runs in the background
-    _news: asyncio.Event = field(default_factory=asyncio.Event)
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def items(self) -> list[Json]:
@@ -42,11 +42,11 @@ class StoredResponse:
                 yield from_json(self.events[position])
                 position += 1
             else:
-                await self._news.wait()
+                await self._changed.wait()
 
-    def announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
 
 
 class ResponseStore:
@@ -90,11 +90,11 @@ class ResponseStore:
             try:
                 async for event in events:
                     record.events.append(to_json(event))
-                    record.announce()
+                    record.notify()
             finally:
                 self._running -= 1
                 record.task = None
-                record.announce()
+                record.notify()
                 self.keep(record)
 
         self._running += 1

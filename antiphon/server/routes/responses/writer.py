@@ -123,7 +123,7 @@ class ResponseWriter:
         yield self._event("output_item.added", output_index=len(output) - 1, item=item)
         if "content" in item:
             item["content"].append(part)
-            yield self._about(item, "content_part.added", part=part)
+            yield self._item_event(item, "content_part.added", part=part)
 
     def _write(self, type: str, text: str) -> Iterator[Json]:
         if self._item is None or self._item["type"] != type:
@@ -137,7 +137,7 @@ class ResponseWriter:
         if type == "message":
             scores["logprobs"], self._logprobs = self._logprobs, []
             item["content"][0]["logprobs"] += scores["logprobs"]
-        yield self._about(item, f"{_TYPES[type][1]}.delta", delta=text, **scores)
+        yield self._item_event(item, f"{_TYPES[type][1]}.delta", delta=text, **scores)
 
     def _close(self, status: str) -> Iterator[Json]:
         item, self._item = self._item, None
@@ -146,15 +146,17 @@ class ResponseWriter:
         item["status"] = status
         done = f"{_TYPES[item['type']][1]}.done"
         if item["type"] == "function_call":
-            yield self._about(item, done, name=item["name"], arguments=item["arguments"])
+            yield self._item_event(item, done, name=item["name"], arguments=item["arguments"])
         else:
             [part] = item["content"]
-            yield self._about(item, done, **{k: part[k] for k in ("text", "logprobs") if k in part})
-            yield self._about(item, "content_part.done", part=part)
+            yield self._item_event(
+                item, done, **{k: part[k] for k in ("text", "logprobs") if k in part}
+            )
+            yield self._item_event(item, "content_part.done", part=part)
         index = len(self.response["output"]) - 1
         yield self._event("output_item.done", output_index=index, item=item)
 
-    def _about(self, item: Json, name: str, /, **fields: Any) -> Json:
+    def _item_event(self, item: Json, name: str, /, **fields: Any) -> Json:
         place = {"item_id": item["id"], "output_index": len(self.response["output"]) - 1}
         return self._event(
             name, **place, **({"content_index": 0} if "content" in item else {}), **fields

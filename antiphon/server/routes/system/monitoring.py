@@ -33,7 +33,7 @@ _COUNTERS = {
 _SLEEP_STATES = ("awake", "weights_offloaded", "discard_all")  # by level
 
 
-class Snapshot:
+class ServerCollector:
     """A collector of all the series: those that were counted, and those read off the server."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -74,7 +74,7 @@ class Snapshot:
         yield from REGISTRY.collect()
 
 
-class Joined:
+class MergedCollector:
     """A collector of several replicas' series, each family once."""
 
     def __init__(self, replicas: Iterable[Iterable[Metric]]) -> None:
@@ -94,16 +94,16 @@ async def _may_see_all(request: Request, _: object) -> bool:
 
 async def scrape(runtime: Runtime, sees_all: bool) -> Response:
     """An ordinary key is not shown the series of other keys."""
-    joined = Joined(await runtime.on_each_replica(_series))
+    merged = MergedCollector(await runtime.on_each_replica(_series))
     shown = (runtime.account.name, ANONYMOUS)
-    for family in () if sees_all else joined.collect():
+    for family in () if sees_all else merged.collect():
         family.samples = [s for s in family.samples if s.labels.get("key_name", ANONYMOUS) in shown]
-    return Response(generate_latest(joined), media_type="text/plain; version=0.0.4")
+    return Response(generate_latest(merged), media_type="text/plain; version=0.0.4")
 
 
 async def _series(runtime: Runtime) -> list[Metric]:
     """Among replicas, each series says whose it is, with vLLM's label for that."""
-    families = list(Snapshot(runtime).collect())
+    families = list(ServerCollector(runtime).collect())
     if runtime.replicated:
         label = {"engine": str(runtime.rank)}
         for family in families:

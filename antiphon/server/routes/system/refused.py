@@ -8,7 +8,7 @@ from starlette.websockets import WebSocket
 from antiphon.errors import RequestError
 from antiphon.server.http import ErrorResponse, path_of
 
-_ELSE = "/openapi.json lists what this server offers"
+_SEE_OPENAPI = "/openapi.json lists what this server offers"
 _NOT_ELASTIC = "To change the number of replicas, start with --enable-elastic-ep"
 _NO_FILES = "No files or batches are hosted; use `antiphon run-batch`"
 _NOT_STORED = "Chat completions are not stored; use /v1/responses"
@@ -20,8 +20,8 @@ _REASONS = {
     "/is_scaling_elastic_ep": _NOT_ELASTIC,
     "/v1/audio/voice": "Voices are chosen with --voice, and GET /v1/audio/voices lists them",
     "/v1/batches": _NO_FILES,
-    "/v1/chat/completions/render": _ELSE,
-    "/v1/chat/completions/derender": _ELSE,
+    "/v1/chat/completions/render": _SEE_OPENAPI,
+    "/v1/chat/completions/derender": _SEE_OPENAPI,
     "/v1/chat/completions": _NOT_STORED,
     "/v1/conversations": "Conversations are not hosted; use previous_response_id",
     "/v1/files": _NO_FILES,
@@ -44,7 +44,7 @@ _REASONS = {
 def _refusal(connection: HTTPConnection, method: str) -> RequestError:
     path = path_of(connection.scope)
     reasons = (reason for start, reason in _REASONS.items() if path.startswith(start))
-    reason = next(reasons, _ELSE)
+    reason = next(reasons, _SEE_OPENAPI)
     # Not a 501, which clients would try again.
     message = f"{method} {path[:200]} is not supported. {reason}."
     return RequestError(message, status=404, code="not_supported")

@@ -33,12 +33,12 @@ async def list_models(runtime: Runtime, _: Nothing) -> dict[str, Any]:
     return {"object": "list", "data": cards}
 
 
-async def retrieve_model(runtime: Runtime, given: ModelName) -> dict[str, Any]:
-    if remote := runtime.remote(given.name):
+async def retrieve_model(runtime: Runtime, body: ModelName) -> dict[str, Any]:
+    if remote := runtime.remote(body.name):
         return _remote_card(runtime, remote)
-    if given.name in runtime.controls.loras:
-        return _adapter_card(runtime, given.name)
-    return _card(runtime, runtime.catalog.resolve([*KINDS], given.name))
+    if body.name in runtime.controls.loras:
+        return _adapter_card(runtime, body.name)
+    return _card(runtime, runtime.catalog.resolve([*KINDS], body.name))
 
 
 async def load(runtime: Runtime, _: Nothing) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
     facts = runtime.engine.models[model.key]
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
-    card = _heading(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
+    card = _base_card(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
     if model.kind == "speech":
         card["to_languages"] = runtime.ways(model.id).targets
     return card
@@ -69,10 +69,10 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
 
 def _remote_card(runtime: Runtime, remote: RemoteChat) -> dict[str, Any]:
     context = runtime.settings.remote_chat.chat_url_context
-    return _heading(runtime, remote.name, "chat") | {"remote": True, "max_model_len": context}
+    return _base_card(runtime, remote.name, "chat") | {"remote": True, "max_model_len": context}
 
 
-def _heading(runtime: Runtime, id: str, kind: str) -> dict[str, Any]:
+def _base_card(runtime: Runtime, id: str, kind: str) -> dict[str, Any]:
     made = {"created": runtime.started, "owned_by": "antiphon"}
     return {"id": id, "object": "model", **made, "kind": kind}
 
