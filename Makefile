@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/pytest
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-NATIVE := $(wildcard antiphon/kernels/csrc/*) setup.py
+NATIVE := $(wildcard antiphon/kernels/csrc/*.[ch] antiphon/kernels/csrc/*/*.[ch]) setup.py
 
 # PyPI's torch for Linux brings 3 GB of CUDA, which only a machine with NVIDIA's driver can use.
 # Any other takes torch from the index of CPU builds. `TORCH_INDEX=` always takes PyPI's.

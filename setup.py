@@ -37,8 +37,8 @@ setup(
     ext_modules=[
         Extension(
             f"antiphon.kernels._{name}",
-            sources=sorted(str(path) for path in SOURCES.glob("*.c")),
-            depends=sorted(str(path) for path in SOURCES.glob("*.h")),
+            sources=sorted(str(path) for path in SOURCES.rglob("*.c")),
+            depends=sorted(str(path) for path in SOURCES.rglob("*.h")),
             extra_compile_args=[*FLAGS, *flags],
             extra_link_args=ONE_PROCESSOR,
             libraries=["m"],

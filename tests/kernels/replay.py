@@ -36,7 +36,7 @@ def replayed(build, folder):
         if not shutil.which(program):
             support.unavailable(f"needs {program}")
     csrc = Path(cpu.__file__).with_name("csrc")
-    sources = [*csrc.glob("*.c"), Path(__file__).with_suffix(".c")]
+    sources = [*csrc.rglob("*.c"), Path(__file__).with_suffix(".c")]
     flags = ["-ffp-contract=off", "-pthread", f"-I{csrc}"]
     subprocess.run([*compiler, *flags, *sources, "-lm", "-o", folder / "replay"], check=True)
     sizes, data_ptr = {}, torch.Tensor.data_ptr

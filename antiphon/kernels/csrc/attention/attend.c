@@ -4,8 +4,8 @@
 // with a running softmax. Chunks start at fixed positions and hidden keys add exactly nothing, so
 // a query's result does not depend on its batch.
 #include "attention.h"
-#include "run.h"
-#include "team.h"
+#include "../run.h"
+#include "../team.h"
 
 enum { CHUNK = 256 };
 

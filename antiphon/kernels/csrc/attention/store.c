@@ -1,7 +1,7 @@
 // Rotary embedding and the write to the cache. See `Kernels.store`.
 #include "pages.h"
-#include "run.h"
-#include "team.h"
+#include "../run.h"
+#include "../team.h"
 
 enum { TASK_TOKENS = 32 };
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "linear.h"
-#include "run.h"
+#include "../run.h"
 
 enum {
     TILE_ROWS = REGISTERS == 32 ? 8 : 4,

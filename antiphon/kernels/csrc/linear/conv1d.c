@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "linear.h"
-#include "run.h"
+#include "../run.h"
 
 enum { TASK_ROWS = 32, SLAB_ROWS = 1024 };  // a slab's gathered taps stay in the cache
 

@@ -1,7 +1,7 @@
 // A group of inputs, rotated and rounded to int8. See quantization.py.
 #pragma once
 
-#include "dot.h"
+#include "../dot.h"
 
 enum { PART = 32, PANEL = 32, LARGEST_GROUP = 128, LONGEST = 179 };
 

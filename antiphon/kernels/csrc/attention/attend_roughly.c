@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "attention.h"
-#include "dot.h"
-#include "team.h"
+#include "../dot.h"
+#include "../team.h"
 
 enum {
     LONGEST = 32000,  // of a query or a key, so that their product fits in 32 bits

@@ -1,6 +1,6 @@
 // Rows of a matrix that is packed in 8 bits. See `Kernels.embed`.
 #include "quantize.h"
-#include "run.h"
+#include "../run.h"
 
 typedef struct {
     const int32_t *tokens;

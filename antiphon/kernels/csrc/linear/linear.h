@@ -3,7 +3,7 @@
 
 #include "prepare.h"
 #include "quantize.h"
-#include "team.h"
+#include "../team.h"
 
 enum { TASK_WEIGHTS = 64 * 1024 };
 

@@ -1,8 +1,8 @@
 // What distances add to attention's scores. See `Kernels.relate`.
 // A tile of queries is multiplied only with the band of distances that its sequence has.
 #include "attention.h"
-#include "run.h"
-#include "team.h"
+#include "../run.h"
+#include "../team.h"
 
 typedef struct {
     const float *qkv;

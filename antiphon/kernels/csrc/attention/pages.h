@@ -1,7 +1,7 @@
 // One layer's cache, in float32 or bfloat16. See `Pages` in operands.py.
 #pragma once
 
-#include "vector.h"
+#include "../vector.h"
 
 typedef struct {
     int64_t heads, size, block_size;  // the last two are multiples of 16

@@ -1,7 +1,7 @@
 // Normalisations and activations of one row, whose width is a multiple of 32.
 #pragma once
 
-#include "vector.h"
+#include "../vector.h"
 
 enum { AS_IS, GELU, SWIGLU, SILU, RELU, NORM };
 
