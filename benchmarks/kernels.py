@@ -63,7 +63,7 @@ def shares(measure_limits: Callable[[], list[float]]) -> None:
 
     shape = {"group": 1, "size": 64, "block_size": 16, "dtype": torch.bfloat16, "causal": False}
     qkv, heads, pages, spans, _ = attention_case([(1500, 1500)] * 4, **shape)
-    encoder = qkv, heads, pages, spans._replace(rough=True)
+    encoder = qkv, heads, pages, spans._replace(allow_int16=True)
     decoder = attention_case([(1, 8192)] * 64, **shape)
     size, row = sum(w.values.nbytes + w.scales.nbytes for w in weights), 2 * 4096 * 1024
     cases = {  # the work, how much it is, and which limit it meets
@@ -84,7 +84,7 @@ def shares(measure_limits: Callable[[], list[float]]) -> None:
     for _ in range(ROUNDS):
         rates.append(measure_limits())
         for name, (work, amount, limit) in cases.items():
-            with (tiles if "AMX" in name else kernels).owning_cores():
+            with (tiles if "AMX" in name else kernels).own_thread_pool():
                 found[name].append(amount / fastest(work, 5) / rates[-1][limit])
     int8, floats, memory = np.median(rates, axis=0) / 1e9
     report("The machine's limit in int8", int8, "GOP/s")

@@ -59,7 +59,7 @@ class Worker:
         """Each of its steps runs inside this."""
         platform = self.memory.weights.platform if self.memory else None
         if platform and platform.bits:
-            return platform.kernels.owning_cores()
+            return platform.kernels.own_thread_pool()
         return contextlib.nullcontext()
 
     def describe(self) -> Mapping[str, Any]:

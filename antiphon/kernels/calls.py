@@ -21,7 +21,7 @@ SIGNATURES = {
     "conv1d": "ppiiiii pp pp pppf",
     "store": "ptipp ppiiii",
     "attend": "ppii ppiiii sppppiii pppf pii",
-    "relate": "ppi ppiii ii spp",
+    "relative_bias": "ppi ppiii ii spp",
     "sample": "piipp",
     "score": "piippp",
 }
@@ -31,15 +31,10 @@ _PACKERS = {
     for index, (name, codes) in enumerate(zip(SIGNATURES, CODES, strict=True))
     for fields in ["".join("d" if code == "f" else "q" for code in codes)]
 }
-_READING = {
-    "__get__",
-    "__len__",
-    "data_ptr",
-    "stride",
-    "is_contiguous",
-}  # torch's functions that compute nothing
+# torch's functions that compute nothing, and so do not spoil a tape.
+_METADATA_FUNCTIONS = {"__get__", "__len__", "data_ptr", "stride", "is_contiguous"}
 
-Run = Callable[[bytes, int], None]  # makes so many calls
+Run = Callable[[bytes, int], None]  # takes packed calls and their number
 
 
 def pack(kernel: str, arguments: Sequence[float]) -> bytes:
@@ -63,7 +58,7 @@ class Tape:
         self._free = defaultdict[int, list[Tensor]](list)  # by width
 
     def allocate(self, tokens: int, width: int) -> Tensor:
-        """For a result while recording. Its memory is used again once Python has dropped it."""
+        """Allocates a result while recording. Its memory is reused once Python drops it."""
         computed = self._watch.computed
         if not (free := self._free[width]):
             self._buffers.append(torch.empty(self.MAX_TOKENS, width, dtype=torch.float32))
@@ -101,10 +96,12 @@ class Tape:
 
 
 class _TorchWatch(TorchFunctionMode):
+    """Notes whether torch computed anything, which a tape could not repeat."""
+
     computed = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        self.computed |= func.__name__ not in _READING
+        self.computed |= func.__name__ not in _METADATA_FUNCTIONS
         return func(*args, **kwargs or {})

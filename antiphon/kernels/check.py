@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Draw, Norm, Pages, Relative, Shared, Spans
+from antiphon.kernels.operands import Activation, Draw, Norm, Pages, RelativeBias, SharedKeys, Spans
 from antiphon.kernels.reference import Kernels
 
 _TOLERANCE = 0.05  # far above rounding in bfloat16, far below a wrong index or mask
@@ -76,7 +76,7 @@ class _Cases:
         return case
 
     def _attend(self, speech: bool, queries: int) -> Case:
-        """As Whisper's cross-attention, or as a Llama's. The last sequence is padding."""
+        """Imitates Whisper's cross-attention, or a Llama's own. The last sequence is padding."""
         size, heads = (64, 1) if speech else (128, 4)
         q, pages = 2 * self._random(queries + 2, heads * size), self._pages(size)
         blocks = torch.randperm(_BLOCKS, generator=self._generator).int().to(self._device)
@@ -85,18 +85,18 @@ class _Cases:
             lengths=self._ints(530, 19, 0),
             rows=self._ints(1, 0, 0),
             blocks=torch.stack([blocks, blocks.flip(0)]),
-            longest=queries,
+            max_query_len=queries,
             causal=not speech,
         )
-        shared = Shared(self._pages(size), self._ints(5, 70, 9), 1.6) if speech else None
+        shared = SharedKeys(self._pages(size), self._ints(5, 70, 9), 1.6) if speech else None
         return lambda kernels: kernels.attend(q, heads, pages, spans, shared)
 
     def _attend_by_distance(self) -> Case:
-        """As a Conformer's: a stream with earlier keys, and a whole clip."""
+        """Imitates a Conformer's attention over a stream with earlier keys and a whole clip."""
         q, pages = self._random(23, 128), self._pages(128)
         blocks = self._ints(3, 1, 4, 2, 0, 0).view(2, 3)
         spans = Spans(self._ints(0, 18, 23), self._ints(40, 5), self._ints(0, 1), blocks, 18)
-        relative = Relative(2 * self._random(1, 23, 57), 39)
+        relative = RelativeBias(2 * self._random(1, 23, 57), 39)
         return lambda kernels: kernels.attend(q, 1, pages, spans, relative=relative)
 
     def _scatter(self, kernels: Kernels) -> Tensor:

@@ -12,7 +12,15 @@ import torch
 from torch import Tensor
 
 from antiphon.kernels.calls import Tape, pack
-from antiphon.kernels.operands import Activation, Modulation, Norm, Pages, Relative, Shared, Spans
+from antiphon.kernels.operands import (
+    Activation,
+    Modulation,
+    Norm,
+    Pages,
+    RelativeBias,
+    SharedKeys,
+    Spans,
+)
 from antiphon.kernels.quantization import PackedWeight
 from antiphon.kernels.reference import Kernels
 
@@ -24,15 +32,15 @@ INSTRUCTION_SETS = ("amx", "avx512", "avx512bw", "avxvnni", "avx2", "i8mm", "neo
 CONV_CHANNELS = 128  # `conv1d` takes a multiple of these
 
 _NORM = 5  # follows the activations, as in prepare.h
-_CAUSAL, _ROUGH = 1, 2  # as in attention.h
-_WIDEST_VECTOR = 16  # floats
-_WIDEST_TILE = 4 * _WIDEST_VECTOR  # keys
-_HEAD_SIZES = range(_WIDEST_VECTOR, 257, _WIDEST_VECTOR)
+_CAUSAL, _INT16 = 1, 2  # as in attention.h
+_MAX_LANES = 16  # floats
+_MAX_TILE_KEYS = 4 * _MAX_LANES  # keys
+_HEAD_SIZES = range(_MAX_LANES, 257, _MAX_LANES)
 _CACHE_TYPES = (torch.float32, torch.bfloat16)
 
 
 def supported() -> list[str]:
-    """The instruction sets that this processor runs. It takes the portable build to tell."""
+    """Lists the instruction sets that this processor runs, as the portable build detects them."""
     portable = _library("portable")
     names = []
     for name in INSTRUCTION_SETS:
@@ -44,7 +52,7 @@ def supported() -> list[str]:
 
 
 def available() -> list[str]:
-    """Those of them that were built."""
+    """Lists the instruction sets that this processor runs and whose kernels were built."""
     return [name for name in supported() if _library(name)]
 
 
@@ -64,8 +72,8 @@ class CpuKernels(Kernels):
         library.use_openmp(*openmp if all(openmp) else [None] * 3)
 
     @contextlib.contextmanager
-    def owning_cores(self) -> Iterator[None]:
-        """torch keeps to the calling thread meanwhile. team.c says why."""
+    def own_thread_pool(self) -> Iterator[None]:
+        """Limits torch to the calling thread meanwhile. threads.c says why."""
         threads = torch.get_num_threads()
         self._c.use_own_threads(threads)
         _set_torch_threads(1)
@@ -120,7 +128,7 @@ class CpuKernels(Kernels):
         return out
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
-        if (width := x.shape[1]) % _WIDEST_VECTOR:
+        if (width := x.shape[1]) % _MAX_LANES:
             return super().convolve(x, weight, bias, taps)
         x, out = x.contiguous(), x.new_empty((len(taps), width))
         self._call(
@@ -154,7 +162,7 @@ class CpuKernels(Kernels):
         return out
 
     def store(self, qkv: Tensor, pages: Pages, slots: Tensor, rotary: Tensor | None = None) -> None:
-        if (cache := _cache(pages)) is None:
+        if (cache := _cache_arguments(pages)) is None:
             super().store(qkv, pages, slots, rotary)
         else:
             self._call(
@@ -167,10 +175,10 @@ class CpuKernels(Kernels):
         heads: int,
         pages: Pages,
         spans: Spans,
-        shared: Shared | None = None,
-        relative: Relative | None = None,
+        shared: SharedKeys | None = None,
+        relative: RelativeBias | None = None,
     ) -> Tensor:
-        if (cache := _cache(pages)) is None:
+        if (cache := _cache_arguments(pages)) is None:
             return super().attend(qkv, heads, pages, spans, shared, relative)
         tokens, width = qkv.shape
         out = self._result(tokens, heads * cache[3])
@@ -180,29 +188,31 @@ class CpuKernels(Kernels):
             extra = keys.data_ptr(), values.data_ptr(), shared.lengths.data_ptr(), shared.bias
         if relative is not None:
             distances = relative.scores.data_ptr(), relative.scores.shape[2], relative.own
-        manner = _CAUSAL if spans.causal else _ROUGH * spans.rough
+        mode = _CAUSAL if spans.causal else _INT16 * spans.allow_int16
         self._call(
             "attend",
             *(qkv.data_ptr(), out.data_ptr(), width, heads, *cache, len(spans.rows)),
             *(spans.starts.data_ptr(), spans.lengths.data_ptr(), spans.rows.data_ptr()),
-            *(spans.blocks.data_ptr(), spans.blocks.stride(0), manner, spans.window),
+            *(spans.blocks.data_ptr(), spans.blocks.stride(0), mode, spans.window),
             *(*extra, *distances),
         )
         return out
 
-    def relate(self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, most: int) -> Relative:
+    def relative_bias(
+        self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, max_keys: int
+    ) -> RelativeBias:
         heads, size, stride = keys.shape
-        if size not in _HEAD_SIZES or stride < 2 * _WIDEST_TILE:
-            return super().relate(qkv, bias, keys, spans, most)
-        own = max(most, _WIDEST_TILE) - 1
-        out = qkv.new_empty((heads, len(qkv), own + spans.longest))
+        if size not in _HEAD_SIZES or stride < 2 * _MAX_TILE_KEYS:
+            return super().relative_bias(qkv, bias, keys, spans, max_keys)
+        own = max(max_keys, _MAX_TILE_KEYS) - 1
+        out = qkv.new_empty((heads, len(qkv), own + spans.max_query_len))
         self._call(
-            "relate",
+            "relative_bias",
             *(qkv.data_ptr(), out.data_ptr(), qkv.shape[1], bias.data_ptr(), keys.data_ptr()),
             *(heads, size, stride, out.shape[2], own),
             *(len(spans.rows), spans.starts.data_ptr(), spans.lengths.data_ptr()),
         )
-        return Relative(out, own)
+        return RelativeBias(out, own)
 
     def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
         tokens = torch.empty(len(logits), dtype=torch.int32)
@@ -230,21 +240,21 @@ class CpuKernels(Kernels):
 
 
 @functools.lru_cache(16)
-def announce(slowness: str) -> None:
-    """Log it once, though each model meets it."""
-    logger.warning(slowness)
+def warn_once(message: str) -> None:
+    """Logs a warning about slow kernels once, though each model's loading gives it."""
+    logger.warning(message)
 
 
 def _address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def _cache(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:
-    """The arguments that describe a cache, if the C code can read it."""
+def _cache_arguments(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:
+    """Returns the arguments that describe a cache, or None if the C code cannot read it."""
     keys, values = pages
     _, heads, size, block_size = keys.shape
     if size not in _HEAD_SIZES or keys.dtype not in _CACHE_TYPES:
-        announce(
+        warn_once(
             f"The C kernels have no attention for heads of {size} features cached as {keys.dtype}, "
             "so the much slower torch reference computes it."
         )
@@ -258,7 +268,7 @@ def _library(instruction_set: str) -> ctypes.CDLL | None:
 
 
 def _set_torch_threads(count: int) -> None:
-    """For this thread alone. `torch.set_num_threads` is slow, and reaches other threads too."""
+    """Sets them for this thread alone. `torch.set_num_threads` is slow, and reaches others."""
     for name in ("omp_set_num_threads", "MKL_Set_Num_Threads_Local"):
         if function := _torch_function(name):
             function(count)
@@ -266,7 +276,7 @@ def _set_torch_threads(count: int) -> None:
 
 @functools.cache
 def _torch_function(name: str) -> Callable[..., object] | None:
-    """One of a library that torch has linked, if this build has it."""
+    """Finds a C function in the libraries that torch has linked, such as its OpenMP."""
     for path in Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"):
         return getattr(ctypes.PyDLL(str(path)), name, None)
     return None

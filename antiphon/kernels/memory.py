@@ -10,9 +10,7 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
     """Call before the first write. Small pages cost a decoding step a sixth of its bandwidth."""
     if hasattr(mmap, "MADV_HUGEPAGE") and tensor.is_cpu:
         skew = tensor.data_ptr() % mmap.PAGESIZE
-        start, size = (
-            ctypes.c_void_p(tensor.data_ptr() - skew),
-            ctypes.c_size_t(tensor.nbytes + skew),
-        )
+        start = ctypes.c_void_p(tensor.data_ptr() - skew)
+        size = ctypes.c_size_t(tensor.nbytes + skew)
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)  # a refusal only costs speed
     return tensor

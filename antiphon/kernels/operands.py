@@ -1,4 +1,4 @@
-"""What kernels take besides plain tensors. Activations are always [tokens, features]."""
+"""The kernels' arguments other than plain tensors. Activations are always [tokens, features]."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -31,29 +31,30 @@ class Modulation(NamedTuple):
 
 
 class Pages(NamedTuple):
-    """One layer's keys and values, in blocks. Keys are transposed, so scores need no reduction."""
+    """One layer's paged KV cache. Keys are transposed, so scores need no reduction."""
 
     keys: Tensor  # [blocks, heads, head size, block size]
     values: Tensor  # [blocks, heads, block size, head size]
 
 
 class Spans(NamedTuple):
-    """Which keys each sequence of a ragged batch attends to. All tensors are int32.
+    """Attention metadata: which keys each sequence of a ragged batch attends to.
 
-    A causal sequence's queries are its last tokens. One with no keys is padding and gives zeros.
+    All tensors are int32. A causal sequence's queries are its last tokens. One with no keys is
+    padding and gives zeros.
     """
 
     starts: Tensor  # [sequences + 1]: where each one's queries start
     lengths: Tensor  # [sequences]: how many keys it has
     rows: Tensor  # [sequences]: its row of `blocks`
     blocks: Tensor  # [rows, blocks a row]
-    longest: int  # at least the most queries that any sequence has
+    max_query_len: int  # at least the most queries that any sequence has
     causal: bool = False
     window: int = 0  # if not 0, a causal query sees only this many keys
-    rough: bool = False  # whether it is an encoder's, which may round as int8 matmuls do
+    allow_int16: bool = False  # an encoder with int8 matmuls can bear rounded attention too
 
 
-class Shared(NamedTuple):
+class SharedKeys(NamedTuple):
     """Keys that all sequences read besides their own: each the first `lengths[i]` of `pages`."""
 
     pages: Pages
@@ -61,15 +62,15 @@ class Shared(NamedTuple):
     bias: float  # added to their scores
 
 
-class Relative(NamedTuple):
-    """What a key's distance from a query adds to its score. Queries are the last tokens."""
+class RelativeBias(NamedTuple):
+    """The bias that a key's distance adds to its score. Queries are the last tokens."""
 
     scores: Tensor  # [heads, tokens, distances], contiguous; a later key has a later column
     own: int  # the column of the key at the query's own position
 
 
 class Draw(NamedTuple):
-    """How one token is drawn from one row of logits. Kernels take these as rows of floats."""
+    """The sampling parameters for one row of logits. Kernels take these as rows of floats."""
 
     temperature: float  # 0 takes the likeliest
     top_k: float  # 0 keeps all

@@ -19,8 +19,8 @@ from antiphon.kernels.memory import prefer_huge_pages
 PART = 32  # inputs whose products fit in sums of 16 bits; a group is one or more of these
 PANEL = 32  # outputs that are packed side by side
 _QUAD = 4  # inputs that one lane of a dot-product instruction sums
-_LONGEST = 179  # rounding adds at most 2, and 181 squared fits in 16 bits
-_LARGEST_GROUP = {8: 128, 4: 64}  # by a weight's bits
+_MAX_NORM = 179  # rounding adds at most 2, and 181 squared fits in 16 bits
+_MAX_GROUP = {8: 128, 4: 64}  # by a weight's bits
 _PACKED_AT_ONCE = 2**19  # weights, whose float copies stay in the processor's cache
 
 # The best 16 levels for a normal distribution whose deviation is `_DEVIATION`, as in linear.h.
@@ -30,8 +30,8 @@ _DEVIATION = 16.5
 Allocate = Callable[..., Tensor]  # like torch.empty(shape, dtype=...)
 
 
-def rotated(groups: Tensor) -> Tensor:
-    """The Hadamard transform of [inputs of a group, ...], in an order that every machine repeats.
+def hadamard(groups: Tensor) -> Tensor:
+    """Transforms [inputs of a group, ...], adding in an order that every machine repeats.
 
     Some inputs are negated first, or an offset that all share would pile up in one.
     """
@@ -47,25 +47,25 @@ def rotated(groups: Tensor) -> Tensor:
     return x.view(groups.shape)
 
 
-def steps_of(groups: Tensor, *, inputs: bool = False) -> Tensor:
-    """The finest step to which each of [inputs of a group, ...] can be rounded for the matmul.
+def group_scales(groups: Tensor, *, inputs: bool = False) -> Tensor:
+    """Returns the smallest int8 scale that the matmul allows for each of [inputs of a group, ...].
 
     Without VNNI it sums in 16 bits, over the first pair of each quad in a part, or the second. Such
-    a sum cannot exceed the product of the two sides' lengths, so those are bounded. A pair of
+    a sum cannot exceed the product of the two sides' norms, so those are bounded. A pair of
     `inputs` must also add up to an int8.
     """
     peak = groups.abs().amax(0)
     if inputs:
         peak = peak.maximum((groups[::2] + groups[1::2]).abs().amax(0))
     squares = groups.square().unflatten(0, (-1, PART // _QUAD, 2, 2)).transpose(0, 1)
-    length = _total(_total(squares).movedim(2, 0)).amax((0, 1)).sqrt()
-    return (peak / 127).maximum(length / _LONGEST)
+    norm = _tree_sum(_tree_sum(squares).movedim(2, 0)).amax((0, 1)).sqrt()
+    return (peak / 127).maximum(norm / _MAX_NORM)
 
 
-def rounded(x: Tensor, group: int) -> Tensor:
-    """Inputs as the matmul rounds them, but rotated back."""
-    groups = rotated(x.reshape(-1, group).T.contiguous())
-    steps = steps_of(groups, inputs=True).clamp(min=1e-30)
+def fake_quantize(x: Tensor, group: int) -> Tensor:
+    """Rotates and rounds inputs as the matmul does, and then rotates them back."""
+    groups = hadamard(x.reshape(-1, group).T.contiguous())
+    steps = group_scales(groups, inputs=True).clamp(min=1e-30)
     return ((groups / steps).round().T @ _rotation(group) * (steps / group)[:, None]).view(x.shape)
 
 
@@ -88,7 +88,7 @@ class PackedWeight:
     def empty(
         cls, outputs: int, inputs: int, bits: int = 8, allocate: Allocate = torch.empty
     ) -> Self:
-        group = math.gcd(inputs, _LARGEST_GROUP[bits])
+        group = math.gcd(inputs, _MAX_GROUP[bits])
         shape = -(-outputs // PANEL), inputs // group
         values = allocate((*shape, group * bits // 8 // _QUAD, PANEL, _QUAD), dtype=torch.uint8)
         scales = allocate((*shape, PANEL), dtype=torch.bfloat16)
@@ -106,15 +106,15 @@ class PackedWeight:
         slices = weight.split(panels * PANEL), self.values.split(panels), self.scales.split(panels)
         for rows, values, scales in zip(*slices, strict=True):
             padded = functional.pad(rows, (0, 0, 0, -len(rows) % PANEL))
-            groups = rotated(padded.reshape(-1, self.group).T.contiguous().float())
-            codes, scale = (_in_8_bits if self.bits == 8 else _in_4_bits)(groups)
+            groups = hadamard(padded.reshape(-1, self.group).T.contiguous().float())
+            codes, scale = (_quantize_int8 if self.bits == 8 else _quantize_int4)(groups)
             codes = codes.view(-1, _QUAD, len(values), PANEL, values.shape[1])
             values.copy_(codes.permute(2, 4, 0, 3, 1))
             scales.copy_(scale.view(len(values), PANEL, -1).mT / self.group)
         return self
 
     def rows(self, indexes: Tensor) -> Tensor:
-        """Those rows of the matrix that it multiplies by. Sums of levels are exact in any order."""
+        """Dequantises those rows. Sums of levels are exact in any order, so all machines agree."""
         panels, places = indexes // PANEL, indexes % PANEL
         codes = self.values[panels, :, :, places]
         if self.bits == 8:
@@ -128,24 +128,24 @@ class PackedWeight:
         return self.rows(torch.arange(self.outputs))
 
 
-def _in_8_bits(groups: Tensor) -> tuple[Tensor, Tensor]:
-    scales = (steps_of(groups) * (1 + 2**-8)).bfloat16()
+def _quantize_int8(groups: Tensor) -> tuple[Tensor, Tensor]:
+    scales = (group_scales(groups) * (1 + 2**-8)).bfloat16()
     return groups.div_(scales.float().clamp(min=1e-30)).round_().add_(128).byte(), scales
 
 
-def _in_4_bits(groups: Tensor) -> tuple[Tensor, Tensor]:
-    """The scale that the deviation suggests is refitted to the levels that it chooses."""
-    scales = (_total(groups.square()) / len(groups)).sqrt() / _DEVIATION
+def _quantize_int4(groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Chooses levels with a scale from the deviation, and then refits the scale to them."""
+    scales = (_tree_sum(groups.square()) / len(groups)).sqrt() / _DEVIATION
     halves = (groups * (2 / scales.clamp(min=1e-30))).clamp_(-127, 127).add_(128).int().flatten()
     codes = _nearest_codes().index_select(0, halves)
     levels = _LEVELS[_nearest_codes().int()].index_select(0, halves).view(groups.shape)
-    scales = _total(groups * levels) / _total(levels.square())
+    scales = _tree_sum(groups * levels) / _tree_sum(levels.square())
     low, high = codes.view(-1, 2, _QUAD * groups.shape[1]).unbind(1)
     return low | high << 4, scales.bfloat16()
 
 
-def _total(x: Tensor) -> Tensor:
-    """Over the first dimension, a power of two. The order of torch's `sum` varies by machine."""
+def _tree_sum(x: Tensor) -> Tensor:
+    """Sums the first dimension, a power of two, in a fixed order. torch's varies by machine."""
     while len(x) > 1:
         x = torch.add(*x.chunk(2))
     return x[0]
@@ -159,10 +159,10 @@ def _signs(size: int) -> Tensor:
 
 @functools.cache
 def _rotation(size: int) -> Tensor:
-    return rotated(torch.eye(size))
+    return hadamard(torch.eye(size))
 
 
 @functools.cache
 def _nearest_codes() -> Tensor:
-    """For each half of a unit from -64 up."""
+    """Returns the code of the nearest level for each value from -64 up, in steps of 0.5."""
     return torch.bucketize(torch.arange(-127.5, 128) / 2, (_LEVELS[1:] + _LEVELS[:-1]) / 2).byte()

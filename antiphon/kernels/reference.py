@@ -9,8 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.kernels.calls import Tape
-from antiphon.kernels.operands import Activation, Modulation, Norm, Pages, Relative, Shared, Spans
-from antiphon.kernels.quantization import PackedWeight, rounded
+from antiphon.kernels.operands import (
+    Activation,
+    Modulation,
+    Norm,
+    Pages,
+    RelativeBias,
+    SharedKeys,
+    Spans,
+)
+from antiphon.kernels.quantization import PackedWeight, fake_quantize
 
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     Activation.GELU: functional.gelu,
@@ -22,12 +30,12 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 class Kernels:
     name = "torch"
 
-    def owning_cores(self) -> contextlib.AbstractContextManager[None]:
-        """For a block in which these kernels do nearly all the work, and torch little."""
+    def own_thread_pool(self) -> contextlib.AbstractContextManager[None]:
+        """Gives the cores to these kernels, for a block in which torch does little of the work."""
         return contextlib.nullcontext()
 
     def record(self, work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Tape | None:
-        """A tape of `work`, if these kernels can make one. Only `inputs` may move afterwards."""
+        """Records `work` on a tape, if these kernels can. Only `inputs` may move afterwards."""
         return None
 
     def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
@@ -45,7 +53,7 @@ class Kernels:
         return functional.layer_norm(x, how.weight.shape, how.weight, how.bias, how.epsilon)
 
     def embed(self, table: Tensor | PackedWeight, tokens: Tensor) -> Tensor:
-        """Each token's row."""
+        """Looks up each token's row of the table."""
         return table.index_select(0, tokens) if isinstance(table, Tensor) else table.rows(tokens)
 
     def linear(
@@ -59,7 +67,7 @@ class Kernels:
         """`residual + prepare(x, before) @ weight.T + bias`. Packed weights round `x` too."""
         x = self.prepare(x, before)
         if isinstance(weight, PackedWeight):
-            x, weight = rounded(x, weight.group), weight.unpack()
+            x, weight = fake_quantize(x, weight.group), weight.unpack()
         y = functional.linear(x, weight, bias)
         return y if residual is None else y.add_(residual)
 
@@ -94,7 +102,7 @@ class Kernels:
         else:
             x = x + (x * before.frequency).sin().square() / before.frequency
         if isinstance(weight, PackedWeight):
-            x, weight = rounded(x, weight.group), weight.unpack()
+            x, weight = fake_quantize(x, weight.group), weight.unpack()
         taps = weight.unflatten(1, (-1, x.shape[1])).unbind(1)
         padded = functional.pad(x, (0, 0, *[len(taps) // 2 * dilation] * 2))
         y = x.new_zeros(len(x), len(weight)) if residual is None else residual.clone()
@@ -126,8 +134,8 @@ class Kernels:
         heads: int,
         pages: Pages,
         spans: Spans,
-        shared: Shared | None = None,
-        relative: Relative | None = None,
+        shared: SharedKeys | None = None,
+        relative: RelativeBias | None = None,
     ) -> Tensor:
         """Attention of the queries, the first `heads` heads of `qkv`, to cached keys."""
         size = pages.keys.shape[2]
@@ -137,7 +145,7 @@ class Kernels:
             length = int(spans.lengths[i])
             if not length or start == end:
                 continue
-            keys, values = read(pages, length, spans.blocks[spans.rows[i]])
+            keys, values = gather_kv(pages, length, spans.blocks[spans.rows[i]])
             mask = qkv.new_zeros(end - start, length)
             places = torch.arange(length, device=qkv.device)
             age = places[start - end :, None] - places
@@ -147,7 +155,7 @@ class Kernels:
             if spans.causal:
                 mask.masked_fill_((age < 0) | (age >= (spans.window or length)), -torch.inf)
             if shared is not None:
-                more_keys, more_values = read(shared.pages, int(shared.lengths[i]))
+                more_keys, more_values = gather_kv(shared.pages, int(shared.lengths[i]))
                 keys, values = torch.cat([keys, more_keys], 1), torch.cat([values, more_values], 1)
                 mask = functional.pad(mask, (0, more_keys.shape[1]), value=shared.bias)
             out[start:end] = functional.scaled_dot_product_attention(
@@ -159,19 +167,21 @@ class Kernels:
             )[0].transpose(0, 1)
         return out.flatten(1)
 
-    def relate(self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, most: int) -> Relative:
-        """What each distance adds to the scores of sequences that have at most `most` keys.
+    def relative_bias(
+        self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, max_keys: int
+    ) -> RelativeBias:
+        """Computes what each distance adds to the scores of sequences of up to `max_keys` keys.
 
         `keys` is [heads, head size, distances], with distance 0 in the middle, and meets each query
         plus `bias`. A distance that a query has to none of its keys may get any score.
         """
-        own, middle = most - 1, keys.shape[2] // 2
+        own, middle = max_keys - 1, keys.shape[2] // 2
         queries = qkv[:, : bias.numel()].unflatten(1, bias.shape) + bias
-        near = keys[:, :, middle - own : middle + spans.longest]
-        return Relative(queries.transpose(0, 1) @ near, own)
+        near = keys[:, :, middle - own : middle + spans.max_query_len]
+        return RelativeBias(queries.transpose(0, 1) @ near, own)
 
     def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
-        """An int32 token for each row of float32 logits, by its `Draw`; -1 if none is possible.
+        """Draws an int32 token from each row of float32 logits, or -1 if none is possible.
 
         min_p, top_k and top_p apply in that order, and each keeps the ties at its edge.
         """
@@ -192,7 +202,7 @@ class Kernels:
         return torch.where(best.isfinite(), tokens, -1)[:, 0].int()
 
     def score(self, logits: Tensor, tokens: Tensor) -> Tensor:
-        """For each row: the token's logprob, its rank, and the log of the softmax's divisor."""
+        """Returns, for each row, the token's logprob, its rank and the row's logsumexp."""
         chosen = logits.gather(1, tokens[:, None].long().clamp(min=0))
         divisor = logits.logsumexp(-1, keepdim=True)
         rank = (logits > chosen).sum(-1, keepdim=True) + 1
@@ -203,8 +213,8 @@ class Kernels:
         table[places] = values
 
 
-def read(pages: Pages, length: int, blocks: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The first `length` keys and values of `blocks`, each as [heads, length, head size]."""
+def gather_kv(pages: Pages, length: int, blocks: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Returns the first `length` keys and values of `blocks`, as [heads, length, head size]."""
     count = -(-length // pages.keys.shape[3])
     chosen = slice(count) if blocks is None else blocks[:count]
     keys = pages.keys[chosen].permute(1, 0, 3, 2).flatten(1, 2)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from antiphon.kernels.operands import Activation, Pages, Shared, Spans
-from antiphon.kernels.reference import read
+from antiphon.kernels.operands import Activation, Pages, SharedKeys, Spans
+from antiphon.kernels.reference import gather_kv
 from antiphon.models.decoder import Batch, Cache, CacheShape, slots_of, whole_spans
 from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Embedding, Linear, Weights
@@ -40,10 +40,10 @@ class SilenceTail:
         slots = torch.arange(len(pooled), dtype=torch.int32, device=kv.device)
         self._kernels.store(pooled, self.layers[layer], slots)
 
-    def after(self, lengths: Tensor) -> list[Shared]:
+    def after(self, lengths: Tensor) -> list[SharedKeys]:
         """For each layer, the silence that follows clips of these lengths."""
         rows = (self._positions - lengths) // self._pool
-        return [Shared(pages, rows, math.log(self._pool)) for pages in self.layers]
+        return [SharedKeys(pages, rows, math.log(self._pool)) for pages in self.layers]
 
 
 class Whisper:
@@ -164,8 +164,10 @@ class Whisper:
         tails, size, weights = self.tail.after(context.lengths), self.cache_shape.head_size, []
         for layer, head in heads:
             one, tail = slice(head, head + 1), tails[layer]
-            own, _ = read(Pages(*(p[:, one] for p in contexts[layer])), length, context.blocks[0])
-            silent, _ = read(Pages(*(p[:, one] for p in tail.pages)), int(tail.lengths))
+            own, _ = gather_kv(
+                Pages(*(p[:, one] for p in contexts[layer])), length, context.blocks[0]
+            )
+            silent, _ = gather_kv(Pages(*(p[:, one] for p in tail.pages)), int(tail.lengths))
             query = queries[layer].unflatten(1, (-1, size))[:, head].float() / math.sqrt(size)
             scores = [query @ own[0].float().T, query @ silent[0].float().T + tail.bias]
             weights.append(torch.cat(scores, dim=1).softmax(1)[:, :length])
@@ -177,7 +179,7 @@ class Whisper:
         lengths = [len(mel) // 2 for mel in mels]
         x = torch.cat([self._stem(mel) for mel in mels])
         pages, slots, spans = self._scratch(self._encoder_shape, lengths)
-        spans = spans._replace(rough=bool(self._platform.bits))
+        spans = spans._replace(allow_int16=bool(self._platform.bits))
         tails = self._encoder_tail.after(spans.lengths)
         for i, layer in enumerate(self._encoder):
             yield
@@ -238,7 +240,7 @@ class _WhisperLayer:
         pages: Pages,
         slots: Tensor,
         spans: Spans,
-        tail: Shared | None = None,
+        tail: SharedKeys | None = None,
     ) -> Tensor:
         self._kernels.store(qkv, pages, slots)
         return self._out(self._kernels.attend(qkv, self._heads, pages, spans, tail), residual=x)

@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from antiphon.kernels.operands import Pages, Relative, Shared, Spans
+from antiphon.kernels.operands import Pages, RelativeBias, SharedKeys, Spans
 
 
 def ints(values):
@@ -31,7 +31,7 @@ def attention_case(sequences, *, group, size, block_size, dtype, causal, window=
     counts, lengths = zip(*sequences, strict=True)
     starts = ints([0, *itertools.accumulate(counts)])
     spans = Spans(starts, ints(lengths), rows, blocks, max(counts), causal, window)
-    tail = Shared(
+    tail = SharedKeys(
         random_pages(-(-300 // block_size), kv_heads, size, block_size, dtype),
         torch.randint(0, 301, (len(sequences),)).int(),
         1.6,
@@ -46,5 +46,5 @@ def distance_case(sequences, *, group=1, dtype=torch.float32):
         sequences, group=group, size=32, block_size=16, dtype=dtype, causal=False
     )
     own = max(keys for _, keys in sequences) - 1
-    relative = Relative(torch.randn(heads, len(qkv), own + spans.longest), own)
+    relative = RelativeBias(torch.randn(heads, len(qkv), own + spans.max_query_len), own)
     return qkv, heads, pages, spans, None, relative

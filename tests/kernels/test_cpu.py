@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from antiphon.kernels import cpu
 from antiphon.kernels.operands import Activation, Draw, Modulation, Norm, Pages
-from antiphon.kernels.quantization import PackedWeight, rotated, rounded
+from antiphon.kernels.quantization import PackedWeight, fake_quantize, hadamard
 from antiphon.kernels.reference import Kernels
 from tests.kernels.cases import attention_case, distance_case, ints, random_pages
 from tests.kernels.replay import BUILDS, replayed
@@ -41,7 +41,7 @@ def test_callers_that_share_the_helpers_get_what_they_get_alone_and_torch_its_th
 
     def call(x, y):
         threads = torch.get_num_threads()
-        with kernels.owning_cores():
+        with kernels.own_thread_pool():
             assert torch.get_num_threads() == 1
             assert all(torch.equal(kernels.linear(x, weight), y) for _ in range(2_000))
         assert torch.get_num_threads() == threads
@@ -61,7 +61,7 @@ def test_packing_errs_little_even_beside_an_outlier_or_an_offset(bits, most, inp
     packed = PackedWeight.pack(weight, bits)
     for rows in torch.arange(69).split(20):
         assert (packed.rows(rows) - weight[rows]).norm() < most * weight[rows].norm()
-        assert (rounded(weight[rows], packed.group) - weight[rows]).norm() < 0.01 * weight[
+        assert (fake_quantize(weight[rows], packed.group) - weight[rows]).norm() < 0.01 * weight[
             rows
         ].norm()
     assert not packed.unpack()[69].any()
@@ -102,7 +102,7 @@ def test_no_sum_overflows_when_inputs_and_weights_agree_wholly(kernels, pattern,
     """The patterns are what the two sides are once rotated."""
     rows = torch.tensor(pattern * (256 // len(pattern))) * torch.tensor([[3.0], [-3.0]])
     group = PackedWeight.pack(rows, bits).group
-    rows = (rows.view(-1, group) @ rotated(torch.eye(group))).view(2, -1)
+    rows = (rows.view(-1, group) @ hadamard(torch.eye(group))).view(2, -1)
     weight = PackedWeight.pack(rows, bits)
     y = kernels.linear(rows, weight)
     torch.testing.assert_close(y, rows @ weight.unpack().T, atol=0, rtol=0.015)
@@ -178,7 +178,7 @@ def test_distances_add_to_the_scores_as_in_the_reference(kernels, sequences):
         int(spans.lengths.max()),
     )
     ours, theirs = (
-        reference.attend(qkv, heads, pages, spans, relative=each.relate(*case))
+        reference.attend(qkv, heads, pages, spans, relative=each.relative_bias(*case))
         for each in (kernels, reference)
     )
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
@@ -231,7 +231,7 @@ def test_attention_equals_the_reference(kernels, sequences, options):
     dtype=cache_types,
     extra=st.sampled_from([None, "shared", "relative"]),
 )
-def test_rough_attention_is_near_the_reference(kernels, sequences, group, size, dtype, extra):
+def test_int16_attention_is_near_the_reference(kernels, sequences, group, size, dtype, extra):
     torch.manual_seed(0)
     options = {"group": group, "dtype": dtype}
     if extra == "relative":
@@ -239,8 +239,8 @@ def test_rough_attention_is_near_the_reference(kernels, sequences, group, size, 
     else:
         options |= {"size": size, "block_size": 32, "causal": False, "shared": bool(extra)}
         case = attention_case(sequences, **options)
-    rough = kernels.attend(*case[:3], case[3]._replace(rough=True), *case[4:])
-    torch.testing.assert_close(rough, reference.attend(*case), atol=3e-3, rtol=0)
+    in_int16 = kernels.attend(*case[:3], case[3]._replace(allow_int16=True), *case[4:])
+    torch.testing.assert_close(in_int16, reference.attend(*case), atol=3e-3, rtol=0)
 
 
 def test_no_sum_overflows_when_all_keys_and_values_agree(kernels):
@@ -249,8 +249,8 @@ def test_no_sum_overflows_when_all_keys_and_values_agree(kernels):
     )
     for tensor in (qkv, *pages):
         tensor.fill_(-3)
-    rough = kernels.attend(qkv, heads, pages, spans._replace(rough=True))
-    torch.testing.assert_close(rough, torch.full_like(rough, -3))
+    in_int16 = kernels.attend(qkv, heads, pages, spans._replace(allow_int16=True))
+    torch.testing.assert_close(in_int16, torch.full_like(in_int16, -3))
 
 
 @pytest.mark.parametrize("window", [0, 5])

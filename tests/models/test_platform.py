@@ -9,7 +9,7 @@ from antiphon.models.device.platform import choose_platform
 
 @pytest.fixture(autouse=True)
 def nothing_announced():
-    cpu.announce.cache_clear()
+    cpu.warn_once.cache_clear()
 
 
 def test_without_the_c_kernels_the_reference_runs_and_says_so(monkeypatch, caplog):

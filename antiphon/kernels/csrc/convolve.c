@@ -1,6 +1,6 @@
 // A depthwise convolution that looks its rows up. See `Kernels.convolve`.
 #include "run.h"
-#include "team.h"
+#include "threads.h"
 #include "vector.h"
 
 enum { TASK_FLOATS = 16 * 1024 };

@@ -1,4 +1,4 @@
-// What the processor and the system can run. The portable build is the one that is asked.
+// Detects which instruction sets the processor and the system can run. cpu.py asks the portable build.
 #include <stdbool.h>
 
 #if defined(__x86_64__)
@@ -6,7 +6,7 @@
 
 bool runs_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
-// From CPUID itself, since older compilers do not know the feature's name.
+// This reads CPUID itself, since older compilers do not know the feature's name.
 bool runs_avxvnni(void) {
     unsigned features, unused;
     return runs_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 1 << 4;

@@ -36,7 +36,7 @@ INLINE Ints dot4(Ints sums, Ints a, Ints b) {
 #elif defined(__AVX2__)
 
 // Each lane is two sums of 16 bits, which halves the instructions. They may wrap around on the way,
-// but `steps_of` in quantization.py rounds both sides so that they end within range.
+// but `group_scales` in quantization.py rounds both sides so that they end within range.
 enum { NARROW_SUMS = true };
 INLINE int32_t offset(int32_t first, int32_t second) {
     return (uint16_t)(-128 * first) | (uint32_t)(-128 * second) << 16;
@@ -113,7 +113,7 @@ INLINE void dot8(Ints *sums, Ints weights[][2], const int32_t *quads, const int 
             sums[v] = dot4(sums[v], weights[v][i], splat_int(quads[i]));
 }
 
-// The same for two rows, whose sums may be woven together until they pass through `unweave`.
+// The same for two rows, whose sums may be interleaved until they pass through `deinterleave`.
 #if defined(__ARM_FEATURE_MATMUL_INT8)
 
 INLINE void dot8_twice(Ints *upper, Ints *lower, Ints weights[][2], const int32_t *upper_quads,
@@ -124,7 +124,7 @@ INLINE void dot8_twice(Ints *upper, Ints *lower, Ints weights[][2], const int32_
         lower[v] = vmmlaq_s32(lower[v], inputs, (int8x16_t)vzip2q_s32(weights[v][0], weights[v][1]));
     }
 }
-INLINE void unweave(Ints *upper, Ints *lower) {
+INLINE void deinterleave(Ints *upper, Ints *lower) {
     int64x2_t left = (int64x2_t)*upper, right = (int64x2_t)*lower;
     *upper = (Ints)vzip1q_s64(left, right), *lower = (Ints)vzip2q_s64(left, right);
 }
@@ -135,6 +135,6 @@ INLINE void dot8_twice(Ints *upper, Ints *lower, Ints weights[][2], const int32_
                        const int32_t *lower_quads, const int vectors) {
     dot8(upper, weights, upper_quads, vectors), dot8(lower, weights, lower_quads, vectors);
 }
-INLINE void unweave(Ints *upper, Ints *lower) {}
+INLINE void deinterleave(Ints *upper, Ints *lower) {}
 
 #endif

@@ -12,6 +12,6 @@ typedef struct {
 } Call;
 
 typedef bool Kernel(const void *arguments);
-Kernel embed, linear, convolve, conv1d, store, attend, relate, sample, score;
+Kernel embed, linear, convolve, conv1d, store, attend, relative_bias, sample, score;
 
 bool run(const Call *calls, int64_t count);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "run.h"
-#include "team.h"
+#include "threads.h"
 #include "vector.h"
 
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 } Problem;
 
 // The highest logit, or NaN if there is one.
-static float peak_of(const float *logits, int64_t width) {
+static float max_of(const float *logits, int64_t width) {
     Floats peaks = splat(-INFINITY);
     Ints broken = {0};
     for (int64_t i = 0; i < width; i += LANES) {
@@ -28,28 +28,28 @@ static float peak_of(const float *logits, int64_t width) {
     return total(to_floats(broken)) ? NAN : largest(peaks);
 }
 
-static int32_t place_of(const float *logits, int64_t width, float value) {
+static int32_t index_of(const float *logits, int64_t width, float value) {
     enum { STRIDE = 256 };
     int64_t i = 0;
-    while (i + STRIDE < width && peak_of(logits + i, STRIDE) < value) i += STRIDE;
+    while (i + STRIDE < width && max_of(logits + i, STRIDE) < value) i += STRIDE;
     while (logits[i] != value) i++;
     return i;
 }
 
-// The sum, or the number, of the weights that reach `floor`.
-static float measure(const float *weights, int64_t width, float floor, bool count) {
+// The sum, or the number, of the weights that reach `threshold`.
+static float measure(const float *weights, int64_t width, float threshold, bool count) {
     Floats sum = {0};
     for (int64_t i = 0; i < width; i += LANES) {
         Floats w = load(weights + i);
-        sum += choose(w >= floor, count ? splat(1) : w, splat(0));
+        sum += choose(w >= threshold, count ? splat(1) : w, splat(0));
     }
     return total(sum);
 }
 
-// The highest floor, from `floor` up to 1, whose measure is still `wanted`.
+// The highest threshold, from `threshold` up to 1, whose measure is still `wanted`.
 // Positive floats are ordered like their bits, so the bisection is exact.
-static float raise_floor(const float *weights, int64_t width, float floor, float wanted, bool count) {
-    union { float value; int32_t bits; } low = {floor}, high = {1}, middle;
+static float raise_threshold(const float *weights, int64_t width, float threshold, float wanted, bool count) {
+    union { float value; int32_t bits; } low = {threshold}, high = {1}, middle;
     while (low.bits < high.bits) {
         middle.bits = low.bits + (high.bits - low.bits + 1) / 2;
         if (measure(weights, width, middle.value, count) >= wanted)
@@ -67,23 +67,23 @@ static void sample_row(const void *problem, int64_t row) {
     int64_t width = p->width;
     const float *logits = p->logits + row * width;
     Draw draw = p->draws[row];
-    float peak = peak_of(logits, width);
-    p->tokens[row] = isfinite(peak) ? place_of(logits, width, peak) : -1;
+    float peak = max_of(logits, width);
+    p->tokens[row] = isfinite(peak) ? index_of(logits, width, peak) : -1;
     if (draw.temperature == 0 || !isfinite(peak)) return;
 
-    float *weights = p->out + row * padded(width), floor = MAX(draw.min_p, 1e-36f);
+    float *weights = p->out + row * padded(width), threshold = MAX(draw.min_p, 1e-36f);
     for (int64_t i = 0; i < width; i += LANES) {
         Floats below = load_some(logits + i, width - i, -INFINITY) - peak;
         save(weights + i, exponential(below / draw.temperature));
     }
-    if (draw.top_k > 0) floor = raise_floor(weights, width, floor, draw.top_k, true);
+    if (draw.top_k > 0) threshold = raise_threshold(weights, width, threshold, draw.top_k, true);
     if (draw.top_p < 1) {
-        float wanted = draw.top_p * measure(weights, width, floor, false);
-        floor = raise_floor(weights, width, floor, wanted, false);
+        float wanted = draw.top_p * measure(weights, width, threshold, false);
+        threshold = raise_threshold(weights, width, threshold, wanted, false);
     }
-    double left = draw.uniform * measure(weights, width, floor, false);
+    double left = draw.uniform * measure(weights, width, threshold, false);
     for (int64_t i = 0; i < width && left >= 0; i++)
-        if (weights[i] >= floor) left -= weights[i], p->tokens[row] = i;
+        if (weights[i] >= threshold) left -= weights[i], p->tokens[row] = i;
 }
 
 bool sample(const void *arguments) {
@@ -97,7 +97,7 @@ bool sample(const void *arguments) {
 static void score_row(const void *problem, int64_t row) {
     const Problem *p = problem;
     const float *logits = p->logits + row * p->width;
-    float peak = peak_of(logits, p->width), chosen = logits[MAX(p->tokens[row], 0)];
+    float peak = max_of(logits, p->width), chosen = logits[MAX(p->tokens[row], 0)];
     Floats sum = {0};
     Ints above = {0};
     for (int64_t i = 0; i < p->width; i += LANES) {

@@ -143,7 +143,7 @@ INLINE Bytes to_bytes(Ints x) {  // on x86, GCC would go lane by lane
 #endif
 }
 
-INLINE Floats load_halves(const bfloat16 *from) {
+INLINE Floats load_bf16(const bfloat16 *from) {
     return (Floats)(widen(*(const Halves *)from) << 16);
 }
 
@@ -155,7 +155,7 @@ INLINE Halves low_halves(Bits x) {
 #endif
 }
 
-INLINE Halves to_halves(Floats x) {  // to nearest, ties to even
+INLINE Halves to_bf16(Floats x) {  // to nearest, ties to even
     Bits bits = (Bits)x;
     return low_halves((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }

@@ -26,7 +26,7 @@ def attend(
     qkv,
     out,
     partials,
-    divisors,
+    log_sums,
     keys,
     values,
     starts,
@@ -57,7 +57,7 @@ def attend(
     """Grid: tiles, key heads, splits."""
     tile, kv_head = tl.program_id(0), tl.program_id(1)
     split, splits = tl.program_id(2), tl.num_programs(2)
-    sequence = _owner(tile, starts, sequences, GROUP, LINES)
+    sequence = _sequence_of(tile, starts, sequences, GROUP, LINES)
     start = tl.load(starts + sequence)
     queries = tl.load(starts + sequence + 1) - start
     first_line = (tile - _first_tile(start, sequence, GROUP, LINES)) * LINES
@@ -83,19 +83,18 @@ def attend(
         tl.zeros([LINES], tl.float32),
     )
     table = blocks + tl.load(rows + sequence).to(tl.int64) * blocks_stride
-    if (
-        relative is not None
-    ):  # to each line's addition for the first key; spare lines repeat the last
+    if relative is not None:
+        # Point at each line's bias for the first key. Spare lines repeat the last line's.
         spare = tl.maximum(query - (queries - 1), 0)
         relative += head.to(tl.int64) * relative_head_stride + own - (newest - spare)
         relative += (token - spare) * relative_token_stride
-    state = _sweep(
+    state = _online_softmax(
         state, q, keys, values, table, first, last, newest, window, 0.0, relative,
         KV_HEADS, SIZE, PADDED, BLOCK, CAUSAL, KEYS,
     )  # fmt: skip
     if shared_keys is not None:
         last = tl.where(length > 0, tl.load(shared_lengths + sequence), 0)
-        state = _sweep(
+        state = _online_softmax(
             state, q, shared_keys, shared_values, None, 0, last, newest, window, shared_bias, None,
             KV_HEADS, SIZE, PADDED, BLOCK, False, KEYS,
         )  # fmt: skip
@@ -109,18 +108,18 @@ def attend(
         tl.store(out + cells, result.to(out.dtype.element_ty), real)
     else:
         tl.store(partials + cells, result, real)
-        tl.store(divisors + place, top + tl.log2(mass), query < queries)
+        tl.store(log_sums + place, top + tl.log2(mass), query < queries)
 
 
 @triton.jit(do_not_specialize=["splits"])
 def merge(
-    out, partials, divisors, splits, SIZE: tl.constexpr, PADDED: tl.constexpr, SPLITS: tl.constexpr
+    out, partials, log_sums, splits, SIZE: tl.constexpr, PADDED: tl.constexpr, SPLITS: tl.constexpr
 ):
     """Weigh each split's result by its share of the softmax's divisor. Grid: lines."""
     line = tl.program_id(0).to(tl.int64)
     split, features = tl.arange(0, SPLITS), tl.arange(0, PADDED)
     places = line * splits + split
-    logs = tl.load(divisors + places, split < splits, -float("inf"))
+    logs = tl.load(log_sums + places, split < splits, -float("inf"))
     shares = tl.exp2(logs - tl.max(logs, 0))
     real = (split < splits)[:, None] & (features < SIZE)[None, :]
     parts = tl.load(partials + places[:, None] * SIZE + features[None, :], real, 0.0)
@@ -135,7 +134,8 @@ def _first_tile(start, sequence, GROUP: tl.constexpr, LINES: tl.constexpr):
 
 
 @triton.jit
-def _owner(tile, starts, sequences, GROUP: tl.constexpr, LINES: tl.constexpr):
+def _sequence_of(tile, starts, sequences, GROUP: tl.constexpr, LINES: tl.constexpr):
+    """Finds the sequence to which a tile belongs."""
     begun = tl.zeros([_SEARCHED], tl.int32)
     for at in range(0, sequences, _SEARCHED):
         some = at + tl.arange(0, _SEARCHED)
@@ -145,7 +145,7 @@ def _owner(tile, starts, sequences, GROUP: tl.constexpr, LINES: tl.constexpr):
 
 
 @triton.jit
-def _sweep(
+def _online_softmax(
     state,
     q,
     keys,
@@ -193,10 +193,10 @@ def _sweep(
         scores = tl.where(seen, scores, -float("inf"))
 
         higher = tl.maximum(top, tl.max(scores, 1))
-        weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)
+        weights, rescale = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)
         cells = (page + places % BLOCK * SIZE)[:, None] + features[None, :]
         real = (places < last)[:, None] & (features < SIZE)[None, :]
         v = tl.load(values + cells, real, 0.0).to(q.dtype)
-        total = tl.dot(weights.to(q.dtype), v, total * fade[:, None], input_precision="ieee")
-        top, mass = higher, mass * fade + tl.sum(weights, 1)
+        total = tl.dot(weights.to(q.dtype), v, total * rescale[:, None], input_precision="ieee")
+        top, mass = higher, mass * rescale + tl.sum(weights, 1)
     return total, top, mass

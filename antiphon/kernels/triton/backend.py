@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Norm, Pages, Relative, Shared, Spans
+from antiphon.kernels.operands import Activation, Norm, Pages, RelativeBias, SharedKeys, Spans
 from antiphon.kernels.quantization import PackedWeight
 from antiphon.kernels.reference import Kernels
 from antiphon.kernels.triton import attention, pointwise, sampling
@@ -98,32 +98,32 @@ class TritonKernels(Kernels):
         heads: int,
         pages: Pages,
         spans: Spans,
-        shared: Shared | None = None,
-        relative: Relative | None = None,
+        shared: SharedKeys | None = None,
+        relative: RelativeBias | None = None,
     ) -> Tensor:
         _, kv_heads, size, block_size = pages.keys.shape
         tokens, sequences, group = qkv.shape[0], spans.rows.shape[0], heads // kv_heads
         head = {"SIZE": size, "PADDED": _padded(size)}
         head_bytes = _padded(size) * max(qkv.itemsize, pages.keys.itemsize)
-        few = spans.longest * group <= _FEW_LINES or head_bytes > 512
+        few = spans.max_query_len * group <= _FEW_LINES or head_bytes > 512
         lines = _FEW_LINES if few else _MANY_LINES
 
         # Few lines wait on memory, which takes many programs to keep busy; many lines compute.
-        busy = kv_heads * _tiles(tokens * group, min(lines, spans.longest * group))
+        busy = kv_heads * _tiles(tokens * group, min(lines, spans.max_query_len * group))
         wanted = self._processors * (8 if few else 2) // busy
-        most_keys = spans.blocks.shape[1] * block_size
-        splits = max(1, min(wanted, most_keys // _MIN_SPLIT, _MAX_SPLITS))
+        max_keys = spans.blocks.shape[1] * block_size
+        splits = max(1, min(wanted, max_keys // _MIN_SPLIT, _MAX_SPLITS))
 
         out = qkv.new_empty((tokens, heads * size))
         parts = tokens * heads * splits if splits > 1 else 1
         partials = qkv.new_empty((parts, size), dtype=torch.float32)
-        divisors = qkv.new_empty(parts, dtype=torch.float32)
+        log_sums = qkv.new_empty(parts, dtype=torch.float32)
         tail = (*shared.pages, shared.lengths, shared.bias) if shared else (None, None, None, 0.0)
         distances = (*relative, *relative.scores.stride()[:2]) if relative else (None, 0, 0, 0)
         self.launch(
             attention.attend,
             (tokens * group // lines + sequences, kv_heads, splits),
-            *(qkv, out, partials, divisors, *pages),
+            *(qkv, out, partials, log_sums, *pages),
             *(spans.starts, spans.lengths, spans.rows, spans.blocks, *tail, *distances),
             *(sequences, qkv.stride(0), spans.blocks.stride(0), spans.window or _NO_WINDOW),
             **head,
@@ -137,7 +137,7 @@ class TritonKernels(Kernels):
             num_stages=3 if few or head_bytes > 128 else 5,
         )
         if splits > 1:
-            operands = out, partials, divisors, splits
+            operands = out, partials, log_sums, splits
             self.launch(attention.merge, (tokens * heads,), *operands, **head, SPLITS=_MAX_SPLITS)
         return out
 
@@ -167,5 +167,5 @@ def _tiles(count: int, tile: int) -> int:
 
 
 def _padded(width: int) -> int:
-    """Triton's tiles are powers of two."""
+    """Rounds up to a power of two, as Triton's tiles must be."""
     return max(16, 1 << (width - 1).bit_length())

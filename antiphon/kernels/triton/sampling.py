@@ -1,7 +1,7 @@
 """Drawing and scoring tokens, one program to a row of logits, without sorting.
 
 A token's weight is its probability over the likeliest's. Each of min_p, top_k and top_p only
-raises the floor below which weights are dropped.
+raises the threshold below which weights are dropped.
 """
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
@@ -19,20 +19,20 @@ def sample(logits, draws, tokens, WIDTH: tl.constexpr, TILE: tl.constexpr):
     logits += row * WIDTH
     draw = draws + row * 5  # the fields of `Draw`
     temperature, top_k, top_p = tl.load(draw), tl.load(draw + 1), tl.load(draw + 2)
-    floor, uniform = tl.load(draw + 3), tl.load(draw + 4)
+    threshold, uniform = tl.load(draw + 3), tl.load(draw + 4)
 
-    best, token = _likeliest(logits, WIDTH, TILE)
+    best, token = _argmax(logits, WIDTH, TILE)
     if tl.abs(best) == float("inf"):
         token = tl.full([], -1, tl.int32)
     elif temperature > 0:
         curve = best, tl.maximum(temperature, 1e-30)
         if (top_k > 0) & (top_k < WIDTH):
-            floor = _raise_floor(logits, curve, floor, top_k, False, WIDTH, TILE)
+            threshold = _raise_threshold(logits, curve, threshold, top_k, False, WIDTH, TILE)
         if top_p < 1:
-            wanted = top_p * _mass(logits, curve, floor, WIDTH, TILE)
-            floor = _raise_floor(logits, curve, floor, wanted, True, WIDTH, TILE)
-        target = uniform * _mass(logits, curve, floor, WIDTH, TILE)
-        token = _reach(logits, curve, floor, target, WIDTH, TILE)
+            wanted = top_p * _mass(logits, curve, threshold, WIDTH, TILE)
+            threshold = _raise_threshold(logits, curve, threshold, wanted, True, WIDTH, TILE)
+        target = uniform * _mass(logits, curve, threshold, WIDTH, TILE)
+        token = _inverse_cdf(logits, curve, threshold, target, WIDTH, TILE)
     tl.store(tokens + row, token)
 
 
@@ -42,7 +42,7 @@ def score(logits, tokens, out, WIDTH: tl.constexpr, TILE: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     logits += row * WIDTH
     chosen = tl.load(logits + tl.maximum(tl.load(tokens + row), 0))
-    best, _ = _likeliest(logits, WIDTH, TILE)
+    best, _ = _argmax(logits, WIDTH, TILE)
     mass, likelier = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
     for at in range(0, WIDTH, TILE):
         some = _read(logits, at, WIDTH, TILE)
@@ -61,15 +61,15 @@ def _read(logits, at, WIDTH: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _weights(logits, at, curve, floor, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def _weights(logits, at, curve, threshold, WIDTH: tl.constexpr, TILE: tl.constexpr):
     best, temperature = curve
     weights = tl.exp((_read(logits, at, WIDTH, TILE) - best) / temperature)
-    return tl.where(weights >= floor, weights, 0.0)
+    return tl.where(weights >= threshold, weights, 0.0)
 
 
 @triton.jit
-def _likeliest(logits, WIDTH: tl.constexpr, TILE: tl.constexpr):
-    """The highest logit, in which NaN counts as infinity, and the first token that has it."""
+def _argmax(logits, WIDTH: tl.constexpr, TILE: tl.constexpr):
+    """Returns the highest logit, with NaN as infinity, and the first token that has it."""
     tops, ids = tl.full([TILE], -float("inf"), tl.float32), tl.zeros([TILE], tl.int32)
     for at in range(0, WIDTH, TILE):
         some = _read(logits, at, WIDTH, TILE)
@@ -81,28 +81,28 @@ def _likeliest(logits, WIDTH: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _mass(logits, curve, floor, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def _mass(logits, curve, threshold, WIDTH: tl.constexpr, TILE: tl.constexpr):
     mass = tl.zeros([TILE], tl.float32)
     for at in range(0, WIDTH, TILE):
-        mass += _weights(logits, at, curve, floor, WIDTH, TILE)
+        mass += _weights(logits, at, curve, threshold, WIDTH, TILE)
     return tl.sum(mass, 0)
 
 
 @triton.jit
-def _raise_floor(
-    logits, curve, floor, wanted, BY_MASS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr
+def _raise_threshold(
+    logits, curve, threshold, wanted, BY_MASS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr
 ):
-    """The highest floor that keeps `wanted` tokens, or that much mass.
+    """Finds the highest threshold that keeps `wanted` tokens, or that much mass.
 
     It bisects the floats, and each pass moves a bound on to the nearest weight that occurs.
     """
-    low, high = tl.abs(floor).to(tl.int32, bitcast=True), tl.full([], _ONE, tl.int32)
+    low, high = tl.abs(threshold).to(tl.int32, bitcast=True), tl.full([], _ONE, tl.int32)
     while low < high:
         middle = (low + high + 1) // 2
         kept = tl.zeros([TILE], tl.float32)
         above, below = tl.full([TILE], _ONE, tl.int32), tl.zeros([TILE], tl.int32)
         for at in range(0, WIDTH, TILE):
-            weights = _weights(logits, at, curve, floor, WIDTH, TILE)
+            weights = _weights(logits, at, curve, threshold, WIDTH, TILE)
             bits = weights.to(tl.int32, bitcast=True)
             kept += tl.where(bits >= middle, weights if BY_MASS else 1.0, 0.0)
             above = tl.where(bits >= middle, tl.minimum(above, bits), above)
@@ -115,12 +115,12 @@ def _raise_floor(
 
 
 @triton.jit
-def _reach(logits, curve, floor, target, WIDTH: tl.constexpr, TILE: tl.constexpr):
-    """The token at which the running mass passes `target`; the last, if rounding falls short."""
+def _inverse_cdf(logits, curve, threshold, target, WIDTH: tl.constexpr, TILE: tl.constexpr):
+    """Finds the token at which the mass passes `target`, or the last if rounding falls short."""
     passed = tl.zeros([], tl.float32)
     first, last = tl.full([TILE], WIDTH, tl.int32), tl.zeros([TILE], tl.int32)
     for at in range(0, WIDTH, TILE):
-        ids, weights = at + tl.arange(0, TILE), _weights(logits, at, curve, floor, WIDTH, TILE)
+        ids, weights = at + tl.arange(0, TILE), _weights(logits, at, curve, threshold, WIDTH, TILE)
         beyond = (weights > 0) & (passed + tl.cumsum(weights, 0) > target)
         first = tl.where(beyond, tl.minimum(first, ids), first)
         last = tl.where(weights > 0, ids, last)

@@ -53,7 +53,7 @@ def choose_platform(
         )
     kernels = _cpu_kernels() if fits_c else Kernels()
     if not fits_c and place.type != "cuda":
-        cpu.announce(
+        cpu.warn_once(
             f"There are no kernels for {numbers} on {place.type}, so the much slower torch "
             "reference runs instead. Leave --device and --dtype at auto for the fast ones."
         )
@@ -113,19 +113,19 @@ def _wanted_kernels(offered: list[str]) -> str | None:
 def _cpu_kernels() -> Kernels:
     wanted = _wanted_kernels(cpu.available())
     if wanted is None:
-        cpu.announce(
+        cpu.warn_once(
             "The C kernels are not built, so the much slower torch reference runs instead. "
             "Install a C compiler and then Antiphon again."
         )
     elif (fastest := cpu.supported()[0]) not in cpu.available():
-        cpu.announce(
+        cpu.warn_once(
             f"The {fastest} kernels failed to build, so the slower {wanted} ones run instead. "
             "Installing Antiphon again with `pip install --verbose` shows the compiler's error."
         )
     elif wanted != fastest:
-        cpu.announce(f"ANTIPHON_KERNELS chooses {wanted}, though {fastest} is faster here.")
+        cpu.warn_once(f"ANTIPHON_KERNELS chooses {wanted}, though {fastest} is faster here.")
     elif wanted == "portable":
-        cpu.announce("This processor lacks AVX2 and Arm's dot product, so slow kernels run.")
+        cpu.warn_once("This processor lacks AVX2 and Arm's dot product, so slow kernels run.")
     return Kernels() if wanted in (None, Kernels.name) else cpu.CpuKernels(str(wanted))
 
 

@@ -114,7 +114,7 @@ class _Layout:
         self._blocks = list(itertools.starmap(range, itertools.pairwise(ends)))
         [self._blank] = shape.allocate(platform, ends[-1], _BLOCK)
         spans = whole_spans(self.counts, lengths, self._blocks, device)
-        self.spans = spans._replace(rough=bool(platform.bits))
+        self.spans = spans._replace(allow_int16=bool(platform.bits))
 
         slots, taps, edge = [], [], self._rows[-1]  # edges follow all the new rows
         for excerpt, blocks, rows in zip(
@@ -203,7 +203,7 @@ class _ConformerLayer:
 
     def attend(self, x: Tensor, pages: Pages, batch: _Layout) -> Tensor:
         qkv = self._qkv(x)
-        relative = self._kernels.relate(
+        relative = self._kernels.relative_bias(
             qkv, self._distance_bias, self._distance_keys, batch.spans, batch.most_keys
         )
         qkv[:, : x.shape[1]].add_(self._content_bias.view(-1))

@@ -72,7 +72,7 @@ class KokoroWorker(VoiceWorker):
         }
 
     def computing(self) -> contextlib.AbstractContextManager[None]:
-        return self._platform.kernels.owning_cores()
+        return self._platform.kernels.own_thread_pool()
 
     def render(self, task: Say) -> tuple[Sounds, int, float]:
         own = min(max(task.speed, _SLOWEST), _FASTEST)

@@ -5,7 +5,7 @@
 // a query's result does not depend on its batch.
 #include "attention.h"
 #include "../run.h"
-#include "../team.h"
+#include "../threads.h"
 
 enum { CHUNK = 256 };
 
@@ -34,16 +34,16 @@ INLINE int64_t page_of(const Tile *tile, const Source *source, int32_t position)
 }
 
 INLINE void score_keys(Tile *tile, const Source *source, int32_t base, int32_t count,
-                       const int rows, const bool halves) {
+                       const int rows, const bool bf16) {
     int64_t size = tile->layout.size, block_size = tile->layout.block_size;
     for (int32_t at = 0; at < count; at += TILE_KEYS) {
         const void *keys[TILE_VECTORS], *values[TILE_VECTORS];
         UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-            // Past the end, the first keys are read again, and `soften` hides their scores.
+            // Past the end, the first keys are read again, and `softmax` hides their scores.
             int32_t position = base + (at + v * LANES < count ? at + v * LANES : at);
             int64_t page = page_of(tile, source, position), offset = position & (block_size - 1);
-            keys[v] = element(source->keys, page + offset, halves);
-            values[v] = element(source->values, page + offset * size, halves);
+            keys[v] = element(source->keys, page + offset, bf16);
+            values[v] = element(source->values, page + offset * size, bf16);
         }
         Floats sums[TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < rows; r++)
@@ -51,9 +51,9 @@ INLINE void score_keys(Tile *tile, const Source *source, int32_t base, int32_t c
         for (int64_t d = 0; d < size; d++) {
             Floats k[TILE_VECTORS];
             UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                k[v] = load_cached(keys[v], d * block_size, halves);
+                k[v] = load_cached(keys[v], d * block_size, bf16);
                 // A short tile is bound by memory, so it fetches the values meanwhile.
-                if (rows < TILE_ROWS) __builtin_prefetch(element(values[v], d * LANES, halves));
+                if (rows < TILE_ROWS) __builtin_prefetch(element(values[v], d * LANES, bf16));
             }
             UNROLL for (int r = 0; r < rows; r++)
                 UNROLL for (int v = 0; v < TILE_VECTORS; v++)
@@ -66,7 +66,7 @@ INLINE void score_keys(Tile *tile, const Source *source, int32_t base, int32_t c
 }
 
 // Turns one query's scores into weights, and rescales its running sums to the new peak.
-static void soften(Tile *tile, const Source *source, int r, int32_t base, int32_t count) {
+static void softmax(Tile *tile, const Source *source, int r, int32_t base, int32_t count) {
     float *scores = tile->scores[r];
     int32_t first = source->first[r] - base, end = source->end[r] - base;
     if (source->relative[r])
@@ -80,18 +80,18 @@ static void soften(Tile *tile, const Source *source, int r, int32_t base, int32_
         peaks = larger(peaks, load(scores + at));
     }
     float peak = largest(peaks);
-    Floats fade = exponential(splat(tile->peak[r] - peak)), weights = tile->weights[r] * fade;
+    Floats rescale = exponential(splat(tile->peak[r] - peak)), weights = tile->weights[r] * rescale;
     for (int32_t at = 0; at < count; at += LANES) {
         save(scores + at, exponential(load(scores + at) - peak));
         weights += load(scores + at);
     }
     for (int64_t d = 0; d < tile->layout.size; d += LANES)
-        save(&tile->weighted[r][d], load(&tile->weighted[r][d]) * fade);
+        save(&tile->weighted[r][d], load(&tile->weighted[r][d]) * rescale);
     tile->peak[r] = peak, tile->weights[r] = weights;
 }
 
-INLINE void weigh(Tile *tile, const Source *source, int32_t base, int32_t count, int64_t d,
-                  const int vectors, const int rows, const bool halves) {
+INLINE void add_values(Tile *tile, const Source *source, int32_t base, int32_t count, int64_t d,
+                  const int vectors, const int rows, const bool bf16) {
     int64_t size = tile->layout.size, block_size = tile->layout.block_size;
     Floats sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++)
@@ -101,7 +101,7 @@ INLINE void weigh(Tile *tile, const Source *source, int32_t base, int32_t count,
         for (int32_t stop = MIN(at + block_size, count); at < stop; at++, index += size) {
             Floats value[TILE_VECTORS];
             UNROLL for (int v = 0; v < vectors; v++)
-                value[v] = load_cached(source->values, index + v * LANES, halves);
+                value[v] = load_cached(source->values, index + v * LANES, bf16);
             UNROLL for (int r = 0; r < rows; r++)
                 UNROLL for (int v = 0; v < vectors; v++)
                     sums[r][v] = fmadd(splat(tile->scores[r][at]), value[v], sums[r][v]);
@@ -111,23 +111,23 @@ INLINE void weigh(Tile *tile, const Source *source, int32_t base, int32_t count,
         UNROLL for (int v = 0; v < vectors; v++) save(&tile->weighted[r][d + v * LANES], sums[r][v]);
 }
 
-// `rows` and `halves` are constants wherever this is inlined.
-INLINE void read_chunks(Tile *tile, const Source *source, const int rows, const bool halves) {
+// `rows` and `bf16` are constants wherever this is inlined.
+INLINE void read_chunks(Tile *tile, const Source *source, const int rows, const bool bf16) {
     int32_t end = source->end[rows - 1];
     for (int32_t base = source->first[0] / CHUNK * CHUNK; base < end; base += CHUNK) {
         int32_t count = MIN(CHUNK, end - base);
-        score_keys(tile, source, base, count, rows, halves);
-        for (int r = 0; r < rows; r++) soften(tile, source, r, base, count);
+        score_keys(tile, source, base, count, rows, bf16);
+        for (int r = 0; r < rows; r++) softmax(tile, source, r, base, count);
         int64_t d = 0;
         for (; d + TILE_KEYS <= tile->layout.size; d += TILE_KEYS)
-            weigh(tile, source, base, count, d, TILE_VECTORS, rows, halves);
-        for (; d < tile->layout.size; d += LANES) weigh(tile, source, base, count, d, 1, rows, halves);
+            add_values(tile, source, base, count, d, TILE_VECTORS, rows, bf16);
+        for (; d < tile->layout.size; d += LANES) add_values(tile, source, base, count, d, 1, rows, bf16);
     }
 }
 
 static void read_source(Tile *tile, const Source *source, int rows) {
 #define CASE(n) \
-    case n: return tile->layout.halves ? read_chunks(tile, source, n, true) \
+    case n: return tile->layout.bf16 ? read_chunks(tile, source, n, true) \
                                        : read_chunks(tile, source, n, false);
     switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) }
 #undef CASE
@@ -151,7 +151,7 @@ static void attend_tile(const void *problem, int64_t task) {
 
     Tile tile;
     tile.head = task / tiles, tile.layout = p->layout;
-    Source own = {p->keys, p->values, .blocks = p->blocks + p->rows[s] * p->blocks_a_row};
+    Source own = {p->keys, p->values, .blocks = p->blocks + p->rows[s] * p->blocks_per_row};
     Source shared = {p->shared_keys, p->shared_values, .bias = p->shared_bias};
     float *outs[TILE_ROWS], scale = 1 / sqrtf(size);
     for (int r = 0; r < rows; r++) {
@@ -163,9 +163,9 @@ static void attend_tile(const void *problem, int64_t task) {
         }
         tile.peak[r] = -1e30f, tile.weights[r] = splat(0);
         outs[r] = p->out + token * p->heads * size + column;
-        own.relative[r] = relative_to(p, s, token, head);
-        own.end[r] = p->manner == CAUSAL ? position_of(p, s, token) + 1 : p->lengths[s];
-        own.first[r] = p->manner == CAUSAL && p->window ? MAX(0, own.end[r] - p->window) : 0;
+        own.relative[r] = relative_bias_of(p, s, token, head);
+        own.end[r] = p->mode == CAUSAL ? position_of(p, s, token) + 1 : p->lengths[s];
+        own.first[r] = p->mode == CAUSAL && p->window ? MAX(0, own.end[r] - p->window) : 0;
         shared.end[r] = shared_length(p, s);
     }
 
@@ -180,7 +180,7 @@ static void attend_tile(const void *problem, int64_t task) {
 
 bool attend(const void *arguments) {
     const Attention *p = arguments;
-    if (p->manner == ROUGH) return attend_roughly(p);
+    if (p->mode == INT16) return attend_int16(p);
     int64_t tasks = 0;
     for (int64_t s = 0; s < p->sequences; s++) tasks += tasks_of(p, s);
     run_tasks(attend_tile, p, tasks);

@@ -1,9 +1,9 @@
-// What attend.c and attend_roughly.c are given. See `Kernels.attend`.
+// The arguments of attend.c and attend_int16.c. See `Kernels.attend`.
 #pragma once
 
 #include "pages.h"
 
-enum { WHOLE, CAUSAL, ROUGH };  // as in cpu.py
+enum { FULL, CAUSAL, INT16 };  // as in cpu.py
 enum {
     TILE_ROWS = 6,
     TILE_VECTORS = REGISTERS == 32 ? 4 : 2,
@@ -19,7 +19,7 @@ typedef struct {
     Layout layout;
     int64_t sequences;
     const int32_t *starts, *lengths, *rows, *blocks;
-    int64_t blocks_a_row, manner, window;
+    int64_t blocks_per_row, mode, window;
     const void *shared_keys, *shared_values;
     const int32_t *shared_lengths;
     double shared_bias;
@@ -35,11 +35,11 @@ INLINE int64_t position_of(const Attention *p, int64_t sequence, int64_t token) 
     return p->lengths[sequence] - (p->starts[sequence + 1] - token);
 }
 
-// What each of a sequence's own keys adds to this query's score, or NULL.
-INLINE const float *relative_to(const Attention *p, int64_t sequence, int64_t token, int64_t head) {
+// Returns what each of a sequence's own keys adds to this query's score, or NULL.
+INLINE const float *relative_bias_of(const Attention *p, int64_t sequence, int64_t token, int64_t head) {
     int64_t line = head * p->starts[p->sequences] + token;
     if (!p->relative) return NULL;
     return p->relative + line * p->distances + p->own - position_of(p, sequence, token);
 }
 
-bool attend_roughly(const Attention *p);
+bool attend_int16(const Attention *p);

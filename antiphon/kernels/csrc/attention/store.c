@@ -1,7 +1,7 @@
 // Rotary embedding and the write to the cache. See `Kernels.store`.
 #include "pages.h"
 #include "../run.h"
-#include "../team.h"
+#include "../threads.h"
 
 enum { TASK_TOKENS = 32 };
 
@@ -25,9 +25,9 @@ INLINE void rotate(float *restrict low, float *restrict high, const float *cos, 
 
 INLINE void write_head(void *cache, int64_t start, int64_t stride, const float *x, Layout layout) {
     for (int64_t i = 0; i < layout.size; i += LANES, start += LANES * stride) {
-        Halves halves = to_halves(load(x + i));
-        if (layout.halves)
-            UNROLL for (int j = 0; j < LANES; j++) ((bfloat16 *)cache)[start + j * stride] = halves[j];
+        Halves rounded = to_bf16(load(x + i));
+        if (layout.bf16)
+            UNROLL for (int j = 0; j < LANES; j++) ((bfloat16 *)cache)[start + j * stride] = rounded[j];
         else
             UNROLL for (int j = 0; j < LANES; j++) ((float *)cache)[start + j * stride] = x[i + j];
     }

@@ -19,7 +19,7 @@ typedef struct {
     InputPart *rounded;  // not an argument
 } Convolution;
 
-// Its period is pi, so the Taylor series of the sine is needed only up to pi / 2.
+// sin(x)^2 has a period of pi, so the sine's Taylor series is needed only up to pi / 2.
 INLINE Floats sine_squared(Floats x) {
     Floats rest = fmadd(to_floats(nearest(x * 0.318309886f)), splat(-3.14159265f), x);
     Floats series = splat(1.f / 362880);
@@ -37,13 +37,13 @@ INLINE Floats modulated(const Convolution *c, Floats x, int64_t channel) {
 
 static void round_rows(const void *problem, int64_t task) {
     const Convolution c = *(const Convolution *)problem;
-    float group[LARGEST_GROUP];
+    float group[MAX_GROUP];
     for (int64_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, c.rows); row++)
-        for (int64_t first = 0; first < c.channels; first += LARGEST_GROUP) {
+        for (int64_t first = 0; first < c.channels; first += MAX_GROUP) {
             int64_t place = row * c.channels + first;
-            for (int i = 0; i < LARGEST_GROUP; i += LANES)
+            for (int i = 0; i < MAX_GROUP; i += LANES)
                 save(group + i, modulated(&c, load(c.x + place + i), first + i));
-            quantize_group(group, c.rounded + place / PART, 1, LARGEST_GROUP);
+            quantize_group(group, c.rounded + place / PART, 1, MAX_GROUP);
         }
 }
 
@@ -63,7 +63,7 @@ bool conv1d(const void *arguments) {
             .outputs = c.outputs,
             .weights = c.weights,
             .scales = c.scales,
-            .group = LARGEST_GROUP,
+            .group = MAX_GROUP,
             .bits = 8,
             .bias = c.bias,
             .residual = c.residual ? c.residual + top * c.outputs : NULL,

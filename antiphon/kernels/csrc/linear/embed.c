@@ -16,7 +16,7 @@ bool embed(const void *arguments) {
         for (int64_t first = 0; first < p->inputs; first += p->group) {
             int64_t start = p->tokens[t] / PANEL * p->inputs + first, place = p->tokens[t] % PANEL;
             const uint8_t *bytes = p->weights + start * PANEL + place * 4;
-            Floats x[LARGEST_GROUP / LANES];
+            Floats x[MAX_GROUP / LANES];
             for (int i = 0; i < p->group; i++) x[i / LANES][i % LANES] = bytes[i / 4 * 4 * PANEL + i % 4] - 128;
             hadamard(x, p->group / LANES);
             Floats scale = (Floats)splat_int(p->scales[start / p->group * PANEL + place] << 16);

@@ -94,8 +94,8 @@ INLINE void multiply_tile(const Problem *p, int64_t row, int64_t column, const i
             if (NARROW_SUMS) EACH_SUM sums[r][v] += summed(narrow[r][v]);
         } while ((x += TILE_ROWS) < first + p->group / PART * TILE_ROWS);
         EACH_SUM {
-            if (r % 2 == 0 && r + 1 < rows) unweave(&sums[r][v], &sums[r + 1][v]);
-            Floats scale = load_halves(scales + v * LANES) * first[r].scale;
+            if (r % 2 == 0 && r + 1 < rows) deinterleave(&sums[r][v], &sums[r + 1][v]);
+            Floats scale = load_bf16(scales + v * LANES) * first[r].scale;
             totals[r][v] = fmadd(to_floats(sums[r][v]), scale, totals[r][v]);
         }
     }

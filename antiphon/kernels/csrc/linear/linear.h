@@ -1,9 +1,9 @@
-// What the matmul in vectors (linear.c) and the one in AMX's tiles (linear_amx.c) share.
+// The types and steps that the vector matmul (linear.c) and the AMX one (linear_amx.c) share.
 #pragma once
 
 #include "prepare.h"
 #include "quantize.h"
-#include "../team.h"
+#include "../threads.h"
 
 enum { TASK_WEIGHTS = 64 * 1024 };
 

@@ -10,7 +10,7 @@ enum { SIDE = 16, DEPTH = 64, MIN_ROWS = 24, TASK_ROWS = 8 * SIDE };
 
 // One group of inputs, for SIDE rows.
 typedef struct {
-    int8_t values[LARGEST_GROUP / DEPTH][SIDE][DEPTH];
+    int8_t values[MAX_GROUP / DEPTH][SIDE][DEPTH];
     int32_t offsets[SIDE];
     float scales[SIDE];
 } Block;
@@ -40,7 +40,7 @@ static void quantize_rows(const void *problem, int64_t task) {
         const float *x = p->x + row * input_width(p->before, p->inputs);
         x = prepare_row(p->before, x, buffer, p->inputs);
         for (int64_t g = 0; g < p->inputs / p->group; g++, x += p->group) {
-            InputPart parts[LARGEST_GROUP / PART];
+            InputPart parts[MAX_GROUP / PART];
             if (p->group == 128) quantize_group(x, parts, 1, 128);
             else quantize_group(x, parts, 1, 64);
             place_group(p, row, g, parts);
@@ -57,7 +57,7 @@ static void gather_rows(const void *problem, int64_t task) {
 
 // Tiles 0 to 3 keep one group of a panel's weights, while the inputs pass through 4 and 5.
 INLINE void hold_weights(const uint8_t *weights, const int group, const int bits) {
-    Ints levels[LARGEST_GROUP / 4][2] __attribute__((aligned(CACHE_LINE)));
+    Ints levels[MAX_GROUP / 4][2] __attribute__((aligned(CACHE_LINE)));
     if (bits == 4) {
         for (int quad = 0; quad < group / 4; quad += 2)
             UNROLL for (int i = 0; i < 4; i++)
@@ -93,7 +93,7 @@ INLINE void take_products(Sums sums) {
 }
 
 INLINE void add_scaled(Floats totals[][2], Sums sums, const Block *x, const bfloat16 *scales) {
-    Floats halves[] = {load_halves(scales), load_halves(scales + LANES)};
+    Floats halves[] = {load_bf16(scales), load_bf16(scales + LANES)};
     UNROLL for (int r = 0; r < SIDE; r++)
         UNROLL for (int v = 0; v < 2; v++) {
             Floats sum = to_floats(sums[r][v] + x->offsets[r]);

@@ -3,7 +3,7 @@
 
 #include "../dot.h"
 
-enum { PART = 32, PANEL = 32, LARGEST_GROUP = 128, LONGEST = 179 };
+enum { PART = 32, PANEL = 32, MAX_GROUP = 128, MAX_NORM = 179 };
 
 typedef struct {
     int32_t quads[PART / 4];
@@ -14,7 +14,7 @@ typedef struct {
 // Bit i is set if input i of a group is negated: if i has an odd number of adjacent ones.
 static const uint32_t NEGATED[] = {0x4748b848, 0xb8b7b848, 0x4748b848, 0x474847b7};
 
-// For vector `v` of a group.
+// Applies those signs to vector `v` of a group.
 INLINE Floats negated(Floats x, int v) {
     Bits signs = (Bits)splat_int(NEGATED[v * LANES / 32] >> v * LANES % 32);
     return (Floats)((Bits)x ^ signs >> (Bits)lane_numbers() << 31);
@@ -35,7 +35,7 @@ INLINE void hadamard(Floats *x, const int vectors) {
         }
 }
 
-INLINE float step_of(const Floats *x, const int vectors) {
+INLINE float group_scale(const Floats *x, const int vectors) {
     Floats peaks = {0};
     float squared_length = 0;
     UNROLL for (int first = 0; first < vectors; first += PART / LANES) {
@@ -47,15 +47,15 @@ INLINE float step_of(const Floats *x, const int vectors) {
         Quad sums = fold(squares);
         squared_length = MAX(squared_length, MAX(sums[0] + sums[1], sums[2] + sums[3]));
     }
-    return MAX(1e-30f, MAX(largest(peaks) / 127, sqrtf(squared_length) / LONGEST));
+    return MAX(1e-30f, MAX(largest(peaks) / 127, sqrtf(squared_length) / MAX_NORM));
 }
 
 // `group` is a constant wherever this is inlined. Its parts are written `stride` apart.
 INLINE void quantize_group(const float *from, InputPart *to, int stride, const int group) {
-    Floats x[LARGEST_GROUP / LANES], sum = {0};
+    Floats x[MAX_GROUP / LANES], sum = {0};
     UNROLL for (int v = 0; v < group / LANES; v++) x[v] = negated(load(from + v * LANES), v);
     hadamard(x, group / LANES);
-    float scale = step_of(x, group / LANES), inverse = 1 / scale;
+    float scale = group_scale(x, group / LANES), inverse = 1 / scale;
     UNROLL for (int part = group / PART - 1; part >= 0; part--) {
         InputPart *own = to + part * stride;
         if (NARROW_SUMS) sum = splat(0);

@@ -1,7 +1,7 @@
 // OpenMP ends each loop with a barrier, at which all its threads spin while the system runs
 // something else in the place of one. A server always has something else to run. So the kernels
-// have helpers of their own, which join in if they can and are not waited for if they cannot.
-#include "team.h"
+// have workers of their own, which join in if they can and are not waited for if they cannot.
+#include "threads.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -35,7 +35,7 @@ static void drain(Queue *queue, int thread) {
     }
 }
 
-// A number that threads can wait on.
+// A counter on whose changes threads can wait.
 typedef struct {
     _Alignas(64) atomic_long value;
     atomic_int sleepers;
@@ -69,12 +69,12 @@ static void add(Signal *signal, long change) {
     pthread_cond_broadcast(&signal->changed);
 }
 
-static pthread_mutex_t leading = PTHREAD_MUTEX_INITIALIZER;  // the helpers serve one caller at a time
+static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;  // the workers serve one caller at a time
 static Queue *_Atomic open_queue;
-static Signal opened = SIGNAL, inside = SIGNAL;  // queues so far; helpers that may be reading one
-static int helpers;
+static Signal opened = SIGNAL, inside = SIGNAL;  // queues so far; workers that may be reading one
+static int workers;
 
-static void *help(void *thread) {
+static void *work(void *thread) {
     for (;;) {
         long seen = opened.value;
         inside.value++;
@@ -87,25 +87,25 @@ static void *help(void *thread) {
 }
 
 // A child process has none of its parent's threads, though it has the state that they left.
-static void forget_helpers(void) {
-    leading = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+static void forget_workers(void) {
+    pool_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     opened = inside = (Signal)SIGNAL;
     open_queue = NULL;
-    helpers = 0;
+    workers = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_helpers); }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
-static void drain_with_helpers(Queue *queue) {
-    if (pthread_mutex_trylock(&leading)) return drain(queue, 0);
-    for (pthread_t id; helpers + 1 < queue->threads; helpers++)
-        if (pthread_create(&id, NULL, help, (void *)(intptr_t)(helpers + 1))) break;
+static void drain_with_workers(Queue *queue) {
+    if (pthread_mutex_trylock(&pool_lock)) return drain(queue, 0);
+    for (pthread_t id; workers + 1 < queue->threads; workers++)
+        if (pthread_create(&id, NULL, work, (void *)(intptr_t)(workers + 1))) break;
     open_queue = queue;
     add(&opened, 1);
     drain(queue, 0);
     open_queue = NULL;
     for (long count; (count = inside.value);) await_change(&inside, count, false);
-    pthread_mutex_unlock(&leading);
+    pthread_mutex_unlock(&pool_lock);
 }
 
 // Beside torch's own matmuls the kernels share its OpenMP, since two pools would spin against each
@@ -118,7 +118,7 @@ void use_openmp(void *gomp_parallel, void *get_max_threads, void *get_thread_num
     parallel = gomp_parallel, thread_count = get_max_threads, thread_number = get_thread_num;
 }
 
-// For the calling thread, which counts as one. 0 goes back to OpenMP.
+// Sets how many threads, itself included, share the calling thread's tasks. 0 goes back to OpenMP.
 void use_own_threads(int count) { own_threads = count; }
 
 static void drain_in_openmp(void *queue) { drain(queue, thread_number()); }
@@ -135,7 +135,7 @@ void run_tasks(Task task, const void *problem, int64_t count) {
     if (queue.threads == 1)
         drain(&queue, 0);
     else if (own_threads)
-        drain_with_helpers(&queue);
+        drain_with_workers(&queue);
     else
         parallel(drain_in_openmp, &queue, 0, 0);  // 0 threads: as many as torch has set
 }

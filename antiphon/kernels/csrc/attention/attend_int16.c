@@ -6,19 +6,19 @@
 
 #include "attention.h"
 #include "../dot.h"
-#include "../team.h"
+#include "../threads.h"
 
 enum {
-    LONGEST = 32000,  // of a query or a key, so that their product fits in 32 bits
-    // So does the sum of CHUNK weights times values.
+    MAX_NORM = 32000,  // of a query or a key, so that their product fits in 32 bits
+    // The next three keep the sum of CHUNK weights times values within 32 bits.
     WEIGHT_BITS = 14,
-    LARGEST_VALUE = 1023,
+    MAX_VALUE = 1023,
     CHUNK = 128,
     TASK_ROWS = 4 * TILE_ROWS,
 };
 #define LOG2_E 1.44269504f
 
-// One head of one sequence: its own keys, then from a whole vector on the shared ones.
+// One head of one sequence. Its own keys come first, and the shared ones start at the next vector.
 typedef struct {
     int64_t count;  // a multiple of TILE_KEYS, with the padding
     float *scales, *biases, *value_scales;
@@ -31,10 +31,10 @@ typedef struct {
     Head *heads;  // [sequences][heads]
 } Problem;
 
-INLINE int64_t rounded_up(int64_t count, int64_t unit) { return CEIL_DIV(count, unit) * unit; }
+INLINE int64_t round_up(int64_t count, int64_t unit) { return CEIL_DIV(count, unit) * unit; }
 
 INLINE int64_t keys_of(const Attention *a, int64_t s) {
-    return rounded_up(rounded_up(a->lengths[s], LANES) + shared_length(a, s), TILE_KEYS);
+    return round_up(round_up(a->lengths[s], LANES) + shared_length(a, s), TILE_KEYS);
 }
 
 INLINE Ints paired(Ints low, Ints high) { return (Ints)(((Bits)low & 0xffff) | (Bits)high << 16); }
@@ -49,14 +49,14 @@ typedef struct {
 static Run run_at(const Attention *a, int64_t s, int64_t head, int64_t at) {
     Layout layout = a->layout;
     bool own = at < a->lengths[s];
-    int32_t position = own ? at : at - rounded_up(a->lengths[s], LANES);
+    int32_t position = own ? at : at - round_up(a->lengths[s], LANES);
     int32_t left = (own ? a->lengths[s] : shared_length(a, s)) - position;
     if (left <= 0) return (Run){0};
     int64_t block = position / layout.block_size, offset = position % layout.block_size;
-    if (own) block = a->blocks[a->rows[s] * a->blocks_a_row + block];
+    if (own) block = a->blocks[a->rows[s] * a->blocks_per_row + block];
     int64_t page = page_start(layout, block, head);
-    return (Run){element(own ? a->keys : a->shared_keys, page + offset, layout.halves),
-                 element(own ? a->values : a->shared_values, page + offset * layout.size, layout.halves),
+    return (Run){element(own ? a->keys : a->shared_keys, page + offset, layout.bf16),
+                 element(own ? a->values : a->shared_values, page + offset * layout.size, layout.bf16),
                  MIN(left, LANES), own ? 0 : a->shared_bias * LOG2_E};
 }
 
@@ -64,11 +64,11 @@ INLINE void pack_keys(const Head *head, Run run, int64_t at, Layout layout) {
     Ints real = lane_numbers() < run.real;
     Floats features[MAX_HEAD_SIZE], squares = {0}, scale;
     for (int64_t d = 0; d < layout.size; d++) {
-        Floats x = run.real ? load_cached(run.keys, d * layout.block_size, layout.halves) : splat(0);
+        Floats x = run.real ? load_cached(run.keys, d * layout.block_size, layout.bf16) : splat(0);
         features[d] = choose(real, x, splat(0));
         squares = fmadd(features[d], features[d], squares);
     }
-    UNROLL for (int i = 0; i < LANES; i++) scale[i] = sqrtf(squares[i]) / LONGEST + 1e-30f;
+    UNROLL for (int i = 0; i < LANES; i++) scale[i] = sqrtf(squares[i]) / MAX_NORM + 1e-30f;
     save(head->scales + at, scale);
     save(head->biases + at, choose(real, splat(run.bias), splat(-INFINITY)));
     Ints *to = head->keys + at / TILE_KEYS * layout.size / 2 * TILE_VECTORS + at % TILE_KEYS / LANES;
@@ -78,7 +78,7 @@ INLINE void pack_keys(const Head *head, Run run, int64_t at, Layout layout) {
 }
 
 INLINE Floats value_of(Run run, int key, int64_t d, Layout layout) {
-    return key < run.real ? load_cached(run.values, key * layout.size + d, layout.halves) : splat(0);
+    return key < run.real ? load_cached(run.values, key * layout.size + d, layout.bf16) : splat(0);
 }
 
 static void pack(const void *problem, int64_t task) {
@@ -95,8 +95,8 @@ static void pack(const void *problem, int64_t task) {
         for (const Run *run = runs; run < runs + head->count / LANES; run++)
             for (int key = 0; key < run->real; key++)
                 peaks = larger(peaks, absolute(value_of(*run, key, d, layout)));
-        save(head->value_scales + d, peaks / (float)LARGEST_VALUE);
-        Floats inverse = (float)LARGEST_VALUE / peaks;
+        save(head->value_scales + d, peaks / (float)MAX_VALUE);
+        Floats inverse = (float)MAX_VALUE / peaks;
         Ints *to = head->values + d / LANES;
         for (const Run *run = runs; run < runs + head->count / LANES; run += 2)
             for (int key = 0; key < LANES; key++, to += layout.size / LANES)
@@ -105,11 +105,11 @@ static void pack(const void *problem, int64_t task) {
     }
 }
 
-// Returns the scale of its scores.
+// Rounds a query to int16, and returns the scale of its scores.
 INLINE float round_query(const float *query, int16_t *to, int64_t size) {
     Floats squares = {0};
     for (int64_t d = 0; d < size; d += LANES) squares = fmadd(load(query + d), load(query + d), squares);
-    float scale = sqrtf(total(squares)) / LONGEST + 1e-30f;
+    float scale = sqrtf(total(squares)) / MAX_NORM + 1e-30f;
     for (int64_t d = 0; d < size; d += LANES)
         *(Halves *)(to + d) = low_halves((Bits)nearest(load(query + d) * (1 / scale)));
     return scale * LOG2_E / sqrtf(size);
@@ -137,7 +137,7 @@ INLINE Ints weight_of(Floats x) {
 }
 
 // Turns one query's scores into pairs of weights, and returns the total of those.
-INLINE float soften(const float *scores, int32_t *weights, int64_t count) {
+INLINE float softmax(const float *scores, int32_t *weights, int64_t count) {
     Floats peaks = splat(-INFINITY);
     for (int64_t at = 0; at < count; at += 2 * LANES)
         peaks = larger(peaks, larger(load(scores + at), load(scores + at + LANES)));
@@ -151,7 +151,7 @@ INLINE float soften(const float *scores, int32_t *weights, int64_t count) {
     return total(to_floats(sum));
 }
 
-INLINE void weigh(const Head *head, const int32_t *weights, float out[][MAX_HEAD_SIZE], int64_t size,
+INLINE void add_values(const Head *head, const int32_t *weights, float out[][MAX_HEAD_SIZE], int64_t size,
                   int64_t d, const int vectors) {
     for (int64_t at = 0; at < head->count; at += CHUNK) {
         Ints sums[TILE_ROWS][TILE_VECTORS];
@@ -187,20 +187,20 @@ static void attend_tile(const Attention *a, const Head *head, int64_t s, int64_t
             }
     }
     for (int r = 0; r < TILE_ROWS; r++) {
-        const float *relative = relative_to(a, s, tokens[r], h);
+        const float *relative = relative_bias_of(a, s, tokens[r], h);
         for (int32_t at = 0; relative && at < a->lengths[s]; at++) scores[r][at] += relative[at] * LOG2_E;
-        totals[r] = soften(scores[r], weights[r], count);
+        totals[r] = softmax(scores[r], weights[r], count);
     }
     int64_t d = 0;
-    for (; d + TILE_KEYS <= size; d += TILE_KEYS) weigh(head, weights[0], out, size, d, TILE_VECTORS);
-    for (; d < size; d += LANES) weigh(head, weights[0], out, size, d, 1);
+    for (; d + TILE_KEYS <= size; d += TILE_KEYS) add_values(head, weights[0], out, size, d, TILE_VECTORS);
+    for (; d < size; d += LANES) add_values(head, weights[0], out, size, d, 1);
     for (int r = 0; r < TILE_ROWS; r++)
         for (d = 0; d < size; d += LANES)
             save(a->out + (tokens[r] * a->heads + h) * size + d,
                  load(&out[r][d]) * load(head->value_scales + d) * (1 / totals[r]));
 }
 
-INLINE int64_t tasks_a_head(const Attention *a, int64_t s) {
+INLINE int64_t tasks_per_head(const Attention *a, int64_t s) {
     return CEIL_DIV(a->starts[s + 1] - a->starts[s], TASK_ROWS);
 }
 
@@ -208,8 +208,8 @@ static void attend_rows(const void *problem, int64_t task) {
     const Problem *p = problem;
     const Attention *a = p->a;
     int64_t s = 0, size = a->layout.size;
-    while (task >= tasks_a_head(a, s) * a->heads) task -= tasks_a_head(a, s++) * a->heads;
-    int64_t h = task / tasks_a_head(a, s), top = a->starts[s] + task % tasks_a_head(a, s) * TASK_ROWS;
+    while (task >= tasks_per_head(a, s) * a->heads) task -= tasks_per_head(a, s++) * a->heads;
+    int64_t h = task / tasks_per_head(a, s), top = a->starts[s] + task % tasks_per_head(a, s) * TASK_ROWS;
     const Head *head = &p->heads[s * a->layout.heads + h / (a->heads / a->layout.heads)];
     for (int64_t token = top; token < MIN(top + TASK_ROWS, a->starts[s + 1]); token++)
         if (!head->count)
@@ -218,13 +218,13 @@ static void attend_rows(const void *problem, int64_t task) {
             attend_tile(a, head, s, h, token);
 }
 
-bool attend_roughly(const Attention *a) {
+bool attend_int16(const Attention *a) {
     int64_t size = a->layout.size, count = a->sequences * a->layout.heads, floats = 0, tasks = 0;
     for (int64_t s = 0; s < a->sequences; s++) {
         floats += (keys_of(a, s) * (2 + size) + size) * a->layout.heads;
-        tasks += tasks_a_head(a, s) * a->heads;
+        tasks += tasks_per_head(a, s) * a->heads;
     }
-    int64_t bytes = rounded_up(floats * sizeof(float) + count * sizeof(Head) + 1, CACHE_LINE);
+    int64_t bytes = round_up(floats * sizeof(float) + count * sizeof(Head) + 1, CACHE_LINE);
     float *memory = aligned_alloc(CACHE_LINE, bytes), *next = memory;
     if (!memory) return false;
     Problem p = {a, (Head *)(memory + floats)};

@@ -1,8 +1,8 @@
-// What distances add to attention's scores. See `Kernels.relate`.
+// The bias that relative positions add to attention's scores. See `Kernels.relative_bias`.
 // A tile of queries is multiplied only with the band of distances that its sequence has.
 #include "attention.h"
 #include "../run.h"
-#include "../team.h"
+#include "../threads.h"
 
 typedef struct {
     const float *qkv;
@@ -13,7 +13,7 @@ typedef struct {
     const int32_t *starts, *lengths;
 } Problem;
 
-INLINE void relate_tile(const Problem *p, int64_t head, int64_t s, int64_t top) {
+INLINE void bias_tile(const Problem *p, int64_t head, int64_t s, int64_t top) {
     int64_t rows = MIN(TILE_ROWS, p->starts[s + 1] - top);
     float queries[TILE_ROWS][MAX_HEAD_SIZE];
     for (int r = 0; r < TILE_ROWS; r++)
@@ -35,14 +35,14 @@ INLINE void relate_tile(const Problem *p, int64_t head, int64_t s, int64_t top) 
     }
 }
 
-static void relate_head(const void *problem, int64_t task) {
+static void bias_head(const void *problem, int64_t task) {
     const Problem *p = problem;
     int64_t head = task / p->sequences, s = task % p->sequences;
-    for (int64_t top = p->starts[s]; top < p->starts[s + 1]; top += TILE_ROWS) relate_tile(p, head, s, top);
+    for (int64_t top = p->starts[s]; top < p->starts[s + 1]; top += TILE_ROWS) bias_tile(p, head, s, top);
 }
 
-bool relate(const void *arguments) {
+bool relative_bias(const void *arguments) {
     const Problem *p = arguments;
-    run_tasks(relate_head, p, p->heads * p->sequences);
+    run_tasks(bias_head, p, p->heads * p->sequences);
     return true;
 }
