@@ -22,8 +22,8 @@ TRAINED_PAUSE = SAMPLE_RATE // 5  # the silence with which its examples end
 _BINS, _THREADS = 80, 2
 _FILE = "smart-turn-v3.2-cpu.onnx"
 _MAKERS_COPY = Package(
-    "https://files.pythonhosted.org/packages/30/5b/65af97703819852bc90263a9e9461b037344afc896a74b4f"
-    "532deef0d5ca/pipecat_ai-1.19.0-py3-none-any.whl",
+    "pip",
+    "pipecat-ai==1.19.0",
     "c64cb496400753d764db4695a5ca0fc5d3280d069112ae26d64286c1a9ca2d19",
     f"*/{_FILE}",
 )

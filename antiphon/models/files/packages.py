@@ -1,35 +1,50 @@
-"""Small models that their makers also publish inside a package, for when the hub lacks them."""
+"""Small models that their makers also publish inside a package, for when the hub lacks them.
+
+The user's own pip or npm downloads the package, so their mirrors, proxies and credentials apply.
+"""
 
 import contextlib
 import fnmatch
 import hashlib
+import importlib.util
 import io
 import logging
+import re
+import subprocess
+import sys
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import httpx
 from huggingface_hub import constants
 
 from antiphon.errors import StartupError
 
 logger = logging.getLogger(__name__)
 
+# Each writes one archive to the current folder, runs none of its code, and gives up soon offline.
+_DOWNLOAD = {
+    "pip": "download --no-deps --only-binary :all: --ignore-requires-python --no-input "
+    "--disable-pip-version-check --retries 0 --timeout 20",
+    "npm": "pack --ignore-scripts --pack-destination . --no-update-notifier "
+    "--fetch-retries 0 --fetch-timeout 60000",
+}
+
 
 class Package(NamedTuple):
-    """Nothing of it is installed or run."""
+    """An archive from which files are taken. Nothing of it is installed or run."""
 
-    url: str  # of a wheel or a tarball
+    client: Literal["pip", "npm"]
+    name: str  # with its version, as that client writes it
     sha256: str
     members: str  # a pattern of the files that are kept
 
 
 def fetch_or_unpack(from_hub: Callable[[], Path], package: Package, cache: str | None) -> Path:
-    """A folder with the files: the hub's, or else one with the package's."""
+    """Returns a folder with the files: the hub's, or else one with the package's."""
     folder = Path(cache or constants.HF_HUB_CACHE, f".package-{package.sha256[:16]}").expanduser()
     if folder.is_dir():
         return folder
@@ -38,16 +53,34 @@ def fetch_or_unpack(from_hub: Callable[[], Path], package: Package, cache: str |
     except StartupError as refusal:
         if constants.HF_HUB_OFFLINE:
             raise
-        logger.info("Fetching %s, as the hub does not give these files", package.url)
+        source = f"{package.name} with {package.client}"
+        logger.info("Fetching %s, as the hub does not give these files", source)
         try:
             _unpack(package, folder)
-        except (OSError, ValueError, httpx.HTTPError) as error:
-            raise StartupError(f"{refusal}; {package.url} failed too: {error}") from None
+        except (OSError, ValueError) as error:
+            raise StartupError(f"{refusal}; fetching {source} failed too: {error}") from None
     return folder
 
 
+def _download(package: Package) -> bytes:
+    # An environment that uv made has no pip of its own, so the one on the path is asked.
+    has_own = package.client == "pip" and importlib.util.find_spec("pip")
+    client = [sys.executable, "-m", "pip"] if has_own else [package.client]
+    command = [*client, *_DOWNLOAD[package.client].split(), package.name]
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True)
+        except FileNotFoundError:
+            raise OSError(f"{package.client} is not installed") from None
+        if done.returncode:
+            cause = re.search(r"^(?:npm )?err.*", done.stderr, re.IGNORECASE | re.MULTILINE)
+            raise OSError(cause[0] if cause else f"it ended with status {done.returncode}")
+        [archive] = Path(folder).iterdir()
+        return archive.read_bytes()
+
+
 def _unpack(package: Package, folder: Path) -> None:
-    data = httpx.get(package.url, follow_redirects=True, timeout=20).raise_for_status().content
+    data = _download(package)
     if hashlib.sha256(data).hexdigest() != package.sha256:
         raise ValueError("its checksum is not the known one")
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,8 @@ logger = logging.getLogger(__name__)
 
 _MODEL, _TOKENIZER, _VOICES = "onnx/model.onnx", "tokenizer.json", "voices/*.bin"
 _MAKERS_VOICES = Package(
-    "https://registry.npmjs.org/kokoro-js/-/kokoro-js-1.2.1.tgz",
+    "npm",
+    "kokoro-js@1.2.1",
     "1f0d0383ef0349af0bd9440d81dc12abbea3a5392eb645283eda876f537f5860",
     f"package/{_VOICES}",
 )
