@@ -14,7 +14,7 @@ _CPUS = 2  # of a replica in a cluster whose machines we do not know
 
 
 def build_ray_app(args: Mapping[str, Any] | None = None) -> Any:
-    """An application for `serve.run`, `serve deploy` or KubeRay.
+    """Builds an application for `serve.run`, `serve deploy` or KubeRay.
 
     `args` are the flags of `antiphon serve`, such as `speech_model`. As there, each defaults to
     its environment variable.
@@ -32,7 +32,7 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
     from ray.serve.config import DeploymentActorConfig
 
     from antiphon.cluster.coordinator import Coordinator
-    from antiphon.cluster.orders import CLOSING_SECONDS, COORDINATOR, ELASTIC_DRAIN_SECONDS
+    from antiphon.cluster.messages import CLOSING_SECONDS, COORDINATOR, ELASTIC_DRAIN_SECONDS
     from antiphon.cluster.replica import Replica
 
     cluster, engine = settings.cluster, settings.engine

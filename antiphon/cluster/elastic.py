@@ -13,7 +13,7 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.routes.controls.admin import read_admin
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _START_SECONDS = 600  # for new replicas, which may have to fetch their models
 
 
@@ -23,28 +23,28 @@ class Scale(BaseModel):
 
 
 async def scale(runtime: Runtime, given: Scale) -> dict[str, str]:
-    size, most = given.new_data_parallel_size, runtime.settings.cluster.most
-    if size > most:
-        message = f"At most {most} replicas may run (--elastic-ep-max-dp-size)."
+    size, max_size = given.new_data_parallel_size, runtime.settings.cluster.most
+    if size > max_size:
+        message = f"At most {max_size} replicas may run (--elastic-ep-max-dp-size)."
         raise RequestError(message, param="new_data_parallel_size")
     if not (application := await _application()).external_scaler_enabled:
         raise RequestError("Set external_scaler_enabled in this application's Serve config.")
     own = serve.get_replica_context().replica_id
     grows = size > _running(application.deployments[own.deployment_id.name])
-    patience = _START_SECONDS if grows else given.drain_timeout
+    timeout = _START_SECONDS if grows else given.drain_timeout
     await _controller().update_deployment_replicas.remote(own.deployment_id, size)
 
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while (deployment := await _deployment()).target_num_replicas == size:
         # This replica may be one of those that go, and it cannot until this request is answered.
         is_free = not (runtime.admission.sessions or runtime.admission.requests)
-        if _is_settled(deployment, but_for=own.unique_id if is_free else None):
+        if _is_settled(deployment, ignoring=own.unique_id if is_free else None):
             return {"message": f"Scaled to {size} data parallel engines"}
         if time.monotonic() > deadline:
             cause = deployment.message if grows else "Those that go still have callers."
-            message = f"After {patience} s, the replicas are still being scaled. {cause}"
+            message = f"After {timeout} s, the replicas are still being scaled. {cause}"
             raise RequestError(message, status=408)
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
     raise RequestError("A later request has asked for another number of replicas.", status=409)
 
 
@@ -52,7 +52,7 @@ async def is_scaling(_: Runtime, __: Nothing) -> dict[str, bool]:
     return {"is_scaling_elastic_ep": not _is_settled(await _deployment())}
 
 
-async def is_ending() -> bool:
+async def is_deleting() -> bool:
     """Whether the whole application is being taken down."""
     try:
         return bool((await _application()).status == "DELETING")
@@ -60,9 +60,9 @@ async def is_ending() -> bool:
         return False
 
 
-def _is_settled(deployment: Any, but_for: str | None = None) -> bool:
+def _is_settled(deployment: Any, ignoring: str | None = None) -> bool:
     changing = {each.replica_id for each in deployment.replicas if each.state != "RUNNING"}
-    return _running(deployment) == deployment.target_num_replicas and changing <= {but_for}
+    return _running(deployment) == deployment.target_num_replicas and changing <= {ignoring}
 
 
 def _running(deployment: Any) -> int:

@@ -24,7 +24,7 @@ _ACK, _END = "antiphon.ack", "antiphon.end"
 
 
 class _Endpoint:
-    """One end of a request. `transmit` reaches the other end, and never waits."""
+    """One end of a request's stream. `transmit` sends to the other end, and never waits."""
 
     def __init__(self, transmit: Send) -> None:
         self._transmit = transmit
@@ -64,10 +64,10 @@ class _Endpoint:
 async def through_proxy(
     app: ASGIApp, scope: Scope, receive: Receive, send: Send, lost: asyncio.Future[None] | None
 ) -> None:
-    """The proxy's end. Its `app` carries the messages to a replica that is `flow_controlled`."""
+    """Runs the proxy's end. Its `app` carries messages to a replica that is `flow_controlled`."""
     to_replica = asyncio.Queue[Message]()
     end = _Endpoint(to_replica.put)
-    if lost:  # the news overtakes the frames that wait for the window
+    if lost:  # a lost connection overtakes the frames that wait for the window
         lost.add_done_callback(lambda _: to_replica.put_nowait({"type": CONNECTION_LOST}))
 
     async def read() -> None:
@@ -87,7 +87,7 @@ async def through_proxy(
 
 
 def flow_controlled(app: ASGIApp) -> ASGIApp:
-    """The replica's end."""
+    """Wraps a replica's app in the other end of `through_proxy`."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         if not scope.get(_FLOW_CONTROL):

@@ -21,12 +21,12 @@ APPLICATION = "antiphon"
 def run_replicas(
     settings: Settings, free_port: Callable[[], int], announce: Callable[[int], None]
 ) -> None:
-    """Returns after SIGTERM, once the replicas have drained."""
+    """Deploys the replicas. It returns after SIGTERM, once they have drained."""
     cluster, address = settings.cluster, settings.engine.ray_address
     share = cluster.replica_cpus or max(1, usable_cores() // cluster.most)
     ranks = settings.engine.world_size if settings.engine.worker_use_ray else 1
     with contextlib.ExitStack() as stack:
-        settings = stack.enter_context(_own_staging(settings))
+        settings = stack.enter_context(_host_staging_dir(settings))
         stack.callback(connect(address, cpus=share * cluster.most * ranks).shutdown)
         from ray import serve
 
@@ -39,7 +39,7 @@ def run_replicas(
         signal.signal(signal.SIGTERM, _terminate)
         stack.enter_context(contextlib.suppress(_Terminated))
         if address:  # the cluster will outlast us
-            stack.callback(_leave, serve)
+            stack.callback(_shut_down_serve, serve)
         try:
             serve.start(
                 http_options=_http(settings, port),
@@ -58,8 +58,8 @@ def run_replicas(
 
 
 @contextlib.contextmanager
-def _own_staging(settings: Settings) -> Iterator[Settings]:
-    """Serve kills the coordinator without notice, so it cannot delete what it has staged."""
+def _host_staging_dir(settings: Settings) -> Iterator[Settings]:
+    """Makes the folder for staged weights here, as Serve kills the coordinator without notice."""
     with staging_root(settings.engine.weight_staging_dir) as folder:
         engine = dataclasses.replace(settings.engine, weight_staging_dir=folder)
         yield dataclasses.replace(settings, engine=engine)
@@ -77,14 +77,14 @@ def _drain(serve: Any) -> None:
             serve.delete(APPLICATION)
 
 
-def _leave(serve: Any) -> None:
+def _shut_down_serve(serve: Any) -> None:
     _drain(serve)
     if not serve.status().applications:
         serve.shutdown()
 
 
 def _cause(error: Exception, serve: Any) -> str:
-    """The last line of the replicas' traceback, which Serve keeps in its status."""
+    """Returns the last line of the replicas' traceback, which Serve keeps in its status."""
     message = str(error)
     with contextlib.suppress(KeyError):
         deployment = serve.status().applications[APPLICATION].deployments[DEPLOYMENT]

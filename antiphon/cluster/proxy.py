@@ -1,4 +1,4 @@
-"""What runs in Serve's proxy, so that it holds clients to the bounds of a single server."""
+"""Middleware for Serve's proxy, so that it holds clients to the bounds of a single server."""
 
 import functools
 from typing import Any
@@ -48,7 +48,7 @@ class _FlowControl:
             await self._app(scope, receive, send)
 
     def _is_ours(self, path: str) -> bool:
-        """Another application behind the same proxy would acknowledge nothing."""
+        """Whether it leads to Antiphon. Another application would acknowledge nothing."""
         router = getattr(getattr(self._app, "_app", None), "proxy_router", None)
         match = router and router.match_route(path)
         return bool(match and match[1].deployment_name == DEPLOYMENT)

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.cluster import elastic
 from antiphon.cluster.flow_control import flow_controlled
-from antiphon.cluster.orders import CLOSING_SECONDS, ELASTIC_DRAIN_SECONDS
+from antiphon.cluster.messages import CLOSING_SECONDS, ELASTIC_DRAIN_SECONDS
 from antiphon.cluster.runtime import ReplicaRuntime
 from antiphon.config.settings import Settings
 from antiphon.errors import EngineError
@@ -29,7 +29,7 @@ class Replica:
         logs.configure(settings.serving)
         self._runtime = await asyncio.to_thread(ReplicaRuntime, settings)
         await self._runtime.join()
-        self._watch = asyncio.create_task(self._close_in_time())
+        self._watch = asyncio.create_task(self._close_after_drain())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         settings = self._runtime.settings
@@ -41,13 +41,13 @@ class Replica:
         if not self._runtime.engine.alive:
             raise EngineError("The engine has failed.")
 
-    async def _close_in_time(self) -> None:
-        """Ends sessions and requests with the engine or the drain. Serve would cut them off."""
+    async def _close_after_drain(self) -> None:
+        """Ends sessions cleanly when the engine fails or a drain ends, before Serve cuts them."""
         admission, deadline = self._runtime.admission, math.inf
         is_elastic = self._runtime.settings.cluster.enable_elastic_ep
         while self._runtime.engine.alive and time.monotonic() < deadline:
             if _is_draining():
-                stays = is_elastic and not await elastic.is_ending()
+                stays = is_elastic and not await elastic.is_deleting()
                 seconds = ELASTIC_DRAIN_SECONDS if stays else admission.args.drain_seconds
                 deadline = min(deadline, time.monotonic() + seconds)
             await asyncio.sleep(_WATCH_SECONDS)
@@ -68,7 +68,7 @@ def _is_draining() -> bool:
 
 
 def _without_request_id(app: ASGIApp) -> ASGIApp:
-    """Serve's proxy adds that header to every reply, and a client would join the two."""
+    """Drops our x-request-id, since Serve's proxy adds one and a client would join the two."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_without(message: Message) -> None:

@@ -1,4 +1,4 @@
-"""A replica's runtime, whose controls and reports take in all replicas."""
+"""A replica's runtime, whose controls and reports cover all replicas."""
 
 import asyncio
 import dataclasses
@@ -11,7 +11,7 @@ import ray
 from ray import serve
 from ray.exceptions import RayActorError
 
-from antiphon.cluster.orders import COORDINATOR, REJOIN_SECONDS, Order, Outcome, State
+from antiphon.cluster.messages import COORDINATOR, REJOIN_SECONDS, Broadcast, ClusterState, Outcome
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.engine.control.controls import Controls
@@ -44,35 +44,35 @@ class ReplicaRuntime(Runtime):
 
     async def join(self) -> None:
         """Returns once this replica has the others' weights and state. It then keeps up."""
-        await self._catch_up()
+        await self._sync()
         self._spawn(self._follow())
 
     async def apply(self, call: Call[T]) -> T:
-        """To this replica's engine alone."""
+        """Applies a control to this replica's engine alone."""
         return await asyncio.wrap_future(self.engine.control(call))
 
-    async def _catch_up(self) -> None:
+    async def _sync(self) -> None:
         coordinator = serve.get_deployment_actor(COORDINATOR)
         engine = await self.apply(Call(Controls.state))
-        state = State(self._serial, engine, self.controls.loras, self.signers)
+        state = ClusterState(self._serial, engine, self.controls.loras, self.signers)
         actor = ray.get_runtime_context().current_actor
         await coordinator.join.remote(self._name, actor, self.settings, self.engine.models, state)
         self.coordinator = coordinator
-        (await self._carry_out(await coordinator.next_order.remote(self._name))).result()
+        (await self._execute(await coordinator.next_broadcast.remote(self._name))).result()
 
     async def _follow(self) -> None:
         while True:
             try:
-                self._spawn(self._carry_out(await self.coordinator.next_order.remote(self._name)))
+                self._spawn(self._execute(await self.coordinator.next_broadcast.remote(self._name)))
             except RayActorError:
                 await asyncio.sleep(REJOIN_SECONDS)  # for Serve to start another
-                if error := (await Outcome.of(self._catch_up())).error:
+                if error := (await Outcome.of(self._sync())).error:
                     logger.warning("Cannot join the replicas' coordinator yet: %s", error)
 
-    async def _carry_out(self, order: Order) -> Outcome:
-        coordinator, self._serial = self.coordinator, order.serial
-        outcome = await Outcome.of(order.work(self, *order.arguments))
-        coordinator.answer.remote(self._name, order.serial, outcome)
+    async def _execute(self, broadcast: Broadcast) -> Outcome:
+        coordinator, self._serial = self.coordinator, broadcast.serial
+        outcome = await Outcome.of(broadcast.work(self, *broadcast.arguments))
+        coordinator.reply.remote(self._name, broadcast.serial, outcome)
         return outcome
 
     def _spawn(self, work: Any) -> None:
@@ -102,22 +102,22 @@ async def _result(asked: Awaitable[Outcome]) -> Any:
         raise RequestError(message, status=503) from None
 
 
-# The work of the coordinator's own orders.
+# The work that the coordinator itself broadcasts.
 
 
 @dataclasses.dataclass(frozen=True)
-class Controlled:
+class ControlReply:
     rank: int
     value: Any
     state: Mapping[str, Any]  # of the engine afterwards
 
 
-async def control(runtime: ReplicaRuntime, call: Call[Any]) -> Controlled:
+async def control(runtime: ReplicaRuntime, call: Call[Any]) -> ControlReply:
     value = await runtime.apply(call)
-    return Controlled(runtime.rank, value, await runtime.apply(Call(Controls.state)))
+    return ControlReply(runtime.rank, value, await runtime.apply(Call(Controls.state)))
 
 
-async def adopt(runtime: ReplicaRuntime, state: State) -> None:
+async def adopt(runtime: ReplicaRuntime, state: ClusterState) -> None:
     runtime.controls._adopt_loras(state.loras)
     runtime.signers = state.signers
     await runtime.apply(Call(Controls.adopt, **state.engine))

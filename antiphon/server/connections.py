@@ -39,7 +39,7 @@ class Deadline:
 
 
 def _unsent(transport: asyncio.Transport) -> bytes | int:
-    """What changes whenever the peer takes more: the kernel's queue if it tells, or else ours."""
+    """Returns the size of the kernel's send queue, or else of ours. It changes as a peer reads."""
     with contextlib.suppress(AttributeError, OSError, ValueError):
         return fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
     return transport.get_write_buffer_size()
@@ -60,51 +60,53 @@ def uvicorn_options(stall_seconds: float, max_frame_bytes: int) -> dict[str, Any
 
 
 def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
-    """Those for HTTP and for WebSockets."""
+    """Returns the protocol classes for HTTP and for WebSockets."""
     beat = Beat()
 
-    class DropsWhoDoesNotRead(asyncio.Protocol):
+    class WriteTimeout(asyncio.Protocol):
+        """Drops a client that reads nothing for `stall_seconds`."""
+
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             assert isinstance(transport, asyncio.Transport)
-            self._line, self._left = transport, _unsent(transport)
-            self._unread = Deadline(stall_seconds, self._drop_unless_reading)
+            self._transport, self._last_unsent = transport, _unsent(transport)
+            self._write_deadline = Deadline(stall_seconds, self._drop_unless_reading)
             super().connection_made(transport)
 
         def pause_writing(self) -> None:
-            self._left = _unsent(self._line)
-            self._unread.start()
+            self._last_unsent = _unsent(self._transport)
+            self._write_deadline.start()
             super().pause_writing()
 
         def resume_writing(self) -> None:
-            self._unread.stop()
+            self._write_deadline.stop()
             super().resume_writing()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._unread.stop()
+            self._write_deadline.stop()
             super().connection_lost(exc)
 
         def _drop_unless_reading(self) -> None:
             """Writing resumes only once megabytes have drained, and a slow reader takes long."""
-            if (left := _unsent(self._line)) != self._left:
-                self._left = left
-                self._unread.start()
+            if (unsent := _unsent(self._transport)) != self._last_unsent:
+                self._last_unsent = unsent
+                self._write_deadline.start()
                 return
-            client = (self._line.get_extra_info("peername") or ["a client"])[0]
+            client = (self._transport.get_extra_info("peername") or ["a client"])[0]
             logger.warning("Dropped %s, who read nothing for %g s", client, stall_seconds)
-            self._line.abort()
+            self._transport.abort()
 
-    class Http(DropsWhoDoesNotRead, H11Protocol):
+    class Http(WriteTimeout, H11Protocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             super().connection_made(transport)
-            self._headless = Deadline(stall_seconds, self._drop_unless_asking)
-            self._headless.start()
+            self._header_deadline = Deadline(stall_seconds, self._close_if_idle)
+            self._header_deadline.start()
 
         def on_response_complete(self) -> None:
-            self._headless.start()
+            self._header_deadline.start()
             super().on_response_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._headless.stop()
+            self._header_deadline.stop()
             super().connection_lost(exc)
 
         def send_400_response(self, msg: str) -> None:
@@ -113,12 +115,12 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
                 f"The request is not HTTP, or its head is over {limit} bytes."
             )
 
-        def _drop_unless_asking(self) -> None:
+        def _close_if_idle(self) -> None:
             upgraded = self not in self.connections
             if not upgraded and (self.cycle is None or self.cycle.response_complete):
                 self.transport.close()
 
-    class WebSocket(DropsWhoDoesNotRead, WebSocketsSansIOProtocol):
+    class WebSocket(WriteTimeout, WebSocketsSansIOProtocol):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             self._lost: asyncio.Future[None] = asyncio.Future()
             super().connection_made(transport)
@@ -136,10 +138,10 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
             super().data_received(data)
             self.read_paused = False
             trickles = len(data) < _TRICKLE_BYTES and not self.transport.is_closing()
-            if trickles and beat.holds(self._read_on):
+            if trickles and beat.holds(self._resume_reading):
                 self.transport.pause_reading()
 
-        def _read_on(self) -> None:
+        def _resume_reading(self) -> None:
             if not (self.read_paused or self.transport.is_closing()):
                 self.transport.resume_reading()
 

@@ -1,4 +1,4 @@
-"""What the coordinator and its replicas say to each other. Ray carries it."""
+"""The messages that Ray carries between the coordinator and its replicas."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -14,23 +14,25 @@ REJOIN_SECONDS = 1.0  # between a replica's tries to find a new coordinator
 
 
 @dataclass(frozen=True)
-class State:
-    """All that a trainer has changed, which a replica takes on before it serves."""
+class ClusterState:
+    """Everything that controls have changed, which a replica adopts before it serves."""
 
-    serial: int  # of the last order; after a coordinator's death, the highest is the truth
+    serial: int  # of the last broadcast; a new coordinator keeps the state with the highest
     engine: Mapping[str, Any]  # as the control `state` gives it
     loras: Mapping[str, Lora]
     signers: tuple[str, ...]  # of client secrets
 
 
-class Order(NamedTuple):
+class Broadcast(NamedTuple):
+    """Work that the coordinator sends to every replica."""
+
     serial: int
     work: Callable[..., Awaitable[Any]]  # takes the replica's runtime, then the arguments
     arguments: tuple[Any, ...]
 
 
 class Outcome(NamedTuple):
-    """An error travels as a value, since Ray would wrap its message in a traceback."""
+    """A result or an error. Ray would wrap the message of a raised error in a traceback."""
 
     value: Any = None
     error: Exception | None = None
