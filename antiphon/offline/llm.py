@@ -32,8 +32,8 @@ from antiphon.offline.pooler import (
     PoolingRequestOutput,
     ScoringOutput,
 )
-from antiphon.pooling.frontend import Reading
-from antiphon.pooling.recipe import kind_of
+from antiphon.pooling.config import kind_of
+from antiphon.pooling.frontend import TokenizeOptions
 
 T = TypeVar("T")
 
@@ -171,8 +171,9 @@ class LLM(Controller):
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
         """A vector for each prompt, in `outputs.embedding`."""
-        pooler, reading = self._pooler("embed", EMBEDDING), Reading(truncate=truncate_prompt_tokens)
-        return pooler.embed(_batch(prompts), reading, dimensions, _bar(use_tqdm))
+        pooler = self._pooler("embed", EMBEDDING)
+        options = TokenizeOptions(truncate=truncate_prompt_tokens)
+        return pooler.embed(_batch(prompts), options, dimensions, _bar(use_tqdm))
 
     def encode(
         self,
@@ -188,8 +189,8 @@ class LLM(Controller):
                 "pooling_task must be token_embed; else use embed, classify or score."
             )
         pooler = self._pooler("encode", EMBEDDING)
-        reading = Reading(truncate=truncate_prompt_tokens)
-        return pooler.token_embed(_batch(prompts), reading, _bar(use_tqdm))
+        options = TokenizeOptions(truncate=truncate_prompt_tokens)
+        return pooler.token_embed(_batch(prompts), options, _bar(use_tqdm))
 
     def classify(
         self,
@@ -200,8 +201,8 @@ class LLM(Controller):
     ) -> list[PoolingRequestOutput[ClassificationOutput]]:
         """Each prompt's classes, in `outputs.probs` and `outputs.label`."""
         pooler = self._pooler("classify", CLASSIFY, RERANK)
-        reading = Reading(truncate=truncate_prompt_tokens)
-        return pooler.classify(_batch(prompts), reading, _bar(use_tqdm))
+        options = TokenizeOptions(truncate=truncate_prompt_tokens)
+        return pooler.classify(_batch(prompts), options, _bar(use_tqdm))
 
     def score(
         self,
@@ -214,8 +215,8 @@ class LLM(Controller):
     ) -> list[PoolingRequestOutput[ScoringOutput]]:
         """How well each document fits the one query, or its own, in `outputs.score`."""
         pooler = self._pooler("score", RERANK, EMBEDDING)
-        reading = Reading(truncate=truncate_prompt_tokens)
-        return pooler.score(_batch(queries), _batch(documents), reading, _bar(use_tqdm))
+        options = TokenizeOptions(truncate=truncate_prompt_tokens)
+        return pooler.score(_batch(queries), _batch(documents), options, _bar(use_tqdm))
 
     def _pooler(self, method: str, *kinds: str) -> Pooler:
         if isinstance(self._model, Pooler) and self._model.frontend.kind in kinds:

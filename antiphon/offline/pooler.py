@@ -12,7 +12,7 @@ from antiphon.engine.client import error_of, new_id
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import Abort, Failure, Result, Urgency
 from antiphon.errors import RequestError
-from antiphon.pooling.frontend import PoolingFrontend, Reading, Text
+from antiphon.pooling.frontend import PoolingFrontend, Text, TokenizeOptions
 from antiphon.pooling.tasks import Input, Vector
 from antiphon.pooling.worker import PoolingWorker
 
@@ -56,44 +56,44 @@ class Pooler:
         self.frontend = PoolingFrontend(self._core.describe()[kind], kind)
 
     def embed(
-        self, prompts: Sequence[Any], reading: Reading, dimensions: int | None, bar: Any
+        self, prompts: Sequence[Any], options: TokenizeOptions, dimensions: int | None, bar: Any
     ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
         self.frontend.check_output(dimensions)
-        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        inputs = self.frontend.tokenize(list(map(_text, prompts)), options)
         rows = (self.frontend.finish(raw, dimensions=dimensions) for raw in self._run(inputs, bar))
         return _outputs([EmbeddingOutput(row.tolist()) for row in rows], inputs)
 
     def token_embed(
-        self, prompts: Sequence[Any], reading: Reading, bar: Any
+        self, prompts: Sequence[Any], options: TokenizeOptions, bar: Any
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
         self.frontend.check_output(per_token=True)
-        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        inputs = self.frontend.tokenize(list(map(_text, prompts)), options)
         rows = map(self.frontend.finish, self._run(inputs, bar, per_token=True))
         return _outputs([PoolingOutput(torch.from_numpy(each)) for each in rows], inputs)
 
     def classify(
-        self, prompts: Sequence[Any], reading: Reading, bar: Any
+        self, prompts: Sequence[Any], options: TokenizeOptions, bar: Any
     ) -> list[PoolingRequestOutput[ClassificationOutput]]:
         self.frontend.check_output()
-        inputs = self.frontend.read(list(map(_text, prompts)), reading)
+        inputs = self.frontend.tokenize(list(map(_text, prompts)), options)
         rows, labels = (
             map(self.frontend.finish, self._run(inputs, bar)),
-            self.frontend.recipe.labels,
+            self.frontend.config.labels,
         )
         return _outputs(
             [ClassificationOutput(r.tolist(), labels[r.argmax()]) for r in rows], inputs
         )
 
     def score(
-        self, queries: Sequence[Any], documents: Sequence[Any], reading: Reading, bar: Any
+        self, queries: Sequence[Any], documents: Sequence[Any], options: TokenizeOptions, bar: Any
     ) -> list[PoolingRequestOutput[ScoringOutput]]:
         if not all(isinstance(text, str) for text in (*queries, *documents)):
             raise RequestError("Only texts can be scored.")
         if not documents:
             return []
-        inputs = self.frontend.read_pairs(queries, documents, reading)
+        inputs = self.frontend.tokenize_pairs(queries, documents, options)
         scores = self.frontend.scores(self._run(inputs, bar), len(documents))
-        shown = inputs[len(queries) :] if self.frontend.recipe.pooling else inputs
+        shown = inputs[len(queries) :] if self.frontend.config.pooling else inputs
         return _outputs(list(map(ScoringOutput, scores)), shown)
 
     def _run(self, inputs: Sequence[Input], bar: Any, *, per_token: bool = False) -> list[Vector]:

@@ -13,8 +13,8 @@ import transformers
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute, Urgency
 from antiphon.errors import EngineError, RequestError, StartupError
+from antiphon.pooling.config import read_pooler_config
 from antiphon.pooling.late_interaction import MAX_TOKENS, max_sim
-from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
 Text = str | Sequence[int]  # token ids are taken as they are, special tokens and all
@@ -23,7 +23,7 @@ _MAX_CHARACTERS = 2**20  # tokenizing so many takes about a second and 100 MB
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class TokenizeOptions:
     """How texts become tokens. By default, one that is too long is refused."""
 
     truncate: int | None = None  # tokens to keep, special ones included; -1 keeps what fits
@@ -41,7 +41,7 @@ class PoolingFrontend:
         self.name: str = facts["name"]
         self.kind: str = facts["kind"]
         self.width: int = facts["width"]
-        self.recipe = read_recipe(self.kind, self.name, Path(facts["folder"]))
+        self.config = read_pooler_config(self.kind, self.name, Path(facts["folder"]))
         self._facts = facts
         try:
             load: Any = transformers.AutoTokenizer.from_pretrained
@@ -52,15 +52,15 @@ class PoolingFrontend:
             raise StartupError(f"cannot load the tokenizer of {self.name}: {cause}") from None
         self._backend.no_truncation()
         self._backend.no_padding()
-        longest = self.recipe.max_length or self.tokenizer.model_max_length
+        longest = self.config.max_length or self.tokenizer.model_max_length
         self.max_length: int = min(longest, facts["positions"])
         self._layouts = {1: self._layout("a"), 2: self._layout("a", "a")}
 
-    def read(self, texts: Sequence[Text], reading: Reading) -> list[Input]:
-        return [self._input(index, [text], reading) for index, text in enumerate(texts)]
+    def tokenize(self, texts: Sequence[Text], options: TokenizeOptions) -> list[Input]:
+        return [self._input(index, [text], options) for index, text in enumerate(texts)]
 
-    def read_pairs(
-        self, queries: Sequence[str], documents: Sequence[str], reading: Reading
+    def tokenize_pairs(
+        self, queries: Sequence[str], documents: Sequence[str], options: TokenizeOptions
     ) -> list[Input]:
         """One query with every document, or each with its own. `scores` takes the results.
 
@@ -71,13 +71,16 @@ class PoolingFrontend:
                 f"There are {len(queries)} queries for {len(documents)} documents; "
                 "give one query, or one for each."
             )
-        alone = bool(self.recipe.pooling)
+        alone = bool(self.config.pooling)
         pairs = zip(itertools.cycle(queries), documents)
-        inputs = self.read(queries if alone else [], reading) + [
-            self._input(index, pair[1:] if alone else pair, reading, reading.document_tokens)
+        inputs = self.tokenize(queries if alone else [], options) + [
+            self._input(index, pair[1:] if alone else pair, options, options.document_tokens)
             for index, pair in enumerate(pairs)
         ]
-        if self.recipe.is_late and (tokens := sum(len(i.tokens) for i in inputs)) > MAX_TOKENS:
+        if (
+            self.config.late_interaction
+            and (tokens := sum(len(i.tokens) for i in inputs)) > MAX_TOKENS
+        ):
             message = f"The texts have {tokens} tokens, and late interaction takes {MAX_TOKENS}."
             raise RequestError(message, param="documents")
         return inputs
@@ -86,26 +89,26 @@ class PoolingFrontend:
         self, inputs: Sequence[Input], urgency: Urgency, *, per_token: bool = False
     ) -> list[tuple[list[int], Compute]]:
         """Each job with the indices of its inputs. Small ones share a batch with other callers'."""
-        most = self._facts["batch_tokens"]
+        limit = self._facts["batch_tokens"]
         jobs = []
-        for group in batches(inputs, most):
+        for group in batches(inputs, limit):
             task = Pool([inputs[index] for index in group], per_token)
-            cost = sum(len(each.tokens) for each in task.inputs) / most
+            cost = sum(len(each.tokens) for each in task.inputs) / limit
             job = Compute(id=new_id(), model=self._key, task=task, urgency=urgency, cost=cost)
             jobs.append((group, job))
         return jobs
 
     def check_output(self, dimensions: int | None = None, *, per_token: bool = False) -> None:
         """Refuses a shape of output that this model does not give."""
-        if self.recipe.is_late and not per_token:
+        if self.config.late_interaction and not per_token:
             raise RequestError(
                 f"{self.name} gives a vector for each token. Score or rerank with it, or ask "
                 "/pooling or `encode` for token_embed.",
                 param="model",
             )
-        if per_token and not self.recipe.pooling:
+        if per_token and not self.config.pooling:
             raise RequestError(f"{self.name} has no vectors for token_embed.", param="task")
-        if dimensions is not None and not self.recipe.pooling:
+        if dimensions is not None and not self.config.pooling:
             raise RequestError("Only embeddings have dimensions to choose.", param="dimensions")
         if dimensions is not None and not 1 <= dimensions <= self.width:
             raise RequestError(
@@ -119,8 +122,8 @@ class PoolingFrontend:
         """Shorten, then apply the model's activation. To activate an embedding is to normalise."""
         if not np.isfinite(raw).all():
             raise EngineError("The model's output is not finite; try --dtype float32.")
-        values, activation = raw[..., :dimensions], self.recipe.activation
-        if activate is False or (activation == "none" and not (activate and self.recipe.pooling)):
+        values, activation = raw[..., :dimensions], self.config.activation
+        if activate is False or (activation == "none" and not (activate and self.config.pooling)):
             return values
         if activation == "sigmoid":
             return np.exp(-np.logaddexp(0, -values))
@@ -132,10 +135,10 @@ class PoolingFrontend:
         self, raw: Sequence[Vector], documents: int, *, activate: bool | None = None
     ) -> list[float]:
         """A cross-encoder's scores, the cosines between embeddings, or their sums by MaxSim."""
-        if self.recipe.is_late:
+        if self.config.late_interaction:
             vectors = [self.finish(each) for each in raw]
             return max_sim(vectors[:-documents], vectors[-documents:])
-        if not self.recipe.pooling:
+        if not self.config.pooling:
             return [float(self.finish(each, activate=activate)[0]) for each in raw]
         units = np.stack([self.finish(each, activate=True) for each in raw])
         return (units[:-documents] * units[-documents:]).sum(-1).tolist()
@@ -148,15 +151,15 @@ class PoolingFrontend:
         return [place for at, place in enumerate(places) if place[0] is None or at in firsts]
 
     def _input(
-        self, index: int, texts: Sequence[Text], reading: Reading, keep: int | None = None
+        self, index: int, texts: Sequence[Text], options: TokenizeOptions, keep: int | None = None
     ) -> Input:
         """Of the last text, at most `keep` tokens are read."""
         layout = self._layouts[len(texts)]
-        if not (reading.special_tokens and isinstance(texts[0], str)):
+        if not (options.special_tokens and isinstance(texts[0], str)):
             layout = [place for place in layout if place[0] is not None]
-        parts = [self._tokens(index, text, reading) for text in texts]
+        parts = [self._tokens(index, text, options) for text in texts]
         parts[-1] = parts[-1][:keep]
-        parts = self._fitted(index, parts, len(layout) - len(texts), reading)
+        parts = self._truncate(index, parts, len(layout) - len(texts), options)
         read = Input([], [])
         for part, token, segment in layout:
             tokens = [token] if part is None else parts[part]
@@ -166,7 +169,7 @@ class PoolingFrontend:
             raise RequestError(f"Input {index} is empty.", param="input")
         return read
 
-    def _tokens(self, index: int, text: Text, reading: Reading) -> list[int]:
+    def _tokens(self, index: int, text: Text, options: TokenizeOptions) -> list[int]:
         if not isinstance(text, str):
             if not all(0 <= token < self._facts["vocab_size"] for token in text):
                 raise RequestError(
@@ -179,21 +182,21 @@ class PoolingFrontend:
                 f"Input {index} has {len(text)} characters; at most {_MAX_CHARACTERS} are read.",
                 code="context_length_exceeded",
             )
-        prompt = self.recipe.default_prompt if reading.prompt is None else reading.prompt
+        prompt = self.config.default_prompt if options.prompt is None else options.prompt
         text = (prompt + text).strip()
         try:  # unlike `encode`, this lets other threads run
             [encoding] = self._backend.encode_batch_fast(
-                [text.lower() if self.recipe.lower_case else text], add_special_tokens=False
+                [text.lower() if self.config.lower_case else text], add_special_tokens=False
             )
         except (TypeError, UnicodeError):
             raise RequestError(f"Input {index} is not valid Unicode.", param="input") from None
         return encoding.ids
 
-    def _fitted(
-        self, index: int, parts: list[list[int]], specials: int, reading: Reading
+    def _truncate(
+        self, index: int, parts: list[list[int]], specials: int, options: TokenizeOptions
     ) -> list[list[int]]:
         """Of a pair, the longer text loses tokens first."""
-        limit = self.max_length if reading.truncate in (None, -1) else reading.truncate or 0
+        limit = self.max_length if options.truncate in (None, -1) else options.truncate or 0
         if not specials + len(parts) <= limit <= self.max_length:
             raise RequestError(
                 f"truncate_prompt_tokens must be -1, or from {specials + len(parts)} to "
@@ -202,7 +205,7 @@ class PoolingFrontend:
             )
         if (length := specials + sum(map(len, parts))) <= limit:
             return parts
-        if reading.truncate is None:
+        if options.truncate is None:
             raise RequestError(
                 f"This model's maximum context length is {limit} tokens, but input {index} has "
                 f"{length}. Split it, or set truncate_prompt_tokens to -1 to drop its end.",
@@ -211,6 +214,6 @@ class PoolingFrontend:
         room, kept = limit - specials, list(parts)
         for done, at in enumerate(sorted(range(len(parts)), key=lambda at: len(parts[at]))):
             share = room // (len(parts) - done)
-            kept[at] = parts[at][:share] if reading.cut == "right" else parts[at][-share:]
+            kept[at] = parts[at][:share] if options.cut == "right" else parts[at][-share:]
             room -= len(kept[at])
         return kept

@@ -28,15 +28,15 @@ class Pool:
     per_token: bool = False  # a row for each token instead
 
 
-def batches(inputs: Sequence[Input], most_tokens: int) -> Iterator[list[int]]:
-    """The inputs' indices, in groups of like length that fit in `most_tokens` once padded."""
+def batches(inputs: Sequence[Input], max_tokens: int) -> Iterator[list[int]]:
+    """The inputs' indices, in groups of like length that fit in `max_tokens` once padded."""
     group: list[int] = []
     tokens = 0
     for index in sorted(range(len(inputs)), key=lambda index: len(inputs[index].tokens)):
         length = len(inputs[index].tokens)
         padded = (len(group) + 1) * length
         padding = padded - tokens - length
-        if group and (padded > most_tokens or padding > _FREE_PADDING + _PADDING_SHARE * padded):
+        if group and (padded > max_tokens or padding > _FREE_PADDING + _PADDING_SHARE * padded):
             yield group
             group, tokens = [], 0
         group.append(index)

@@ -16,9 +16,9 @@ from antiphon.engine import loading
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.errors import StartupError
 from antiphon.models.files import hub
+from antiphon.pooling.config import read_pooler_config
 from antiphon.pooling.late_interaction import read_projection
 from antiphon.pooling.pausing import Pausable
-from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
 _BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}  # beyond which batching gains little
@@ -30,11 +30,11 @@ class PoolingWorker(Worker):
         platform = loading.platform_for(args)
         revision = args.revision if name == args.model else None
         folder = hub.fetch(name, revision=revision, cache=args.download_dir)
-        self._recipe = read_recipe(kind, name, folder)
-        model = _load(name, folder, platform.dtype, with_head=not self._recipe.pooling)
+        self._config = read_pooler_config(kind, name, folder)
+        model = _load(name, folder, platform.dtype, with_head=not self._config.pooling)
         model, width = model.to(platform.device), model.config.hidden_size
         self._projection = None
-        if self._recipe.is_late:
+        if self._config.late_interaction:
             self._projection = read_projection(name, folder).to(platform.device)
             width = len(self._projection)
         self._device = platform.device
@@ -49,7 +49,7 @@ class PoolingWorker(Worker):
             "device": str(platform.device),
             "positions": _positions(model),
             "vocab_size": model.config.vocab_size,
-            "width": len(self._recipe.labels) or width,
+            "width": len(self._config.labels) or width,
             "batch_tokens": self._batch_tokens,
         }
         collections.deque(self.compute([Assignment(Pool([Input([1, 2], [0, 0])]), None)]))
@@ -87,7 +87,7 @@ class PoolingWorker(Worker):
         if self._takes_segments:
             batch["token_type_ids"] = padded([each.segments for each in inputs])
         output = yield from self._forward(**batch)
-        if self._recipe.pooling is None:
+        if self._config.pooling is None:
             return list(output.logits.float())
         states = output.last_hidden_state.float()
         if self._projection is not None:
@@ -95,7 +95,7 @@ class PoolingWorker(Worker):
         return [rows[: len(each.tokens)] for rows, each in zip(states, inputs, strict=True)]
 
     def _pool(self, rows: Tensor) -> Tensor:
-        match self._recipe.pooling:
+        match self._config.pooling:
             case "mean":
                 return rows.mean(0)
             case "max":

@@ -13,9 +13,9 @@ from antiphon.engine.messages import Abort, Urgency
 from antiphon.engine.scheduling.scheduler import QUEUE_DELAY
 from antiphon.errors import RequestError, StartupError
 from antiphon.pooling import worker
-from antiphon.pooling.frontend import PoolingFrontend, Reading
+from antiphon.pooling.config import read_pooler_config
+from antiphon.pooling.frontend import PoolingFrontend, TokenizeOptions
 from antiphon.pooling.pausing import Pausable
-from antiphon.pooling.recipe import read_recipe
 from antiphon.pooling.tasks import Input, batches
 from tests.pooling.support import CLASSIFIER, DOCUMENTS, EMBEDDER, QUERY, RERANKER, TEXTS, reference
 
@@ -54,7 +54,7 @@ def test_callers_share_a_batch_that_urgent_work_overtakes(monkeypatch):
     frontend = PoolingFrontend(core.describe()["embedding"], "embedding")
 
     def submit(text, urgency):
-        [(_, job)] = frontend.jobs(frontend.read([text], Reading()), urgency)
+        [(_, job)] = frontend.jobs(frontend.tokenize([text], TokenizeOptions()), urgency)
         core.submit(job)
         return job.id
 
@@ -86,7 +86,7 @@ def test_a_model_that_would_give_wrong_numbers_is_refused(tmp_path, kind, files,
     for name, content in files.items():
         (tmp_path / name).write_text(json.dumps(content))
     with pytest.raises(StartupError, match=cause):
-        read_recipe(kind, "it", tmp_path)
+        read_pooler_config(kind, "it", tmp_path)
 
 
 def test_an_llm_embeds_and_says_what_it_cannot_do():

@@ -19,7 +19,7 @@ from antiphon.server.routes.audio.speech import SpeechRequest
 from antiphon.server.routes.audio.transcription_request import Chunking, TranscriptionRequest
 from antiphon.server.routes.chat import generation
 from antiphon.server.routes.chat.completions import CompletionRequest
-from antiphon.server.routes.chat.request import AudioWanted, ChatRequest
+from antiphon.server.routes.chat.request import AudioOptions, ChatRequest
 from antiphon.server.routes.pooling import requests
 from antiphon.server.routes.realtime import sessions
 from antiphon.server.routes.responses import request
@@ -33,7 +33,7 @@ ELSEWHERE = None  # the object is refused whole, is harmless whole, or is read w
 # listed is treated as its nearest listed parent if that is ELSEWHERE, and otherwise fails.
 AUDIT = {
     "chat": (ChatRequest, f"{BOOKKEEPING} {CACHING} prediction", SAMPLING),
-    "chat.audio": (AudioWanted, ""),
+    "chat.audio": (AudioOptions, ""),
     "chat.audio.voice": ELSEWHERE,
     "chat.messages": (conversation.Message, ""),
     "chat.messages.audio": (conversation.EarlierAudio, ""),

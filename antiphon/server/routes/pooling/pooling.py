@@ -14,7 +14,7 @@ from starlette.responses import Response
 from antiphon.config.models import CLASSIFY, EMBEDDING, KINDS, RERANK
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.pooling.frontend import Reading, Text
+from antiphon.pooling.frontend import Text, TokenizeOptions
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.tasks import Input, Vector
 from antiphon.runtime.runtime import Runtime
@@ -56,14 +56,14 @@ async def pool(runtime: Runtime, body: PoolingRequest, urgency: Urgency) -> Json
         "classify": [CLASSIFY, RERANK],
     }
     model = runtime.pooler(able[body.task] if body.task else KINDS, body.model)
-    per_token = body.task == "token_embed" if body.task else model.frontend.recipe.is_late
+    per_token = body.task == "token_embed" if body.task else model.frontend.config.late_interaction
     return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
 
 
 async def classify(runtime: Runtime, body: ClassifyRequest, urgency: Urgency) -> Json:
     model = runtime.pooler([CLASSIFY], body.model)
-    inputs, rows = await _run(model, body.input, body.reading(), urgency, body.use_activation)
-    labels = model.frontend.recipe.labels
+    inputs, rows = await _run(model, body.input, body.options(), urgency, body.use_activation)
+    labels = model.frontend.config.labels
     data = [
         {"label": labels[row.argmax()], "probs": row.tolist(), "num_classes": len(row)}
         for row in rows
@@ -93,9 +93,9 @@ async def rerank(runtime: Runtime, body: RerankRequest, urgency: Urgency) -> Jso
 
 async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urgency) -> Json:
     model = runtime.pooler([EMBEDDING], body.model)
-    prompts, purpose = model.frontend.recipe.prompts, body.input_type or ""
+    prompts, purpose = model.frontend.config.prompts, body.input_type or ""
     names = (purpose, *_PROMPTS.get(purpose, ()))
-    reading = Reading(
+    options = TokenizeOptions(
         truncate=None
         if body.truncate == "NONE"
         else min(body.max_tokens or model.frontend.max_length, model.frontend.max_length),
@@ -103,13 +103,13 @@ async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urge
         prompt=next((prompts[name] for name in names if name in prompts), None),
     )
     activate, dimensions = body.use_activation, body.output_dimension
-    inputs, rows = await _run(model, body.texts, reading, urgency, activate, dimensions)
+    inputs, rows = await _run(model, body.texts, options, urgency, activate, dimensions)
     return {
         "id": f"embd-{new_request_id()}",
         "response_type": "embeddings_by_type",
         "texts": body.texts,
         "embeddings": {
-            form: [_written(row, form) for row in rows] for form in set(body.embedding_types)
+            form: [_encoded(row, form) for row in rows] for form in set(body.embedding_types)
         },
         "meta": {
             "api_version": {"version": "2"},
@@ -121,7 +121,7 @@ async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urge
 async def _run(
     model: PoolingModel,
     texts: Sequence[Text],
-    reading: Reading,
+    options: TokenizeOptions,
     urgency: Urgency,
     activate: bool | None,
     dimensions: int | None = None,
@@ -130,7 +130,7 @@ async def _run(
 ) -> tuple[list[Input], list[Vector]]:
     frontend = model.frontend
     frontend.check_output(dimensions, per_token=per_token)
-    inputs = await asyncio.to_thread(frontend.read, texts, reading)
+    inputs = await asyncio.to_thread(frontend.tokenize, texts, options)
     if per_token and (tokens := _usage(inputs)["total_tokens"]) > _MAX_TOKEN_VECTORS:
         raise RequestError(
             f"The inputs have {tokens} tokens, and token_embed takes {_MAX_TOKEN_VECTORS}.",
@@ -152,11 +152,11 @@ async def _vectors(
 ) -> Json:
     activate, dimensions = body.use_activation, body.dimensions
     inputs, rows = await _run(
-        model, body.input, body.reading(), urgency, activate, dimensions, per_token=per_token
+        model, body.input, body.options(), urgency, activate, dimensions, per_token=per_token
     )
     dtype = np.dtype(body.embed_dtype).newbyteorder(body.endianness)
     written = await asyncio.to_thread(
-        lambda: [_written(r, body.encoding_format, dtype) for r in rows]
+        lambda: [_encoded(r, body.encoding_format, dtype) for r in rows]
     )
     return _listing(prefix, model, inputs, [{"object": object, field: row} for row in written])
 
@@ -169,16 +169,16 @@ async def _scores(
     urgency: Urgency,
 ) -> tuple[PoolingModel, list[Input], list[float]]:
     model = runtime.pooler([RERANK, EMBEDDING], body.model)
-    if body.task == "token_embed" and not model.frontend.recipe.is_late:
+    if body.task == "token_embed" and not model.frontend.config.late_interaction:
         raise RequestError("Only a ColBERT model scores by late interaction.", param="task")
-    reading = body.reading(document_tokens=body.max_tokens_per_doc or None)
-    inputs = await asyncio.to_thread(model.frontend.read_pairs, queries, documents, reading)
+    options = body.options(document_tokens=body.max_tokens_per_doc or None)
+    inputs = await asyncio.to_thread(model.frontend.tokenize_pairs, queries, documents, options)
     raw = await model.pool(inputs, urgency)
     scoring = functools.partial(model.frontend.scores, activate=body.use_activation)
     return model, inputs, await asyncio.to_thread(scoring, raw, len(documents))
 
 
-def _written(row: Vector, form: str, dtype: Any = "<f4") -> Any:
+def _encoded(row: Vector, form: str, dtype: Any = "<f4") -> Any:
     if form == "base64":
         return base64.b64encode(row.astype(dtype).tobytes()).decode()
     if form == "float":

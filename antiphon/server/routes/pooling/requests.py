@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from antiphon.chat.conversation import Schema
-from antiphon.pooling.frontend import Reading
+from antiphon.pooling.frontend import TokenizeOptions
 
 MAX_INPUTS = 2048  # in one request, as with OpenAI
 
@@ -58,8 +58,8 @@ class PoolingBody(Schema):
             raise ValueError(f"{min(old)} is not supported; use use_activation")
         return self
 
-    def reading(self, **more: Any) -> Reading:
-        return Reading(
+    def options(self, **more: Any) -> TokenizeOptions:
+        return TokenizeOptions(
             truncate=self.truncate_prompt_tokens,
             cut=self.truncation_side,
             special_tokens=self.add_special_tokens,

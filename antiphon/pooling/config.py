@@ -23,7 +23,7 @@ _LATE, _COLBERT = "tokens", ("ColBERT", "ColBERTModel")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class PoolerConfig:
     activation: Activation
     pooling: str | None = None  # None: the model's own head gives a score for each label
     labels: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Recipe:
     default_prompt: str = ""
 
     @property
-    def is_late(self) -> bool:
+    def late_interaction(self) -> bool:
         """Whether it keeps a vector for each token, for late interaction."""
         return self.pooling == _LATE
 
@@ -49,10 +49,10 @@ def kind_of(folder: Path) -> str | None:
     return EMBEDDING if is_encoder or (folder / "modules.json").exists() else None
 
 
-def read_recipe(kind: str, name: str, folder: Path) -> Recipe:
+def read_pooler_config(kind: str, name: str, folder: Path) -> PoolerConfig:
     config = read_settings(folder, "config.json")
     if _has_head(config, _COLBERT) and kind != CLASSIFY:
-        return Recipe(activation="normalize", pooling=_LATE)
+        return PoolerConfig(activation="normalize", pooling=_LATE)
     if kind == EMBEDDING:
         return _embedder(name, folder)
     if not _has_head(config, "ForSequenceClassification"):
@@ -62,12 +62,12 @@ def read_recipe(kind: str, name: str, folder: Path) -> Recipe:
         raise StartupError(
             f"a reranker gives one score, but {name} gives {len(labels)}; try --classify-model"
         )
-    return Recipe(activation=_activation(config, len(labels)), labels=labels)
+    return PoolerConfig(activation=_activation(config, len(labels)), labels=labels)
 
 
-def _embedder(name: str, folder: Path) -> Recipe:
+def _embedder(name: str, folder: Path) -> PoolerConfig:
     if not (folder / "modules.json").exists():
-        return Recipe(activation="normalize", pooling="mean")
+        return PoolerConfig(activation="normalize", pooling="mean")
     try:
         listed = json.loads((folder / "modules.json").read_bytes())
         modules = {module["type"].rpartition(".")[2]: module["path"] for module in listed}
@@ -89,7 +89,7 @@ def _embedder(name: str, folder: Path) -> Recipe:
     reader = read_settings(folder, "sentence_bert_config.json")
     usage = read_settings(folder, "config_sentence_transformers.json")
     prompts = usage.get("prompts") or {}
-    return Recipe(
+    return PoolerConfig(
         activation="normalize" if "Normalize" in modules else "none",
         pooling=pooling,
         max_length=reader.get("max_seq_length"),
