@@ -10,7 +10,7 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
-from antiphon.models.device.platform import claim_machine
+from antiphon.models.device.platform import configure_process
 from antiphon.models.kokoro.vocoder import RATE
 from antiphon.tts.kokoro.phonemes import espeak_voice
 from antiphon.tts.kokoro.worker import KokoroWorker
@@ -31,7 +31,7 @@ CLAUSES = [
 
 @torch.inference_mode()
 def main() -> None:
-    claim_machine()
+    configure_process()
     worker, peer = KokoroWorker(VoiceArgs(), EngineArgs()), onnx_runtime()
     ours, theirs, firsts, steps, distances, seconds = [], [], [], [], [], 0.0
     for number, text in enumerate(CLAUSES * 2):

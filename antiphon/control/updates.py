@@ -24,7 +24,7 @@ from antiphon.engine import loading
 from antiphon.engine.control.controls import Controls
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.models.files.checkpoint import checkpoint_source, random_source
-from antiphon.models.weights.staging import Stage, staging_failure, staging_root
+from antiphon.models.weights.staging import StagedWeights, staging_failure, staging_root
 
 Info = TypeVar("Info", bound=pydantic.BaseModel)
 Locate = Callable[[str], Path]  # finds the folder that a trainer names, or refuses it
@@ -73,7 +73,7 @@ class WeightUpdates:
         self._args = args
         self._lock = threading.Lock()
         self._receiver: Receiver | None = None
-        self._open: tuple[str, Stage] | None = None  # the model, and its next weights
+        self._open: tuple[str, StagedWeights] | None = None  # the model, and its next weights
         self._last_call = 0.0
         self._root: tempfile.TemporaryDirectory[str] | None = None
         self._serials = itertools.count(1)
@@ -106,7 +106,7 @@ class WeightUpdates:
                 layout = self._control(Controls.weight_layout, model=model)
                 self._root = self._root or staging_root(self._args.weight_staging_dir)
                 folder = Path(self._root.name, f"{model}-{next(self._serials)}")
-                self._open = model, Stage(folder, layout)
+                self._open = model, StagedWeights(folder, layout)
 
     def add(self, info: Mapping[str, Any], model: str | None) -> None:
         with self._exclusive(), self._dropping_on_failure():
@@ -171,7 +171,7 @@ class WeightUpdates:
             )
         return [f"cuda:{int(first or 0) + rank}" for rank in range(ranks)]
 
-    def _receive(self, update: Update, stage: Stage) -> None:
+    def _receive(self, update: Update, stage: StagedWeights) -> None:
         """A refusal comes last, so that the broadcasts end and the group stays in step."""
         receiver, seconds = self._receiver, self._args.weight_transfer_timeout
         dtypes = [name.removeprefix("torch.") for name in update.dtype_names]
@@ -194,7 +194,7 @@ class WeightUpdates:
         for name in update.names:
             stage.adopt(name)
 
-    def _opened(self, model: str | None) -> tuple[str, Stage]:
+    def _opened(self, model: str | None) -> tuple[str, StagedWeights]:
         if self._open is None:
             raise RequestError("No update is open: call start_weight_update.", status=409)
         if model not in (None, self._open[0]):

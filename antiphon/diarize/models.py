@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.errors import StartupError
-from antiphon.models.files.onnx_files import fetch_model, lone_session
+from antiphon.models.files.onnx_files import fetch_model, single_thread_session
 
 WINDOW = 10 * SAMPLE_RATE  # samples that the segmenter was trained to hear at once
 FRAMES, HOP = 589, 270  # the frames that it makes of them, and the samples of each
@@ -28,7 +28,7 @@ class _OnnxNetwork:
     def __init__(self, name: str, cache: str | None) -> None:
         path = fetch_model(name, self.flag, cache)
         try:
-            self._session = lone_session(path)
+            self._session = single_thread_session(path)
             self._input = self._session.get_inputs()[0].name
             self(np.zeros(SAMPLE_RATE, np.float32))
         except Exception as error:

@@ -35,7 +35,7 @@ from antiphon.engine.validation import validate
 from antiphon.engine.worker import Assignment, Loader, Worker
 from antiphon.errors import RequestError
 from antiphon.models.device.allocator import trim
-from antiphon.models.device.platform import claim_machine
+from antiphon.models.device.platform import configure_process
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class EngineCore:
 
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         self.args = args
-        claim_machine()
+        configure_process()
         with torch.inference_mode():
             self.workers = {name: _load_worker(name, load, args) for name, load in loaders.items()}
         trim()  # loading leaves float copies of the weights behind

@@ -117,11 +117,11 @@ class Linear:
         bias: bool = False,
         without_bias: str = "",
         before: Norm | Activation | None = None,
-        spelling: str = "{name}.{kind}",
+        name_format: str = "{name}.{kind}",
     ) -> None:
         """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape.
 
-        `spelling` is how the checkpoint names a projection's weight and its bias.
+        `name_format` is how the checkpoint names a projection's weight and its bias.
         """
         self._kernels = weights.platform.kernels
         weights.linears.append(self)
@@ -131,7 +131,7 @@ class Linear:
         shape = sum(parts.values()), torch.Size(tail).numel()
         self.weight = weights.matrix(next(iter(parts)), *shape)
         shapes = {
-            spelling.format(name=name, kind="weight"): (outputs, *tail)
+            name_format.format(name=name, kind="weight"): (outputs, *tail)
             for name, outputs in parts.items()
         }
         weights.all.append(Weight(self.weight, shapes))
@@ -141,7 +141,7 @@ class Linear:
             for name, view in zip(parts, self.bias.split(list(parts.values())), strict=True):
                 if name != without_bias:
                     weights.all.append(
-                        Weight(view, {spelling.format(name=name, kind="bias"): (len(view),)})
+                        Weight(view, {name_format.format(name=name, kind="bias"): (len(view),)})
                     )
 
     def __call__(
@@ -171,7 +171,7 @@ class Embedding:
         return self._kernels.embed(self._table, tokens)
 
 
-def bits_for(name: str, fewest: int, layers: int) -> int:
+def bits_for(name: str, min_bits: int, layers: int) -> int:
     """Those of a Llama's matrix. Only the projections that bear rounding best take the fewest.
 
     Values and the outer layers' `down_proj` cause most of the error. Queries and keys are stacked
@@ -180,7 +180,7 @@ def bits_for(name: str, fewest: int, layers: int) -> int:
     if not (found := re.match(r"model\.layers\.(\d+)\.[\w.]+\.(o|gate|up|down)_proj", name)):
         return 8
     from_edge = min(int(found[1]), layers - 1 - int(found[1]))
-    return 8 if found[2] == "down" and from_edge < layers / 8 else fewest
+    return 8 if found[2] == "down" and from_edge < layers / 8 else min_bits
 
 
 def tied_heads(names: Collection[str]) -> dict[str, str]:

@@ -29,10 +29,10 @@ class Qwen3Moe(Llama):
         is_dense = index in config.mlp_only_layers or (index + 1) % config.decoder_sparse_step
         if is_dense or not config.num_experts:
             return super().mlp(config, index, norm)
-        return _Mixture(config, self.weights, f"model.layers.{index}.mlp", norm)
+        return _SparseMoe(config, self.weights, f"model.layers.{index}.mlp", norm)
 
 
-class _Mixture:
+class _SparseMoe:
     """Every rank has a share of every expert, and the whole router."""
 
     def __init__(self, config: Any, weights: Weights, name: str, norm: Norm) -> None:
@@ -47,8 +47,8 @@ class _Mixture:
 
     def __call__(self, x: Tensor, residual: Tensor | None, _: Sequence[Adapted]) -> Tensor:
         x = self._kernels.prepare(x, self._norm)
-        odds = functional.linear(x, self._router).softmax(-1, torch.float32)
-        shares, chosen = odds.topk(self._chosen)
+        probs = functional.linear(x, self._router).softmax(-1, torch.float32)
+        shares, chosen = probs.topk(self._chosen)
         if self._renormalises:
             shares /= shares.sum(-1, keepdim=True)
         mixed = torch.zeros_like(x)

@@ -96,7 +96,7 @@ class Whisper:
         ]
         self._cross = [_CrossAttention(weights, name, width) for name in layers]
 
-    def learn_silence(self, mel: Tensor) -> Generator[None, None, None]:
+    def encode_silence(self, mel: Tensor) -> Generator[None, None, None]:
         """Fill the tail from a whole window of silence. It depends on the weights."""
         states = yield from self._encode([mel], self._encoder_tail.keep)
         for layer, cross in enumerate(self._cross):

@@ -14,7 +14,7 @@ from antiphon.config.models import SpeechArgs
 from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.worker import Assignment
 from antiphon.errors import StartupError
-from antiphon.models.parakeet.conformer import Excerpt
+from antiphon.models.parakeet.conformer import EncoderInput
 from tests.models.tiny import random_parakeet
 from tests.support import speak
 
@@ -80,7 +80,7 @@ def test_a_ragged_batch_is_encoded_as_transformers_encodes_each_clip(tmp_path, b
     settings = dict.fromkeys(["attention_bias", "convolution_bias", "scale_input"], bias)
     reference = random_parakeet(tmp_path, **settings)
     mels = [mel(speak(sentence)) for sentence in SENTENCES]
-    encoded = finished(load(tmp_path).model.encoder.encode(list(map(Excerpt, mels))))
+    encoded = finished(load(tmp_path).model.encoder.encode(list(map(EncoderInput, mels))))
     for each, (ours, _) in zip(mels, encoded, strict=True):
         theirs = reference.encoder(each[None]).last_hidden_state[0]
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
@@ -105,8 +105,8 @@ def test_each_head_gives_the_tokens_of_transformers(tmp_path, head):
 @torch.no_grad()
 def test_a_frozen_past_gives_the_frames_that_the_whole_clip_gave(worker, long_clip):
     whole, encode = mel(long_clip), worker.model.encoder.encode
-    [(frames, past)] = finished(encode([Excerpt(whole, freeze=37)]))
-    _, (rest, _) = finished(encode([Excerpt(whole[:99]), Excerpt(whole, past)]))
+    [(frames, past)] = finished(encode([EncoderInput(whole, freeze=37)]))
+    _, (rest, _) = finished(encode([EncoderInput(whole[:99]), EncoderInput(whole, past)]))
     torch.testing.assert_close(rest, frames[37:], atol=1e-3, rtol=0)
 
 

@@ -12,7 +12,7 @@ from antiphon.audio.mel import HOP, LogMel
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.config.server import SessionArgs
 from antiphon.errors import StartupError
-from antiphon.models.files.onnx_files import fetch_model, lone_session
+from antiphon.models.files.onnx_files import fetch_model, single_thread_session
 from antiphon.models.files.packages import Package, fetch_or_unpack
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class SmartTurn:
     def __init__(self, path: Path) -> None:
         self._mel = LogMel(_BINS, torch.device("cpu"))
         try:
-            self._session = lone_session(path)
+            self._session = single_thread_session(path)
             self._judge(NO_SAMPLES)
         except Exception as error:
             raise StartupError(f"{path} is not a model for --turn-model: {error}") from None

@@ -108,7 +108,7 @@ class Search:
         head, (state, _, frame, emissions, score, match, stalled) = self._head, path
         if token == head.blank:
             return Path(state, None, frame + max(skip, 1), emissions, score + logprob, match)
-        skip = skip or int(stalled + 1 >= head.most_at_a_frame)
+        skip = skip or int(stalled + 1 >= head.max_symbols_per_step)
         last = emissions[-1] if emissions and head.collapses else None
         if last and last.token == token and last.frame + last.frames == frame:
             emissions = (*emissions[:-1], last._replace(frames=last.frames + 1))
@@ -143,7 +143,7 @@ def advance(head: Head, work: Sequence[tuple[Search, Tensor]]) -> Generator[None
             rows, tokens = torch.tensor(
                 [unfed, [paths[i].unfed for i in unfed]], device=states.device
             )
-            states.index_copy_(0, rows, head.after(tokens, states.index_select(0, rows)))
+            states.index_copy_(0, rows, head.predict(tokens, states.index_select(0, rows)))
         heard = torch.stack([frames[path.frame] for _, frames, some in due for path in some])
         logits = head.logits(heard, states).float()
         size, skips = logits.shape[1] - len(head.durations), [0] * len(paths)

@@ -22,7 +22,7 @@ from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.files.packed import load_packed
-from antiphon.models.parakeet.conformer import Excerpt, Past
+from antiphon.models.parakeet.conformer import EncoderCache, EncoderInput
 from antiphon.models.parakeet.model import Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
@@ -33,7 +33,7 @@ _MAX_WAITING = 2  # blocks
 class EncoderState(NamedTuple):
     """What is known of some audio. That of a stream's frozen blocks is kept in its context."""
 
-    past: Past
+    past: EncoderCache
     frames: Tensor  # as the head takes them
     search: Search  # through those frames
     blocks: int = 0  # that have been tried, whether or not they were frozen
@@ -108,16 +108,20 @@ class ParakeetWorker(Worker):
             return kept
         zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
         search = Search(head, self._pieces, job.rules, zeros)
-        return kept._replace(search=search) if kept else EncoderState(Past(), zeros[:0], search)
+        return (
+            kept._replace(search=search)
+            if kept
+            else EncoderState(EncoderCache(), zeros[:0], search)
+        )
 
-    def _next(self, job: Decode, known: EncoderState) -> Excerpt | None:
+    def _next(self, job: Decode, known: EncoderState) -> EncoderInput | None:
         """The next block that is lacking, or else the rest."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:
             mel = self._features(job.samples[: tasks.samples_for(blocks)], job.peak)
-            return Excerpt(mel, known.past, blocks * tasks.BLOCK)
+            return EncoderInput(mel, known.past, blocks * tasks.BLOCK)
         if job.rest and len(job.samples) >= (known.past.frames + 1) * tasks.STRIDE:
-            return Excerpt(self._features(job.samples, job.peak), known.past)
+            return EncoderInput(self._features(job.samples, job.peak), known.past)
         return None
 
     def _features(self, samples: Samples, peak: float | None) -> Tensor:
@@ -125,7 +129,10 @@ class ParakeetWorker(Worker):
         return self._mel(torch.tensor(samples).mul_(gain))
 
     def _decode(
-        self, excerpts: Sequence[Excerpt], known: Sequence[EncoderState], ends: Sequence[int | None]
+        self,
+        excerpts: Sequence[EncoderInput],
+        known: Sequence[EncoderState],
+        ends: Sequence[int | None],
     ) -> Generator[None, None, list[EncoderState]]:
         encoded = yield from self.model.encoder.encode(excerpts)
         head, heard, whole = self.model.head, [], []

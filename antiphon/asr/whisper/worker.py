@@ -88,7 +88,7 @@ class WhisperWorker(Worker):
     def refresh(self) -> None:
         """Compute the silence tail from the weights."""
         silence = self._mel(torch.zeros(0), POSITIONS * POSITION // HOP)
-        collections.deque(self.model.learn_silence(silence))
+        collections.deque(self.model.encode_silence(silence))
 
     def warm(self) -> None:
         """Run each part once, while idle."""

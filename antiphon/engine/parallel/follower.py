@@ -19,7 +19,7 @@ from antiphon.engine.parallel.group import Group, Seat
 from antiphon.errors import RequestError
 from antiphon.kernels.operands import Spans
 from antiphon.models.decoder import Batch
-from antiphon.models.device.platform import claim_machine
+from antiphon.models.device.platform import configure_process
 from antiphon.models.llama import read_config
 
 
@@ -68,7 +68,7 @@ class Follower:
 
 def follow(options: Mapping[str, Any], seat: Seat, host: str) -> None:
     """Serve until rank 0 has gone. `host` is this process's own address."""
-    claim_machine()
+    configure_process()
     store = distributed.TCPStore(seat.host, seat.port)
     with torch.inference_mode():
         Follower(EngineArgs(**options), store, seat, host).obey()

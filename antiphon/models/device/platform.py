@@ -44,38 +44,38 @@ def choose_platform(
     *,
     eager: bool = False,
 ) -> Platform:
-    place = _device(device)
-    numbers = _natural_dtype(place) if dtype == "auto" else getattr(torch, dtype)
-    fits_c = place.type == "cpu" and numbers is torch.float32
+    target = _device(device)
+    compute_dtype = _default_dtype(target) if dtype == "auto" else getattr(torch, dtype)
+    fits_c = target.type == "cpu" and compute_dtype is torch.float32
     if quantization in BITS and not fits_c:
         raise StartupError(
             f"{quantization} quantization needs the device cpu and the dtype float32"
         )
     kernels = _cpu_kernels() if fits_c else Kernels()
-    if not fits_c and place.type != "cuda":
+    if not fits_c and target.type != "cuda":
         cpu.warn_once(
-            f"There are no kernels for {numbers} on {place.type}, so the much slower torch "
+            f"There are no kernels for {compute_dtype} on {target.type}, so the much slower torch "
             "reference runs instead. Leave --device and --dtype at auto for the fast ones."
         )
     if quantization == "auto" and type(kernels) is cpu.CpuKernels:
         quantization = "int8"
     bits = BITS.get(quantization, 0)
-    cached = torch.bfloat16 if bits else numbers
+    cached = torch.bfloat16 if bits else compute_dtype
     if cache_dtype != "auto":
         cached = getattr(torch, cache_dtype)
-    if place.type != "cuda":
-        return Platform(kernels, place, numbers, cached, bits)
+    if target.type != "cuda":
+        return Platform(kernels, target, compute_dtype, cached, bits)
 
-    if place.index is not None:
-        torch.cuda.set_device(place)  # Triton and graphs use the thread's current device
+    if target.index is not None:
+        torch.cuda.set_device(target)  # Triton and graphs use the thread's current device
     if _wanted_kernels(["triton"]) == "triton":
-        kernels = _triton_kernels(place, numbers, cached)
+        kernels = _triton_kernels(target, compute_dtype, cached)
     # The reference reads lengths on the host, which a graph cannot do.
     graphs = not eager and type(kernels) is not Kernels
-    return Platform(kernels, place, numbers, cached, bits, graphs)
+    return Platform(kernels, target, compute_dtype, cached, bits, graphs)
 
 
-def claim_machine() -> None:
+def configure_process() -> None:
     """Set up the calling thread, and the allocator, for running models."""
     torch.set_num_threads(usable_cores())
     keep_freed_memory()
@@ -94,7 +94,7 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _natural_dtype(device: torch.device) -> torch.dtype:
+def _default_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cpu":
         return torch.float32
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)

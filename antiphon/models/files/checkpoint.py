@@ -27,15 +27,15 @@ def read_settings(folder: Path, name: str) -> dict[str, Any]:
 
 
 def checkpoint_source(folder: Path) -> Source:
-    homes = {name: path for path in hub.weight_files(folder) for name in _open(path).keys()}  # noqa: SIM118
+    weight_map = {name: path for path in hub.weight_files(folder) for name in _open(path).keys()}  # noqa: SIM118
 
     def read(name: str, shape: Shape) -> Tensor:
         # A checkpoint saved without its task head lacks the prefix.
-        stored = name if name in homes else name.removeprefix("model.")
-        if stored not in homes:
+        stored = name if name in weight_map else name.removeprefix("model.")
+        if stored not in weight_map:
             raise StartupError(f"the checkpoint in {folder} lacks {name}")
         # Opened for each tensor, so that the pages of the file do not stay resident.
-        tensor: Tensor = _open(homes[stored]).get_tensor(stored)
+        tensor: Tensor = _open(weight_map[stored]).get_tensor(stored)
         if tensor.shape != shape or not tensor.is_floating_point():
             raise StartupError(
                 f"{name} in {folder} is {tensor.dtype} {list(tensor.shape)}, "

@@ -29,7 +29,7 @@ def fetch_model(name: str, flag: str, cache: str | None = None) -> Path:
     return folder / file
 
 
-def lone_session(path: Path) -> Any:
+def single_thread_session(path: Path) -> Any:
     """It runs on its caller's thread alone, and several threads may share it."""
     import onnxruntime
 

@@ -25,7 +25,7 @@ class OnnxGraph:
         """A node's constant inputs. An export renames most weights, but not their nodes."""
         return [self.tensor(name) for name in self._nodes[node].input if name in self._constants]
 
-    def beside(self, weight: str) -> str | None:
+    def input_of(self, weight: str) -> str | None:
         """The value that the node with this weight works on, if there is such a node."""
         return next(
             (node.input[0] for node in self._model.graph.node if weight in node.input), None

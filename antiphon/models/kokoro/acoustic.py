@@ -8,13 +8,13 @@ from torch.nn import functional
 
 from antiphon.models.device.platform import Platform
 from antiphon.models.files.onnx_graph import OnnxGraph
-from antiphon.models.kokoro.layers import SLOPE, Conv, Sliced, Style, StyledBlock, Styler
+from antiphon.models.kokoro.layers import SLOPE, Conv, Sliced, Style, StyledBlock, StyleProjection
 
 _ALBERT_LAYERS, _ALBERT_HEADS, _ALBERT_EPSILON = 12, 12, 1e-12
 _DECODER = "/decoder/decoder"
 
 
-class Score(NamedTuple):
+class Acoustics(NamedTuple):
     """A clause, in 80 frames a second."""
 
     frames: Tensor
@@ -31,7 +31,7 @@ def _normalized(x: Tensor, weights: list[Tensor], epsilon: float = 1e-5) -> Tens
     return functional.layer_norm(x, x.shape[1:], weights[0], weights[1], epsilon)
 
 
-def _beside(x: Tensor, style: Tensor) -> Tensor:
+def _with_style(x: Tensor, style: Tensor) -> Tensor:
     return torch.cat([x, style.expand(len(x), -1)], 1)
 
 
@@ -39,7 +39,7 @@ class Albert:
     """One layer, applied again and again."""
 
     def __init__(self, graph: OnnxGraph, platform: Platform) -> None:
-        self._words, self._places, self._types = (
+        self._words, self._positions, self._types = (
             graph.tensor(f"encoder.bert.embeddings.{name}_embeddings.weight")
             for name in ("word", "position", "token_type")
         )
@@ -52,7 +52,7 @@ class Albert:
                 f"{layer}/full_layer_layer_norm",
             )
         ]
-        *self._qkv, self._mix, self._up, self._down, self._enter, self._leave = (
+        *self._qkv, self._mix, self._up, self._down, self._project_in, self._project_out = (
             _projection(graph, node, platform)
             for node in (
                 *(f"{layer}/attention/{name}" for name in ("query", "key", "value", "dense")),
@@ -62,8 +62,8 @@ class Albert:
         )
 
     def __call__(self, tokens: Tensor) -> Sliced[Tensor]:
-        x = self._words[tokens] + self._places[: len(tokens)] + self._types[0]
-        x = self._enter(_normalized(x, self._norms[0], _ALBERT_EPSILON))
+        x = self._words[tokens] + self._positions[: len(tokens)] + self._types[0]
+        x = self._project_in(_normalized(x, self._norms[0], _ALBERT_EPSILON))
         for _ in range(_ALBERT_LAYERS):
             q, k, v = (f(x).view(1, len(x), _ALBERT_HEADS, -1).transpose(1, 2) for f in self._qkv)
             attended = functional.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1)
@@ -72,7 +72,7 @@ class Albert:
             x = self._down(functional.gelu(self._up(x), approximate="tanh"), residual=x)
             x = _normalized(x, self._norms[2], _ALBERT_EPSILON)
             yield
-        return self._leave(x)
+        return self._project_out(x)
 
 
 class BidirectionalLstm:
@@ -80,10 +80,12 @@ class BidirectionalLstm:
         inputs, states, biases, *_ = graph.weights(f"{node}/LSTM")
         self._lstm = torch.nn.LSTM(inputs.shape[2], states.shape[2], bidirectional=True)
         for side, own in enumerate(self._lstm.all_weights):
-            given = inputs[side], states[side], *biases[side].chunk(2)
-            for parameter, value in zip(own, given, strict=True):
-                enter, leave, forget, cell = value.chunk(4)  # ONNX's order of the gates
-                parameter.data = torch.cat([enter, forget, cell, leave])
+            values = inputs[side], states[side], *biases[side].chunk(2)
+            for parameter, value in zip(own, values, strict=True):
+                input_gate, output_gate, forget_gate, cell = value.chunk(
+                    4
+                )  # ONNX's order of the gates
+                parameter.data = torch.cat([input_gate, forget_gate, cell, output_gate])
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._lstm(x)[0]
@@ -99,7 +101,7 @@ class AcousticModel:
         self._prosody = [
             (
                 BidirectionalLstm(graph, f"{prosody}/lstms.{i}"),
-                Styler(graph, f"{prosody}/lstms.{i + 1}"),
+                StyleProjection(graph, f"{prosody}/lstms.{i + 1}"),
             )
             for i in (0, 2, 4)
         ]
@@ -110,7 +112,7 @@ class AcousticModel:
         self._durations = _projection(
             graph, "/encoder/predictor/duration_proj/linear_layer", platform
         )
-        self._letters = graph.tensor("encoder.text_encoder.embedding.weight")
+        self._phonemes = graph.tensor("encoder.text_encoder.embedding.weight")
         self._text_convs = [
             (
                 Conv.of(graph, f"{text}/cnn.{i}/cnn.{i}.0", platform),
@@ -131,16 +133,16 @@ class AcousticModel:
 
     def __call__(
         self, tokens: Tensor, voice: Tensor, speed: float, durations: Tensor | None = None
-    ) -> Sliced[Score]:
+    ) -> Sliced[Acoustics]:
         """The first half of `voice` is its timbre, and the second its manner of speaking.
 
         Given `durations`, it keeps to another run's timing, so that the two can be compared.
         """
-        timbre, manner = map(Style, voice.chunk(2))
-        x = _beside((yield from self._albert(tokens)), manner.vector)
+        timbre, prosody = map(Style, voice.chunk(2))
+        x = _with_style((yield from self._albert(tokens)), prosody.vector)
         for lstm, styler in self._prosody:
-            gain, shift = styler(manner.vector)
-            x = _beside(_normalized(lstm(x), [gain, shift]), manner.vector)
+            gain, shift = styler(prosody.vector)
+            x = _with_style(_normalized(lstm(x), [gain, shift]), prosody.vector)
             yield
         if durations is None:
             exact = self._durations(self._timing(x)).sigmoid().sum(1) / speed
@@ -152,20 +154,20 @@ class AcousticModel:
             yield
             y = x
             for block in blocks:
-                y = block(y, manner)
+                y = block(y, prosody)
             curves.append(y @ weight.flatten() + bias)
             halved.append(torch.conv1d(curves[-1][None], taps, offset, stride=2, padding=1).T)
 
         yield
-        x = self._read(tokens).repeat_interleave(durations, 0)
+        x = self._encode_text(tokens).repeat_interleave(durations, 0)
         skips, summary = halved, self._summary(x)
         for block in self._decoder:
             yield
             x, skips = block(torch.cat([x, *skips], 1), timbre), [summary, *halved]
-        return Score(x, curves[0], durations)
+        return Acoustics(x, curves[0], durations)
 
-    def _read(self, tokens: Tensor) -> Tensor:
-        x = self._letters[tokens]
+    def _encode_text(self, tokens: Tensor) -> Tensor:
+        x = self._phonemes[tokens]
         for conv, norm in self._text_convs:
             x = functional.leaky_relu(_normalized(conv(x), norm), SLOPE)
         return self._text(x)

@@ -22,7 +22,7 @@ SLOPE = 0.2  # of the leaky ReLUs outside the vocoder
 _EPSILON = 1e-5
 
 
-def widened(x: Tensor) -> Tensor:
+def pad_channels(x: Tensor) -> Tensor:
     """With channels of zeros, up to a number that the kernels take."""
     missing = -x.shape[-1] % CONV_CHANNELS
     return functional.pad(x, (0, missing)) if missing else x
@@ -35,7 +35,7 @@ class Conv:
         self, platform: Platform, weight: Tensor, bias: Tensor | None = None, dilation: int = 1
     ) -> None:
         """`weight` is [outputs, channels, taps]."""
-        matrix = widened(weight.mT).flatten(1).contiguous()
+        matrix = pad_channels(weight.mT).flatten(1).contiguous()
         self._weight = PackedWeight.pack(matrix) if platform.bits else matrix
         self._kernels, self._bias, self._dilation = platform.kernels, bias, dilation
 
@@ -48,10 +48,10 @@ class Conv:
         self, x: Tensor, before: Modulation = PLAIN, residual: Tensor | None = None
     ) -> Tensor:
         weight, bias = self._weight, self._bias
-        return self._kernels.conv1d(widened(x), weight, bias, self._dilation, before, residual)
+        return self._kernels.conv1d(pad_channels(x), weight, bias, self._dilation, before, residual)
 
 
-class Styler:
+class StyleProjection:
     """Turns a style into a gain and a shift for each channel."""
 
     def __init__(self, graph: OnnxGraph, node: str) -> None:
@@ -70,13 +70,13 @@ class Style:
 
     def __init__(self, vector: Tensor) -> None:
         self.vector = vector
-        self._affine: dict[Styler, tuple[Tensor, Tensor]] = {}
+        self._affine: dict[StyleProjection, tuple[Tensor, Tensor]] = {}
 
-    def affine(self, layer: Styler, x: Tensor) -> tuple[Tensor, Tensor]:
+    def affine(self, layer: StyleProjection, x: Tensor) -> tuple[Tensor, Tensor]:
         if layer not in self._affine:
             mean, (gain, shift) = x.mean(0), layer(self.vector)
             scale = gain / ((x - mean).square_().mean(0) + _EPSILON).sqrt()
-            self._affine[layer] = widened(scale), widened(shift - mean * scale)
+            self._affine[layer] = pad_channels(scale), pad_channels(shift - mean * scale)
         return self._affine[layer]
 
 
@@ -84,7 +84,7 @@ class StyledBlock:
     """Two convolutions beside a shortcut. One with a `pool` doubles the length."""
 
     def __init__(self, graph: OnnxGraph, node: str, platform: Platform) -> None:
-        self._stylers = [Styler(graph, f"{node}/norm{number}") for number in (1, 2)]
+        self._stylers = [StyleProjection(graph, f"{node}/norm{number}") for number in (1, 2)]
         self._first, self._second = (Conv.of(graph, f"{node}/conv{n}", platform) for n in (1, 2))
         changes_width = f"{node}/conv1x1/Conv" in graph
         self._shortcut = Conv.of(graph, f"{node}/conv1x1", platform) if changes_width else None
@@ -95,7 +95,7 @@ class StyledBlock:
         shortcut = self._shortcut(x) if self._shortcut else x
         scale, shift = style.affine(self._stylers[0], x)
         if self._pool:
-            y = functional.leaky_relu(shift.addcmul(widened(x), scale), SLOPE)[:, : x.shape[1]]
+            y = functional.leaky_relu(shift.addcmul(pad_channels(x), scale), SLOPE)[:, : x.shape[1]]
             y, shortcut = self._first(_doubled(y, *self._pool)), shortcut.repeat_interleave(2, 0)
         else:
             y = self._first(x, Modulation(scale, shift, slope=SLOPE))

@@ -17,7 +17,7 @@ from torch.nn import functional
 from antiphon.kernels.operands import Modulation
 from antiphon.models.device.platform import Platform
 from antiphon.models.files.onnx_graph import OnnxGraph
-from antiphon.models.kokoro.layers import Conv, Sliced, Style, Styler
+from antiphon.models.kokoro.layers import Conv, Sliced, Style, StyleProjection
 
 RATE = 24_000  # Hz
 FRAME = 300  # samples
@@ -41,10 +41,10 @@ class SnakeBlock:
     """Three residual pairs of convolutions, the first of each more dilated than the last."""
 
     def __init__(self, graph: OnnxGraph, name: str, platform: Platform) -> None:
-        def layer(side: int, index: int, dilation: int) -> tuple[Conv, Styler, Tensor]:
+        def layer(side: int, index: int, dilation: int) -> tuple[Conv, StyleProjection, Tensor]:
             return (
                 Conv.of(graph, f"{_NODE}/{name}/convs{side}.{index}", platform, dilation),
-                Styler(graph, f"{_NODE}/{name}/adain{side}.{index}"),
+                StyleProjection(graph, f"{_NODE}/{name}/adain{side}.{index}"),
                 graph.tensor(f"decoder.decoder.generator.{name}.alpha{side}.{index}").flatten(),
             )
 
@@ -73,7 +73,7 @@ class Upsampler:
         self._source_block = SnakeBlock(graph, f"noise_res.{index}", platform)
         self._blocks = [SnakeBlock(graph, f"resblocks.{3 * index + i}", platform) for i in range(3)]
 
-    def raised(self, x: Tensor) -> Tensor:
+    def upsample(self, x: Tensor) -> Tensor:
         return self._up(x, Modulation(slope=0.1)).view(len(x) * self._stride, -1)
 
     def __call__(self, x: Tensor, spectra: Tensor, style: Style) -> Sliced[Tensor]:
@@ -101,10 +101,10 @@ class Vocoder:
         (first, second), style = self._stages, Style(timbre)
         spectra = self._spectra(pitch)
         yield
-        x = second.raised((yield from first(first.raised(frames), spectra, style)))
+        x = second.upsample((yield from first(first.upsample(frames), spectra, style)))
         return Signal(torch.cat([x[1:2], x]), spectra, style)
 
-    def survey(self, signal: Signal) -> Sliced[None]:
+    def estimate_moments(self, signal: Signal) -> Sliced[None]:
         """Fix the second stage's moments. Without this, the first piece must be the whole."""
         rows, spectra, style = signal
         count = max(_MIN_SNIPPETS, round(_SAMPLED_SHARE * len(rows) / _SNIPPET))
@@ -112,7 +112,7 @@ class Vocoder:
         chosen = (starts.long()[:, None] + torch.arange(_SNIPPET)).flatten()
         yield from self._stages[1](rows[chosen], spectra[:, chosen], style)
 
-    def sound(self, signal: Signal, start: int, end: int) -> Sliced[Tensor]:
+    def decode(self, signal: Signal, start: int, end: int) -> Sliced[Tensor]:
         """That of the frames from `start` to `end`."""
         low, high = max(0, start * _ROWS - _CONTEXT), end * _ROWS + _CONTEXT
         x = yield from self._stages[1](

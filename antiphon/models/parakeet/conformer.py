@@ -1,7 +1,7 @@
 """The FastConformer encoder, over a ragged batch of whole clips and of streams' newest frames.
 
-A stream's `Past` holds what each layer needs of the frames that are frozen. A pass only reads it
-and gives a new one, so it can be dropped or repeated at any point.
+A stream's `EncoderCache` holds what each layer needs of the frames that are frozen. A pass only
+reads it and gives a new one, so it can be dropped or repeated at any point.
 """
 
 import itertools
@@ -23,23 +23,23 @@ _EPSILON = 1e-5
 _BLOCK = 16  # frames in a page
 
 
-class Trace(NamedTuple):
+class LayerCache(NamedTuple):
     """What frozen frames have left in one layer."""
 
     pages: Pages
-    edge: Tensor  # the last inputs of the convolution
+    conv_state: Tensor  # the last inputs of the convolution
 
 
-class Past(NamedTuple):
+class EncoderCache(NamedTuple):
     frames: int = 0
-    layers: Sequence[Trace] = ()
+    layers: Sequence[LayerCache] = ()
 
 
-class Excerpt(NamedTuple):
+class EncoderInput(NamedTuple):
     """One member of a batch. The frames that follow its `past` are computed."""
 
     mel: Tensor  # from the start of the clip or the stream
-    past: Past = Past()
+    past: EncoderCache = EncoderCache()
     freeze: int = 0  # if not 0, the frames that the new past is to hold
 
     @property
@@ -48,53 +48,57 @@ class Excerpt(NamedTuple):
 
 
 class Conformer:
-    def __init__(self, weights: Weights, config: Mapping[str, Any], most_frames: int) -> None:
-        self._platform, self._most_frames = weights.platform, most_frames
+    def __init__(self, weights: Weights, config: Mapping[str, Any], max_frames: int) -> None:
+        self._platform, self._max_frames = weights.platform, max_frames
         self.width: int = config["hidden_size"]
         heads = config["num_attention_heads"]
         self._shape = CacheShape(1, heads, self.width // heads)
         self._scale = math.sqrt(self.width) if config.get("scale_input", True) else 1.0
-        self._reach = config["conv_kernel_size"] // 2
+        self._padding = config["conv_kernel_size"] // 2
         self._subsampling = Subsampling(weights, config)
         self._layers = [
-            _ConformerLayer(weights, f"encoder.layers.{i}", config, most_frames)
+            _ConformerLayer(weights, f"encoder.layers.{i}", config, max_frames)
             for i in range(config["num_hidden_layers"])
         ]
 
     def refresh(self) -> None:
         """Compute what depends on the weights alone."""
-        device, most = self._platform.device, self._most_frames
+        device, max_frames = self._platform.device, self._max_frames
         rates = 10_000 ** -(torch.arange(0, self.width, 2, device=device) / self.width)
-        angles = torch.arange(most - 1, -most, -1, device=device)[:, None] * rates
-        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self._platform.dtype)
+        angles = torch.arange(max_frames - 1, -max_frames, -1, device=device)[:, None] * rates
+        sinusoids = (
+            torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self._platform.dtype)
+        )
         self._subsampling.refresh()
         for layer in self._layers:
-            layer.refresh(waves)
+            layer.refresh(sinusoids)
 
     def encode(
-        self, excerpts: Sequence[Excerpt]
-    ) -> Generator[None, None, list[tuple[Tensor, Past]]]:
+        self, clips: Sequence[EncoderInput]
+    ) -> Generator[None, None, list[tuple[Tensor, EncoderCache]]]:
         """Each excerpt's new frames and its new past. It yields between the parts of a layer."""
-        batch = _Layout(excerpts, self._shape, self._reach, self._platform)
-        fronts = []
-        for excerpt in excerpts:
-            fronts.append(self._subsampling(excerpt.mel, excerpt.past.frames))
+        batch = _Layout(clips, self._shape, self._padding, self._platform)
+        subsampled = []
+        for clip in clips:
+            subsampled.append(self._subsampling(clip.mel, clip.past.frames))
             yield
-        x = self._subsampling.out(torch.cat(fronts)).mul_(self._scale)
-        traces = []
+        x = self._subsampling.out(torch.cat(subsampled)).mul_(self._scale)
+        layer_caches = []
         for index, layer in enumerate(self._layers):
             yield
             x = layer.first_half(x)
             yield
             pages = batch.pages(index)
             x = layer.attend(x, pages, batch)
-            x, gated = layer.convolve(x, batch.edges(index), batch.taps)
-            traces.append(batch.traces(pages, gated))
+            x, gated = layer.convolve(x, batch.conv_states(index), batch.taps)
+            layer_caches.append(batch.layer_caches(pages, gated))
             yield
             x = self._platform.kernels.prepare(layer.second_half(x), layer.norm)
         pasts = [
-            Past(excerpt.freeze, [each[i] for each in traces]) if excerpt.freeze else excerpt.past
-            for i, excerpt in enumerate(excerpts)
+            EncoderCache(clip.freeze, [each[i] for each in layer_caches])
+            if clip.freeze
+            else clip.past
+            for i, clip in enumerate(clips)
         ]
         return list(zip(x.split(batch.counts), pasts, strict=True))
 
@@ -103,11 +107,11 @@ class _Layout:
     """Where each excerpt lies among a batch's rows and in its pages, alike in all layers."""
 
     def __init__(
-        self, excerpts: Sequence[Excerpt], shape: CacheShape, reach: int, platform: Platform
+        self, clips: Sequence[EncoderInput], shape: CacheShape, padding: int, platform: Platform
     ) -> None:
-        self._excerpts, self._reach, device = excerpts, reach, platform.device
-        lengths = [excerpt.frames for excerpt in excerpts]
-        self.counts = [excerpt.frames - excerpt.past.frames for excerpt in excerpts]
+        self._clips, self._padding, device = clips, padding, platform.device
+        lengths = [clip.frames for clip in clips]
+        self.counts = [clip.frames - clip.past.frames for clip in clips]
         self.most_keys = max(lengths)
         self._rows = [0, *itertools.accumulate(self.counts)]
         ends = [0, *itertools.accumulate(map(_blocks_for, lengths))]
@@ -116,44 +120,48 @@ class _Layout:
         spans = whole_spans(self.counts, lengths, self._blocks, device)
         self.spans = spans._replace(allow_int16=bool(platform.bits))
 
-        slots, taps, edge = [], [], self._rows[-1]  # edges follow all the new rows
-        for excerpt, blocks, rows in zip(
-            excerpts, self._blocks, itertools.pairwise(self._rows), strict=True
+        slots, taps, conv_state = [], [], self._rows[-1]  # edges follow all the new rows
+        for clip, blocks, rows in zip(
+            clips, self._blocks, itertools.pairwise(self._rows), strict=True
         ):
-            slots += slots_of(blocks, excerpt.past.frames, excerpt.frames, _BLOCK)
-            before = range(edge, edge := edge + reach) if excerpt.past.frames else [-1] * reach
-            line = torch.tensor([*before, *range(*rows), *[-1] * reach], dtype=torch.int32)
-            taps.append(line.unfold(0, 2 * reach + 1, 1))
+            slots += slots_of(blocks, clip.past.frames, clip.frames, _BLOCK)
+            before = (
+                range(conv_state, conv_state := conv_state + padding)
+                if clip.past.frames
+                else [-1] * padding
+            )
+            line = torch.tensor([*before, *range(*rows), *[-1] * padding], dtype=torch.int32)
+            taps.append(line.unfold(0, 2 * padding + 1, 1))
         self.slots = torch.tensor(slots, dtype=torch.int32, device=device)
         self.taps = torch.cat(taps).to(device)
 
     def pages(self, layer: int) -> Pages:
         """Each excerpt's frozen keys and values, with room after them."""
-        if not any(excerpt.past.frames for excerpt in self._excerpts):
+        if not any(clip.past.frames for clip in self._clips):
             return self._blank
         parts = []
-        for (_, past, _), blocks in zip(self._excerpts, self._blocks, strict=True):
+        for (_, past, _), blocks in zip(self._clips, self._blocks, strict=True):
             parts += [past.layers[layer].pages] if past.frames else []
             parts.append(Pages(*(p[: len(blocks) - _blocks_for(past.frames)] for p in self._blank)))
         return Pages(*map(torch.cat, zip(*parts, strict=True)))
 
-    def edges(self, layer: int) -> list[Tensor]:
-        return [past.layers[layer].edge for _, past, _ in self._excerpts if past.frames]
+    def conv_states(self, layer: int) -> list[Tensor]:
+        return [past.layers[layer].conv_state for _, past, _ in self._clips if past.frames]
 
-    def traces(self, pages: Pages, gated: Tensor) -> dict[int, Trace]:
+    def layer_caches(self, pages: Pages, gated: Tensor) -> dict[int, LayerCache]:
         """For each excerpt that freezes frames. They are copies, so that the batch can be freed."""
-        traces = {}
-        for i, (_, past, freeze) in enumerate(self._excerpts):
+        layer_caches = {}
+        for i, (_, past, freeze) in enumerate(self._clips):
             if freeze:
                 first, end = self._blocks[i].start, self._rows[i] + freeze - past.frames
                 kept = Pages(*(p[first : first + _blocks_for(freeze)].clone() for p in pages))
-                traces[i] = Trace(kept, gated[end - self._reach : end].clone())
-        return traces
+                layer_caches[i] = LayerCache(kept, gated[end - self._padding : end].clone())
+        return layer_caches
 
 
 class _ConformerLayer:
     def __init__(
-        self, weights: Weights, name: str, config: Mapping[str, Any], most_frames: int
+        self, weights: Weights, name: str, config: Mapping[str, Any], max_frames: int
     ) -> None:
         self._kernels = weights.platform.kernels
         width, inner, heads = (
@@ -165,7 +173,7 @@ class _ConformerLayer:
             return weights.norm(f"{name}.norm_{part}", width, _EPSILON, centred=True)
 
         self.first_half, self.second_half = (
-            _HalfStep(weights, f"{name}.{part}", width, inner, norm(part), bias=bias)
+            _FeedForward(weights, f"{name}.{part}", width, inner, norm(part), bias=bias)
             for part in ("feed_forward1", "feed_forward2")
         )
         self.norm = norm("out")
@@ -178,7 +186,7 @@ class _ConformerLayer:
         self._content_bias, self._distance_bias = (
             weights.tensor(f"{at}.bias_{part}", heads, width // heads) for part in "uv"
         )
-        self._distance_keys = weights.allocate((heads, width // heads, 2 * most_frames - 1))
+        self._distance_keys = weights.allocate((heads, width // heads, 2 * max_frames - 1))
 
         at, bias = f"{name}.conv", config.get("convolution_bias", True)
         self._gates = Linear(
@@ -196,8 +204,8 @@ class _ConformerLayer:
             weights, {f"{at}.pointwise_conv2": width}, (width, 1), bias=bias, before=Activation.SILU
         )
 
-    def refresh(self, waves: Tensor) -> None:
-        keys = self._distances(waves).unflatten(1, (self._heads, -1)).permute(1, 2, 0)
+    def refresh(self, sinusoids: Tensor) -> None:
+        keys = self._distances(sinusoids).unflatten(1, (self._heads, -1)).permute(1, 2, 0)
         self._distance_keys.copy_(keys / math.sqrt(keys.shape[1]))
         self._depthwise.refresh()
 
@@ -208,17 +216,21 @@ class _ConformerLayer:
         )
         qkv[:, : x.shape[1]].add_(self._content_bias.view(-1))
         self._kernels.store(qkv, pages, batch.slots)
-        heard = self._kernels.attend(qkv, self._heads, pages, batch.spans, relative=relative)
-        return self._out(heard, residual=x)
+        attended = self._kernels.attend(qkv, self._heads, pages, batch.spans, relative=relative)
+        return self._out(attended, residual=x)
 
-    def convolve(self, x: Tensor, edges: Sequence[Tensor], taps: Tensor) -> tuple[Tensor, Tensor]:
+    def convolve(
+        self, x: Tensor, conv_states: Sequence[Tensor], taps: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The result, and the convolution's input."""
         gated = functional.glu(self._gates(x))
-        spread = self._depthwise(torch.cat([gated, *edges]) if edges else gated, taps)
-        return self._mix(spread, residual=x), gated
+        convolved = self._depthwise(
+            torch.cat([gated, *conv_states]) if conv_states else gated, taps
+        )
+        return self._mix(convolved, residual=x), gated
 
 
-class _HalfStep:
+class _FeedForward:
     """A feed-forward block of which half is added."""
 
     def __init__(

@@ -29,13 +29,13 @@ class Head(Protocol):
     blank: int
     state_size: int
     durations: Sequence[int]  # the frames that a step may skip, if the model chooses them
-    most_at_a_frame: int  # tokens
+    max_symbols_per_step: int  # tokens
     collapses: bool  # whether a token that lasts for several frames is one token
 
     def project(self, encoded: Tensor) -> Tensor:
         """The encoder's frames as `logits` takes them."""
 
-    def after(self, tokens: Tensor, states: Tensor) -> Tensor:
+    def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
         """Each state once its token is added. Blank starts a transcript."""
 
     def logits(self, frames: Tensor, states: Tensor) -> Tensor:
@@ -43,14 +43,14 @@ class Head(Protocol):
 
 
 class Parakeet:
-    def __init__(self, config: Mapping[str, Any], platform: Platform, most_frames: int) -> None:
+    def __init__(self, config: Mapping[str, Any], platform: Platform, max_frames: int) -> None:
         encoder = config["encoder_config"]
         supported = _SUPPORTED | {"num_key_value_heads": encoder["num_attention_heads"]}
         for name, value in supported.items():
             if encoder.get(name, value) != value:
                 raise StartupError(f"a Parakeet's {name} must be {value}, not {encoder[name]}")
         self.weights = Weights(platform)
-        self.encoder = Conformer(self.weights, encoder, most_frames)
+        self.encoder = Conformer(self.weights, encoder, max_frames)
         kind = Ctc if config["model_type"] == "parakeet_ctc" else Transducer
         self.head: Head = kind(self.weights, config, self.encoder.width)
 
@@ -64,14 +64,16 @@ class Transducer(Head):
         if config.get("hidden_act", "relu") != "relu":
             raise StartupError(f"a Parakeet's joint must use relu, not {config['hidden_act']}")
         self.blank, self.durations = config["blank_token_id"], config.get("durations", ())
-        self.most_at_a_frame = config.get("max_symbols_per_step", 10)
+        self.max_symbols_per_step = config.get("max_symbols_per_step", 10)
         self._width = width = config["decoder_hidden_size"]
         self._project = Linear(weights, {"encoder_projector": width}, inputs, bias=True)
         self._embedding = weights.tensor("decoder.embedding.weight", config["vocab_size"], width)
-        spelling = "decoder.lstm.{kind}_{name}"
+        name_format = "decoder.lstm.{kind}_{name}"
         self._lstm = [
             [
-                Linear(weights, {f"{side}_l{i}": 4 * width}, width, bias=True, spelling=spelling)
+                Linear(
+                    weights, {f"{side}_l{i}": 4 * width}, width, bias=True, name_format=name_format
+                )
                 for side in ("ih", "hh")
             ]
             for i in range(config["num_decoder_layers"])
@@ -86,15 +88,17 @@ class Transducer(Head):
     def project(self, encoded: Tensor) -> Tensor:
         return self._project(encoded)
 
-    def after(self, tokens: Tensor, states: Tensor) -> Tensor:
+    def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
         x, rows, new = self._embedding.index_select(0, tokens), states.split(self._width, 1), []
         for (inputs, recurrent), hidden, cell in zip(
             self._lstm, rows[1::2], rows[2::2], strict=True
         ):
             gates = recurrent(hidden, residual=inputs(x))
-            admit, keep, _, show = gates.sigmoid().chunk(4, 1)
-            cell = (keep * cell).addcmul_(admit, gates[:, 2 * self._width : 3 * self._width].tanh())
-            x = show * cell.tanh()
+            input_gate, forget_gate, _, output_gate = gates.sigmoid().chunk(4, 1)
+            cell = (forget_gate * cell).addcmul_(
+                input_gate, gates[:, 2 * self._width : 3 * self._width].tanh()
+            )
+            x = output_gate * cell.tanh()
             new += [x, cell]
         return torch.cat([self._predict(x), *new], 1)
 
@@ -105,7 +109,7 @@ class Transducer(Head):
 class Ctc(Head):
     """Each frame is scored by itself, so there is no state."""
 
-    state_size, durations, most_at_a_frame, collapses = 0, (), 1, True
+    state_size, durations, max_symbols_per_step, collapses = 0, (), 1, True
 
     def __init__(self, weights: Weights, config: Mapping[str, Any], inputs: int) -> None:
         self.blank = config["pad_token_id"]
@@ -114,7 +118,7 @@ class Ctc(Head):
     def project(self, encoded: Tensor) -> Tensor:
         return self._head(encoded)
 
-    def after(self, tokens: Tensor, states: Tensor) -> Tensor:
+    def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
         return states
 
     def logits(self, frames: Tensor, states: Tensor) -> Tensor:

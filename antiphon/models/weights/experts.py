@@ -27,13 +27,13 @@ def fused_layout(layout: Mapping[str, Shape]) -> dict[str, Shape]:
 
 
 def unfused(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    apart = {}
+    split = {}
     for name, tensor in tensors.items():
         experts, _, kind = name.rpartition(".")
         if not (is_routed(name) and kind in _FUSED):
-            apart[name] = tensor
+            split[name] = tensor
             continue
         for index, whole in enumerate(tensor):
             for part, value in zip(_FUSED[kind], whole.chunk(len(_FUSED[kind])), strict=True):
-                apart[f"{experts}.{index}.{part}.weight"] = value
-    return apart
+                split[f"{experts}.{index}.{part}.weight"] = value
+    return split

@@ -38,11 +38,11 @@ def staging_root(parent: str | None) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True)
 
 
-class Stage:
+class StagedWeights:
     def __init__(self, folder: Path, layout: Mapping[str, Shape]) -> None:
         self.folder = folder
         self.names: set[str] = set()  # of the tensors that have come
-        self._promised: set[str] = set()  # tensors and shards that a folder has told of
+        self._expected: set[str] = set()  # tensors and shards that a folder has told of
         self._shards: set[str] = set()  # those that have come, and fused tensors
         self._layout = layout
         self._heads = tied_heads(layout)  # a state_dict lists these beside the embeddings
@@ -77,7 +77,7 @@ class Stage:
         """Take every tensor of a folder's safetensors files."""
         if not (files := sorted(folder.glob("*.safetensors"))):
             raise RequestError(f"There are no .safetensors files in {folder}.")
-        self._promised |= _promised_in(folder, files)
+        self._expected |= _expected_in(folder, files)
         self._shards |= {file.name for file in files}
         seen: set[str] = set()
         copy = self.folder / "incoming"  # a mapped file that its writer shortens kills the reader
@@ -108,7 +108,7 @@ class Stage:
         """
         if not self.names:
             raise RequestError("The update holds no weights.")
-        if missing := self._promised - self.names - self._shards:
+        if missing := self._expected - self.names - self._shards:
             first = min(missing, key=lambda name: (not name.endswith(".safetensors"), name))
             raise RequestError(f"The checkpoint lacks {first:.200}, so none of it is applied.")
         for head in self.names & self._heads.keys():
@@ -117,14 +117,17 @@ class Stage:
             if last is None:
                 self._write(name, source(name, self._layout[name]))
             else:
-                _share(last / self.path(name).name, self.path(name))
+                _link_or_copy(last / self.path(name).name, self.path(name))
         for file in (last or original).iterdir():
             if file.suffix in _SETTINGS and file.is_file():
                 shutil.copyfile(file, self.folder / file.name)
-        homes = {name: self.path(name).name for name in self._layout}
+        weight_map = {name: self.path(name).name for name in self._layout}
         updates = 1 + (read_settings(last, _INDEX)["metadata"]["updates"] if last else 0)
         version = str(updates) if version is None else version
-        index = {"metadata": {"weight_version": version, "updates": updates}, "weight_map": homes}
+        index = {
+            "metadata": {"weight_version": version, "updates": updates},
+            "weight_map": weight_map,
+        }
         (self.folder / _INDEX).write_text(json.dumps(index))
         return version
 
@@ -147,23 +150,23 @@ class Stage:
         safetensors.torch.save_file({name: tensor.contiguous()}, self.path(name), {"format": "pt"})
 
 
-def _promised_in(folder: Path, files: Sequence[Path]) -> set[str]:
+def _expected_in(folder: Path, files: Sequence[Path]) -> set[str]:
     """An update may be any subset of the weights, but not a checkpoint that is half written."""
-    promised = set()
+    expected = set()
     for file in files:
         if shard := re.fullmatch(r"(.*-)(\d{1,5})(-of-(\d{1,5})\.safetensors)", file.name):
             numbers = range(1, int(shard[4]) + 1)
-            promised |= {f"{shard[1]}{n:0{len(shard[2])}}{shard[3]}" for n in numbers}
+            expected |= {f"{shard[1]}{n:0{len(shard[2])}}{shard[3]}" for n in numbers}
     if not (folder / "model.safetensors").exists():  # beside that, an index is an earlier save's
         try:
-            homes = dict(read_settings(folder, _INDEX).get("weight_map", {}))
+            weight_map = dict(read_settings(folder, _INDEX).get("weight_map", {}))
         except (StartupError, TypeError, ValueError):
             raise RequestError(f"{_INDEX} cannot be read; it may be half written.") from None
-        promised |= {*map(str, homes), *map(str, homes.values())}
-    return promised
+        expected |= {*map(str, weight_map), *map(str, weight_map.values())}
+    return expected
 
 
-def _share(file: Path, link: Path) -> None:
+def _link_or_copy(file: Path, link: Path) -> None:
     try:
         os.link(file, link)
     except OSError:  # not every file system has hard links

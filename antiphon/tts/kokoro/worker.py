@@ -93,12 +93,12 @@ class KokoroWorker(VoiceWorker):
         for tokens, style in self.inputs(ipa, voice):
             frames, pitch, durations = yield from self.acoustic(tokens, style, speed)
             signal = yield from self.vocoder.prepare(frames, pitch, style.chunk(2)[0])
-            yield from self.vocoder.survey(signal)
+            yield from self.vocoder.estimate_moments(signal)
             # Most of a second is silence around the words, and need not be made.
             start = max(0, 2 * int(durations[0]) - _EARLY_FRAMES)
             end = len(frames) - 2 * int(durations[-1])
             for piece in pieces(start, end, _FIRST_PIECE, _LONGEST_PIECE):
-                yield (yield from self.vocoder.sound(signal, *piece)).numpy()
+                yield (yield from self.vocoder.decode(signal, *piece)).numpy()
 
     def _try_a_sentence(self) -> float:
         voice = next(iter(self._voices))

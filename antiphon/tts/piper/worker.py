@@ -61,7 +61,7 @@ class _Model:
             self.speakers: Mapping[str, int] = config.speaker_id_map
             self.default_speaker: int = settings.get("default_speaker_id", 0)
             # An export that has lost its weights' names runs whole.
-            self._latent = latent = graph.beside(_DECODER_WEIGHT)
+            self._latent = latent = graph.input_of(_DECODER_WEIGHT)
             self._encoder = _session(graph.part(None, latent))
             self._decoder = _session(graph.part(latent, None)) if latent else None
             self._piper = PiperVoice(self._encoder, config)

@@ -18,9 +18,9 @@ from tests.models.tiny import PIECES, random_parakeet
 HEAD = SimpleNamespace(
     blank=len(PIECES),
     durations=(),
-    most_at_a_frame=1,
+    max_symbols_per_step=1,
     collapses=False,
-    after=lambda tokens, states: states,
+    predict=lambda tokens, states: states,
     logits=lambda frames, states: frames,
 )
 

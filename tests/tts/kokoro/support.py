@@ -37,9 +37,9 @@ def with_its_timing(worker, tokens, style, durations):
     """Piece by piece, as the worker makes it, but with its silences and the given durations."""
     frames, pitch, _ = finished(worker.acoustic(tokens, style, 1.0, durations))
     signal = finished(worker.vocoder.prepare(frames, pitch, style[:128]))
-    finished(worker.vocoder.survey(signal))
+    finished(worker.vocoder.estimate_moments(signal))
     spans = pieces(0, len(frames), 32, 96)
-    return torch.cat([finished(worker.vocoder.sound(signal, *span)) for span in spans])
+    return torch.cat([finished(worker.vocoder.decode(signal, *span)) for span in spans])
 
 
 def distance(reference, sound):

@@ -11,13 +11,13 @@ SPEAK = """
 import json, sys, threading, psutil
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.worker import Assignment
-from antiphon.models.device.platform import claim_machine
+from antiphon.models.device.platform import configure_process
 from antiphon.tts.piper.worker import PiperWorker, Say
 from antiphon.config.models import VoiceArgs
 from antiphon.tts.reading.verbalize import verbalize
 
 def work():
-    claim_machine()
+    configure_process()
     worker = PiperWorker(VoiceArgs(voice=(sys.argv[1],)), EngineArgs())
     for voice, text in json.loads(sys.argv[2]):
         phonemes = worker.describe()["espeak"][voice].phonemize(verbalize(text, ""))
