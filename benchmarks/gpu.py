@@ -220,7 +220,7 @@ async def talk(recognizer: Recognizer, draw: random.Random, turns: int) -> list[
                         await asyncio.sleep(max(PARTIAL_SECONDS, pacing.delay(time.monotonic())))
                         asked = time.monotonic()
                         await recognise(AUDIO[: round((asked - started) * 16_000)], Urgency.PARTIAL)
-                        pacing.passed(asked, time.monotonic())
+                        pacing.record_pass(asked, time.monotonic())
                         partials += 1
             await recognise(AUDIO[: round(length * 16_000)], Urgency.FINAL)
         results.append((time.monotonic() - started - length, partials))

@@ -74,7 +74,7 @@ LISTENING = {
     "oh",
     "ah",
 }
-SEMANTIC, GUARDED = TurnDetection(patience=4.0), TurnDetection(guarded=True)
+SEMANTIC, GUARDED = TurnDetection(max_silence=4.0), TurnDetection(interrupt_on_words=True)
 
 
 class Word(NamedTuple):
@@ -164,8 +164,8 @@ async def pauses(runtime: Runtime) -> None:
 
     async def ends(pause: Pause, judge: str) -> bool:
         if judge == "Smart Turn alone":
-            return await model.judge(np.pad(pause.before, (0, TRAINED_PAUSE))) > 0.5
-        listening = StreamConfig(replace(SEMANTIC, asked=pause.asked), partials=False)
+            return await model.predict(np.pad(pause.before, (0, TRAINED_PAUSE))) > 0.5
+        listening = StreamConfig(replace(SEMANTIC, agent_text=pause.asked), partials=False)
         used = model if judge == "semantic_vad" else None
         listener = Listener(runtime.recognizer(), runtime.voice_detector, listening, None, used)
         heard = await hear(listener, pause.before, silence(pause.seconds or 0.6))
@@ -221,7 +221,7 @@ async def _answers(
                 asked = _as_a_question(run[-1]["text"])
                 continue
             end = max(following[-1]["end"], run[-1]["end"]) if following else len(samples)
-            listener.configure(replace(config, turns=replace(turns, asked=asked)))
+            listener.configure(replace(config, turns=replace(turns, agent_text=asked)))
             await listener.feed(samples[fed : (fed := max(fed, round(end * SAMPLE_RATE)))])
             stops += [e.end for e in listener.take() if isinstance(e, events.SpeechStopped)]
             own = speech[(speech > run[0]["start"]) & (speech < run[-1]["end"] + 0.3)]

@@ -16,7 +16,7 @@ class Capabilities:
         catalog = self._catalog = runtime.catalog
         chat, remote = catalog.find(["chat"]), runtime.remote()
         self.chat_model = remote.name if remote else chat.id if chat else None
-        self.speaks = bool(catalog.find(["voice"]))
+        self.has_voice = bool(catalog.find(["voice"]))
         self.cancels_echo = runtime.settings.sessions.cancel_echo  # unless a session says
 
     def check_model(self, name: str) -> None:
@@ -32,9 +32,9 @@ class Capabilities:
     def check_diarization(self) -> None:
         self._runtime.diarizer.check()
 
-    def check_translation(self, listening: StreamConfig, param: str = "to_language") -> None:
-        if listening.to_language:
-            self._runtime.ways().check(listening.to_language, listening.wanted, param)
+    def check_translation(self, config: StreamConfig, param: str = "to_language") -> None:
+        if config.to_language:
+            self._runtime.ways().check(config.to_language, config.wanted, param)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
         """The id of the recognizer of this name, or else those of all."""

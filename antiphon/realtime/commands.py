@@ -26,7 +26,7 @@ class PcmFormat(NamedTuple):
 class Feed:
     audio: bytes
     format: PcmFormat
-    listening: StreamConfig
+    config: StreamConfig
     played: bytes | None = None  # to be cancelled: the reply meanwhile, as PCM at 16 kHz
     channel: int = 0  # each is heard apart
 
@@ -55,7 +55,7 @@ class End:
 
 
 # These are carried out in order, and all before the client's next event is looked at.
-Hearing = Feed | Commit | Clear | Transcribe | End
+AsrCommand = Feed | Commit | Clear | Transcribe | End
 
 
 class ChatTurn(NamedTuple):
@@ -68,9 +68,9 @@ class ChatTurn(NamedTuple):
 class Resumption(NamedTuple):
     """A spoken reply that was cut short for nothing."""
 
-    written: str  # all of it so far
-    unheard: str  # the end of that, from the clause that was playing
-    whole: bool  # False: there is more to write
+    text: str  # all of it so far
+    unplayed: str  # the end of that, from the clause that was playing
+    complete: bool  # False: there is more to write
 
 
 class SpeechOutput(NamedTuple):
@@ -95,7 +95,7 @@ class ReplySpec:
     voice: SpeechOutput | None  # None: a reply in text
     resumes: Resumption | None = None
     # False for a response with settings or input of its own: what it must drop, later ones keep.
-    lasting: bool = field(default=True, compare=False)
+    keeps_truncation: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +134,7 @@ class Translate:
     aloud: bool = False
 
 
-Replying = Reply | Release | Drop | Warm | Translate
+ReplyCommand = Reply | Release | Drop | Warm | Translate
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,8 +171,8 @@ class Outputs:
     """What a session has to say and to have done, until its driver takes it."""
 
     events: list[Event] = field(default_factory=list)
-    hearing: list[Hearing] = field(default_factory=list)
-    replying: list[Replying] = field(default_factory=list)
+    asr_commands: list[AsrCommand] = field(default_factory=list)
+    reply_commands: list[ReplyCommand] = field(default_factory=list)
 
     def emit(self, type: str, **fields: Any) -> None:
         """Send an event in OpenAI's dialect."""
@@ -182,14 +182,14 @@ class Outputs:
         self.emit("error", error=describe(error)[1] | {"event_id": event_id})
 
 
-def take_joined(hearing: list[Hearing]) -> Hearing:
+def take_joined(commands: list[AsrCommand]) -> AsrCommand:
     """The first command. A `Feed` takes in those behind it that are to be heard alike."""
-    first = hearing.pop(0)
-    while isinstance(first, Feed) and hearing and isinstance(more := hearing[0], Feed):
-        if (more.format, more.listening) != (first.format, first.listening):
+    first = commands.pop(0)
+    while isinstance(first, Feed) and commands and isinstance(more := commands[0], Feed):
+        if (more.format, more.config) != (first.format, first.config):
             break
         if more.played is not None or first.played is not None or more.channel != first.channel:
             break
-        first = Feed(first.audio + more.audio, first.format, first.listening, None, first.channel)
-        del hearing[0]
+        first = Feed(first.audio + more.audio, first.format, first.config, None, first.channel)
+        del commands[0]
     return first

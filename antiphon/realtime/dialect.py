@@ -6,7 +6,7 @@ from antiphon.asr.live.events import AsrEvent, Failed, Final
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Event, Interpreted, Progress, Translate
 
-_APPEND, _ENDS = 'input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
+_APPEND, _MARGIN = 'input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
 
 
 class Dialect(ABC):
@@ -18,13 +18,15 @@ class Dialect(ABC):
 
     def is_audio(self, frame: str | bytes) -> bool:
         """Whether it looks, unparsed, like audio and no more. Such frames may be heard as one."""
-        return isinstance(frame, str) and (_APPEND in frame[:_ENDS] or _APPEND in frame[-_ENDS:])
+        return isinstance(frame, str) and (
+            _APPEND in frame[:_MARGIN] or _APPEND in frame[-_MARGIN:]
+        )
 
-    def holds_on(self, event: Event) -> bool:
+    def defers_choice(self, event: Event) -> bool:
         """Whether, when it is the presumed dialect, this event leaves the choice open."""
         return False
 
-    def surrender(self) -> bytes:
+    def take_buffered_audio(self) -> bytes:
         """The audio that it took while the choice was open."""
         return b""
 
@@ -40,9 +42,9 @@ class Dialect(ABC):
     def append(self, audio: bytes) -> None: ...
 
     @abstractmethod
-    def hear(self, heard: AsrEvent, channel: int = 0) -> None: ...
+    def on_asr_event(self, event: AsrEvent, channel: int = 0) -> None: ...
 
-    def caught_up(self) -> None:  # noqa: B027
+    def on_caught_up(self) -> None:  # noqa: B027
         """All that it has asked to be heard has been."""
 
     @abstractmethod
@@ -68,10 +70,10 @@ class Dialect(ABC):
         """Whether it may do so, by its look."""
         return False
 
-    def transcribed(self, id: str, outcome: Final | Failed) -> None:
+    def on_clip_result(self, id: str, outcome: Final | Failed) -> None:
         raise NotImplementedError
 
-    def advance(self, reply_id: str, progress: Progress) -> None:
+    def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
         raise NotImplementedError
 
     def interpreted(self, order: Translate, news: Interpreted) -> None:
@@ -81,5 +83,5 @@ class Dialect(ABC):
         """For more of this reply's sound."""
         return True
 
-    def lapse(self, seconds: float) -> None:  # noqa: B027
+    def on_input_gap(self, seconds: float) -> None:  # noqa: B027
         """Time has passed in which the client sent nothing, as one that mutes itself does."""

@@ -39,9 +39,9 @@ from antiphon.runtime.wire import dumps
 logger = logging.getLogger(__name__)
 
 _FRAME_SECONDS = 5e-5  # what reading a frame costs the event loop
-_LAPSE_SECONDS = 1.0  # a gap between frames that is no longer jitter
-_FAREWELL_SECONDS = 5.0
-_ROOM_SECONDS = 0.1  # between looks at whether a call has played enough to take more
+_GAP_SECONDS = 1.0  # a gap between frames that is no longer jitter
+_CLOSE_SECONDS = 5.0
+_POLL_SECONDS = 0.1  # between looks at whether a call has played enough to take more
 _MAX_JOINED = 2**15  # characters of frames that are heard as one
 _WARMING = "warming"  # the id of that job
 
@@ -54,7 +54,9 @@ class Driver:
         self._args = runtime.settings.sessions
         self._replier = Replier(runtime.replier, runtime.voices)
         self._interpreter = Interpreter(runtime, self._tell_interpreted)
-        self._listener = functools.partial(runtime.listener, follower=Following(runtime.diarizer))
+        self._new_listener = functools.partial(
+            runtime.listener, follower=Following(runtime.diarizer)
+        )
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
         self._last_reply_request = 0  # that frame's number in the inbox
@@ -65,16 +67,16 @@ class Driver:
         self._tasks: set[asyncio.Task[None]] = set()
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._holds: dict[str, asyncio.Event] = {}
-        self._aloud: str | None = None  # the reply that is urgent, as a person hears one at a time
+        self._urgent_reply: str | None = None  # only one, as a person listens to one at a time
         self._active_at = time.monotonic()
-        self._deaf = False  # whether the client has stopped reading
+        self._stalled = False  # whether the client has stopped reading
         self._reason = ""  # for the close frame
         self._close_code: asyncio.Future[int | None] = asyncio.Future()  # None: the client left
 
     async def run(self, lost: asyncio.Future[Any] | None = None) -> None:
         """Serve until either side ends the session, or the link is `lost`. Nothing outlives it."""
         self.dispatch()
-        leaving = self._leave_with_server(reader=self._spawn(self._read()))
+        leaving = self._watch_shutdown(reader=self._spawn(self._read()))
         writer = self._spawn(self._write())
         for work in (self._work(), self._watch_idleness(), leaving):
             self._spawn(work)
@@ -84,14 +86,14 @@ class Driver:
             try:
                 code = await self._close_code
             finally:  # the writer goes on, or the event that it is sending would be lost
-                await self._free(self._tasks - {writer})
+                await self._release(self._tasks - {writer})
             if code:
                 with contextlib.suppress(TimeoutError, WebSocketDisconnect, RuntimeError):
-                    await asyncio.wait_for(self._say_farewell(code, writer), _FAREWELL_SECONDS)
+                    await asyncio.wait_for(self._close_link(code, writer), _CLOSE_SECONDS)
         finally:
             writer.cancel()
 
-    async def _free(self, tasks: set[asyncio.Task[None]]) -> None:
+    async def _release(self, tasks: set[asyncio.Task[None]]) -> None:
         for task in tasks:
             task.cancel()
         self._meter.close()
@@ -104,7 +106,7 @@ class Driver:
     async def finish(self) -> None:
         """End the session, with the transcript of what it has been sent if that is quick."""
         if not self._close_code.done():
-            await asyncio.wait([self._spawn(self._hear_out())], timeout=FINALS_SECONDS)
+            await asyncio.wait([self._spawn(self._drain())], timeout=FINALS_SECONDS)
         self._end(NORMAL)
 
     def _end(self, code: int | None, why: Exception | None = None, reason: str = "") -> None:
@@ -119,10 +121,10 @@ class Driver:
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._reap)
+        task.add_done_callback(self._on_task_done)
         return task
 
-    def _reap(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
         if isinstance(error, WebSocketDisconnect):
@@ -135,14 +137,14 @@ class Driver:
         """Act on what the session wants, but for its hearing, which `_work` keeps in order."""
         out = self._session.out
         if self._outbox.size > self._args.max_unsent_bytes:
-            self._deaf = True
+            self._stalled = True
             self._end(POLICY_VIOLATION, reason=UNREAD)
         for event in out.events:
             self._outbox.put(dumps(event))
-        for command in out.replying:
-            self._carry_out(command)
+        for command in out.reply_commands:
+            self._run_reply_command(command)
         out.events.clear()
-        out.replying.clear()
+        out.reply_commands.clear()
 
     # The link
 
@@ -153,10 +155,10 @@ class Driver:
                 async for frame in frames:
                     seconds = _FRAME_SECONDS + self._queue_or_handle(frame)
                     await self._inbox.fit_in_memory(self._args.max_buffered_bytes)
-                    if rest := self._meter.throttle(seconds, time.monotonic()):
-                        await asyncio.sleep(rest)
+                    if sleep := self._meter.throttle(seconds, time.monotonic()):
+                        await asyncio.sleep(sleep)
         except RequestError as error:
-            await self._hear_out()
+            await self._drain()
             self._end(POLICY_VIOLATION, error, error.code or "")
         self._end(None)
 
@@ -180,8 +182,8 @@ class Driver:
             await self._link.send(frame)
             self._active_at = time.monotonic()
 
-    async def _say_farewell(self, code: int, writer: asyncio.Task[None]) -> None:
-        if self._deaf:
+    async def _close_link(self, code: int, writer: asyncio.Task[None]) -> None:
+        if self._stalled:
             writer.cancel()
         else:
             self._outbox.put("")  # ends the writer
@@ -198,7 +200,7 @@ class Driver:
         message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
         self._end(NORMAL, RequestError(message, code="session_expired"))
 
-    async def _leave_with_server(self, reader: asyncio.Task[None]) -> None:
+    async def _watch_shutdown(self, reader: asyncio.Task[None]) -> None:
         await self._runtime.admission.closing.wait()
         if not self._runtime.engine.alive:
             self._end(INTERNAL_ERROR, EngineError("The engine has failed; its log says why."))
@@ -206,7 +208,7 @@ class Driver:
         reader.cancel()
         try:
             async with asyncio.timeout(FINALS_SECONDS):
-                await self._hear_out()
+                await self._drain()
         except TimeoutError:
             message = (
                 "The server is shutting down, and has not transcribed all the audio it was sent."
@@ -214,37 +216,37 @@ class Driver:
             self._end(GOING_AWAY, RequestError(message, status=503, code="server_shutting_down"))
         self._end(GOING_AWAY)
 
-    # Hearing
+    # Recognition
 
-    async def _hear_out(self) -> None:
+    async def _drain(self) -> None:
         """Hear all the audio that has come, as if the client had committed it."""
         await self._inbox.shrunk_to(0)
         async with self._working:
-            self._meter.began_frame(time.monotonic())
+            self._meter.begin_frame(time.monotonic())
             if self._uncommitted:
-                await self._hear(commands.Commit())
+                await self._run_asr_command(commands.Commit())
             await self._interpreter.is_done()
 
     async def _work(self) -> None:
-        hearing = self._session.out.hearing
+        pending = self._session.out.asr_commands
         while True:
             ready_at = time.monotonic()
             frame = await self._inbox.get()
             async with self._working:
-                self._meter.began_frame(self._inbox.arrived)
+                self._meter.begin_frame(self._inbox.arrived)
                 self._active_at, used = time.monotonic(), time.thread_time()
-                if self._active_at - ready_at > _LAPSE_SECONDS:
-                    self._session.dialect.lapse(self._active_at - ready_at)
+                if self._active_at - ready_at > _GAP_SECONDS:
+                    self._session.dialect.on_input_gap(self._active_at - ready_at)
                 await self._receive(frame)
                 self.dispatch()
-                rest = self._meter.throttle(time.thread_time() - used, self._active_at)
-                while hearing:
-                    await self._hear(commands.take_joined(hearing))
+                sleep = self._meter.throttle(time.thread_time() - used, self._active_at)
+                while pending:
+                    await self._run_asr_command(commands.take_joined(pending))
                 await self._interpreter.has_room()
-                self._session.dialect.caught_up()
+                self._session.dialect.on_caught_up()
                 self.dispatch()
-                self._meter.ended_frame()
-            await asyncio.sleep(rest)  # even of no length: a full inbox must not starve others
+                self._meter.end_frame()
+            await asyncio.sleep(sleep)  # even of no length: a full inbox must not starve others
 
     async def _receive(self, frame: str | bytes) -> None:
         """With the audio that has come behind it, if it is audio itself."""
@@ -258,29 +260,29 @@ class Driver:
                 return
             session.receive(await inbox.get())
 
-    async def _hear(self, command: commands.Hearing) -> None:
+    async def _run_asr_command(self, command: commands.AsrCommand) -> None:
         inputs = self._inputs
         match command:
             case commands.Feed(channel=channel) if feed := self._admitted(command):
                 self._uncommitted = True
                 if channel not in inputs:
-                    inputs[channel] = InputBuffer(self._listener(feed.listening), feed.listening)
-                    self._spawn(self._listen(inputs[channel].listener, channel))
+                    inputs[channel] = InputBuffer(self._new_listener(feed.config), feed.config)
+                    self._spawn(self._forward_asr_events(inputs[channel].listener, channel))
                 await inputs[channel].feed(feed)
             case commands.Commit() if not inputs:
-                self._session.dialect.hear(NothingToCommit())
+                self._session.dialect.on_asr_event(NothingToCommit())
             case commands.Commit() | commands.Clear():
                 self._uncommitted = False
                 for buffer in inputs.values():
                     await (buffer.commit() if command == commands.Commit() else buffer.clear())
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
-                self._session.dialect.transcribed(id, await transcribe(self._listener, feed))
+                self._session.dialect.on_clip_result(id, await transcribe(self._new_listener, feed))
             case commands.End():
                 await self._interpreter.is_done()
                 self._end(NORMAL)
         for channel, buffer in inputs.items():
-            for heard in buffer.listener.take():
-                self._tell(heard, channel)
+            for event in buffer.listener.take():
+                self._on_asr_event(event, channel)
         self.dispatch()
 
     def _admitted(self, feed: commands.Feed) -> commands.Feed | None:
@@ -290,31 +292,31 @@ class Driver:
             self._end(TRY_LATER, refusal)
             return None
 
-    async def _listen(self, listener: Listener, channel: int) -> None:
-        async for heard in listener:
-            self._tell(heard, channel)
+    async def _forward_asr_events(self, listener: Listener, channel: int) -> None:
+        async for event in listener:
+            self._on_asr_event(event, channel)
             self.dispatch()
 
-    def _tell(self, heard: AsrEvent, channel: int) -> None:
-        self._meter.heard(heard, channel)
-        self._session.dialect.hear(heard, channel)
+    def _on_asr_event(self, event: AsrEvent, channel: int) -> None:
+        self._meter.on_asr_event(event, channel)
+        self._session.dialect.on_asr_event(event, channel)
 
-    # Replying
+    # Replies
 
-    def _carry_out(self, command: commands.Replying) -> None:
+    def _run_reply_command(self, command: commands.ReplyCommand) -> None:
         match command:
             case commands.Reply(id, spec, held):
                 self._stop(_WARMING)
                 if held:
                     self._holds[id] = asyncio.Event()
-                self._meter.asked(id)
-                if spec.voice and not self._aloud:
-                    self._aloud = id
-                urgency = Urgency.REPLY if self._aloud == id else Urgency.CHAT
+                self._meter.on_reply_request(id)
+                if spec.voice and not self._urgent_reply:
+                    self._urgent_reply = id
+                urgency = Urgency.REPLY if self._urgent_reply == id else Urgency.CHAT
                 self._start(id, self._reply(id, spec, urgency))
             case commands.Release(id):
                 self._holds.pop(id).set()
-                self._meter.asked(id)
+                self._meter.on_reply_request(id)
             case commands.Drop(id):
                 self._holds.pop(id, None)
                 self._stop(id)
@@ -330,13 +332,13 @@ class Driver:
         self._jobs[id] = self._spawn(work)
 
     def _stop(self, id: str) -> None:
-        self._fall_silent(id)
+        self._end_urgency(id)
         if job := self._jobs.pop(id, None):
             job.cancel()
 
-    def _fall_silent(self, id: str) -> None:
-        if self._aloud == id:
-            self._aloud = None
+    def _end_urgency(self, id: str) -> None:
+        if self._urgent_reply == id:
+            self._urgent_reply = None
 
     async def _reply(self, id: str, spec: commands.ReplySpec, urgency: Urgency) -> None:
         async def report(progress: commands.Progress) -> None:
@@ -345,11 +347,11 @@ class Driver:
             await self._outbox.shrunk_to(0)  # a slow link slows the reply
             if isinstance(progress, commands.Spoken):
                 while not self._session.dialect.has_room(id):  # noqa: ASYNC110 - it has no I/O
-                    await asyncio.sleep(_ROOM_SECONDS)
-                self._meter.sounded(id)
+                    await asyncio.sleep(_POLL_SECONDS)
+                self._meter.on_reply_audio(id)
             elif isinstance(progress, ReplyEnded | Exception):
-                self._fall_silent(id)
-            self._session.dialect.advance(id, progress)
+                self._end_urgency(id)
+            self._session.dialect.on_reply_progress(id, progress)
             self.dispatch()
 
         try:

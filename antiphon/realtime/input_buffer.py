@@ -14,9 +14,9 @@ _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 
 class InputBuffer:
-    def __init__(self, listener: Listener, listening: StreamConfig) -> None:
+    def __init__(self, listener: Listener, config: StreamConfig) -> None:
         self.listener = listener
-        self._listening = listening
+        self.config = config
         self._format: PcmFormat | None = None
         self._reader: PcmReader | None = None
         self._canceller: EchoCanceller | None = None
@@ -30,13 +30,13 @@ class InputBuffer:
             self._canceller = None if self._canceller else EchoCanceller()
         if self._canceller and feed.played:
             self._canceller.play(decode(feed.played))
-        if feed.listening != self._listening:
-            self._listening = feed.listening
-            self.listener.configure(feed.listening)
+        if feed.config != self.config:
+            self.config = feed.config
+            self.listener.configure(feed.config)
         for start in range(0, len(feed.audio), _SLICE_BYTES):
             if start:
                 await asyncio.sleep(0)
-            await self._hear(self._reader.push(feed.audio[start : start + _SLICE_BYTES]))
+            await self._push(self._reader.push(feed.audio[start : start + _SLICE_BYTES]))
 
     async def commit(self) -> None:
         await self._flush()
@@ -49,29 +49,31 @@ class InputBuffer:
 
     async def _flush(self) -> None:
         if self._reader:
-            await self._hear(self._reader.flush(), flush=True)
+            await self._push(self._reader.flush(), flush=True)
 
-    async def _hear(self, samples: Samples, *, flush: bool = False) -> None:
+    async def _push(self, samples: Samples, *, flush: bool = False) -> None:
         if self._canceller:
             samples = self._canceller.hear(samples, flush=flush)
         if len(samples):
             await self.listener.feed(samples)
 
 
-async def transcribe(listen: Callable[[StreamConfig], Listener], clip: Feed) -> Final | Failed:
+async def transcribe(
+    new_listener: Callable[[StreamConfig], Listener], clip: Feed
+) -> Final | Failed:
     """Hear one whole clip with a listener of its own."""
 
-    async def speak() -> None:
+    async def send_clip() -> None:
         await buffer.feed(clip)
         await buffer.commit()
 
-    with contextlib.closing(listen(clip.listening)) as listener:
-        buffer = InputBuffer(listener, clip.listening)
+    with contextlib.closing(new_listener(clip.config)) as listener:
+        buffer = InputBuffer(listener, clip.config)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(speak())
-            async for heard in listener:
-                if isinstance(heard, Final | Failed):
-                    return heard
-                if isinstance(heard, NothingToCommit):
+            tasks.create_task(send_clip())
+            async for event in listener:
+                if isinstance(event, Final | Failed):
+                    return event
+                if isinstance(event, NothingToCommit):
                     break
     return Final(0, (), None)

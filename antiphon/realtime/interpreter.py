@@ -102,7 +102,7 @@ class Interpreter:
         try:
             async with self._writing:
                 return Translated(
-                    await translator.translate(heard.text, language, urgency, heard.sound)
+                    await translator.translate(heard.text, language, urgency, heard.audio)
                 )
         except Exception as error:
             if not isinstance(error, AntiphonError):
@@ -125,8 +125,8 @@ class Interpreter:
         self, order: Translate, text: str, speed: float, urgent: bool
     ) -> AsyncGenerator[Samples, None]:
         heard = order.sentence
-        if heard.sound and is_in(heard.language or "", order.target):
-            yield soxr.resample(heard.sound.samples, SAMPLE_RATE, RATE)
+        if heard.audio and is_in(heard.language or "", order.target):
+            yield soxr.resample(heard.audio.samples, SAMPLE_RATE, RATE)
             return
         voices = self._runtime.voices() if self._runtime.catalog.find(["voice"]) else None
         if voices and (voice := voices.for_language(without_script(order.target))):

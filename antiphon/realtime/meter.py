@@ -36,8 +36,8 @@ class Meter:
         self._arrived = time.monotonic()
         self._lead = LeakyBucket(_RECORDING_SPEED, _MAX_LEAD)
         self._loop_time = LeakyBucket(_LOOP_SHARE)
-        self._unsettled = 0.0  # seconds of audio whose cost is not yet known
-        self._asked: dict[str, float] = {}  # by reply, until its first sound
+        self._uncosted = 0.0  # seconds of audio whose cost is not yet known
+        self._requested_at: dict[str, float] = {}  # by reply, until its first sound
 
     @property
     def is_recording(self) -> bool:
@@ -48,11 +48,11 @@ class Meter:
         """Whether its audio comes as it is spoken."""
         return self._lead.level < _SPEAKING_LEAD
 
-    def began_frame(self, arrived: float) -> None:
+    def begin_frame(self, arrived: float) -> None:
         self._arrived = arrived
         self.busy.add(self)
 
-    def ended_frame(self) -> None:
+    def end_frame(self) -> None:
         self.busy.discard(self)
 
     def throttle(self, seconds: float, now: float) -> float:
@@ -76,34 +76,34 @@ class Meter:
         if not feed.channel:
             self._lead.add(seconds, time.monotonic())
         if self.is_recording:
-            return replace(feed, listening=replace(feed.listening, urgent=False))
+            return replace(feed, config=replace(feed.config, urgent=False))
         # A long silence must not make speech look cheap.
-        self._unsettled = min(self._unsettled, _WINDOW_SECONDS) + seconds
+        self._uncosted = min(self._uncosted, _WINDOW_SECONDS) + seconds
         return feed
 
-    def heard(self, heard: AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: AsrEvent, channel: int = 0) -> None:
         now, streams = time.monotonic(), self._admission.streams
         streams.spoke((self, channel), now)
-        if isinstance(heard, Final) and heard.model:
-            metrics.WORDS.labels(heard.model).inc(len(heard.words))
-        if isinstance(heard, Final) and not self.is_recording:
+        if isinstance(event, Final) and event.model:
+            metrics.WORDS.labels(event.model).inc(len(event.words))
+        if isinstance(event, Final) and not self.is_recording:
             metrics.COMMIT_TO_FINAL.observe(now - self._arrived)
-        if isinstance(heard, Final) and self.keeps_pace:
+        if isinstance(event, Final) and self.keeps_pace:
             streams.waited((self, channel), now - self._arrived, now)
-        if isinstance(heard, Final) or self._unsettled >= _WINDOW_SECONDS:
+        if isinstance(event, Final) or self._uncosted >= _WINDOW_SECONDS:
             partials = self._recognizer().passes_made(Urgency.PARTIAL)
-            streams.learn(self._unsettled, now, self._engine.load, partials)
-            self._unsettled = 0.0
+            streams.learn(self._uncosted, now, self._engine.load, partials)
+            self._uncosted = 0.0
 
-    def asked(self, reply: str) -> None:
-        self._asked = {reply: self._arrived}
+    def on_reply_request(self, reply: str) -> None:
+        self._requested_at = {reply: self._arrived}
 
-    def sounded(self, reply: str) -> None:
-        if (asked := self._asked.pop(reply, None)) is not None:
-            metrics.FIRST_SOUND.observe(time.monotonic() - asked)
+    def on_reply_audio(self, reply: str) -> None:
+        if (requested := self._requested_at.pop(reply, None)) is not None:
+            metrics.FIRST_SOUND.observe(time.monotonic() - requested)
 
     def close(self) -> None:
-        self.ended_frame()
+        self.end_frame()
         self._key_sessions.close()
         for channel in self._channels:
             self._admission.streams.leave((self, channel))

@@ -35,7 +35,7 @@ class Replier:
 
     async def reply(self, spec: ReplySpec, urgency: Urgency) -> AsyncGenerator[Progress, None]:
         if not (voice := spec.voice):
-            async with contextlib.aclosing(self._write(spec, urgency)) as events:
+            async with contextlib.aclosing(self._generate(spec, urgency)) as events:
                 async for event in events:
                     yield event
             return
@@ -43,7 +43,7 @@ class Replier:
         speaker = Speaker(self._voices(), voice.name, voice.speed, voice.format.rate, sounding)
         cutter = Clauses()
         # The backend writes on while a clause is synthesised.
-        async with contextlib.aclosing(self._write(spec, urgency)) as events:
+        async with contextlib.aclosing(self._generate(spec, urgency)) as events:
             async for event in events:
                 clauses = cutter.push(event.text) if isinstance(event, TextDelta) else []
                 if isinstance(event, CallStarted | ReplyEnded):
@@ -55,14 +55,16 @@ class Replier:
                 if not isinstance(event, TextDelta | ReasoningDelta):
                     yield event
 
-    async def _write(self, spec: ReplySpec, urgency: Urgency) -> AsyncGenerator[ReplyEvent, None]:
+    async def _generate(
+        self, spec: ReplySpec, urgency: Urgency
+    ) -> AsyncGenerator[ReplyEvent, None]:
         request = await self._fit(spec, urgency)
         if rest := spec.resumes:
-            yield TextDelta(rest.unheard)
-            if rest.whole:
+            yield TextDelta(rest.unplayed)
+            if rest.complete:
                 yield ReplyEnded("stop", 0, 0)
                 return
-            begun = {"role": "assistant", "content": rest.written}
+            begun = {"role": "assistant", "content": rest.text}
             request = dataclasses.replace(
                 request, messages=[*request.messages, begun], continues=True
             )
@@ -81,14 +83,14 @@ class Replier:
             async for _ in events:
                 pass
 
-    async def _fit(self, spec: ReplySpec, urgency: Urgency, spare: float = 1.0) -> ReplyRequest:
+    async def _fit(self, spec: ReplySpec, urgency: Urgency, headroom: float = 1.0) -> ReplyRequest:
         def room(request: ReplyRequest) -> Awaitable[int]:
             return self._backend().remaining_tokens(dataclasses.replace(request, urgency=urgency))
 
         truncation = Truncation()
         if spec.retention is not None:
-            truncation, lasts = await self._truncation.fitted(spec, room, spare)
-            if lasts and spec.lasting:
+            truncation, lasts = await self._truncation.fitted(spec, room, headroom)
+            if lasts and spec.keeps_truncation:
                 self._truncation = truncation
         return dataclasses.replace(truncation.applied(spec), urgency=urgency)
 

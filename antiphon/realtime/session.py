@@ -26,16 +26,16 @@ class Session:
                 self.dialect.receive_binary(frame)
                 return
             event = _json_object(frame)
-            early = self._choose(event) if isinstance(event.get("type"), str) else b""
+            buffered = self._choose(event) if isinstance(event.get("type"), str) else b""
             # An update says how to read the audio; any other event acts on it.
-            if early and event["type"] != "session.update":
-                self.dialect.append(early)
-                early = b""
+            if buffered and event["type"] != "session.update":
+                self.dialect.append(buffered)
+                buffered = b""
             try:
                 self.dialect.receive(event)
             finally:
-                if early:
-                    self.dialect.append(early)
+                if buffered:
+                    self.dialect.append(buffered)
         except Exception as error:
             if not isinstance(error, AntiphonError):
                 logger.exception("A realtime event failed")
@@ -45,9 +45,9 @@ class Session:
         """Returns the audio that the presumed dialect had taken for another."""
         presumed = self.dialect
         claimant = next((each for each in self._candidates if each.claims(event)), None)
-        if claimant or not presumed.holds_on(event):
+        if claimant or not presumed.defers_choice(event):
             self.dialect, self._candidates = claimant or presumed, ()
-        return b"" if self.dialect is presumed else presumed.surrender()
+        return b"" if self.dialect is presumed else presumed.take_buffered_audio()
 
 
 def _json_object(frame: str) -> Event:

@@ -25,7 +25,7 @@ class Truncation:
 
     first_turn: str | None = None  # of those that stay
     shortened: frozenset[str] = frozenset()  # turns that would crowd out all the others
-    first_note: str | None = None  # of the system messages that outlive their turns
+    first_system: str | None = None  # of the system messages that outlive their turns
 
     def applied(self, spec: ReplySpec) -> ReplyRequest:
         *earlier, last = spec.turns or [NEXT_TURN]
@@ -33,8 +33,8 @@ class Truncation:
         first = _index(turns, self.first_turn)
         kept = turns[first:] if spec.turns else []
         # The first system message is apt to be the rules, and later ones the news.
-        notes = _notes(turns[:first])
-        notes = notes[:1] + notes[1:][_index(_notes(turns)[1:], self.first_note) :]
+        notes = _system_turns(turns[:first])
+        notes = notes[:1] + notes[1:][_index(_system_turns(turns)[1:], self.first_system) :]
         messages = messages_of([*notes, *kept])
         leading = (
             [messages.pop(0)["content"]] if messages and messages[0]["role"] == "system" else []
@@ -50,17 +50,19 @@ class Truncation:
             reasoning_effort=spec.reasoning_effort,
         )
 
-    async def fitted(self, spec: ReplySpec, room: Room, spare: float) -> tuple["Truncation", bool]:
-        """One that leaves `spare` replies' room, and whether later replies should keep to it."""
+    async def fitted(
+        self, spec: ReplySpec, room: Room, headroom: float
+    ) -> tuple["Truncation", bool]:
+        """One that leaves `headroom` replies' room, and whether later replies should keep to it."""
         turns, retention = spec.turns, spec.retention or 0.0
         left = await room(self.applied(spec))
-        if left >= spare * REPLY_TOKENS and not spec.history_tokens:
+        if left >= headroom * REPLY_TOKENS and not spec.history_tokens:
             return self, True
         empty = await room(Truncation().applied(dataclasses.replace(spec, turns=[NEXT_TURN])))
         if empty <= 0:
             message = "The instructions and tools alone fill the model's context."
             raise RequestError(message, code="context_length_exceeded")
-        budget = min(empty - spare * min(REPLY_TOKENS, empty / 4), spec.history_tokens or empty)
+        budget = min(empty - headroom * min(REPLY_TOKENS, empty / 4), spec.history_tokens or empty)
         if empty - left <= budget or not turns:
             return self, True
 
@@ -73,20 +75,20 @@ class Truncation:
 
         first = _index(turns, self.first_turn)
         rules = [turn for turn in turns if turn.messages[0]["role"] == "system"][:1]
-        outlived = self.shortened & {note.id for note in _notes(turns[:first])}
+        outlived = self.shortened & {note.id for note in _system_turns(turns[:first])}
         shortened = outlived | {turn.id for turn in turns[first:-1] if await crowds_out(turn)}
         found = dataclasses.replace(self, shortened=shortened)
         if shortened - self.shortened and await size(found) <= budget:
             return found, True
 
-        if len(notes := _notes(turns[:-1])) > 2:
+        if len(notes := _system_turns(turns[:-1])) > 2:
             later, alone = [note.id for note in notes[1:]], [*notes, NEXT_TURN]
-            first_note = await _earliest(
-                later[_index(notes[1:], self.first_note) :],
-                lambda id: size(Truncation(NEXT_TURN.id, first_note=id), alone),
+            first_system = await _earliest(
+                later[_index(notes[1:], self.first_system) :],
+                lambda id: size(Truncation(NEXT_TURN.id, first_system=id), alone),
                 await size(Truncation(), notes[:1]) + retention * budget / 2,
             )
-            found = dataclasses.replace(found, first_note=first_note)
+            found = dataclasses.replace(found, first_system=first_system)
         # The turn that is yet to come has no id to be known by, and the last is never dropped.
         first_turn = await _earliest(
             [turn.id for turn in turns[first:] if turn.id],
@@ -98,13 +100,13 @@ class Truncation:
 
 
 async def _earliest(
-    ids: list[str], size: Callable[[str], Awaitable[int]], most: float
+    ids: list[str], size: Callable[[str], Awaitable[int]], limit: float
 ) -> str | None:
     """The first from which on the rest is small enough, or else the last."""
     low, high = 0, len(ids) - 1
     while low < high:
         middle = (low + high) // 2
-        low, high = (low, middle) if await size(ids[middle]) <= most else (middle + 1, high)
+        low, high = (low, middle) if await size(ids[middle]) <= limit else (middle + 1, high)
     return ids[low] if ids else None
 
 
@@ -112,7 +114,7 @@ def _index(turns: list[ChatTurn], id: str | None) -> int:
     return next((index for index, turn in enumerate(turns) if turn.id == id), 0)
 
 
-def _notes(turns: list[ChatTurn]) -> list[ChatTurn]:
+def _system_turns(turns: list[ChatTurn]) -> list[ChatTurn]:
     return [ChatTurn(id, messages[:1]) for id, messages in turns if messages[0]["role"] == "system"]
 
 

@@ -14,22 +14,22 @@ from antiphon.translation.speech import ENGLISH as ENGLISH
 from antiphon.translation.speech import TranslatingRouter
 
 # By a checkpoint's model_type. One that does not know a language writes nonsense without a sign.
-_SCORED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
+_EVALUATED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
 _ADVICE = (
     "Give --chat-url, or a --chat-model that knows both languages, such as "
     "HuggingFaceTB/SmolLM3-3B. --translation-languages says which ones a model knows."
 )
 
 
-def written_by(writer: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
+def written_by(chat: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
     """The languages between which it is trusted to translate."""
     names = [name.strip() for each in args.translation_languages for name in each.split(",")]
-    if names == ["none"] or (names == ["auto"] and not writer):
+    if names == ["none"] or (names == ["auto"] and not chat):
         return frozenset()
-    if not writer:
+    if not chat:
         raise StartupError("--translation-languages needs a chat model or --chat-url")
-    if names == ["auto"] and isinstance(writer, ChatModel):
-        return frozenset(_SCORED.get(writer.model_type, ()))
+    if names == ["auto"] and isinstance(chat, ChatModel):
+        return frozenset(_EVALUATED.get(chat.model_type, ()))
     if names in (["auto"], ["all"]):
         return frozenset(EVERY_LANGUAGE.codes)
     try:
@@ -55,30 +55,30 @@ class TranslationPlan:
     """A chat model that knows both languages scores far above Whisper, and so goes first."""
 
     router: Router
-    writer: ReplyBackend | None = None
-    written: frozenset[str] = frozenset()
+    chat: ReplyBackend | None = None
+    chat_languages: frozenset[str] = frozenset()
 
     def via_text(self, source: str, target: str) -> bool:
-        return {without_script(source), without_script(target)} <= self.written
+        return {without_script(source), without_script(target)} <= self.chat_languages
 
     def via_speech(self, target: str) -> bool:
         return target == ENGLISH and self.router.translates
 
-    def writes_any(self, spoken: Sequence[str], target: str) -> bool:
+    def any_via_text(self, sources: Sequence[str], target: str) -> bool:
         """Whether the chat model may have to translate one of these languages."""
-        return any(self.via_text(code, target) and not is_in(code, target) for code in spoken)
+        return any(self.via_text(code, target) and not is_in(code, target) for code in sources)
 
     @property
     def targets(self) -> list[str]:
-        return sorted(self.written | ({ENGLISH} if self.via_speech(ENGLISH) else set()))
+        return sorted(self.chat_languages | ({ENGLISH} if self.via_speech(ENGLISH) else set()))
 
-    def check(self, target: str, spoken: Sequence[str], param: str = "to_language") -> None:
-        """Refuses a language that is named as `spoken`, or else if no other would do."""
+    def check(self, target: str, sources: Sequence[str], param: str = "to_language") -> None:
+        """Refuses a language that is named as `sources`, or else if no other would do."""
         codes = self.router.languages.codes
-        foreign = [code for code in spoken or codes if not is_in(code, target)]
+        foreign = [code for code in sources or codes if not is_in(code, target)]
         lacking = [code for code in foreign if not self.via_text(code, target)]
-        if lacking and not self.via_speech(target) and (spoken or lacking == foreign):
-            raise self.refusal(lacking[0] if spoken else None, target, param)
+        if lacking and not self.via_speech(target) and (sources or lacking == foreign):
+            raise self.refusal(lacking[0] if sources else None, target, param)
 
     def refusal(self, source: str | None, target: str, param: str = "to_language") -> RequestError:
         pair = f"{name_of(source)} into" if source else "into"
@@ -92,12 +92,14 @@ class TranslationPlan:
             param=param,
         )
 
-    def router_for(self, target: str, spoken: Sequence[str]) -> Router:
+    def router_for(self, target: str, sources: Sequence[str]) -> Router:
         """Return one that translates from the sound what the chat model cannot from the text."""
-        self.check(target, spoken)
+        self.check(target, sources)
         codes = self.router.languages.codes
         passthrough = {c for c in codes if self.via_text(c, target) or is_in(c, target)}
-        if self.via_speech(target) and not passthrough >= set(map(without_script, spoken or codes)):
+        if self.via_speech(target) and not passthrough >= set(
+            map(without_script, sources or codes)
+        ):
             return TranslatingRouter(self.router, passthrough)
         return self.router
 

@@ -33,8 +33,8 @@ class TranslatingRouter(Router):
         async def translate(segment: Segment, first: int, last: int) -> Sequence[TimedWord]:
             if segment.language in self._passthrough:
                 return segment.words
-            sound = stretch.part(first, last)
-            words = await translate_speech(self, sound, segment.text, segment.language, options)
+            audio = stretch.part(first, last)
+            words = await translate_speech(self, audio, segment.text, segment.language, options)
             return words or segment.words
 
         plain = dataclasses.replace(options, translate=False, times=True)
@@ -47,18 +47,18 @@ class TranslatingRouter(Router):
 
 
 async def translate_speech(
-    router: Router, sound: Stretch, source: str, language: str, options: Options
+    router: Router, audio: Stretch, source: str, language: str, options: Options
 ) -> list[TimedWord]:
     """Translate one sentence, whose transcript is `source`. If that fails, there are no words."""
     model = next(member for member in router.members if member.translates)
-    if not (model.languages.knows(language) and len(sound.samples)):
+    if not (model.languages.knows(language) and len(audio.samples)):
         return []
     first = dataclasses.replace(options, translate=True, language=language, languages=())
     greedy = dataclasses.replace(first.sampling, temperature=0.0)
     retry = dataclasses.replace(first, beams=_RETRY_BEAMS, sampling=greedy, prompt="", hotwords="")
     for attempt in (first, retry):
-        hypothesis = await model.decode(sound, attempt, Prior(certain_voice=True))
-        words = place(hypothesis, sound, model.name)
+        hypothesis = await model.decode(audio, attempt, Prior(certain_voice=True))
+        words = place(hypothesis, audio, model.name)
         is_capped = hypothesis.finish_reason == "length"  # as the caller asked
         if is_capped or is_translation(text_of(words), source, language, ENGLISH):
             return dictated(words, translated=True) if options.dictation else words

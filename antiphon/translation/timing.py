@@ -20,18 +20,18 @@ def spaced(text: str) -> str:
 
 def translated(segment: Segment, translation: str) -> Segment:
     """Clause is laid on clause if both have as many. Within one, the share of letters decides."""
-    heard = segment.words
-    breaks = re.fullmatch(r"(?s)(\s*\n)?.*?(\n\s*)?", text_of(heard))  # those that were dictated
+    source = segment.words
+    breaks = re.fullmatch(r"(?s)(\s*\n)?.*?(\n\s*)?", text_of(source))  # those that were dictated
     before, after = breaks.groups("") if breaks else ("", "")
     texts = _WORD.findall(spaced(before + translation))
     texts[-1] += after
-    words = [dataclasses.replace(heard[0], text=text) for text in texts]
+    words = [dataclasses.replace(source[0], text=text) for text in texts]
 
-    sources, targets = _clauses(heard), _clauses(words)
+    sources, targets = _clauses(source), _clauses(words)
     if len(sources) != len(targets):
-        sources, targets = [list(heard)], [words]
-    source = tuple(itertools.chain.from_iterable(map(_shared_out, sources, targets)))
-    return Segment(tuple(as_shown(source)), source)
+        sources, targets = [list(source)], [words]
+    aligned = tuple(itertools.chain.from_iterable(map(_distribute, sources, targets)))
+    return Segment(tuple(as_shown(aligned)), aligned)
 
 
 def _clauses(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
@@ -43,14 +43,14 @@ def _clauses(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
     return clauses
 
 
-def _shared_out(heard: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
-    ends = list(itertools.accumulate(len(word.text) for word in heard))
+def _distribute(source: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
+    ends = list(itertools.accumulate(len(word.text) for word in source))
     scale, done = ends[-1] / len(text_of(words)), 0
-    shares: list[list[str]] = [[] for _ in heard]
+    shares: list[list[str]] = [[] for _ in source]
     for word in words:
         shares[bisect.bisect_left(ends, scale * (done + len(word.text) / 2))].append(word.text)
         done += len(word.text)
     return [
         dataclasses.replace(word, translation=tuple(share))
-        for word, share in zip(heard, shares, strict=True)
+        for word, share in zip(source, shares, strict=True)
     ]

@@ -16,7 +16,7 @@ from tests.realtime.wire import validated
 
 
 class FakeCapabilities:
-    speech_model, chat_model, speaks = "ears", "brain", True
+    speech_model, chat_model, has_voice = "ears", "brain", True
     cancels_echo, track = False, None
 
     def check_speech_model(self, name=None):
@@ -25,8 +25,8 @@ class FakeCapabilities:
 
     check_model = check_speech_model
 
-    def check_translation(self, listening, param="to_language"):
-        if listening.to_language == "ja":
+    def check_translation(self, config, param="to_language"):
+        if config.to_language == "ja":
             raise RequestError("cannot translate into Japanese", param=param)
 
     def speech_model_for(self, name=None):
@@ -75,7 +75,7 @@ class Script:
 
     def hear(self, *heard):
         for event in heard:
-            self.session.dialect.hear(event)
+            self.session.dialect.on_asr_event(event)
         return self._events()
 
     def user_says(self, number, text):
@@ -87,12 +87,16 @@ class Script:
 
     def advance(self, *progress, reply=None):
         for step in progress:
-            self.session.dialect.advance((reply or self.reply).id, step)
+            self.session.dialect.on_reply_progress((reply or self.reply).id, step)
         return self._events()
 
     def commands(self, *kinds):
         out = self.session.out
-        taken, out.hearing[:], out.replying[:] = out.hearing + out.replying, [], []
+        taken, out.asr_commands[:], out.reply_commands[:] = (
+            out.asr_commands + out.reply_commands,
+            [],
+            [],
+        )
         return [command for command in taken if isinstance(command, kinds)]
 
     @property
@@ -102,6 +106,8 @@ class Script:
 
     def _events(self):
         out = self.session.out
-        self.reply = next((c for c in reversed(out.replying) if isinstance(c, Reply)), self.reply)
+        self.reply = next(
+            (c for c in reversed(out.reply_commands) if isinstance(c, Reply)), self.reply
+        )
         events, out.events[:] = json.loads(json.dumps(out.events, allow_nan=False)), []
         return list(map(validated, events)) if self.strict else events

@@ -162,7 +162,7 @@ def test_truncating_an_earlier_reply_leaves_the_present_one_playing(script):
     script.send("conversation.item.truncate", item_id=id, content_index=0, audio_end_ms=500)
     script.append(2)
     script.append(2)
-    assert script.commands(Feed)[-1].listening.turns.echo_level > 0
+    assert script.commands(Feed)[-1].config.turns.echo_level > 0
 
 
 def test_truncating_past_the_end_keeps_everything(script):
@@ -239,7 +239,7 @@ def test_the_history_is_warmed_once_while_nobody_waits(script):
 def test_the_listener_is_told_of_the_reply_while_its_echo_can_arrive(script):
     def level(seconds):
         script.append(seconds)
-        return script.commands(Feed)[-1].listening.turns.echo_level
+        return script.commands(Feed)[-1].config.turns.echo_level
 
     script.user_says(0, "Hello")
     assert level(1) == 0
@@ -247,7 +247,7 @@ def test_the_listener_is_told_of_the_reply_while_its_echo_can_arrive(script):
     assert [level(1.1) for _ in range(4)] == [0.1, 0.1, 0.1, 0]
     script.user_says(1, "Again")
     script.advance(spoken("Hi.", seconds=2), END)
-    script.session.dialect.lapse(5)
+    script.session.dialect.on_input_gap(5)
     assert level(1) == 0
 
 
@@ -312,7 +312,7 @@ def test_whatever_the_order_all_that_opens_is_closed_and_no_work_is_left(moves):
         events += play[move]()
     while steps % 3:
         events += user()
-    for command in script.session.out.replying:  # grows as ends start what was waiting
+    for command in script.session.out.reply_commands:  # grows as ends start what was waiting
         if isinstance(command, Reply | Release):
             events += script.advance(END, reply=command)
     for opening, closing in [("created", "done"), ("output_item.added", "output_item.done")]:

@@ -66,14 +66,14 @@ def test_real_words_and_answers_are_answered(clause, said):
 def test_a_question_is_known_before_its_end_and_after_it(clauses):
     script = interrupted(*map(spoken, clauses))
     script.append()
-    assert "?" in script.commands(Feed)[-1].listening.turns.asked
+    assert "?" in script.commands(Feed)[-1].config.turns.agent_text
 
 
 def test_the_history_has_each_resumed_clause_once_even_after_two_false_alarms():
     script = interrupted(spoken("One."), spoken(" Two."), END)
     script.user_says(1, "")
     script.user_says(2, "")
-    assert script.reply.spec.resumes.unheard == " Two."
+    assert script.reply.spec.resumes.unplayed == " Two."
     script.advance(spoken("Two."), END)
     script.append(5)
     script.user_says(3, "Again.")
@@ -98,7 +98,7 @@ def test_a_client_that_moves_on_is_not_overruled():
 def test_a_reply_guards_only_while_it_sounds_and_if_the_server_lets_it():
     def guarded(script):
         script.append()
-        return script.commands(Feed)[-1].listening.turns.guarded
+        return script.commands(Feed)[-1].config.turns.interrupt_on_words
 
     assert not guarded(interrupted())
     assert guarded(interrupted(spoken("One.", 2)))

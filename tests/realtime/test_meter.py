@@ -35,7 +35,7 @@ class Caller:
         for _ in range(seconds):
             self.now += 1 / speed
             feed = Feed(bytes(8000), PcmFormat(8000, "pcmu"), StreamConfig())
-            urgent.append(self.meter.admit(feed).listening.urgent)
+            urgent.append(self.meter.admit(feed).config.urgent)
         return urgent
 
 
@@ -71,20 +71,20 @@ def test_a_speaker_is_never_throttled(caller):
 def test_only_a_speaker_s_late_final_closes_the_door(caller, speed, full):
     streams, load = caller.admission.streams, Load({}, 0)
     caller.send(20, speed=speed)
-    caller.meter.began_frame(caller.now - 2)
-    caller.meter.heard(Final(0, (), None))
-    caller.meter.ended_frame()
+    caller.meter.begin_frame(caller.now - 2)
+    caller.meter.on_asr_event(Final(0, (), None))
+    caller.meter.end_frame()
     assert (streams.capacity(caller.now, load) == 4) is full
 
 
 def test_a_recording_is_left_out_of_the_series_that_tell_of_speakers(caller):
     def waits():
-        caller.meter.began_frame(caller.now - 5)
+        caller.meter.begin_frame(caller.now - 5)
         before = metrics.REGISTRY.get_sample_value("antiphon:commit_to_final_seconds_count")
-        caller.meter.heard(Final(0, (), None))
+        caller.meter.on_asr_event(Final(0, (), None))
         after = metrics.REGISTRY.get_sample_value("antiphon:commit_to_final_seconds_count")
         backlog = meter.Meter.backlog()
-        caller.meter.ended_frame()
+        caller.meter.end_frame()
         return after - before, round(backlog)
 
     caller.send(10)
@@ -97,9 +97,9 @@ def test_a_recording_does_not_make_streams_look_cheap(caller):
     for other in range(100):
         caller.admission.streams.spoke(other, now=0)
     caller.send(40, speed=1000)
-    caller.meter.heard(Final(0, (), None))
+    caller.meter.on_asr_event(Final(0, (), None))
     capacity = caller.admission.stream_capacity
     for utterance in range(1, 100):
         caller.send(10, speed=1000)
-        caller.meter.heard(Final(utterance, (), None))
+        caller.meter.on_asr_event(Final(utterance, (), None))
     assert caller.admission.stream_capacity == capacity

@@ -26,7 +26,7 @@ def transcriber():
 
 def turns_heard(script):
     script.append()
-    return script.commands(Feed)[-1].listening.turns
+    return script.commands(Feed)[-1].config.turns
 
 
 def test_null_turns_detection_off_and_absence_leaves_it_off(transcriber):
@@ -50,7 +50,7 @@ def test_updates_merge_and_empty_values_clear(script):
     )
     assert (session["instructions"], session["tools"]) == ("Be brief.", [WEATHER])
     script.append()
-    assert script.commands(Feed)[0].listening == live.StreamConfig(
+    assert script.commands(Feed)[0].config == live.StreamConfig(
         live.TurnDetection(threshold=0.7, silence=0.35),
         model="ears",
         language="fr",
@@ -65,7 +65,7 @@ def test_updates_merge_and_empty_values_clear(script):
 def test_eagerness_scales_the_semantic_wait(script, eagerness, seconds):
     script.update(**listening(turn_detection={"type": "semantic_vad", "eagerness": eagerness}))
     script.update(instructions="")
-    assert turns_heard(script).patience == seconds
+    assert turns_heard(script).max_silence == seconds
 
 
 def test_models_whose_clients_commit_start_without_turn_detection(transcriber):
@@ -200,7 +200,7 @@ def test_audio_inside_an_item_is_transcribed_before_it_is_answered(script):
     )
     script.send("response.create")
     [command] = script.commands(Transcribe, Reply)
-    script.session.dialect.transcribed(command.id, live.Final(0, words("Hello"), "en"))
+    script.session.dialect.on_clip_result(command.id, live.Final(0, words("Hello"), "en"))
     script.hear()
     assert script.prompt == [("user", "Hello")]
 

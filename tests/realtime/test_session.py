@@ -69,7 +69,7 @@ def test_a_run_hears_the_audio_queued_before_it(vllm):
     assert vllm.commands(Feed) == []
     vllm.send(COMMIT, final=True)
     feed, commit = vllm.commands(Feed, Commit)
-    assert (len(feed.audio), feed.format.rate, feed.listening.revise) == (4800, 16000, False)
+    assert (len(feed.audio), feed.format.rate, feed.config.revise) == (4800, 16000, False)
     assert commit == Commit()
 
 

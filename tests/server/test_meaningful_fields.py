@@ -88,7 +88,7 @@ def test_vllm_s_dialect_takes_a_language_and_refuses_one_that_it_cannot_write():
     script.send("session.update", model="m", language="de")
     script.send("input_audio_buffer.commit")
     script.append()
-    assert script.commands(Feed)[0].listening.language == "de"
+    assert script.commands(Feed)[0].config.language == "de"
 
 
 def prompt_of(server, **fields):

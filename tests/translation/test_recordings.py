@@ -147,7 +147,7 @@ def test_a_passing_failure_is_tried_again_and_a_lasting_one_costs_only_its_sente
 
 
 async def test_a_server_that_stalls_while_it_sends_bytes_is_given_up(other, monkeypatch):
-    monkeypatch.setattr(translator, "_PATIENCE", 0.2)
+    monkeypatch.setattr(translator, "_TIMEOUT", 0.2)
     other.script = lambda _: stalls_after("Das")
     async with contextlib.aclosing(RemoteChat(RemoteChatArgs(chat_url=other.url))) as remote:
         german = translator.Translator(TranslationPlan(None, remote, frozenset(["en", "de"])), "de")

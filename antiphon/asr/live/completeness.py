@@ -12,7 +12,7 @@ from antiphon.asr.live.events import TurnDetection
 # The turn model is right about three times in four, however sure it is.
 _SOUND_WEIGHT, _MAX_FROM_SOUND = 0.33, 1.2
 _SURE, _LIKELY, _HINT = 2.5, 1.4, 0.4
-_MIN_DOUBT, _DOUBT_PER_ODDS = 0.35, 0.25
+_MIN_SHARE, _SHARE_PER_ODDS = 0.35, 0.25
 
 
 def _ending(words: str) -> re.Pattern[str]:
@@ -37,7 +37,7 @@ _CLOSING = _ending(
     r"|(that|this)('s|'ll| is| was| will| would)( be)? (all|it|everything|right|correct|fine)"
     r"( for (now|today))?|as well|(good|nice|great) (day|one)|i'm (good|fine|all set)"
 )
-_WHOLE_ALL_THE_SAME = re.compile(  # as these end in words that mostly lead on
+_COMPLETE_EXCEPTIONS = re.compile(  # as these end in words that mostly lead on
     r"(?i:\b(yes|yeah|no|sure),? (it|that|he|she|they|we) (is|are|was|were))[.!]$|[a-z] A\.$| I\?$"
 )
 _GREETING = re.compile(
@@ -79,20 +79,20 @@ _LENGTHS = {  # of the numbers that are read in groups, by the words that ask fo
 }
 
 
-def doubt(text: str, turns: TurnDetection, sounds_over: float | None) -> float:
+def silence_share(text: str, turns: TurnDetection, turn_probability: float | None) -> float:
     """The share of its patience for which a pause must last. 0 ends the turn at the first chance.
 
-    `sounds_over` is the turn model's probability, if there is a model.
+    `turn_probability` is the turn model's probability, if there is a model.
     """
     text = text.rstrip(" \"'”’»)")
     if not text:
         return 0.0
-    if sounds_over is None:
-        return _doubt_by_words(text)
-    sound = _SOUND_WEIGHT * math.log(max(sounds_over, 1e-6) / max(1 - sounds_over, 1e-6))
+    if turn_probability is None:
+        return _share_by_words(text)
+    sound = _SOUND_WEIGHT * math.log(max(turn_probability, 1e-6) / max(1 - turn_probability, 1e-6))
     odds = max(-_MAX_FROM_SOUND, min(sound, _MAX_FROM_SOUND)) + turns.eagerness
-    odds += _odds_by_words(text, _last_question(turns.asked.lower()))
-    return 0.0 if odds >= 0 else min(1.0, _MIN_DOUBT - _DOUBT_PER_ODDS * odds)
+    odds += _odds_by_words(text, _last_question(turns.agent_text.lower()))
+    return 0.0 if odds >= 0 else min(1.0, _MIN_SHARE - _SHARE_PER_ODDS * odds)
 
 
 def _last_question(said: str) -> str:
@@ -101,7 +101,7 @@ def _last_question(said: str) -> str:
     return next(filter(_is_question, reversed(sentences)), sentences[-1])
 
 
-def _doubt_by_words(text: str) -> float:
+def _share_by_words(text: str) -> float:
     if _is_question(text) or text.endswith(("!", "！")):
         return 0.0
     if _trails_off(text) or _NEVER_LAST.search(text) or _SELDOM_LAST.search(text):
@@ -109,24 +109,24 @@ def _doubt_by_words(text: str) -> float:
     return 0.0 if _has_stop(text) else 0.25
 
 
-def _odds_by_words(text: str, asked: str) -> float:
+def _odds_by_words(text: str, question: str) -> float:
     """The first sign that applies decides."""
-    if (odds := _odds_by_digits(text.lower(), asked)) is not None:
+    if (odds := _odds_by_digits(text.lower(), question)) is not None:
         return odds
-    is_open = _OPEN_QUESTION.search(asked)
-    is_fact = _ASKS_FOR_A_FACT.search(asked) and not is_open
+    is_open = _OPEN_QUESTION.search(question)
+    is_fact = _ASKS_FOR_A_FACT.search(question) and not is_open
     signs = (
         (_CLOSING.search(text) and not _STALLING.search(text), _LIKELY),
-        (_WHOLE_ALL_THE_SAME.search(text), _HINT),
+        (_COMPLETE_EXCEPTIONS.search(text), _HINT),
         (_NEVER_LAST.search(text), -_SURE),
         (_is_question(text), _LIKELY),
         (_SELDOM_LAST.search(text) or _STALLING.search(text), -_SURE),
-        (_ADDRESS.search(f"{asked} {text.lower()}") and not _REQUEST.search(text), -_SURE),
+        (_ADDRESS.search(f"{question} {text.lower()}") and not _REQUEST.search(text), -_SURE),
         (_trails_off(text), -_LIKELY),
         (_REQUEST.search(text), _LIKELY),
-        (_INTRODUCTION.search(text), _LIKELY if "your name" in asked else -_LIKELY),
+        (_INTRODUCTION.search(text), _LIKELY if "your name" in question else -_LIKELY),
         (_GREETING.fullmatch(text) and (is_open or is_fact), -_LIKELY),
-        (_YES_OR_NO.fullmatch(text) and not is_open, _LIKELY if "?" in asked else _HINT),
+        (_YES_OR_NO.fullmatch(text) and not is_open, _LIKELY if "?" in question else _HINT),
         (is_fact and _has_stop(text) and len(text.split()) <= 8, _LIKELY),
         (_has_stop(text), 0.0),
         (not text.islower() and text[-1].isascii(), -_LIKELY),  # left open, though it has case
@@ -134,7 +134,7 @@ def _odds_by_words(text: str, asked: str) -> float:
     return next((odds for applies, odds in signs if applies), -_HINT)
 
 
-def _odds_by_digits(text: str, asked: str) -> float | None:
+def _odds_by_digits(text: str, question: str) -> float | None:
     """A number that is read in groups is over when it is as long as such numbers are."""
     words, count = re.findall(r"\d+|[^\W\d]+|[$€£%:]", text), 0
     while words and (size := _digits_in(words[-1], followed=bool(count))):
@@ -142,12 +142,12 @@ def _odds_by_digits(text: str, asked: str) -> float | None:
         words.pop()
     if not count or _is_question(text) or words[-1:] in (["$"], ["€"], ["£"], [":"]):
         return None
-    for context in (" ".join(words[-8:]) * (count > 1), asked):
+    for context in (" ".join(words[-8:]) * (count > 1), question):
         for kind, lengths in _LENGTHS.items():
             if re.search(kind, context):
                 return _LIKELY if count in lengths else -_SURE if count < max(lengths) else None
-    is_code = re.search(r"\b(number|code|id)\b", f"{' '.join(words[-4:])} {asked}")
-    return -_LIKELY if count in (3, 6) and (is_code or not (words or asked)) else None
+    is_code = re.search(r"\b(number|code|id)\b", f"{' '.join(words[-4:])} {question}")
+    return -_LIKELY if count in (3, 6) and (is_code or not (words or question)) else None
 
 
 def _digits_in(word: str, *, followed: bool) -> int:

@@ -10,9 +10,9 @@ from antiphon.asr.transcript import Word, bare, mean_logprob
 from antiphon.audio.vad import FRAME
 
 _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
-_HOLD = 3  # frames after a loud one that are still heard
-_LEAD, _SHORTEST, _LONGEST = map(samples_in, (0.3, 0.15, 2.0))  # of faint speech that is judged
-_SHORTEST_MATCH, _ECHOED_SHARE = 3, 0.5  # letters in a row; and of all that were heard
+_HANGOVER = 3  # frames after a loud one that are still heard
+_LEAD, _MIN_FAINT, _MAX_FAINT = map(samples_in, (0.3, 0.15, 2.0))  # of faint speech that is judged
+_MIN_MATCH, _ECHOED_SHARE = 3, 0.5  # letters in a row; and of all that were heard
 _USUAL_ECHO_DELAY, _ECHO_DELAY = samples_in(0.4), samples_in(1.0)  # the second is the longest
 _QUOTATION, _QUOTED_SHARE = 5, 0.9  # words
 _CLEAR = -0.6  # mean logprob
@@ -36,7 +36,7 @@ class EchoGate:
     def undecided(self) -> bool:
         return self.echoes is None and bool(self._level or self.faint)
 
-    def follow(self, turns: TurnDetection | None) -> None:
+    def configure(self, turns: TurnDetection | None) -> None:
         self._level = turns.echo_level * _ABOVE_ECHO if turns else 0.0
         if not self._level:
             self.echoes, self._silent = None, self._silent if self.faint else 0
@@ -51,13 +51,13 @@ class EchoGate:
         since, audible = self._since_loud, []
         for level in levels:
             since = since + 1 if self.is_faint(level) else 0
-            audible.append(since <= _HOLD)
+            audible.append(since <= _HANGOVER)
         return audible
 
-    def feed(self, position: int, level: float, *, voiced: bool, heard: bool) -> Window | None:
+    def feed(self, position: int, level: float, *, voiced: bool, passed: bool) -> Window | None:
         """Take the frame that ends here, and return faint speech that is due to be judged.
 
-        It was `voiced` as it came, and `heard` as speech in spite of the gate.
+        It was `voiced` as it came, and `passed` as speech in spite of the gate.
         """
         self._since_loud = self._since_loud + 1 if self.is_faint(level) else 0
         self._silent += FRAME * bool(self._level and not self.faint)
@@ -65,29 +65,29 @@ class EchoGate:
             if not self.faint:
                 self.faint, self._muted, self._broke_in = Window(position - FRAME - _LEAD), 0, False
             self.faint.speech_end = position
-            self._muted += FRAME * (not heard)
+            self._muted += FRAME * (not passed)
             is_loud = level >= self._level > 0 and self._silent >= _USUAL_ECHO_DELAY
-            self._broke_in |= heard or is_loud  # a vowel may last one frame, as in "which"
+            self._broke_in |= passed or is_loud  # a vowel may last one frame, as in "which"
         if not (faint := self.faint):
             return None
         # Once some of it has been heard, the rest must follow before the turn seems to end.
-        due = self._muted >= (_LEAD if self._broke_in else _LONGEST)
+        due = self._muted >= (_LEAD if self._broke_in else _MAX_FAINT)
         if due or position >= faint.end:
             self.faint = None
-            if due or (self._muted >= _SHORTEST and not self._broke_in):
+            if due or (self._muted >= _MIN_FAINT and not self._broke_in):
                 return faint
         return None
 
-    def judge(self, words: Sequence[Word], played: str) -> None:
+    def classify(self, words: Sequence[Word], played: str) -> None:
         """An echo comes with the reply's start, so speech that early must be clearly another's."""
-        heard = bare("".join(word.text for word in words))
+        text = bare("".join(word.text for word in words))
         late = self._silent >= _ECHO_DELAY or not self._level  # or it has outlasted any echo
-        runs = _shared(heard, bare(played))
+        runs = _shared(text, bare(played))
         # A caller may well answer in the reply's own words, but will not quote it at length.
-        quoted = len(words) >= _QUOTATION and max(runs, default=0) >= _QUOTED_SHARE * len(heard)
-        if heard and (quoted if late else sum(runs) >= _ECHOED_SHARE * len(heard)):
+        quoted = len(words) >= _QUOTATION and max(runs, default=0) >= _QUOTED_SHARE * len(text)
+        if text and (quoted if late else sum(runs) >= _ECHOED_SHARE * len(text)):
             self.echoes = True
-        elif heard and (late or mean_logprob(words) > _CLEAR):
+        elif text and (late or mean_logprob(words) > _CLEAR):
             self.echoes = False
         if not late:
             self._silent = 0
@@ -95,4 +95,4 @@ class EchoGate:
 
 def _shared(one: str, other: str) -> list[int]:
     matches = difflib.SequenceMatcher(None, one, other, autojunk=False).get_matching_blocks()
-    return [match.size for match in matches if match.size >= min(_SHORTEST_MATCH, len(one))]
+    return [match.size for match in matches if match.size >= min(_MIN_MATCH, len(one))]

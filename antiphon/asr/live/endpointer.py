@@ -9,21 +9,21 @@ from antiphon.audio.vad import FRAME
 
 # Without turn detection the caller vouches for the audio, so faint signs of speech are enough.
 _MANUAL_THRESHOLD = 0.3
-_MANUAL_LEAD = 1.0  # seconds
+_MANUAL_PADDING = 1.0  # seconds
 _HYSTERESIS = 0.15
 _FRAMES_TO_START = 2
 # Speech soon adds up to this much in log odds; coughs, clicks and tones do not. Music can, so a
 # sound that does not stand out from what came before it needs far more.
 _CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
 _STANDING_OUT = 3.0  # times the background's level
-_BACKGROUND_PACE = 0.08  # a frame
-_MIN_SURE_FRAME, _SUREST_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
+_BACKGROUND_RATE = 0.08  # a frame
+_MIN_SURE_FRAME, _MAX_SURE_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
 # peak count as silence, up to a point.
 _FADED = 0.03
 _PEAK_DECAY = 0.98  # a frame
-_LONGEST_HOLD = SAMPLE_RATE // 5
+_MAX_HANGOVER = SAMPLE_RATE // 5
 
 
 class Endpointer:
@@ -45,17 +45,17 @@ class Endpointer:
         """The length of the silence so far; 0 if speech is on, or may be starting."""
         return 0 if self._frames else self.position - self.end
 
-    def ends_turn(self, turns: TurnDetection, doubt: float | None = None) -> bool | None:
-        """Whether the pause so far does. None means that it depends on the `doubt`."""
+    def ends_turn(self, turns: TurnDetection, share: float | None = None) -> bool | None:
+        """Whether the pause so far does. None means that it depends on the `share`."""
         # Both ends of a pause are known only to the frame, each half a frame late on average.
         pause = (self.pause + FRAME) / SAMPLE_RATE
         if not self.pause or pause < turns.silence:
             return False
-        if pause >= turns.patience:
+        if pause >= turns.max_silence:
             return True
-        return None if doubt is None else pause >= turns.patience * doubt
+        return None if share is None else pause >= turns.max_silence * share
 
-    def reconsider(self) -> None:
+    def reset_evidence(self) -> None:
         """Make what follows prove itself anew, for the detector holds on after a sound."""
         self._evidence, self.certain = 0.0, False
 
@@ -65,12 +65,12 @@ class Endpointer:
         floor = max(threshold - _HYSTERESIS, threshold / 2) if self._frames else threshold
         if probability < floor or (is_echo and not self.speaking):
             self._frames, self._evidence, self.certain = 0, 0.0, False
-            self._background += (level - self._background) * _BACKGROUND_PACE
+            self._background += (level - self._background) * _BACKGROUND_RATE
             return
 
         self._frames += probability >= threshold
         if probability >= _MIN_SURE_FRAME and not is_echo:
-            sureness = min(probability, _SUREST_FRAME)
+            sureness = min(probability, _MAX_SURE_FRAME)
             self._evidence += math.log(sureness / (1 - sureness))
         if self._frames == 1:
             self.onset = self.position - FRAME
@@ -79,13 +79,13 @@ class Endpointer:
             stands_out = self._peak >= _STANDING_OUT * self._background
             self.certain = self._evidence >= (_CERTAIN if stands_out else _CERTAIN_IN_NOISE)
             faded = level < self._peak * _FADED
-            self.end = max(self.end, self.position - _LONGEST_HOLD * faded)
+            self.end = max(self.end, self.position - _MAX_HANGOVER * faded)
 
 
 def threshold_of(turns: TurnDetection | None) -> float:
     return turns.threshold if turns else _MANUAL_THRESHOLD
 
 
-def lead_of(turns: TurnDetection | None) -> int:
+def padding_of(turns: TurnDetection | None) -> int:
     """The silence before speech that belongs to it."""
-    return samples_in(turns.prefix_padding if turns else _MANUAL_LEAD)
+    return samples_in(turns.prefix_padding if turns else _MANUAL_PADDING)

@@ -22,10 +22,10 @@ class TurnDetection:
     threshold: float = 0.5  # voice activity at which speech starts
     prefix_padding: float = 0.3
     silence: float = 0.5  # the pause that ends an utterance
-    patience: float = 0.0  # the longer pause that it takes while the words sound unfinished
+    max_silence: float = 0.0  # the longer pause that it takes while the words sound unfinished
     eagerness: float = 0.0  # log odds that are added to those of the turn being over
-    asked: str = ""  # what the other side said last
-    guarded: bool = False  # a reply is playing, which a noise or a listener's "mm-hm" lets be
+    agent_text: str = ""  # what the other side said last
+    interrupt_on_words: bool = False  # a reply is playing, which no noise or "mm-hm" may stop
     noise: Noise | None = None  # how to tell the caller from voices in the background
     noise_strength: float = 1.0  # 0 admits every voice, and more asks for a louder one
     echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
@@ -44,7 +44,7 @@ class StreamConfig:
     hotwords: str = ""
     dictation: bool = False
     partials: bool = True  # False: decode only at pauses and commits
-    standing: float = 1.0  # seconds of further audio that a word must outlast to be stable
+    stable_after: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False
     diarize: bool = False  # the words of finals get speakers, and times
     sentences: bool = False  # an utterance also ends with its sentence, though speech goes on
@@ -112,7 +112,7 @@ class Final:
     language: str | None  # None if nothing was said
     model: str | None = None  # the id of the one that heard it
     speaker_failure: str | None = None  # why words have no speakers, though they were asked for
-    sound: Stretch | None = field(default=None, compare=False, repr=False)  # of a sentence
+    audio: Stretch | None = field(default=None, compare=False, repr=False)  # of a sentence
 
     @property
     def text(self) -> str:

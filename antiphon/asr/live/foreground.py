@@ -11,11 +11,11 @@ from collections import deque
 
 from antiphon.asr.live.events import TurnDetection
 
-_SMOOTHING, _HISTORY, _HOLD = 6, 400, 7  # frames
+_SMOOTHING, _HISTORY, _HANGOVER = 6, 400, 7  # frames
 _FLOOR, _DIPS = 0.25, 0.05  # quantiles: of the smoothed loudness, and of single frames'
 _DEEPEST_DIPS = 9.0  # dB; a crowd's are no deeper, but one voice's are
 _OPENS, _STAYS_OPEN = 6.5, 4.0  # dB above the floor
-_BABBLE, _BABBLE_PACE = 0.35, 0.02  # of the frames at the floor, the share that passes for speech
+_BABBLE, _BABBLE_RATE = 0.35, 0.02  # of the frames at the floor, the share that passes for speech
 _BELOW_CALLER = 9.0  # dB below the peaks of a caller who is close to the microphone
 _SILENT_FRAMES = 30  # without any voice, which show that the caller is alone
 _CALLER_RISE, _CALLER_DECAY = 0.1, 0.004  # a share of the difference; dB a frame
@@ -24,7 +24,7 @@ _CALLER_RISE, _CALLER_DECAY = 0.1, 0.004  # a share of the difference; dB a fram
 class Foreground:
     def __init__(self) -> None:
         self._energies: deque[float] = deque(maxlen=_SMOOTHING)
-        self._smoothed, self._single = _Recent(), _Recent()
+        self._smoothed, self._single = _MovingQuantile(), _MovingQuantile()
         self._caller = -100.0  # dB
         self._babble = _BABBLE
         self._silent = 0  # frames in a row
@@ -41,23 +41,23 @@ class Foreground:
         self._silent = 0 if voiced else self._silent + 1
         self._alone = _HISTORY if self._silent >= _SILENT_FRAMES else max(0, self._alone - 1)
         if loudness <= floor:
-            self._babble += _BABBLE_PACE * (voiced - self._babble)
+            self._babble += _BABBLE_RATE * (voiced - self._babble)
 
         # In any other noise the voice detector is right, and levels would only lose soft words.
-        least = (
+        threshold = (
             floor + (_STAYS_OPEN if self._open else _OPENS) if self._babble > _BABBLE else -math.inf
         )
         if turns.noise == "near_field" and not self._alone:  # or a soft voice is the caller's too
-            least = max(least, self._caller - _BELOW_CALLER - (_OPENS if self._open else 0))
-        least += _threshold_offset(turns.noise_strength)
-        self._open = _HOLD if loudness >= least else max(0, self._open - 1)
+            threshold = max(threshold, self._caller - _BELOW_CALLER - (_OPENS if self._open else 0))
+        threshold += _threshold_offset(turns.noise_strength)
+        self._open = _HANGOVER if loudness >= threshold else max(0, self._open - 1)
         self._caller -= _CALLER_DECAY
         if voiced and self._open:  # slowly, so that one shout does not shut the caller out
             self._caller += _CALLER_RISE * max(0.0, loudness - self._caller)
         return bool(self._open)
 
 
-class _Recent:
+class _MovingQuantile:
     def __init__(self) -> None:
         self._arrived: deque[float] = deque()
         self._sorted: list[float] = []

@@ -18,8 +18,8 @@ _OBJECTION = re.compile(
     r"no|nope|stop|wait|hold|hang|sorry|pardon|excuse|what|hey|but|well|um|actually"
     r"|nein|halt|non|não|нет|стоп"
 )
-_FIRST_LOOKS, _LATER_LOOKS = (7 * FRAME, 10 * FRAME), 3 * FRAME  # after the onset
-_LONGEST = samples_in(1.2)  # of a backchannel
+_FIRST_DECODES, _DECODE_INTERVAL = (7 * FRAME, 10 * FRAME), 3 * FRAME  # after the onset
+_MAX_BACKCHANNEL = samples_in(1.2)  # of a backchannel
 # The least mean logprob of words that count.
 _CLEAR_AT_FIRST, _CLEAR, _BEYOND_DOUBT = -0.8, -1.4, -0.55
 
@@ -34,7 +34,7 @@ def is_backchannel(text: str) -> bool:
     return said not in _REFUSALS and bool(_ONLY_BACKCHANNELS.fullmatch(" ".join([*said, ""])))
 
 
-def asks(text: str) -> bool:
+def has_question(text: str) -> bool:
     return any(mark in text for mark in "?？؟")
 
 
@@ -43,28 +43,30 @@ class Interjection:
 
     def __init__(self, onset: int) -> None:
         self.onset = onset
-        self._looks = 0
-        self._harmless = 0  # the most words of a backchannel that a look has found
+        self._decodes = 0
+        self._backchannel_words = 0  # the most words of a backchannel that a look has found
         self._last: list[str] = []  # the words of the last look
 
     def is_due(self, position: int) -> bool:
         """Whether it is time to look at its words again."""
-        later = max(0, self._looks - len(_FIRST_LOOKS) + 1)
-        due = _FIRST_LOOKS[self._looks - later] + later * _LATER_LOOKS
+        later = max(0, self._decodes - len(_FIRST_DECODES) + 1)
+        due = _FIRST_DECODES[self._decodes - later] + later * _DECODE_INTERVAL
         return position - self.onset >= due
 
     def is_long(self, end: int) -> bool:
-        return end - self.onset > _LONGEST
+        return end - self.onset > _MAX_BACKCHANNEL
 
     def interrupts(self, words: Sequence[Word], *, is_over: bool) -> bool:
         """Take the next look. Half a syllable passes for many a word, and a drawl for another."""
-        is_first, self._looks = not self._looks, self._looks + 1
+        is_first, self._decodes = not self._decodes, self._decodes + 1
         said = _words(text := "".join(word.text for word in words))
         is_settled, self._last = is_over or said == self._last, said
         if is_backchannel(text):
-            self._harmless = max(self._harmless, len(said))
+            self._backchannel_words = max(self._backchannel_words, len(said))
             return False
         if is_settled and mean_logprob(words) > _BEYOND_DOUBT:
             return True
-        is_more = len(said) > max(self._harmless, is_first) or any(map(_OBJECTION.fullmatch, said))
+        is_more = len(said) > max(self._backchannel_words, is_first) or any(
+            map(_OBJECTION.fullmatch, said)
+        )
         return is_more and mean_logprob(words) > (_CLEAR_AT_FIRST if is_first else _CLEAR)

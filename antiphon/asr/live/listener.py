@@ -121,7 +121,7 @@ class Listener:
             case SpeakerJob() if self._follower:
                 return await self._follower.examine(job.samples, job.start, urgent=job.urgent)
             case TurnModelJob() if self._turn_model:
-                return await self._turn_model.judge(job.samples)
+                return await self._turn_model.predict(job.samples)
             case Timer():
                 return await asyncio.sleep(job.seconds)
         raise TypeError(f"this listener has no model for a {type(job).__name__}")

@@ -4,8 +4,8 @@ import math
 
 from antiphon.audio.leaky_bucket import LeakyBucket
 
-_REST = 4.5  # times a pass's duration, after it: one stream takes a fifth of the engine
-_LONGEST_REST = 2.0  # seconds, unless the pass itself took longer
+_COOLDOWN = 4.5  # times a pass's duration, after it: one stream takes a fifth of the engine
+_MAX_COOLDOWN = 2.0  # seconds, unless the pass itself took longer
 # A caller races once it is this many seconds ahead of this many times speaking pace.
 _RACING_LEAD, _RACING_SPEED = 0.75, 5
 _STALL = 0.2  # seconds without audio after which a race is over
@@ -19,13 +19,13 @@ class Pacing:
 
     def __init__(self) -> None:
         self.lead = LeakyBucket(_RACING_SPEED, 2 * _RACING_LEAD)
-        self._rested = -math.inf
+        self._ready_at = -math.inf
 
-    def passed(self, started: float, now: float) -> None:
+    def record_pass(self, started: float, now: float) -> None:
         took = now - started
-        self._rested = now + max(took, min(took * _REST, _LONGEST_REST))
+        self._ready_at = now + max(took, min(took * _COOLDOWN, _MAX_COOLDOWN))
 
     def delay(self, now: float) -> float:
         racing = self.lead.level > _RACING_LEAD
         stalled = self.lead.added_at + _STALL if racing else -math.inf
-        return max(self._rested, stalled) - now
+        return max(self._ready_at, stalled) - now

@@ -50,13 +50,13 @@ class Passes:
         self.partial, self.final, self._timer, self._draft = None, None, None, []
         self._checkpoint = self._cached = 0
 
-    def extend(self, marks: Endpointer) -> None:
+    def extend(self, endpointer: Endpointer) -> None:
         """Take in a frame of speech."""
         if self.final or not self.window.has_speech:
-            self._decoded_to = max(marks.onset, self.window.start) + _FIRST_PARTIAL
-        self.final, self.window.speech_end = None, marks.end
-        self.window.certain |= marks.certain
-        length = marks.position - self.window.start
+            self._decoded_to = max(endpointer.onset, self.window.start) + _FIRST_PARTIAL
+        self.final, self.window.speech_end = None, endpointer.end
+        self.window.certain |= endpointer.certain
+        length = endpointer.position - self.window.start
         self._checkpoint = self._router.checkpoint(length, self._options(), self._language)
 
     def start_partial(self, position: int, now: float) -> None:
@@ -74,9 +74,9 @@ class Passes:
         self._decoded_to, self._partial_began = position, now
         self.partial = self._pass(position, final=False, times=self.config.sentences)
 
-    def use_pause(self, marks: Endpointer) -> None:
+    def start_speculative_final(self, endpointer: Endpointer) -> None:
         """Start the window's last pass early, so that it is ready if the pause lasts."""
-        if self.window.has_speech and marks.pause >= Window.TRAIL and not self.final:
+        if self.window.has_speech and endpointer.pause >= Window.TRAIL and not self.final:
             self.start_final(self.window.end).speculative = True
 
     def start_final(self, end: int, *, times: bool = False) -> DecodeJob:
@@ -93,17 +93,17 @@ class Passes:
     def finished(self, job: DecodeJob, now: float) -> None:
         if job is self.partial:
             self.partial = None
-            self.pacing.passed(self._partial_began, now)
+            self.pacing.record_pass(self._partial_began, now)
         if isinstance(job.outcome, Decoded) and job.outcome.words:
             self._draft = [piece.token for word in job.outcome.words for piece in word.pieces]
 
-    def remember(self, job: DecodeJob) -> None:
+    def update_context(self, job: DecodeJob) -> None:
         """Only settled passes count, so that it does not matter which others ran."""
         if isinstance(job.outcome, Decoded):
             self._history = self._history.after(job.stretch, job.outcome.words)
             self._language = job.outcome.language
 
-    def aside(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
+    def side_decode(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
         """A decode that is no part of any utterance. An `interjection` is a syllable or two."""
         options, prior = self._options(), Prior(self._language, certain_voice=interjection or None)
         if interjection:  # which are too short to tell a language by
@@ -117,8 +117,8 @@ class Passes:
 
     def _is_worth_a_partial(self, position: int) -> bool:
         wanted = self.window.certain and (self.config.partials or self.config.sentences)
-        least = _CONTENDED_PARTIAL if self._router.contended else FRAME
-        return wanted and position - self._decoded_to >= least and not self._router.crowded
+        interval = _CONTENDED_PARTIAL if self._router.contended else FRAME
+        return wanted and position - self._decoded_to >= interval and not self._router.crowded
 
     def _pass(self, end: int, *, final: bool, times: bool) -> DecodeJob:
         config, window = self.config, self.window

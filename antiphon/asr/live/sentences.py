@@ -13,10 +13,10 @@ from antiphon.asr.segments import ends_clause, ends_sentence
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # All these are seconds.
-_SEQUEL = 0.35  # that must have been heard of the next sentence
+_MIN_LOOKAHEAD = 0.35  # that must have been heard of the next sentence
 _FULL, _LONG, _TOO_LONG = 7.0, 10.0, 16.0  # from which a breath will do, a clause, and any word
 _BREATH = 0.22  # of no voice; a shorter pause often lies within a phrase
-_SLOP = 0.15  # by which a word's start may be off; its end is often off by far more
+_TOLERANCE = 0.15  # by which a word's start may be off; its end is often off by far more
 _LEAD = 0.25  # of a pause that go with the next sentence
 
 
@@ -26,40 +26,42 @@ class SentenceEnd(NamedTuple):
     in_pause: bool  # elsewhere a cut of the audio would lose or double a word
 
 
-def sentence_end(job: DecodeJob, utterance: Utterance, begun: int) -> SentenceEnd | None:
-    """Find in an aligned pass where the utterance that has `begun` there can end."""
-    words, sound, start = job.words, job.stretch, job.start
+def sentence_end(job: DecodeJob, utterance: Utterance, onset: int) -> SentenceEnd | None:
+    """Find in an aligned pass where the utterance that has `onset` there can end."""
+    words, stretch, start = job.words, job.stretch, job.start
     starts = [(word.start or 0) - start / SAMPLE_RATE for word in words]
-    before = (start - begun) / SAMPLE_RATE  # seconds of the utterance in earlier windows
-    lasted = before + sound.seconds
-    pauses = [(first * FRAME_SECONDS, last * FRAME_SECONDS) for first, last in sound.pauses()]
+    before = (start - onset) / SAMPLE_RATE  # seconds of the utterance in earlier windows
+    lasted = before + stretch.seconds
+    pauses = [(first * FRAME_SECONDS, last * FRAME_SECONDS) for first, last in stretch.pauses()]
 
     def pause_before(count: int) -> tuple[float, float] | None:
-        after, until = starts[count - 1] + _SLOP, starts[count] + _SLOP
-        fitting = (p for p in pauses if after < p[0] < until and p[1] > starts[count] - 2 * _SLOP)
+        after, until = starts[count - 1] + _TOLERANCE, starts[count] + _TOLERANCE
+        fitting = (
+            p for p in pauses if after < p[0] < until and p[1] > starts[count] - 2 * _TOLERANCE
+        )
         return next(fitting, None)
 
-    def rest_before(count: int) -> float:
+    def pause_length(count: int) -> float:
         start, end = pause_before(count) or (0, 0)
         return end - start
 
-    places = [
+    candidates = [
         n
-        for n in range(utterance.fewest_of(words), len(words))
-        if starts[n] + _SEQUEL <= sound.seconds
+        for n in range(utterance.min_words(words), len(words))
+        if starts[n] + _MIN_LOOKAHEAD <= stretch.seconds
     ]
-    places = [n for n in places if before + starts[n] <= _TOO_LONG] or places[:1]
-    ends = [n for n in places if ends_sentence(words[n - 1], words[n])][:1]
+    candidates = [n for n in candidates if before + starts[n] <= _TOO_LONG] or candidates[:1]
+    ends = [n for n in candidates if ends_sentence(words[n - 1], words[n])][:1]
     if not ends and lasted >= _FULL:  # a model often leaves out the stop between two sentences
-        ends = [n for n in places if rest_before(n) >= _BREATH]
+        ends = [n for n in candidates if pause_length(n) >= _BREATH]
     if not ends and lasted >= _LONG:
-        ends = [n for n in places if ends_clause(words[n - 1])]
+        ends = [n for n in candidates if ends_clause(words[n - 1])]
     if not ends and lasted >= _TOO_LONG:
-        ends = sorted(places, key=rest_before)
+        ends = sorted(candidates, key=pause_length)
     if not ends:
         return None
 
     count = ends[-1]
     pause = pause_before(count)
-    cut = max(pause[0], pause[1] - _LEAD) if pause else starts[count] - _SLOP / 3
-    return SentenceEnd(count, max(start + samples_in(cut), begun), bool(pause))
+    cut = max(pause[0], pause[1] - _LEAD) if pause else starts[count] - _TOLERANCE / 3
+    return SentenceEnd(count, max(start + samples_in(cut), onset), bool(pause))

@@ -17,7 +17,7 @@ from antiphon.models.files.packages import Package, fetch_or_unpack
 
 logger = logging.getLogger(__name__)
 
-HEARD = 8 * SAMPLE_RATE  # the most samples that it hears
+INPUT_SAMPLES = 8 * SAMPLE_RATE  # the most samples that it hears
 TRAINED_PAUSE = SAMPLE_RATE // 5  # the silence with which its examples end
 _BINS, _THREADS = 80, 2
 _FILE = "smart-turn-v3.2-cpu.onnx"
@@ -51,20 +51,20 @@ class SmartTurn:
         self._mel = LogMel(_BINS, torch.device("cpu"))
         try:
             self._session = single_thread_session(path)
-            self._judge(NO_SAMPLES)
+            self._predict(NO_SAMPLES)
         except Exception as error:
             raise StartupError(f"{path} is not a model for --turn-model: {error}") from None
         self._threads = ThreadPoolExecutor(_THREADS, "turn-model")
 
-    def judge(self, samples: Samples) -> asyncio.Future[float]:
+    def predict(self, samples: Samples) -> asyncio.Future[float]:
         """The probability that the turn which ends with these samples is over."""
-        return asyncio.get_running_loop().run_in_executor(self._threads, self._judge, samples)
+        return asyncio.get_running_loop().run_in_executor(self._threads, self._predict, samples)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _judge(self, samples: Samples) -> float:
-        wave = np.pad(samples[-HEARD:], (max(0, HEARD - len(samples)), 0))
+    def _predict(self, samples: Samples) -> float:
+        wave = np.pad(samples[-INPUT_SAMPLES:], (max(0, INPUT_SAMPLES - len(samples)), 0))
         wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
-        features = self._mel(torch.from_numpy(wave), HEARD // HOP).T[None].contiguous()
+        features = self._mel(torch.from_numpy(wave), INPUT_SAMPLES // HOP).T[None].contiguous()
         return float(self._session.run(None, {"input_features": features.numpy()})[0].item())

@@ -14,16 +14,16 @@ import numpy as np
 from antiphon.asr.cutting import WINDOW
 from antiphon.asr.live import events
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
-from antiphon.asr.live.completeness import doubt
+from antiphon.asr.live.completeness import silence_share
 from antiphon.asr.live.echo import EchoGate
-from antiphon.asr.live.endpointer import Endpointer, lead_of, threshold_of
+from antiphon.asr.live.endpointer import Endpointer, padding_of, threshold_of
 from antiphon.asr.live.events import AsrEvent, StreamConfig, TurnDetection
 from antiphon.asr.live.foreground import Foreground
-from antiphon.asr.live.interruption import Interjection, asks
+from antiphon.asr.live.interruption import Interjection, has_question
 from antiphon.asr.live.jobs import DecodeJob, Job, Step, TurnModelJob, VadJob
 from antiphon.asr.live.passes import Passes
 from antiphon.asr.live.sentences import sentence_end
-from antiphon.asr.live.smart_turn import HEARD, TRAINED_PAUSE
+from antiphon.asr.live.smart_turn import INPUT_SAMPLES, TRAINED_PAUSE
 from antiphon.asr.live.turn import Turn
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
@@ -35,7 +35,7 @@ from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceState
 from antiphon.errors import AntiphonError
 
-_MIN_LEAD, _MAX_LEAD = samples_in(0.2), samples_in(2.0)  # of silence before a window's speech
+_MIN_PADDING, _MAX_PADDING = samples_in(0.2), samples_in(2.0)  # of silence before a window's speech
 # The pause that ends an interjection, and one within which it may still be going on.
 _AFTER_INTERJECTION, _STILL_SOUNDING = samples_in(0.22), samples_in(0.1)
 
@@ -61,45 +61,45 @@ class StreamState:
         self._gate, self._ungated_state = EchoGate(), VoiceState()
         self._foreground = Foreground()
         self._now = 0.0
-        self._heard_to = 0  # the end of what has been marked as speech, or was cleared
+        self._processed_to = 0  # the end of what has been marked as speech, or was cleared
         self._turn = Turn(0, 0, self.events.append)
         self._utterance = Utterance(revise=config.revise)
         self._interjection: Interjection | None = None  # of the turn, if it was held
-        self._verdict: TurnModelJob | None = None  # on the present pause
+        self._turn_job: TurnModelJob | None = None  # on the present pause
 
     @property
     def background_jobs(self) -> list[Job[Any]]:
         """Those that run while audio goes on. One that leaves this list is not wanted."""
-        verdict = [self._verdict] if self._verdict and not self._verdict.done else []
-        return [*self._passes.jobs, *verdict]
+        turn_job = [self._turn_job] if self._turn_job and not self._turn_job.done else []
+        return [*self._passes.jobs, *turn_job]
 
     @property
     def window(self) -> int:
         return self._passes.number
 
     def configure(self, config: StreamConfig) -> None:
-        self._take(self._configure(config))
+        self._enqueue(self._configure(config))
 
     def feed(self, samples: Samples, now: float) -> None:
         self._now = now
         self._passes.pacing.lead.add(len(samples) / SAMPLE_RATE, now)
-        self._take(self._feed(samples))
+        self._enqueue(self._feed(samples))
 
     def commit(self) -> None:
-        self._take(self._commit())
+        self._enqueue(self._commit())
 
     def clear(self) -> None:
-        self._take(self._clear())
+        self._enqueue(self._clear())
 
     def finish(self, job: Job[Any], outcome: Any, now: float) -> None:
         """Take a job's result, or the `AntiphonError` with which it failed."""
         job.done, job.outcome, self._now = True, outcome, now
         if isinstance(job, DecodeJob) and job.window == self.window:
-            self._show(job)
+            self._report_pass(job)
             self._passes.finished(job, now)
         self._run()
 
-    def _take(self, step: Step[None]) -> None:
+    def _enqueue(self, step: Step[None]) -> None:
         self._inputs.append(step)
         self._run()
 
@@ -125,7 +125,7 @@ class StreamState:
         while self._endpointer.position + FRAME <= self._audio.end:
             yield from self._process_frames()
         position, onset = self._endpointer.position, self._turn.onset
-        kept = WINDOW if self._config.sentences else HEARD
+        kept = WINDOW if self._config.sentences else INPUT_SAMPLES
         turn_start = position if onset is None else max(onset, position - kept)
         windows = self._passes.window, self._gate.faint
         self._audio.forget(min(turn_start, *(window.start for window in windows if window)))
@@ -150,26 +150,26 @@ class StreamState:
         frames = self._audio.read(self._endpointer.position, self._audio.end // FRAME * FRAME)
         rows = frames.reshape(-1, FRAME)
         levels = [math.sqrt(energy / FRAME) for energy in np.vecdot(rows, rows).tolist()]
-        gate.follow(turns)
+        gate.configure(turns)
         audible = gate.audible(levels)
         passed = frames if all(audible) else (rows * np.array(audible)[:, None]).ravel()
         gated = ungated = yield from VadJob(state, passed).result()
         if gate.undecided:
             ungated = yield from VadJob(self._ungated_state, frames).result()
-        marks, threshold = self._endpointer, threshold_of(turns)
+        endpointer, threshold = self._endpointer, threshold_of(turns)
         for probability, whole, level in zip(gated.tolist(), ungated.tolist(), levels, strict=True):
-            self._audio.mark(marks.position, probability)
+            self._audio.mark(endpointer.position, probability)
             if turns and turns.noise:
                 voiced = probability >= threshold
                 probability *= self._foreground.admits(level, turns, voiced=voiced)
-            marks.feed(probability, level, threshold, is_echo=gate.is_faint(level))
+            endpointer.feed(probability, level, threshold, is_echo=gate.is_faint(level))
             faint = gate.feed(
-                marks.position, level, voiced=whole >= threshold, heard=marks.speaking
+                endpointer.position, level, voiced=whole >= threshold, passed=endpointer.speaking
             )
             if faint and (yield from self._is_caller(faint.start)):
                 self._rewind(faint.start)
             # A commit falls inside a frame, whose speech belongs to the utterance before it.
-            elif marks.speaking and marks.end - FRAME >= self._passes.window.start:
+            elif endpointer.speaking and endpointer.end - FRAME >= self._passes.window.start:
                 yield from self._on_speech()
             else:
                 yield from self._on_silence()
@@ -177,99 +177,107 @@ class StreamState:
                 return
 
     def _is_caller(self, start: int) -> Step[bool]:
-        job = self._passes.aside(max(start, self._audio.start), self._endpointer.position)
+        job = self._passes.side_decode(max(start, self._audio.start), self._endpointer.position)
         with contextlib.suppress(AntiphonError):
             yield from job.result()
-            self._gate.judge(job.words, self._config.turns.echo_text if self._config.turns else "")
+            self._gate.classify(
+                job.words, self._config.turns.echo_text if self._config.turns else ""
+            )
         return self._gate.echoes is False
 
     def _rewind(self, position: int) -> None:
         """Go through the frames again that the echo gate had muted."""
-        window, position = self._passes.window, max(position, self._heard_to, self._audio.start)
+        window, position = self._passes.window, max(position, self._processed_to, self._audio.start)
         window.start = min(window.start, position)
         self._passes.open(window)
         position = min(-(-position // FRAME) * FRAME, self._endpointer.position)
         self._endpointer, self._vad_state = Endpointer(position), VoiceState()
 
     def _on_speech(self) -> Step[None]:
-        marks, passes, lead = self._endpointer, self._passes, lead_of(self._config.turns)
-        self._heard_to, self._verdict = marks.end, None
-        if passes.window.ends_before(marks.onset):
-            yield from self._close_window(marks.position)
-        self._turn.begin(marks.onset - lead, self._config)
+        endpointer, passes, padding = self._endpointer, self._passes, padding_of(self._config.turns)
+        self._processed_to, self._turn_job = endpointer.end, None
+        if passes.window.ends_before(endpointer.onset):
+            yield from self._close_window(endpointer.position)
+        self._turn.begin(endpointer.onset - padding, self._config)
         if self._turn.held:
-            self._interjection = self._interjection or Interjection(marks.onset)
-        if marks.certain:
+            self._interjection = self._interjection or Interjection(endpointer.onset)
+        if endpointer.certain:
             self._turn.confirm()
         self._turn.resume()
         if not passes.window.has_speech:
-            passes.window.skip_to(marks.onset - max(lead, _MIN_LEAD))
-        passes.extend(marks)
+            passes.window.skip_to(endpointer.onset - max(padding, _MIN_PADDING))
+        passes.extend(endpointer)
         if passes.window.is_full:
-            yield from self._cut_window(marks.position)
-        yield from self._take_turns()
+            yield from self._cut_window(endpointer.position)
+        yield from self._detect_turn()
 
     def _on_silence(self) -> Step[None]:
-        marks, window = self._endpointer, self._passes.window
+        endpointer, window = self._endpointer, self._passes.window
         if not window.has_speech:
-            window.skip_to(marks.position - _MAX_LEAD)
-        elif window.is_over(marks.position):
-            yield from self._close_window(marks.position)
+            window.skip_to(endpointer.position - _MAX_PADDING)
+        elif window.is_over(endpointer.position):
+            yield from self._close_window(endpointer.position)
         elif not self._router.contended:
-            self._passes.use_pause(marks)
-        yield from self._take_turns()
+            self._passes.start_speculative_final(endpointer)
+        yield from self._detect_turn()
 
     # Turns
 
-    def _take_turns(self) -> Step[None]:
+    def _detect_turn(self) -> Step[None]:
         turn, turns = self._turn, self._config.turns
         if not turns or turn.onset is None:
             turn.held = False
         elif turn.held and self._interjection:
-            yield from self._examine(self._interjection, turns)
+            yield from self._check_interjection(self._interjection, turns)
         elif self._endpointer.pause:
-            yield from self._weigh_pause(turns)
+            yield from self._check_pause(turns)
 
-    def _examine(self, sound: Interjection, turns: TurnDetection) -> Step[None]:
+    def _check_interjection(self, interjection: Interjection, turns: TurnDetection) -> Step[None]:
         """Let a held turn begin once it has words for the reply, or drop it when it is over."""
-        marks, turn = self._endpointer, self._turn
-        is_over = marks.pause >= _AFTER_INTERJECTION
-        if sound.is_long(marks.end):
+        endpointer, turn = self._endpointer, self._turn
+        is_over = endpointer.pause >= _AFTER_INTERJECTION
+        if interjection.is_long(endpointer.end):
             turn.held = False
-        elif is_over or (sound.is_due(marks.position) and marks.pause < _STILL_SOUNDING):
-            start = max(sound.onset - Window.TRAIL, self._audio.start)
-            job = self._passes.aside(start, marks.position, interjection=True)
+        elif is_over or (
+            interjection.is_due(endpointer.position) and endpointer.pause < _STILL_SOUNDING
+        ):
+            start = max(interjection.onset - Window.TRAIL, self._audio.start)
+            job = self._passes.side_decode(start, endpointer.position, interjection=True)
             try:
                 yield from job.result()
             except AntiphonError:  # the turn's own pass will report it
                 turn.held = False
                 return
             # Over a question, or as the reply ends, even a "yeah" is the caller's turn.
-            answers = is_over and job.words and (asks(turns.asked) or not turns.guarded)
-            if sound.interrupts(job.words, is_over=is_over) or answers:
+            answers = (
+                is_over
+                and job.words
+                and (has_question(turns.agent_text) or not turns.interrupt_on_words)
+            )
+            if interjection.interrupts(job.words, is_over=is_over) or answers:
                 turn.release()
             elif is_over:
-                self._begin(turn.number, turn.start, marks.end)
-                marks.reconsider()
+                self._begin(turn.number, turn.start, endpointer.end)
+                endpointer.reset_evidence()
 
-    def _weigh_pause(self, turns: TurnDetection) -> Step[None]:
-        marks, passes = self._endpointer, self._passes
-        is_semantic = self._has_turn_model and turns.patience
-        if is_semantic and marks.pause >= TRAINED_PAUSE and not self._verdict:
+    def _check_pause(self, turns: TurnDetection) -> Step[None]:
+        endpointer, passes = self._endpointer, self._passes
+        is_semantic = self._has_turn_model and turns.max_silence
+        if is_semantic and endpointer.pause >= TRAINED_PAUSE and not self._turn_job:
             start = max(self._turn.onset or 0, self._audio.start)
-            self._verdict = TurnModelJob(self._audio.read(start, marks.position))
-        if (ends := marks.ends_turn(turns)) is None:
-            passes.use_pause(marks)
+            self._turn_job = TurnModelJob(self._audio.read(start, endpointer.position))
+        if (ends := endpointer.ends_turn(turns)) is None:
+            passes.start_speculative_final(endpointer)
             if passes.final and not passes.final.done:
                 yield passes.final
             if passes.final or not passes.window.has_speech:
                 text = text_of(self._utterance.preview(passes.final.words if passes.final else ()))
-                sounds_over = (yield from self._verdict.result()) if self._verdict else None
-                ends = marks.ends_turn(turns, doubt(text, turns, sounds_over))
+                probability = (yield from self._turn_job.result()) if self._turn_job else None
+                ends = endpointer.ends_turn(turns, silence_share(text, turns, probability))
         if ends and not self._turn.confirmed:
-            yield from self._close_window(marks.position, ends_turn=True)
+            yield from self._close_window(endpointer.position, ends_turn=True)
         if ends and self._turn.confirmed:
-            yield from self._end_turn(marks.position, by_pause=True)
+            yield from self._end_turn(endpointer.position, by_pause=True)
         elif ends:  # it was only a noise
             self._begin(self._turn.number, self._turn.start, passes.window.start)
 
@@ -278,7 +286,7 @@ class StreamState:
             yield from self._close_window(end, ends_turn=True)
         self._turn.commit(end, by_pause=by_pause)
         yield from self._close_window(end, ends_turn=True)
-        self._keep_sound(min(end, self._endpointer.end + Window.TRAIL))
+        self._keep_audio(min(end, self._endpointer.end + Window.TRAIL))
         self._turn.finish()
         # The next word may have begun as the pause ran out, and needs the quiet before it.
         self._next_turn(end, self._passes.window.start if by_pause else end)
@@ -287,33 +295,33 @@ class StreamState:
 
     def _end_sentence(self, end: int) -> None:
         """Commit what is settled as an utterance. The rest of the window opens the next one."""
-        self._keep_sound(end := max(end, self._turn.start))
+        self._keep_audio(end := max(end, self._turn.start))
         self._turn.split(end)
         self._turn = Turn(self._turn.number + 1, end, self.events.append)
         self._utterance.begin_next()
         if self._passes.window.has_speech:
             self._turn.begin(end, self._config)
 
-    def _keep_sound(self, end: int) -> None:
+    def _keep_audio(self, end: int) -> None:
         start = max(self._turn.onset or 0, self._audio.start, end - WINDOW)
         if self._config.sentences and start < end:
-            self._turn.sound = self._passes.stretch(start, end)
+            self._turn.audio = self._passes.stretch(start, end)
 
-    def _next_turn(self, start: int, heard_to: int) -> None:
-        self._begin(self._turn.number + 1, start, heard_to)
-        self._heard_to = heard_to
-        self._endpointer.reconsider()
+    def _next_turn(self, start: int, processed_to: int) -> None:
+        self._begin(self._turn.number + 1, start, processed_to)
+        self._processed_to = processed_to
+        self._endpointer.reset_evidence()
 
-    def _begin(self, number: int, start: int, unheard: int) -> None:
-        """Drop whatever is unfinished, and take the audio from `unheard` on as a new utterance."""
+    def _begin(self, number: int, start: int, window_start: int) -> None:
+        """Drop whatever is unfinished, and begin a new utterance."""
         self._turn = Turn(number, start, self.events.append)
         self._utterance = Utterance(revise=self._config.revise)
-        self._interjection = self._verdict = None
-        self._passes.open(Window(unheard))
+        self._interjection = self._turn_job = None
+        self._passes.open(Window(window_start))
 
     # Words
 
-    def _show(self, job: DecodeJob) -> None:
+    def _report_pass(self, job: DecodeJob) -> None:
         """Report a pass that nothing waits for: a partial, or the final of a pause."""
         turn, config, window = self._turn, self._config, self._passes.window
         in_pause = job.speculative
@@ -322,9 +330,11 @@ class StreamState:
         if job.words and (in_pause or window.certain):
             turn.confirm()
             if config.partials:
-                self._utterance.standing = config.standing
+                self._utterance.stable_after = config.stable_after
                 position = min(job.end, window.speech_end)
-                turn.show(*self._utterance.update(job.words, position, firm=job.outcome.sure))
+                turn.emit_partial(
+                    *self._utterance.update(job.words, position, confident=job.outcome.sure)
+                )
         if in_pause:
             turn.pause(text_of(self._utterance.preview(job.words)))
         if config.sentences and sentence_end(job, self._utterance, turn.onset or 0):
@@ -347,7 +357,7 @@ class StreamState:
         words = yield from self._final_words(job)
         self._settle_sentences(job, words)
         self._settle(words)
-        passes.remember(job)
+        passes.update_context(job)
         passes.open(Window(window.speech_end))
         turn = self._turn
         is_whole = turn.words and (window.is_over(end) or has_stop(turn.words[-1]))
@@ -367,7 +377,7 @@ class StreamState:
             self._settle(words[:kept], carried)
         if start is not None:
             window.start = start
-            passes.remember(job)
+            passes.update_context(job)
             passes.open(window)
 
     def _final_words(self, job: DecodeJob) -> Step[Words]:
@@ -402,5 +412,5 @@ class StreamState:
     def _settle(self, words: Words, carried: int = 0) -> None:
         if words:
             self._turn.confirm()
-        self._turn.show(self._utterance.settle(words, carried))
+        self._turn.emit_partial(self._utterance.settle(words, carried))
         self._turn.words = self._utterance.preview(())

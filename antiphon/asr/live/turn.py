@@ -22,16 +22,18 @@ class Turn:
         self.words: Words = ()  # those that are settled
         self.failure: str | None = None
         self.speaker_failure: str | None = None
-        self.sound: Stretch | None = None
+        self.audio: Stretch | None = None
         self._emit = emit
         self._detected = False  # by turn detection
         self._paused = False
-        self._unshown: Words = ()  # words that became stable while it was held
+        self._held_words: Words = ()  # words that became stable while it was held
 
-    def begin(self, onset: int, listening: StreamConfig) -> None:
+    def begin(self, onset: int, config: StreamConfig) -> None:
         if self.onset is None:
-            self.onset, self._detected = max(self.start, onset), bool(listening.turns)
-            self.held = bool(listening.turns and listening.turns.guarded and not self.confirmed)
+            self.onset, self._detected = max(self.start, onset), bool(config.turns)
+            self.held = bool(
+                config.turns and config.turns.interrupt_on_words and not self.confirmed
+            )
 
     def release(self) -> None:
         self.held = False
@@ -44,15 +46,15 @@ class Turn:
             self.start = self.onset or self.start
             self._emit(events.SpeechStarted(self.number, self.start / SAMPLE_RATE))
         self.confirmed = True
-        if self._unshown:
-            stable, self._unshown = self._unshown, ()
-            self.show(stable)
+        if self._held_words:
+            stable, self._held_words = self._held_words, ()
+            self.emit_partial(stable)
 
-    def show(self, stable: Words, tentative: Words = ()) -> None:
+    def emit_partial(self, stable: Words, tentative: Words = ()) -> None:
         if self.confirmed:
             self._emit(events.Partial(self.number, stable, tentative))
         else:
-            self._unshown += stable
+            self._held_words += stable
 
     def pause(self, text: str) -> None:
         """The final will say this, unless speech resumes."""
@@ -88,5 +90,5 @@ class Turn:
         else:
             language = statistics.mode(w.language for w in self.words) if self.words else None
             model = statistics.mode(w.model for w in self.words) if self.words else None
-            outcome = self.words, language, model, self.speaker_failure, self.sound
+            outcome = self.words, language, model, self.speaker_failure, self.audio
             self._emit(events.Final(self.number, *outcome))

@@ -15,29 +15,29 @@ _MIN_FOLLOWING = 2
 class Utterance:
     """Each decode covers the present window. Settling one fixes its words and opens the next."""
 
-    def __init__(self, *, revise: bool, standing: float = 1.0) -> None:
+    def __init__(self, *, revise: bool, stable_after: float = 1.0) -> None:
         self.settled: list[Word] = []  # of the windows before this one
         self.carried: Words = ()  # the last settled words, which this window hears again
         self._revise = revise
-        self.standing = standing  # seconds
+        self.stable_after = stable_after  # seconds
         self._stable: Words = ()  # of this window
         self._tentative: list[tuple[Word, int]] = []  # each with the position since which it stands
         self._opened = False  # whether any word has been given out as stable
 
     def update(
-        self, decoded: Sequence[Word], position: int, *, firm: bool = True
+        self, decoded: Sequence[Word], position: int, *, confident: bool = True
     ) -> tuple[Words, Words]:
         """Take a decode of the window up to `position`. Returns new stable and tentative words.
 
-        A decode that is not `firm` makes no word stable.
+        A decode that is not `confident` makes no word stable.
         """
         words = self._after_stable(decoded)
         agreed = agreeing([word for word, _ in self._tentative], words)
         since = [since for _, since in self._tentative[:agreed]] + [position] * (
             len(words) - agreed
         )
-        standing = sum(position - start >= self.standing * SAMPLE_RATE for start in since)
-        count = max(0, min(standing, agreed, len(words) - _MIN_FOLLOWING)) if firm else 0
+        aged = sum(position - start >= self.stable_after * SAMPLE_RATE for start in since)
+        count = max(0, min(aged, agreed, len(words) - _MIN_FOLLOWING)) if confident else 0
         self._stable += words[:count]
         self._tentative = list(zip(words[count:], since[count:], strict=True))
         shown = self._shown(words, stable=count)
@@ -67,7 +67,7 @@ class Utterance:
         """What is settled was a whole utterance. The present window opens another."""
         self.settled, self._opened = [], False
 
-    def fewest_of(self, decoded: Sequence[Word]) -> int:
+    def min_words(self, decoded: Sequence[Word]) -> int:
         """Of its words, how many the utterance must take: those given out, and at least one."""
         given = len(decoded) - len(self._after_stable(decoded))
         return max(given, 1) if self.settled or self._stable else given + 1

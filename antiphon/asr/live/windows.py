@@ -11,10 +11,10 @@ from antiphon.audio.pcm import SAMPLE_RATE
 # A pass costs as much as its window is long, and a cut costs the words beside it their context.
 # So a long window is cut at a short pause, and any window at a long one.
 _LONG_WINDOW, _SHORT_PAUSE, _LONG_PAUSE = map(samples_in, (10, 0.3, 1.5))
-_FULL = samples_in(20)
+_MAX_WINDOW = samples_in(20)
 _UNSURE_SECONDS = 1.5  # at the end of a full window, where words lack what follows them
 _OVERLAP_SECONDS = 2.0
-_LONGEST_CARRY = samples_in(10)
+_MAX_CARRY = samples_in(10)
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Window:
 
     @property
     def is_full(self) -> bool:
-        return self.speech_end - self.start >= _FULL
+        return self.speech_end - self.start >= _MAX_WINDOW
 
     def skip_to(self, position: int) -> None:
         """Drop silence from the start."""
@@ -64,8 +64,8 @@ def overlap(words: Sequence[Word], start: int, end: int) -> Overlap:
         first = sum(begin < times[kept - 1][1] - _OVERLAP_SECONDS for begin, _ in times[: kept - 1])
         # A word's time may start late, so the cut goes where the one before it ends.
         cut = samples_in(times[first - 1][1]) if first else start
-        if end - cut <= _LONGEST_CARRY:
+        if end - cut <= _MAX_CARRY:
             return Overlap(kept, kept - first, cut)
     # The words end early, or there are none: the next window gets a second try at what follows.
     resume = samples_in(times[kept - 1][1]) if kept else start
-    return Overlap(kept, 0, max(resume, end - _LONGEST_CARRY))
+    return Overlap(kept, 0, max(resume, end - _MAX_CARRY))

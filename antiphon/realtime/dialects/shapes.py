@@ -55,7 +55,7 @@ class TranscriptionHints(Shape):
     to_language: str | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
-    def applied(self, listening: StreamConfig, known: Languages) -> StreamConfig:
+    def applied(self, config: StreamConfig, known: Languages) -> StreamConfig:
         """With all of these hints that both dialects take."""
         target = language_code(self.to_language) if self.to_language else None
         if target and self.sentences is False:
@@ -64,7 +64,7 @@ class TranscriptionHints(Shape):
         if self.dictation:
             check_language(language)
         return dataclasses.replace(
-            listening,
+            config,
             language=language,
             languages=tuple(dict.fromkeys(map(known.code, self.languages or ()))),
             prompt=self.prompt or "",

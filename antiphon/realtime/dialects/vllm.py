@@ -25,7 +25,7 @@ from antiphon.runtime.wire import describe, parse
 from antiphon.translation.timing import spaced
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
-_TELLING = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field
+_DISTINCTIVE = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field
 
 
 @dataclass
@@ -43,13 +43,13 @@ class VllmDialect(Dialect):
         self._out = out
         self._capabilities = capabilities
         self._args = args
-        self._listening = live.StreamConfig(revise=False)
+        self._config = live.StreamConfig(revise=False)
         self._validated = False
         self._running = False
-        self._early = bytearray()  # audio that has come before its run
+        self._buffered = bytearray()  # audio that has come before its run
         self._ending: live.Committed | None = None  # a run whose `done` is still to come
         self._run = _Run()
-        self._later: list[live.AsrEvent] = []  # of the runs after that one
+        self._deferred: list[live.AsrEvent] = []  # of the runs after that one
 
     def refuse(self, error: Exception, _: Event) -> None:
         body = describe(error)[1]
@@ -57,14 +57,14 @@ class VllmDialect(Dialect):
         self._out.events.append({"type": "error", "error": body["message"], "code": code})
 
     def claims(self, event: Event) -> bool:
-        return _TELLING.get(event["type"]) in event
+        return _DISTINCTIVE.get(event["type"]) in event
 
-    def holds_on(self, event: Event) -> bool:
-        return event["type"] not in _TELLING
+    def defers_choice(self, event: Event) -> bool:
+        return event["type"] not in _DISTINCTIVE
 
-    def surrender(self) -> bytes:
-        early, self._early = bytes(self._early), bytearray()
-        return early
+    def take_buffered_audio(self) -> bytes:
+        buffered, self._buffered = bytes(self._buffered), bytearray()
+        return buffered
 
     def receive(self, event: Event) -> None:
         match event.get("type"):
@@ -82,19 +82,19 @@ class VllmDialect(Dialect):
                 if hints.sentences and not hints.to_language:
                     message = "vLLM's protocol has one final for each run; use OpenAI's."
                     raise RequestError(f"sentences: {message}", code="unsupported_value")
-                listening = hints.applied(replace(self._listening, model=model), known)
-                self._capabilities.check_translation(listening)
+                config = hints.applied(replace(self._config, model=model), known)
+                self._capabilities.check_translation(config)
                 busy = self._running or self._ending
-                if busy and listening.to_language != self._listening.to_language:
+                if busy and config.to_language != self._config.to_language:
                     raise RequestError("to_language can change only once a run is done.")
-                self._listening, self._validated = listening, True
+                self._config, self._validated = config, True
             case "input_audio_buffer.append":
                 self.append(self.audio_of(event))
             case "input_audio_buffer.commit":
                 self._start()
                 if event.get("final"):
                     self._running = False
-                    self._out.hearing.append(Commit())
+                    self._out.asr_commands.append(Commit())
             case str(unknown):
                 raise RequestError(f"Unknown event type: {unknown[:100]}", code="unknown_event")
             case _:
@@ -111,40 +111,40 @@ class VllmDialect(Dialect):
         raise RequestError(problem, code="invalid_audio")
 
     def append(self, audio: bytes) -> None:
-        if not self._running and len(self._early) + len(audio) > self._args.max_buffered_bytes:
+        if not self._running and len(self._buffered) + len(audio) > self._args.max_buffered_bytes:
             if not self._validated:
                 raise RequestError("Too much audio has come before any session.update.")
             self._start()  # rather than lose audio
         if self._running:
-            self._out.hearing.append(Feed(audio, _FORMAT, self._listening))
+            self._out.asr_commands.append(Feed(audio, _FORMAT, self._config))
         else:
-            self._early += audio
+            self._buffered += audio
 
-    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
         # Nothing on the wire says which run an event belongs to, so runs must not overlap.
-        if self._ending and getattr(heard, "utterance", None) != self._ending.utterance:
-            self._later.append(heard)
+        if self._ending and getattr(event, "utterance", None) != self._ending.utterance:
+            self._deferred.append(event)
             return
-        match heard:
-            case live.Partial(_, stable) if stable and not self._listening.to_language:
+        match event:
+            case live.Partial(_, stable) if stable and not self._config.to_language:
                 self._delta("".join(word.text for word in stable))
             case live.Committed(_, start, end, by_sentence):
                 self._run.seconds += end - start
-                self._ending = None if by_sentence else heard
+                self._ending = None if by_sentence else event
             case live.NothingToCommit():
                 self._done()
             case live.Final(_, words):
                 self._run.tokens += sum(len(word.pieces) for word in words)
-                self._run.model = heard.model or self._run.model
-                if self._listening.to_language:
-                    self._out.replying.append(Translate(heard, self._listening.to_language))
+                self._run.model = event.model or self._run.model
+                if self._config.to_language:
+                    self._out.reply_commands.append(Translate(event, self._config.to_language))
                 else:
-                    self._run.text = heard.text
+                    self._run.text = event.text
                     self._done()
             case live.Failed(number, message):
                 self.refuse(RequestError(message), {})
-                if self._listening.to_language:  # the run ends after its other sentences
-                    self.hear(live.Final(number, (), None))
+                if self._config.to_language:  # the run ends after its other sentences
+                    self.on_asr_event(live.Final(number, (), None))
                 else:
                     self._next_run()
 
@@ -165,23 +165,23 @@ class VllmDialect(Dialect):
             message = "Model not validated. Send a session.update with the model first."
             raise RequestError(message, code="model_not_validated")
         self._running = True
-        if early := self.surrender():
-            self.append(early)
+        if buffered := self.take_buffered_audio():
+            self.append(buffered)
 
     def _done(self) -> None:
         run = self._run
-        read = round(run.seconds * TOKENS_PER_SECOND)
+        prompt_tokens = round(run.seconds * TOKENS_PER_SECOND)
         usage = {
-            "prompt_tokens": read,
+            "prompt_tokens": prompt_tokens,
             "completion_tokens": run.tokens,
-            "total_tokens": read + run.tokens,
+            "total_tokens": prompt_tokens + run.tokens,
         }
         done = {"type": "transcription.done", "text": run.text, "usage": usage}
         self._out.events.append(done | {"model": run.model} if run.model else done)
         self._next_run()
 
     def _next_run(self) -> None:
-        self._ending, later, self._later = None, self._later, []
+        self._ending, deferred, self._deferred = None, self._deferred, []
         self._run = _Run()
-        for heard in later:
-            self.hear(heard)
+        for event in deferred:
+            self.on_asr_event(event)

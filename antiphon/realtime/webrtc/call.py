@@ -12,7 +12,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.frames import Frames
 from antiphon.realtime.link import NORMAL, POLICY_VIOLATION, UNREAD, Link
-from antiphon.realtime.webrtc.peer import Peer, next_beat
+from antiphon.realtime.webrtc.peer import Peer, next_tick
 from antiphon.runtime.wire import dumps
 
 MAX_SIDEBANDS = 4
@@ -57,7 +57,7 @@ class CallLink:
     async def watch(self) -> None:
         while not (self.peer.is_gone or self.peer.unsent > self._args.max_unsent_bytes):
             self.peer.tick()
-            await asyncio.sleep(next_beat(_TICK_SECONDS) - time.monotonic())
+            await asyncio.sleep(next_tick(_TICK_SECONDS) - time.monotonic())
         self.hang_up()
 
     def check_room(self) -> None:

@@ -34,7 +34,7 @@ class IceAgent:
 
     def __init__(self, connection: Connection, args: CallArgs) -> None:
         self._connection, self._args = connection, args
-        self.heard_at = time.monotonic()  # when the caller's last packet came
+        self.received_at = time.monotonic()  # when the caller's last packet came
         add_candidate, receive = connection.add_remote_candidate, connection.data_received
         count_data = connection.pair_data_received
 
@@ -44,7 +44,7 @@ class IceAgent:
                 await add_candidate(remote_candidate)
 
         def note_and_receive(data: bytes, component: int) -> None:
-            self.heard_at = time.monotonic()
+            self.received_at = time.monotonic()
             if connection._queue.qsize() < _MAX_UNREAD:
                 receive(data, component)
 

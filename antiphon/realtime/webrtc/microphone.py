@@ -16,13 +16,13 @@ from antiphon.realtime.commands import PcmFormat
 FORMAT = PcmFormat(opus.RATE)
 _REORDER_SECONDS = 0.06  # for which a missing packet may yet come
 _MAX_HELD, _MAX_CONCEALED = 16, 5  # packets
-_STRAY = 500  # packets behind, beyond which the sender has begun to count anew
+_MAX_MISORDER = 500  # packets behind, beyond which the sender has begun to count anew
 # Seconds without packets that count as silence. Unless the sender is known to leave its pauses out,
 # a short gap is more likely the network's, and its words are still to come.
 _PAUSED_SECONDS, _STALLED_SECONDS = 0.15, 1.5
 _DTX_BYTES = 2  # the longest packet with which Opus says that it leaves a pause out
-_LONGEST_SILENCE = 12.0  # seconds that are made up, which are enough to end any turn
-_MAX_LEAD, _FASTEST = 30.0, 2.0  # seconds ahead of this many times speaking pace; more is a flood
+_MAX_SILENCE = 12.0  # seconds that are made up, which are enough to end any turn
+_MAX_LEAD, _MAX_SPEED = 30.0, 2.0  # seconds ahead of this many times speaking pace; more is a flood
 
 
 class Microphone:
@@ -31,20 +31,20 @@ class Microphone:
         self._next: int | None = None  # sequence number
         self._held: dict[int, tuple[bytes, float]] = {}  # with the time at which each came
         self._arrived = self._filled = -math.inf
-        self._lead = LeakyBucket(_FASTEST)
-        self._patience = _STALLED_SECONDS
+        self._lead = LeakyBucket(_MAX_SPEED)
+        self._max_gap = _STALLED_SECONDS
 
     def push(self, number: int, payload: bytes, now: float) -> bytes:
         if self._lead.level_at(now) > _MAX_LEAD:
             return b""
         if self._next is None:
             self._next = number
-        if 0 < (self._next - number) % 2**16 < _STRAY:  # its place has been filled
+        if 0 < (self._next - number) % 2**16 < _MAX_MISORDER:  # its place has been filled
             return b""
         self._arrived = self._filled = now
         self._held[number] = payload, now
         if 0 < len(payload) <= _DTX_BYTES:
-            self._patience = _PAUSED_SECONDS
+            self._max_gap = _PAUSED_SECONDS
         audio = self._release(now)
         self._lead.add(FORMAT.seconds(audio), now)
         return audio
@@ -52,7 +52,7 @@ class Microphone:
     def tick(self, now: float) -> bytes:
         """A sender that pauses sends nothing, but only silence ends a turn."""
         audio = self._release(now)
-        if self._patience < now - self._arrived < _LONGEST_SILENCE:
+        if self._max_gap < now - self._arrived < _MAX_SILENCE:
             audio += bytes(2 * round((now - self._filled) * FORMAT.rate))
             self._filled = now
         return audio

@@ -29,12 +29,12 @@ _MAX_OVERDRAWN = 2**20  # bytes of unfinished messages, beyond SCTP's window
 _EVENTS = "oai-events"
 
 
-def next_beat(period: float) -> float:
+def next_tick(period: float) -> float:
     """All calls work at the same moments, since waking the loop costs more than a packet does."""
     return (time.monotonic() // period + 1) * period
 
 
-class _Loudspeaker(aiortc.MediaStreamTrack):
+class _OutputTrack(aiortc.MediaStreamTrack):
     """Plays in real time. Its packets are ready-made, which spares aiortc a thread for each."""
 
     kind = "audio"
@@ -47,7 +47,7 @@ class _Loudspeaker(aiortc.MediaStreamTrack):
     async def recv(self) -> "av.Packet[Any]":
         now = time.monotonic()
         on_time = now - self._due < _MAX_LATE
-        self._due = self._due + _FRAME_SECONDS if on_time else next_beat(_FRAME_SECONDS)
+        self._due = self._due + _FRAME_SECONDS if on_time else next_tick(_FRAME_SECONDS)
         await asyncio.sleep(self._due - now)
         return self._encoder.encode(self._take(_FRAME_BYTES).ljust(_FRAME_BYTES, b"\0"))
 
@@ -70,11 +70,11 @@ class Peer:
         self._connection = aiortc.RTCPeerConnection(
             aiortc.RTCConfiguration(iceServers=servers, bundlePolicy=bundled)
         )
-        audio = self._connection.addTransceiver(_Loudspeaker(take))
+        audio = self._connection.addTransceiver(_OutputTrack(take))
         codecs = aiortc.RTCRtpSender.getCapabilities("audio").codecs
         audio.setCodecPreferences([each for each in codecs if each.mimeType == "audio/opus"])
         self._ice = IceAgent(audio.sender.transport.transport._connection, args)
-        self._microphone, self._heard = Microphone(), b""
+        self._microphone, self._received = Microphone(), b""
         # aiortc's own adds 80 ms to every turn, and 320 ms after a lost packet.
         audio.receiver._RTCRtpReceiver__jitter_buffer = self  # type: ignore[attr-defined]
         self._channel: aiortc.RTCDataChannel | None = None
@@ -103,7 +103,7 @@ class Peer:
             self._channel,
             self._connection.connectionState,
         )
-        alive_at = self._ice.heard_at if state == "connected" else self._made_at
+        alive_at = self._ice.received_at if state == "connected" else self._made_at
         return (
             state in ("failed", "closed")
             or self._ice.is_overrun
@@ -129,14 +129,14 @@ class Peer:
 
     def tick(self) -> None:
         """Deliver the sound so far. Hearing several packets costs little more than hearing one."""
-        audio, self._heard = self._heard + self._microphone.tick(time.monotonic()), b""
+        audio, self._received = self._received + self._microphone.tick(time.monotonic()), b""
         if audio:
             self._deliver(audio)
 
     def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[Any]]:
         """As aiortc calls a jitter buffer. Nothing is left for it to decode."""
         now = time.monotonic()
-        self._heard += self._microphone.push(packet.sequence_number, packet.payload, now)
+        self._received += self._microphone.push(packet.sequence_number, packet.payload, now)
         return False, []
 
     async def close(self) -> None:

@@ -29,7 +29,7 @@ E = TypeVar("E", bound=Eventable)
 _MAX_BYTES = 2**22  # of an event's data, or of its payload
 _MAX_TEXT = 2**15  # characters in one event
 _MAX_CONNECTIONS = 64
-_FAREWELL_SECONDS = 1.0
+_LINGER_SECONDS = 1.0
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -47,13 +47,13 @@ class WyomingConnection:
         self, runtime: Runtime, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._runtime, self._reader, self._writer = runtime, reader, writer
-        self._patience = runtime.settings.serving.max_stall_seconds
+        self._timeout = runtime.settings.serving.max_stall_seconds
         self._all = runtime.shared(_connections)
         # They bring no key, and must leave room for those who do.
-        self._most = min(_MAX_CONNECTIONS, max(1, runtime.settings.serving.max_requests // 2))
-        self._wanted = asr.Transcribe()
-        self._hearing: SpeechToText | None = None
-        self._speaking: TextToSpeech | None = None
+        self._limit = min(_MAX_CONNECTIONS, max(1, runtime.settings.serving.max_requests // 2))
+        self._request = asr.Transcribe()
+        self._stt: SpeechToText | None = None
+        self._tts: TextToSpeech | None = None
 
     async def run(self) -> None:
         admission = self._runtime.admission
@@ -74,31 +74,31 @@ class WyomingConnection:
         finally:
             serving.cancel()
             closing.cancel()
-            self._stop_hearing()
-            self._stop_speaking()
+            self._close_stt()
+            self._close_tts()
             self._all.discard(self)
             self._writer.close()
             if self._writer.transport.get_write_buffer_size():  # it may never read the rest
-                asyncio.get_running_loop().call_later(self._patience, self._writer.transport.abort)
+                asyncio.get_running_loop().call_later(self._timeout, self._writer.transport.abort)
 
     async def _serve(self) -> None:
-        if len(self._all) > self._most:
-            message = f"Wyoming already has its {self._most} connections. Try again shortly."
+        if len(self._all) > self._limit:
+            message = f"Wyoming already has its {self._limit} connections. Try again shortly."
             raise RequestError(message, status=503, code="too_many_requests")
         while event := await self._read():
-            await self._answer(event)
+            await self._handle(event)
             await asyncio.sleep(0)  # a full buffer must not starve other callers
 
     async def _read(self) -> Event | None:
         with contextlib.suppress(AttributeError, KeyError, TypeError, RecursionError):
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 event = await async_read_event(self._reader)
             if event or self._reader.at_eof():
                 return event
         raise RequestError("That is not a Wyoming event.", code="invalid_event")
 
     async def _send(self, event: Eventable) -> None:
-        async with asyncio.timeout(self._patience):
+        async with asyncio.timeout(self._timeout):
             await async_write_event(event.event(), self._writer)
 
     async def _refuse(self, error: Exception) -> None:
@@ -107,11 +107,11 @@ class WyomingConnection:
         with contextlib.suppress(OSError, RuntimeError):
             await self._send(Error(body["message"], body["code"] or body["type"]))
             self._writer.write_eof()
-            async with asyncio.timeout(_FAREWELL_SECONDS):
+            async with asyncio.timeout(_LINGER_SECONDS):
                 while await self._reader.read(2**16):
                     pass
 
-    async def _answer(self, event: Event) -> None:
+    async def _handle(self, event: Event) -> None:
         """As the protocol asks, events of other services are ignored."""
         match event.type:
             case "describe":
@@ -119,55 +119,55 @@ class WyomingConnection:
             case "ping":
                 await self._send(Pong(_parsed(Pong, event).text))
             case "transcribe":
-                self._wanted = _parsed(asr.Transcribe, event)
+                self._request = _parsed(asr.Transcribe, event)
             case "audio-start":
-                self._stop_hearing()
-                self._hear()
+                self._close_stt()
+                self._open_stt()
             case "audio-chunk":
-                await self._hear().feed(_parsed(audio.AudioChunk, event))
+                await self._open_stt().feed(_parsed(audio.AudioChunk, event))
             case "audio-stop":
-                await self._hear().finish()
-                self._stop_hearing()
-                self._wanted = asr.Transcribe()
-            case "synthesize" if not self._speaking:
+                await self._open_stt().finish()
+                self._close_stt()
+                self._request = asr.Transcribe()
+            case "synthesize" if not self._tts:
                 whole = _parsed(tts.Synthesize, event)
-                speech = await self._speak(whole)
+                speech = await self._open_tts(whole)
                 await speech.push(whole.text)
                 await speech.finish()
-                self._stop_speaking()
-            case "synthesize" if self._speaking and not self._speaking.has_text:  # or it repeats
-                await self._speaking.push(_parsed(tts.Synthesize, event).text)
+                self._close_tts()
+            case "synthesize" if self._tts and not self._tts.has_text:  # or it repeats
+                await self._tts.push(_parsed(tts.Synthesize, event).text)
             case "synthesize-start":
-                await self._speak(_parsed(tts.SynthesizeStart, event))
-            case "synthesize-chunk" | "synthesize-stop" if not self._speaking:
+                await self._open_tts(_parsed(tts.SynthesizeStart, event))
+            case "synthesize-chunk" | "synthesize-stop" if not self._tts:
                 raise RequestError(f"{event.type} needs a synthesize-start.", code="invalid_event")
-            case "synthesize-chunk" if self._speaking:
-                await self._speaking.push(_parsed(tts.SynthesizeChunk, event).text)
-            case "synthesize-stop" if self._speaking:
-                await self._speaking.finish()
+            case "synthesize-chunk" if self._tts:
+                await self._tts.push(_parsed(tts.SynthesizeChunk, event).text)
+            case "synthesize-stop" if self._tts:
+                await self._tts.finish()
                 await self._send(tts.SynthesizeStopped())
-                self._stop_speaking()
+                self._close_tts()
 
-    async def _speak(self, wanted: tts.Synthesize | tts.SynthesizeStart) -> TextToSpeech:
-        self._stop_speaking()
-        self._speaking = TextToSpeech(self._runtime, wanted, self._send)
-        await self._speaking.start()
-        return self._speaking
+    async def _open_tts(self, request: tts.Synthesize | tts.SynthesizeStart) -> TextToSpeech:
+        self._close_tts()
+        self._tts = TextToSpeech(self._runtime, request, self._send)
+        await self._tts.start()
+        return self._tts
 
-    def _stop_speaking(self) -> None:
-        if self._speaking:
-            self._speaking.close()
-            self._speaking = None
+    def _close_tts(self) -> None:
+        if self._tts:
+            self._tts.close()
+            self._tts = None
 
-    def _hear(self) -> SpeechToText:
-        if not self._hearing:
-            self._hearing = SpeechToText(self._runtime, self._wanted, self._send)
-        return self._hearing
+    def _open_stt(self) -> SpeechToText:
+        if not self._stt:
+            self._stt = SpeechToText(self._runtime, self._request, self._send)
+        return self._stt
 
-    def _stop_hearing(self) -> None:
-        if self._hearing:
-            self._hearing.close()
-            self._hearing = None
+    def _close_stt(self) -> None:
+        if self._stt:
+            self._stt.close()
+            self._stt = None
 
 
 def _connections(_: Runtime) -> set[WyomingConnection]:

@@ -24,30 +24,30 @@ from antiphon.tts.voices import Voices
 
 Send = Callable[[Eventable], Awaitable[None]]
 
-_SPOKEN = 24_000, 2, 1  # rate, width and channels
+_OUTPUT_FORMAT = 24_000, 2, 1  # rate, width and channels
 
 
 class SpeechToText:
     """The client says when the speech has ended."""
 
-    def __init__(self, runtime: Runtime, wanted: asr.Transcribe, send: Send) -> None:
-        known = runtime.recognizer(wanted.name).languages
-        self._listening = StreamConfig(
-            model=runtime.catalog.speech_model(wanted.name),
-            language=known.to_decode(wanted.language),
+    def __init__(self, runtime: Runtime, request: asr.Transcribe, send: Send) -> None:
+        known = runtime.recognizer(request.name).languages
+        self._config = StreamConfig(
+            model=runtime.catalog.speech_model(request.name),
+            language=known.to_decode(request.language),
             hotwords=", ".join(
-                [*(wanted.transcript_names or ()), *(wanted.transcript_terms or ())]
+                [*(request.transcript_names or ()), *(request.transcript_terms or ())]
             ),
         )
-        self._send, self._context = send, wanted.context
+        self._send, self._context = send, request.context
         self._converter = audio.AudioChunkConverter(width=2)  # its own mixing would clip
         with contextlib.ExitStack() as held:
             held.enter_context(runtime.admission.session(runtime.account))
             self._meter = held.enter_context(contextlib.closing(Meter(runtime)))
-            listener = held.enter_context(contextlib.closing(runtime.listener(self._listening)))
-            self._input = InputBuffer(listener, self._listening)
-            self._telling = asyncio.create_task(self._tell())
-            held.callback(self._telling.cancel)
+            listener = held.enter_context(contextlib.closing(runtime.listener(self._config)))
+            self._input = InputBuffer(listener, self._config)
+            self._sender = asyncio.create_task(self._send_transcripts())
+            held.callback(self._sender.cancel)
             self.close = held.pop_all().close
 
     async def feed(self, chunk: audio.AudioChunk) -> None:
@@ -56,27 +56,27 @@ class SpeechToText:
             raise RequestError("Audio has 1 or 2 channels, and a width of 1 to 4 bytes.")
         if len(chunk.audio) % (chunk.width * chunk.channels):
             raise RequestError("An audio-chunk must hold whole samples.")
-        if self._telling.done():  # only by a failure
-            await self._telling
-        self._meter.began_frame(time.monotonic())
+        if self._sender.done():  # only by a failure
+            await self._sender
+        self._meter.begin_frame(time.monotonic())
         samples = pcm.decode(self._converter.convert(chunk).audio).reshape(-1, chunk.channels)
         mono = pcm.encode(to_mono(samples)) if len(samples) else b""
-        feed = Feed(mono, PcmFormat(chunk.rate), self._listening)
+        feed = Feed(mono, PcmFormat(chunk.rate), self._config)
         await self._input.feed(self._meter.admit(feed))
-        self._meter.ended_frame()
+        self._meter.end_frame()
 
     async def finish(self) -> None:
-        self._meter.began_frame(time.monotonic())
+        self._meter.begin_frame(time.monotonic())
         await self._input.commit()
-        await self._telling
+        await self._sender
 
-    async def _tell(self) -> None:
+    async def _send_transcripts(self) -> None:
         listener, settled, shown = self._input.listener, "", ""
-        await self._send(asr.TranscriptStart(self._context, self._listening.language))
-        async for heard in listener:
-            if not isinstance(heard, NothingToCommit):
-                self._meter.heard(heard)
-            match heard:
+        await self._send(asr.TranscriptStart(self._context, self._config.language))
+        async for event in listener:
+            if not isinstance(event, NothingToCommit):
+                self._meter.on_asr_event(event)
+            match event:
                 case Partial(_, stable, tentative):  # each chunk replaces the one before it
                     settled += "".join(word.text for word in stable)
                     if (text := settled + "".join(word.text for word in tentative)) != shown:
@@ -84,7 +84,7 @@ class SpeechToText:
                 case Failed(_, message):
                     raise EngineError(message)
                 case Final() | NothingToCommit():
-                    final = heard if isinstance(heard, Final) else Final(0, (), None)
+                    final = event if isinstance(event, Final) else Final(0, (), None)
                     await self._send(asr.Transcript(final.text, self._context, final.language))
                     await self._send(asr.TranscriptStop())
                     return
@@ -94,15 +94,15 @@ class TextToSpeech:
     """Each clause is spoken as soon as its text is whole."""
 
     def __init__(
-        self, runtime: Runtime, wanted: tts.Synthesize | tts.SynthesizeStart, send: Send
+        self, runtime: Runtime, request: tts.Synthesize | tts.SynthesizeStart, send: Send
     ) -> None:
-        if wanted.text_format not in (None, "text", "ssml"):
-            message = f"text_format is text or ssml, not {str(wanted.text_format)[:40]!r}."
+        if request.text_format not in (None, "text", "ssml"):
+            message = f"text_format is text or ssml, not {str(request.text_format)[:40]!r}."
             raise RequestError(message, code="unsupported_value")
         self._voices, self._send = runtime.voices(), send
-        self._name = _name_of(wanted.voice, self._voices)
+        self._name = _voice_name(request.voice, self._voices)
         locale = self._voices.find(self._name).locale
-        self._ssml = SsmlReader(locale) if wanted.text_format == "ssml" else None
+        self._ssml = SsmlReader(locale) if request.text_format == "ssml" else None
         self._restyle(SsmlStyle())
         self.has_text = False
         held = contextlib.ExitStack()
@@ -110,7 +110,7 @@ class TextToSpeech:
         self.close = held.close
 
     async def start(self) -> None:
-        await self._send(audio.AudioStart(*_SPOKEN))
+        await self._send(audio.AudioStart(*_OUTPUT_FORMAT))
 
     async def push(self, text: str) -> None:
         self.has_text |= bool(text)
@@ -125,8 +125,8 @@ class TextToSpeech:
         for part in parts:
             if isinstance(part, SsmlBreak):
                 await self._say(self._clauses.flush())
-                if samples := round(part.seconds * _SPOKEN[0]):
-                    await self._send(audio.AudioChunk(*_SPOKEN, bytes(2 * samples)))
+                if samples := round(part.seconds * _OUTPUT_FORMAT[0]):
+                    await self._send(audio.AudioChunk(*_OUTPUT_FORMAT, bytes(2 * samples)))
             else:
                 if part.style != self._style and part.text.strip():
                     await self._say(self._clauses.flush())
@@ -141,8 +141,8 @@ class TextToSpeech:
             voice = self._voices.find(name)
             is_able = voice.language in ("", style.language.partition("-")[0].lower())
             by_language = tts.SynthesizeVoice(language=style.language)
-            name = voice.name if is_able else _name_of(by_language, self._voices)
-        self._speaker = Speaker(self._voices, name, style.speed, _SPOKEN[0], Urgency.VOICE)
+            name = voice.name if is_able else _voice_name(by_language, self._voices)
+        self._speaker = Speaker(self._voices, name, style.speed, _OUTPUT_FORMAT[0], Urgency.VOICE)
         self._style, self._clauses = style, Clauses()
 
     async def _say(self, clauses: list[str]) -> None:
@@ -150,16 +150,16 @@ class TextToSpeech:
             async with contextlib.aclosing(self._speaker.say(clause)) as sounds:
                 async for samples in sounds:
                     if len(samples):
-                        await self._send(audio.AudioChunk(*_SPOKEN, pcm.encode(samples)))
+                        await self._send(audio.AudioChunk(*_OUTPUT_FORMAT, pcm.encode(samples)))
 
 
-def _name_of(wanted: tts.SynthesizeVoice | None, voices: Voices) -> str | None:
-    if wanted and wanted.name:
-        return f"{wanted.name}:{wanted.speaker}" if wanted.speaker else wanted.name
-    if not (wanted and wanted.language):
+def _voice_name(request: tts.SynthesizeVoice | None, voices: Voices) -> str | None:
+    if request and request.name:
+        return f"{request.name}:{request.speaker}" if request.speaker else request.name
+    if not (request and request.language):
         return None
-    locale = wanted.language.replace("-", "_").lower()
+    locale = request.language.replace("-", "_").lower()
     able = [each for each in voices.all.values() if each.language == locale.partition("_")[0]]
     if not able:
-        raise RequestError(f"No loaded voice speaks {wanted.language[:40]!r}. See --voice.")
+        raise RequestError(f"No loaded voice speaks {request.language[:40]!r}. See --voice.")
     return next((each for each in able if each.locale.lower() == locale), able[0]).name

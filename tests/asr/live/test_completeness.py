@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.live import smart_turn
-from antiphon.asr.live.completeness import doubt
+from antiphon.asr.live.completeness import silence_share
 from antiphon.asr.live.events import TurnDetection
 from antiphon.config.server import SessionArgs
 from antiphon.errors import StartupError
@@ -15,7 +15,7 @@ PHONE, HELP = "What is your phone number?", "How can I help you?"
 
 def test_without_a_model_words_that_lead_on_sound_unfinished():
     texts = "I want to go to.", "Well,", "What is it for?", "Stop.", "so then"
-    assert [doubt(text, TurnDetection(), None) for text in texts] == [1, 1, 0, 0, 0.25]
+    assert [silence_share(text, TurnDetection(), None) for text in texts] == [1, 1, 0, 0, 0.25]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_without_a_model_words_that_lead_on_sound_unfinished():
     ],
 )
 def test_some_words_hold_a_turn_that_sounds_over(asked, text):
-    assert doubt(text, TurnDetection(asked=asked), 0.99) > 0
+    assert silence_share(text, TurnDetection(agent_text=asked), 0.99) > 0
 
 
 @pytest.mark.parametrize(
@@ -55,19 +55,24 @@ def test_some_words_hold_a_turn_that_sounds_over(asked, text):
     ],
 )
 def test_some_words_end_a_turn_that_sounds_unfinished(asked, text):
-    assert doubt(text, TurnDetection(asked=asked), 0.01) == 0
+    assert silence_share(text, TurnDetection(agent_text=asked), 0.01) == 0
 
 
 @pytest.mark.parametrize(
     "text", ["I lost my card.", "Yes it is.", "Option A.", "It was $250.", "我的卡丢了。"]
 )
 def test_otherwise_the_sound_decides(text):
-    assert doubt(text, TurnDetection(), 0.9) == 0 < doubt(text, TurnDetection(), 0.1)
+    assert (
+        silence_share(text, TurnDetection(), 0.9) == 0 < silence_share(text, TurnDetection(), 0.1)
+    )
 
 
 @given(st.text(), st.text(), st.floats(0, 1))
 def test_more_eagerness_never_waits_longer(text, asked, sound):
-    low, high = (doubt(text, TurnDetection(eagerness=e, asked=asked), sound) for e in (-0.7, 0.5))
+    low, high = (
+        silence_share(text, TurnDetection(eagerness=e, agent_text=asked), sound)
+        for e in (-0.7, 0.5)
+    )
     assert 0 <= high <= low <= 1
 
 
@@ -75,7 +80,7 @@ async def test_the_model_hears_a_sentence_break_off():
     model = smart_turn.SmartTurn(smart_turn.find_turn_model(SessionArgs(), None))
     whole = speak("I would like to book a table for this evening.")
     ends = whole, whole[: len(whole) * 2 // 5]
-    over, broken = [await model.judge(np.concatenate([each, silence(0.2)])) for each in ends]
+    over, broken = [await model.predict(np.concatenate([each, silence(0.2)])) for each in ends]
     model.close()
     assert broken < 0.5 < over
 

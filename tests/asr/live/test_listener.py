@@ -113,7 +113,7 @@ async def test_a_recording_gets_the_same_finals_at_the_urgency_of_uploads(hear, 
     assert all(command.live for command in sent if isinstance(command, Generate))
 
 
-@pytest.mark.parametrize("turns", [TurnDetection(), TurnDetection(patience=4)])
+@pytest.mark.parametrize("turns", [TurnDetection(), TurnDetection(max_silence=4)])
 async def test_while_finals_queue_only_needed_passes_run_and_turns_are_the_same(
     hear, recognizer, router, sent, turns
 ):
@@ -162,7 +162,7 @@ async def test_the_final_is_ready_during_the_pause_and_withdrawn_if_speech_resum
 
 
 async def test_unfinished_words_earn_a_longer_pause(hear):
-    patient = StreamConfig(TurnDetection(patience=4), language="en")
+    patient = StreamConfig(TurnDetection(max_silence=4), language="en")
     rest = silence(1.2), speak(LIGHT), silence(1)
     assert len(finals(await hear(patient, speak("I would like to book a table and"), *rest))) == 1
     assert len(finals(await hear(patient, speak("What time is it?"), *rest))) == 2
@@ -354,14 +354,16 @@ async def test_memory_stays_flat_through_endless_room_tone(listener):
     assert words(finals(live.take())[0]) == words(LIGHT)
 
 
-GUARDED = StreamConfig(TurnDetection(guarded=True), language="en")
+GUARDED = StreamConfig(TurnDetection(interrupt_on_words=True), language="en")
 
 
 @pytest.mark.parametrize("text", ["Okay.", "All right."])
 async def test_a_backchannel_over_a_reply_is_let_be_unless_the_reply_asks(hear, text):
     sounds = silence(0.5), speak(text), silence(1)
     assert await hear(GUARDED, *sounds) == []
-    asking = dataclasses.replace(GUARDED, turns=TurnDetection(guarded=True, asked="Shall I?"))
+    asking = dataclasses.replace(
+        GUARDED, turns=TurnDetection(interrupt_on_words=True, agent_text="Shall I?")
+    )
     assert list(map(words, finals(await hear(asking, *sounds)))) == [words(text)]
 
 

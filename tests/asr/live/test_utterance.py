@@ -67,7 +67,7 @@ def test_a_final_corrects_stable_words_only_where_it_may(revise, final):
 
 @pytest.mark.parametrize("standing", [0, 1])
 def test_no_word_is_stable_on_one_decode_however_many_follow_it(standing):
-    utterance = Utterance(revise=True, standing=standing)
+    utterance = Utterance(revise=True, stable_after=standing)
     assert utterance.update(words(FIRST), 0)[0] == ()
     stable, _ = utterance.update(words(f"{FIRST} {f'{SECOND} ' * 10}"), 16_000)
     assert text_of(stable) == FIRST

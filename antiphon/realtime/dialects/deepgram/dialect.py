@@ -13,7 +13,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
-from antiphon.realtime.dialects.deepgram.query import LONGEST_PAUSE, ListenQuery
+from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
 from antiphon.realtime.dialects.deepgram.wording import Wording
 from antiphon.runtime.wire import describe, parse
 
@@ -29,22 +29,22 @@ class Configure(BaseModel):
 class _Channel:
     """Times are seconds of audio."""
 
-    settled: float = 0.0  # where the last final result ended
+    final_end: float = 0.0  # where the last final result ended
     committed: float = 0.0
     stable: Words = ()
     speaking: bool = False
     paused: bool = False  # whether a pause ends the present utterance, and not the client
     last_word_end: float = 0.0
-    owes_speech_final: bool = False
-    owes_utterance_end: bool = False
+    speech_final_due: bool = False
+    utterance_end_due: bool = False
 
 
 class DeepgramDialect(Dialect):
     def __init__(
-        self, out: Outputs, query: ListenQuery, listening: live.StreamConfig, link: DecodingLink
+        self, out: Outputs, query: ListenQuery, config: live.StreamConfig, link: DecodingLink
     ) -> None:
-        self._out, self._query, self._listening, self._link = out, query, listening, link
-        self.wording = Wording(query, listening.model or "")
+        self._out, self._query, self._config, self._link = out, query, config, link
+        self.wording = Wording(query, config.model or "")
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
         self._seconds = 0.0
         self._finalizing = False
@@ -61,7 +61,7 @@ class DeepgramDialect(Dialect):
     def append(self, audio: bytes) -> None:
         format, samples = self._link.format, np.frombuffer(audio, "<i2")
         for channel, own in enumerate(samples.reshape(-1, self._link.channels).T):
-            self._out.hearing.append(Feed(own.tobytes(), format, self._listening, None, channel))
+            self._out.asr_commands.append(Feed(own.tobytes(), format, self._config, None, channel))
         self._seconds += format.seconds(audio) / self._link.channels
 
     def receive(self, event: Event) -> None:
@@ -70,9 +70,9 @@ class DeepgramDialect(Dialect):
                 pass
             case "Finalize":
                 self._finalizing = True
-                self._out.hearing.append(Commit())
+                self._out.asr_commands.append(Commit())
             case "CloseStream":
-                self._out.hearing += [Commit(), End()]
+                self._out.asr_commands += [Commit(), End()]
             case "Configure":
                 self._configure(parse(Configure, event))
             case unknown:
@@ -86,7 +86,7 @@ class DeepgramDialect(Dialect):
             return
         if wanted.keyterms is not None:
             hotwords = ", ".join(wanted.keyterms)
-            self._listening = dataclasses.replace(self._listening, hotwords=hotwords)
+            self._config = dataclasses.replace(self._config, hotwords=hotwords)
         self._emit("ConfigureSuccess", request_id=self.wording.id, keyterms=wanted.keyterms)
 
     def refuse(self, error: Exception, event: Event) -> None:
@@ -102,9 +102,9 @@ class DeepgramDialect(Dialect):
 
     # From the listeners
 
-    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
         state = self._channels[channel]
-        match heard:
+        match event:
             case live.SpeechStarted(_, start):
                 self._note_silence(channel, until=start + live.TurnDetection().prefix_padding)
                 state.speaking = True
@@ -120,32 +120,34 @@ class DeepgramDialect(Dialect):
             case live.Committed(_, _, end):
                 state.committed = end
             case live.NothingToCommit():
-                self._settle(channel, (), self._seconds)
+                self._finalize(channel, (), self._seconds)
             case live.Final(_, words, _, _, speaker_failure):
                 if speaker_failure:
                     self.refuse(RequestError(speaker_failure, status=503), {})
-                self._settle(channel, words, state.committed)
+                self._finalize(channel, words, state.committed)
             case live.Failed(_, message):
                 self.refuse(RequestError(message, status=500), {})
-                self._settle(channel, (), state.committed)
+                self._finalize(channel, (), state.committed)
 
-    def caught_up(self) -> None:
+    def on_caught_up(self) -> None:
         self._finalizing = False
         for channel in self._channels:
             self._note_silence(channel, until=self._seconds)
 
-    def _settle(self, channel: int, words: Words, end: float) -> None:
+    def _finalize(self, channel: int, words: Words, end: float) -> None:
         state, pause = self._channels[channel], self._query.pause
         if words:
             state.last_word_end = words[-1].end or end
-            state.owes_utterance_end = self._query.utterance_end_ms is not None
-        state.owes_speech_final |= pause is not None and bool(words or state.speaking)
-        is_over = state.owes_speech_final and not (state.paused and (pause or 0) > LONGEST_PAUSE)
-        asked = self._finalizing and not state.paused
-        if words or state.speaking or asked:
-            self._result(channel, words, end, final=True, speech_final=is_over, asked=asked)
-            state.settled = end
-            state.owes_speech_final &= not is_over
+            state.utterance_end_due = self._query.utterance_end_ms is not None
+        state.speech_final_due |= pause is not None and bool(words or state.speaking)
+        is_over = state.speech_final_due and not (state.paused and (pause or 0) > MAX_PAUSE)
+        from_finalize = self._finalizing and not state.paused
+        if words or state.speaking or from_finalize:
+            self._result(
+                channel, words, end, final=True, speech_final=is_over, from_finalize=from_finalize
+            )
+            state.final_end = end
+            state.speech_final_due &= not is_over
         state.stable, state.speaking, state.paused = (), False, False
 
     def _note_silence(self, channel: int, until: float) -> None:
@@ -153,15 +155,15 @@ class DeepgramDialect(Dialect):
         state, query = self._channels[channel], self._query
         if state.speaking:
             return
-        paused = until - state.committed + LONGEST_PAUSE
-        if state.owes_speech_final and paused >= (query.pause or 0):
-            self._result(channel, (), state.settled, final=True, speech_final=True)
-            state.owes_speech_final = False
+        paused = until - state.committed + MAX_PAUSE
+        if state.speech_final_due and paused >= (query.pause or 0):
+            self._result(channel, (), state.final_end, final=True, speech_final=True)
+            state.speech_final_due = False
         gap = (query.utterance_end_ms or 0) / 1e3
-        if state.owes_utterance_end and until - state.last_word_end >= gap:
+        if state.utterance_end_due and until - state.last_word_end >= gap:
             place, end = [channel, self._link.channels], round(state.last_word_end, 3)
             self._emit("UtteranceEnd", channel=place, last_word_end=end)
-            state.owes_utterance_end = False
+            state.utterance_end_due = False
 
     def _result(
         self,
@@ -171,18 +173,18 @@ class DeepgramDialect(Dialect):
         *,
         final: bool = False,
         speech_final: bool = False,
-        asked: bool = False,
+        from_finalize: bool = False,
     ) -> None:
         state, wording = self._channels[channel], self.wording
-        guessed = not (final or self._listening.language)
+        guessed = not (final or self._config.language)
         self._emit(
             "Results",
             channel_index=[channel, self._link.channels],
-            start=round(state.settled, 3),
-            duration=round(max(0.0, end - state.settled), 3),
+            start=round(state.final_end, 3),
+            duration=round(max(0.0, end - state.final_end), 3),
             is_final=final,
             speech_final=speech_final,
-            from_finalize=asked,
+            from_finalize=from_finalize,
             channel={"alternatives": [wording.alternative(words, guessed=guessed)]},
             metadata={
                 "request_id": wording.id,

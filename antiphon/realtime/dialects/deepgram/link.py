@@ -17,7 +17,7 @@ from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.link import SocketLink
 
 _CLOSE = '{"type": "CloseStream"}'
-_LONGEST_CLOSE = 2**12  # characters
+_MAX_CLOSE_CHARS = 2**12  # characters
 _WAV = b"RIFF"
 _REASONS = {"invalid_audio": "DATA-0000"}
 
@@ -96,5 +96,5 @@ class DecodingLink(SocketLink):
 
 def _closes(frame: str) -> bool:
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
-        return len(frame) < _LONGEST_CLOSE and json.loads(frame).get("type") == "CloseStream"
+        return len(frame) < _MAX_CLOSE_CHARS and json.loads(frame).get("type") == "CloseStream"
     return False

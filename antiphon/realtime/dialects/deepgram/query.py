@@ -16,18 +16,18 @@ from antiphon.realtime.dialects.deepgram.profanity import can_mask
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import parse
 
-_THEIR_MODELS = re.compile(
+_DEEPGRAM_MODELS = re.compile(
     r"(nova|enhanced|base|whisper)(-[\w-]+)?|general|meeting|phonecall|finance|conversationalai"
     r"|voicemail|video"
 )
 _RAW = {"linear16": "pcm", "linear32": "float", "mulaw": "pcmu", "alaw": "pcma"}
-_NOT_OFFERED = (
+_UNSUPPORTED = (
     *("callback", "custom_intent", "custom_topic", "detect_entities", "detect_topics", "intents"),
     *("measurements", "numerals", "redact", "replace", "search", "sentiment"),
     *("summarize", "topics"),
 )
 # A shorter pause is not told from the gap between two words. A longer one holds no words back.
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.3, 0.5  # seconds
+MIN_PAUSE, MAX_PAUSE = 0.3, 0.5  # seconds
 
 Milliseconds = Annotated[int, Field(ge=0, le=60_000)]
 
@@ -77,7 +77,7 @@ class ListenQuery(BaseModel):
     def from_pairs(cls, pairs: Iterable[tuple[str, str]]) -> Self:
         given: dict[str, Any] = {}
         for name, value in pairs:
-            if name in _NOT_OFFERED and value.lower() not in ("", "false"):
+            if name in _UNSUPPORTED and value.lower() not in ("", "false"):
                 raise _refused(name, "This server does not offer it.")
             if value and (field := cls.model_fields.get(name)):
                 given[name] = [*given.get(name, ()), value] if field.default == [] else value
@@ -103,12 +103,12 @@ class ListenQuery(BaseModel):
     @property
     def pause(self) -> float | None:
         """The seconds of silence that end a speech, if any do."""
-        return None if self.endpointing is None else max(SHORTEST_PAUSE, self.endpointing / 1e3)
+        return None if self.endpointing is None else max(MIN_PAUSE, self.endpointing / 1e3)
 
-    def listening(self, runtime: Runtime) -> StreamConfig:
+    def stream_config(self, runtime: Runtime) -> StreamConfig:
         """All that cannot be done is refused here."""
         name = self.model
-        if name and _THEIR_MODELS.fullmatch(name) and not runtime.catalog.find(["speech"], name):
+        if name and _DEEPGRAM_MODELS.fullmatch(name) and not runtime.catalog.find(["speech"], name):
             name = None
         known = runtime.recognizer(name).languages
         chosen = [each for each in self.detect_language if each.lower() not in ("true", "false")]
@@ -124,7 +124,7 @@ class ListenQuery(BaseModel):
         if diarize := self.diarize or bool(self.diarize_model):
             runtime.diarizer.check()
         return StreamConfig(
-            turns=TurnDetection(silence=min(self.pause or LONGEST_PAUSE, LONGEST_PAUSE)),
+            turns=TurnDetection(silence=min(self.pause or MAX_PAUSE, MAX_PAUSE)),
             model=runtime.catalog.speech_model(name),
             language=language,
             languages=languages,

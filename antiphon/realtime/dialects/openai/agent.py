@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from antiphon.asr.live.interruption import asks, is_backchannel
+from antiphon.asr.live.interruption import has_question, is_backchannel
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
@@ -23,7 +23,7 @@ from antiphon.realtime.dialects.openai.response import Response
 from antiphon.realtime.dialects.openai.setup import Setup
 
 MAX_RESPONSES = 16  # at once; all but one are out of band
-_LAST_SAID = 200  # characters
+_MAX_LAST_SAID = 200  # characters
 
 
 class Interrupted(NamedTuple):
@@ -35,7 +35,7 @@ class Interrupted(NamedTuple):
 
 
 class Agent:
-    """The answering half of a session. Call `settle` after anything has changed."""
+    """The answering half of a session. Call `start_pending` after anything has changed."""
 
     def __init__(self, out: Outputs, conversation: ItemHistory, setup: Setup) -> None:
         self.setup = setup
@@ -44,22 +44,22 @@ class Agent:
         self._conversation = conversation
         self._responses: list[Response] = []
         self._user_speaks = False
-        self._owes_answer = False
+        self._response_due = False
         self._prepared: Reply | None = None
         self._warmed: ReplySpec | None = None
-        self._aloud: Response | None = None  # the latest that has made a sound
+        self._audible: Response | None = None  # the latest that has made a sound
         self._interrupted: Interrupted | None = None
         self._resumed: Interrupted | None = None  # the last that was
 
     @property
     def waiting(self) -> bool:
         """Whether it is the user's turn, and they have not taken it."""
-        busy = self._user_speaks or self._owes_answer or self._answering
+        busy = self._user_speaks or self._response_due or self._answering
         return not busy and not self.playback.playing
 
     @property
     def speaking(self) -> bool:
-        return self.playback.playing or self._aloud in self._responses
+        return self.playback.playing or self._audible in self._responses
 
     @property
     def last_said(self) -> str:
@@ -67,7 +67,7 @@ class Agent:
         if self.speaking:
             return self.playback.sentences
         items = reversed(self._conversation.items)
-        return next((item.text[-_LAST_SAID:] for item in items if item.role == "assistant"), "")
+        return next((item.text[-_MAX_LAST_SAID:] for item in items if item.role == "assistant"), "")
 
     # What the client asks for
 
@@ -88,7 +88,7 @@ class Agent:
             message = f"At most {MAX_RESPONSES} responses can run at once."
             raise RequestError(message, code="too_many_responses")
         if in_band:
-            self._owes_answer, self._interrupted = False, None
+            self._response_due, self._interrupted = False, None
         context = list(self._conversation.items) if context is None else context
         conversation = self._conversation if in_band else None
         self._responses.append(Response(self._out, setup, context, conversation, metadata))
@@ -104,10 +104,10 @@ class Agent:
         self._responses.remove(response)
         response.cancel(reason)
         if response.reply_id:
-            self._out.replying.append(Drop(response.reply_id))
+            self._out.reply_commands.append(Drop(response.reply_id))
 
     def truncated(self, item: Item) -> None:
-        if self._aloud and item in self._aloud.items:  # or else a later reply plays on
+        if self._audible and item in self._audible.items:  # or else a later reply plays on
             self.playback.stop()
         self.warm()
 
@@ -127,17 +127,17 @@ class Agent:
         self._drop_prepared()
         items = [*self._conversation.items, draft]
         ready = not self._answering and not any(item.pending for item in items)
-        if self._answers_by_itself and ready and draft.text:
+        if self._auto_responds and ready and draft.text:
             self._prepared = Reply(new_id("reply"), self.setup.spec(turns_of(items)), held=True)
-            self._out.replying.append(self._prepared)
+            self._out.reply_commands.append(self._prepared)
 
     def speech_resumed(self) -> None:
         self._drop_prepared()
 
     def speech_ended(self, *, answer: bool) -> None:
         self._user_speaks = False
-        self._owes_answer |= answer and self._answers_by_itself
-        if not self._owes_answer:
+        self._response_due |= answer and self._auto_responds
+        if not self._response_due:
             self._interrupted = None
 
     # What the driver reports
@@ -149,7 +149,7 @@ class Agent:
         if not (response := self.response_of(reply_id)):
             return
         if isinstance(progress, Spoken):
-            self._aloud = response
+            self._audible = response
             self.playback.play(progress)
             if self.setup.cancels_echo and (voice := response.setup.voice):
                 self.playback.reference.play(progress.audio, voice.format)
@@ -158,18 +158,18 @@ class Agent:
             self._responses.remove(response)
             self.warm()
 
-    def settle(self) -> None:
+    def start_pending(self) -> None:
         """Start whatever has been waiting for a transcript or for its turn."""
         items = self._conversation.items
-        free = self._owes_answer and not self._user_speaks and not self._answering
+        free = self._response_due and not self._user_speaks and not self._answering
         if free and not any(item.pending for item in items):
-            self._owes_answer = False
+            self._response_due = False
             if self.setup.converses and not self._resume():
                 self._answer()
         for response in self._responses:
             if not response.reply_id and not any(item.pending for item in response.context):
                 response.reply_id = self._start(response)
-        if not self._user_speaks and not self._owes_answer:
+        if not self._user_speaks and not self._response_due:
             self._drop_prepared()
 
     def warm(self) -> None:
@@ -178,14 +178,14 @@ class Agent:
             spec = self.setup.spec(turns_of(self._conversation.items))
             if spec != self._warmed:
                 self._warmed = spec
-                self._out.replying.append(Warm(spec))
+                self._out.reply_commands.append(Warm(spec))
 
     @property
     def _answering(self) -> Response | None:
         return next((response for response in self._responses if response.conversation), None)
 
     @property
-    def _answers_by_itself(self) -> bool:
+    def _auto_responds(self) -> bool:
         vad = self.setup.vad
         return self.setup.converses and vad is not None and vad.create_response
 
@@ -196,15 +196,15 @@ class Agent:
             self.respond(self.setup)
 
     def _note_interruption(self) -> None:
-        response, answering = self._aloud, self._answering
+        response, answering = self._audible, self._answering
         if answering and answering.resumes and answering is not response:
             self._interrupted = self._resumed  # it is stopped again before its first sound
         elif not (response and response.conversation and response.spoken and self.speaking):
             return
         # Whatever is said over a question may be its answer.
-        elif response.status != "cancelled" and not asks(self.playback.sentences):
-            whole = response.status != "in_progress"
-            rest = Resumption(response.spoken, self.playback.unheard, whole)
+        elif response.status != "cancelled" and not has_question(self.playback.sentences):
+            complete = response.status != "in_progress"
+            rest = Resumption(response.spoken, self.playback.unplayed, complete)
             self._interrupted = Interrupted(response, rest, response.items[0])
 
     def _resume(self) -> bool:
@@ -212,9 +212,9 @@ class Agent:
         cut, self._interrupted, items = self._interrupted, None, self._conversation.items
         if not (cut and cut.item in items and self.setup.voice):
             return False
-        if not all(map(_is_murmur, items[items.index(cut.item) + 1 :])):
+        if not all(map(_is_backchannel, items[items.index(cut.item) + 1 :])):
             return False
-        cut.item.parts[0].take_back(cut.rest.unheard)
+        cut.item.parts[0].take_back(cut.rest.unplayed)
         own = cut.response.setup
         setup = own if own.voice and own.voice.format == self.setup.voice.format else self.setup
         self.respond(setup, cut.response.context, cut.response.metadata)
@@ -223,23 +223,23 @@ class Agent:
 
     def _start(self, response: Response) -> str:
         spec = response.setup.spec(turns_of(response.context))
-        lasting = spec == self.setup.spec(turns_of(self._conversation.items))
-        spec = replace(spec, resumes=response.resumes, lasting=lasting)
+        keeps_truncation = spec == self.setup.spec(turns_of(self._conversation.items))
+        spec = replace(spec, resumes=response.resumes, keeps_truncation=keeps_truncation)
         if (reply := self._prepared) and reply.spec == spec:
             self._prepared = None
-            self._out.replying.append(Release(reply.id))
+            self._out.reply_commands.append(Release(reply.id))
         else:
             if response.conversation:  # first, so that the new reply is the urgent one
                 self._drop_prepared()
             reply = Reply(new_id("reply"), spec)
-            self._out.replying.append(reply)
+            self._out.reply_commands.append(reply)
         return reply.id
 
     def _drop_prepared(self) -> None:
         if self._prepared:
-            self._out.replying.append(Drop(self._prepared.id))
+            self._out.reply_commands.append(Drop(self._prepared.id))
             self._prepared = None
 
 
-def _is_murmur(item: Item) -> bool:
+def _is_backchannel(item: Item) -> bool:
     return [part.type for part in item.parts] == ["input_audio"] and is_backchannel(item.text)

@@ -12,18 +12,20 @@ from antiphon.runtime.wire import parse
 
 
 class CallDialect(OpenAIDialect):
-    """Binary frames are the caller's track, in the format `heard`."""
+    """Binary frames are the caller's track, in the given `format`."""
 
     def __init__(
-        self, out: Outputs, id: str, setup: Setup, args: SessionArgs, heard: PcmFormat
+        self, out: Outputs, id: str, setup: Setup, args: SessionArgs, format: PcmFormat
     ) -> None:
         super().__init__(out, id, setup, args)
         assert setup.capabilities.track
         self.output = OutputAudioBuffer(out, setup.capabilities.track)
-        self._format = heard
-        self._listens = bool(setup.listening.model)
+        self._format = format
+        self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
-        self._handlers["output_audio_buffer.clear"] = lambda _: self._silence("client_cancelled")
+        self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback(
+            "client_cancelled"
+        )
 
     @property
     def session(self) -> Event:
@@ -33,24 +35,24 @@ class CallDialect(OpenAIDialect):
         return isinstance(frame, bytes)
 
     def receive_binary(self, frame: bytes) -> None:
-        if self._listens:  # a browser sends its microphone even to a server that only speaks
+        if self._transcribes:  # a browser sends its microphone even to a server that only speaks
             self.append(frame, self._format)
         else:
-            self.lapse(self._format.seconds(frame))
+            self.on_input_gap(self._format.seconds(frame))
 
-    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
-        super().hear(heard)
+    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+        super().on_asr_event(event)
         vad = self._setup.vad
-        if isinstance(heard, live.SpeechStarted) and vad and vad.interrupt_response:
-            self._silence("turn_detected")
+        if isinstance(event, live.SpeechStarted) and vad and vad.interrupt_response:
+            self._stop_playback("turn_detected")
 
     def has_room(self, reply_id: str) -> bool:
         response = self.agent.response_of(reply_id)
         return not response or self.output.has_room(response)
 
-    def advance(self, reply_id: str, progress: Progress) -> None:
+    def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
         response = self.agent.response_of(reply_id)
-        super().advance(reply_id, progress)
+        super().on_reply_progress(reply_id, progress)
         if response and isinstance(progress, Spoken):
             self.output.add(response, progress.audio)
 
@@ -58,10 +60,10 @@ class CallDialect(OpenAIDialect):
         """What is cut from the history must not be played."""
         playing = (item.id for response in self.output.responses for item in response.items)
         if parse(schema.ItemTruncate, event).item_id in playing:
-            self._silence("client_cancelled")
+            self._stop_playback("client_cancelled")
         super()._truncate_item(event)
 
-    def _silence(self, reason: str) -> None:
+    def _stop_playback(self, reason: str) -> None:
         """A response cannot go on once a part of its sound is gone."""
         for response in self.output.responses:
             if response.status == "in_progress":

@@ -19,14 +19,14 @@ class ItemPart:
     type: str  # input_text, input_audio, output_text or output_audio
     text: str | None = ""  # None while it is being transcribed
     clauses: list[tuple[str, float]] = field(default_factory=list)  # as spoken, with seconds
-    heard: float | None = None  # seconds, once the client has said where playback stopped
+    played: float | None = None  # seconds, once the client has said where playback stopped
 
     @property
     def words(self) -> str | None:
         """The text, as far as it was heard."""
-        if self.heard is None:
+        if self.played is None:
             return self.text
-        words, left = "", self.heard
+        words, left = "", self.played
         for clause, seconds in self.clauses:
             if left < seconds:
                 # Speech runs at about the same number of characters a second throughout a clause.
@@ -36,12 +36,12 @@ class ItemPart:
             words, left = words + clause, left - seconds
         return words
 
-    def take_back(self, unheard: str) -> None:
+    def take_back(self, unplayed: str) -> None:
         """Count the last clauses as not heard, since another item will say them."""
         kept = list(self.clauses)
-        while kept and unheard.endswith(kept[-1][0]):
-            unheard = unheard.removesuffix(kept.pop()[0])
-        self.heard = sum(seconds for _, seconds in kept)
+        while kept and unplayed.endswith(kept[-1][0]):
+            unplayed = unplayed.removesuffix(kept.pop()[0])
+        self.played = sum(seconds for _, seconds in kept)
 
     def describe(self) -> Event:
         return {"type": self.type, "transcript" if "audio" in self.type else "text": self.words}
@@ -57,7 +57,7 @@ class Item:
     call_id: str = ""
     name: str = ""
     payload: str = ""  # a call's arguments or its output
-    stand_in: str = ""  # what the model reads if the item has no words
+    placeholder: str = ""  # what the model reads if the item has no words
 
     @property
     def pending(self) -> bool:
@@ -65,7 +65,7 @@ class Item:
 
     @property
     def text(self) -> str:
-        return "\n".join(filter(None, (part.words for part in self.parts))) or self.stand_in
+        return "\n".join(filter(None, (part.words for part in self.parts))) or self.placeholder
 
     @property
     def size(self) -> int:

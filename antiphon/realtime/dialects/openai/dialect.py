@@ -32,7 +32,7 @@ from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio
 from antiphon.runtime.wire import describe, dumps, parse
 
-_OWN = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
+_DISTINCTIVE = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
 _INTERRUPT = re.compile(
     r'"type"\s*:\s*"(response\.cancel|conversation\.item\.truncate|output_audio_buffer\.clear)"'
 )
@@ -50,7 +50,7 @@ class OpenAIDialect(Dialect):
         self._utterances: defaultdict[int, InputTranscript] = defaultdict(InputTranscript)
         self._clips: dict[str, InputTranscript] = {}  # audio that came inside an item
         self._commit: Event | None = None  # the client's, until the listener has answered it
-        self._heard_seconds = 0.0
+        self._input_seconds = 0.0
         self._quiet_seconds = 0.0
         self._handlers: dict[str, Callable[[Event], None]] = {
             "session.update": self._update,
@@ -86,7 +86,7 @@ class OpenAIDialect(Dialect):
 
     def claims(self, event: Event) -> bool:
         updates = event["type"] == "session.update" and isinstance(event.get("session"), dict)
-        return updates or event["type"].startswith(_OWN)
+        return updates or event["type"].startswith(_DISTINCTIVE)
 
     def receive(self, event: Event) -> None:
         if not isinstance(event.get("type"), str):
@@ -98,27 +98,29 @@ class OpenAIDialect(Dialect):
                 param="type",
             )
         handler(event)
-        self.agent.settle()
+        self.agent.start_pending()
 
     def append(self, audio: bytes, format: PcmFormat | None = None) -> None:
         self._setup.capabilities.check_speech_model()
         self._time_out_if_quiet()
-        listening, playback = self._setup.listening, self.agent.playback
-        if listening.turns and self._setup.converses:
-            listening = dataclasses.replace(listening, turns=self._in_context(listening.turns))
+        config, playback = self._setup.stream_config, self.agent.playback
+        if config.turns and self._setup.converses:
+            config = dataclasses.replace(config, turns=self._with_reply_state(config.turns))
         format = format or self._setup.settings.audio.input.format.raw
         seconds = format.seconds(audio)
         played = playback.reference.advance(seconds) if self._setup.cancels_echo else None
-        self._out.hearing.append(Feed(audio, format, listening, played))
-        self._heard_seconds += seconds
+        self._out.asr_commands.append(Feed(audio, format, config, played))
+        self._input_seconds += seconds
         self._quiet_seconds = self._quiet_seconds + seconds if self.agent.waiting else 0.0
         playback.advance(seconds)
 
-    def _in_context(self, turns: live.TurnDetection) -> live.TurnDetection:
+    def _with_reply_state(self, turns: live.TurnDetection) -> live.TurnDetection:
         """With what the reply means for the caller's next sounds."""
         agent, playback = self.agent, self.agent.playback
-        guarded = agent.speaking and self._args.interrupt_on == "words"
-        turns = dataclasses.replace(turns, guarded=guarded, asked=agent.last_said)
+        interrupt_on_words = agent.speaking and self._args.interrupt_on == "words"
+        turns = dataclasses.replace(
+            turns, interrupt_on_words=interrupt_on_words, agent_text=agent.last_said
+        )
         if self._args.ignore_echo and not self._setup.cancels_echo:
             return dataclasses.replace(turns, echo_level=playback.level, echo_text=playback.text)
         return turns
@@ -136,10 +138,10 @@ class OpenAIDialect(Dialect):
 
     def _commit_audio(self, event: Event) -> None:
         self._commit = event
-        self._out.hearing.append(Commit())
+        self._out.asr_commands.append(Commit())
 
     def _clear_audio(self, _: Event) -> None:
-        self._out.hearing.append(Clear())
+        self._out.asr_commands.append(Clear())
         self._out.emit("input_audio_buffer.cleared")
 
     def _create_item(self, event: Event) -> None:
@@ -176,8 +178,8 @@ class OpenAIDialect(Dialect):
         if not item.parts or not (part := item.parts[0]).clauses:
             message = "Only an item that the assistant has spoken can be truncated."
             raise RequestError(message, code="unsupported_content_type", param="item_id")
-        heard = request.audio_end_ms / 1e3
-        part.heard = heard if part.heard is None else min(heard, part.heard)
+        played = request.audio_end_ms / 1e3
+        part.played = played if part.played is None else min(played, part.played)
         self._out.emit("conversation.item.truncated", **request.model_dump())
         self.agent.truncated(item)
 
@@ -232,7 +234,7 @@ class OpenAIDialect(Dialect):
                 item.parts.append(part)
                 if content.audio and not part.text:
                     self._setup.capabilities.check_speech_model()
-                    if self._setup.listening.to_language:
+                    if self._setup.stream_config.to_language:
                         message = "to_language translates the input buffer, not an item's audio."
                         raise RequestError(message, code="unsupported_value", param="item.content")
                     part.text = None
@@ -244,13 +246,13 @@ class OpenAIDialect(Dialect):
 
     def _transcribe(self, clips: list[tuple[InputTranscript, bytes]], *, shown: bool) -> None:
         format = self._setup.settings.audio.input.format.raw
-        listening = dataclasses.replace(
-            self._setup.listening, turns=None, partials=False, sentences=False
+        config = dataclasses.replace(
+            self._setup.stream_config, turns=None, partials=False, sentences=False
         )
         for utterance, audio in clips:
             utterance.seconds, utterance.shown = format.seconds(audio), shown
             self._clips[id := new_id("clip")] = utterance
-            self._out.hearing.append(Transcribe(id, Feed(audio, format, listening)))
+            self._out.asr_commands.append(Transcribe(id, Feed(audio, format, config)))
 
     def _check_size(self, characters: int, what: str) -> None:
         if characters > self._args.max_conversation_chars:
@@ -259,8 +261,8 @@ class OpenAIDialect(Dialect):
 
     # From the models
 
-    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
-        match heard:
+    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+        match event:
             case live.SpeechStarted(number, start):
                 self._emit_about(number, "speech_started", audio_start_ms=_ms(start))
                 self._quiet_seconds = 0.0
@@ -287,26 +289,26 @@ class OpenAIDialect(Dialect):
                 self._utterances.pop(number, None)
                 self.agent.speech_ended(answer=False)
             case live.Partial(number):
-                self._utterances[number].report(heard, self._setup, self._out)
+                self._utterances[number].report(event, self._setup, self._out)
             case live.Final(number) | live.Failed(number):
-                self._utterances[number].report(heard, self._setup, self._out)
+                self._utterances[number].report(event, self._setup, self._out)
                 if self._utterances[number].source is None:
                     del self._utterances[number]
-        self.agent.settle()
+        self.agent.start_pending()
 
-    def transcribed(self, id: str, outcome: live.Final | live.Failed) -> None:
+    def on_clip_result(self, id: str, outcome: live.Final | live.Failed) -> None:
         self._clips.pop(id).report(outcome, self._setup, self._out)
-        self.agent.settle()
+        self.agent.start_pending()
 
     def interpreted(self, order: Translate, news: Interpreted) -> None:
         utterance = self._utterances.pop(order.sentence.utterance)
         utterance.report_translation(order.sentence, news, self._setup, self._out)
 
-    def advance(self, reply_id: str, progress: Progress) -> None:
+    def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
         self.agent.advance(reply_id, progress)
-        self.agent.settle()
+        self.agent.start_pending()
 
-    def lapse(self, seconds: float) -> None:
+    def on_input_gap(self, seconds: float) -> None:
         self.agent.playback.advance(seconds)
         self.agent.playback.reference.skip(seconds)
 
@@ -330,12 +332,12 @@ class OpenAIDialect(Dialect):
         limit = vad.idle_timeout_ms if isinstance(vad, schema.ServerVad) else None
         if not (limit and self._setup.converses and _ms(self._quiet_seconds) >= limit):
             return
-        item = Item(role="user", parts=[ItemPart("input_audio")], stand_in=SILENCE)
+        item = Item(role="user", parts=[ItemPart("input_audio")], placeholder=SILENCE)
         self._out.emit(
             "input_audio_buffer.timeout_triggered",
             item_id=item.id,
-            audio_start_ms=_ms(self._heard_seconds - self._quiet_seconds),
-            audio_end_ms=_ms(self._heard_seconds),
+            audio_start_ms=_ms(self._input_seconds - self._quiet_seconds),
+            audio_end_ms=_ms(self._input_seconds),
         )
         self._quiet_seconds = 0.0
         self._add_audio(item)

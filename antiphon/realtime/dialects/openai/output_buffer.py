@@ -7,11 +7,11 @@ from antiphon.realtime.commands import Outputs, PcmFormat
 from antiphon.realtime.dialects.openai.conversation import Item
 from antiphon.realtime.dialects.openai.response import Response
 
-_AHEAD_SECONDS = 30  # beyond which synthesis waits
+_MAX_AHEAD_SECONDS = 30  # beyond which synthesis waits
 
 
 @dataclass(slots=True)
-class _Sound:
+class _ItemAudio:
     """Of one item."""
 
     item: Item
@@ -24,20 +24,20 @@ class OutputAudioBuffer:
 
     def __init__(self, out: Outputs, format: PcmFormat) -> None:
         self._out = out
-        self._bytes_a_second = 2 * format.rate
-        self._queued: dict[Response, deque[_Sound]] = {}
+        self._bytes_per_second = 2 * format.rate
+        self._queued: dict[Response, deque[_ItemAudio]] = {}
         self._playing: Response | None = None
 
     def has_room(self, response: Response) -> bool:
         """The first in line must not wait for those that wait for it."""
         counted = [response] if response is next(iter(self._queued), None) else self._queued
         size = sum(len(sound.waiting) for each in counted for sound in self._queued[each])
-        return size < _AHEAD_SECONDS * self._bytes_a_second
+        return size < _MAX_AHEAD_SECONDS * self._bytes_per_second
 
     def add(self, response: Response, audio: bytes) -> None:
         sounds, item = self._queued.setdefault(response, deque()), response.items[-1]
         if not sounds or sounds[-1].item is not item:
-            sounds.append(_Sound(item))
+            sounds.append(_ItemAudio(item))
         sounds[-1].waiting += audio
 
     def take(self, size: int) -> bytes:
@@ -68,7 +68,7 @@ class OutputAudioBuffer:
             self._out.emit("output_audio_buffer.cleared", response_id=response.id)
             items = response.conversation.items if response.conversation else ()
             for sound in (each for each in sounds if each.item in items):
-                sound.item.parts[0].heard = seconds = sound.played / self._bytes_a_second
+                sound.item.parts[0].played = seconds = sound.played / self._bytes_per_second
                 place = {"item_id": sound.item.id, "content_index": 0}
                 end = round(seconds * 1e3)
                 self._out.emit("conversation.item.truncated", **place, audio_end_ms=end)

@@ -49,7 +49,7 @@ class Playback:
         return " ".join(begun) + _SENTENCES.split(later)[0] * goes_on
 
     @property
-    def unheard(self) -> str:
+    def unplayed(self) -> str:
         """The clause that is playing, and all after it."""
         later = "".join(text for start, text in self._clauses if start > self._now)
         return self.clause + later if self.playing else ""

@@ -11,7 +11,7 @@ from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.runtime.wire import describe
 
 _AUDIO_DELTA_BYTES = 19_200  # whole samples in any format; 0.4 s of the usual one
-_FASTEST_READING = 18  # characters a second
+_MAX_CHARS_PER_SECOND = 18  # characters a second
 
 
 class Response:
@@ -40,10 +40,10 @@ class Response:
     def advance(self, progress: Progress) -> None:
         match progress:
             case TextDelta(text):
-                self._say("output_text", text)
+                self._append_text("output_text", text)
                 self._out.emit("response.output_text.delta", **self._part_place, delta=text)
             case Spoken(text, audio, seconds):
-                clauses, place = self._say("output_audio", text).clauses, self._part_place
+                clauses, place = self._append_text("output_audio", text).clauses, self._part_place
                 if text:
                     clauses.append((text, 0.0))
                     self._out.emit("response.output_audio_transcript.delta", **place, delta=text)
@@ -73,18 +73,18 @@ class Response:
         """All that it and those that it resumes have said, if it has done nothing but speak."""
         if len(self.items) != 1 or not self.items[0].parts or not self.setup.voice:
             return ""
-        earlier = self.resumes.written.removesuffix(self.resumes.unheard) if self.resumes else ""
+        earlier = self.resumes.text.removesuffix(self.resumes.unplayed) if self.resumes else ""
         return f"{earlier} {self.items[0].parts[0].text}".strip()
 
     def cancel(self, reason: str) -> None:
         for part in self.items[-1].parts if self.items else ():
             if part.clauses:  # the last may not have been synthesised to its end
                 text, seconds = part.clauses[-1]
-                least = len(text) / _FASTEST_READING / self.setup.settings.audio.output.speed
-                part.clauses[-1] = text, max(seconds, least)
+                minimum = len(text) / _MAX_CHARS_PER_SECOND / self.setup.settings.audio.output.speed
+                part.clauses[-1] = text, max(seconds, minimum)
         self._end("cancelled", {"reason": reason})
 
-    def _say(self, type: str, text: str) -> ItemPart:
+    def _append_text(self, type: str, text: str) -> ItemPart:
         if not self.items or self.items[-1].type != "message":
             self._open(Item(role="assistant"))
             self.items[-1].parts.append(ItemPart(type))
@@ -177,16 +177,16 @@ class Response:
 
 def _usage(ended: ReplyEnded) -> Event:
     """The model reads and writes text alone."""
-    read, written, cached = ended.prompt_tokens, ended.completion_tokens, ended.cached_tokens
+    prompt, completion, cached = ended.prompt_tokens, ended.completion_tokens, ended.cached_tokens
     return {
-        "total_tokens": read + written,
-        "input_tokens": read,
-        "output_tokens": written,
+        "total_tokens": prompt + completion,
+        "input_tokens": prompt,
+        "output_tokens": completion,
         "input_token_details": {
-            "text_tokens": read,
+            "text_tokens": prompt,
             "audio_tokens": 0,
             "cached_tokens": cached,
             "cached_tokens_details": {"text_tokens": cached, "audio_tokens": 0},
         },
-        "output_token_details": {"text_tokens": written, "audio_tokens": 0},
+        "output_token_details": {"text_tokens": completion, "audio_tokens": 0},
     }

@@ -22,9 +22,9 @@ from antiphon.realtime.dialects.shapes import TranscriptionHints
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.wire import parse
 
-PATIENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
+MAX_SILENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
 EAGERNESS = {"low": -0.7, "medium": 0.0, "auto": 0.0, "high": 0.5}  # log odds
-STANDING = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
+STABLE_AFTER = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
 
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
 _AUTO_RETENTION = 0.5
@@ -54,7 +54,7 @@ class Setup:
 
     capabilities: Capabilities
     settings: SessionSettings
-    listening: StreamConfig
+    stream_config: StreamConfig
     voice: SpeechOutput | None
 
     @classmethod
@@ -141,19 +141,19 @@ class Setup:
     def describe(self, id: str) -> Event:
         """The whole session, as the client is shown it."""
         session = self.settings.model_dump(exclude_none=True)
-        heard = session["audio"]["input"]
-        heard["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
-        model = {"model": self.listening.model or "none"}
-        heard["transcription"] = (
-            model | heard.get("transcription", {}) if self.transcribes else None
+        audio_input = session["audio"]["input"]
+        audio_input["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
+        model = {"model": self.stream_config.model or "none"}
+        audio_input["transcription"] = (
+            model | audio_input.get("transcription", {}) if self.transcribes else None
         )
-        heard.setdefault("noise_reduction", None)
+        audio_input.setdefault("noise_reduction", None)
         if not self.converses:
             return {
                 "type": "transcription",
                 "object": "realtime.transcription_session",
                 "id": id,
-                "audio": {"input": heard},
+                "audio": {"input": audio_input},
                 "include": self.settings.include,
             }
         if self.voice:
@@ -171,7 +171,7 @@ class Setup:
         return cls(
             capabilities,
             settings,
-            _listening(settings, capabilities),
+            _stream_config(settings, capabilities),
             _voice(settings, capabilities),
         )
 
@@ -195,9 +195,9 @@ def _client_commits(settings: SessionSettings) -> bool:
 
 
 def _vad(settings: SessionSettings) -> Vad | None:
-    heard = settings.audio.input
-    by_default = "turn_detection" not in heard.model_fields_set
-    return None if by_default and _client_commits(settings) else heard.turn_detection
+    audio_input = settings.audio.input
+    by_default = "turn_detection" not in audio_input.model_fields_set
+    return None if by_default and _client_commits(settings) else audio_input.turn_detection
 
 
 def _turns(settings: SessionSettings) -> TurnDetection | None:
@@ -205,7 +205,9 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
     if vad is None or _vad(settings) is None:
         return None
     if isinstance(vad, SemanticVad):
-        turns = TurnDetection(patience=PATIENCE[vad.eagerness], eagerness=EAGERNESS[vad.eagerness])
+        turns = TurnDetection(
+            max_silence=MAX_SILENCE[vad.eagerness], eagerness=EAGERNESS[vad.eagerness]
+        )
     else:
         padding, silence = vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3
         turns = TurnDetection(vad.threshold, padding, silence)
@@ -213,7 +215,7 @@ def _turns(settings: SessionSettings) -> TurnDetection | None:
     return reduction.applied(turns) if reduction else turns
 
 
-def _listening(settings: SessionSettings, capabilities: Capabilities) -> StreamConfig:
+def _stream_config(settings: SessionSettings, capabilities: Capabilities) -> StreamConfig:
     hints = settings.audio.input.transcription or TranscriptionHints()
     if hints.model:
         capabilities.check_speech_model(hints.model)
@@ -222,32 +224,32 @@ def _listening(settings: SessionSettings, capabilities: Capabilities) -> StreamC
     diarize = diarizes(hints.model or settings.model) if hints.diarize is None else hints.diarize
     if diarize:
         capabilities.check_diarization()
-    listening = StreamConfig(
+    config = StreamConfig(
         diarize=diarize,
         model=model,
         turns=_turns(settings),
-        standing=STANDING[hints.delay or "low"],
+        stable_after=STABLE_AFTER[hints.delay or "low"],
         partials=_transcribes(settings) or _captions(settings),
         word_times=WORD_TIMES in (settings.include or ()),
     )
-    listening = hints.applied(listening, known)
-    if listening.sentences and settings.type != "transcription":
+    config = hints.applied(config, known)
+    if config.sentences and settings.type != "transcription":
         param = "to_language" if hints.to_language else "sentences"
         message = (
             f"{param} needs a session of the type transcription, since an agent answers turns."
         )
         raise RequestError(message, code="unsupported_value", param=param)
-    if listening.to_language and LOGPROBS in (settings.include or ()):
+    if config.to_language and LOGPROBS in (settings.include or ()):
         message = "include: A translation has no logprobs."
         raise RequestError(message, code="unsupported_value", param="include")
-    capabilities.check_translation(listening)
-    return listening
+    capabilities.check_translation(config)
+    return config
 
 
 def _voice(settings: SessionSettings, capabilities: Capabilities) -> SpeechOutput | None:
     modalities, output = settings.output_modalities, settings.audio.output
     if settings.type == "realtime" and (
-        modalities == ["audio"] if modalities else capabilities.speaks
+        modalities == ["audio"] if modalities else capabilities.has_voice
     ):
         capabilities.voice(output.voice)
         return SpeechOutput(output.voice, output.speed, capabilities.track or output.format.raw)

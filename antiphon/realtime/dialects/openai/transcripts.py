@@ -28,39 +28,39 @@ class InputTranscript:
     source: str | None = None  # what was said, once that is being translated
     _is_told: bool = False  # whether a delta has some of its own words
 
-    def report(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
+    def report(self, event: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
         """What is to be translated shows only in captions."""
-        if self.shown and setup.captions and not isinstance(heard, Failed):
-            out.emit("antiphon.caption", item_id=self.item_id, **_caption(heard))
-        if isinstance(heard, Failed) or self._is_told or not setup.listening.to_language:
-            self._is_told |= isinstance(heard, Partial) and bool(heard.stable)
-            self._write(heard, setup, out)
-        elif isinstance(heard, Final):
-            self.source = heard.text
-            out.replying.append(Translate(heard, setup.listening.to_language))
+        if self.shown and setup.captions and not isinstance(event, Failed):
+            out.emit("antiphon.caption", item_id=self.item_id, **_caption(event))
+        if isinstance(event, Failed) or self._is_told or not setup.stream_config.to_language:
+            self._is_told |= isinstance(event, Partial) and bool(event.stable)
+            self._write(event, setup, out)
+        elif isinstance(event, Final):
+            self.source = event.text
+            out.reply_commands.append(Translate(event, setup.stream_config.to_language))
 
     def report_translation(
-        self, heard: Final, news: Interpreted, setup: Setup, out: Outputs
+        self, event: Final, news: Interpreted, setup: Setup, out: Outputs
     ) -> None:
         if isinstance(news, Exception):
-            self._write(Failed(heard.utterance, describe(news)[1]["message"]), setup, out)
+            self._write(Failed(event.utterance, describe(news)[1]["message"]), setup, out)
         elif isinstance(news, Translated):
             words: Words = ()
-            if heard.words:
-                times = heard.words[0].start, heard.words[-1].end
-                speaker = statistics.mode(word.speaker for word in heard.words)
+            if event.words:
+                times = event.words[0].start, event.words[-1].end
+                speaker = statistics.mode(word.speaker for word in event.words)
                 words = (Word(news.text, (), *times, speaker),)
-            self._write(Partial(heard.utterance, words, ()), setup, out)
-            self._write(replace(heard, words=words), setup, out)
+            self._write(Partial(event.utterance, words, ()), setup, out)
+            self._write(replace(event, words=words), setup, out)
 
-    def _write(self, heard: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
-        if not isinstance(heard, Partial):
-            self.part.text = heard.text if isinstance(heard, Final) else ""
+    def _write(self, event: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
+        if not isinstance(event, Partial):
+            self.part.text = event.text if isinstance(event, Final) else ""
         if not self.shown:
             return
         source = {} if self.source is None else {"source_transcript": self.source}
         place = {"item_id": self.item_id, "content_index": self.content_index}
-        match heard:
+        match event:
             case Failed(_, message):
                 error = {"type": "transcription_error", "code": "server_error", "message": message}
                 out.emit(f"{_TRANSCRIPTION}.failed", **place, error=error, **source)
@@ -71,19 +71,19 @@ class InputTranscript:
                 speakers = [word.speaker for word in words if word.speaker]
                 for segment in _segments(words):
                     out.emit(f"{_TRANSCRIPTION}.segment", **place, **segment)
-                if heard.speaker_failure:
+                if event.speaker_failure:
                     failure = RequestError(
-                        heard.speaker_failure, status=503, code="model_not_found"
+                        event.speaker_failure, status=503, code="model_not_found"
                     )
                     out.emit_error(failure)
                 out.emit(
                     f"{_TRANSCRIPTION}.completed",
                     **place,
-                    transcript=heard.text,
+                    transcript=event.text,
                     **source,
                     usage={"type": "duration", "seconds": round(self.seconds, 3)},
                     languages=[{"code": language}] if language else [],
-                    **({"model": heard.model} if heard.model else {}),
+                    **({"model": event.model} if event.model else {}),
                     **({"speaker": statistics.mode(speakers)} if speakers else {}),
                     **_scores(words, setup),
                 )
@@ -102,11 +102,11 @@ def _segments(words: Sequence[Word]) -> Iterator[Event]:
             }
 
 
-def _caption(heard: Partial | Final) -> Event:
-    if isinstance(heard, Final):
-        words = _timed(heard.words)
-        return {"final": True, "stable": words, "tentative": [], "language": heard.language}
-    stable, tentative = _timed(heard.stable), _timed(heard.tentative)
+def _caption(event: Partial | Final) -> Event:
+    if isinstance(event, Final):
+        words = _timed(event.words)
+        return {"final": True, "stable": words, "tentative": [], "language": event.language}
+    stable, tentative = _timed(event.stable), _timed(event.tentative)
     return {"final": False, "stable": stable, "tentative": tentative, "language": None}
 
 

@@ -23,7 +23,7 @@ from antiphon.realtime.commands import (
 )
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
-from antiphon.realtime.dialects.openai.setup import STANDING, merge
+from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
 from antiphon.realtime.interpreter import RATE
 from antiphon.runtime.catalog import interprets
@@ -84,30 +84,30 @@ class TranslationSetup:
 
     capabilities: Capabilities
     settings: TranslationSettings
-    listening: live.StreamConfig
+    stream_config: live.StreamConfig
 
     @classmethod
     def of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
         settings = parse(TranslationSettings, given)
         if len(dumps(settings.model_dump())) > _MAX_SETTINGS:
             raise RequestError("The session is too large.", code="invalid_value", param="session")
-        heard, target = settings.audio.input, settings.audio.output.language
-        hints = heard.transcription or SourceHints()
+        audio_input, target = settings.audio.input, settings.audio.output.language
+        hints = audio_input.transcription or SourceHints()
         if not interprets(settings.model):
             capabilities.check_model(settings.model)
         capabilities.check_speech_model(hints.model)
         model = capabilities.speech_model_for(hints.model or settings.model)
-        turns, reduction = live.TurnDetection(silence=_PAUSE), heard.noise_reduction
-        listening = live.StreamConfig(
+        turns, reduction = live.TurnDetection(silence=_PAUSE), audio_input.noise_reduction
+        config = live.StreamConfig(
             turns=reduction.applied(turns) if reduction else turns,
             model=model,
-            partials=bool(heard.transcription),
-            standing=STANDING[hints.delay or "low"],
+            partials=bool(audio_input.transcription),
+            stable_after=STABLE_AFTER[hints.delay or "low"],
         )
         hints = hints.model_copy(update={"to_language": language_code(target, _LANGUAGE)})
-        listening = hints.applied(listening, capabilities.languages(model, needed=True))
-        capabilities.check_translation(listening, _LANGUAGE)
-        return cls(capabilities, settings, listening)
+        config = hints.applied(config, capabilities.languages(model, needed=True))
+        capabilities.check_translation(config, _LANGUAGE)
+        return cls(capabilities, settings, config)
 
     def updated(self, update: Any) -> Self:
         if not isinstance(update, dict):
@@ -125,10 +125,12 @@ class TranslationSetup:
 
     def describe(self, id: str, expires_at: int) -> Event:
         session = self.settings.model_dump(exclude_none=True)
-        heard = session["audio"]["input"]
-        hints = heard.get("transcription")
-        heard["transcription"] = None if hints is None else {"model": self.listening.model} | hints
-        heard.setdefault("noise_reduction", None)
+        audio_input = session["audio"]["input"]
+        hints = audio_input.get("transcription")
+        audio_input["transcription"] = (
+            None if hints is None else {"model": self.stream_config.model} | hints
+        )
+        audio_input.setdefault("noise_reduction", None)
         return session | {"id": id, "expires_at": expires_at}
 
 
@@ -136,7 +138,7 @@ class TranslationDialect(Dialect):
     def __init__(self, out: Outputs, setup: TranslationSetup, expires_at: int) -> None:
         self._out, self._setup = out, setup
         self._id, self._expires_at = new_id("sess"), expires_at
-        self._heard_seconds = self._sentence_end = 0.0
+        self._input_seconds = self._sentence_end = 0.0
         self._written: dict[str, int] = {}  # for each transcript, the sentence that it is at
         self._emit_session("session.created")
 
@@ -151,7 +153,7 @@ class TranslationDialect(Dialect):
                 self._setup = self._setup.updated(event.get("session"))
                 self._emit_session("session.updated")
             case "session.close":
-                self._out.hearing += [Commit(), End()]
+                self._out.asr_commands += [Commit(), End()]
             case unknown:
                 raise RequestError(
                     f"Unknown event type {unknown!r:.100}. Known: session.update, "
@@ -162,20 +164,20 @@ class TranslationDialect(Dialect):
 
     def append(self, audio: bytes) -> None:
         format = self._setup.settings.audio.input.format.raw
-        self._heard_seconds += format.seconds(audio)
-        self._out.hearing.append(Feed(audio, format, self._setup.listening))
+        self._input_seconds += format.seconds(audio)
+        self._out.asr_commands.append(Feed(audio, format, self._setup.stream_config))
 
-    def hear(self, heard: live.AsrEvent, channel: int = 0) -> None:
-        listening = self._setup.listening
-        match heard:
-            case live.Partial(number, stable) if stable and listening.partials:
+    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+        config = self._setup.stream_config
+        match event:
+            case live.Partial(number, stable) if stable and config.partials:
                 text = "".join(word.text for word in stable)
-                self._emit_text("input", number, text, self._heard_seconds)
+                self._emit_text("input", number, text, self._input_seconds)
             case live.Committed(_, _, end):
                 self._sentence_end = end
-            case live.Final(_, words) if words and listening.to_language:
-                order = Translate(heard, listening.to_language, self._sentence_end, aloud=True)
-                self._out.replying.append(order)
+            case live.Final(_, words) if words and config.to_language:
+                order = Translate(event, config.to_language, self._sentence_end, aloud=True)
+                self._out.reply_commands.append(order)
             case live.Failed(_, message):
                 self._out.emit_error(RequestError(message, status=500, code="transcription_failed"))
 

@@ -55,7 +55,7 @@ class TranscriptionReply:
         transcribe = functools.partial(speakers.transcription, *parts)
         self._transcription = in_language(target, ways, options, transcribe)
         spoken = options.wanted or ways.router.languages.codes
-        if request.include and target and ways.writes_any(spoken, target):
+        if request.include and target and ways.any_via_text(spoken, target):
             message = "include: A translation that a chat model writes has no logprobs."
             raise RequestError(message, code="unsupported_value", param="include")
         self._account = runtime.account

@@ -46,7 +46,7 @@ async def listen(socket: WebSocket) -> None:
         try:
             query = ListenQuery.from_pairs(socket.query_params.multi_items())
             link = DecodingLink(socket, query, functools.partial(check_channels, runtime))
-            dialect = DeepgramDialect(out, query, query.listening(runtime), link)
+            dialect = DeepgramDialect(out, query, query.stream_config(runtime), link)
             place.enter_context(runtime.admission.session(runtime.account))
         except RequestError as error:
             await socket.send_denial_response(ErrorResponse(error))
@@ -60,7 +60,7 @@ async def listen(socket: WebSocket) -> None:
 
 async def read_recording(request: Request, _: Any) -> Recorded:
     runtime, query = runtime_of(request), ListenQuery.from_pairs(request.query_params.multi_items())
-    listening = query.listening(runtime)  # refuses before the body is read
+    listening = query.stream_config(runtime)  # refuses before the body is read
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         message = "url: This server fetches nothing. Send the recording itself as the body."
         raise RequestError(message, code="unsupported_value", param="url")
