@@ -31,7 +31,7 @@ def parameters(name, function):
 
 
 def python():
-    manual = "".join(page.read_text() for page in support.ROOT.glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in support.ROOT.glob("docs/**/*.md"))
     for name in antiphon.__all__:
         exported = getattr(antiphon, name)
         yield name
@@ -85,7 +85,7 @@ def test_no_metric_has_gone(server):
 
 
 def test_each_variable_that_the_manual_names_is_read(monkeypatch):
-    pages = [support.ROOT / "README.md", *support.ROOT.glob("docs/*.md")]
+    pages = [support.ROOT / "README.md", *support.ROOT.glob("docs/**/*.md")]
     named = {name for page in pages for name in re.findall(r"ANTIPHON_(\w+)", page.read_text())}
     source = "".join(file.read_text() for file in support.ROOT.glob("antiphon/**/*.py"))
     options = {flag.removeprefix("serve --").replace("-", "_").upper() for flag in flags("serve")}
