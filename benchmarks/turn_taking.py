@@ -315,7 +315,7 @@ async def echo(runtime: Runtime) -> None:
     async def starts_a_turn(canceller: EchoCanceller, reply: Samples, heard: Samples) -> bool:
         canceller.play(reply)
         listener = runtime.listener(StreamConfig(GUARDED, partials=False))
-        cleaned = canceller.hear(heard.astype(np.float32), flush=True)
+        cleaned = canceller.process(heard.astype(np.float32), flush=True)
         return bool(times(await hear(listener, cleaned), events.SpeechStarted))
 
     for name, response in lines.items():

@@ -39,7 +39,7 @@ class SpeakerFollower(Protocol):
 
     last_speaker: int
 
-    async def examine(self, samples: Samples, first: int, *, urgent: bool) -> Examined:
+    async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Examined:
         """The slow part, which changes nothing and so may be done on a guess."""
 
     def turns(self, examined: Examined) -> list[SpeakerTurn]:

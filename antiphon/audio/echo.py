@@ -14,15 +14,18 @@ from pywebrtc_audio import AudioProcessor
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 
 _BLOCK = SAMPLE_RATE // 50
-_LONGEST_DELAY, _FITTED, _TAPS = SAMPLE_RATE // 2, SAMPLE_RATE // 2, 33  # samples
+_MAX_DELAY, _FITTED, _TAPS = SAMPLE_RATE // 2, SAMPLE_RATE // 2, 33  # samples
 _ECHO_BLOCKS = 40  # after which no more of a sound comes back
-_WARY_BLOCKS = 25  # of a reply, in which its echo may be yet to come
+_WARMUP_BLOCKS = 25  # of a reply, in which its echo may be yet to come
 _REFIT_BLOCKS, _HOLD_BLOCKS, _RINGING_BLOCKS, _REMEMBERED_BLOCKS = 6, 15, 10, 500
 _AUDIBLE = 1e-4  # mean square of the reply, from which on its leak is measured
-_USUAL = 0.9  # the quantile of those measurements that counts as the leak
+_LEAK_QUANTILE = 0.9  # the quantile of those measurements that counts as the leak
 _ABOVE_LEAK, _UNEXPLAINED = 5.0, 0.25  # a caller's energy: times the leak, and of all that is heard
-_RECENT, _ALIKE = 4 * _BLOCK, 0.7  # samples that are an echo if they correlate so well at any delay
-_SAME = 0.9  # the same while a caller is being let through
+_RECENT, _ECHO_CORRELATION = (
+    4 * _BLOCK,
+    0.7,
+)  # samples that are an echo if they correlate so well at any delay
+_DOUBLE_TALK_CORRELATION = 0.9  # the same while a caller is being let through
 _LEFT_OVER = 0.001  # of the energy that is heard; more is checked for being an echo
 
 
@@ -30,31 +33,31 @@ class EchoCanceller:
     """Audio between replies passes untouched."""
 
     def __init__(self) -> None:
-        self._heard = self._played = NO_SAMPLES
+        self._mic = self._reference = NO_SAMPLES
         self._path: _EchoPath | None = None
         self._leaks: deque[float] = deque(maxlen=_REMEMBERED_BLOCKS)  # a line's gain lasts
         self._quiet = 0  # blocks since the loudspeaker last made a sound
 
     def play(self, samples: Samples) -> None:
         """What the loudspeaker plays during the next audio to be heard."""
-        self._played = np.concatenate([self._played, samples])
+        self._reference = np.concatenate([self._reference, samples])
 
-    def hear(self, samples: Samples, *, flush: bool = False) -> Samples:
+    def process(self, samples: Samples, *, flush: bool = False) -> Samples:
         """Less than 20 ms is held back until the next call."""
-        heard = np.concatenate([self._heard, samples])
-        count = len(heard) if flush else len(heard) // _BLOCK * _BLOCK
-        played = np.pad(self._played[:count], (0, max(0, count - len(self._played))))
-        self._heard, self._played = heard[count:], self._played[count:]
+        mic = np.concatenate([self._mic, samples])
+        count = len(mic) if flush else len(mic) // _BLOCK * _BLOCK
+        reference = np.pad(self._reference[:count], (0, max(0, count - len(self._reference))))
+        self._mic, self._reference = mic[count:], self._reference[count:]
         blocks = (slice(at, min(at + _BLOCK, count)) for at in range(0, count, _BLOCK))
-        return np.concatenate([NO_SAMPLES, *(self._clean(heard[b], played[b]) for b in blocks)])
+        return np.concatenate([NO_SAMPLES, *(self._clean(mic[b], reference[b]) for b in blocks)])
 
-    def _clean(self, heard: Samples, played: Samples) -> Samples:
-        self._quiet = 0 if played.any() else self._quiet + 1
+    def _clean(self, mic: Samples, reference: Samples) -> Samples:
+        self._quiet = 0 if reference.any() else self._quiet + 1
         if self._quiet > _ECHO_BLOCKS:
             self._path = None
         elif not (self._quiet or self._path):
             self._path = _EchoPath(self._leaks)
-        return self._path.clean(heard, played) if self._path else heard
+        return self._path.clean(mic, reference) if self._path else mic
 
 
 class _EchoPath:
@@ -64,67 +67,75 @@ class _EchoPath:
     def __init__(self, leaks: deque[float]) -> None:
         self._aec3 = AudioProcessor(sample_rate=SAMPLE_RATE, echo_cancellation=True)
         self._leaks = leaks  # what the subtraction has left, as shares of the reply's energy
-        self._heard = np.zeros(_FITTED, np.float32)
-        self._played = np.zeros(_LONGEST_DELAY + _TAPS + _FITTED, np.float32)
+        self._mic = np.zeros(_FITTED, np.float32)
+        self._reference = np.zeros(_MAX_DELAY + _TAPS + _FITTED, np.float32)
         self._delay, self._taps = 0, np.zeros(_TAPS, np.float32)
-        self._blocks = self._caller = 0  # so far, and for which the caller is still let through
+        self._blocks = self._double_talk = (
+            0  # so far, and for which the caller is still let through
+        )
 
-    def clean(self, heard: Samples, played: Samples) -> Samples:
-        suppressed, count = self._aec3.process(heard, played), len(heard)
-        self._heard = np.concatenate([self._heard[count:], heard])
-        self._played = np.concatenate([self._played[count:], played])
+    def clean(self, mic: Samples, reference: Samples) -> Samples:
+        suppressed, count = self._aec3.process(mic, reference), len(mic)
+        self._mic = np.concatenate([self._mic[count:], mic])
+        self._reference = np.concatenate([self._reference[count:], reference])
         self._blocks += 1
-        left = self._better(heard, suppressed)
+        left = self._choose_output(mic, suppressed)
         # Both let the echo through for a while when its delay jumps, as after a gap in playback.
-        is_loud = left @ left > _LEFT_OVER * (heard @ heard)
-        if is_loud and self._likeness(_RECENT).max() > (_SAME if self._caller else _ALIKE):
-            self._caller = 0
-            return np.zeros_like(heard)
+        is_loud = left @ left > _LEFT_OVER * (mic @ mic)
+        if is_loud and self._correlation(_RECENT).max() > (
+            _DOUBLE_TALK_CORRELATION if self._double_talk else _ECHO_CORRELATION
+        ):
+            self._double_talk = 0
+            return np.zeros_like(mic)
         return left
 
-    def _better(self, heard: Samples, suppressed: Samples) -> Samples:
-        if self._blocks < _WARY_BLOCKS:
+    def _choose_output(self, mic: Samples, suppressed: Samples) -> Samples:
+        if self._blocks < _WARMUP_BLOCKS:
             return suppressed
-        if (self._blocks - _WARY_BLOCKS) % _REFIT_BLOCKS == 0 and not self._caller:
+        if (self._blocks - _WARMUP_BLOCKS) % _REFIT_BLOCKS == 0 and not self._double_talk:
             self._fit()
-        rest = heard - self._delayed(len(heard)) @ self._taps
-        rest = min(rest, heard, key=lambda block: float(block @ block))  # a poor fit adds sound
-        self._caller = _HOLD_BLOCKS if self._has_caller(heard, rest) else max(0, self._caller - 1)
-        return rest if self._caller else suppressed
+        residual = mic - self._delayed(len(mic)) @ self._taps
+        residual = min(
+            residual, mic, key=lambda block: float(block @ block)
+        )  # a poor fit adds sound
+        self._double_talk = (
+            _HOLD_BLOCKS if self._is_double_talk(mic, residual) else max(0, self._double_talk - 1)
+        )
+        return residual if self._double_talk else suppressed
 
-    def _has_caller(self, heard: Samples, rest: Samples) -> bool:
+    def _is_double_talk(self, mic: Samples, residual: Samples) -> bool:
         ringing = self._delayed(_RINGING_BLOCKS * _BLOCK)[:, -1].reshape(-1, _BLOCK)
-        reply, left = float(np.square(ringing).mean(1).max()), float(np.square(rest).mean())
-        if reply > _AUDIBLE and not self._caller:
+        reply, left = float(np.square(ringing).mean(1).max()), float(np.square(residual).mean())
+        if reply > _AUDIBLE and not self._double_talk:
             self._leaks.append(left / reply)
-        leak = sorted(self._leaks)[int(len(self._leaks) * _USUAL)] if self._leaks else 1.0
+        leak = sorted(self._leaks)[int(len(self._leaks) * _LEAK_QUANTILE)] if self._leaks else 1.0
         if left <= max(
-            _ABOVE_LEAK * leak * max(reply, _AUDIBLE), _UNEXPLAINED * np.square(heard).mean()
+            _ABOVE_LEAK * leak * max(reply, _AUDIBLE), _UNEXPLAINED * np.square(mic).mean()
         ):
             return False
-        return self._likeness(_RECENT).max() < _ALIKE  # or else the delay has jumped
+        return self._correlation(_RECENT).max() < _ECHO_CORRELATION  # or else the delay has jumped
 
     def _fit(self) -> None:
-        self._delay = max(0, int(self._likeness(_FITTED).argmax()) - _TAPS // 2)
+        self._delay = max(0, int(self._correlation(_FITTED).argmax()) - _TAPS // 2)
         rows = self._delayed(_FITTED).astype(np.float64)
         products = rows.T @ rows
         products += np.eye(_TAPS) * (1e-5 * products[0, 0] + _AUDIBLE)
-        self._taps = np.linalg.solve(products, rows.T @ self._heard).astype(np.float32)
+        self._taps = np.linalg.solve(products, rows.T @ self._mic).astype(np.float32)
 
     def _delayed(self, count: int) -> Samples:
         """[count, taps]: what may be heard in each of the last samples."""
-        end = len(self._played) - self._delay
-        return sliding_window_view(self._played[end - count - _TAPS + 1 : end], _TAPS)
+        end = len(self._reference) - self._delay
+        return sliding_window_view(self._reference[end - count - _TAPS + 1 : end], _TAPS)
 
-    def _likeness(self, count: int) -> Samples:
+    def _correlation(self, count: int) -> Samples:
         """The correlation of the last samples with the reply, at each delay."""
         # Differences flatten speech's spectrum, whose low harmonics would match at many delays.
-        heard, played = (
-            np.diff(self._heard[-count:]),
-            np.diff(self._played[-count - _LONGEST_DELAY :]),
+        mic, reference = (
+            np.diff(self._mic[-count:]),
+            np.diff(self._reference[-count - _MAX_DELAY :]),
         )
-        size = 1 << len(played).bit_length()
-        sums = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj())
-        totals = np.cumsum(np.square(np.pad(played, (1, 0)), dtype=np.float64))
-        energies = (totals[len(heard) :] - totals[: -len(heard)] + 1e-6) * (heard @ heard + 1e-9)
+        size = 1 << len(reference).bit_length()
+        sums = np.fft.irfft(np.fft.rfft(reference, size) * np.fft.rfft(mic, size).conj())
+        totals = np.cumsum(np.square(np.pad(reference, (1, 0)), dtype=np.float64))
+        energies = (totals[len(mic) :] - totals[: -len(mic)] + 1e-6) * (mic @ mic + 1e-9)
         return (np.abs(sums[: len(energies)]) / np.sqrt(energies))[::-1].astype(np.float32)

@@ -14,10 +14,10 @@ import numpy as np
 import numpy.typing as npt
 from av.container import InputContainer
 
-from antiphon.audio.headers import outgrows_wav_header, promised_seconds
+from antiphon.audio.headers import outgrows_wav_header, stated_seconds
 from antiphon.audio.parts import FilePart, FileProxy, parts_of
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Resampler, Samples
-from antiphon.audio.tracks import Choice, choose_tracks
+from antiphon.audio.tracks import TrackChoice, choose_tracks
 from antiphon.errors import RequestError
 from antiphon.isolation.fork_server import Callback, ForkDied, ForkServer
 
@@ -28,7 +28,7 @@ RATES = range(1_000, 1_000_001)  # Hz
 
 # Containers that hold their own sound. Playlists and scripts, which name other files, are absent,
 # and with no protocol allowed a reference inside one of these cannot be followed either.
-SEALED = {
+SAFE_OPTIONS = {
     "format_whitelist": "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dss,dts,eac3,flac,flv,loas,matroska,"
     "mov,mp3,mpeg,mpegts,mxf,nistsphere,ogg,rm,tta,voc,w64,wav,wv",
     "protocol_whitelist": "none",
@@ -39,7 +39,7 @@ _DRIFT = 0.15  # seconds that the sound may fall behind the clock before silence
 _RESTART = 1.0  # seconds by which a clock goes back where streams were joined
 _MAX_GAPS = 3_600  # seconds in a file that states no length; more is taken for damage
 _LOSS, _LOSS_SHARE = 0.5, 0.001  # seconds of sound, and its share, that a header may be wrong by
-_MAX_APART = 16  # channels
+_MAX_CHANNELS = 16  # channels
 _READ_AHEAD = 2**17  # bytes that a fork asks for at once
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
 
@@ -94,7 +94,7 @@ class AudioFile:
         max_seconds: float = math.inf,
         earlier_seconds: float = 0,
         *,
-        track: Choice = None,
+        track: TrackChoice = None,
         allow_damaged: bool = False,
     ) -> None:
         """`earlier_seconds` are those of a request's other files, which share the limit."""
@@ -126,10 +126,10 @@ class AudioFile:
             self._file.seek(offset)
             return self._file.read(count)
 
-        size, twin = self._file.seek(0, io.SEEK_END), copy.copy(self)
-        del twin._file
+        size, clone = self._file.seek(0, io.SEEK_END), copy.copy(self)
+        del clone._file
         try:
-            run = functools.partial(twin._run_on_proxy, method, size)
+            run = functools.partial(clone._run_on_proxy, method, size)
             yield from FORKS.iterate(run, FORK_MEMORY + size, read)
         except ForkDied:
             raise _unreadable(f"The file cannot be decoded. {TOO_COSTLY}") from None
@@ -164,7 +164,7 @@ class AudioFile:
                 continue
             total = seconds and samples / SAMPLE_RATE + seconds
             with contextlib.ExitStack() as stack:
-                sounds = [self._decode(part.again(), track, seconds or 0) for track in tracks]
+                sounds = [self._decode(part.reopen(), track, seconds or 0) for track in tracks]
                 for block in _mixed([stack.enter_context(contextlib.closing(s)) for s in sounds]):
                     samples += len(block)
                     self._check_length(samples / SAMPLE_RATE)
@@ -193,18 +193,20 @@ class AudioFile:
             stream = container.streams.audio[track]  # in MPEG-TS, it may later turn into a picture
             undecodable: list[float] = []
             samples = 0
-            for gap, frames in _unbroken(_frames(container, track, undecodable), clock, seconds):
+            for gap, frames in _contiguous_runs(
+                _frames(container, track, undecodable), clock, seconds
+            ):
                 sound = _convert(frames, self._channel)
                 for block in itertools.chain(_silence(round(gap * SAMPLE_RATE)), sound):
                     samples += len(block)
                     yield block
             held = samples / SAMPLE_RATE
-            promised = promised_seconds(part.again(), container, stream, held)
+            stated = stated_seconds(part.reopen(), container, stream, held)
             # Tools that split a FLAC between frames leave the whole one's length in each piece.
             if _kind(container) == "flac" and not undecodable:
-                promised = held
-        if samples and promised - held > max(_LOSS, _LOSS_SHARE * promised):
-            self._check_loss(f"it holds {held:.1f} s of the {promised:.1f} s that it states")
+                stated = held
+        if samples and stated - held > max(_LOSS, _LOSS_SHARE * stated):
+            self._check_loss(f"it holds {held:.1f} s of the {stated:.1f} s that it states")
         if samples and sum(undecodable) > _LOSS:
             self._check_loss(f"{sum(undecodable):.1f} s of it cannot be decoded")
 
@@ -247,11 +249,11 @@ def to_mono(samples: npt.NDArray[Any]) -> Samples:
 def _open(part: FilePart) -> InputContainer:
     if not part.size:
         raise _unreadable("The file is empty.")
-    options = SEALED | {"ignore_length": str(int(outgrows_wav_header(part.again())))}
+    options = SAFE_OPTIONS | {"ignore_length": str(int(outgrows_wav_header(part.reopen())))}
     try:
-        container = av.open(part.again(), "r", container_options=options, metadata_errors="ignore")
+        container = av.open(part.reopen(), "r", container_options=options, metadata_errors="ignore")
     except av.FFmpegError:
-        if part.again().read(8)[4:] == b"ftyp":
+        if part.reopen().read(8)[4:] == b"ftyp":
             raise _unreadable(
                 "The file is an MP4 without a readable index; it may have been cut short."
             ) from None
@@ -292,7 +294,7 @@ def _frames(
             undecodable.append(float((packet.duration or 0) * (packet.time_base or 0)))
 
 
-def _unbroken(
+def _contiguous_runs(
     frames: Iterable[av.AudioFrame], clock: float | None, length: float
 ) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
     """Runs of frames of one format, each with the seconds of silence that come before it.
@@ -359,8 +361,8 @@ def check_rate(rate: int) -> None:
 
 
 def check_channels(count: int) -> None:
-    if count > _MAX_APART:
-        message = f"The file has {count} channels, and at most {_MAX_APART} can be heard apart."
+    if count > _MAX_CHANNELS:
+        message = f"The file has {count} channels, and at most {_MAX_CHANNELS} can be heard apart."
         raise RequestError(message, code="invalid_value", param="file")
 
 

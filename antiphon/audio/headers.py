@@ -37,7 +37,7 @@ class _WavData(NamedTuple):
     size: int
 
 
-def promised_seconds(
+def stated_seconds(
     part: FilePart, container: InputContainer, stream: av.AudioStream, held: float
 ) -> float:
     """Of a sound track that gave `held` seconds; 0 if the file was written with no length."""
@@ -57,7 +57,7 @@ def promised_seconds(
 
 
 def _stated_size(part: FilePart) -> float:
-    if data := _wav_data(part.again()):
+    if data := _wav_data(part.reopen()):
         return data.size
     tag, skipped = part.read(10), 0
     if tag.startswith(b"ID3"):
@@ -83,11 +83,11 @@ def outgrows_wav_header(part: FilePart) -> bool:
 
 def is_empty_wav(part: FilePart) -> bool:
     """Whether it is a WAV that neither holds samples nor states that it should."""
-    if not (data := _wav_data(part.again())):
+    if not (data := _wav_data(part.reopen())):
         return False
     if any(data.size in sizes for sizes in _UNKNOWN_SIZES):
         return data.start == part.size
-    return not data.size and not outgrows_wav_header(part.again())
+    return not data.size and not outgrows_wav_header(part.reopen())
 
 
 def _wav_data(part: FilePart) -> _WavData | None:

@@ -22,20 +22,20 @@ class LogMel:
 
     def __call__(self, samples: Tensor, frames: int) -> Tensor:
         """[frames, bins] of the samples followed by silence."""
-        return self._together([samples], [frames])[0]
+        return self._batched([samples], [frames])[0]
 
     def batch(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
         """The same for many clips. A CPU would only lose by padding them to one length."""
         if self._window.is_cpu:
             return list(map(self, clips, frames))
-        return self._together(clips, frames)
+        return self._batched(clips, frames)
 
-    def _together(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
+    def _batched(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
         # Each clip is mirrored at its own ends, as it would be alone.
         waves = torch.zeros(len(clips), max(frames) * HOP + FFT)
         for wave, samples, count in zip(waves, clips, frames, strict=True):
-            end, heard = _REACH + count * HOP, samples[: count * HOP]
-            wave[_REACH : _REACH + len(heard)] = heard
+            end, audio = _REACH + count * HOP, samples[: count * HOP]
+            wave[_REACH : _REACH + len(audio)] = audio
             wave[:_REACH] = wave[_REACH + 1 : FFT + 1].flip(0)
             wave[end : end + _REACH] = wave[end - _REACH - 1 : end - 1].flip(0)
         waves = waves.to(self._window.device)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 # How each kind of file opens, in enough bytes that sound does not spell it by chance.
-_OPENINGS = [
+_SIGNATURES = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rb"OggS\0\x02\0{8}",
@@ -24,7 +24,7 @@ _OPENINGS = [
         rb"\0\0\0.ftyp(?=[\w ]{4})",
     )
 ]
-_LONGEST_OPENING, _SCANNED = 64, 2**20  # bytes
+_MAX_SIGNATURE, _SCANNED = 64, 2**20  # bytes
 _OGG_HEADS = 2**12  # bytes that hold the first pages of all of one file's tracks
 
 
@@ -35,7 +35,7 @@ class FilePart:
         self.size = end - start
         self._file, self._start, self._position = file, start, 0
 
-    def again(self) -> "FilePart":
+    def reopen(self) -> "FilePart":
         return FilePart(self._file, self._start, self._start + self.size)
 
     def read(self, count: int) -> bytes:
@@ -82,19 +82,19 @@ class FileProxy(io.RawIOBase):
 def parts_of(file: IO[bytes]) -> Iterator[FilePart]:
     size = file.seek(0, io.SEEK_END)
     for start, end in itertools.pairwise(
-        itertools.chain([0], _joints(FilePart(file, 0, size)), [size])
+        itertools.chain([0], _boundaries(FilePart(file, 0, size)), [size])
     ):
         yield FilePart(file, start, end)
 
 
-def _joints(whole: FilePart) -> Iterator[int]:
-    head = whole.read(_LONGEST_OPENING)
-    if not (opening := next((each for each in _OPENINGS if each.match(head)), None)):
+def _boundaries(whole: FilePart) -> Iterator[int]:
+    head = whole.read(_MAX_SIGNATURE)
+    if not (signature := next((each for each in _SIGNATURES if each.match(head)), None)):
         return
     last = 0
     for offset in range(0, whole.size, _SCANNED):
         whole.seek(offset)
-        for match in opening.finditer(whole.read(_SCANNED + _LONGEST_OPENING)):
+        for match in signature.finditer(whole.read(_SCANNED + _MAX_SIGNATURE)):
             if (start := offset + match.start()) > last:
                 whole.seek(last)
                 # Each track of an Ogg file has an opening page, and they come in a row.

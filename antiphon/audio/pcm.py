@@ -57,7 +57,7 @@ class Resampler:
     def __init__(self, rate: int) -> None:
         self._rate = rate
         self._filter: Any = None
-        self._taken = self._given = 0  # samples
+        self._samples_in = self._samples_out = 0  # samples
 
     def push(self, samples: Samples) -> Samples:
         import av  # here, since the engine needs this module's constants but no audio library
@@ -68,16 +68,16 @@ class Resampler:
         frame = av.AudioFrame.from_ndarray(np.array(samples[None], np.float32), "flt", "mono")
         frame.sample_rate = self._rate
         parts = [each.to_ndarray()[0] for each in self._filter.resample(frame)]
-        self._taken += len(samples)
-        self._given += sum(map(len, parts))
+        self._samples_in += len(samples)
+        self._samples_out += sum(map(len, parts))
         return np.concatenate([NO_SAMPLES, *parts])
 
     def flush(self) -> Samples:
         """The samples that the filter still holds. The next push starts a new stream."""
         # Silence pushes them out. The filter's own flush would drop a very short stream.
-        owed = -(-self._taken * SAMPLE_RATE // self._rate) - self._given
+        owed = -(-self._samples_in * SAMPLE_RATE // self._rate) - self._samples_out
         rest = self.push(np.zeros(self._rate // 10, np.float32))[:owed] if owed else NO_SAMPLES
-        self._filter, self._taken, self._given = None, 0, 0
+        self._filter, self._samples_in, self._samples_out = None, 0, 0
         return rest
 
 

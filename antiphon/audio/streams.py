@@ -14,7 +14,7 @@ from antiphon.audio import opus, pcm
 from antiphon.audio.files import (
     FORK_MEMORY,
     FORKS,
-    SEALED,
+    SAFE_OPTIONS,
     TOO_COSTLY,
     check_channels,
     check_rate,
@@ -27,7 +27,7 @@ from antiphon.isolation.fork_server import Callback, ForkDied
 SAMPLE_BYTES = {"pcm": 2, "float": 4, "pcmu": 1, "pcma": 1}
 SIGNATURES = (b"RIFF", b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3")  # the last is WebM's
 _BLOCK = 2**16  # bytes
-_PROMPTLY = {"formatprobesize": "8192", "probesize": "32", "analyzeduration": "1"}
+_LOW_LATENCY = {"formatprobesize": "8192", "probesize": "32", "analyzeduration": "1"}
 _UNSIZED = {"ignore_length": "1"}  # a live WAV's header cannot know its length
 _MAX_SOUNDLESS = 2**18  # bytes in a row, for which a demuxer may seek its place again
 _MAX_UNDECODABLE = 25  # packets in a row
@@ -189,7 +189,7 @@ class ContainerStream:
 
 def decode_container(read: Callback) -> Iterator[list[Samples]]:
     """Yields the blocks of each frame, and runs FFmpeg in this process."""
-    source, options = types.SimpleNamespace(read=read), SEALED | _PROMPTLY | _UNSIZED
+    source, options = types.SimpleNamespace(read=read), SAFE_OPTIONS | _LOW_LATENCY | _UNSIZED
     converter, undecodable = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1), 0
     try:
         with av.open(source, "r", container_options=options, metadata_errors="ignore") as container:

@@ -9,7 +9,7 @@ from av.stream import Disposition
 
 from antiphon.errors import RequestError
 
-Choice = int | Literal["all"] | None  # a track's number, from 1; None leaves it to the file
+TrackChoice = int | Literal["all"] | None  # a track's number, from 1; None leaves it to the file
 
 _MAX_MIXED = 16
 _EXTRAS = (
@@ -20,7 +20,7 @@ _EXTRAS = (
 )
 
 
-def choose_tracks(container: InputContainer, choice: Choice) -> list[int]:
+def choose_tracks(container: InputContainer, choice: TrackChoice) -> list[int]:
     """Their indexes among the sound tracks. Two may be two speakers, or a film and its dub."""
     tracks = container.streams.audio
     if choice == "all" and len(tracks) <= _MAX_MIXED:

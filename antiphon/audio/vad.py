@@ -16,7 +16,7 @@ import numpy.typing as npt
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 
 FRAME = 512  # samples that get one probability: 32 ms
-_LOOKBACK = 64  # samples of the previous frame that the model hears again
+_CONTEXT = 64  # samples of the previous frame that the model hears again
 _STATE_SHAPE = (2, 128)
 
 Probabilities = npt.NDArray[np.float32]
@@ -27,10 +27,10 @@ class VoiceState:
 
     def __init__(self) -> None:
         self.memory = np.zeros(_STATE_SHAPE, np.float32)
-        self.lookback = np.zeros(_LOOKBACK, np.float32)
+        self.context = np.zeros(_CONTEXT, np.float32)
 
 
-class _Order(NamedTuple):
+class _Request(NamedTuple):
     state: VoiceState
     windows: Samples  # [frames, _LOOKBACK + FRAME]
     done: list[float]
@@ -57,8 +57,10 @@ class VoiceDetector:
             onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
             for name in ("silero_vad.onnx", "silero_vad_16k_sequence.onnx")
         )
-        self._orders: queue.SimpleQueue[list[_Order] | None] = queue.SimpleQueue()  # one a stream
-        self._gathered: dict[asyncio.AbstractEventLoop, list[_Order]] = {}
+        self._requests: queue.SimpleQueue[list[_Request] | None] = (
+            queue.SimpleQueue()
+        )  # one a stream
+        self._gathered: dict[asyncio.AbstractEventLoop, list[_Request]] = {}
         self._thread = threading.Thread(target=self._serve, name="voice-activity", daemon=True)
         self._thread.start()
 
@@ -67,12 +69,12 @@ class VoiceDetector:
         if not len(samples):
             return np.zeros(0, np.float32)
         loop = asyncio.get_running_loop()
-        order = _Order(state, _windows(state, samples), [], loop.create_future())
+        request = _Request(state, _windows(state, samples), [], loop.create_future())
         # Streams that are heard in one turn of the loop reach the thread as one batch.
         if loop not in self._gathered:
-            loop.call_soon(lambda: self._orders.put(self._gathered.pop(loop)))
-        self._gathered.setdefault(loop, []).append(order)
-        return await order.future
+            loop.call_soon(lambda: self._requests.put(self._gathered.pop(loop)))
+        self._gathered.setdefault(loop, []).append(request)
+        return await request.future
 
     def scan(self, state: VoiceState, samples: Samples) -> Probabilities:
         """As `detect`, for a recording: all its frames in one call, on the caller's thread."""
@@ -83,48 +85,48 @@ class VoiceDetector:
         return probabilities
 
     def close(self) -> None:
-        self._orders.put(None)
+        self._requests.put(None)
         self._thread.join()
 
     def _serve(self) -> None:
-        active: list[_Order] = []
+        active: list[_Request] = []
         while True:
-            while not active or not self._orders.empty():
-                if (orders := self._orders.get()) is None:
+            while not active or not self._requests.empty():
+                if (requests := self._requests.get()) is None:
                     return
-                active += orders
+                active += requests
             try:
                 self._advance(active)
             except Exception as error:  # the thread must live on for other streams
-                _answer(active, error)
+                _resolve(active, error)
                 active = []
-            _answer([order for order in active if len(order.done) == len(order.windows)])
+            _resolve([request for request in active if len(request.done) == len(request.windows)])
             active = [o for o in active if len(o.done) < len(o.windows) and not o.future.done()]
 
-    def _advance(self, orders: list[_Order]) -> None:
-        heard = np.array([order.windows[len(order.done)] for order in orders])
-        memory = np.array([order.state.memory for order in orders]).swapaxes(0, 1).copy()
-        inputs = {"input": heard, "state": memory, "sr": np.array(SAMPLE_RATE)}
+    def _advance(self, requests: list[_Request]) -> None:
+        audio = np.array([request.windows[len(request.done)] for request in requests])
+        memory = np.array([request.state.memory for request in requests]).swapaxes(0, 1).copy()
+        inputs = {"input": audio, "state": memory, "sr": np.array(SAMPLE_RATE)}
         probabilities, memory = self._model.run(None, inputs)
-        for order, probability, own in zip(
-            orders, probabilities[:, 0].tolist(), memory.swapaxes(0, 1), strict=True
+        for request, probability, own in zip(
+            requests, probabilities[:, 0].tolist(), memory.swapaxes(0, 1), strict=True
         ):
-            order.state.memory = own
-            order.done.append(probability)
+            request.state.memory = own
+            request.done.append(probability)
 
 
 def _windows(state: VoiceState, samples: Samples) -> Samples:
     """Each whole frame with the samples before it, as a view."""
-    heard = np.concatenate([state.lookback, samples], dtype=np.float32)
-    state.lookback = heard[-_LOOKBACK:]
-    shape = len(samples) // FRAME, _LOOKBACK + FRAME
-    return np.ndarray(shape, np.float32, heard, strides=(FRAME * heard.itemsize, heard.itemsize))
+    audio = np.concatenate([state.context, samples], dtype=np.float32)
+    state.context = audio[-_CONTEXT:]
+    shape = len(samples) // FRAME, _CONTEXT + FRAME
+    return np.ndarray(shape, np.float32, audio, strides=(FRAME * audio.itemsize, audio.itemsize))
 
 
-def _answer(orders: Sequence[_Order], error: Exception | None = None) -> None:
+def _resolve(requests: Sequence[_Request], error: Exception | None = None) -> None:
     """With one call to each event loop."""
 
-    def settle(own: Sequence[_Order]) -> None:
+    def settle(own: Sequence[_Request]) -> None:
         for _, _, done, future in own:
             if error and not future.done():
                 future.set_exception(error)
@@ -132,8 +134,8 @@ def _answer(orders: Sequence[_Order], error: Exception | None = None) -> None:
                 future.set_result(np.array(done, np.float32))
 
     by_loop = defaultdict(list)
-    for order in orders:
-        by_loop[order.future.get_loop()].append(order)
+    for request in requests:
+        by_loop[request.future.get_loop()].append(request)
     for loop, own in by_loop.items():
         with contextlib.suppress(RuntimeError):  # the caller's loop has closed
             loop.call_soon_threadsafe(settle, own)

@@ -12,7 +12,7 @@ from antiphon.cli.interrupts import INTERRUPTED
 from antiphon.config import flags
 from antiphon.config.file import with_file
 from antiphon.config.version import __version__
-from antiphon.config.vllm import respelled
+from antiphon.config.vllm import normalize_flags
 from antiphon.errors import AntiphonError
 
 # Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("antiphon").setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_: f"{message}\n"
     try:
-        args = _parser().parse_args(list(respelled(sys.argv[1:] if argv is None else argv)))
+        args = _parser().parse_args(list(normalize_flags(sys.argv[1:] if argv is None else argv)))
         if getattr(args, "config", None):
             args = with_file(args, args.parser)
         return int(args.run(flags.read_variables(args)))

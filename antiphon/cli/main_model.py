@@ -15,10 +15,10 @@ def settings_of(args: argparse.Namespace) -> Settings:
     if args.main_model and args.flagged_model:
         raise StartupError("give the model once, as MODEL or with --model")
     named = args.main_model or args.flagged_model
-    if not (name := named or vars(args).get("filed_model")):
+    if not (name := named or vars(args).get("config_model")):
         return Settings.from_options(vars(args))
     kind = _kind_of(name, args)
-    if not named and f"{kind}_model" in args.given:
+    if not named and f"{kind}_model" in args.explicit:
         return Settings.from_options(vars(args) | {"main_kind": kind})
     if kind != "chat" and (args.revision or args.tokenizer):
         raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")

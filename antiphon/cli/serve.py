@@ -53,7 +53,7 @@ def _serve(settings: Settings) -> int:
     certificate = None
     if serving.ssl_certfile:
         certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
-    if settings.cluster.wanted:
+    if settings.cluster.enabled:
         return _run_replicas(settings)
     with _bind(settings.host, settings.port) as listener, _bind_wyoming(settings) as wyoming:
         with exit_at_once():

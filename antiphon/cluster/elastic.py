@@ -23,7 +23,7 @@ class Scale(BaseModel):
 
 
 async def scale(runtime: Runtime, given: Scale) -> dict[str, str]:
-    size, max_size = given.new_data_parallel_size, runtime.settings.cluster.most
+    size, max_size = given.new_data_parallel_size, runtime.settings.cluster.replica_limit
     if size > max_size:
         message = f"At most {max_size} replicas may run (--elastic-ep-max-dp-size)."
         raise RequestError(message, param="new_data_parallel_size")

@@ -23,11 +23,11 @@ def run_replicas(
 ) -> None:
     """Deploys the replicas. It returns after SIGTERM, once they have drained."""
     cluster, address = settings.cluster, settings.engine.ray_address
-    share = cluster.replica_cpus or max(1, usable_cores() // cluster.most)
+    share = cluster.replica_cpus or max(1, usable_cores() // cluster.replica_limit)
     ranks = settings.engine.world_size if settings.engine.worker_use_ray else 1
     with contextlib.ExitStack() as stack:
         settings = stack.enter_context(_host_staging_dir(settings))
-        stack.callback(connect(address, cpus=share * cluster.most * ranks).shutdown)
+        stack.callback(connect(address, cpus=share * cluster.replica_limit * ranks).shutdown)
         from ray import serve
 
         if serve.status().proxies:

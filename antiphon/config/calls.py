@@ -38,11 +38,11 @@ class CallArgs:
         (), "where an offer may have the server send packets first: CIDR blocks, or public"
     )
     webrtc_timeout_seconds: float = option(
-        30.0, "end a call from which no packet has come for this long", least=0.1
+        30.0, "end a call from which no packet has come for this long", ge=0.1
     )
 
     wyoming_port: int | None = option(
-        None, "serve Wyoming, which has no key, on this port; 0 picks a free one", least=0
+        None, "serve Wyoming, which has no key, on this port; 0 picks a free one", ge=0
     )
     wyoming_host: str = option("127.0.0.1", "address of that port; whoever can reach it is let in")
 
@@ -50,11 +50,11 @@ class CallArgs:
         flags.check(self)
         try:
             bound = self.webrtc_host and ipaddress.ip_address(self.webrtc_host)
-            told = list(map(ipaddress.ip_address, self.webrtc_public_address))
+            public = list(map(ipaddress.ip_address, self.webrtc_public_address))
             self.allows("::")
         except ValueError as error:
             raise StartupError(f"the --webrtc flags take numeric addresses: {error}") from None
-        if bound and bound.is_unspecified and not told:
+        if bound and bound.is_unspecified and not public:
             raise StartupError(f"--webrtc-host {bound} needs --webrtc-public-address")
         if not self.ports:
             raise StartupError(f"--webrtc-ports takes FIRST-LAST, not {self.webrtc_ports!r}")
@@ -73,9 +73,9 @@ class CallArgs:
     def ports(self) -> range:
         if self.webrtc_ports is None:
             return range(1)
-        if not (given := re.fullmatch(r"([1-9]\d*)(?:-(\d+))?", str(self.webrtc_ports))):
+        if not (found := re.fullmatch(r"([1-9]\d*)(?:-(\d+))?", str(self.webrtc_ports))):
             return range(0)
-        first, last = int(given[1]), int(given[2] or given[1])
+        first, last = int(found[1]), int(found[2] or found[1])
         return range(first, last + 1 if last <= _LAST_PORT else first)
 
     def allows(self, host: str) -> bool:

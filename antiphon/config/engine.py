@@ -28,7 +28,7 @@ class EngineArgs:
     revision: str | None = option(None, "the chat model's branch, tag or commit")
     tokenizer_revision: str | None = option(None, "the tokenizer's branch, tag or commit")
     max_model_len: int | Literal["auto"] | None = option(
-        None, "most tokens in a prompt and its reply (default: all that fit)", least=2
+        None, "most tokens in a prompt and its reply (default: all that fit)", ge=2
     )
     generation_config: str = option(
         "auto", "vllm ignores the sampling that the model suggests", choices=("auto", "vllm")
@@ -68,19 +68,19 @@ class EngineArgs:
         0.9, "share of a GPU's memory that the engine may use", alias="--device-memory-utilization"
     )
     kv_cache_memory_bytes: int | None = option(
-        None, "bound on the chat model's cache (default: fitted to the memory)", least=1
+        None, "bound on the chat model's cache (default: fitted to the memory)", ge=1
     )
-    max_num_batched_tokens: int = option(512, "most tokens in one step", least=1)
-    max_num_seqs: int = option(64, "most requests that run at once on one model", least=1)
-    max_logprobs: int = option(20, "most alternatives that a request may ask for", least=0)
+    max_num_batched_tokens: int = option(512, "most tokens in one step", ge=1)
+    max_num_seqs: int = option(64, "most requests that run at once on one model", ge=1)
+    max_logprobs: int = option(20, "most alternatives that a request may ask for", ge=0)
     enable_prompt_embeds: bool = option(False, "let a prompt be a tensor of embeddings")
     disable_log_stats: bool = option(False, "do not log throughput while busy")
 
     tensor_parallel_size: int = option(
-        1, "devices that share the chat model's layers", least=1, alias="-tp"
+        1, "devices that share the chat model's layers", ge=1, alias="-tp"
     )
     pipeline_parallel_size: int = option(
-        1, "stages, each with a run of the chat model's layers", least=1, alias="-pp"
+        1, "stages, each with a run of the chat model's layers", ge=1, alias="-pp"
     )
     worker_use_ray: bool = option(False, "have Ray start the other ranks, wherever it has room")
     ray_address: str | None = option(
@@ -88,17 +88,17 @@ class EngineArgs:
     )
 
     enable_lora: bool = option(False, "let requests choose a LoRA adapter for the chat model")
-    max_loras: int = option(4, "most different adapters in one step", least=1)
-    max_lora_rank: int = option(64, "highest rank that an adapter may have", least=1)
+    max_loras: int = option(4, "most different adapters in one step", ge=1)
+    max_lora_rank: int = option(64, "highest rank that an adapter may have", ge=1)
     max_cpu_loras: int | None = option(
-        None, "most adapters in memory; others are read when used (default: max_loras)", least=1
+        None, "most adapters in memory; others are read when used (default: max_loras)", ge=1
     )
 
     weight_staging_dir: str | None = option(
         None, "where updated weights are kept (default: the system's temporary folder)"
     )
     weight_transfer_timeout: float = option(
-        120.0, "seconds to wait for a trainer to join, or to send one tensor", least=0.1
+        120.0, "seconds to wait for a trainer to join, or to send one tensor", ge=0.1
     )
     profile_dir: str | None = option(None, "where the profiler writes its traces")
 
@@ -129,11 +129,11 @@ class EngineArgs:
         return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @classmethod
-    def from_keywords(cls, **given: Any) -> Self:
+    def from_keywords(cls, **options: Any) -> Self:
         """As the constructor, but vLLM's other arguments warn or are refused by name."""
-        if "device_memory_utilization" in given:
-            given["gpu_memory_utilization"] = given.pop("device_memory_utilization")
-        return cls(**without_vllm_arguments(given, flags.names(cls)))
+        if "device_memory_utilization" in options:
+            options["gpu_memory_utilization"] = options.pop("device_memory_utilization")
+        return cls(**without_vllm_arguments(options, flags.names(cls)))
 
     @classmethod
     def add_cli_args(cls, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -153,7 +153,7 @@ class AsyncEngineArgs(EngineArgs):
 
     disable_log_requests: bool = option(True, "keep each request's prompt out of the log")
     enable_log_requests: bool = option(False, "the same as --no-disable-log-requests")
-    max_log_len: int | None = option(None, "most characters of a prompt that are logged", least=0)
+    max_log_len: int | None = option(None, "most characters of a prompt that are logged", ge=0)
 
     @property
     def logs_requests(self) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from antiphon.config.flags import TRUTHS
+from antiphon.config.flags import BOOLEANS
 from antiphon.errors import StartupError
 
 
@@ -15,16 +15,16 @@ def with_file(args: argparse.Namespace, parser: argparse.ArgumentParser) -> argp
     """What the command line has not set is taken from the file."""
     parser.exit_on_error = False
     try:
-        filed = vars(parser.parse_args(list(_flags(args.config, parser))))
+        from_file = vars(parser.parse_args(list(_flags(args.config, parser))))
     except (OSError, ValueError, TypeError, yaml.YAMLError, argparse.ArgumentError) as error:
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise StartupError(f"--config {args.config}: {cause}") from None
-    given = {name: v for name, v in vars(args).items() if v is not parser.get_default(name)}
-    if given.keys() & {"disable_log_requests", "enable_log_requests"}:  # one setting, two names
-        filed |= {"disable_log_requests": True, "enable_log_requests": False}
-    model = filed.pop("flagged_model")  # it yields to any flag that names a model of its kind
-    unset = {"flagged_model": None, "filed_model": model, "given": set(given)}
-    return argparse.Namespace(**filed | unset | given)
+    explicit = {name: v for name, v in vars(args).items() if v is not parser.get_default(name)}
+    if explicit.keys() & {"disable_log_requests", "enable_log_requests"}:  # one setting, two names
+        from_file |= {"disable_log_requests": True, "enable_log_requests": False}
+    model = from_file.pop("flagged_model")  # it yields to any flag that names a model of its kind
+    unset = {"flagged_model": None, "config_model": model, "explicit": set(explicit)}
+    return argparse.Namespace(**from_file | unset | explicit)
 
 
 def _flags(path: Path, parser: argparse.ArgumentParser) -> Iterator[str]:
@@ -50,7 +50,7 @@ def _flags(path: Path, parser: argparse.ArgumentParser) -> Iterator[str]:
                 raise ValueError(f"{key.value} names a variable, but none is expanded in this file")
             if action.nargs != 0:
                 yield f"{flag}={item.value}"
-            elif (on := TRUTHS.get(item.value.lower())) is None:
+            elif (on := BOOLEANS.get(item.value.lower())) is None:
                 raise ValueError(f"{key.value} must be true or false")
             else:
                 yield flag if on else f"--no-{flag[2:]}"

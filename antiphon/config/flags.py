@@ -15,8 +15,8 @@ from antiphon.errors import StartupError
 
 T = TypeVar("T")
 
-TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
-TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
+BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
+BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
 _FACTORS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}  # as in vLLM
 
 
@@ -25,17 +25,17 @@ def option(
     help: str,
     *,
     choices: Sequence[object] = (),
-    least: float | None = None,
-    most: float | None = None,
+    ge: float | None = None,
+    le: float | None = None,
     keys: bool = False,
     alias: str | None = None,
 ) -> T:
-    """A field that is also a flag. `check` holds it to its `choices`, `least` and `most`.
+    """A field that is also a flag. `check` holds it to its `choices`, `ge` and `le`.
 
     Of `keys` none may be blank, as it would match a request that brings none. An `alias` is
     another flag for it, which vLLM has.
     """
-    metadata = {"help": help, "choices": choices, "least": least, "most": most}
+    metadata = {"help": help, "choices": choices, "ge": ge, "le": le}
     metadata |= {"keys": keys, "alias": alias}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -44,14 +44,14 @@ def check(settings: Any) -> None:
     """Refuse a value that its option does not allow, and name those that it does."""
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
-        choices, least = field.metadata.get("choices"), field.metadata.get("least")
+        choices, ge = field.metadata.get("choices"), field.metadata.get("ge")
         if choices and value not in choices:
             allowed = ", ".join(map(str, choices))
             raise StartupError(f"{field.name} cannot be {value!r}; choose from {allowed}")
-        if least is not None and value is not None and not value >= least:
-            raise StartupError(f"{field.name} must be at least {least}, not {value!r}")
-        if (most := field.metadata.get("most")) is not None and value > most:
-            raise StartupError(f"{field.name} must be at most {most}, not {value!r}")
+        if ge is not None and value is not None and not value >= ge:
+            raise StartupError(f"{field.name} must be at least {ge}, not {value!r}")
+        if (le := field.metadata.get("le")) is not None and value > le:
+            raise StartupError(f"{field.name} must be at most {le}, not {value!r}")
         if field.metadata.get("keys") and not all(map(str.strip, value)):
             flag = flag_of(field.name)
             raise StartupError(
@@ -78,10 +78,10 @@ def add_flags(
             continue
         many = typing.get_origin(hint) is tuple
         parse = _parser(hint)
-        default = _Unread(field, hint) if env else field.default
+        default = _EnvDefault(field, hint) if env else field.default
 
         details: dict[str, Any] = {"type": parse}
-        if parse is _truth:
+        if parse is _boolean:
             details = {"action": argparse.BooleanOptionalAction}
         elif many:
             details |= {"nargs": "+", "action": _Collect}
@@ -101,7 +101,7 @@ def add_flags(
 def read_variables(args: argparse.Namespace) -> argparse.Namespace:
     """Only now, so that a bad variable stops no command that would not have used it."""
     for name, value in vars(args).items():
-        if isinstance(value, _Unread):
+        if isinstance(value, _EnvDefault):
             setattr(args, name, _from_environment(value.field, value.hint))
     return args
 
@@ -134,21 +134,21 @@ def check_names(cls: type, values: Mapping[str, Any]) -> None:
         raise StartupError(f"unknown options: {', '.join(unknown)}; see `antiphon serve --help`")
 
 
-def read(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+def read(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
     """Values from a file of settings, where any may be text."""
-    check_names(cls, given)
+    check_names(cls, options)
     hints = {field.name: hint for field, hint, _ in _options(cls)}
     return {
         name: _parse(name, value, hints[name]) if type(value) is str else value
-        for name, value in given.items()
+        for name, value in options.items()
     }
 
 
-def with_variables(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, and the options that it leaves to the environment."""
-    values = dict(given)
+def with_variables(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options`, and the options that it leaves to the environment."""
+    values = dict(options)
     for field, hint, _ in _options(cls):
-        if field.name not in given and (value := _from_environment(field, hint)) != field.default:
+        if field.name not in options and (value := _from_environment(field, hint)) != field.default:
             values[field.name] = value
     return values
 
@@ -194,7 +194,7 @@ def _parser(hint: Any) -> Callable[[str], Any]:
         return integer_or_auto
     if typing.get_origin(hint) in (tuple, types.UnionType):
         hint = typing.get_args(hint)[0]
-    parsers: dict[Any, Callable[[str], Any]] = {bool: _truth, int: integer, dict: json_object}
+    parsers: dict[Any, Callable[[str], Any]] = {bool: _boolean, int: integer, dict: json_object}
     return parsers.get(typing.get_origin(hint) or hint, hint)
 
 
@@ -215,14 +215,14 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def _truth(text: str) -> bool:
-    if text.lower() not in TRUTHS:
+def _boolean(text: str) -> bool:
+    if text.lower() not in BOOLEANS:
         raise ValueError(text)
-    return TRUTHS[text.lower()]
+    return BOOLEANS[text.lower()]
 
 
 @dataclasses.dataclass
-class _Unread:
+class _EnvDefault:
     """Stands for a flag's variable."""
 
     field: dataclasses.Field[Any]

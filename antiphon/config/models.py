@@ -50,7 +50,7 @@ class SpeechArgs:
     encoder_cache_windows: int = option(
         16,
         "each model's room for encoded audio, in windows of 30 s; uploads may take half",
-        least=2,
+        ge=2,
     )
 
     def __post_init__(self) -> None:
@@ -63,8 +63,8 @@ class SpeechArgs:
     @property
     def models(self) -> list[str]:
         """A folder may have a comma in its name."""
-        given = str(self.speech_model)
-        return [given] if Path(given).is_dir() else [name.strip() for name in given.split(",")]
+        text = str(self.speech_model)
+        return [text] if Path(text).is_dir() else [name.strip() for name in text.split(",")]
 
     def each(self) -> list["SpeechArgs"]:
         """The same settings for each model alone."""
@@ -114,20 +114,20 @@ class VoiceArgs:
             raise StartupError("--voice none cannot stand beside other voices")
 
     @property
-    def wanted(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:
         names = (_AUTO_VOICES if name == "auto" else [str(name)] for name in self.voice)
         return tuple(dict.fromkeys(name for each in names for name in each if name != "none"))
 
     @property
     def kokoro(self) -> tuple[str, ...]:
-        return tuple(filter(_is_kokoro, self.wanted))
+        return tuple(filter(_is_kokoro, self.names))
 
     @property
     def piper(self) -> tuple[str, ...]:
-        return tuple(name for name in self.wanted if not _is_kokoro(name))
+        return tuple(name for name in self.names if not _is_kokoro(name))
 
     @property
-    def insists_on_kokoro(self) -> bool:
+    def requires_kokoro(self) -> bool:
         return any(_is_kokoro(str(name)) for name in self.voice)
 
 
@@ -171,7 +171,7 @@ class RemoteChatArgs:
     )
     chat_url_key: str | None = option(None, "the API key for --chat-url")
     chat_url_model: str | None = option(None, "the model to ask --chat-url for")
-    chat_url_context: int = option(8192, "tokens in that model's context", least=64)
+    chat_url_context: int = option(8192, "tokens in that model's context", ge=64)
     # Keys each tenant's `cache_salt`. It is a setting so that all replicas have the same.
     salt_secret: str = dataclasses.field(
         default_factory=secrets.token_hex, repr=False, compare=False

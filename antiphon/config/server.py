@@ -13,26 +13,26 @@ class ServingArgs:
     """Limits, TLS and logs."""
 
     max_live_streams: int | None = option(
-        None, "most sessions that are heard at once (default: as many as keep up)", least=1
+        None, "most sessions that are heard at once (default: as many as keep up)", ge=1
     )
-    max_requests: int = option(1024, "most POST requests that are open at once", least=1)
+    max_requests: int = option(1024, "most POST requests that are open at once", ge=1)
     max_queued_requests: int = option(
         1024,
         "sequences and jobs that may wait for the engine before requests are refused",
-        least=1,
+        ge=1,
         alias="--max-num-queued-reqs",
     )
-    max_body_bytes: int = option(32 * 2**20, "largest JSON body", least=1024)
+    max_body_bytes: int = option(32 * 2**20, "largest JSON body", ge=1024)
     max_stall_seconds: float = option(
-        60.0, "drop a client that sends no request, or reads nothing, for this long", least=0.1
+        60.0, "drop a client that sends no request, or reads nothing, for this long", ge=0.1
     )
     max_step_seconds: float = option(
-        120.0, "give the engine up as stuck once a step has taken this long", least=0.1
+        120.0, "give the engine up as stuck once a step has taken this long", ge=0.1
     )
     drain_seconds: float = option(
         30.0,
         "after SIGTERM, how long open sessions and requests may go on",
-        least=0,
+        ge=0,
         alias="--shutdown-timeout",
     )
 
@@ -69,22 +69,22 @@ class ServingArgs:
 class SessionArgs:
     """Realtime sessions."""
 
-    max_frame_bytes: int = option(21 * 2**20, "largest WebSocket message", least=1024)
-    max_sessions: int = option(256, "most realtime sessions at once", least=1)
+    max_frame_bytes: int = option(21 * 2**20, "largest WebSocket message", ge=1024)
+    max_sessions: int = option(256, "most realtime sessions at once", ge=1)
     max_buffered_bytes: int = option(
-        16 * 2**20, "input that a session holds unheard in memory", least=1024
+        16 * 2**20, "input that a session holds unheard in memory", ge=1024
     )
     max_spooled_bytes: int = option(
-        2 * 2**30, "room on disk for more, of which one session may take an eighth", least=0
+        2 * 2**30, "room on disk for more, of which one session may take an eighth", ge=0
     )
     max_unsent_bytes: int = option(
-        16 * 2**20, "output that a client may leave unread before it is dropped", least=1024
+        16 * 2**20, "output that a client may leave unread before it is dropped", ge=1024
     )
     max_conversation_chars: int = option(
-        2**19, "text that a conversation holds before it forgets its oldest items", least=1024
+        2**19, "text that a conversation holds before it forgets its oldest items", ge=1024
     )
     max_idle_seconds: float = option(
-        3600.0, "close a session that has sent and been sent nothing for this long", least=0.1
+        3600.0, "close a session that has sent and been sent nothing for this long", ge=0.1
     )
     ignore_echo: bool = option(True, "while a reply plays, ignore speech as faint as its echo")
     cancel_echo: bool = option(
@@ -109,15 +109,15 @@ class SessionArgs:
 class UploadArgs:
     """Uploads."""
 
-    max_upload_bytes: int = option(2**30, "size of the largest file that is taken", least=1)
+    max_upload_bytes: int = option(2**30, "size of the largest file that is taken", ge=1)
     max_upload_seconds: float = option(
-        8 * 3600, "length of the longest recording that is taken", least=1
+        8 * 3600, "length of the longest recording that is taken", ge=1
     )
     upload_spool_bytes: int = option(
-        4 * 2**30, "room in the temporary folder that all uploads share", least=1
+        4 * 2**30, "room in the temporary folder that all uploads share", ge=1
     )
     max_running_uploads: int = option(
-        32, "uploads that are transcribed at once; the others wait", least=1
+        32, "uploads that are transcribed at once; the others wait", ge=1
     )
 
     def __post_init__(self) -> None:
@@ -184,21 +184,21 @@ class ControlArgs:
 class ClusterArgs:
     """Replicas on Ray."""
 
-    data_parallel_size: int = option(1, "replicas of the server; above 1 they run on Ray", least=1)
+    data_parallel_size: int = option(1, "replicas of the server; above 1 they run on Ray", ge=1)
     max_replicas: int | None = option(
-        None, "let Ray add replicas up to this many, and take them away again", least=1
+        None, "let Ray add replicas up to this many, and take them away again", ge=1
     )
     target_ongoing_requests: float = option(
-        8.0, "sessions and requests for each replica, which --max-replicas aims at", least=0.1
+        8.0, "sessions and requests for each replica, which --max-replicas aims at", ge=0.1
     )
     enable_elastic_ep: bool = option(False, "let /scale_elastic_ep change the number of replicas")
     elastic_ep_max_dp_size: int | None = option(
-        None, "the most that it may ask for (default: twice --data-parallel-size)", least=1
+        None, "the most that it may ask for (default: twice --data-parallel-size)", ge=1
     )
     replica_cpus: int | None = option(
         None,
         "cores for each replica (default: an equal share of this machine, or 2 in a cluster)",
-        least=1,
+        ge=1,
     )
 
     def __post_init__(self) -> None:
@@ -207,20 +207,20 @@ class ClusterArgs:
             raise StartupError("choose one of enable_elastic_ep and max_replicas, which autoscales")
         if self.elastic_ep_max_dp_size and not self.enable_elastic_ep:
             raise StartupError("elastic_ep_max_dp_size needs enable_elastic_ep")
-        if self.most < self.data_parallel_size:
+        if self.replica_limit < self.data_parallel_size:
             bound = "max_replicas" if self.max_replicas else "elastic_ep_max_dp_size"
             raise StartupError(
                 f"{bound} must be at least data_parallel_size, {self.data_parallel_size}"
             )
 
     @property
-    def most(self) -> int:
+    def replica_limit(self) -> int:
         if self.enable_elastic_ep:
             return self.elastic_ep_max_dp_size or 2 * self.data_parallel_size
         return self.max_replicas or self.data_parallel_size
 
     @property
-    def wanted(self) -> bool:
+    def enabled(self) -> bool:
         return (
             self.data_parallel_size > 1 or self.max_replicas is not None or self.enable_elastic_ep
         )

@@ -42,7 +42,7 @@ class Settings:
     """Access and model names."""
 
     host: str = option("127.0.0.1", "address to listen on")
-    port: int = option(8000, "port to listen on; 0 picks a free one", least=0)
+    port: int = option(8000, "port to listen on; 0 picks a free one", ge=0)
     allowed_origins: tuple[str, ...] = option(
         (), "pages elsewhere that may use this server, such as https://example.org, or *"
     )
@@ -95,11 +95,11 @@ class Settings:
                 f"on {self.host}, anyone could change the models: "
                 "--enable-controls and --weights-dir need --admin-key or --api-key there"
             )
-        if self.engine.ray_address and not (self.cluster.wanted or self.engine.worker_use_ray):
+        if self.engine.ray_address and not (self.cluster.enabled or self.engine.worker_use_ray):
             raise StartupError(
                 "--ray-address needs --data-parallel-size, --max-replicas or --worker-use-ray"
             )
-        if self.calls.wyoming_port is not None and self.cluster.wanted:
+        if self.calls.wyoming_port is not None and self.cluster.enabled:
             raise StartupError("--wyoming-port is not offered with replicas")
         if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
             raise StartupError("--lora-modules needs --enable-lora and a chat model")

@@ -176,10 +176,10 @@ _OF_ENGINE = _read(_IGNORED_BY_ENGINE, _REFUSED_BY_ENGINE)
 _ALL = _OF_ENGINE | _read(_IGNORED_BY_SERVER, _REFUSED_BY_SERVER)
 
 
-def without_vllm_arguments(given: Mapping[str, Any], own: set[str]) -> dict[str, Any]:
-    """`given`, less vLLM's arguments that are not among our `own`. Each warns, or is refused."""
+def without_vllm_arguments(options: Mapping[str, Any], own: set[str]) -> dict[str, Any]:
+    """`options`, less vLLM's arguments that are not among our `own`. Each warns, or is refused."""
     kept = {}
-    for key, value in given.items():
+    for key, value in options.items():
         name = key.removeprefix(_PREFIX)
         if key in own or not (argument := _ALL.get(name)):
             kept[key] = value
@@ -207,7 +207,7 @@ def flags_of_vllm(args: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key, value in vars(args).items() if key.startswith(_PREFIX)}
 
 
-def respelled(words: Sequence[str]) -> Iterator[str]:
+def normalize_flags(words: Sequence[str]) -> Iterator[str]:
     """A command line without vLLM's other spellings: `-tp`, `-O3`, `--a_b` and `--config.key`."""
     rest = iter(words)
     for word in rest:

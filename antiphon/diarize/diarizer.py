@@ -1,7 +1,7 @@
 """Runs the speaker models for recordings and live sessions.
 
 They have threads of their own, so the engine never waits for them. A voice print is held only by
-the `Diarization` or `Following` that made it.
+the `Diarization` or `LiveDiarization` that made it.
 """
 
 import asyncio
@@ -26,8 +26,8 @@ from antiphon.audio.vad import VoiceDetector
 from antiphon.config.models import SpeakerArgs
 from antiphon.diarize.models import Embedder, Floats, Network, Segmenter
 from antiphon.diarize.phrases import AudioExcerpt, Phrase, excerpts, phrases_of
-from antiphon.diarize.turns import Phrases, Roster, recording_turns
-from antiphon.diarize.voices import VoicePrint, cluster
+from antiphon.diarize.turns import Phrases, SpeakerTracker, recording_turns
+from antiphon.diarize.voices import SpeakerEmbedding, cluster
 from antiphon.errors import RequestError, StartupError
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Diarizer:
         self.must_wait: Callable[[], bool] = lambda: False  # whether live finals need the cores
         self._threads = min(torch.get_num_threads(), _MAX_THREADS)
         self._live = ThreadPoolExecutor(self._threads, "speakers-live")
-        self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=_give_way)
+        self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=_lower_priority)
         self._loading: Future[tuple[Segmenter, Embedder]] | None = None
         if args.diarization == "eager":
             self._loading = self._live.submit(self._load)
@@ -125,13 +125,13 @@ class Diarization:
         diarizer.check()
         self.names: Sequence[str] = [name for name, _ in known]
         self._diarizer, self._audio, self._known, self._counts = diarizer, audio, known, counts
-        self._prints: list[VoicePrint] = []
+        self._embeddings: list[SpeakerEmbedding] = []
 
     async def prepare(self) -> None:
         await self._diarizer.load()
         for name, reference in self._known:
             try:
-                self._prints.append(await self._print_of(reference))
+                self._embeddings.append(await self._embedding_of(reference))
             except RequestError as error:
                 cause = (
                     f"It is over {REFERENCE_SECONDS} s."
@@ -146,9 +146,9 @@ class Diarization:
 
     async def turns(self) -> list[SpeakerTurn]:
         phrases = await self._diarizer.phrases(self._audio)
-        return await asyncio.to_thread(recording_turns, phrases, self._prints, *self._counts)
+        return await asyncio.to_thread(recording_turns, phrases, self._embeddings, *self._counts)
 
-    async def _print_of(self, reference: Audio) -> VoicePrint:
+    async def _embedding_of(self, reference: Audio) -> SpeakerEmbedding:
         """Of the voice that is heard most in it."""
         phrases = await self._diarizer.phrases(reference)
         voices = cluster([phrase.voice for own in phrases for phrase in own])
@@ -157,21 +157,21 @@ class Diarization:
         return voices[0]
 
 
-class Following:
+class LiveDiarization:
     """One live session's speakers."""
 
     def __init__(self, diarizer: Diarizer) -> None:
         self._diarizer = diarizer
         self._failure: RequestError | None = None  # or each final would wait for the hub again
-        self._roster = Roster()
+        self._tracker = SpeakerTracker()
         self.last_speaker = 0
 
-    def turns(self, examined: Phrases) -> list[SpeakerTurn]:
-        turns = self._roster.turns(examined)
+    def turns(self, phrases: Phrases) -> list[SpeakerTurn]:
+        turns = self._tracker.turns(phrases)
         self.last_speaker = turns[-1].speaker if turns else self.last_speaker
         return turns
 
-    async def examine(self, samples: Samples, first: int, *, urgent: bool) -> Phrases:
+    async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Phrases:
         if not self._failure:
             try:
                 await self._diarizer.load()
@@ -181,7 +181,7 @@ class Following:
         raise self._failure.with_traceback(None)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     if sys.platform == "linux":  # elsewhere a priority is the whole process's
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), os.nice(0) + _NICENESS)

@@ -9,16 +9,18 @@ import numpy.typing as npt
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
 from antiphon.diarize.models import FRAMES, HOP, LEAD, WINDOW, Network
-from antiphon.diarize.voices import VoicePrint
+from antiphon.diarize.voices import SpeakerEmbedding
 
 # These count the segmenter's frames, of which a second has 59.
 _CONTEXT = 60  # at each end of an excerpt, whose phrases its neighbour finds
-_SHORTEST, _LONGEST = 10, 150  # of a phrase
+_MIN_PHRASE, _MAX_PHRASE = 10, 150  # of a phrase
 _PAUSE = 18  # that ends one
-_PRINTED = 60  # the least behind a print, if the speaker has so many in the excerpt
-_ALONE = 20  # with fewer free of overlap, a speaker's prints carry no weight
+_MIN_EMBEDDED = 60  # the least behind a print, if the speaker has so many in the excerpt
+_MIN_CLEAN = 20  # with fewer free of overlap, a speaker's prints carry no weight
 
-_DOUBT = 0.35  # the odds from which one more speaker counts; the model misses more than it invents
+_EXTRA_SPEAKER = (
+    0.35  # the odds from which one more speaker counts; the model misses more than it invents
+)
 _VOICE, _LEVEL = 0.5, 0.5  # the detector's threshold, and the peak at which it hears an excerpt
 
 Frames = npt.NDArray[np.intp]
@@ -36,7 +38,7 @@ class Phrase(NamedTuple):
     start: float  # seconds
     end: float
     slot: int  # which of its excerpt's speakers the segmenter takes it for
-    voice: VoicePrint
+    voice: SpeakerEmbedding
 
 
 def excerpts(blocks: Iterable[Samples], first: int = 0) -> Generator[AudioExcerpt, None, None]:
@@ -57,8 +59,8 @@ def phrases_of(
         return []
     activity = segmenter(excerpt.samples)
     sound = excerpt.samples[LEAD : LEAD + len(activity) * HOP].reshape(-1, HOP)
-    crowd = np.floor(activity.sum(axis=1, keepdims=True) + 1 - _DOUBT)
-    speaking = (-activity).argsort(axis=1).argsort(axis=1) < crowd
+    speakers = np.floor(activity.sum(axis=1, keepdims=True) + 1 - _EXTRA_SPEAKER)
+    speaking = (-activity).argsort(axis=1).argsort(axis=1) < speakers
     likely = activity > 0.5
     alone = likely & (likely.sum(axis=1, keepdims=True) == 1)
 
@@ -70,13 +72,13 @@ def phrases_of(
         spoken, clean = np.flatnonzero(speaking[:, slot]), np.flatnonzero(alone[:, slot])
         if not voiced[spoken * HOP // FRAME].any():  # the segmenter takes much noise for a voice
             continue
-        source = clean if len(clean) >= _ALONE else spoken
+        source = clean if len(clean) >= _MIN_CLEAN else spoken
         for frames in _divided(spoken[np.isin(spoken, excerpt.own)]):
             within = int(np.isin(source, frames).sum())
-            printed = _nearest(source, frames, max(within, _PRINTED))
+            embedded = _nearest(source, frames, max(within, _MIN_EMBEDDED))
             seconds = within * HOP / SAMPLE_RATE if source is clean else 0.0
-            voice = VoicePrint.of(
-                embedder(sound[printed].ravel()), len(printed) * HOP / SAMPLE_RATE, seconds
+            voice = SpeakerEmbedding.of(
+                embedder(sound[embedded].ravel()), len(embedded) * HOP / SAMPLE_RATE, seconds
             )
             phrases.append(Phrase(time(frames[0]), time(frames[-1] + 1), slot, voice))
     return phrases
@@ -90,8 +92,8 @@ def _voiced(samples: Samples, detector: VoiceDetector) -> npt.NDArray[np.bool_]:
 
 def _divided(frames: Frames) -> Iterator[Frames]:
     for run in np.split(frames, np.flatnonzero(np.diff(frames) > _PAUSE) + 1):
-        if len(run) >= _SHORTEST:
-            yield from np.array_split(run, -(-len(run) // _LONGEST))
+        if len(run) >= _MIN_PHRASE:
+            yield from np.array_split(run, -(-len(run) // _MAX_PHRASE))
 
 
 def _nearest(frames: Frames, phrase: Frames, count: int) -> Frames:

@@ -6,42 +6,46 @@ import numpy as np
 
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.diarize.phrases import Phrase
-from antiphon.diarize.voices import MAX_SPEAKERS, VoicePrint, closest, cluster, likeness
+from antiphon.diarize.voices import MAX_SPEAKERS, SpeakerEmbedding, closest, cluster, similarity
 
 Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 
 _SLOT_SECONDS = 1.25  # of a phrase's own speech that say as much as its slot's other phrases
 _OVERLAP = 0.3  # share of a phrase that must be under another for the two to be two people's
-_BREATH = 0.5  # seconds of pause that do not end a turn
-_KNOWN = 0.45  # the likeness from which a voice is one that was heard before, or elsewhere
-_NEWCOMER = 1.0  # seconds of live speech that can introduce a speaker
-_UNDER = 0.02  # share of all speech that a voice needs if it is never heard alone
+_MAX_PAUSE = 0.5  # seconds of pause that do not end a turn
+_KNOWN_THRESHOLD = (
+    0.45  # the likeness from which a voice is one that was heard before, or elsewhere
+)
+_MIN_NEW_SPEECH = 1.0  # seconds of live speech that can introduce a speaker
+_MIN_OVERLAPPED_SHARE = 0.02  # share of all speech that a voice needs if it is never heard alone
 
 
 def recording_turns(
-    phrases: Phrases, known: Sequence[VoicePrint], fewest: int, most: int
+    phrases: Phrases, known: Sequence[SpeakerEmbedding], min_speakers: int, max_speakers: int
 ) -> list[SpeakerTurn]:
-    voices = cluster([phrase.voice for own in phrases for phrase in own], fewest, most)
+    voices = cluster(
+        [phrase.voice for own in phrases for phrase in own], min_speakers, max_speakers
+    )
     turns = [turn for own in phrases for turn in _attributed(own, voices)]
     unvoiced = [turn for turn in turns if turn.speaker == len(voices)]
-    if len(voices) == most or _seconds(unvoiced) < _UNDER * _seconds(turns):
+    if len(voices) == max_speakers or _seconds(unvoiced) < _MIN_OVERLAPPED_SHARE * _seconds(turns):
         turns = [turn for turn in turns if turn.speaker < len(voices)]
-    names = [*(closest(voice, known, _KNOWN) for voice in voices), None]
+    names = [*(closest(voice, known, _KNOWN_THRESHOLD) for voice in voices), None]
     numbers = [len(known) + index if name is None else name for index, name in enumerate(names)]
     return _joined(turn._replace(speaker=numbers[turn.speaker]) for turn in turns)
 
 
-class Roster:
+class SpeakerTracker:
     """The voices of one live session. Each keeps its number."""
 
     def __init__(self) -> None:
-        self._voices: list[VoicePrint] = []
+        self._voices: list[SpeakerEmbedding] = []
 
     def turns(self, phrases: Phrases) -> list[SpeakerTurn]:
         voices = self._voices
         for voice in cluster([phrase.voice for own in phrases for phrase in own]):
-            can_be_new = voice.seconds >= _NEWCOMER and len(voices) < MAX_SPEAKERS
-            index = closest(voice, voices, _KNOWN if can_be_new else -np.inf)
+            can_be_new = voice.seconds >= _MIN_NEW_SPEECH and len(voices) < MAX_SPEAKERS
+            index = closest(voice, voices, _KNOWN_THRESHOLD if can_be_new else -np.inf)
             if index is None:
                 index = len(voices)
                 voices.append(voice)
@@ -51,16 +55,17 @@ class Roster:
         return _joined(turn for turn in turns if turn.speaker < len(voices))
 
 
-def _attributed(phrases: Sequence[Phrase], voices: Sequence[VoicePrint]) -> list[SpeakerTurn]:
+def _attributed(phrases: Sequence[Phrase], voices: Sequence[SpeakerEmbedding]) -> list[SpeakerTurn]:
     """Of one excerpt. A phrase that all the voices talk over gets the number after theirs."""
     if not phrases:
         return []
-    alike = likeness([phrase.voice for phrase in phrases], voices)
+    similarities = similarity([phrase.voice for phrase in phrases], voices)
     weights = np.array([phrase.voice.seconds + 0.01 for phrase in phrases])
     slots = np.array([phrase.slot for phrase in phrases])
     scores = [
-        weight * own + _SLOT_SECONDS * np.average(alike[slots == slot], 0, weights[slots == slot])
-        for own, weight, slot in zip(alike, weights, slots, strict=True)
+        weight * own
+        + _SLOT_SECONDS * np.average(similarities[slots == slot], 0, weights[slots == slot])
+        for own, weight, slot in zip(similarities, weights, slots, strict=True)
     ]
     turns: list[SpeakerTurn] = []
     for index in sorted(range(len(phrases)), key=lambda index: -scores[index].max()):
@@ -78,7 +83,7 @@ def _joined(turns: Iterable[SpeakerTurn]) -> list[SpeakerTurn]:
     joined: list[SpeakerTurn] = []
     for turn in sorted(turns, key=lambda turn: (turn.speaker, turn.start)):
         last = joined[-1] if joined else None
-        if last and last.speaker == turn.speaker and turn.start - last.end < _BREATH:
+        if last and last.speaker == turn.speaker and turn.start - last.end < _MAX_PAUSE:
             joined[-1] = last._replace(end=max(last.end, turn.end))
         else:
             joined.append(turn)

@@ -9,17 +9,17 @@ import numpy as np
 from antiphon.diarize.models import Floats
 
 MAX_SPEAKERS = 32
-SAME = 0.5  # the likeness from which two groups of prints are one voice
+MERGE_THRESHOLD = 0.5  # the likeness from which two groups of prints are one voice
 
 _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise
 _MIN_SPEECH = 2.0  # seconds of speech that make a speaker
 # Someone who laughs or mimics is less like their usual self. So a voice with no more than these
 # seconds, and this share of those of one that it resembles, is taken for that one.
 _ASIDE_SECONDS, _ASIDE_SHARE, _RESEMBLES = 60.0, 0.05, 0.3
-_MAX_HELD = 256  # groups while clustering, so that its time grows only with the recording
+_MAX_GROUPS = 256  # groups while clustering, so that its time grows only with the recording
 
 
-class VoicePrint(NamedTuple):
+class SpeakerEmbedding(NamedTuple):
     """The dot product of two vectors is their *likeness*: near 1 for one voice, 0 for two."""
 
     vector: Floats
@@ -30,67 +30,69 @@ class VoicePrint(NamedTuple):
         """The less that was `heard`, the more noise shrinks its products, so it is lengthened."""
         return cls(embedding * (1 + _NOISE / heard) ** 0.5, seconds)
 
-    def joined(self, other: "VoicePrint") -> "VoicePrint":
+    def joined(self, other: "SpeakerEmbedding") -> "SpeakerEmbedding":
         seconds = self.seconds + other.seconds
         share = other.seconds / seconds if seconds else 0.5
-        return VoicePrint(self.vector + share * (other.vector - self.vector), seconds)
+        return SpeakerEmbedding(self.vector + share * (other.vector - self.vector), seconds)
 
 
-def likeness(these: Sequence[VoicePrint], those: Sequence[VoicePrint]) -> Floats:
+def similarity(these: Sequence[SpeakerEmbedding], those: Sequence[SpeakerEmbedding]) -> Floats:
     # einsum, because a matrix product would wake the BLAS threads and take the engine's cores.
     return np.einsum("ad,bd->ab", [p.vector for p in these], [p.vector for p in those])
 
 
-def closest(voice: VoicePrint, others: Sequence[VoicePrint], least: float) -> int | None:
+def closest(
+    voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding], threshold: float
+) -> int | None:
     """The index of the one most like it, if that has this likeness."""
     if not others:
         return None
-    alike = likeness([voice], others)[0]
-    return int(alike.argmax()) if alike.max() >= least else None
+    similarities = similarity([voice], others)[0]
+    return int(similarities.argmax()) if similarities.max() >= threshold else None
 
 
 def cluster(
-    prints: Sequence[VoicePrint], fewest: int = 1, most: int = MAX_SPEAKERS
-) -> list[VoicePrint]:
-    """The voices among these prints, the most heard first. There may be too few for `fewest`."""
-    groups: list[VoicePrint] = []
-    for each in [each for each in prints if each.seconds] or prints:
+    embeddings: Sequence[SpeakerEmbedding], min_speakers: int = 1, max_speakers: int = MAX_SPEAKERS
+) -> list[SpeakerEmbedding]:
+    """Returns the speakers, the most heard first. There may be fewer than `min_speakers`."""
+    groups: list[SpeakerEmbedding] = []
+    for each in [each for each in embeddings if each.seconds] or embeddings:
         groups.append(each)
-        if len(groups) > _MAX_HELD:
-            groups, _ = next(itertools.islice(_merges(groups), _MAX_HELD // 2, None))
-    voices: list[VoicePrint] = []
+        if len(groups) > _MAX_GROUPS:
+            groups, _ = next(itertools.islice(_merges(groups), _MAX_GROUPS // 2, None))
+    voices: list[SpeakerEmbedding] = []
     for merged, nearest in _merges(groups):
         heard = sorted(merged, key=lambda group: -group.seconds)
         found = [group for group in heard if group.seconds >= _MIN_SPEECH] or heard[:1]
-        if len(found) >= min(fewest, len(voices)):
+        if len(found) >= min(min_speakers, len(voices)):
             voices = found
-        if nearest < SAME:
+        if nearest < MERGE_THRESHOLD:
             break
     for index in reversed(range(1, len(voices))):
-        if len(voices) > fewest and _is_aside(voices[index], voices[:index]):
+        if len(voices) > min_speakers and _is_aside(voices[index], voices[:index]):
             del voices[index]
-    voices = next((merged for merged, _ in _merges(voices) if len(merged) <= most), [])
+    voices = next((merged for merged, _ in _merges(voices) if len(merged) <= max_speakers), [])
     return sorted(voices, key=lambda voice: -voice.seconds)
 
 
-def _is_aside(voice: VoicePrint, others: Sequence[VoicePrint]) -> bool:
+def _is_aside(voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding]) -> bool:
     larger = [other for other in others if voice.seconds <= _ASIDE_SHARE * other.seconds]
     return voice.seconds <= _ASIDE_SECONDS and closest(voice, larger, _RESEMBLES) is not None
 
 
-def _merges(groups: Sequence[VoicePrint]) -> Iterator[tuple[list[VoicePrint], float]]:
+def _merges(groups: Sequence[SpeakerEmbedding]) -> Iterator[tuple[list[SpeakerEmbedding], float]]:
     """Average linkage: the groups at each step, and the likeness of the two that join next."""
     if not groups:
         return
-    alike = likeness(groups, groups)
-    np.fill_diagonal(alike, -np.inf)
+    similarities = similarity(groups, groups)
+    np.fill_diagonal(similarities, -np.inf)
     while True:
-        yield list(groups), float(alike.max())
+        yield list(groups), float(similarities.max())
         if len(groups) == 1:
             return
-        kept, lost = sorted(divmod(int(alike.argmax()), len(alike)))
+        kept, lost = sorted(divmod(int(similarities.argmax()), len(similarities)))
         joined = groups[kept].joined(groups[lost])
         groups = [joined if i == kept else group for i, group in enumerate(groups) if i != lost]
-        alike = np.delete(np.delete(alike, lost, 0), lost, 1)
-        alike[kept] = alike[:, kept] = likeness([joined], groups)[0]
-        alike[kept, kept] = -np.inf
+        similarities = np.delete(np.delete(similarities, lost, 0), lost, 1)
+        similarities[kept] = similarities[:, kept] = similarity([joined], groups)[0]
+        similarities[kept, kept] = -np.inf

@@ -28,7 +28,7 @@ from antiphon.asr.router import Router
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
-from antiphon.audio.tracks import Choice
+from antiphon.audio.tracks import TrackChoice
 from antiphon.audio.vad import VoiceDetector
 from antiphon.chat.model import ChatModel
 from antiphon.chat.remote.client import RemoteChat
@@ -41,7 +41,7 @@ from antiphon.config.models import (
     SpeechArgs,
     TranslationArgs,
 )
-from antiphon.diarize.diarizer import Diarizer, Following
+from antiphon.diarize.diarizer import Diarizer, LiveDiarization
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling
 from antiphon.engine.text_worker import TextWorker
@@ -136,7 +136,7 @@ class Transcriber:
         temperature: float = 0.0,
         seed: int | None = None,
         beam_size: int = 1,
-        audio_track: Choice = None,
+        audio_track: TrackChoice = None,
         allow_damaged: bool = False,
         diarize: bool = False,
         min_speakers: int | None = None,
@@ -226,7 +226,7 @@ class Transcriber:
             check_language(listening.language)
         if diarize:
             self._loop.run(self._diarizer.load())
-        parts = self._recognizer, self._voice_detector, listening, Following(self._diarizer)
+        parts = self._recognizer, self._voice_detector, listening, LiveDiarization(self._diarizer)
         live = self._loop.run(LiveWords.start(lambda: Listener(*parts)))
         feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
         threading.Thread(target=feeding, name="live-chunks", daemon=True).start()

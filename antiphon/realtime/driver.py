@@ -13,7 +13,7 @@ from starlette.websockets import WebSocketDisconnect
 from antiphon.asr.live.events import AsrEvent, NothingToCommit
 from antiphon.asr.live.listener import Listener
 from antiphon.chat.replies import ReplyEnded
-from antiphon.diarize.diarizer import Following
+from antiphon.diarize.diarizer import LiveDiarization
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError
 from antiphon.realtime import commands
@@ -55,7 +55,7 @@ class Driver:
         self._replier = Replier(runtime.replier, runtime.voices)
         self._interpreter = Interpreter(runtime, self._tell_interpreted)
         self._new_listener = functools.partial(
-            runtime.listener, follower=Following(runtime.diarizer)
+            runtime.listener, follower=LiveDiarization(runtime.diarizer)
         )
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()

@@ -53,7 +53,7 @@ class InputBuffer:
 
     async def _push(self, samples: Samples, *, flush: bool = False) -> None:
         if self._canceller:
-            samples = self._canceller.hear(samples, flush=flush)
+            samples = self._canceller.process(samples, flush=flush)
         if len(samples):
             await self.listener.feed(samples)
 

@@ -35,7 +35,7 @@ from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
 from antiphon.runtime.streams import LiveStreams, too_slow, try_a_sentence
 from antiphon.translation.plan import TranslationPlan, written_by
-from antiphon.tts.voices import Voices, sustained_first
+from antiphon.tts.voices import Voices, realtime_first
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class Runtime:
         """With each synthesizer's key, the voices as they are when it comes first."""
         every = [self._fronts[model.key] for model in self.catalog.models if model.kind == "voice"]
         if every and "auto" in self.settings.voices.voice[:1]:
-            every = sustained_first(every)
+            every = realtime_first(every)
         named = {first.key: Voices([first, *every]) for first in every}
         return named | ({None: Voices(every)} if every else {})
 

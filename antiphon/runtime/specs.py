@@ -53,9 +53,7 @@ def specs_of(settings: Settings) -> Iterator[ModelSpec]:
 
 def lacks_piper(settings: Settings) -> bool:
     """Kokoro needs it too, for its phonemes."""
-    return bool(settings.voices.wanted) and not all(
-        map(importlib.util.find_spec, ("piper", "onnx"))
-    )
+    return bool(settings.voices.names) and not all(map(importlib.util.find_spec, ("piper", "onnx")))
 
 
 def _voice_specs(args: VoiceArgs, cache: str | None) -> list[ModelSpec]:
@@ -63,7 +61,7 @@ def _voice_specs(args: VoiceArgs, cache: str | None) -> list[ModelSpec]:
     specs = [ModelSpec("voice", id, piper, JobSynthesizer) for id in args.piper[:1]]
     if args.kokoro and find_kokoro(args, cache):
         kokoro = ModelSpec("voice", "kokoro", partial(KokoroWorker, args), JobSynthesizer)
-        specs.insert(0 if args.wanted[0] in args.kokoro else 1, kokoro)
+        specs.insert(0 if args.names[0] in args.kokoro else 1, kokoro)
     return specs
 
 

@@ -59,7 +59,7 @@ def create_app(**options: Any) -> Starlette:
     options = without_vllm_arguments(options, flags.names(Settings))
     flags.check_names(Settings, options)
     settings = Settings.from_options(flags.with_variables(Settings, options))
-    if settings.cluster.wanted:
+    if settings.cluster.enabled:
         raise StartupError("an ASGI application is one replica; for more, use build_ray_app")
     return assemble(settings)
 

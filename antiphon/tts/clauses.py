@@ -6,13 +6,13 @@ it, which take longer to play than it takes to write and synthesise.
 
 import re
 
-from antiphon.tts.reading.codes import LEADS_TO_NUMBER
-from antiphon.tts.reading.roman import NUMBERED
+from antiphon.tts.normalization.codes import LEADS_TO_NUMBER
+from antiphon.tts.normalization.roman import NUMBERED
 from antiphon.tts.speakable import OPEN_TAG, speakable
 
 OPENING = 22  # characters after which the first clause ends, even without punctuation
 LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
-_UNBROKEN = 200  # characters after which even a word is cut
+_MAX_WORD = 200  # characters after which even a word is cut
 _MAX_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
 
 _CLOSERS = "\"'”’»)]*_`"
@@ -65,7 +65,7 @@ class Clauses:
         return self._close()
 
     def _ends_before(self, character: str) -> bool:
-        if character == "\n" or len(self._open) >= _UNBROKEN:
+        if character == "\n" or len(self._open) >= _MAX_WORD:
             return True
         bare = self._open.rstrip(_CLOSERS)
         last = bare[-1:] or " "

@@ -3,7 +3,7 @@
 import html
 import re
 
-from antiphon.tts.reading.codes import MASKED
+from antiphon.tts.normalization.codes import MASKED
 
 _EMOJI = (
     "\U0001f000-\U0001faff\U000e0020-\U000e007f\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff"

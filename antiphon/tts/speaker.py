@@ -12,7 +12,7 @@ from antiphon.audio.leaky_bucket import LeakyBucket
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
 from antiphon.tts.clauses import pause_after
-from antiphon.tts.reading.verbalize import verbalize
+from antiphon.tts.normalization.verbalize import verbalize
 from antiphon.tts.synthesizer import Say
 from antiphon.tts.voices import Voices
 

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 from typing import NamedTuple
 
 from antiphon.errors import RequestError
-from antiphon.tts.reading.language import language_of
-from antiphon.tts.reading.rules import digit_by_digit
+from antiphon.tts.normalization.language import language_of
+from antiphon.tts.normalization.rules import digit_by_digit
 
 _MAX_HELD = 2048  # characters of an unfinished tag, or of what a say-as holds
 _MAX_DEPTH = 64
@@ -69,9 +69,9 @@ class SsmlReader(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._release()
-        given, outer = {name: value for name, value in attrs if value}, self._open[-1]
+        attributes, outer = {name: value for name, value in attrs if value}, self._open[-1]
         if tag == "break":
-            self._parts.append(SsmlBreak(_seconds(given)))
+            self._parts.append(SsmlBreak(_seconds(attributes)))
         if tag in _EMPTY:
             return
         if len(self._open) > _MAX_DEPTH:
@@ -79,14 +79,14 @@ class SsmlReader(HTMLParser):
         if tag in ("p", "s"):
             self._parts.append(SsmlBreak(0))
         if tag == "sub" and outer.is_spoken:
-            self._parts.append(SsmlText(given.get("alias", ""), outer.style))
-        style = outer.style._replace(language=given.get("xml:lang", outer.style.language))
-        if tag == "voice" and "name" in given:
-            style = SsmlStyle(given["name"], given.get("xml:lang"), style.speed)
-        if tag == "prosody" and "rate" in given:
-            style = style._replace(speed=_speed(given["rate"]))
-        is_spoken = outer.is_spoken and (tag not in _UNSPOKEN or (tag == "sub" and not given))
-        self._open.append(_Element(tag, style, is_spoken, given.get("interpret-as")))
+            self._parts.append(SsmlText(attributes.get("alias", ""), outer.style))
+        style = outer.style._replace(language=attributes.get("xml:lang", outer.style.language))
+        if tag == "voice" and "name" in attributes:
+            style = SsmlStyle(attributes["name"], attributes.get("xml:lang"), style.speed)
+        if tag == "prosody" and "rate" in attributes:
+            style = style._replace(speed=_speed(attributes["rate"]))
+        is_spoken = outer.is_spoken and (tag not in _UNSPOKEN or (tag == "sub" and not attributes))
+        self._open.append(_Element(tag, style, is_spoken, attributes.get("interpret-as")))
 
     def handle_endtag(self, tag: str) -> None:
         self._release()
@@ -128,8 +128,8 @@ def _said_as(kind: str | None, text: str, locale: str) -> str:
     return text
 
 
-def _seconds(given: dict[str, str]) -> float:
-    wanted = given.get("time") or given.get("strength", "medium")
+def _seconds(attributes: dict[str, str]) -> float:
+    wanted = attributes.get("time") or attributes.get("strength", "medium")
     if time := re.fullmatch(r"(\d*\.?\d+) ?(m?s)", wanted):
         if (seconds := float(time[1]) / (1000 if time[2] == "ms" else 1)) <= _MAX_BREAK_SECONDS:
             return seconds

@@ -33,7 +33,7 @@ class Synthesizer(ABC):
         self.locales: dict[str, str] = facts.get("locales", {})  # such as en_US, by voice
         self.aliases: dict[str, str] = facts.get("aliases", {})  # a voice for OpenAI's names
         self.espeak: dict[str, EspeakVoice] = facts.get("espeak", {})  # by voice
-        self.pace: float = facts.get("pace", 0.0)  # seconds of work for one of speech, if measured
+        self.real_time_factor: float = facts.get("real_time_factor", 0.0)  # 0 if not measured
 
     @abstractmethod
     def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:

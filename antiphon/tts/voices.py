@@ -17,15 +17,15 @@ OPENAI_VOICES = frozenset(
     | {"marin", "nova", "onyx", "sage", "shimmer", "verse"}
 )
 # Seconds of work for one of speech. A reply is written meanwhile, and the caller is listened to.
-SUSTAINED_PACE = 0.3
+MAX_REAL_TIME_FACTOR = 0.3
 _LANGUAGES = (
     *("ar", "bg", "bn", "ca", "cs", "cy", "da", "de", "el", "en", "es", "fa", "fi", "fr", "he"),
     *("hi", "hr", "hu", "id", "is", "it", "ja", "ka", "ko", "lt", "lv", "ml", "ne", "nl", "no"),
     *("pl", "pt", "ro", "ru", "sk", "sl", "sv", "sw", "ta", "te", "th", "tr", "uk", "vi", "zh"),
 )
-_RULED_OUT = 0.002  # the probability below which a text is surely not in a language
+_MIN_PROBABILITY = 0.002  # the probability below which a text is surely not in a language
 _BORROWED = re.compile(r"(?:\s*[!-~À-ž]++){0,3}\s*")  # so few words may be a dish or a place
-_SAMPLE = 500  # characters that are enough to tell
+_SAMPLE_CHARACTERS = 500  # characters that are enough to tell
 _MAX_LISTED = 60
 
 
@@ -77,24 +77,34 @@ class Voices:
 
         OpenAI's voices speak any language, so their names and the default follow the text.
         """
-        voice, odds = self.find(name), dict(self._identifier.rank(text[:_SAMPLE]))
-        if odds.get(voice.language, 1) > _RULED_OUT or _BORROWED.fullmatch(text):
+        voice, probs = self.find(name), dict(self._identifier.rank(text[:_SAMPLE_CHARACTERS]))
+        if probs.get(voice.language, 1) > _MIN_PROBABILITY or _BORROWED.fullmatch(text):
             return voice, None
-        language = max(odds, key=odds.__getitem__)
-        able = self.for_language(language)
-        if able and name not in self.all:
-            return able, None
-        advice = f"Ask for {able.name}" if able else "No loaded voice does; add one with --voice"
+        language = max(probs, key=probs.__getitem__)
+        capable = self.for_language(language)
+        if capable and name not in self.all:
+            return capable, None
+        advice = (
+            f"Ask for {capable.name}" if capable else "No loaded voice does; add one with --voice"
+        )
         return (
             voice,
             f"The text seems to be in {language}, which {voice.name} does not speak. {advice}.",
         )
 
 
-def sustained_first(synthesizers: Sequence[Synthesizer]) -> list[Synthesizer]:
+def realtime_first(synthesizers: Sequence[Synthesizer]) -> list[Synthesizer]:
     """In their order, but those that are too slow to talk with go last."""
-    ordered = sorted(synthesizers, key=lambda each: each.pace > SUSTAINED_PACE)
-    paces = [f"{s.name} takes {s.pace:.2f} s for a second of speech" for s in ordered if s.pace]
-    why = f": {', '.join(paces)}, and a conversation allows {SUSTAINED_PACE} s" if paces else ""
+    ordered = sorted(synthesizers, key=lambda each: each.real_time_factor > MAX_REAL_TIME_FACTOR)
+    speeds = [
+        f"{s.name} takes {s.real_time_factor:.2f} s for a second of speech"
+        for s in ordered
+        if s.real_time_factor
+    ]
+    why = (
+        f": {', '.join(speeds)}, and a conversation allows {MAX_REAL_TIME_FACTOR} s"
+        if speeds
+        else ""
+    )
     logger.info("The default voice is %s%s", ordered[0].voices[0], why)
     return ordered

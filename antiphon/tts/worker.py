@@ -15,7 +15,7 @@ from antiphon.engine.worker import Assignment, Interim, Steps, Worker
 from antiphon.tts.synthesizer import Say
 
 Phonemes = TypeVar("Phonemes", str, list[str])
-Sounds = Iterator[Samples | None]  # None wherever other work may cut in
+AudioChunks = Iterator[Samples | None]  # None wherever other work may cut in
 
 _AUDIBLE = 0.01  # amplitude below which the ends of a clause count as silence
 _MARGIN_SECONDS = 0.04  # kept around what is audible, for soft consonants
@@ -23,7 +23,7 @@ _PASS_PHONEMES = 160  # more than a clause of prose has, but a few numbers may h
 
 
 class VoiceWorker(Worker):
-    def render(self, task: Say) -> tuple[Sounds, int, float]:
+    def render(self, task: Say) -> tuple[AudioChunks, int, float]:
         """The clause's sound, its rate, and how much faster it has still to be played."""
         raise NotImplementedError
 
@@ -36,7 +36,7 @@ class VoiceWorker(Worker):
         return [resampler.resample_chunk(NO_SAMPLES, last=True)]
 
 
-def passes(phonemes: Phonemes) -> Iterator[Phonemes]:
+def split_phonemes(phonemes: Phonemes) -> Iterator[Phonemes]:
     """Cut between words, since a pass's time and memory grow with its length."""
     while len(phonemes) > _PASS_PHONEMES:
         gaps = (at for at in range(1, _PASS_PHONEMES) if phonemes[at] == " ")
@@ -47,7 +47,7 @@ def passes(phonemes: Phonemes) -> Iterator[Phonemes]:
         yield phonemes
 
 
-def pieces(start: int, end: int, first: int, longest: int) -> Iterator[tuple[int, int]]:
+def chunk_ranges(start: int, end: int, first: int, longest: int) -> Iterator[tuple[int, int]]:
     """Each is half as long again as the last, which plays while it is made."""
     while start < end:
         size = end - start if end - start < 1.5 * first else first
@@ -55,7 +55,7 @@ def pieces(start: int, end: int, first: int, longest: int) -> Iterator[tuple[int
         start, first = start + size, min(longest, first * 3 // 2)
 
 
-def _trimmed(sounds: Sounds, rate: int) -> Sounds:
+def _trimmed(sounds: AudioChunks, rate: int) -> AudioChunks:
     """Without the silence at either end. A silence is held back until a sound follows it."""
     margin, held, begun = round(_MARGIN_SECONDS * rate), NO_SAMPLES, False
     for sound in sounds:
@@ -70,7 +70,7 @@ def _trimmed(sounds: Sounds, rate: int) -> Sounds:
         yield held[:margin]
 
 
-def _at_tempo(sounds: Sounds, rate: int, speed: float) -> Sounds:
+def _at_tempo(sounds: AudioChunks, rate: int, speed: float) -> AudioChunks:
     if speed == 1:
         yield from sounds
         return

@@ -20,7 +20,7 @@ def cancelled(line, caller):
     heard = np.convolve(reply, LINES[line])[: len(reply)] + RANDOM.normal(0, 2e-4, len(reply))
     heard[40_000 : 40_000 + len(caller)] += caller
     canceller.play(reply)
-    return canceller.hear(heard.astype(np.float32), flush=True)
+    return canceller.process(heard.astype(np.float32), flush=True)
 
 
 @pytest.mark.parametrize("line", LINES)
@@ -37,8 +37,8 @@ def test_a_caller_who_speaks_over_it_stays(line, level):
 
 def test_audio_between_replies_is_untouched_however_it_is_cut():
     canceller, sound = EchoCanceller(), speak(REPLY)
-    parts = [canceller.hear(part) for part in np.array_split(sound, 37)]
-    assert np.array_equal(np.concatenate([*parts, canceller.hear(sound[:0], flush=True)]), sound)
+    parts = [canceller.process(part) for part in np.array_split(sound, 37)]
+    assert np.array_equal(np.concatenate([*parts, canceller.process(sound[:0], flush=True)]), sound)
 
 
 @pytest.mark.parametrize("jump", [-500, 700])
@@ -48,4 +48,6 @@ def test_the_echo_goes_although_its_delay_jumps_after_a_gap(jump):
 
     canceller = EchoCanceller()
     canceller.play(reply(1_600))
-    assert canceller.hear(0.3 * np.pad(reply(1_600 + jump), (2_000, 0)), flush=True).std() < 0.002
+    assert (
+        canceller.process(0.3 * np.pad(reply(1_600 + jump), (2_000, 0)), flush=True).std() < 0.002
+    )

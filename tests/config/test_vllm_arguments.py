@@ -14,7 +14,7 @@ from antiphon.cli.main_model import settings_of
 from antiphon.config import flags
 from antiphon.config.engine import DEFAULT_CHAT_MODEL
 from antiphon.config.models import ChatArgs
-from antiphon.config.vllm import respelled
+from antiphon.config.vllm import normalize_flags
 from antiphon.errors import StartupError
 from antiphon.models.files import hub
 from tests import support
@@ -23,7 +23,7 @@ from tests.support import CHAT_MODEL, SPEECH_MODEL
 
 
 def settings(line):
-    words = list(respelled(["serve", *shlex.split(line)]))
+    words = list(normalize_flags(["serve", *shlex.split(line)]))
     return settings_of(flags.read_variables(main._parser().parse_args(words)))
 
 

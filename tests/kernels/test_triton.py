@@ -74,7 +74,7 @@ def test_spectrograms_are_the_same_in_a_batch_as_alone():
     mel, frames = LogMel(80, torch.device("cpu")), [10, 50, 30]
     click = torch.zeros(1600).index_fill(0, torch.tensor(1599), 1)  # loudest beyond its last frame
     clips = [click, torch.tensor(dummies.noise(0.3)), torch.zeros(0)]
-    torch.testing.assert_close(mel._together(clips, frames), list(map(mel, clips, frames)))
+    torch.testing.assert_close(mel._batched(clips, frames), list(map(mel, clips, frames)))
 
 
 @pytest.fixture

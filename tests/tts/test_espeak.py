@@ -11,7 +11,7 @@ from antiphon.errors import RequestError
 from antiphon.tts import espeak_fork
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.espeak import EspeakVoice
-from antiphon.tts.reading.verbalize import verbalize
+from antiphon.tts.normalization.verbalize import verbalize
 from tests.isolation import faults
 
 ENGLISH = EspeakVoice("en-us")

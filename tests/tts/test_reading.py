@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from antiphon.tts.clauses import Clauses
 from antiphon.tts.espeak import EspeakVoice
-from antiphon.tts.reading.verbalize import verbalize
+from antiphon.tts.normalization.verbalize import verbalize
 
 # Languages in which Piper or Kokoro has a voice.
 PIPER_LOCALES = """ar_JO bg_BG ca_ES cs_CZ cy_GB da_DK de_DE el_GR en_US es_ES fa_IR fi_FI fr_FR

@@ -10,7 +10,7 @@ from antiphon.config.settings import Settings
 from antiphon.errors import StartupError
 from antiphon.runtime.specs import specs_of
 from antiphon.tts.kokoro import files
-from antiphon.tts.voices import OPENAI_VOICES, sustained_first
+from antiphon.tts.voices import OPENAI_VOICES, realtime_first
 from tests import fakes, support
 
 SPANISH, GERMAN = "Claro, puedo ayudarte con eso.", "Guten Tag, wie geht es Ihnen heute?"
@@ -85,8 +85,10 @@ def test_kokoro_keeps_to_any_speed(http, speed):
 
 def test_a_voice_that_is_too_slow_to_talk_with_is_not_the_default(caplog):
     caplog.set_level("INFO")
-    slow, quick = (SimpleNamespace(name=n, voices=[n], pace=p) for n, p in (("a", 0.5), ("b", 0)))
-    assert sustained_first([slow, quick]) == [quick, slow]
+    slow, quick = (
+        SimpleNamespace(name=n, voices=[n], real_time_factor=p) for n, p in (("a", 0.5), ("b", 0))
+    )
+    assert realtime_first([slow, quick]) == [quick, slow]
     assert "The default voice is b: a takes 0.50 s" in caplog.text
 
 

@@ -119,7 +119,7 @@ class Listener:
             case DecodeJob():
                 return await self._decode(job)
             case SpeakerJob() if self._follower:
-                return await self._follower.examine(job.samples, job.start, urgent=job.urgent)
+                return await self._follower.find_phrases(job.samples, job.start, urgent=job.urgent)
             case TurnModelJob() if self._turn_model:
                 return await self._turn_model.predict(job.samples)
             case Timer():

@@ -12,7 +12,7 @@ from antiphon.models.files.packages import Package, fetch_or_unpack
 logger = logging.getLogger(__name__)
 
 _MODEL, _TOKENIZER, _VOICES = "onnx/model.onnx", "tokenizer.json", "voices/*.bin"
-_MAKERS_VOICES = Package(
+_ORIGINAL_VOICES = Package(
     "npm",
     "kokoro-js@1.2.1",
     "1f0d0383ef0349af0bd9440d81dc12abbea3a5392eb645283eda876f537f5860",
@@ -36,7 +36,7 @@ def fetch_kokoro(args: VoiceArgs, cache: str | None) -> KokoroFiles:
 
     folder = fetch(_MODEL, _TOKENIZER)
     if args.kokoro_model == VoiceArgs.kokoro_model:
-        voices = fetch_or_unpack(lambda: fetch(_VOICES) / "voices", _MAKERS_VOICES, cache)
+        voices = fetch_or_unpack(lambda: fetch(_VOICES) / "voices", _ORIGINAL_VOICES, cache)
     else:
         voices = fetch(_VOICES) / "voices"
     return KokoroFiles(folder / _MODEL, folder / _TOKENIZER, voices)
@@ -47,7 +47,7 @@ def find_kokoro(args: VoiceArgs, cache: str | None) -> KokoroFiles | None:
     try:
         return fetch_kokoro(args, cache)
     except StartupError as error:
-        if args.insists_on_kokoro or args.kokoro_model != VoiceArgs.kokoro_model:
+        if args.requires_kokoro or args.kokoro_model != VoiceArgs.kokoro_model:
             raise
         logger.warning("Piper speaks in Kokoro's place: %s", error)
         return None

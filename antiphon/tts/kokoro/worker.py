@@ -20,7 +20,7 @@ from antiphon.models.kokoro.vocoder import RATE, Vocoder
 from antiphon.tts.kokoro.files import fetch_kokoro
 from antiphon.tts.kokoro.phonemes import LOCALES, espeak_voice, from_espeak
 from antiphon.tts.synthesizer import Say
-from antiphon.tts.worker import Sounds, VoiceWorker, passes, pieces
+from antiphon.tts.worker import AudioChunks, VoiceWorker, chunk_ranges, split_phonemes
 
 # Kokoro has namesakes of five. The others go to voices of the same sex.
 ALIASES = {"alloy": "af_alloy", "echo": "am_echo", "fable": "bm_fable", "nova": "af_nova"}
@@ -29,10 +29,10 @@ ALIASES |= {"sage": "af_sarah", "shimmer": "af_kore", "ash": "am_fenrir", "verse
 ALIASES |= {"ballad": "bm_george"}
 _DEFAULT = "af_heart"
 _STYLE = 256  # floats. A voice has one style for each number of phonemes.
-_SLOWEST, _FASTEST = 0.75, 1.25  # beyond these speeds it drawls or swallows sounds
-_FIRST_PIECE, _LONGEST_PIECE = 32, 96  # frames, of which a second has 80
+_MIN_SPEED, _MAX_SPEED = 0.75, 1.25  # beyond these speeds it drawls or swallows sounds
+_FIRST_CHUNK, _MAX_CHUNK = 32, 96  # frames, of which a second has 80
 _EARLY_FRAMES = 18  # by which sound may start before the opening token has ended
-_TRIAL = "The morning train leaves at seven."
+_TEST_SENTENCE = "The morning train leaves at seven."
 
 
 class KokoroWorker(VoiceWorker):
@@ -57,7 +57,7 @@ class KokoroWorker(VoiceWorker):
             graph = OnnxGraph(files.model)
             self.acoustic = AcousticModel(graph, self._platform)
             self.vocoder = Vocoder(graph, self._platform)
-            self._pace = min(self._try_a_sentence() for _ in range(2))
+            self._real_time_factor = min(self._measure_speed() for _ in range(2))
         except Exception as error:
             raise StartupError(f"cannot load {args.kokoro_model} as Kokoro: {error!r}") from None
 
@@ -68,14 +68,14 @@ class KokoroWorker(VoiceWorker):
             "locales": {name: LOCALES[name[0]] for name in self._voices},
             "espeak": {name: espeak_voice(name) for name in self._voices},
             "aliases": {alias: name for alias, name in ALIASES.items() if name in self._voices},
-            "pace": self._pace,
+            "real_time_factor": self._real_time_factor,
         }
 
     def computing(self) -> contextlib.AbstractContextManager[None]:
         return self._platform.kernels.own_thread_pool()
 
-    def render(self, task: Say) -> tuple[Sounds, int, float]:
-        own = min(max(task.speed, _SLOWEST), _FASTEST)
+    def render(self, task: Say) -> tuple[AudioChunks, int, float]:
+        own = min(max(task.speed, _MIN_SPEED), _MAX_SPEED)
         return self._say(task.phonemes, task.voice, own), RATE, task.speed / own
 
     def inputs(self, ipa: Sequence[str], voice: str) -> list[tuple[Tensor, Tensor]]:
@@ -86,10 +86,10 @@ class KokoroWorker(VoiceWorker):
                 torch.tensor([0, *(self._tokens[phoneme] for phoneme in part), 0]),
                 torch.tensor(self._voices[voice][len(part) - 1]),
             )
-            for part in passes("".join(filter(self._tokens.__contains__, phonemes)))
+            for part in split_phonemes("".join(filter(self._tokens.__contains__, phonemes)))
         ]
 
-    def _say(self, ipa: Sequence[str], voice: str, speed: float) -> Sounds:
+    def _say(self, ipa: Sequence[str], voice: str, speed: float) -> AudioChunks:
         for tokens, style in self.inputs(ipa, voice):
             frames, pitch, durations = yield from self.acoustic(tokens, style, speed)
             signal = yield from self.vocoder.prepare(frames, pitch, style.chunk(2)[0])
@@ -97,12 +97,12 @@ class KokoroWorker(VoiceWorker):
             # Most of a second is silence around the words, and need not be made.
             start = max(0, 2 * int(durations[0]) - _EARLY_FRAMES)
             end = len(frames) - 2 * int(durations[-1])
-            for piece in pieces(start, end, _FIRST_PIECE, _LONGEST_PIECE):
-                yield (yield from self.vocoder.decode(signal, *piece)).numpy()
+            for span in chunk_ranges(start, end, _FIRST_CHUNK, _MAX_CHUNK):
+                yield (yield from self.vocoder.decode(signal, *span)).numpy()
 
-    def _try_a_sentence(self) -> float:
+    def _measure_speed(self) -> float:
         voice = next(iter(self._voices))
-        ipa, started = espeak_voice(voice).phonemize(_TRIAL), time.monotonic()
+        ipa, started = espeak_voice(voice).phonemize(_TEST_SENTENCE), time.monotonic()
         with self.computing():
             sounds = list(self._say(ipa, voice, 1.0))
         return (time.monotonic() - started) * RATE / sum(len(s) for s in sounds if s is not None)

@@ -19,12 +19,12 @@ from antiphon.tts.espeak import EspeakVoice, joined
 from antiphon.tts.piper import pinyin
 from antiphon.tts.piper.voices import config_of, fetch_voices, reads_pinyin
 from antiphon.tts.synthesizer import Say
-from antiphon.tts.worker import Sounds, VoiceWorker, passes, pieces
+from antiphon.tts.worker import AudioChunks, VoiceWorker, chunk_ranges, split_phonemes
 
 LOUDNESS = 0.08  # RMS that every voice is brought to
 _CALIBRATION = "1, 2, 3, 4, 5."  # can be read in any language
 _DECODER_WEIGHT = "dec.conv_pre.weight"  # its first
-_FIRST_PIECE, _LONGEST_PIECE, _CONTEXT = 48, 128, 12  # the decoder's frames, of about 12 ms
+_FIRST_CHUNK, _MAX_CHUNK, _CONTEXT = 48, 128, 12  # the decoder's frames, of about 12 ms
 
 
 class PiperWorker(VoiceWorker):
@@ -41,7 +41,7 @@ class PiperWorker(VoiceWorker):
         names = list(self._voices)
         return {"name": names[0], "voices": names, "locales": locales, "espeak": espeak}
 
-    def render(self, task: Say) -> tuple[Sounds, int, float]:
+    def render(self, task: Say) -> tuple[AudioChunks, int, float]:
         # Piper's own speed rounds each sound up to whole frames, and so falls far short when fast.
         model, speaker = self._voices[task.voice]
         phonemes = task.phonemes if model.espeak else model.phonemize(task.text)
@@ -85,21 +85,21 @@ class _Model:
     def phonemize(self, text: str) -> list[str]:
         return self.espeak.phonemize(text) if self.espeak else joined(self._reader.phonemize(text))
 
-    def say(self, phonemes: Sequence[str], speaker: int) -> Sounds:
+    def say(self, phonemes: Sequence[str], speaker: int) -> AudioChunks:
         config = self._piper.config
-        for part in passes([p for p in phonemes if p in config.phoneme_id_map]):
+        for part in split_phonemes([p for p in phonemes if p in config.phoneme_id_map]):
             ids = self._piper.phonemes_to_ids(part)
             scales = config.noise_scale, config.length_scale, config.noise_w_scale
             inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)])}
             inputs |= {"scales": np.array(scales, np.float32), "sid": np.array([speaker])}
             yield from self._decoded(_run(self._encoder, inputs), inputs)
 
-    def _decoded(self, latent: Any, inputs: dict[str, Any]) -> Sounds:
+    def _decoded(self, latent: Any, inputs: dict[str, Any]) -> AudioChunks:
         if not (self._decoder and self._latent):
             yield latent.ravel() * self._gain
             return
         yield None
-        for start, end in pieces(0, latent.shape[2], _FIRST_PIECE, _LONGEST_PIECE):
+        for start, end in chunk_ranges(0, latent.shape[2], _FIRST_CHUNK, _MAX_CHUNK):
             low = max(0, start - _CONTEXT)
             frames = latent[:, :, low : end + _CONTEXT]
             sound = _run(self._decoder, inputs | {self._latent: frames})

@@ -8,7 +8,7 @@ from transformers.audio_utils import mel_filter_bank
 
 from antiphon.config.models import VoiceArgs
 from antiphon.tts.kokoro.files import fetch_kokoro
-from antiphon.tts.worker import pieces
+from antiphon.tts.worker import chunk_ranges
 
 
 def onnx_runtime():
@@ -38,7 +38,7 @@ def with_its_timing(worker, tokens, style, durations):
     frames, pitch, _ = finished(worker.acoustic(tokens, style, 1.0, durations))
     signal = finished(worker.vocoder.prepare(frames, pitch, style[:128]))
     finished(worker.vocoder.estimate_moments(signal))
-    spans = pieces(0, len(frames), 32, 96)
+    spans = chunk_ranges(0, len(frames), 32, 96)
     return torch.cat([finished(worker.vocoder.decode(signal, *span)) for span in spans])
 
 

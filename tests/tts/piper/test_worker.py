@@ -14,7 +14,7 @@ from antiphon.engine.worker import Assignment
 from antiphon.models.device.platform import configure_process
 from antiphon.tts.piper.worker import PiperWorker, Say
 from antiphon.config.models import VoiceArgs
-from antiphon.tts.reading.verbalize import verbalize
+from antiphon.tts.normalization.verbalize import verbalize
 
 def work():
     configure_process()

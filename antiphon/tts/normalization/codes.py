@@ -2,8 +2,8 @@
 
 import re
 
-from antiphon.tts.reading.language import Language
-from antiphon.tts.reading.rules import Found, digit_by_digit, rule
+from antiphon.tts.normalization.language import Language
+from antiphon.tts.normalization.rules import Match, digit_by_digit, rule
 
 # The words are English, French, Spanish, Italian, Portuguese, German and Hindi.
 _CODE_WORDS = (
@@ -41,7 +41,7 @@ _PLURAL = re.compile(
 )
 
 
-def _is_counted(found: Found, language: Language) -> bool:
+def _is_counted(found: Match, language: Language) -> bool:
     after = re.sub(r"^(?: \w{1,3} |[-–])[\d,]+", "", found.string[found.end() :])  # a range's end
     if re.match(r" ?[-+−×*/=<>^%] ?\d", after):
         return True
@@ -52,7 +52,7 @@ def _is_counted(found: Found, language: Language) -> bool:
 
 
 @rule(MASKED)
-def masked(found: Found, _: Language) -> str:
+def masked(found: Match, _: Language) -> str:
     return f" {digit_by_digit(found[0])}"
 
 
@@ -60,17 +60,17 @@ def masked(found: Found, _: Language) -> str:
     rf"((?i:(?<!\w){_CODE_WORDS}{_LINK} ?:? #?)|(?i:\bcall )(?=(?:[2-9]11|999|112)\b)"
     r"|(?:, |^ ?)[A-Z]{2} (?=\d{5}\b))(\d{3,}(?:-\d+)*)\b(?![.,]\d)"
 )
-def named(found: Found, _: Language) -> str:
+def named(found: Match, _: Language) -> str:
     return found[1].removesuffix("#") + digit_by_digit(found[2])
 
 
 @rule(r"(?<=[A-Z])-?(?!(?:19|20)\d\d\b)(\d{4,})(?<!000)(?![.,]?\d)")
-def lettered(found: Found, _: Language) -> str:
+def lettered(found: Match, _: Language) -> str:
     return f" {digit_by_digit(found[1])} "
 
 
 @rule(rf"(?<![\w.,:/\u202f])(?!0)\d{{4,6}}(?<!00){_WHOLE}")
-def bare(found: Found, language: Language) -> str:
+def bare(found: Match, language: Language) -> str:
     """People write a large amount with separators, or round it, or say what it is of."""
     before = found.string[: found.start()]
     is_amount = re.search(

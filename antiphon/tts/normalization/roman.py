@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from antiphon.tts.reading.language import Language
-from antiphon.tts.reading.rules import Found, rule
+from antiphon.tts.normalization.language import Language
+from antiphon.tts.normalization.rules import Match, rule
 
 _VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _NUMERAL = r"(?=[IVXLCDM])M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})"
@@ -56,19 +56,19 @@ def _value(numeral: str) -> int:
 
 
 @rule(r"[\u2160-\u217f]+")
-def numeral_sign(found: Found, _: Language) -> str:
+def numeral_sign(found: Match, _: Language) -> str:
     return unicodedata.normalize("NFKC", found[0]).upper()
 
 
 @rule(r"\b(?!Ver\b|Xe(?! s))((?=[IVX])X{0,3}(?:I[XV]|V?I{0,3}))((?<=\bI)er|(?<=\bI)re|ème|e)\b")
-def french_ordinal(found: Found, language: Language) -> str:
+def french_ordinal(found: Match, language: Language) -> str:
     if language.locale.language != "fr":
         return found[0]
     return language.ordinal(_value(found[1]), "feminine" if found[2] == "re" else "masculine")
 
 
 @rule(rf"(?<![\w'’&])(?<!\w\.)({_NUMERAL}|{_SMALL_NUMERAL})\b(?<=\w)(?!&)(\.?)")
-def numeral(found: Found, language: Language) -> str:
+def numeral(found: Match, language: Language) -> str:
     """What stands beside the letters tells a numeral from a word, an initial or an acronym."""
     written, stop = found[1], found[2]
     before, after = found.string[: found.start()], found.string[found.end(1) :]
@@ -81,9 +81,9 @@ def numeral(found: Found, language: Language) -> str:
     is_item = re.search(r"^ ?$|\($", before) and after[:1] in (".", ")") and len(written) > 1
     if written.islower():
         is_word = not language.is_english or written.upper() in _ALSO_LETTERS
-        return _spelt(found, language) if is_word and not is_item else figure
+        return _spelled_out(found, language) if is_word and not is_item else figure
     if re.match(_INTRAVENOUS, after):
-        return _spelt(found, language)
+        return _spelled_out(found, language)
     ruler = re.search(r"\b[А-Я][а-яё]+?(?P<queen>[ая])? $" if code == "ru" else _REGNAL, before)
     if ruler and not (len(written) == 1 and _is_letter(written, before, after, language)):
         is_ordinal_mark = code == "de" and after[1:]
@@ -97,15 +97,15 @@ def numeral(found: Found, language: Language) -> str:
         return language.ordinal(number) + "n" * bool(article["inflects"])
     follows_name = re.search(r"\b(?!(?:An|The|Your|His|Her) )[A-ZÀ-Þ][a-zß-ÿ]+ $", before)
     is_word = written in (_ALSO_LETTERS if language.is_english else ("VI", "XXX"))
-    return _spelt(found, language) if is_word and not (follows_name or is_item) else figure
+    return _spelled_out(found, language) if is_word and not (follows_name or is_item) else figure
 
 
-def _spelt(found: Found, language: Language) -> str:
+def _spelled_out(found: Match, language: Language) -> str:
     is_misread = language.is_english and found[1].upper() in ("IV", "XX")
     return "-".join(found[1].upper()) + found[2] if is_misread else found[0]
 
 
-def _counts(written: str, noun: Found, after: str, language: Language) -> bool:
+def _counts(written: str, noun: Match, after: str, language: Language) -> bool:
     """Whether the letters after such a noun as "chapter" are its number."""
     if written == "I" and language.is_english and noun[1].islower():
         earlier = noun.string[: noun.start()]

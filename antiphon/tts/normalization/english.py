@@ -5,8 +5,8 @@ import re
 from babel import Locale
 from unicode_rbnf import FormatPurpose
 
-from antiphon.tts.reading.language import Language, in_english
-from antiphon.tts.reading.rules import APART, Found, rule
+from antiphon.tts.normalization.language import Language, in_english
+from antiphon.tts.normalization.rules import BOUNDARY, Match, rule
 
 _MONTHS = list(Locale("en").months["format"]["wide"].values())
 _MONTH = rf"({'|'.join(_MONTHS)}|(?:Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec)\b\.?)"
@@ -55,19 +55,19 @@ def _month(written: str) -> str:
     return next(name for name in _MONTHS if name.startswith(written[:3]))
 
 
-def _stop(found: Found) -> str:
+def _stop(found: Match) -> str:
     """An abbreviation's full stop may end the sentence too."""
     ends = re.match(rf"$| {_SENTENCE_OPENER}", found.string[found.end() :])
     return "." if ends and found[0].endswith(".") else ""
 
 
 @rule(rf"(?<!\w)(?:{'|'.join(map(re.escape, _ABBREVIATIONS))})(?!\w)")
-def abbreviation(found: Found, _: Language) -> str:
+def abbreviation(found: Match, _: Language) -> str:
     return _ABBREVIATIONS[found[0]] + _stop(found)
 
 
 @rule(r"\b(St|Dr)\b\.?")
-def place_or_title(found: Found, _: Language) -> str:
+def place_or_title(found: Match, _: Language) -> str:
     """A street follows its name, and a saint comes before one."""
     before, after = found.string[: found.start()], found.string[found.end() :]
     precedes = re.match(rf" (?!{_SENTENCE_OPENER})(?:[^\W\da-z]|(?:van|von|de) )", after)
@@ -82,18 +82,18 @@ def place_or_title(found: Found, _: Language) -> str:
     return _PLACE_OR_TITLE[found[1]][not is_place] + _stop(found)
 
 
-@rule(rf"{APART}(\d{{3,4}})([A-Z]?)(?= (?:[A-Z]\S* ){{1,3}}{_STREET})")
-def house(found: Found, _: Language) -> str:
+@rule(rf"{BOUNDARY}(\d{{3,4}})([A-Z]?)(?= (?:[A-Z]\S* ){{1,3}}{_STREET})")
+def house(found: Match, _: Language) -> str:
     return f"{_in_pairs(found[1])} {found[2]}"
 
 
 @rule(rf"\b{_WEEKDAY}\.? ?[-–] ?{_WEEKDAY}\b")
-def weekdays(found: Found, _: Language) -> str:
+def weekdays(found: Match, _: Language) -> str:
     return " to ".join(next(day for day in _WEEKDAYS if day.startswith(f)) for f in found.groups())
 
 
 @rule(r"((?i:\b(?:on|due|until|day,?) ))(1[0-2]|0?[1-9])/([12]\d|3[01]|0?[1-9])(?![\w/]| of\b)")
-def short_date(found: Found, language: Language) -> str:
+def short_date(found: Match, language: Language) -> str:
     month, day = map(int, found.group(2, 3))
     if day <= 12 and not language.locale.date_formats["short"].pattern.startswith("M"):
         month, day = day, month
@@ -101,7 +101,7 @@ def short_date(found: Found, language: Language) -> str:
 
 
 @rule(r"(?:#|\bNo\. ?)(?=\d)")
-def number_sign(found: Found, _: Language) -> str:
+def number_sign(found: Match, _: Language) -> str:
     return "" if found.string[: found.start()].endswith("number ") else "number "
 
 
@@ -111,7 +111,7 @@ def number_sign(found: Found, _: Language) -> str:
     r"(?: ?([ap])(?:\.m\.?|m\b))?",
     re.IGNORECASE,
 )
-def clock(found: Found, _: Language) -> str:
+def clock(found: Match, _: Language) -> str:
     hours, minutes = int(found[1] or found[4]), int(found[2] or found[5] or 0)
     if minutes:
         said = f"{hours} {'oh ' * (minutes < 10)}{minutes}"
@@ -123,23 +123,23 @@ def clock(found: Found, _: Language) -> str:
 
 
 @rule(rf"\b{_MONTH} {_DAY}(?: to {_DAY})?\b(?![.,:]\d)(?:,? ({_YEAR})\b)?")
-def month_and_day(found: Found, _: Language) -> str:
+def month_and_day(found: Match, _: Language) -> str:
     days = " to ".join(map(_ordinal, filter(None, found.group(2, 3))))
     return f"{_month(found[1])} {days}" + (f", {_in_pairs(found[4])}" if found[4] else "")
 
 
-@rule(rf"(\b[Tt]he )?{APART}{_DAY} (?:of )?{_MONTH}(?!\w)")
-def day_and_month(found: Found, _: Language) -> str:
+@rule(rf"(\b[Tt]he )?{BOUNDARY}{_DAY} (?:of )?{_MONTH}(?!\w)")
+def day_and_month(found: Match, _: Language) -> str:
     return f"{found[1] or 'the '}{_ordinal(found[2])} of {_month(found[3])}{_stop(found)}"
 
 
-@rule(rf"{APART}(\d{{1,3}}(?:,\d{{3}}){{0,3}}|\d{{1,12}})(?:st|nd|rd|th)\b")
-def ordinal(found: Found, _: Language) -> str:
+@rule(rf"{BOUNDARY}(\d{{1,3}}(?:,\d{{3}}){{0,3}}|\d{{1,12}})(?:st|nd|rd|th)\b")
+def ordinal(found: Match, _: Language) -> str:
     return _ordinal(found[1].replace(",", ""))
 
 
-@rule(rf"{APART}['’]?({_YEAR}|[1-9]0)(?<=0)['’]?s\b")
-def decade(found: Found, _: Language) -> str:
+@rule(rf"{BOUNDARY}['’]?({_YEAR}|[1-9]0)(?<=0)['’]?s\b")
+def decade(found: Match, _: Language) -> str:
     if len(found[0]) == 3 and not re.search(_BEFORE_DECADES, found.string[: found.start()]):
         return f"{found[1]} seconds"
     said = _in_pairs(found[1]) if len(found[1]) == 4 else in_english(int(found[1]))
@@ -149,9 +149,9 @@ def decade(found: Found, _: Language) -> str:
 @rule(
     rf"((?i:\b(?:in|since|from|until|by|of|year|before|after|around|between|circa) )"
     rf"|\b{_MONTH},? |\()?"
-    rf"{APART}({_YEAR})(?: (to|and) ({_YEAR}))?\b(?![.,]\d)( [a-z]+)?"
+    rf"{BOUNDARY}({_YEAR})(?: (to|and) ({_YEAR}))?\b(?![.,]\d)( [a-z]+)?"
 )
-def year(found: Found, _: Language) -> str:
+def year(found: Match, _: Language) -> str:
     """Before a plural it is a count, unless the words before it make it a date."""
     lead, following = found[1] or "", found[6] or ""
     counts = re.fullmatch(
@@ -167,7 +167,7 @@ def year(found: Found, _: Language) -> str:
 
 
 @rule(r"(?<![\w/.])(?:(\d{1,3}) )?([1-9])/([2-9]|10|16)(?![\w/])|(\d*) ?([½¼¾⅓⅔])")
-def fraction(found: Found, _: Language) -> str:
+def fraction(found: Match, _: Language) -> str:
     signs = {"½": (1, 2), "¼": (1, 4), "¾": (3, 4), "⅓": (1, 3), "⅔": (2, 3)}
     parts, of = signs[found[5]] if found[5] else (int(found[2]), int(found[3]))
     if parts >= of or of in (5, 7, 9, 10):  # more likely a score or a date
@@ -178,29 +178,29 @@ def fraction(found: Found, _: Language) -> str:
     return f" {f'{whole} and ' if whole else ''}{count} {name}{'s' * (parts > 1)}"
 
 
-@rule(rf"{APART}(\d)['′’] ?(\d\d?)(?:[\"″”]|'')")
-def height(found: Found, _: Language) -> str:
+@rule(rf"{BOUNDARY}(\d)['′’] ?(\d\d?)(?:[\"″”]|'')")
+def height(found: Match, _: Language) -> str:
     return f"{found[1]} foot {found[2]}"
 
 
 @rule(r"(?<=[a-z])/(?=(?:month|mo|year|yr|week|day|night|hour|hr|person|kg|lb)\b)(\w+)")
-def per(found: Found, _: Language) -> str:
+def per(found: Match, _: Language) -> str:
     units = {"mo": "month", "yr": "year", "hr": "hour", "kg": "kilogram", "lb": "pound"}
     return f" per {units.get(found[1], found[1])}"
 
 
 @rule(r"[<>]=|[≤≥]")
-def bound(found: Found, _: Language) -> str:
+def bound(found: Match, _: Language) -> str:
     return f" {'less' if found[0][0] in '<≤' else 'greater'} than or equal to "
 
 
 @rule(r"(?<![^\s(])(?:~ ?(?=\d|minus)|[*#](?![^\s.,!?\d]))|(?<=\d) ?- ?(?=\d+ +is \d)")
-def sign(found: Found, _: Language) -> str:
+def sign(found: Match, _: Language) -> str:
     return f" {_SIGNS[found[0].strip()]} "
 
 
 @rule(r"(\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d+|(?<![\w.])(?=\.\d))((?:\.\d+)*)")
-def number(found: Found, _: Language) -> str:
+def number(found: Match, _: Language) -> str:
     def digits(run: str) -> str:
         return " ".join(in_english(int(digit)) for digit in run)
 

@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 from babel import dates, numbers, units
 
-from antiphon.tts.reading.language import Language
+from antiphon.tts.normalization.language import Language
 
-Found = re.Match[str]
+Match = re.Match[str]
 
 
 class Rule(NamedTuple):
     pattern: re.Pattern[str]
-    say: Callable[[Found, Language], str]
+    say: Callable[[Match, Language], str]
 
 
-def rule(pattern: str, flags: int = 0) -> Callable[[Callable[[Found, Language], str]], Rule]:
+def rule(pattern: str, flags: int = 0) -> Callable[[Callable[[Match, Language], str]], Rule]:
     return lambda say: Rule(re.compile(pattern, flags), say)
 
 
 AMOUNT = r"(?:\d{1,3}(?:[.,\u202f]\d{2,3}){1,4}|\d{1,15})(?:[.,]\d{1,8})?(?![.,]?\d)"
-APART = r"(?<![\w.,])"  # from what comes before
+BOUNDARY = r"(?<![\w.,])"  # from what comes before
 
 _CURRENCIES = {"US$": "USD", "R$": "BRL", "C$": "CAD", "A$": "AUD", "$": "USD", "€": "EUR"}
 _CURRENCIES |= {"CA$": "CAD", "AU$": "AUD", "NZ$": "NZD", "HK$": "HKD", "MX$": "MXN"}
@@ -110,14 +110,14 @@ def digit_by_digit(written: str) -> str:
     rf"|(?<![\w.-])(?:[\w-]+\.)+(?:{_DOMAINS})\b(?:/[^\s<>\"]*\w)?"
     r"|\b\d{1,3}(?:\.\d{1,3}){3}\b(?<!\.\d{3}\.\d{3}\.\d{3})"
 )
-def address(found: Found, language: Language) -> str:
+def address(found: Match, language: Language) -> str:
     text = re.sub(r"^https?://|/$", "", found[0]).replace("www", "w w w")
     names = language.signs | {"-": language.signs.get("dash", "-"), ":": ","}
     return re.sub(r"[-./@_:=]", lambda sign: f" {names.get(sign[0], sign[0])} ", text)
 
 
 @rule(r"(?<![\w.,+])(?<!\d )[1-9]\d{0,2}(?: \d{3})+(?![ -]?\d)")
-def grouped(found: Found, language: Language) -> str:
+def grouped(found: Match, language: Language) -> str:
     """In English, "2 500 mg tablets" are two."""
     if language.is_english:
         return found[0].replace(" ", ",") if " 000" in found[0] else found[0]
@@ -125,12 +125,12 @@ def grouped(found: Found, language: Language) -> str:
 
 
 @rule(r"(?<=\d{4}-\d\d-\d\d)T(\d\d:\d\d)(?::00|(:\d\d))?(?:\.\d+)?(Z)?")
-def timestamp(found: Found, _: Language) -> str:
+def timestamp(found: Match, _: Language) -> str:
     return f", {found[1]}{found[2] or ''}{' UTC' if found[3] else ''}"
 
 
-@rule(rf"{APART}(?:(\d{{4}})-(\d\d)-(\d\d)|(\d\d?)([/.])(\d\d?)\5(\d{{4}}|(?<=/)\d\d))\b")
-def date(found: Found, language: Language) -> str:
+@rule(rf"{BOUNDARY}(?:(\d{{4}})-(\d\d)-(\d\d)|(\d\d?)([/.])(\d\d?)\5(\d{{4}}|(?<=/)\d\d))\b")
+def date(found: Match, language: Language) -> str:
     """Day and month are in the locale's order, unless only the other makes a date."""
     if found[1]:
         year, orders = int(found[1]), [(int(found[2]), int(found[3]))]
@@ -152,7 +152,7 @@ def date(found: Found, language: Language) -> str:
     r"|0\d{1,4}(?:[ -]\d{2,8}){1,4}|\d{4}(?:[ -]\d{4}){3}"
     r"|0\d{2,}|\d{16,}|\d{7,}(?<!000)|\d{10}(?<!00000))(?![.,]?\d| ?[%$€£])"
 )
-def code(found: Found, _: Language) -> str:
+def code(found: Match, _: Language) -> str:
     """A telephone number, or other digits that count nothing."""
     return "+ " * found[0].startswith("+") + digit_by_digit(found[0])
 
@@ -162,7 +162,7 @@ def code(found: Found, _: Language) -> str:
     rf"(?:(?::\d\d)?(?i: ?[ap]m) ?|:\d\d ?|%?))(?:(?<=[ mM])- ?|-| ?– ?)"
     rf"(?=[-−]?(?P<again>{_CURRENCY})?{AMOUNT}(?![/-]| ?=))"
 )
-def span(found: Found, language: Language) -> str:
+def span(found: Match, language: Language) -> str:
     """A currency moves to the second amount, which may have a scale for both."""
     if not language.signs:
         return found[0]
@@ -176,22 +176,22 @@ def span(found: Found, language: Language) -> str:
     r"|(?<=[\u0e00-\u0e7f\u3040-\u9fff])[-－](?=[\d.]+ ?(?:[度°℃%]|องศา))"
     rf"|− ?(?=(?:{_CURRENCY})?[.,]?\d)|(?<=\d) ?[-–] ?(?=\d[\d.,]* ?=)"
 )
-def minus(found: Found, language: Language) -> str:
+def minus(found: Match, language: Language) -> str:
     """A hyphen is a sign at the start of a word. In a script without spaces, a unit must tell."""
     opens = found.string[: found.start()].endswith("(")
     return f"{'' if opens else ' '}{language.minus} "
 
 
 @rule(rf"({_CURRENCY})(?:([-−])(?=\d)|(?=\.\d))")
-def odd_price(found: Found, _: Language) -> str:
+def odd_price(found: Match, _: Language) -> str:
     return f"-{found[1]}" if found[2] else f"{found[1]}0"
 
 
 @rule(
     rf"(?P<before>{_CURRENCY}) ?(?P<first>{AMOUNT})(?P<scale>{_SCALE})?"
-    rf"|{APART}(?P<second>{AMOUNT})(?P<scaled>{_SCALE})? ?(?P<after>{_CURRENCY})(?!\w)"
+    rf"|{BOUNDARY}(?P<second>{AMOUNT})(?P<scaled>{_SCALE})? ?(?P<after>{_CURRENCY})(?!\w)"
 )
-def money(found: Found, language: Language) -> str:
+def money(found: Match, language: Language) -> str:
     sign, scale = found["before"] or found["after"], found["scale"] or found["scaled"]
     currency = _CURRENCIES.get(sign, sign)
     amount = language.amount(found["first"] or found["second"])
@@ -222,7 +222,7 @@ def money(found: Found, language: Language) -> str:
     rf"(?<![\w.,:])({AMOUNT})([½¼¾⅓⅔]?)[ \u00a0\u202f]?({_UNIT})"
     r"(?![\w'’&]|\.\w|-[A-Za-z])(?:\.(?= [a-z]))?"
 )
-def measure(found: Found, language: Language) -> str:
+def measure(found: Match, language: Language) -> str:
     before, after = found.string[: found.start()], found.string[found.end() :]
     is_label = re.search(_LABEL, before) or (found[3] == "W" and re.match(r"\.? [A-Z\d]", after))
     is_not_length = re.fullmatch(r"[\d.,]+m", found[0]) and (
@@ -236,7 +236,7 @@ def measure(found: Found, language: Language) -> str:
 
 
 @rule(r"(?<![\w:])([01]?\d|2[0-4]):([0-5]\d)(?![\d:])(?: Uhr\b| h\b| heures\b)?")
-def clock(found: Found, language: Language) -> str:
+def clock(found: Match, language: Language) -> str:
     if not (word := language.signs.get(":")):
         return found[0]
     hours, minutes = int(found[1]), int(found[2])
@@ -244,11 +244,11 @@ def clock(found: Found, language: Language) -> str:
 
 
 @rule(r"(?<=\s)(?:->|=>|→)(?=\s)")
-def arrow(found: Found, language: Language) -> str:
+def arrow(found: Match, language: Language) -> str:
     return language.signs.get("-", found[0])
 
 
 @rule(r"[<>]|(?<=[\w ])=(?=[\w ])|(?<=\d) ?(\*\*?|[×^]|x(?= ?\d)) ?(?=\d)")
-def sign(found: Found, language: Language) -> str:
+def sign(found: Match, language: Language) -> str:
     written = {"**": "^", "×": "*", "x": "*"}.get(found[1], found[1]) or found[0]
     return f" {language.signs[written]} " if language.signs else found[0]

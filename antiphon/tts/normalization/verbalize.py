@@ -2,8 +2,8 @@
 
 import re
 
-from antiphon.tts.reading import codes, english, roman, rules
-from antiphon.tts.reading.language import language_of
+from antiphon.tts.normalization import codes, english, roman, rules
+from antiphon.tts.normalization.language import language_of
 
 # The order matters: each rule takes digits that a later one would misread.
 _OPENING = rules.address, rules.arrow, rules.timestamp, rules.date, rules.grouped, rules.odd_price
