@@ -105,7 +105,8 @@ def at_level(samples: Samples, level: float) -> Samples:
 
 async def say(runtime: Runtime, text: str, number: int) -> Samples:
     speaker = Speaker(runtime.voices(), VOICES[number % len(VOICES)], 1, SAMPLE_RATE, Urgency.FINAL)
-    return np.trim_zeros(np.concatenate([sound async for sound in speaker.say(text.strip())]))
+    sounds = [sound async for sound in speaker.synthesize(text.strip())]
+    return np.trim_zeros(np.concatenate(sounds))
 
 
 async def hear(listener: Listener, *sounds: Samples) -> list[tuple[float, events.AsrEvent]]:

@@ -18,7 +18,7 @@ from antiphon.realtime.commands import Interpreted, Translate, Translated, Unspo
 from antiphon.runtime.runtime import Runtime
 from antiphon.translation.plan import is_in, name_of
 from antiphon.translation.translator import Translator
-from antiphon.tts.clauses import LONGEST, Clauses
+from antiphon.tts.clauses import LONGEST
 from antiphon.tts.speaker import Speaker
 
 logger = logging.getLogger(__name__)
@@ -131,14 +131,10 @@ class Interpreter:
         voices = self._runtime.voices() if self._runtime.catalog.find(["voice"]) else None
         if voices and (voice := voices.for_language(without_script(order.target))):
             urgency = Urgency.REPLY if urgent else Urgency.BULK
-            speaker, cutter = (
-                Speaker(voices, voice.name, speed, RATE, urgency),
-                Clauses(LONGEST // 2),
-            )
-            for clause in cutter.push(text) + cutter.flush():
-                async with contextlib.aclosing(speaker.say(clause)) as sounds:
-                    async for samples in sounds:
-                        yield samples
+            speaker = Speaker(voices, voice.name, speed, RATE, urgency, LONGEST // 2)
+            async with contextlib.aclosing(speaker.speak(text, flush=True)) as speech:
+                async for _, samples, _ in speech:
+                    yield samples
         elif self._voiceless != order.target:
             self._voiceless = order.target
             raise RequestError(

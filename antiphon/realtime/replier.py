@@ -2,10 +2,7 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import AsyncGenerator, Awaitable, Callable
-
-import numpy as np
 
 from antiphon.audio import pcm
 from antiphon.chat.replies import (
@@ -18,9 +15,8 @@ from antiphon.chat.replies import (
     TextDelta,
 )
 from antiphon.engine.messages import Urgency
-from antiphon.realtime.commands import PcmFormat, Progress, ReplySpec, Spoken
+from antiphon.realtime.commands import Progress, ReplySpec, Spoken
 from antiphon.realtime.truncation import NEXT_TURN, Truncation
-from antiphon.tts.clauses import Clauses
 from antiphon.tts.speaker import Speaker
 from antiphon.tts.voices import Voices
 
@@ -39,19 +35,17 @@ class Replier:
                 async for event in events:
                     yield event
             return
+        rate, encoding = voice.format
         sounding = Urgency.VOICE if urgency is Urgency.REPLY else urgency
-        speaker = Speaker(self._voices(), voice.name, voice.speed, voice.format.rate, sounding)
-        cutter = Clauses()
+        speaker = Speaker(self._voices(), voice.name, voice.speed, rate, sounding)
         # The backend writes on while a clause is synthesised.
         async with contextlib.aclosing(self._generate(spec, urgency)) as events:
             async for event in events:
-                clauses = cutter.push(event.text) if isinstance(event, TextDelta) else []
-                if isinstance(event, CallStarted | ReplyEnded):
-                    clauses = cutter.flush()
-                for clause in clauses:
-                    async with contextlib.aclosing(_spoken(speaker, clause, voice.format)) as parts:
-                        async for part in parts:
-                            yield part
+                text = event.text if isinstance(event, TextDelta) else ""
+                speech = speaker.speak(text, flush=isinstance(event, CallStarted | ReplyEnded))
+                async with contextlib.aclosing(speech):
+                    async for clause, sound, level in speech:
+                        yield Spoken(clause, pcm.encode(sound, encoding), len(sound) / rate, level)
                 if not isinstance(event, TextDelta | ReasoningDelta):
                     yield event
 
@@ -93,18 +87,3 @@ class Replier:
             if lasts and spec.keeps_truncation:
                 self._truncation = truncation
         return dataclasses.replace(truncation.applied(spec), urgency=urgency)
-
-
-async def _spoken(speaker: Speaker, clause: str, format: PcmFormat) -> AsyncGenerator[Spoken, None]:
-    """The first part brings the text. Each has the level of the clause so far."""
-    speaker.read_ahead(clause)
-    text, energy, count = clause, 0.0, 0
-    async with contextlib.aclosing(speaker.say(clause)) as sounds:
-        async for samples in sounds:
-            if len(samples):
-                energy, count = energy + float(np.square(samples).sum()), count + len(samples)
-                audio, level = pcm.encode(samples, format.encoding), math.sqrt(energy / count)
-                yield Spoken(text, audio, len(samples) / format.rate, level)
-                text = ""
-    if text:  # the voice had no sound for it
-        yield Spoken(text, b"", 0.0, 0.0)

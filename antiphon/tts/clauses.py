@@ -50,7 +50,7 @@ class Clauses:
 
     def __init__(self, opening: int = OPENING) -> None:
         self._opening = opening
-        self._open = ""
+        self.pending = ""  # the text of the clause that is not yet complete
         self._said = 0  # characters
 
     def push(self, text: str) -> list[str]:
@@ -58,22 +58,22 @@ class Clauses:
         for character in text:
             if self._ends_before(character):
                 clauses += self._close()
-            self._open += character
+            self.pending += character
         return clauses
 
     def flush(self) -> list[str]:
         return self._close()
 
     def _ends_before(self, character: str) -> bool:
-        if character == "\n" or len(self._open) >= _MAX_WORD:
+        if character == "\n" or len(self.pending) >= _MAX_WORD:
             return True
-        bare = self._open.rstrip(_CLOSERS)
+        bare = self.pending.rstrip(_CLOSERS)
         last = bare[-1:] or " "
-        length, limit = len(self._open), min(self._opening + self._said, LONGEST)
+        length, limit = len(self.pending), min(self._opening + self._said, LONGEST)
         worth_a_break = length >= min(self._said, LONGEST) / 3
         if last in _WIDE_STOPS or (last in _WIDE_BREAKS and worth_a_break):
             return character.isalnum() or character.isspace()
-        if not character.isspace() or last.isspace() or OPEN_TAG.search(self._open):
+        if not character.isspace() or last.isspace() or OPEN_TAG.search(self.pending):
             return False
         if sum(map(str.isdigit, bare)) >= _MAX_DIGITS:
             return True
@@ -86,10 +86,10 @@ class Clauses:
             is_due = length >= 3 * limit
         else:
             is_due = length >= (2 * limit if len(word) <= _SHORT_WORD else limit)
-        return is_due and (length >= 3 * limit or not _BEFORE_NUMBER.search(self._open[-40:]))
+        return is_due and (length >= 3 * limit or not _BEFORE_NUMBER.search(self.pending[-40:]))
 
     def _close(self) -> list[str]:
-        text, self._open = self._open, ""
+        text, self.pending = self.pending, ""
         if not (clause := speakable(text, opens_line=not self._said or text.startswith("\n"))):
             return []
         gap = " " if self._said and text[0].isspace() else ""

@@ -1,17 +1,19 @@
-"""Says the clauses of one text in turn."""
+"""Streams text to speech, a clause at a time. Every route and session speaks through it."""
 
 import contextlib
 import functools
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator
+from typing import NamedTuple
 
 import numpy as np
 
 from antiphon.audio.leaky_bucket import LeakyBucket
 from antiphon.audio.pcm import Samples
 from antiphon.engine.messages import Urgency
-from antiphon.tts.clauses import pause_after
+from antiphon.tts.clauses import OPENING, Clauses, pause_after
 from antiphon.tts.normalization.verbalize import verbalize
 from antiphon.tts.synthesizer import Say
 from antiphon.tts.voices import Voices
@@ -23,28 +25,62 @@ _MAX_KEPT = 500  # characters from which the language is told
 _YIELDING = {Urgency.VOICE: Urgency.CHAT}  # any other falls to the last place
 
 
+class SpeechChunk(NamedTuple):
+    text: str  # the clause that begins here; empty in its later chunks
+    samples: Samples  # empty only if the voice has no sound for the clause
+    level: float  # the RMS of the clause so far
+
+
+Speech = AsyncGenerator[SpeechChunk, None]
+
+
 class Speaker:
-    """It lets others go first while it is well ahead."""
+    """Speaks one text as it arrives. It lowers its priority while it is well ahead of playback."""
 
     def __init__(
-        self, voices: Voices, name: str | None, speed: float, rate: int, urgency: Urgency
+        self,
+        voices: Voices,
+        name: str | None,
+        speed: float,
+        rate: int,
+        urgency: Urgency,
+        opening: int = OPENING,
     ) -> None:
         self._voices, self._name, self._speed, self._rate = voices, name, speed, rate
         self._voice, self.urgency = voices.find(name), urgency
-        self.warning: str | None = None
-        self._text = ""
+        self.warning: str | None = None  # set if the voice does not speak the text's language
+        self._clauses, self._text = Clauses(opening), ""
         self._unplayed = LeakyBucket(rate=1.0)
+        self._energy, self._length = 0.0, 0  # of the present clause
 
-    def read_ahead(self, text: str) -> None:
-        """Choose the voice by more of the text."""
-        if len(self._text) < _MAX_KEPT:
-            self._text += text
-            self._voice, self.warning = self._voices.for_text(self._name, self._text)
+    def speak(self, text: str = "", *, flush: bool = False) -> Speech:
+        """Add text, and return the speech of the clauses that it completes, or with `flush` of all.
+
+        The voice is chosen before this returns. Synthesis runs as the result is read.
+        """
+        clauses = self._clauses.push(text) + (self._clauses.flush() if flush else [])
+        if clauses and len(self._text) < _MAX_KEPT:
+            self._text += "".join(clauses)
+            # Words that wait for their clause also tell the language, but a mere token does not.
+            ahead = self._clauses.pending if " " in self._clauses.pending.strip() else ""
+            self._voice, self.warning = self._voices.for_text(self._name, self._text + ahead)
             if self.warning:
                 _warn_once(self.warning)
+        return self._chunks(clauses)
 
-    async def say(self, clause: str) -> AsyncGenerator[Samples, None]:
-        """The clause, and the pause that its punctuation asks for."""
+    async def _chunks(self, clauses: list[str]) -> Speech:
+        for clause in clauses:
+            text, self._energy, self._length = clause, 0.0, 0
+            async with contextlib.aclosing(self.synthesize(clause)) as sounds:
+                async for samples in sounds:
+                    if len(samples):
+                        yield self._chunk(text, samples)
+                        text = ""
+            if (pause := round(pause_after(clause) * self._rate / self._speed)) or text:
+                yield self._chunk(text, np.zeros(pause, np.float32))
+
+    def synthesize(self, clause: str) -> AsyncGenerator[Samples, None]:
+        """Return the sound of one clause, without its pause."""
         voice, urgency = self._voice, self.urgency
         if self._unplayed.level_at(time.monotonic()) > _SAFE_LEAD_SECONDS:
             urgency = _YIELDING.get(urgency, Urgency.BULK)
@@ -52,15 +88,13 @@ class Speaker:
         text = verbalize(clause, voice.locale)
         # A comma keeps the voice from ending a sentence that goes on.
         task = Say(text + "," * text[-1:].isalnum(), voice.name, self._speed, self._rate)
-        async with contextlib.aclosing(voice.synthesizer.synthesize(task, urgency)) as sounds:
-            async for samples in sounds:
-                yield self._queued(samples)
-        pause = round(pause_after(clause) * self._rate / self._speed)
-        yield self._queued(np.zeros(pause, np.float32))
+        return voice.synthesizer.synthesize(task, urgency)
 
-    def _queued(self, samples: Samples) -> Samples:
+    def _chunk(self, text: str, samples: Samples) -> SpeechChunk:
         self._unplayed.add(len(samples) / self._rate, time.monotonic())
-        return samples
+        self._energy += float(np.square(samples).sum())
+        self._length += len(samples)
+        return SpeechChunk(text, samples, math.sqrt(self._energy / max(self._length, 1)))
 
 
 @functools.lru_cache(64)

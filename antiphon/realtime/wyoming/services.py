@@ -17,7 +17,6 @@ from antiphon.realtime.commands import Feed, PcmFormat
 from antiphon.realtime.input_buffer import InputBuffer
 from antiphon.realtime.meter import Meter
 from antiphon.runtime.runtime import Runtime
-from antiphon.tts.clauses import Clauses
 from antiphon.tts.speaker import Speaker
 from antiphon.tts.ssml import SsmlBreak, SsmlReader, SsmlStyle, SsmlText
 from antiphon.tts.voices import Voices
@@ -118,21 +117,20 @@ class TextToSpeech:
 
     async def finish(self) -> None:
         await self._read(self._ssml.flush() if self._ssml else [])
-        await self._say(self._clauses.flush())
+        await self._say(flush=True)
         await self._send(audio.AudioStop())
 
     async def _read(self, parts: list[SsmlText | SsmlBreak]) -> None:
         for part in parts:
             if isinstance(part, SsmlBreak):
-                await self._say(self._clauses.flush())
+                await self._say(flush=True)
                 if samples := round(part.seconds * _OUTPUT_FORMAT[0]):
                     await self._send(audio.AudioChunk(*_OUTPUT_FORMAT, bytes(2 * samples)))
             else:
                 if part.style != self._style and part.text.strip():
-                    await self._say(self._clauses.flush())
+                    await self._say(flush=True)
                     self._restyle(part.style)
-                self._speaker.read_ahead(part.text)
-                await self._say(self._clauses.push(part.text))
+                await self._say(part.text)
             await asyncio.sleep(0)  # a text of many parts must not starve other callers
 
     def _restyle(self, style: SsmlStyle) -> None:
@@ -143,14 +141,13 @@ class TextToSpeech:
             by_language = tts.SynthesizeVoice(language=style.language)
             name = voice.name if is_able else _voice_name(by_language, self._voices)
         self._speaker = Speaker(self._voices, name, style.speed, _OUTPUT_FORMAT[0], Urgency.VOICE)
-        self._style, self._clauses = style, Clauses()
+        self._style = style
 
-    async def _say(self, clauses: list[str]) -> None:
-        for clause in clauses:
-            async with contextlib.aclosing(self._speaker.say(clause)) as sounds:
-                async for samples in sounds:
-                    if len(samples):
-                        await self._send(audio.AudioChunk(*_OUTPUT_FORMAT, pcm.encode(samples)))
+    async def _say(self, text: str = "", *, flush: bool = False) -> None:
+        async with contextlib.aclosing(self._speaker.speak(text, flush=flush)) as speech:
+            async for _, samples, _ in speech:
+                if len(samples):
+                    await self._send(audio.AudioChunk(*_OUTPUT_FORMAT, pcm.encode(samples)))
 
 
 def _voice_name(request: tts.SynthesizeVoice | None, voices: Voices) -> str | None:

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -11,14 +11,14 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
+from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.engine.messages import Urgency
 from antiphon.engine.threads import on_thread
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import VoiceName
 from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.http import StreamedResponse, event_stream
-from antiphon.tts.clauses import Clauses
-from antiphon.tts.speaker import Speaker
+from antiphon.tts.speaker import Speaker, Speech
 from antiphon.tts.voices import OPENAI_VOICES
 
 RATE = 24_000  # Hz, which clients assume of headerless PCM
@@ -36,10 +36,8 @@ class SpeechRequest(BaseModel):
 
 async def create_speech(runtime: Runtime, body: SpeechRequest) -> StreamedResponse:
     voices, format = runtime.voices(body.model), body.response_format or "mp3"
-    speaker = Speaker(voices, body.voice, body.speed or 1.0, RATE, Urgency.CHAT)
-    speaker.read_ahead(body.input)
-    cutter = Clauses(_OPENING)
-    chunks = audio_file(cutter.push(body.input) + cutter.flush(), speaker, format)
+    speaker = Speaker(voices, body.voice, body.speed or 1.0, RATE, Urgency.CHAT, _OPENING)
+    chunks = audio_file(speaker.speak(body.input, flush=True), format, speaker.urgency)
     if body.stream_format == "sse":
         response = event_stream(_events(body.input, chunks))
     else:
@@ -66,17 +64,16 @@ async def list_voices(runtime: Runtime, _: Nothing) -> dict[str, Any]:
 
 
 async def audio_file(
-    clauses: Sequence[str], speaker: Speaker, format: FileFormat
+    speech: Speech, format: FileFormat, urgency: Urgency
 ) -> AsyncGenerator[bytes, None]:
-    file = encoder(format, RATE)
-    for clause in clauses:
-        async with contextlib.aclosing(speaker.say(clause)) as sounds:
-            async for samples in sounds:
-                if data := await on_thread(speaker.urgency, functools.partial(file.push, samples)):
-                    yield data
     # With nothing to say, a moment of silence still makes a file that plays.
-    silence = np.zeros(0 if clauses else RATE // 10, np.float32)
-    if data := await on_thread(speaker.urgency, lambda: file.push(silence) + file.finish()):
+    file, silence = encoder(format, RATE), np.zeros(RATE // 10, np.float32)
+    async with contextlib.aclosing(speech):
+        async for _, samples, _ in speech:
+            silence = NO_SAMPLES
+            if data := await on_thread(urgency, functools.partial(file.push, samples)):
+                yield data
+    if data := await on_thread(urgency, lambda: file.push(silence) + file.finish()):
         yield data
 
 

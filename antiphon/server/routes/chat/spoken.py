@@ -4,7 +4,7 @@ import base64
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,7 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.server.routes.audio.speech import RATE, audio_file
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.chat.request import AudioOptions
-from antiphon.tts.clauses import Clauses
-from antiphon.tts.speaker import Speaker
+from antiphon.tts.speaker import Speaker, Speech
 
 KEPT_SECONDS = 3600
 MAX_KEPT_BYTES = 16 * 2**20
@@ -48,11 +47,9 @@ class SpokenReply:
             return reply
         if len(text) > MAX_WHOLE_CHARACTERS:
             text, choice["finish_reason"] = text[:MAX_WHOLE_CHARACTERS], "length"
-        clauses = (cutter := Clauses()).push(text) + cutter.flush()
-        self._transcript = "".join(clauses)
-        self._speaker.read_ahead(text)
         format = "pcm" if self._format == "pcm16" else self._format
-        async with contextlib.aclosing(audio_file(clauses, self._speaker, format)) as parts:
+        parts = audio_file(self._speak(text, flush=True), format, self._speaker.urgency)
+        async with contextlib.aclosing(parts):
             data = base64.b64encode(b"".join([part async for part in parts])).decode()
         audio = {"id": self._id, "data": data, **self._keep()._asdict()}
         choice["message"] |= {"content": None, "audio": audio}
@@ -60,7 +57,7 @@ class SpokenReply:
 
     async def chunks(self, written: AsyncGenerator[Json, None]) -> AsyncGenerator[Json, None]:
         """The text turns into sound a clause at a time, and all else passes in its order."""
-        cutter, opening, is_mute = Clauses(), {"role": "assistant"}, False
+        opening, is_mute = {"role": "assistant"}, False
         async with contextlib.aclosing(written):
             async for chunk in written:
                 if not chunk["choices"]:
@@ -69,35 +66,38 @@ class SpokenReply:
                 [choice] = chunk["choices"]
                 delta, ends = choice["delta"], choice["finish_reason"]
                 delta.pop("role", None)
-                clauses = cutter.push(delta.pop("content", ""))
-                clauses += cutter.flush() if ends or "tool_calls" in delta else []
                 is_mute |= "tool_calls" in delta or "refusal" in delta
-                if ends and not (clauses or self._transcript or is_mute):
-                    delta["audio"] = {"id": self._id, "data": "", **self._keep()._asdict()}
-                async with contextlib.aclosing(self._sounds(clauses, last=bool(ends))) as sounds:
+                speech = self._speak(delta.pop("content", ""), flush=ends or "tool_calls" in delta)
+                async with contextlib.aclosing(self._deltas(speech, last=bool(ends))) as sounds:
                     async for audio in sounds:
                         news = {"index": 0, "delta": opening | {"audio": audio}}
                         yield chunk | {"choices": [news | {"finish_reason": None}]}
                         opening = {}
+                if ends and not (self._transcript or is_mute):
+                    delta["audio"] = {"id": self._id, "data": "", **self._keep()._asdict()}
                 if delta or ends or choice.get("logprobs") or choice.get("token_ids"):
                     yield chunk | {"choices": [choice | {"delta": opening | delta}]}
                     opening = {}
 
-    async def _sounds(self, clauses: Iterable[str], *, last: bool) -> AsyncGenerator[Json, None]:
-        for clause in clauses:
-            named = {} if self._transcript else {"id": self._id}  # SDKs join all that repeats
-            self._transcript += clause
-            self._keep()  # a caller who interrupts can refer to what it was sent
-            yield named | {"transcript": clause}
-            self._speaker.read_ahead(clause)
-            async with contextlib.aclosing(self._speaker.say(clause)) as sounds:
-                async for samples in sounds:
-                    # SDKs join the pieces as text, so no piece may end in base64's padding.
-                    data = pcm.encode(samples := np.concatenate([self._unsent, samples]))
-                    self._unsent = samples[(whole := len(samples) // 3 * 3) :]
-                    for at in range(0, 2 * whole, _PIECE_BYTES):
-                        piece = data[at : min(at + _PIECE_BYTES, 2 * whole)]
-                        yield {"data": base64.b64encode(piece).decode()}
+    async def _speak(self, text: str, *, flush: bool) -> Speech:
+        async with contextlib.aclosing(self._speaker.speak(text, flush=flush)) as speech:
+            async for chunk in speech:
+                self._transcript += chunk.text
+                yield chunk
+
+    async def _deltas(self, speech: Speech, *, last: bool) -> AsyncGenerator[Json, None]:
+        async with contextlib.aclosing(speech):
+            async for clause, samples, _ in speech:
+                if clause:
+                    self._keep()  # a caller who interrupts can refer to what it was sent
+                    is_first = clause == self._transcript  # SDKs join all that repeats
+                    yield ({"id": self._id} if is_first else {}) | {"transcript": clause}
+                # SDKs join the pieces as text, so no piece may end in base64's padding.
+                data = pcm.encode(samples := np.concatenate([self._unsent, samples]))
+                self._unsent = samples[(whole := len(samples) // 3 * 3) :]
+                for at in range(0, 2 * whole, _PIECE_BYTES):
+                    piece = data[at : min(at + _PIECE_BYTES, 2 * whole)]
+                    yield {"data": base64.b64encode(piece).decode()}
         if last and self._transcript:
             yield {"expires_at": self._keep().expires_at}
 
