@@ -1,5 +1,7 @@
 """The failures that Antiphon explains to a person rather than with a traceback."""
 
+import logging
+
 
 class AntiphonError(Exception):
     """A failure whose message is one clear line that names the cause."""
@@ -24,3 +26,11 @@ class RequestError(AntiphonError, ValueError):
 
 class EngineError(AntiphonError, RuntimeError):
     """The engine failed on a valid request, or has stopped."""
+
+
+def explained(error: Exception, log_message: str) -> AntiphonError:
+    """Return an error that a caller may be shown. An unexpected one is logged, and hidden."""
+    if isinstance(error, AntiphonError):
+        return error
+    logging.getLogger("antiphon").error(log_message, exc_info=error)
+    return AntiphonError("The server failed; its log says why.")

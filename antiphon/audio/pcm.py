@@ -1,5 +1,7 @@
 """Raw audio as it travels over a socket: 16-bit PCM and G.711, mono."""
 
+import base64
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +48,11 @@ def encode(samples: Samples, encoding: Encoding = "pcm") -> bytes:
     ladder = _LEVELS[encoding][codes]
     nearest = np.searchsorted((ladder[:-1] + ladder[1:]) / 2, levels, side="right")
     return codes[nearest].astype(np.uint8).tobytes()
+
+
+def base64_pieces(audio: bytes, size: int) -> Iterator[str]:
+    """Encode so many bytes at a time, as some clients bound the length of a line or a frame."""
+    return (base64.b64encode(audio[at : at + size]).decode() for at in range(0, len(audio), size))
 
 
 class Resampler:

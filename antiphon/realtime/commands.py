@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from antiphon.asr.live.events import Final, StreamConfig
+from antiphon.asr.live.events import StreamConfig
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
 from antiphon.runtime.wire import describe
@@ -124,17 +124,7 @@ class Warm:
     spec: ReplySpec
 
 
-@dataclass(frozen=True, slots=True)
-class Translate:
-    """Sentences are reported in their order."""
-
-    sentence: Final
-    target: str
-    end: float = 0.0  # seconds into the stream
-    aloud: bool = False
-
-
-ReplyCommand = Reply | Release | Drop | Warm | Translate
+ReplyCommand = Reply | Release | Drop | Warm
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,20 +136,6 @@ class Spoken:
 
 
 Progress = ReplyEvent | Spoken | Exception
-
-
-@dataclass(frozen=True, slots=True)
-class Translated:
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Unspoken:
-    why: Exception
-
-
-# Of a sentence: its text or a failure, and then its sound, as PCM, or why it has none.
-Interpreted = Translated | Exception | bytes | Unspoken
 
 
 def new_id(prefix: str) -> str:
@@ -178,8 +154,10 @@ class Outputs:
         """Send an event in OpenAI's dialect."""
         self.events.append({"type": type, "event_id": new_id("event"), **fields})
 
-    def emit_error(self, error: Exception, event_id: str | None = None) -> None:
-        self.emit("error", error=describe(error)[1] | {"event_id": event_id})
+    def emit_error(self, error: Exception, cause: Event | None = None) -> None:
+        """Send an error, with the id of the client's event that was its `cause`."""
+        id = id if cause and isinstance(id := cause.get("event_id"), str) else None
+        self.emit("error", error=describe(error)[1] | {"event_id": id})
 
 
 def take_joined(commands: list[AsrCommand]) -> AsrCommand:

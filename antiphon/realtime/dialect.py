@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 
-from antiphon.asr.live.events import AsrEvent, Failed, Final
+from antiphon.asr.live.events import Failed, Final
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Interpreted, Progress, Translate
+from antiphon.realtime.commands import Event, Progress
+from antiphon.translation.live import StreamEvent
 
 _APPEND, _MARGIN = 'input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
 
@@ -12,9 +13,16 @@ _APPEND, _MARGIN = 'input_audio_buffer.append"', 120  # a type, and how near an 
 class Dialect(ABC):
     """A client's events in, and commands and events out through the session's `Outputs`."""
 
-    @abstractmethod
+    dubs = False  # whether translations are also spoken, and come as `DubbedAudio`
+
+    @property
+    def to_language(self) -> str | None:
+        """The language into which the driver translates sentences before they reach the dialect."""
+        return None
+
     def claims(self, event: Event) -> bool:
         """Whether no other dialect has such an event."""
+        return False
 
     def is_audio(self, frame: str | bytes) -> bool:
         """Whether it looks, unparsed, like audio and no more. Such frames may be heard as one."""
@@ -42,7 +50,7 @@ class Dialect(ABC):
     def append(self, audio: bytes) -> None: ...
 
     @abstractmethod
-    def on_asr_event(self, event: AsrEvent, channel: int = 0) -> None: ...
+    def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None: ...
 
     def on_caught_up(self) -> None:  # noqa: B027
         """All that it has asked to be heard has been."""
@@ -57,7 +65,7 @@ class Dialect(ABC):
     def close(self) -> None:  # noqa: B027
         """The last chance to say anything."""
 
-    # Only for a dialect that asks for replies, clips or translations.
+    # Only for a dialect that asks for replies or clips.
 
     def is_interrupt(self, frame: str | bytes, *, reply_pending: bool) -> bool:
         """Whether it stops a reply, and so must not wait for the audio that came before it.
@@ -74,9 +82,6 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
-        raise NotImplementedError
-
-    def interpreted(self, order: Translate, news: Interpreted) -> None:
         raise NotImplementedError
 
     def has_room(self, reply_id: str) -> bool:

@@ -15,11 +15,10 @@ from antiphon.asr.live.listener import Listener
 from antiphon.chat.replies import ReplyEnded
 from antiphon.diarize.diarizer import LiveDiarization
 from antiphon.engine.messages import Urgency
-from antiphon.errors import AntiphonError, EngineError, RequestError
+from antiphon.errors import AntiphonError, EngineError, RequestError, explained
 from antiphon.realtime import commands
 from antiphon.realtime.frames import Frames, FrameSpool
 from antiphon.realtime.input_buffer import InputBuffer, transcribe
-from antiphon.realtime.interpreter import Interpreter
 from antiphon.realtime.link import (
     GOING_AWAY,
     INTERNAL_ERROR,
@@ -35,6 +34,8 @@ from antiphon.realtime.session import Session
 from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import dumps
+from antiphon.translation.dubbing import Dubber
+from antiphon.translation.live import MAX_PENDING, StreamEvent, TranslationStage
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,9 @@ class Driver:
         self._runtime = runtime
         self._args = runtime.settings.sessions
         self._replier = Replier(runtime.replier, runtime.voices)
-        self._interpreter = Interpreter(runtime, self._tell_interpreted)
+        voices = runtime.voices() if runtime.catalog.find(["voice"]) else None
+        dubber = Dubber(voices) if session.dialect.dubs else None
+        self._translation = TranslationStage(runtime.ways, dubber, self._spawn, self._on_translated)
         self._new_listener = functools.partial(
             runtime.listener, follower=LiveDiarization(runtime.diarizer)
         )
@@ -225,7 +228,7 @@ class Driver:
             self._meter.begin_frame(time.monotonic())
             if self._uncommitted:
                 await self._run_asr_command(commands.Commit())
-            await self._interpreter.is_done()
+            await self._translation.wait()
 
     async def _work(self) -> None:
         pending = self._session.out.asr_commands
@@ -242,7 +245,7 @@ class Driver:
                 sleep = self._meter.throttle(time.thread_time() - used, self._active_at)
                 while pending:
                     await self._run_asr_command(commands.take_joined(pending))
-                await self._interpreter.has_room()
+                await self._translation.wait(MAX_PENDING)
                 self._session.dialect.on_caught_up()
                 self.dispatch()
                 self._meter.end_frame()
@@ -278,7 +281,7 @@ class Driver:
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
                 self._session.dialect.on_clip_result(id, await transcribe(self._new_listener, feed))
             case commands.End():
-                await self._interpreter.is_done()
+                await self._translation.wait()
                 self._end(NORMAL)
         for channel, buffer in inputs.items():
             for event in buffer.listener.take():
@@ -298,8 +301,16 @@ class Driver:
             self.dispatch()
 
     def _on_asr_event(self, event: AsrEvent, channel: int) -> None:
-        self._meter.on_asr_event(event, channel)
-        self._session.dialect.on_asr_event(event, channel)
+        dialect, meter = self._session.dialect, self._meter
+        meter.on_asr_event(event, channel)
+        live, urgent = meter.keeps_pace, not meter.is_recording
+        if now := self._translation.process(event, dialect.to_language, live=live, urgent=urgent):
+            dialect.on_asr_event(now, channel)
+
+    async def _on_translated(self, event: StreamEvent) -> None:
+        await self._outbox.shrunk_to(0)
+        self._session.dialect.on_asr_event(event)
+        self.dispatch()
 
     # Replies
 
@@ -323,9 +334,6 @@ class Driver:
             case commands.Warm(spec) if not self._runtime.remote():
                 self._stop(_WARMING)
                 self._start(_WARMING, self._warm(spec))
-            case commands.Translate():
-                live, urgent = self._meter.keeps_pace, not self._meter.is_recording
-                self._spawn(self._interpreter.interpret(command, live=live, urgent=urgent))
 
     def _start(self, id: str, work: Coroutine[Any, Any, None]) -> None:
         self._jobs = {known: job for known, job in self._jobs.items() if not job.done()}
@@ -359,16 +367,7 @@ class Driver:
                 async for progress in reply:
                     await report(progress)
         except Exception as error:
-            if not isinstance(error, AntiphonError):
-                logger.exception("A reply failed")
-            await report(error)
-
-    async def _tell_interpreted(
-        self, order: commands.Translate, news: commands.Interpreted
-    ) -> None:
-        await self._outbox.shrunk_to(0)
-        self._session.dialect.interpreted(order, news)
-        self.dispatch()
+            await report(explained(error, "A reply failed"))
 
     async def _warm(self, spec: commands.ReplySpec) -> None:
         with contextlib.suppress(AntiphonError):  # the reply itself will say what is wrong

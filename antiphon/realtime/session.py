@@ -1,16 +1,13 @@
 """A session without I/O: frames in, `Outputs` out, in the dialect of the first telling event."""
 
-import logging
 from collections.abc import Sequence
 
 import pydantic_core
 
-from antiphon.errors import AntiphonError, RequestError
+from antiphon.errors import RequestError, explained
 from antiphon.realtime.commands import Event, Outputs
 from antiphon.realtime.dialect import Dialect
 from antiphon.runtime.wire import check_values
-
-logger = logging.getLogger(__name__)
 
 
 class Session:
@@ -37,9 +34,7 @@ class Session:
                 if buffered:
                     self.dialect.append(buffered)
         except Exception as error:
-            if not isinstance(error, AntiphonError):
-                logger.exception("A realtime event failed")
-            self.dialect.refuse(error, event)
+            self.dialect.refuse(explained(error, "A realtime event failed"), event)
 
     def _choose(self, event: Event) -> bytes:
         """Returns the audio that the presumed dialect had taken for another."""

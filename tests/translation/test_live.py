@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import openai
@@ -17,8 +18,9 @@ from websockets.exceptions import InvalidStatus
 
 from antiphon.asr.live import events as live
 from antiphon.audio import pcm
-from antiphon.realtime.commands import Translate, Translated
-from antiphon.realtime.interpreter import MAX_BEHIND, Dubbing
+from antiphon.translation.dubbing import MAX_BEHIND, Dubber
+from antiphon.translation.live import TranslationStage
+from antiphon.translation.plan import TranslationPlan
 from tests import support
 from tests.chat.scripted_server import says, stalls_after
 from tests.media import sound_file
@@ -209,14 +211,14 @@ async def test_a_run_in_vllm_s_dialect_is_translated(translating, other):
 
 @pytest.mark.parametrize("growth", [0.8, 1.3, 3.0])
 def test_the_voice_never_falls_ever_further_behind(growth):
-    dubbing, played_to, speeds = Dubbing(), 0.0, []
+    dubbing, played_to, speeds = Dubber(None), 0.0, []
     for end in range(5, 3600, 5):
-        speeds.append(speed := dubbing.begin(end, waited=1.0))
+        speeds.append(speed := dubbing.schedule(end, waited=1.0))
         if speed:
             played_to = max(played_to, end + 1.0)
             assert played_to - end <= MAX_BEHIND
-            dubbing.play(seconds := 5 * growth / speed)
-            played_to += seconds
+            dubbing.played_to += 5 * growth / speed
+            played_to += 5 * growth / speed
     assert (None in speeds) == (growth > 1.5) and (set(speeds) == {1}) == (growth < 1)
 
 
@@ -226,22 +228,47 @@ async def test_whisper_stands_in_for_a_server_that_fails(translating, other):
     assert other.requests and joined(events, TEXT) and not codes(events)
 
 
-def test_a_failed_last_sentence_does_not_put_its_run_into_the_next():
+async def through_the_stage(script, *steps):
+    """The wire's events for each (target, event). English is translated into itself."""
+
+    async def emit(event):
+        events.extend(script.hear(event))
+
+    events, plan = [], TranslationPlan(SimpleNamespace(name="ears", translates=False))
+    stage = TranslationStage(lambda: plan, None, asyncio.create_task, emit)
+    for target, event in steps:
+        if passed := stage.process(event, target, live=True, urgent=True):
+            await emit(passed)
+    await stage.wait()
+    return events
+
+
+async def test_a_failed_last_sentence_does_not_put_its_run_into_the_next():
     script = Script(hinted=False)
-    script.send("session.update", model="m", to_language="de")
-    script.hear(live.Committed(0, 0, 1, by_sentence=True), live.Final(0, words("One."), "en"))
-    script.hear(live.Committed(1, 1, 2), live.Failed(1, "broken"))
-    events = script.hear(live.Committed(2, 2, 3), live.Final(2, words("Two."), "en"))
-    while orders := script.commands(Translate):
-        for order in orders:
-            script.session.dialect.interpreted(order, Translated(order.sentence.text))
-        events += script.hear()
+    script.send("session.update", model="m", to_language="en")
+    recognized = (
+        *(live.Committed(0, 0, 1, by_sentence=True), live.Final(0, words("One."), "en")),
+        *(live.Committed(1, 1, 2), live.Failed(1, "broken")),
+        *(live.Committed(2, 2, 3), live.Final(2, words("Two."), "en")),
+    )
+    events = await through_the_stage(script, *(("en", event) for event in recognized))
     assert [event["text"] for event in only(events, "transcription.done")] == ["One.", "Two."]
 
 
-def test_an_item_that_has_begun_in_one_language_ends_in_it():
-    script = Script(given={"type": "transcription"})
-    script.hear(live.Partial(0, words("This"), ()))
-    script.update(**listening(transcription={"to_language": "de"}))
-    events = script.hear(live.Committed(0, 0, 1), live.Final(0, words("This is it."), "en"))
+async def test_an_item_that_has_begun_in_one_language_ends_in_it():
+    events = await through_the_stage(
+        Script(given={"type": "transcription"}),
+        (None, live.Partial(0, words("This"), ())),
+        ("de", live.Committed(0, 0, 1)),
+        ("de", live.Final(0, words("This is it."), "en")),
+    )
     assert only(events, COMPLETED)[0]["transcript"] == "This is it."
+
+
+async def test_captions_show_the_source_once_and_a_failed_item_names_it():
+    script = Script(given={"type": "transcription", "include": ["antiphon.captions"]}, strict=False)
+    said = [live.Final(0, words("Hello there."), "en"), live.Final(1, words("Hallo."), "de")]
+    events = await through_the_stage(script, *(("en", final) for final in said))
+    assert [len(caption["stable"]) for caption in only(events, "antiphon.caption")] == [2, 1]
+    assert only(events, COMPLETED)[0]["source_transcript"] == "Hello there."
+    assert events[-1]["type"].endswith(".failed") and events[-1]["source_transcript"] == "Hallo."

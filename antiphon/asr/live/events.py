@@ -123,6 +123,7 @@ class Final:
 class Failed:
     utterance: int
     message: str
+    error: Exception | None = None  # set if a stage after recognition has failed
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """vLLM's realtime protocol: transcription alone, in runs that the client starts and ends."""
 
+import math
 from dataclasses import dataclass, replace
 
 from antiphon.asr.live import events as live
@@ -8,20 +9,12 @@ from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
-from antiphon.realtime.commands import (
-    Commit,
-    Event,
-    Feed,
-    Interpreted,
-    Outputs,
-    PcmFormat,
-    Translate,
-    Translated,
-)
+from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.wire import describe, parse
+from antiphon.translation.live import SourceText, StreamEvent
 from antiphon.translation.timing import spaced
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
@@ -37,6 +30,13 @@ class _Run:
     tokens: int = 0
     model: str | None = None
 
+    def continued(self, text: str) -> str:
+        return spaced(text) if self.text else text
+
+    def count(self, final: live.Final) -> None:
+        self.tokens += sum(len(word.pieces) for word in final.words)
+        self.model = final.model or self.model
+
 
 class VllmDialect(Dialect):
     def __init__(self, out: Outputs, capabilities: Capabilities, args: SessionArgs) -> None:
@@ -49,7 +49,11 @@ class VllmDialect(Dialect):
         self._buffered = bytearray()  # audio that has come before its run
         self._ending: live.Committed | None = None  # a run whose `done` is still to come
         self._run = _Run()
-        self._deferred: list[live.AsrEvent] = []  # of the runs after that one
+        self._deferred: list[StreamEvent] = []  # of the runs after that one
+
+    @property
+    def to_language(self) -> str | None:
+        return self._config.to_language
 
     def refuse(self, error: Exception, _: Event) -> None:
         body = describe(error)[1]
@@ -120,45 +124,34 @@ class VllmDialect(Dialect):
         else:
             self._buffered += audio
 
-    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         # Nothing on the wire says which run an event belongs to, so runs must not overlap.
-        if self._ending and getattr(event, "utterance", None) != self._ending.utterance:
+        run, last = self._run, self._ending.utterance if self._ending else math.inf
+        if getattr(event, "utterance", math.inf) > last:
             self._deferred.append(event)
             return
         match event:
-            case live.Partial(_, stable) if stable and not self._config.to_language:
-                self._delta("".join(word.text for word in stable))
+            case live.Partial(_, stable) if stable:
+                delta = run.continued("".join(word.text for word in stable))
+                self._out.events.append({"type": "transcription.delta", "delta": delta})
             case live.Committed(_, start, end, by_sentence):
-                self._run.seconds += end - start
+                run.seconds += end - start
                 self._ending = None if by_sentence else event
             case live.NothingToCommit():
                 self._done()
-            case live.Final(_, words):
-                self._run.tokens += sum(len(word.pieces) for word in words)
-                self._run.model = event.model or self._run.model
-                if self._config.to_language:
-                    self._out.reply_commands.append(Translate(event, self._config.to_language))
-                else:
-                    self._run.text = event.text
+            case SourceText(_, live.Final() as source):
+                run.count(source)
+            case live.Final(number):
+                run.count(event)
+                run.text += run.continued(event.text)
+                if number == last:
                     self._done()
             case live.Failed(number, message):
-                self.refuse(RequestError(message), {})
-                if self._config.to_language:  # the run ends after its other sentences
-                    self.on_asr_event(live.Final(number, (), None))
-                else:
+                self.refuse(event.error or RequestError(message), {})
+                if not self._config.sentences:
                     self._next_run()
-
-    def interpreted(self, order: Translate, news: Interpreted) -> None:
-        if isinstance(news, Exception):
-            self.refuse(news, {})
-        elif isinstance(news, Translated) and news.text:
-            self._delta(delta := spaced(news.text) if self._run.text else news.text)
-            self._run.text += delta
-        if self._ending and self._ending.utterance == order.sentence.utterance:
-            self._done()
-
-    def _delta(self, text: str) -> None:
-        self._out.events.append({"type": "transcription.delta", "delta": text})
+                elif number == last:  # the run's other sentences still count
+                    self._done()
 
     def _start(self) -> None:
         if not self._validated:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import json
-import logging
 import re
 import socket
 from collections.abc import AsyncIterator
@@ -16,13 +15,11 @@ from wyoming.error import Error
 from wyoming.event import Event, Eventable, async_read_event, async_write_event
 from wyoming.ping import Pong
 
-from antiphon.errors import AntiphonError, RequestError
+from antiphon.errors import AntiphonError, RequestError, explained
 from antiphon.realtime.wyoming import info
 from antiphon.realtime.wyoming.services import SpeechToText, TextToSpeech
 from antiphon.runtime import wire
 from antiphon.runtime.runtime import Runtime
-
-logger = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=Eventable)
 
@@ -68,9 +65,7 @@ class WyomingConnection:
         except (OSError, asyncio.IncompleteReadError):  # it has left, or stalled
             pass
         except Exception as error:
-            if not isinstance(error, AntiphonError):
-                logger.exception("A Wyoming event failed")
-            await self._refuse(error)
+            await self._refuse(explained(error, "A Wyoming event failed"))
         finally:
             serving.cancel()
             closing.cancel()

@@ -16,6 +16,7 @@ from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
 from antiphon.realtime.dialects.deepgram.wording import Wording
 from antiphon.runtime.wire import describe, parse
+from antiphon.translation.live import StreamEvent
 
 _TYPES = "KeepAlive, Finalize, Configure, CloseStream"
 
@@ -48,9 +49,6 @@ class DeepgramDialect(Dialect):
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
         self._seconds = 0.0
         self._finalizing = False
-
-    def claims(self, event: Event) -> bool:
-        return True
 
     def is_audio(self, frame: str | bytes) -> bool:
         return isinstance(frame, bytes)
@@ -102,7 +100,7 @@ class DeepgramDialect(Dialect):
 
     # From the listeners
 
-    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         state = self._channels[channel]
         match event:
             case live.SpeechStarted(_, start):

@@ -9,6 +9,7 @@ from antiphon.realtime.dialects.openai.dialect import OpenAIDialect
 from antiphon.realtime.dialects.openai.output_buffer import OutputAudioBuffer
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.runtime.wire import parse
+from antiphon.translation.live import StreamEvent
 
 
 class CallDialect(OpenAIDialect):
@@ -40,7 +41,7 @@ class CallDialect(OpenAIDialect):
         else:
             self.on_input_gap(self._format.seconds(frame))
 
-    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         super().on_asr_event(event)
         vad = self._setup.vad
         if isinstance(event, live.SpeechStarted) and vad and vad.interrupt_response:

@@ -14,12 +14,10 @@ from antiphon.realtime.commands import (
     Commit,
     Event,
     Feed,
-    Interpreted,
     Outputs,
     PcmFormat,
     Progress,
     Transcribe,
-    Translate,
     new_id,
 )
 from antiphon.realtime.dialect import Dialect
@@ -31,6 +29,7 @@ from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio
 from antiphon.runtime.wire import describe, dumps, parse
+from antiphon.translation.live import SourceText, StreamEvent
 
 _DISTINCTIVE = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
 _INTERRUPT = re.compile(
@@ -70,9 +69,12 @@ class OpenAIDialect(Dialect):
     def _setup(self) -> Setup:
         return self.agent.setup
 
+    @property
+    def to_language(self) -> str | None:
+        return self._setup.stream_config.to_language
+
     def refuse(self, error: Exception, event: Event) -> None:
-        id = event.get("event_id")
-        self._out.emit_error(error, id if isinstance(id, str) else None)
+        self._out.emit_error(error, event)
 
     # From the client
 
@@ -261,7 +263,7 @@ class OpenAIDialect(Dialect):
 
     # From the models
 
-    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
+    def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         match event:
             case live.SpeechStarted(number, start):
                 self._emit_about(number, "speech_started", audio_start_ms=_ms(start))
@@ -283,26 +285,21 @@ class OpenAIDialect(Dialect):
             case live.NothingToCommit():
                 message = "Error committing input audio buffer: it is empty."
                 error = RequestError(message, code="input_audio_buffer_commit_empty")
-                self.refuse(error, self._commit or {})
+                self._out.emit_error(error, self._commit)
                 self._commit = None
             case live.Cleared(number):
                 self._utterances.pop(number, None)
                 self.agent.speech_ended(answer=False)
-            case live.Partial(number):
+            case live.Partial(number) | SourceText(number):
                 self._utterances[number].report(event, self._setup, self._out)
             case live.Final(number) | live.Failed(number):
                 self._utterances[number].report(event, self._setup, self._out)
-                if self._utterances[number].source is None:
-                    del self._utterances[number]
+                del self._utterances[number]
         self.agent.start_pending()
 
     def on_clip_result(self, id: str, outcome: live.Final | live.Failed) -> None:
         self._clips.pop(id).report(outcome, self._setup, self._out)
         self.agent.start_pending()
-
-    def interpreted(self, order: Translate, news: Interpreted) -> None:
-        utterance = self._utterances.pop(order.sentence.utterance)
-        utterance.report_translation(order.sentence, news, self._setup, self._out)
 
     def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
         self.agent.advance(reply_id, progress)

@@ -1,8 +1,8 @@
 """One response: a reply's progress in, OpenAI's events out."""
 
-import base64
 from typing import Any
 
+from antiphon.audio.pcm import base64_pieces
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, TextDelta
 from antiphon.errors import EngineError
 from antiphon.realtime.commands import Event, Outputs, Progress, Resumption, Spoken, new_id
@@ -49,8 +49,7 @@ class Response:
                     self._out.emit("response.output_audio_transcript.delta", **place, delta=text)
                 clauses[-1] = clauses[-1][0], clauses[-1][1] + seconds
                 audio = b"" if self.setup.capabilities.track else audio
-                for start in range(0, len(audio), _AUDIO_DELTA_BYTES):
-                    delta = base64.b64encode(audio[start : start + _AUDIO_DELTA_BYTES]).decode()
+                for delta in base64_pieces(audio, _AUDIO_DELTA_BYTES):
                     self._out.emit("response.output_audio.delta", **place, delta=delta)
             case CallStarted(id, name):
                 self._open(Item(type="function_call", call_id=id, name=name))

@@ -3,15 +3,15 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from antiphon.asr.live.events import Failed, Final, Partial
-from antiphon.asr.transcript import Word, Words
+from antiphon.asr.transcript import Word
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Interpreted, Outputs, Translate, Translated, new_id
+from antiphon.realtime.commands import Event, Outputs, new_id
 from antiphon.realtime.dialects.openai.conversation import ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
-from antiphon.runtime.wire import describe
+from antiphon.translation.live import SourceText
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
@@ -26,41 +26,23 @@ class InputTranscript:
     seconds: float = 0.0
     shown: bool = True  # False if its item is no part of the conversation
     source: str | None = None  # what was said, once that is being translated
-    _is_told: bool = False  # whether a delta has some of its own words
 
-    def report(self, event: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
-        """What is to be translated shows only in captions."""
-        if self.shown and setup.captions and not isinstance(event, Failed):
-            out.emit("antiphon.caption", item_id=self.item_id, **_caption(event))
-        if isinstance(event, Failed) or self._is_told or not setup.stream_config.to_language:
-            self._is_told |= isinstance(event, Partial) and bool(event.stable)
-            self._write(event, setup, out)
-        elif isinstance(event, Final):
-            self.source = event.text
-            out.reply_commands.append(Translate(event, setup.stream_config.to_language))
-
-    def report_translation(
-        self, event: Final, news: Interpreted, setup: Setup, out: Outputs
+    def report(
+        self, event: Partial | Final | Failed | SourceText, setup: Setup, out: Outputs
     ) -> None:
-        if isinstance(news, Exception):
-            self._write(Failed(event.utterance, describe(news)[1]["message"]), setup, out)
-        elif isinstance(news, Translated):
-            words: Words = ()
-            if event.words:
-                times = event.words[0].start, event.words[-1].end
-                speaker = statistics.mode(word.speaker for word in event.words)
-                words = (Word(news.text, (), *times, speaker),)
-            self._write(Partial(event.utterance, words, ()), setup, out)
-            self._write(replace(event, words=words), setup, out)
-
-    def _write(self, event: Partial | Final | Failed, setup: Setup, out: Outputs) -> None:
-        if not isinstance(event, Partial):
+        """Emit the events for it. Captions show what was said, and the others its translation."""
+        if isinstance(event, Final | Failed):
             self.part.text = event.text if isinstance(event, Final) else ""
         if not self.shown:
             return
+        said = event.event if isinstance(event, SourceText) else event
+        if setup.captions and self.source is None and not isinstance(said, Failed):
+            out.emit("antiphon.caption", item_id=self.item_id, **_caption(said))
         source = {} if self.source is None else {"source_transcript": self.source}
         place = {"item_id": self.item_id, "content_index": self.content_index}
         match event:
+            case SourceText(_, Final(text=text)):
+                self.source = text
             case Failed(_, message):
                 error = {"type": "transcription_error", "code": "server_error", "message": message}
                 out.emit(f"{_TRANSCRIPTION}.failed", **place, error=error, **source)

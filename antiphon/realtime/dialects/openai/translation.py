@@ -1,33 +1,23 @@
 """OpenAI's protocol for live translation: audio in, and its translation out in text and sound."""
 
-import base64
 import dataclasses
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from antiphon.asr.live import events as live
+from antiphon.audio import pcm
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
-from antiphon.realtime.commands import (
-    Commit,
-    End,
-    Event,
-    Feed,
-    Interpreted,
-    Outputs,
-    Translate,
-    Translated,
-    Unspoken,
-    new_id,
-)
+from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs, new_id
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
 from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
-from antiphon.realtime.interpreter import RATE
 from antiphon.runtime.catalog import interprets
 from antiphon.runtime.wire import dumps, parse
+from antiphon.translation import live as translated
+from antiphon.translation.dubbing import RATE
 from antiphon.translation.plan import ENGLISH, language_code
 from antiphon.translation.timing import spaced
 
@@ -35,7 +25,7 @@ MODEL = "gpt-realtime-translate"
 # A speaker who hesitates has not finished, and half a sentence translates badly.
 _PAUSE = 0.7  # seconds
 _FRAME_MS = 200  # on which OpenAI's `elapsed_ms` lies
-_PIECE_BYTES = 2 * RATE  # some clients bound the size of a frame
+_PIECE_BYTES = 2 * RATE
 _MAX_SETTINGS = 2**16  # characters
 _LANGUAGE = "audio.output.language"
 
@@ -135,15 +125,18 @@ class TranslationSetup:
 
 
 class TranslationDialect(Dialect):
+    dubs = True
+
     def __init__(self, out: Outputs, setup: TranslationSetup, expires_at: int) -> None:
         self._out, self._setup = out, setup
         self._id, self._expires_at = new_id("sess"), expires_at
-        self._input_seconds = self._sentence_end = 0.0
+        self._input_seconds = 0.0
         self._written: dict[str, int] = {}  # for each transcript, the sentence that it is at
         self._emit_session("session.created")
 
-    def claims(self, event: Event) -> bool:
-        return True
+    @property
+    def to_language(self) -> str | None:
+        return self._setup.stream_config.to_language
 
     def receive(self, event: Event) -> None:
         match event.get("type"):
@@ -167,43 +160,29 @@ class TranslationDialect(Dialect):
         self._input_seconds += format.seconds(audio)
         self._out.asr_commands.append(Feed(audio, format, self._setup.stream_config))
 
-    def on_asr_event(self, event: live.AsrEvent, channel: int = 0) -> None:
-        config = self._setup.stream_config
+    def on_asr_event(self, event: translated.StreamEvent, channel: int = 0) -> None:
         match event:
-            case live.Partial(number, stable) if stable and config.partials:
-                text = "".join(word.text for word in stable)
-                self._emit_text("input", number, text, self._input_seconds)
-            case live.Committed(_, _, end):
-                self._sentence_end = end
-            case live.Final(_, words) if words and config.to_language:
-                order = Translate(event, config.to_language, self._sentence_end, aloud=True)
-                self._out.reply_commands.append(order)
+            case translated.SourceText(number, live.Partial(_, stable)):
+                if stable and self._setup.stream_config.partials:
+                    text = "".join(word.text for word in stable)
+                    self._emit_text("input", number, text, self._input_seconds)
+            case translated.TranslatedFinal(number, words) if words:
+                self._emit_text("output", number, event.text, event.end)
+            case translated.DubbedAudio(samples, end):
+                for delta in pcm.base64_pieces(pcm.encode(samples), _PIECE_BYTES):
+                    format = {"format": "pcm16", "sample_rate": RATE, "channels": 1}
+                    fields = {"delta": delta, **format, "elapsed_ms": _elapsed_ms(end)}
+                    self._out.emit("session.output_audio.delta", **fields)
+            case translated.DubbingFailed(error):
+                self._out.emit_error(error)
+            case translated.TranslationFailed(error=Exception() as error):
+                self._out.emit_error(error)
+                self._out.events[-1]["source_transcript"] = event.source
             case live.Failed(_, message):
                 self._out.emit_error(RequestError(message, status=500, code="transcription_failed"))
 
-    def interpreted(self, order: Translate, news: Interpreted) -> None:
-        match news:
-            case Translated(text):
-                self._emit_text("output", order.sentence.utterance, text, order.end)
-            case bytes():
-                for at in range(0, len(news), _PIECE_BYTES):
-                    self._out.emit(
-                        "session.output_audio.delta",
-                        delta=base64.b64encode(news[at : at + _PIECE_BYTES]).decode(),
-                        format="pcm16",
-                        sample_rate=RATE,
-                        channels=1,
-                        elapsed_ms=_elapsed_ms(order.end),
-                    )
-            case Unspoken(why):
-                self._out.emit_error(why)
-            case Exception():
-                self._out.emit_error(news)
-                self._out.events[-1]["source_transcript"] = order.sentence.text
-
     def refuse(self, error: Exception, event: Event) -> None:
-        id = event.get("event_id")
-        self._out.emit_error(error, id if isinstance(id, str) else None)
+        self._out.emit_error(error, event)
 
     def close(self) -> None:
         self._out.emit("session.closed")

@@ -1,6 +1,5 @@
 """Text in and an audio file out, streamed as it is spoken; and the list of voices."""
 
-import base64
 import contextlib
 import functools
 from collections.abc import AsyncGenerator
@@ -11,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
-from antiphon.audio.pcm import NO_SAMPLES
+from antiphon.audio.pcm import NO_SAMPLES, base64_pieces
 from antiphon.engine.messages import Urgency
 from antiphon.engine.threads import on_thread
 from antiphon.runtime.runtime import Runtime
@@ -80,8 +79,7 @@ async def audio_file(
 async def _events(text: str, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[Any, None]:
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
-            for start in range(0, len(chunk), RATE):  # some clients bound the length of a line
-                audio = base64.b64encode(chunk[start : start + RATE]).decode()
+            for audio in base64_pieces(chunk, RATE):
                 yield {"type": "speech.audio.delta", "audio": audio}
     # A voice reads characters, not tokens.
     usage = {"input_tokens": len(text), "output_tokens": 0, "total_tokens": len(text)}

@@ -22,7 +22,7 @@ from antiphon.tts.speaker import Speaker, Speech
 KEPT_SECONDS = 3600
 MAX_KEPT_BYTES = 16 * 2**20
 MAX_WHOLE_CHARACTERS = 16_384  # about 20 minutes, all of which is held until the reply is sent
-_PIECE_BYTES = 24_000  # some clients bound the length of a line
+_PIECE_BYTES = 24_000
 _ENTRY_BYTES = 400  # what a kept transcript weighs beside its text
 
 
@@ -93,11 +93,10 @@ class SpokenReply:
                     is_first = clause == self._transcript  # SDKs join all that repeats
                     yield ({"id": self._id} if is_first else {}) | {"transcript": clause}
                 # SDKs join the pieces as text, so no piece may end in base64's padding.
-                data = pcm.encode(samples := np.concatenate([self._unsent, samples]))
-                self._unsent = samples[(whole := len(samples) // 3 * 3) :]
-                for at in range(0, 2 * whole, _PIECE_BYTES):
-                    piece = data[at : min(at + _PIECE_BYTES, 2 * whole)]
-                    yield {"data": base64.b64encode(piece).decode()}
+                samples = np.concatenate([self._unsent, samples])
+                whole, self._unsent = np.split(samples, [len(samples) // 3 * 3])
+                for piece in pcm.base64_pieces(pcm.encode(whole), _PIECE_BYTES):
+                    yield {"data": piece}
         if last and self._transcript:
             yield {"expires_at": self._keep().expires_at}
 
