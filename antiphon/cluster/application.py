@@ -33,8 +33,10 @@ def application(settings: Settings, cpus: int = _CPUS) -> Any:
 
     from antiphon.cluster.coordinator import Coordinator
     from antiphon.cluster.messages import CLOSING_SECONDS, COORDINATOR, ELASTIC_DRAIN_SECONDS
+    from antiphon.cluster.ray_internals import check_proxy_hooks
     from antiphon.cluster.replica import Replica
 
+    check_proxy_hooks()
     cluster, engine = settings.cluster, settings.engine
     size: dict[str, Any] = {"num_replicas": cluster.data_parallel_size}
     if cluster.max_replicas:

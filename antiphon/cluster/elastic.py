@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from ray import serve
 from ray.serve.schema import ServeInstanceDetails
 
+from antiphon.cluster.ray_internals import serve_controller
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint, Nothing
@@ -32,7 +33,7 @@ async def scale(runtime: Runtime, given: Scale) -> dict[str, str]:
     own = serve.get_replica_context().replica_id
     grows = size > _running(application.deployments[own.deployment_id.name])
     timeout = _START_SECONDS if grows else given.drain_timeout
-    await _controller().update_deployment_replicas.remote(own.deployment_id, size)
+    await serve_controller().update_deployment_replicas.remote(own.deployment_id, size)
 
     deadline = time.monotonic() + timeout
     while (deployment := await _deployment()).target_num_replicas == size:
@@ -74,14 +75,8 @@ async def _deployment() -> Any:
 
 
 async def _application() -> Any:
-    details = ServeInstanceDetails(**await _controller().get_serve_instance_details.remote())
+    details = ServeInstanceDetails(**await serve_controller().get_serve_instance_details.remote())
     return details.applications[serve.get_replica_context().app_name]
-
-
-def _controller() -> Any:
-    """Serve's public way to it is the dashboard's HTTP API, and we start no dashboard."""
-    client: Any = serve.context._get_global_client()
-    return client._controller
 
 
 routes = [

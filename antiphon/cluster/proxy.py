@@ -38,17 +38,14 @@ def build_ray_middleware() -> list[Middleware]:
 
 class _FlowControl:
     def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+        from antiphon.cluster.ray_internals import deployment_finder  # Ray is optional
+
+        self._app, self._deployment_at = app, deployment_finder(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         lost = scope.get("extensions", {}).pop(CONNECTION_LOST, None)  # Serve pickles the scope
-        if self._is_ours(scope["path"].removeprefix(scope.get("root_path", ""))):
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if self._deployment_at(path) == DEPLOYMENT:
             await through_proxy(self._app, scope, receive, send, lost)
-        else:
+        else:  # another application would acknowledge nothing
             await self._app(scope, receive, send)
-
-    def _is_ours(self, path: str) -> bool:
-        """Whether it leads to Antiphon. Another application would acknowledge nothing."""
-        router = getattr(getattr(self._app, "_app", None), "proxy_router", None)
-        match = router and router.match_route(path)
-        return bool(match and match[1].deployment_name == DEPLOYMENT)

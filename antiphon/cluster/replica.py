@@ -9,7 +9,7 @@ import ray
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.cluster import elastic
+from antiphon.cluster import elastic, ray_internals
 from antiphon.cluster.flow_control import flow_controlled
 from antiphon.cluster.messages import CLOSING_SECONDS, ELASTIC_DRAIN_SECONDS
 from antiphon.cluster.runtime import ReplicaRuntime
@@ -27,6 +27,9 @@ class Replica:
     async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
         logging.basicConfig()
         logs.configure(settings.serving)
+        self._is_draining = ray_internals.drain_flag()
+        if settings.cluster.enable_elastic_ep:
+            ray_internals.serve_controller()  # to fail now, and not in the middle of a drain
         self._runtime = await asyncio.to_thread(ReplicaRuntime, settings)
         await self._runtime.join()
         self._watch = asyncio.create_task(self._close_after_drain())
@@ -46,7 +49,7 @@ class Replica:
         admission, deadline = self._runtime.admission, math.inf
         is_elastic = self._runtime.settings.cluster.enable_elastic_ep
         while self._runtime.engine.alive and time.monotonic() < deadline:
-            if _is_draining():
+            if self._is_draining():
                 stays = is_elastic and not await elastic.is_deleting()
                 seconds = ELASTIC_DRAIN_SECONDS if stays else admission.args.drain_seconds
                 deadline = min(deadline, time.monotonic() + seconds)
@@ -59,12 +62,6 @@ class Replica:
         if is_elastic:  # Serve would wait for a whole day
             await asyncio.sleep(closed_at + CLOSING_SECONDS - time.monotonic())
             ray.kill(ray.get_runtime_context().current_actor)
-
-
-def _is_draining() -> bool:
-    """Serve tells a deployment only after its requests have ended, so its own flag is read."""
-    actors = ray._private.worker.global_worker.actors.values()
-    return any(getattr(getattr(a, "_replica_impl", None), "_shutting_down", False) for a in actors)
 
 
 def _without_request_id(app: ASGIApp) -> ASGIApp:

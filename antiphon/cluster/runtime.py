@@ -7,11 +7,11 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-import ray
 from ray import serve
 from ray.exceptions import RayActorError
 
 from antiphon.cluster.messages import COORDINATOR, REJOIN_SECONDS, Broadcast, ClusterState, Outcome
+from antiphon.cluster.ray_internals import own_handle
 from antiphon.config.settings import Settings
 from antiphon.control.async_controller import AsyncController
 from antiphon.engine.control.controls import Controls
@@ -55,7 +55,7 @@ class ReplicaRuntime(Runtime):
         coordinator = serve.get_deployment_actor(COORDINATOR)
         engine = await self.apply(Call(Controls.state))
         state = ClusterState(self._serial, engine, self.controls.loras, self.signers)
-        actor = ray.get_runtime_context().current_actor
+        actor = own_handle()
         await coordinator.join.remote(self._name, actor, self.settings, self.engine.models, state)
         self.coordinator = coordinator
         (await self._execute(await coordinator.next_broadcast.remote(self._name))).result()

@@ -8,9 +8,12 @@ import termios
 from collections.abc import Callable
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.server import ServerState
 
+from antiphon.config.internals import require_internals
 from antiphon.server.beat import Beat
 
 logger = logging.getLogger(__name__)
@@ -59,8 +62,21 @@ def uvicorn_options(stall_seconds: float, max_frame_bytes: int) -> dict[str, Any
     }
 
 
+def _check_uvicorn() -> None:
+    """Checks what the subclasses below override and read, none of which uvicorn documents."""
+    config = uvicorn.Config(lambda *_: object, http="h11", ws="none", log_config=None)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        http = H11Protocol(config, ServerState(), {}, loop)
+        ws = WebSocketsSansIOProtocol(config, ServerState(), {}, loop)
+    require_internals("uvicorn", http, "on_response_complete", "send_400_response")
+    require_internals("uvicorn", http, "config", "connections", "cycle", "transport")
+    require_internals("uvicorn", ws, "run_asgi", "handle_ping", "conn.data_to_send", "writable")
+    require_internals("uvicorn", ws, "queue", "read_paused", "handshake_complete", "transport")
+
+
 def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
     """Returns the protocol classes for HTTP and for WebSockets."""
+    _check_uvicorn()
     beat = Beat()
 
     class WriteTimeout(asyncio.Protocol):

@@ -11,6 +11,7 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
+from antiphon.config.internals import require_internals
 from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.connections import uvicorn_options
@@ -36,6 +37,8 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=3,
         )
         super().__init__(config)
+        require_internals("uvicorn", uvicorn.Server, "handle_exit", "on_tick", "shutdown")
+        require_internals("uvicorn", self, "should_exit")
         self.signals: list[int] = []
         self.failed = False
         self._runtime, self._engine = runtime, runtime.engine

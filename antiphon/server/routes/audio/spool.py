@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import IO
 
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData, Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from antiphon.config.internals import require_internals
 from antiphon.config.server import UploadArgs
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
@@ -106,6 +107,14 @@ def spool_of(runtime: Runtime) -> UploadSpool:
 async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:
     async with asyncio.timeout(_STALL_SECONDS):
         return await anext(chunks, b"")
+
+
+# Starlette has no public way to give one field a larger limit than the others.
+require_internals(
+    "starlette",
+    MultiPartParser(Headers(), None),  # type: ignore[arg-type]
+    *("on_part_data", "max_part_size", "_current_part.field_name"),
+)
 
 
 class _FormParser(MultiPartParser):
