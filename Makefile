@@ -13,7 +13,7 @@ endif
 
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: run talk test test-slow test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers constraints
+.PHONY: run talk test test-slow test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers wheel constraints
 
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
@@ -57,6 +57,20 @@ bench: .venv/.test peers
 
 peers: .venv-peers/.ready
 
+# Writes an sdist to dist/, and a wheel for this platform with every instruction set's kernels.
+wheel: export REQUIRE_ALL_KERNELS = 1
+wheel: .venv-wheel/.ready
+ifeq ($(shell uname -s),Linux)
+	@# Python's own link command may name a folder of this machine.
+	LDSHARED="$(CC) -shared" .venv-wheel/bin/python -m build
+	PATH="$(CURDIR)/.venv-wheel/bin:$$PATH" auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+else
+	@# A universal2 Python would tag the wheel for both processors.
+	MACOSX_DEPLOYMENT_TARGET=14.0 _PYTHON_HOST_PLATFORM=macosx-14.0-$$(uname -m) \
+		.venv-wheel/bin/python -m build
+endif
+
 # Pins for every platform at once, from PyPI's metadata and not from what is installed here.
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
@@ -88,6 +102,11 @@ endif
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet --requirement $<
 	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund --no-update-notifier
+	@touch $@
+
+.venv-wheel/.ready:
+	$(PYTHON) -m venv .venv-wheel
+	.venv-wheel/bin/pip install --quiet build==1.6.1 auditwheel==6.8.2 patchelf==0.19.3.0
 	@touch $@
 
 .venv-peers/.ready: $(addprefix benchmarks/peers/,requirements.txt vllm.txt build_llama.sh)

@@ -1,10 +1,13 @@
 """Builds the C kernels once for each instruction set, and ships the console with the package."""
 
+import copy
+import os
 import platform
 import sys
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 if sys.platform == "win32":
     sys.exit("Antiphon does not run on Windows itself. Install it inside WSL 2 (`wsl --install`).")
@@ -29,9 +32,20 @@ elif platform.machine().lower() in ("aarch64", "arm64"):
 
 SOURCES = Path("antiphon/kernels/csrc")
 
+
+class BuildApart(build_ext):
+    """Gives each instruction set its own folder of objects, so that they can build in parallel."""
+
+    def build_extension(self, ext: Extension) -> None:
+        own = copy.copy(self)
+        own.build_temp = str(Path(self.build_temp, ext.name))
+        build_ext.build_extension(own, ext)
+
+
 setup(
     packages=[*find_packages(include=["antiphon*"]), "antiphon.web"],
     package_dir={"antiphon.web": "web"},
+    include_package_data=False,  # the C sources belong in the sdist alone
     package_data={"antiphon.web": ["**/*"], "antiphon": ["py.typed", "asr/*.flac"]},
     # Plain shared libraries, loaded with ctypes: they need neither Python's headers nor torch's.
     ext_modules=[
@@ -43,9 +57,14 @@ setup(
             extra_link_args=ONE_PROCESSOR,
             libraries=["m"],
             py_limited_api=True,
-            optional=True,  # slower kernels then serve, and the start says so
+            # An install falls back on slower kernels and says so. A wheel for others must not.
+            optional=not os.environ.get("REQUIRE_ALL_KERNELS"),
         )
         for name, flags in INSTRUCTION_SETS.items()
     ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"force": True}},
+    cmdclass={"build_ext": BuildApart},
+    options={
+        "bdist_wheel": {"py_limited_api": "cp311"},
+        "build_ext": {"force": True, "parallel": os.cpu_count()},
+    },
 )

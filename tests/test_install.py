@@ -2,21 +2,26 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import httpx
 import pytest
 import soundfile
 import yaml
 
+from antiphon.kernels import cpu
 from tests import support
 
 pytestmark = pytest.mark.slow
 
 TEXT = "Please turn on the kitchen light."
+LIBRARIES = [path for path in sys.path if path.endswith("site-packages")]
+NO_COMPILER = {"CC": "no-such-compiler"}
 
 
 def pip(*arguments, **env):
@@ -27,16 +32,15 @@ def pip(*arguments, **env):
 
 def only_from(site):
     """With -S, no .pth file leads back to the checkout; dependencies come from our path."""
-    libraries = [path for path in sys.path if path.endswith("site-packages")]
-    return {"PYTHONPATH": os.pathsep.join([str(site), *libraries])}
+    return {"PYTHONPATH": os.pathsep.join([str(site), *LIBRARIES])}
 
 
-def exercise(site, folder, monkeypatch):
-    """Serve from `site` alone, and return the server's log and its speech model's card."""
+def exercise(folder, monkeypatch, **how):
+    """Serve outside the checkout, and return the server's log and its speech model's card."""
     monkeypatch.chdir(folder)
     soundfile.write("clip.wav", support.speak(TEXT), 16_000)
     flags = *support.NO_MODELS, "--speech-model", support.SPEECH_MODEL
-    with support.serve(*flags, env=only_from(site), python=[sys.executable, "-S"]) as server:
+    with support.serve(*flags, **how) as server:
         assert "<script" in httpx.get(server.url).text
         assert httpx.get(f"{server.url}/web/main.js").is_success
         files = {"file": (folder / "clip.wav").read_bytes()}
@@ -45,26 +49,56 @@ def exercise(site, folder, monkeypatch):
         return server.log, httpx.get(f"{server.url}/v1/models").json()["data"][0]
 
 
-def test_a_wheel_built_from_the_sdist_serves_with_its_kernels(tmp_path, monkeypatch):
-    subprocess.run(["git", "clone", "-q", support.ROOT, tmp_path / "clone"], check=True)
-    subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, tmp_path / "clone"], check=True)
-    pip("install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl"))
-    _, card = exercise(tmp_path / "site", tmp_path, monkeypatch)
-    assert card["kernels"] != "torch" and card["quantization"] == "int8"
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    subprocess.run(["git", "clone", "-q", support.ROOT, folder], check=True)
+    return folder
 
 
-def test_a_git_url_installs_without_a_compiler_and_serves_on_the_reference(tmp_path, monkeypatch):
+def test_no_wheel_is_made_if_any_kernels_fail_to_build(clone):
+    make = ["make", "wheel", f"PYTHON={sys.executable}", "CC=false"]
+    done = subprocess.run(make, cwd=clone, capture_output=True, text=True)
+    assert done.returncode and "building 'antiphon.kernels._portable'" in done.stdout
+    assert not list(clone.glob("dist/*.whl"))
+
+
+def test_the_wheel_has_all_kernels_and_runs_the_fastest_with_no_compiler(
+    clone, tmp_path, monkeypatch
+):
+    """It is built from the sdist, so that has all its files too. No other test compiles."""
+    subprocess.run(["make", "wheel", f"PYTHON={sys.executable}"], cwd=clone, check=True)
+    [wheel] = clone.glob("dist/*.whl")
+    assert re.search(rf"-cp311-abi3-(manylinux|macosx)[\d_]+{platform.machine()}\b", wheel.name)
+
+    site, no_programs = tmp_path / "site", {"PATH": str(tmp_path / "nothing")}
+    pip("install", "--no-deps", "--target", site, wheel, **no_programs)
+    assert (site / "antiphon/asr/primer.flac").is_file()
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        built = {path.name[1:].split(".")[0] for path in site.glob("antiphon/kernels/*.so")}
+        assert built == set(cpu.INSTRUCTION_SETS) - {"neon", "i8mm"}
+
+    env = only_from(site) | no_programs
+    _, card = exercise(tmp_path, monkeypatch, env=env, python=[sys.executable, "-S"])
+    assert card["kernels"] == cpu.supported()[0] and card["quantization"] == "int8"
+
+
+def test_uv_installs_a_git_url_as_a_tool_even_without_a_compiler(tmp_path, monkeypatch):
+    """The dependencies are ours, since uv would download torch's CUDA build."""
+    project = tomllib.loads((support.ROOT / "pyproject.toml").read_text())["project"]
+    names = [re.match(r"[\w-]+", each)[0] for each in project["dependencies"]]
+    (tmp_path / "excludes.txt").write_text("\n".join(names))
+    command = [sys.executable, "-m", "uv", "tool", "install", "--no-cache"]
+    command += ["--python", sys.executable, "--excludes", tmp_path / "excludes.txt"]
+    places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
     url = f"git+{support.ROOT.as_uri()}"
-    pip(
-        "install",
-        "--no-deps",
-        "--no-cache-dir",
-        "--target",
-        tmp_path / "site",
-        url,
-        CC="no-such-compiler",
-    )
-    log, card = exercise(tmp_path / "site", tmp_path, monkeypatch)
+    subprocess.run([*command, url], check=True, env=os.environ | places | NO_COMPILER)
+    [site] = tmp_path.glob("tools/antiphon/lib/*/site-packages")
+    (site / "dependencies.pth").write_text("\n".join(LIBRARIES))
+
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    assert "serve" in subprocess.check_output([tmp_path / "bin/antiphon", "--help"], text=True)
+    log, card = exercise(tmp_path, monkeypatch, python=[tmp_path / "tools/antiphon/bin/python"])
     assert card["kernels"] == "torch" and "C compiler" in log
 
 
@@ -76,7 +110,7 @@ def test_the_image_s_files_install_and_serve_as_a_pod_would_run_them(tmp_path, m
             shutil.copytree(root / name, source / name, ignore=shutil.ignore_patterns("*.so"))
         else:
             shutil.copy(root / name, source)
-    pip("install", "--no-deps", "--target", tmp_path / "site", source)
+    pip("install", "--no-deps", "--target", tmp_path / "site", source, **NO_COMPILER)
 
     _, deployment, _ = yaml.safe_load_all((root / "examples/kubernetes.yaml").read_text())
     [container] = deployment["spec"]["template"]["spec"]["containers"]
