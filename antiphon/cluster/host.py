@@ -29,6 +29,7 @@ def run_replicas(
         settings = stack.enter_context(_host_staging_dir(settings))
         stack.callback(connect(address, cpus=share * cluster.replica_limit * ranks).shutdown)
         from ray import serve
+        from ray.exceptions import RayError
 
         if serve.status().proxies:
             raise StartupError(
@@ -48,7 +49,7 @@ def run_replicas(
             )
             app = application(settings) if address else application(settings, share)
             serve.run(app, name=APPLICATION, external_scaler_enabled=cluster.enable_elastic_ep)
-        except (RuntimeError, serve.exceptions.RayServeException) as error:
+        except (RuntimeError, RayError, serve.exceptions.RayServeException) as error:
             raise StartupError(f"the replicas did not start: {_cause(error, serve)}") from None
         with contextlib.suppress(_Terminated):
             announce(port)
