@@ -20,8 +20,8 @@ from antiphon.engine.structured.matcher import matcher_server
 from antiphon.engine.worker import Worker
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import read_settings
-from antiphon.models.llama import Llama, check_divisible, read_config
-from antiphon.models.weights.shard import WHOLE
+from antiphon.models.llama import Llama, read_config
+from antiphon.models.weights.shard import WHOLE, check_divisible
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,6 @@
 """The Llama family: Llama, SmolLM2, SmolLM3, Mistral, Qwen2 and Qwen3."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,21 +46,6 @@ def read_config(folder: Path) -> Any:
     return config
 
 
-def check_divisible(config: Any, ranks: int, stages: int) -> None:
-    if stages > (layers := config.num_hidden_layers):
-        raise StartupError(f"pipeline_parallel_size is {stages}, and the model has {layers} layers")
-    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
-    inner = math.gcd(config.intermediate_size, getattr(config, "moe_intermediate_size", 0))
-    common = math.gcd(heads, kv_heads, inner)
-    if common % ranks:
-        sizes = ", ".join(str(size) for size in range(1, common + 1) if not common % size)
-        raise StartupError(
-            f"tensor_parallel_size is {ranks}, which does not divide the model's {heads} heads, "
-            f"{kv_heads} key-value heads and {inner} MLP features; "
-            f"choose from {sizes}"
-        )
-
-
 class Llama:
     suppressed: Tensor | None = None
 
@@ -101,7 +85,7 @@ class Llama:
                 x[start : start + len(rows)] = rows
         else:
             x = batch.tokens.new_zeros((len(batch.tokens), self._width), dtype=dtype)
-        x = shard.receive(x) if shard.stage else shard.sum(x)
+        x = shard.layer_input(x)
         layers = functools.partial(self._layers, x, batch, cache, rotary)
         return shard.pass_on(batch.through(layers, x, rotary))
 

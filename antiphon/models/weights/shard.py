@@ -5,12 +5,15 @@ has some of the heads and some of the MLP's features. The projections into those
 by outputs and the projections out of them by inputs, so a layer needs just two sums over the ranks.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
+from antiphon.errors import StartupError
 from antiphon.models.files.checkpoint import Shape
 
 _CUT_BY_OUTPUTS = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")
@@ -47,6 +50,10 @@ class Shard:
         """The first stage gets no more than any other, since it has the embeddings."""
         return range(count * self.stage // self.stages, count * (self.stage + 1) // self.stages)
 
+    def layer_input(self, embedded: Tensor) -> Tensor:
+        """Returns its first layer's input: rank 0's embeddings, or the previous stage's output."""
+        return self.receive(embedded) if self.stage else self.sum(embedded)
+
     def holds(self, name: str, layers: int) -> bool:
         if (layer := layer_of(name)) is None:
             return self.embeds
@@ -63,6 +70,21 @@ class Shard:
 
 
 WHOLE = Shard()
+
+
+def check_divisible(config: Any, ranks: int, stages: int) -> None:
+    if stages > (layers := config.num_hidden_layers):
+        raise StartupError(f"pipeline_parallel_size is {stages}, and the model has {layers} layers")
+    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
+    inner = math.gcd(config.intermediate_size, getattr(config, "moe_intermediate_size", 0))
+    common = math.gcd(heads, kv_heads, inner)
+    if common % ranks:
+        sizes = ", ".join(str(size) for size in range(1, common + 1) if not common % size)
+        raise StartupError(
+            f"tensor_parallel_size is {ranks}, which does not divide the model's {heads} heads, "
+            f"{kv_heads} key-value heads and {inner} MLP features; "
+            f"choose from {sizes}"
+        )
 
 
 def layer_of(name: str) -> int | None:
