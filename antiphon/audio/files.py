@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 from av.container import InputContainer
 
-from antiphon.audio.headers import outgrows_wav_header, stated_seconds
+from antiphon.audio.headers import format_of, outgrows_wav_header, start_seconds, stated_seconds
 from antiphon.audio.parts import FilePart, FileProxy, parts_of
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Resampler, Samples
 from antiphon.audio.tracks import TrackChoice, choose_tracks
@@ -183,13 +183,13 @@ class AudioFile:
             seconds += (packet.duration or 0) * tick
             self._check_length(seconds)
             if packet.pts is not None:
-                clock = (packet.pts + (packet.duration or 0)) * tick - _origin(container)
+                clock = (packet.pts + (packet.duration or 0)) * tick - start_seconds(container)
         credible = seconds < clock <= min(seconds + _MAX_GAPS, self._max_seconds)
-        return clock if credible and _kind(container) in _CLOCKED else seconds or None
+        return clock if credible and format_of(container) in _CLOCKED else seconds or None
 
     def _decode(self, part: FilePart, track: int, seconds: float) -> Generator[Samples, None, None]:
         with _open(part) as container:
-            clock = _origin(container) if _kind(container) in _CLOCKED else None
+            clock = start_seconds(container) if format_of(container) in _CLOCKED else None
             stream = container.streams.audio[track]  # in MPEG-TS, it may later turn into a picture
             undecodable: list[float] = []
             samples = 0
@@ -203,7 +203,7 @@ class AudioFile:
             held = samples / SAMPLE_RATE
             stated = stated_seconds(part.reopen(), container, stream, held)
             # Tools that split a FLAC between frames leave the whole one's length in each piece.
-            if _kind(container) == "flac" and not undecodable:
+            if format_of(container) == "flac" and not undecodable:
                 stated = held
         if samples and stated - held > max(_LOSS, _LOSS_SHARE * stated):
             self._check_loss(f"it holds {held:.1f} s of the {stated:.1f} s that it states")
@@ -264,14 +264,6 @@ def _open(part: FilePart) -> InputContainer:
         container.close()
         raise _unreadable("The file has no sound track.")
     return container
-
-
-def _kind(container: InputContainer) -> str:
-    return container.format.name.partition(",")[0]
-
-
-def _origin(container: InputContainer) -> float:
-    return (container.start_time or 0) / av.time_base
 
 
 def _packets(container: InputContainer, track: int) -> Iterator["av.Packet[Any]"]:

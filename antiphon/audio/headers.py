@@ -37,15 +37,23 @@ class _WavData(NamedTuple):
     size: int
 
 
+def format_of(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def start_seconds(container: InputContainer) -> float:
+    return (container.start_time or 0) / av.time_base
+
+
 def stated_seconds(
     part: FilePart, container: InputContainer, stream: av.AudioStream, held: float
 ) -> float:
     """Of a sound track that gave `held` seconds; 0 if the file was written with no length."""
-    kind = container.format.name.partition(",")[0]
+    kind = format_of(container)
     if kind == "matroska":
         if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
             end = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
-            return end - (container.start_time or 0) / av.time_base
+            return end - start_seconds(container)
         alone = len(container.streams) == 1
         return ((container.duration or 0) - (container.start_time or 0)) / av.time_base * alone
     if kind in ("flac", "mov", "wv"):

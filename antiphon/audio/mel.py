@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from transformers.audio_utils import mel_filter_bank
 
-SAMPLE_RATE = 16_000
+from antiphon.audio.pcm import SAMPLE_RATE
+
 FFT = 400  # samples in a window: 25 ms
 HOP = 160  # samples between frames: 10 ms
 _REACH = FFT // 2  # samples on each side of a frame's centre

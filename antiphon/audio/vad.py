@@ -32,7 +32,7 @@ class VoiceState:
 
 class _Request(NamedTuple):
     state: VoiceState
-    windows: Samples  # [frames, _LOOKBACK + FRAME]
+    windows: Samples  # [frames, _CONTEXT + FRAME]
     done: list[float]
     future: asyncio.Future[Probabilities]
 

@@ -20,7 +20,8 @@ _VERBOSITY = {"low": "Keep your answer short.", "high": "Give a thorough, detail
 class Schema(BaseModel):
     """Unknown fields are ignored, and a null counts as absent."""
 
-    # Fields that are refused, each with advice: ignoring one would give a plausible wrong reply.
+    # Ignoring these would give a plausible wrong reply, so each is refused with its advice, unless
+    # a subclass declares it as a field.
     unsupported: ClassVar[dict[str, str]] = {}
 
     @model_validator(mode="before")
@@ -28,7 +29,8 @@ class Schema(BaseModel):
     def _without_nulls(cls, fields: Any) -> Any:
         if isinstance(fields, dict):
             for name, advice in cls.unsupported.items():
-                if fields.get(name) or fields.get(name) == {}:  # which asks for the defaults
+                is_set = fields.get(name) or fields.get(name) == {}  # which asks for the defaults
+                if is_set and name not in cls.model_fields:
                     raise ValueError(f"{name} is not supported; {advice}")
             return {name: value for name, value in fields.items() if value is not None}
         return fields

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from antiphon.chat.conversation import Conversation, Function
 from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.parser import END_CALL, END_THINK, INTENTS, THINK, ReplyFormat, ToolCallFormat
+from antiphon.chat.schema_prompt import prompt_json
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.engine.structured.matcher import OVER_LIMITS, Matcher
 from antiphon.errors import RequestError
@@ -272,7 +273,7 @@ def _structural(tag: dict[str, Any], tokenizer: Tokenizer) -> Parts:
 
 
 def _either(texts: Iterable[str]) -> str:
-    return " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+    return " | ".join(map(prompt_json, texts))
 
 
 def _object(value: str | dict[str, Any], name: str) -> dict[str, Any]:

@@ -22,7 +22,9 @@ def describe_schema(schema: dict[str, Any]) -> str | None:
             followed.add(path)
             inner = inner or form(_resolved(schema, path), depth + 1)
         elif isinstance(fields := node.get("properties"), dict):
-            pairs = (f"{_json(name)}: {form(field, depth + 1)}" for name, field in fields.items())
+            pairs = (
+                f"{prompt_json(name)}: {form(field, depth + 1)}" for name, field in fields.items()
+            )
             inner = f"{{{', '.join(pairs)}}}"
         elif isinstance(items := node.get("prefixItems") or node.get("items"), dict | list):
             listed = [items] if isinstance(items, dict) else items
@@ -30,7 +32,7 @@ def describe_schema(schema: dict[str, Any]) -> str | None:
         elif isinstance(parts := node.get("anyOf") or node.get("oneOf") or node.get("allOf"), list):
             inner = " or ".join(form(part, depth + 1) for part in parts)
         elif isinstance(values := node.get("enum"), list):
-            inner = " or ".join(map(_json, values))
+            inner = " or ".join(map(prompt_json, values))
         if not isinstance(description := node.get("description"), str) or not description:
             return inner or f"<{node.get('type', 'value')}>"
         described = True
@@ -48,5 +50,6 @@ def _resolved(schema: Any, path: str) -> Any:
     return None
 
 
-def _json(value: Any) -> str:
+def prompt_json(value: Any) -> str:
+    """Returns JSON as a model writes it, with no character escaped that need not be."""
     return json.dumps(value, ensure_ascii=False)

@@ -34,10 +34,8 @@ from antiphon.errors import EngineError, RequestError
 logger = logging.getLogger(__name__)
 
 _serials = itertools.count()
-_WATCHDOG_POLLS = 20  # that the watchdog takes within its limit
-_CONTROL_TIMEOUT_FACTOR = (
-    10  # times that limit: a control, such as loading weights, may take minutes
-)
+_WATCHDOG_POLLS = 20  # within its time limit
+_CONTROL_TIMEOUT_FACTOR = 10  # a control, such as loading weights, may take minutes
 
 
 def new_id() -> str:

@@ -208,10 +208,10 @@ class ModelLoad:
     blocks_used: int
     blocks: int
     context_blocks_used: int
-    prompt_tokens: int
-    generated_tokens: int
-    cached_tokens: int
-    preemptions: int
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+    cached_tokens: int = 0
+    preemptions: int = 0
 
     @property
     def cache_usage(self) -> float:

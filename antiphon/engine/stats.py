@@ -23,10 +23,7 @@ def snapshot(
             blocks_used=model_scheduler.pool.used,
             blocks=model_scheduler.pool.count,
             context_blocks_used=model_scheduler.context_pool.used,
-            prompt_tokens=model_scheduler.counts["prompt_tokens"],
-            generated_tokens=model_scheduler.counts["generated_tokens"],
-            cached_tokens=model_scheduler.counts["cached_tokens"],
-            preemptions=model_scheduler.counts["preemptions"],
+            **model_scheduler.counts,
         )
     jobs = sum(not job.done for job in scheduler.jobs.values())
     awaited = [seconds[urgency] for urgency in Urgency if urgency < Urgency.PARTIAL]

@@ -54,8 +54,8 @@ def error(output, model):
 def test_adapters_share_steps_up_to_max_loras_and_each_equals_peft(
     base, references, most, monkeypatch
 ):
-    counts, route = [], Adapters.route
-    monkeypatch.setattr(Adapters, "route", lambda *a: counts.append(len(r := route(*a))) or r)
+    counts, place = [], Adapters.place
+    monkeypatch.setattr(Adapters, "place", lambda *a: counts.append(len(r := place(*a))) or r)
     loras = [*references] * 2
     llm = start(base, max_loras=most)
     outputs = llm.generate([PROMPT] * len(loras), GREEDY, use_tqdm=False, lora_request=loras)

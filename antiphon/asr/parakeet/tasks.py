@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from antiphon.audio.mel import HOP, SAMPLE_RATE
-from antiphon.audio.pcm import Samples
+from antiphon.audio.mel import HOP
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.messages import Sampling
 from antiphon.models.parakeet.subsampling import FACTOR
 

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from antiphon.asr.parakeet.tasks import STRIDE, Emission
 from antiphon.asr.transcript import Piece, Word, Words
-from antiphon.audio.mel import SAMPLE_RATE
+from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.errors import StartupError
 
 # No checkpoint lists its languages. These are those of the one that knows more than English.

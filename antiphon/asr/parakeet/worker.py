@@ -12,8 +12,8 @@ from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.search import Search, advance
 from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Paths, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.audio.mel import SAMPLE_RATE, NormalizedLogMel
-from antiphon.audio.pcm import Samples
+from antiphon.audio.mel import NormalizedLogMel
+from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine import loading

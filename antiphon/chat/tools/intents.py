@@ -6,7 +6,6 @@ whatever its last reply did. Naming a topic is something that it can do.
 """
 
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import Any
 
 from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
 from antiphon.chat.parser import INTENTS
+from antiphon.chat.schema_prompt import prompt_json
 from antiphon.chat.tools.repeats import is_failure
 
 Turn = dict[str, Any]
@@ -75,7 +75,7 @@ class Intents:
         if message.role != "assistant":
             return _turn("system" if message.role == "developer" else message.role, message.text)
         calls = [call.function for call in message.tool_calls]
-        lines = [_labelled(self._label.get(c.name, c.name), _json(c.parsed)) for c in calls]
+        lines = [_labelled(self._label.get(c.name, c.name), prompt_json(c.parsed)) for c in calls]
         if message.text or not calls:
             lines.insert(0, self._plain(_REPLY, message.text) if self._functions else message.text)
         return _turn("assistant", INTENTS.closing.join(lines))
@@ -88,7 +88,7 @@ class Intents:
             if isinstance(properties, dict):
                 lines += [f"  {name}: {_described(schema)}" for name, schema in properties.items()]
             if definitions := function.parameters.get("$defs"):
-                lines.append(f"  $defs: {_json(definitions)}")
+                lines.append(f"  $defs: {prompt_json(definitions)}")
         return "\n".join(lines)
 
     def _examples(self) -> list[Turn]:
@@ -137,11 +137,11 @@ def _described(schema: Any) -> str:
     """An argument in few words where it is simple, since every word is paid for in latency."""
     match schema:
         case {"enum": list(values)}:
-            kind = " or ".join(map(_json, values))
+            kind = " or ".join(map(prompt_json, values))
         case {"type": "string" | "integer" | "number" | "boolean"}:
             kind = schema["type"]
         case _:
-            return _json(schema)
+            return prompt_json(schema)
     return f"{kind}. {schema.get('description', '')}".rstrip(". ")
 
 
@@ -159,7 +159,3 @@ def _labelled(label: str, body: str) -> str:
 
 def _turn(role: str, content: str) -> Turn:
     return {"role": role, "content": content}
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

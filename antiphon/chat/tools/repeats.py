@@ -17,6 +17,7 @@ from pydantic_core import from_json
 from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.parser import ReplyFormat, ReplyParser
 from antiphon.chat.replies import ArgumentsDelta, CallStarted
+from antiphon.chat.schema_prompt import prompt_json
 
 MAX_ATTEMPTS = 3  # of one call that keeps failing
 
@@ -46,7 +47,7 @@ def allowed_again(
     for call in [*_proposed(form, trial), *(call for call, _ in attempts)]:
         if call.name in allowed and isinstance(call.parsed, dict) and _key(call) not in closed:
             closed.add(_key(call))
-            allowed[call.name].append(json.dumps(call.parsed, ensure_ascii=False))
+            allowed[call.name].append(prompt_json(call.parsed))
     return allowed
 
 

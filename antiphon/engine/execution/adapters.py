@@ -1,6 +1,6 @@
 """The LoRA adapters that are in memory, and which tokens of a step use which."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,7 +8,6 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.messages import Adapter
-from antiphon.engine.scheduling.request import Chunk
 from antiphon.errors import RequestError
 from antiphon.models.layers import Adapted, Linear, LowRank, Weights
 from antiphon.models.weights.lora import read_adapter
@@ -30,15 +29,6 @@ class Adapters:
         self._on_host[digest] = factors
         _touch(self._on_host, digest, self._args.max_cpu_loras or self._args.max_loras)
         return Adapter(folder, digest)
-
-    def route(self, chunks: Sequence[Chunk]) -> list[Adapted]:
-        tokens: dict[Adapter, list[int]] = defaultdict(list)
-        end = 0
-        for chunk in chunks:
-            start, end = end, end + chunk.size
-            if adapter := chunk.request.command.adapter:
-                tokens[adapter] += range(start, end)
-        return self.place(tokens)
 
     def place(self, tokens: Mapping[Adapter, Sequence[int]]) -> list[Adapted]:
         device = self._weights.platform.device

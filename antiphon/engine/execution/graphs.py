@@ -4,7 +4,6 @@ A graph repeats the same kernels on the same addresses. So each has one shape, t
 padded, and all that differs between steps reaches it through one tensor of inputs.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,8 +15,6 @@ from antiphon.engine.scheduling.model_scheduler import Capacity
 
 # A step of more tokens keeps the GPU busy for longer than its launches take.
 _BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-
-Forward = Callable[[Tensor, StepShape], Tensor]
 
 
 def shapes_for(capacity: Capacity) -> list[StepShape]:
@@ -57,13 +54,6 @@ class Graph(NamedTuple):
     inputs: Tensor
     replay: Callable[[], None]
     output: Tensor
-
-    @classmethod
-    def capture(
-        cls, recorder: Recorder, forward: Forward, dummy_inputs: Tensor, shape: StepShape
-    ) -> "Graph":
-        """`dummy_inputs` are all padding, so that capturing writes to no block."""
-        return cls(dummy_inputs, *recorder.record(functools.partial(forward, dummy_inputs, shape)))
 
     def __call__(self, inputs: Tensor) -> Tensor:
         self.inputs.copy_(inputs)

@@ -99,11 +99,9 @@ class RequestTable:
     def batch(self, inputs: Tensor, shape: StepShape) -> Batch:
         """The model's view of what `send` returned."""
         sizes = [shape.tokens] * 3 + [shape.sequences + 1] + [shape.sequences] * 3
-        tokens, positions, slots, starts, rows, lengths, context_lengths = inputs.split_with_sizes(
-            sizes
-        )
+        tokens, positions, slots, starts, rows, lengths, encoded = inputs.split_with_sizes(sizes)
         own = Spans(starts, lengths, rows, self._blocks, shape.longest, causal=True)
-        context = Spans(starts, context_lengths, rows, self._context_blocks, shape.longest)
+        context = Spans(starts, encoded, rows, self._context_blocks, shape.longest)
         return Batch(tokens, positions, slots, own, context)
 
     def _stage_chunk(self, chunk: Chunk) -> int:

@@ -1,6 +1,8 @@
 """Carries out one model's decoding steps: rows to tensors, the forward pass, the sampler."""
 
+import functools
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, NamedTuple, TypeVar
 
@@ -10,10 +12,9 @@ from torch import Tensor
 from antiphon.engine.control.memory import ModelMemory
 from antiphon.engine.execution import graphs
 from antiphon.engine.execution.adapters import Adapters
-from antiphon.engine.execution.prompt_embeds import input_embeds_of
 from antiphon.engine.execution.rows import RequestTable, StepShape
 from antiphon.engine.execution.sampler import Position, Sampler, sampling_inputs, scores_from
-from antiphon.engine.messages import Generate, Sampling, Scores
+from antiphon.engine.messages import Adapter, Generate, Probe, Sampling, Scores
 from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.scheduling.request import Chunk, Request
@@ -63,27 +64,32 @@ class Runner:
         """Safe to repeat with some of the chunks, should it fail."""
         choices: list[Position] = []
         picks: list[int] = []  # the hidden states whose logits are wanted
-        probes: list[tuple[Request, int]] = []
+        probes: list[tuple[Request, Probe, int]] = []
         probed: list[int] = []  # places among the probes' logits
         prompts: list[tuple[Chunk, int]] = []
+        lora_tokens: dict[Adapter, list[int]] = defaultdict(list)
+        input_embeds: list[InputEmbeds] = []
         vocab_size, end = self.model.vocab_size, 0
         for chunk in chunks:
             request, start, end = chunk.request, end, end + chunk.size
             choices += [Position(chunk, draft_tokens) for draft_tokens in range(chunk.samples)]
             picks += range(end - chunk.samples, end)
+            if adapter := request.command.adapter:
+                lora_tokens[adapter] += range(start, end)
+            if (rows := request.command.prompt_embeds) is not None and chunk.start < len(rows):
+                input_embeds.append(InputEmbeds(start, rows[chunk.start : chunk.end]))
             if request.generated:
                 continue
             probe = request.command.probe
             if probe and chunk.start <= probe.position < chunk.end:
                 probed += [len(probes) * vocab_size + token for token in probe.tokens]
-                probes.append((request, start + probe.position - chunk.start))
+                probes.append((request, probe, start + probe.position - chunk.start))
             if request.sampling.prompt_logprobs is not None:
                 prompts.append((chunk, start))
-        picks += [at for _, at in probes]
+        picks += [at for *_, at in probes]
 
         shape = StepShape(end, len(chunks), max(chunk.size for chunk in chunks))
-        adapted = self.adapters.route(chunks) if self.adapters else ()
-        input_embeds = input_embeds_of(chunks)
+        adapted = self.adapters.place(lora_tokens) if self.adapters else ()
         fitting = (each for each in self.graphs if each.holds(shape))
         recorded = None if adapted or input_embeds else next(fitting, None)
         inputs, picked, probed_places, draws, banned = self._table.send(
@@ -110,13 +116,9 @@ class Runner:
             wanted |= self._sampler.sample(logits, choices, draws, banned)
         found = download(wanted)
 
-        for request, _ in probes:
-            assert request.command.probe is not None
-            count = len(request.command.probe.tokens)
-            request.unsent.probed, found["probed"] = (
-                found["probed"][:count],
-                found["probed"][count:],
-            )
+        logprobs = iter(found.get("probed", ()))
+        for request, probe, _ in probes:
+            request.unsent.probed = [next(logprobs) for _ in probe.tokens]
         return _by_chunk(chunks, choices, found)
 
     def on_each_rank(
@@ -142,10 +144,9 @@ class Runner:
             recorder, captured = graphs.Recorder(), {}
             # Largest first, so that the others fit in its memory.
             for shape in reversed(graphs.shapes_for(self.capacity)):
-                [dummy_inputs] = self._table.send([], shape)
-                captured[shape] = graph = graphs.Graph.capture(
-                    recorder, self._forward, dummy_inputs, shape
-                )
+                [dummy_inputs] = self._table.send([], shape)  # all padding, so no block is written
+                forward = functools.partial(self._forward, dummy_inputs, shape)
+                captured[shape] = graph = graphs.Graph(dummy_inputs, *recorder.record(forward))
                 [inputs] = self._table.send([_dummy_chunk(context)], shape)
                 compare("a CUDA graph", graph(inputs)[0], self._forward(inputs, shape)[0])
             self.graphs = dict(reversed(captured.items()))

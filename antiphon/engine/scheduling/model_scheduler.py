@@ -35,7 +35,7 @@ class ModelScheduler:
         self.context_pool = BlockPool(capacity.context_blocks, capacity.block_size)
         self.requests: list[Request] = []  # by rank
         self.free_rows = list(reversed(range(capacity.rows)))
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()  # by the fields of `ModelLoad`
         self.version = "default"  # of the weights
 
     def add(self, request: Request) -> None:

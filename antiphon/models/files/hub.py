@@ -115,6 +115,18 @@ def fetch_files(
     return folder
 
 
+def fetch_matching(
+    name: str, patterns: Sequence[str], cache: str | None, kind: str = "model", wanted: str = ""
+) -> Path:
+    """Returns a folder that has a file for each pattern. `wanted` names them in an error."""
+
+    def complete(folder: Path) -> bool:
+        return all(any(folder.glob(pattern)) for pattern in patterns)
+
+    wanted = wanted or " or ".join(patterns)
+    return fetch_files(name, patterns, complete, wanted, cache=cache, kind=kind)
+
+
 def _download_each(
     name: str, patterns: Sequence[str], revision: str | None, cache: str | None, kind: str
 ) -> bool:

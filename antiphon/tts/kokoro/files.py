@@ -28,11 +28,7 @@ class KokoroFiles(NamedTuple):
 
 def fetch_kokoro(args: VoiceArgs, cache: str | None) -> KokoroFiles:
     def fetch(*patterns: str) -> Path:
-        def complete(folder: Path) -> bool:
-            return all(any(folder.glob(pattern)) for pattern in patterns)
-
-        wanted = " or ".join(patterns)
-        return hub.fetch_files(args.kokoro_model, patterns, complete, wanted, cache=cache)
+        return hub.fetch_matching(args.kokoro_model, patterns, cache)
 
     folder = fetch(_MODEL, _TOKENIZER)
     if args.kokoro_model == VoiceArgs.kokoro_model:

@@ -20,10 +20,8 @@ class PinyinModels(NamedTuple):
 
 
 def fetch_pinyin(cache: str | None) -> PinyinModels:
-    def complete(folder: Path) -> bool:
-        return (folder / ARCHIVE).exists()
 
-    folder = hub.fetch_files(DATASET, [ARCHIVE], complete, ARCHIVE, cache=cache, kind="dataset")
+    folder = hub.fetch_matching(DATASET, [ARCHIVE], cache, "dataset")
     if not (g2pw := folder / "g2pW").exists():
         try:
             with tempfile.TemporaryDirectory(dir=folder) as unfinished:

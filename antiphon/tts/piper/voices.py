@@ -45,13 +45,10 @@ def _models(name: str, cache: str | None) -> list[Path]:
             f"af_heart, a file, a folder or a name in {REPOSITORY} such as en_US-ljspeech-medium"
         )
     model = "{language}/{locale}/{speaker}/{quality}/".format(**parts.groupdict()) + f"{name}.onnx"
-    files = [model, f"{model}.json"]
-
-    def complete(folder: Path) -> bool:
-        return all((folder / file).exists() for file in files)
-
     try:
-        folder = hub.fetch_files(REPOSITORY, files, complete, "that voice", cache=cache)
+        folder = hub.fetch_matching(
+            REPOSITORY, [model, f"{model}.json"], cache, wanted="that voice"
+        )
     except StartupError as error:
         raise StartupError(f"--voice {name}: {error}") from None
     return [folder / model]

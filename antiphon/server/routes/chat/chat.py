@@ -15,6 +15,7 @@ from antiphon.server.routes.chat.generation import (
     Answer,
     Envelope,
     Json,
+    as_message,
     new_request_id,
     read_generation,
     reply_shape,
@@ -89,14 +90,7 @@ class ChatWriter:
         self._calls: dict[int, int] = defaultdict(int)  # started so far, for each choice
 
     def whole(self, output: RequestOutput) -> Json:
-        choices = []
-        for choice in output.outputs:
-            message = {"role": "assistant", "content": None, **self._delta(choice)}
-            for call in message.get("tool_calls", ()):
-                del call["index"]
-            if "tool_calls" not in message:
-                message["content"] = message["content"] or ""
-            choices.append(self._choice(choice, message=message))
+        choices = [self._choice(c, message=as_message(self._delta(c))) for c in output.outputs]
         return self._envelope.wrap(
             "chat.completion",
             choices,

@@ -35,8 +35,7 @@ MAX_VALUES = 2**21  # that its completions copy between them: rules for tokens, 
 
 
 class CompletionRequest(GenerationRequest):
-    unsupported: ClassVar = {
-        **{k: v for k, v in GenerationRequest.unsupported.items() if k != "prompt_embeds"},
+    unsupported: ClassVar = GenerationRequest.unsupported | {
         "max_completion_tokens": "use max_tokens",
         **dict.fromkeys(("messages", "tools"), "use /v1/chat/completions"),
     }

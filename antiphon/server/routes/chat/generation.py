@@ -145,6 +145,13 @@ class Envelope:
         }
 
 
+def as_message(delta: Json) -> Json:
+    """Returns the message that the sum of a choice's deltas stands for."""
+    for call in delta.get("tool_calls", ()):
+        del call["index"]
+    return {"role": "assistant", "content": None if "tool_calls" in delta else ""} | delta
+
+
 def usage(prompt_tokens: int, completion_tokens: int, cached_tokens: int) -> Json:
     return {
         "prompt_tokens": prompt_tokens,

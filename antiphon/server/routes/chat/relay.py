@@ -9,7 +9,7 @@ from antiphon.chat.conversation import Message
 from antiphon.chat.remote.client import RemoteChat, tool_fields
 from antiphon.errors import RequestError
 from antiphon.runtime.wire import dumps
-from antiphon.server.routes.chat.generation import Answer, Json
+from antiphon.server.routes.chat.generation import Answer, Json, as_message
 from antiphon.server.routes.chat.request import ChatRequest
 
 _HANDLED_HERE = {"model", "request_id", "modalities", "audio", "include_reasoning", "stream"}
@@ -94,8 +94,5 @@ def _extend(whole: Json, part: dict[str, Any]) -> None:
 
 
 def _finished(choice: Json) -> Json:
-    message = choice.pop("delta")
-    for call in message.get("tool_calls", ()):
-        del call["index"]
-    message.setdefault("content", None if "tool_calls" in message else "")
+    message = as_message(choice.pop("delta"))
     return {"logprobs": None, **choice, "message": message}

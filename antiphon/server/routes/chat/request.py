@@ -1,7 +1,7 @@
 """The body of a chat completion."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,10 +18,6 @@ class AudioOptions(Schema):
 
 
 class ChatRequest(GenerationRequest, Conversation):
-    unsupported: ClassVar = {
-        name: advice for name, advice in GenerationRequest.unsupported.items() if name != "audio"
-    }
-
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
     logprobs: bool = False

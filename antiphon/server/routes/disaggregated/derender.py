@@ -90,6 +90,10 @@ class DerenderBody(Schema):
         """The reply for each prompt, when it is not streamed."""
         raise NotImplementedError
 
+    @property
+    def responses(self) -> list[Generated]:
+        return [self.generate_chunk] if self.stream and self.generate_chunk else self.full_responses
+
     @model_validator(mode="after")
     def _has_tokens(self) -> Self:
         if self.stream and not self.generate_chunk:
@@ -122,7 +126,7 @@ class CompletionDerender(DerenderBody):
 
 
 async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
-    responses, request = _responses(body), body.chat_request
+    responses, request = body.responses, body.chat_request
     model = runtime.chat(body.model or (request.model if request else None))
     if request:
         await put_in_words(runtime, request)
@@ -148,7 +152,7 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
 
 
 async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
-    responses, request = _responses(body), body.completion_request
+    responses, request = body.responses, body.completion_request
     model = runtime.chat(body.model or (request.model if request else None))
     envelope = Envelope(f"cmpl-{responses[0].request_id}", model)
 
@@ -177,13 +181,9 @@ async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
     return await asyncio.to_thread(write)
 
 
-def _responses(body: DerenderBody) -> list[Generated]:
-    return [body.generate_chunk] if body.stream and body.generate_chunk else body.full_responses
-
-
 def _plain_params(body: DerenderBody) -> SamplingParams:
     """As far as the tokens show what was asked for."""
-    choices = [choice for generated in _responses(body) for choice in generated.choices]
+    choices = [choice for generated in body.responses for choice in generated.choices]
     tops = [len(scored.top_logprobs) for choice in choices for scored in choice.logprobs.content]
     return SamplingParams(
         n=max([0, *(choice.index for choice in choices)]) + 1, logprobs=max(tops, default=None)
@@ -224,7 +224,7 @@ def _chunk(
     envelope: Envelope,
     object: str,
 ) -> Json:
-    [generated], frontend = _responses(body), envelope.model.frontend
+    [generated], frontend = body.responses, envelope.model.frontend
     history = dict(body.stream_state.token_ids)
     choices: list[Json] = []
     for choice in generated.choices:

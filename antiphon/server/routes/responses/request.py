@@ -22,6 +22,9 @@ _ITEMS = {
     "item_reference": ("id",),
 }
 _LOGPROBS = "message.output_text.logprobs"
+_NOT_ECHOED = {"model", "input", "include", "chat_template_kwargs", "n", "stream", "request_id"}
+_SAME_IN_CHAT = {"model", "request_id", "chat_template_kwargs", "parallel_tool_calls"}
+_SAME_IN_CHAT |= {"temperature", "top_p", "top_logprobs"}
 
 
 class InputItem(Schema):
@@ -178,34 +181,16 @@ class ResponseRequest(Schema):
 
     def echo(self) -> Json:
         """What a response repeats of its request."""
-        left_out = {
-            "model",
-            "input",
-            "include",
-            "chat_template_kwargs",
-            "n",
-            "stream",
-            "request_id",
-        }
-        return self.model_dump(include=type(self).model_fields.keys() - left_out)
+        return self.model_dump(include=type(self).model_fields.keys() - _NOT_ECHOED)
 
     def as_chat(self, items: Sequence[Json]) -> ChatRequest:
         """`items` is the whole conversation. The chat is always streamed."""
         opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
         form = self.text.format
         schema = form.model_extra if form.type == "json_schema" else None
-        shared = {
-            "model",
-            "chat_template_kwargs",
-            "parallel_tool_calls",
-            "temperature",
-            "top_p",
-            "top_logprobs",
-            "request_id",
-        }
         fields = {
             **(self.model_extra or {}),
-            **self.model_dump(include=shared),
+            **self.model_dump(include=_SAME_IN_CHAT),
             "messages": opening + _messages(items),
             "tools": [
                 {"function": tool.model_dump(exclude_unset=True, exclude={"type"})}
