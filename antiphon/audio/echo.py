@@ -21,11 +21,8 @@ _REFIT_BLOCKS, _HOLD_BLOCKS, _RINGING_BLOCKS, _REMEMBERED_BLOCKS = 6, 15, 10, 50
 _AUDIBLE = 1e-4  # mean square of the reply, from which on its leak is measured
 _LEAK_QUANTILE = 0.9  # the quantile of those measurements that counts as the leak
 _ABOVE_LEAK, _UNEXPLAINED = 5.0, 0.25  # a caller's energy: times the leak, and of all that is heard
-_RECENT, _ECHO_CORRELATION = (
-    4 * _BLOCK,
-    0.7,
-)  # samples that are an echo if they correlate so well at any delay
-_DOUBLE_TALK_CORRELATION = 0.9  # the same while a caller is being let through
+_RECENT = 4 * _BLOCK  # samples that are compared with the reply
+_ECHO_LIMIT, _DOUBLE_TALK_LIMIT = 0.7, 0.9  # correlations above which they count as its echo
 _LEFT_OVER = 0.001  # of the energy that is heard; more is checked for being an echo
 
 
@@ -70,9 +67,7 @@ class _EchoPath:
         self._mic = np.zeros(_FITTED, np.float32)
         self._reference = np.zeros(_MAX_DELAY + _TAPS + _FITTED, np.float32)
         self._delay, self._taps = 0, np.zeros(_TAPS, np.float32)
-        self._blocks = self._double_talk = (
-            0  # so far, and for which the caller is still let through
-        )
+        self._blocks = self._double_talk = 0  # blocks so far, and still to let through
 
     def clean(self, mic: Samples, reference: Samples) -> Samples:
         suppressed, count = self._aec3.process(mic, reference), len(mic)
@@ -82,9 +77,8 @@ class _EchoPath:
         left = self._choose_output(mic, suppressed)
         # Both let the echo through for a while when its delay jumps, as after a gap in playback.
         is_loud = left @ left > _LEFT_OVER * (mic @ mic)
-        if is_loud and self._correlation(_RECENT).max() > (
-            _DOUBLE_TALK_CORRELATION if self._double_talk else _ECHO_CORRELATION
-        ):
+        limit = _DOUBLE_TALK_LIMIT if self._double_talk else _ECHO_LIMIT
+        if is_loud and self._correlation(_RECENT).max() > limit:
             self._double_talk = 0
             return np.zeros_like(mic)
         return left
@@ -95,12 +89,9 @@ class _EchoPath:
         if (self._blocks - _WARMUP_BLOCKS) % _REFIT_BLOCKS == 0 and not self._double_talk:
             self._fit()
         residual = mic - self._delayed(len(mic)) @ self._taps
-        residual = min(
-            residual, mic, key=lambda block: float(block @ block)
-        )  # a poor fit adds sound
-        self._double_talk = (
-            _HOLD_BLOCKS if self._is_double_talk(mic, residual) else max(0, self._double_talk - 1)
-        )
+        residual = min(residual, mic, key=lambda x: float(x @ x))  # a poor fit adds sound
+        is_talking = self._is_double_talk(mic, residual)
+        self._double_talk = _HOLD_BLOCKS if is_talking else max(0, self._double_talk - 1)
         return residual if self._double_talk else suppressed
 
     def _is_double_talk(self, mic: Samples, residual: Samples) -> bool:
@@ -113,7 +104,7 @@ class _EchoPath:
             _ABOVE_LEAK * leak * max(reply, _AUDIBLE), _UNEXPLAINED * np.square(mic).mean()
         ):
             return False
-        return self._correlation(_RECENT).max() < _ECHO_CORRELATION  # or else the delay has jumped
+        return self._correlation(_RECENT).max() < _ECHO_LIMIT  # or else the delay has jumped
 
     def _fit(self) -> None:
         self._delay = max(0, int(self._correlation(_FITTED).argmax()) - _TAPS // 2)

@@ -193,9 +193,8 @@ class AudioFile:
             stream = container.streams.audio[track]  # in MPEG-TS, it may later turn into a picture
             undecodable: list[float] = []
             samples = 0
-            for gap, frames in _contiguous_runs(
-                _frames(container, track, undecodable), clock, seconds
-            ):
+            decoded = _frames(container, track, undecodable)
+            for gap, frames in _contiguous_runs(decoded, clock, seconds):
                 sound = _convert(frames, self._channel)
                 for block in itertools.chain(_silence(round(gap * SAMPLE_RATE)), sound):
                     samples += len(block)

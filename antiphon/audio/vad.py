@@ -57,9 +57,7 @@ class VoiceDetector:
             onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
             for name in ("silero_vad.onnx", "silero_vad_16k_sequence.onnx")
         )
-        self._requests: queue.SimpleQueue[list[_Request] | None] = (
-            queue.SimpleQueue()
-        )  # one a stream
+        self._requests = queue.SimpleQueue[list[_Request] | None]()  # at most one for each stream
         self._gathered: dict[asyncio.AbstractEventLoop, list[_Request]] = {}
         self._thread = threading.Thread(target=self._serve, name="voice-activity", daemon=True)
         self._thread.start()

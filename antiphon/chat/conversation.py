@@ -208,9 +208,7 @@ class Conversation(Schema):
                 if name := messages[index].name:
                     messages[index] = messages[index].rewritten(f"{name}: {messages[index].text}")
         notes = (
-            self.response_format.instructions
-            if self.response_format
-            else self._structured_instructions
+            self.response_format.instructions if self.response_format else self._json_instructions
         )
         notes += filter(None, [_VERBOSITY.get(self.verbosity)])
         if notes:  # late in the prompt, so that all before stays in the cache
@@ -219,7 +217,7 @@ class Conversation(Schema):
         return messages
 
     @property
-    def _structured_instructions(self) -> list[str]:
+    def _json_instructions(self) -> list[str]:
         """The same for a schema in vLLM's `structured_outputs`."""
         wanted = self.structured_outputs
         schema = wanted.get("json") if isinstance(wanted, dict) else None

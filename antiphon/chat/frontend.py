@@ -131,9 +131,8 @@ class Frontend:
         """The trial reply whose text `render` needs, if it needs one. See `repeats`."""
         template = template or self.template
         called = repeats.just_called(conversation) if template.labels_calls else set()
-        if not conversation.starts_reply or called.isdisjoint(
-            f.name for f in conversation.allowed_functions
-        ):
+        allowed = {function.name for function in conversation.allowed_functions}
+        if not (conversation.starts_reply and called & allowed):
             return None
         free = conversation.model_copy(update={"tool_choice": "auto", "reasoning_effort": "none"})
         text, form = template.render(free)
@@ -195,9 +194,7 @@ class Frontend:
             live=live,
         )
         others = [
-            dataclasses.replace(
-                first, id=new_id(), sampling=_choice_sampling(sampling, index, params)
-            )
+            dataclasses.replace(first, id=new_id(), sampling=_for_choice(sampling, index, params))
             for index in range(1, params.n)
         ]
         self._log(request_id, prompt, params)
@@ -279,7 +276,7 @@ def _check_calls(form: ReplyFormat, params: SamplingParams) -> None:
                 )
 
 
-def _choice_sampling(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
+def _for_choice(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
     """Only the first choice scores the prompt, unless each may be the first to be reported."""
     seed = None if sampling.seed is None else (sampling.seed + index * _SEED_STRIDE) % 2**63
     scoring = sampling.prompt_logprobs if params.output_kind is RequestOutputKind.DELTA else None

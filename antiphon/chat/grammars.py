@@ -27,9 +27,7 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 _NO_FORCING = {"name": "no_forcing", "lark_grammar": '%llguidance {"no_forcing": true}\nstart: ""'}
 _ANY = "(?s:.*)"
 _WORDS = r"/[^{\s](?s:.*)/"  # text that is not the arguments of a call that missed its label
-_UNSUPPORTED_REGEX = (
-    r"\(\?<?[=!]|\\[1-9k]"  # look-around and back-references, which llguidance refuses
-)
+_UNSUPPORTED_REGEX = r"\(\?<?[=!]|\\[1-9k]"  # llguidance has no look-around or back-references
 
 Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the whole
 
@@ -69,9 +67,7 @@ def reply_grammar(
     thinks = form.may_think or form.prefill == THINK
     if not form.markup and not (answer and thinks):
         return answer
-    offered = [
-        function for function in conversation.allowed_functions if repeats.get(function.name, True)
-    ]
+    offered = [f for f in conversation.allowed_functions if repeats.get(f.name, True)]
     if conversation.must_call and not offered:
         offered, repeats = conversation.allowed_functions, {}
 

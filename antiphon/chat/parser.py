@@ -31,9 +31,8 @@ class ToolCallFormat:
         return self.before_label + label + self.after_label
 
 
-TAGS = ToolCallFormat(
-    CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL
-)  # Qwen's and Hermes'
+# Qwen and Hermes write their calls in these tags.
+TAGS = ToolCallFormat(CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL)
 INTENTS = ToolCallFormat("Intent:", " ", "\n", "\n")  # ours, for templates that know no tags
 
 

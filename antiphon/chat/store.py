@@ -35,9 +35,8 @@ class TenantStore(Generic[T]):
         self._bytes[tenant] += size
         while self._bytes.total() > self._max_bytes:
             [(largest, _)] = self._bytes.most_common(1)
-            self.delete(
-                next(id for id, k in self._entries.items() if k.size and k.tenant == largest)
-            )
+            owned = (id for id, e in self._entries.items() if e.size and e.tenant == largest)
+            self.delete(next(owned))
 
     def delete(self, id: str) -> None:
         if entry := self._entries.pop(id, None):

@@ -26,7 +26,7 @@ from antiphon.audio.vad import VoiceDetector
 from antiphon.config.models import SpeakerArgs
 from antiphon.diarize.models import Embedder, Floats, Network, Segmenter
 from antiphon.diarize.phrases import AudioExcerpt, Phrase, excerpts, phrases_of
-from antiphon.diarize.turns import Phrases, SpeakerTracker, recording_turns
+from antiphon.diarize.turns import Phrases, SpeakerTracker, embeddings_of, recording_turns
 from antiphon.diarize.voices import SpeakerEmbedding, cluster
 from antiphon.errors import RequestError, StartupError
 
@@ -151,7 +151,7 @@ class Diarization:
     async def _embedding_of(self, reference: Audio) -> SpeakerEmbedding:
         """Of the voice that is heard most in it."""
         phrases = await self._diarizer.phrases(reference)
-        voices = cluster([phrase.voice for own in phrases for phrase in own])
+        voices = cluster(embeddings_of(phrases))
         if not voices or voices[0].seconds < _REFERENCE_SPEECH:
             raise RequestError("It holds no speech, or less than a second of one voice.")
         return voices[0]

@@ -18,9 +18,7 @@ _PAUSE = 18  # that ends one
 _MIN_EMBEDDED = 60  # the least behind a print, if the speaker has so many in the excerpt
 _MIN_CLEAN = 20  # with fewer free of overlap, a speaker's prints carry no weight
 
-_EXTRA_SPEAKER = (
-    0.35  # the odds from which one more speaker counts; the model misses more than it invents
-)
+_EXTRA_SPEAKER = 0.35  # probability that adds a speaker; the model misses more than it invents
 _VOICE, _LEVEL = 0.5, 0.5  # the detector's threshold, and the peak at which it hears an excerpt
 
 Frames = npt.NDArray[np.intp]

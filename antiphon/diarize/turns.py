@@ -13,19 +13,19 @@ Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 _SLOT_SECONDS = 1.25  # of a phrase's own speech that say as much as its slot's other phrases
 _OVERLAP = 0.3  # share of a phrase that must be under another for the two to be two people's
 _MAX_PAUSE = 0.5  # seconds of pause that do not end a turn
-_KNOWN_THRESHOLD = (
-    0.45  # the likeness from which a voice is one that was heard before, or elsewhere
-)
+_KNOWN_THRESHOLD = 0.45  # the similarity from which a voice is a known speaker's
 _MIN_NEW_SPEECH = 1.0  # seconds of live speech that can introduce a speaker
 _MIN_OVERLAPPED_SHARE = 0.02  # share of all speech that a voice needs if it is never heard alone
+
+
+def embeddings_of(phrases: Phrases) -> list[SpeakerEmbedding]:
+    return [phrase.voice for own in phrases for phrase in own]
 
 
 def recording_turns(
     phrases: Phrases, known: Sequence[SpeakerEmbedding], min_speakers: int, max_speakers: int
 ) -> list[SpeakerTurn]:
-    voices = cluster(
-        [phrase.voice for own in phrases for phrase in own], min_speakers, max_speakers
-    )
+    voices = cluster(embeddings_of(phrases), min_speakers, max_speakers)
     turns = [turn for own in phrases for turn in _attributed(own, voices)]
     unvoiced = [turn for turn in turns if turn.speaker == len(voices)]
     if len(voices) == max_speakers or _seconds(unvoiced) < _MIN_OVERLAPPED_SHARE * _seconds(turns):
@@ -43,7 +43,7 @@ class SpeakerTracker:
 
     def turns(self, phrases: Phrases) -> list[SpeakerTurn]:
         voices = self._voices
-        for voice in cluster([phrase.voice for own in phrases for phrase in own]):
+        for voice in cluster(embeddings_of(phrases)):
             can_be_new = voice.seconds >= _MIN_NEW_SPEECH and len(voices) < MAX_SPEAKERS
             index = closest(voice, voices, _KNOWN_THRESHOLD if can_be_new else -np.inf)
             if index is None:

@@ -14,9 +14,7 @@ class Job:
     batch: "JobBatch | None" = None  # while it runs
     held: bool = False  # by a pause
     run_alone: bool = False  # a batch with it has failed, and the culprit is being found
-    irreversible: bool = (
-        False  # it has given a result or moved a stream on, so it cannot be run again
-    )
+    irreversible: bool = False  # it has given a result or advanced a stream, so it cannot rerun
     done: bool = False  # it is kept only for its encoder state
     error: str | None = None  # why there is none
 

@@ -77,10 +77,8 @@ class PoolingFrontend:
             self._input(index, pair[1:] if alone else pair, options, options.document_tokens)
             for index, pair in enumerate(pairs)
         ]
-        if (
-            self.config.late_interaction
-            and (tokens := sum(len(i.tokens) for i in inputs)) > MAX_TOKENS
-        ):
+        tokens = sum(len(each.tokens) for each in inputs)
+        if self.config.late_interaction and tokens > MAX_TOKENS:
             message = f"The texts have {tokens} tokens, and late interaction takes {MAX_TOKENS}."
             raise RequestError(message, param="documents")
         return inputs

@@ -18,9 +18,7 @@ from antiphon.models.device.machine import usable_cores
 
 _LIVE_SHARE = 0.85  # of the engine's time; nearer to all of it, passes queue behind each other
 _PARTIAL_SECONDS = 1.9  # of audio from one partial to the next, in a full server
-_MIN_STREAMS = (
-    4  # streams that are let in if they fit at all, as a busy moment distorts the measure
-)
+_MIN_STREAMS = 4  # are let in if they fit at all, as a busy moment distorts the measure
 _MIN_COST = 1e-4
 _QUIET_SECONDS = 30.0  # after which a stream in which nobody speaks gives up its place
 _MEMORY_SECONDS = 300.0  # of audio, over which an old cost is forgotten

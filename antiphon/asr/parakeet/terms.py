@@ -14,9 +14,7 @@ from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Word, Words, bare, confidence, mean_logprob, respelt
 
-_BONUS_PER_TOKEN = (
-    3.5  # logprob that a hotword gains for each token after its first, and at least once
-)
+_BONUS_PER_TOKEN = 3.5  # logprob for each token of a hotword after its first, and at least once
 _MAX_BONUS = 14.0
 _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces

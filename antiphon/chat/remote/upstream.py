@@ -23,10 +23,7 @@ _TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
 _LINE_BYTES, _REPLY_BYTES, _ERROR_BYTES = 2**22, 2**28, 2**16
 _BAD_GATEWAY, _GATEWAY_TIMEOUT = 502, 504
-_FORWARDED_STATUSES = {*range(400, 500), 503} - {
-    401,
-    407,
-}  # those two are not about the caller's key
+_FORWARDED_STATUSES = {*range(400, 500), 503} - {401, 407}  # those blame --chat-url-key
 _SECRET_LENGTH = 16  # a shorter key may be a word such as "ollama", whose ends are everywhere
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
 

@@ -23,14 +23,14 @@ _GREEDY = Draw(0, 0, 1, 0, 0)
 
 
 class Position(NamedTuple):
-    """One token to choose: the one that follows a chunk and `draft_tokens` tokens of its draft."""
+    """One token to choose: the one that follows a chunk and `drafted` tokens of its draft."""
 
     chunk: Chunk
-    draft_tokens: int
+    drafted: int
 
     @property
     def generated(self) -> int:
-        return self.chunk.request.generated + self.draft_tokens
+        return self.chunk.request.generated + self.drafted
 
 
 def sampling_inputs(
@@ -97,9 +97,7 @@ class Sampler:
             amounts = torch.tensor(list(bias.values()), dtype=logits.dtype)
             logits[upload(torch.tensor(list(bias)), device)] += upload(amounts, device)
         if _is_penalized(choice):
-            seen = upload(
-                self._history[request.row, : choice.chunk.end + choice.draft_tokens], device
-            )
+            seen = upload(self._history[request.row, : choice.chunk.end + choice.drafted], device)
             _penalize(logits, seen, request)
         if sampling.allowed_tokens:
             allowed = upload(torch.tensor(list(sampling.allowed_tokens)), device)
@@ -146,10 +144,7 @@ def _banned(choice: Position) -> list[int]:
     if choice.generated < sampling.min_tokens:
         banned += sampling.stop_tokens
     if sampling.banned_phrases:
-        output = [
-            *request.tokens[request.prompt_length :],
-            *choice.chunk.draft[: choice.draft_tokens],
-        ]
+        output = [*request.tokens[request.prompt_length :], *choice.chunk.draft[: choice.drafted]]
         for *opening, last in sampling.banned_phrases:
             if not opening or output[-len(opening) :] == opening:
                 banned.append(last)

@@ -114,9 +114,8 @@ class ModelScheduler:
                 break
         size = self.capacity.block_size
         filled = slice(chunk.start // size, request.computed // size)
-        for block, block_hash in zip(
-            request.blocks[filled], request.block_hashes(size)[filled], strict=False
-        ):
+        hashes = request.block_hashes(size)[filled]
+        for block, block_hash in zip(request.blocks[filled], hashes, strict=False):
             self.pool.cache_block(block, block_hash)
         return reason
 
@@ -130,9 +129,7 @@ class ModelScheduler:
         if not self.free_rows and not self._preempt_below(request):
             return False
         size = self.capacity.block_size
-        request.blocks = self.pool.take_cached(
-            request.block_hashes(size)[: request.reusable // size]
-        )
+        request.blocks = self.pool.take_cached(request.reusable_hashes(size))
         request.row, request.computed = self.free_rows.pop(), len(request.blocks) * size
         if not self._grow(request, len(request.tokens)):
             self._free(request)
@@ -146,16 +143,13 @@ class ModelScheduler:
     def _awaits_sibling(self, request: Request) -> bool:
         """Whether one who goes first is about to compute a block that this request can reuse."""
         size = self.capacity.block_size
-        block_hashes = request.block_hashes(size)[: request.reusable // size]
+        hashes = request.reusable_hashes(size)
         for other in self.requests:
             if other is request:
                 return False
             coming = slice(other.computed // size, other.computed // size + 1)
-            if (
-                other.row is not None
-                and block_hashes[coming]
-                and block_hashes[coming] == other.block_hashes(size)[coming]
-            ):
+            wanted = hashes[coming]
+            if other.row is not None and wanted and wanted == other.block_hashes(size)[coming]:
                 return True
         return False
 

@@ -50,14 +50,14 @@ class Request:
     def awaits_mask(self) -> bool:
         return bool(self.sampling.grammar) and self.mask is None
 
-    @property
-    def reusable(self) -> int:
-        """How many leading tokens may come from the cache, since nobody wants their logits."""
+    def reusable_hashes(self, block_size: int) -> list[BlockHash]:
+        """Returns the hashes of the blocks that a cache may supply, as no logits are due there."""
+        tokens = len(self.tokens) - 1
         if not self.generated and self.sampling.prompt_logprobs is not None:
-            return 0
-        if not self.generated and self.command.probe:
-            return self.command.probe.position
-        return len(self.tokens) - 1
+            tokens = 0
+        elif not self.generated and self.command.probe:
+            tokens = self.command.probe.position
+        return self.block_hashes(block_size)[: tokens // block_size]
 
     def block_hashes(self, block_size: int) -> list[BlockHash]:
         """The key of each whole block of its tokens."""

@@ -131,9 +131,7 @@ class Scheduler:
         queues: list[_Queue] = [_queue_of(job) for job in jobs]
         encoding = {_queue_of(job)[:2] for job in jobs if job.command.context_tokens}
         for model_scheduler in self.by_model.values():
-            queues += [
-                _queue_of(r) for r in model_scheduler.ready() if not _awaits_encoders(r, encoding)
-            ]
+            queues += [_queue_of(r) for r in model_scheduler.ready() if not _deferred(r, encoding)]
         took, self._planned_at = min(now - self._planned_at, STEP_SECONDS), now
         self._due |= {queue: now + took + QUEUE_DELAY[queue[0]] for queue in self._served}
         self._due = {queue: self._due.get(queue, now + QUEUE_DELAY[queue[0]]) for queue in queues}
@@ -210,7 +208,7 @@ def _queue_of(work: Request | Job) -> _Queue:
     return work.command.urgency, work.command.model, type(work)
 
 
-def _awaits_encoders(request: Request, encoding: Container[tuple[Urgency, str]]) -> bool:
+def _deferred(request: Request, encoding: Container[tuple[Urgency, str]]) -> bool:
     """Whether it waits for its equals' encoders, so that all share each pass over the weights.
 
     The room for contexts bounds that wait.

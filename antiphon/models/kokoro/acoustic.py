@@ -82,9 +82,7 @@ class BidirectionalLstm:
         for side, own in enumerate(self._lstm.all_weights):
             values = inputs[side], states[side], *biases[side].chunk(2)
             for parameter, value in zip(own, values, strict=True):
-                input_gate, output_gate, forget_gate, cell = value.chunk(
-                    4
-                )  # ONNX's order of the gates
+                input_gate, output_gate, forget_gate, cell = value.chunk(4)  # in ONNX's order
                 parameter.data = torch.cat([input_gate, forget_gate, cell, output_gate])
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -66,12 +66,10 @@ class Conformer:
         device, max_frames = self._platform.device, self._max_frames
         rates = 10_000 ** -(torch.arange(0, self.width, 2, device=device) / self.width)
         angles = torch.arange(max_frames - 1, -max_frames, -1, device=device)[:, None] * rates
-        sinusoids = (
-            torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self._platform.dtype)
-        )
+        sinusoids = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
         self._subsampling.refresh()
         for layer in self._layers:
-            layer.refresh(sinusoids)
+            layer.refresh(sinusoids.to(self._platform.dtype))
 
     def encode(
         self, clips: Sequence[EncoderInput]
@@ -83,7 +81,7 @@ class Conformer:
             subsampled.append(self._subsampling(clip.mel, clip.past.frames))
             yield
         x = self._subsampling.out(torch.cat(subsampled)).mul_(self._scale)
-        layer_caches = []
+        caches = []
         for index, layer in enumerate(self._layers):
             yield
             x = layer.first_half(x)
@@ -91,13 +89,11 @@ class Conformer:
             pages = batch.pages(index)
             x = layer.attend(x, pages, batch)
             x, gated = layer.convolve(x, batch.conv_states(index), batch.taps)
-            layer_caches.append(batch.layer_caches(pages, gated))
+            caches.append(batch.layer_caches(pages, gated))
             yield
             x = self._platform.kernels.prepare(layer.second_half(x), layer.norm)
         pasts = [
-            EncoderCache(clip.freeze, [each[i] for each in layer_caches])
-            if clip.freeze
-            else clip.past
+            EncoderCache(clip.freeze, [each[i] for each in caches]) if clip.freeze else clip.past
             for i, clip in enumerate(clips)
         ]
         return list(zip(x.split(batch.counts), pasts, strict=True))
@@ -120,16 +116,12 @@ class _Layout:
         spans = whole_spans(self.counts, lengths, self._blocks, device)
         self.spans = spans._replace(allow_int16=bool(platform.bits))
 
-        slots, taps, conv_state = [], [], self._rows[-1]  # edges follow all the new rows
+        slots, taps, row = [], [], self._rows[-1]  # conv states follow all the new rows
         for clip, blocks, rows in zip(
             clips, self._blocks, itertools.pairwise(self._rows), strict=True
         ):
             slots += slots_of(blocks, clip.past.frames, clip.frames, _BLOCK)
-            before = (
-                range(conv_state, conv_state := conv_state + padding)
-                if clip.past.frames
-                else [-1] * padding
-            )
+            before = range(row, row := row + padding) if clip.past.frames else [-1] * padding
             line = torch.tensor([*before, *range(*rows), *[-1] * padding], dtype=torch.int32)
             taps.append(line.unfold(0, 2 * padding + 1, 1))
         self.slots = torch.tensor(slots, dtype=torch.int32, device=device)
@@ -150,13 +142,13 @@ class _Layout:
 
     def layer_caches(self, pages: Pages, gated: Tensor) -> dict[int, LayerCache]:
         """For each excerpt that freezes frames. They are copies, so that the batch can be freed."""
-        layer_caches = {}
+        caches = {}
         for i, (_, past, freeze) in enumerate(self._clips):
             if freeze:
                 first, end = self._blocks[i].start, self._rows[i] + freeze - past.frames
                 kept = Pages(*(p[first : first + _blocks_for(freeze)].clone() for p in pages))
-                layer_caches[i] = LayerCache(kept, gated[end - self._padding : end].clone())
-        return layer_caches
+                caches[i] = LayerCache(kept, gated[end - self._padding : end].clone())
+        return caches
 
 
 class _ConformerLayer:
@@ -219,14 +211,10 @@ class _ConformerLayer:
         attended = self._kernels.attend(qkv, self._heads, pages, batch.spans, relative=relative)
         return self._out(attended, residual=x)
 
-    def convolve(
-        self, x: Tensor, conv_states: Sequence[Tensor], taps: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def convolve(self, x: Tensor, states: Sequence[Tensor], taps: Tensor) -> tuple[Tensor, Tensor]:
         """The result, and the convolution's input."""
         gated = functional.glu(self._gates(x))
-        convolved = self._depthwise(
-            torch.cat([gated, *conv_states]) if conv_states else gated, taps
-        )
+        convolved = self._depthwise(torch.cat([gated, *states]) if states else gated, taps)
         return self._mix(convolved, residual=x), gated
 
 

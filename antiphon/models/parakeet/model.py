@@ -68,12 +68,10 @@ class Transducer(Head):
         self._width = width = config["decoder_hidden_size"]
         self._project = Linear(weights, {"encoder_projector": width}, inputs, bias=True)
         self._embedding = weights.tensor("decoder.embedding.weight", config["vocab_size"], width)
-        name_format = "decoder.lstm.{kind}_{name}"
+        names = "decoder.lstm.{kind}_{name}"
         self._lstm = [
             [
-                Linear(
-                    weights, {f"{side}_l{i}": 4 * width}, width, bias=True, name_format=name_format
-                )
+                Linear(weights, {f"{side}_l{i}": 4 * width}, width, bias=True, name_format=names)
                 for side in ("ih", "hh")
             ]
             for i in range(config["num_decoder_layers"])

@@ -124,10 +124,8 @@ class StagedWeights:
         weight_map = {name: self.path(name).name for name in self._layout}
         updates = 1 + (read_settings(last, _INDEX)["metadata"]["updates"] if last else 0)
         version = str(updates) if version is None else version
-        index = {
-            "metadata": {"weight_version": version, "updates": updates},
-            "weight_map": weight_map,
-        }
+        metadata = {"weight_version": version, "updates": updates}
+        index = {"metadata": metadata, "weight_map": weight_map}
         (self.folder / _INDEX).write_text(json.dumps(index))
         return version
 

@@ -144,9 +144,8 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
         if body.stream:
             return _chunk(body, generation, writer, envelope, "chat.completion.chunk")
         reply = writer.whole(_whole(model.frontend, generation, body.full_responses[0]))
-        return _with_usage(
-            reply, responses, body.prompt_tokens, counted=prompt is not _UNKNOWN_PROMPT
-        )
+        counted = prompt is not _UNKNOWN_PROMPT
+        return _with_usage(reply, responses, body.prompt_tokens, counted=counted)
 
     return await asyncio.to_thread(write)
 
@@ -171,9 +170,7 @@ async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
         generations = [_prepare(model.frontend, prompt, params, body.stream) for prompt in prompts]
         if body.stream:
             return _chunk(body, generations[0], writer, envelope, "text_completion")
-        outputs = [
-            _whole(model.frontend, *pair) for pair in zip(generations, responses, strict=True)
-        ]
+        outputs = [_whole(model.frontend, *p) for p in zip(generations, responses, strict=True)]
         counts = body.prompt_tokens
         total = sum(counts) if isinstance(counts, list) else counts
         return _with_usage(writer.whole(outputs), responses, total, counted=request is not None)
