@@ -1,4 +1,4 @@
-"""Takes a loudspeaker's sound out of a microphone's. Both are at 16 kHz.
+"""Cancels the loudspeaker's echo in the microphone's audio. Both are at 16 kHz.
 
 WebRTC's AEC3 removes any room's echo, but with it most of what a caller says at the same time, and
 all of it on a line without echo. So a plain subtraction runs beside it, and takes over whenever it
@@ -15,19 +15,19 @@ from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 
 _BLOCK = SAMPLE_RATE // 50
 _MAX_DELAY, _FITTED, _TAPS = SAMPLE_RATE // 2, SAMPLE_RATE // 2, 33  # samples
-_ECHO_BLOCKS = 40  # after which no more of a sound comes back
-_WARMUP_BLOCKS = 25  # of a reply, in which its echo may be yet to come
+_ECHO_BLOCKS = 40  # a sound's echo has ended after this many
+_WARMUP_BLOCKS = 25  # a reply's echo may not have arrived within this many
 _REFIT_BLOCKS, _HOLD_BLOCKS, _RINGING_BLOCKS, _REMEMBERED_BLOCKS = 6, 15, 10, 500
 _AUDIBLE = 1e-4  # mean square of the reply, from which on its leak is measured
 _LEAK_QUANTILE = 0.9  # the quantile of those measurements that counts as the leak
 _ABOVE_LEAK, _UNEXPLAINED = 5.0, 0.25  # a caller's energy: times the leak, and of all that is heard
 _RECENT = 4 * _BLOCK  # samples that are compared with the reply
 _ECHO_LIMIT, _DOUBLE_TALK_LIMIT = 0.7, 0.9  # correlations above which they count as its echo
-_LEFT_OVER = 0.001  # of the energy that is heard; more is checked for being an echo
+_LEFT_OVER = 0.001  # an output above this share of the microphone's energy is checked for echo
 
 
 class EchoCanceller:
-    """Audio between replies passes untouched."""
+    """Removes a reply's echo from a caller's audio. Audio between replies passes untouched."""
 
     def __init__(self) -> None:
         self._mic = self._reference = NO_SAMPLES
@@ -36,11 +36,11 @@ class EchoCanceller:
         self._quiet = 0  # blocks since the loudspeaker last made a sound
 
     def play(self, samples: Samples) -> None:
-        """What the loudspeaker plays during the next audio to be heard."""
+        """Queues what the loudspeaker plays during the next audio to be processed."""
         self._reference = np.concatenate([self._reference, samples])
 
     def process(self, samples: Samples, *, flush: bool = False) -> Samples:
-        """Less than 20 ms is held back until the next call."""
+        """Returns the audio without echo. Less than 20 ms is held back until the next call."""
         mic = np.concatenate([self._mic, samples])
         count = len(mic) if flush else len(mic) // _BLOCK * _BLOCK
         reference = np.pad(self._reference[:count], (0, max(0, count - len(self._reference))))
@@ -58,7 +58,7 @@ class EchoCanceller:
 
 
 class _EchoPath:
-    """One reply's. A client starts each after another delay, and an AEC3 that has learnt the last
+    """Cancels one reply's echo. Each reply has another delay, and an AEC3 that has learnt the last
     one lets up to half a second through, where a new one is wary from its first frame."""
 
     def __init__(self, leaks: deque[float]) -> None:
@@ -114,12 +114,12 @@ class _EchoPath:
         self._taps = np.linalg.solve(products, rows.T @ self._mic).astype(np.float32)
 
     def _delayed(self, count: int) -> Samples:
-        """[count, taps]: what may be heard in each of the last samples."""
+        """Returns the reference that may echo in each of the last samples, as [count, taps]."""
         end = len(self._reference) - self._delay
         return sliding_window_view(self._reference[end - count - _TAPS + 1 : end], _TAPS)
 
     def _correlation(self, count: int) -> Samples:
-        """The correlation of the last samples with the reply, at each delay."""
+        """Returns the correlation of the last samples with the reply, at each delay."""
         # Differences flatten speech's spectrum, whose low harmonics would match at many delays.
         mic, reference = (
             np.diff(self._mic[-count:]),

@@ -1,4 +1,4 @@
-"""Speech going out: its tempo, and audio files that can be sent as they are written."""
+"""Encodes speech into audio files that can be sent as they are written, and changes its tempo."""
 
 import io
 import math
@@ -31,7 +31,7 @@ _BIT_RATE = 64_000
 
 class Encoder(Protocol):
     def push(self, samples: Samples) -> bytes:
-        """The bytes of the file that are ready."""
+        """Returns the bytes of the file that are ready."""
 
     def finish(self) -> bytes: ...
 
@@ -43,7 +43,7 @@ def encoder(format: FileFormat, rate: int) -> Encoder:
 
 
 def change_tempo(samples: Samples, rate: int, speed: float) -> Samples:
-    """The same sound at the same pitch, `speed` times as fast."""
+    """Returns the same sound at the same pitch, `speed` times as fast."""
     if speed == 1:
         return samples
     graph = av.filter.Graph()

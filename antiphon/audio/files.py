@@ -1,4 +1,4 @@
-"""Any ordinary recording, judged by its content, as blocks of mono samples at 16 kHz."""
+"""Decodes any ordinary recording, judged by its content, into mono blocks at 16 kHz."""
 
 import contextlib
 import copy
@@ -57,7 +57,7 @@ class Audio(Protocol):
     def blocks(self) -> Generator[Samples, None, None]: ...
 
     def channels(self) -> Sequence["Audio"]:
-        """Each apart. They must not be read by two threads at once."""
+        """Returns each channel as a recording. Two threads must not read them at once."""
 
 
 class AudioArray:
@@ -105,7 +105,7 @@ class AudioFile:
         self.seconds: float | None = None
 
     def channels(self) -> list["AudioFile"]:
-        """With several tracks chosen, each track is one."""
+        """Returns each channel as a recording, or each track if several are chosen."""
         [(tracks, count)] = self._in_fork(AudioFile._layout)
         check_channels(count)
         channels = [copy.copy(self) for _ in range(count)]
@@ -173,7 +173,7 @@ class AudioFile:
             raise _unreadable("The file's sound track is empty or cannot be decoded.")
 
     def _length(self, container: InputContainer, track: int) -> float | None:
-        """With the gaps that the clock tells of, if they are credible."""
+        """Returns the track's seconds, with the gaps in its timestamps if they are credible."""
         if 0 < (stated := (container.duration or 0) / av.time_base) <= self._max_seconds:
             return stated
         # A header may be missing or wrong, so only the packets can condemn a file.
@@ -277,7 +277,7 @@ def _packets(container: InputContainer, track: int) -> Iterator["av.Packet[Any]"
 def _frames(
     container: InputContainer, track: int, undecodable: list[float]
 ) -> Iterator[av.AudioFrame]:
-    """The seconds of each packet that gives none are added to `undecodable`."""
+    """Yields a track's frames, and adds the seconds of each bad packet to `undecodable`."""
     for packet in _packets(container, track):
         try:
             yield from packet.decode()
@@ -288,7 +288,7 @@ def _frames(
 def _contiguous_runs(
     frames: Iterable[av.AudioFrame], clock: float | None, length: float
 ) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
-    """Runs of frames of one format, each with the seconds of silence that come before it.
+    """Yields runs of frames of one format, each with the seconds of silence that come before it.
 
     `clock` is the container's time at the start, if its timestamps mean anything.
     """

@@ -1,4 +1,4 @@
-"""What a file's header says of its length, where that can be believed."""
+"""Reads a file's length from its header, where that can be believed."""
 
 import io
 import re
@@ -14,7 +14,7 @@ _WAV_CHUNKS = 64  # more than any recorder writes before the samples
 _HEAD = 2**13  # bytes
 # Recorders that cannot know the size write one of about 2 or 4 GiB, or the greatest.
 _UNKNOWN_SIZES = (range(0x7F00_0000, 0x8010_0000), range(0xFFF0_0000, 2**32), range(2**62, 2**64))
-_UNKNOWN_SAMPLES = 2**28  # of a FLAC that was made from such a file
+_UNKNOWN_SAMPLES = 2**28  # a FLAC that was made from such a file states at least this many
 # Where a header gives the size of the file, near enough, and in what form.
 _SIZE_FIELDS = [
     (re.compile(pattern, re.DOTALL), layout)
@@ -48,7 +48,7 @@ def start_seconds(container: InputContainer) -> float:
 def stated_seconds(
     part: FilePart, container: InputContainer, stream: av.AudioStream, held: float
 ) -> float:
-    """Of a sound track that gave `held` seconds; 0 if the file was written with no length."""
+    """Returns the stated length of a track that decoded to `held` seconds, or 0 if it has none."""
     kind = format_of(container)
     if kind == "matroska":
         if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
@@ -79,7 +79,7 @@ def _stated_size(part: FilePart) -> float:
 
 
 def outgrows_wav_header(part: FilePart) -> bool:
-    """Whether samples go on past a WAV's stated end, as when its recorder was interrupted."""
+    """Returns whether samples go on past a WAV's stated end, as after an interrupted recording."""
     if not (data := _wav_data(part)):
         return False
     end = part.seek(data.start + data.size + data.size % 2)
@@ -90,7 +90,7 @@ def outgrows_wav_header(part: FilePart) -> bool:
 
 
 def is_empty_wav(part: FilePart) -> bool:
-    """Whether it is a WAV that neither holds samples nor states that it should."""
+    """Returns whether it is a WAV that neither holds samples nor states that it should."""
     if not (data := _wav_data(part.reopen())):
         return False
     if any(data.size in sizes for sizes in _UNKNOWN_SIZES):

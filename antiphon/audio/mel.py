@@ -15,18 +15,18 @@ _RANGE = 8  # decades below a clip's peak at which its spectrum is cut off
 
 
 class LogMel:
-    """Whisper's."""
+    """Computes Whisper's spectrogram."""
 
     def __init__(self, bins: int, device: torch.device) -> None:
         self._filters = _filters(FFT, bins, device)
         self._window = torch.hann_window(FFT, device=device)
 
     def __call__(self, samples: Tensor, frames: int) -> Tensor:
-        """[frames, bins] of the samples followed by silence."""
+        """Returns [frames, bins] for the samples followed by silence."""
         return self._batched([samples], [frames])[0]
 
     def batch(self, clips: Sequence[Tensor], frames: Sequence[int]) -> list[Tensor]:
-        """The same for many clips. A CPU would only lose by padding them to one length."""
+        """Returns each clip's spectrogram. A CPU would only lose by padding them to one length."""
         if self._window.is_cpu:
             return list(map(self, clips, frames))
         return self._batched(clips, frames)
@@ -53,7 +53,7 @@ class LogMel:
 
 
 class NormalizedLogMel:
-    """Parakeet's spectrogram, in which each bin has mean 0 and variance 1 over the clip."""
+    """Computes Parakeet's spectrogram, whose every bin has mean 0 and variance 1 over the clip."""
 
     _FFT, _PREEMPHASIS, _GUARD = 512, 0.97, 2**-24
 
@@ -62,7 +62,7 @@ class NormalizedLogMel:
         self._window = torch.hann_window(FFT, periodic=False, device=device)
 
     def __call__(self, samples: Tensor) -> Tensor:
-        """[frames, bins] of at least two frames of samples."""
+        """Returns [frames, bins]. The samples must fill at least two frames."""
         wave = samples.to(self._window.device)
         wave = torch.cat([wave[:1], wave[1:] - self._PREEMPHASIS * wave[:-1]])
         spectra = torch.stft(

@@ -12,7 +12,7 @@ _OPTIONS = {"application": "lowdelay", "compression_level": "5", "packet_loss": 
 
 
 class PacketDecoder:
-    """Gives 16-bit PCM, with the channels interleaved."""
+    """Decodes Opus packets into 16-bit PCM, with the channels interleaved."""
 
     def __init__(self, channels: int = 1) -> None:
         self._codec = av.AudioCodecContext.create("libopus", "r")
@@ -30,7 +30,7 @@ class PacketDecoder:
         return audio
 
     def conceal(self) -> bytes:
-        """A guess at a lost packet. libopus makes one when it is given a header and no more."""
+        """Returns a guess at a lost packet, which libopus makes when given a bare header."""
         size, audio = self._size, b""
         one_frame = bytes(byte & 0xFC for byte in self._last[:1])  # the packet may have held more
         while len(audio) < size and (frame := self.decode(one_frame)):
@@ -40,7 +40,7 @@ class PacketDecoder:
 
 
 class PacketEncoder:
-    """Takes that many seconds of mono 16-bit PCM at a time."""
+    """Encodes `seconds` of mono 16-bit PCM at a time into one Opus packet."""
 
     def __init__(self, rate: int, seconds: float = 0.02) -> None:
         self._codec = av.AudioCodecContext.create("libopus", "w")

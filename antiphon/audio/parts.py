@@ -1,4 +1,4 @@
-"""Files that were joined end to end, of which FFmpeg would read the first and say nothing."""
+"""Splits files that were joined end to end, of which FFmpeg would silently read only the first."""
 
 import io
 import itertools

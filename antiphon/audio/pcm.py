@@ -80,7 +80,7 @@ class Resampler:
         return np.concatenate([NO_SAMPLES, *parts])
 
     def flush(self) -> Samples:
-        """The samples that the filter still holds. The next push starts a new stream."""
+        """Returns the samples that the filter still holds. The next push starts a new stream."""
         # Silence pushes them out. The filter's own flush would drop a very short stream.
         owed = -(-self._samples_in * SAMPLE_RATE // self._rate) - self._samples_out
         rest = self.push(np.zeros(self._rate // 10, np.float32))[:owed] if owed else NO_SAMPLES
@@ -103,5 +103,5 @@ class PcmReader:
         return self._resampler.push(decode(data[:whole], self._encoding))
 
     def flush(self) -> Samples:
-        """Call before a commit, so that the last sound is not left in the filter."""
+        """Returns the samples still in the filter. Call it before a commit."""
         return self._resampler.flush()

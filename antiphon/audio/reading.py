@@ -13,7 +13,7 @@ _readers = ThreadPoolExecutor(2, thread_name_prefix="recording")
 
 
 async def read_with(function: Callable[..., T], *arguments: Any) -> T:
-    """Even a cancelled call waits for its thread, under which the file must not be closed."""
+    """Runs `function` on a reader thread. Even if cancelled it waits, as the file is in use."""
     reading = asyncio.get_running_loop().run_in_executor(_readers, function, *arguments)
     try:
         return await asyncio.shield(reading)

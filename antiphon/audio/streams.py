@@ -37,13 +37,13 @@ class StreamDecoder(Protocol):
     rate: int
 
     def push(self, data: bytes) -> AsyncGenerator[Samples, None]:
-        """Blocks of [samples, channels]. No data means that the stream has ended."""
+        """Yields blocks of [samples, channels]. Empty `data` means that the stream has ended."""
 
     def close(self) -> None: ...
 
 
 class RawStream:
-    """`encoding` is one of `SAMPLE_BYTES`. The bytes may be cut anywhere."""
+    """Decodes samples in one of the encodings of `SAMPLE_BYTES`. The bytes may be cut anywhere."""
 
     def __init__(self, encoding: str, rate: int, channels: int) -> None:
         self.rate, self.channels = rate, channels
@@ -92,7 +92,7 @@ class RawFile:
 
 
 class OpusStream:
-    """Each piece is one packet."""
+    """Decodes bare Opus, one packet for each push."""
 
     rate = opus.RATE
 
@@ -111,7 +111,7 @@ class OpusStream:
 
 
 class ContainerStream:
-    """FFmpeg pulls its input, so a thread serves its fork, and takes turns with `push`."""
+    """Decodes a container. FFmpeg pulls its input, so a thread feeds it in turns with `push`."""
 
     rate = SAMPLE_RATE
 

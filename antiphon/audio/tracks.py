@@ -1,4 +1,4 @@
-"""Which of a file's sound tracks to hear."""
+"""Chooses which of a file's sound tracks to decode."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -21,7 +21,7 @@ _EXTRAS = (
 
 
 def choose_tracks(container: InputContainer, choice: TrackChoice) -> list[int]:
-    """Their indexes among the sound tracks. Two may be two speakers, or a film and its dub."""
+    """Returns the chosen tracks' indexes. Two tracks may be two speakers, or a film and its dub."""
     tracks = container.streams.audio
     if choice == "all" and len(tracks) <= _MAX_MIXED:
         return list(range(len(tracks)))
@@ -42,7 +42,7 @@ def choose_tracks(container: InputContainer, choice: TrackChoice) -> list[int]:
 
 
 def _main(tracks: Sequence[av.AudioStream]) -> Sequence[av.AudioStream]:
-    """Without those that cannot be read, or are alternatives by their role or their language."""
+    """Drops the tracks that cannot be read, or are alternatives by their role or language."""
     tracks = [track for track in tracks if track.codec_context and track.format] or tracks
     tracks = [track for track in tracks if not track.disposition & _EXTRAS] or tracks
     first = next((track for track in tracks if track.disposition & Disposition.default), tracks[0])

@@ -1,4 +1,4 @@
-"""Voice activity from Silero's model, batched across streams on one thread."""
+"""Detects voice activity with Silero's model, batched across streams on one thread."""
 
 import asyncio
 import contextlib
@@ -75,7 +75,7 @@ class VoiceDetector:
         return await request.future
 
     def scan(self, state: VoiceState, samples: Samples) -> Probabilities:
-        """As `detect`, for a recording: all its frames in one call, on the caller's thread."""
+        """Detects as `detect` does, but all frames in one call, on the caller's thread."""
         hidden, cell = state.memory[:, None, None]
         inputs = {"input": np.ascontiguousarray(_windows(state, samples)), "h": hidden, "c": cell}
         probabilities, *memory = self._sequence_model.run(None, inputs)
@@ -114,7 +114,7 @@ class VoiceDetector:
 
 
 def _windows(state: VoiceState, samples: Samples) -> Samples:
-    """Each whole frame with the samples before it, as a view."""
+    """Returns each whole frame with the samples before it, as a view."""
     audio = np.concatenate([state.context, samples], dtype=np.float32)
     state.context = audio[-_CONTEXT:]
     shape = len(samples) // FRAME, _CONTEXT + FRAME
@@ -122,7 +122,7 @@ def _windows(state: VoiceState, samples: Samples) -> Samples:
 
 
 def _resolve(requests: Sequence[_Request], error: Exception | None = None) -> None:
-    """With one call to each event loop."""
+    """Completes the requests' futures, with one call to each event loop."""
 
     def settle(own: Sequence[_Request]) -> None:
         for _, _, done, future in own:

@@ -1,4 +1,4 @@
-"""Messages and tools as OpenAI's chat completions shape them, checked."""
+"""Validates messages and tools in the shapes of OpenAI's chat completions."""
 
 import contextlib
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -18,7 +18,7 @@ _VERBOSITY = {"low": "Keep your answer short.", "high": "Give a thorough, detail
 
 
 class Schema(BaseModel):
-    """Unknown fields are ignored, and a null counts as absent."""
+    """A request model that ignores unknown fields, and takes a null as absent."""
 
     # Ignoring these would give a plausible wrong reply, so each is refused with its advice, unless
     # a subclass declares it as a field.
@@ -29,7 +29,7 @@ class Schema(BaseModel):
     def _without_nulls(cls, fields: Any) -> Any:
         if isinstance(fields, dict):
             for name, advice in cls.unsupported.items():
-                is_set = fields.get(name) or fields.get(name) == {}  # which asks for the defaults
+                is_set = fields.get(name) or fields.get(name) == {}  # {} asks for the defaults
                 if is_set and name not in cls.model_fields:
                     raise ValueError(f"{name} is not supported; {advice}")
             return {name: value for name, value in fields.items() if value is not None}
@@ -37,13 +37,13 @@ class Schema(BaseModel):
 
 
 class Passthrough(Schema):
-    """Unknown fields are kept for the server at --chat-url, which may know them."""
+    """A request model that keeps unknown fields for the server at --chat-url."""
 
     model_config = ConfigDict(extra="allow")
 
     @property
     def extras(self) -> dict[str, Any]:
-        """Leaves out empty lists and what the openai package adds, which servers may refuse."""
+        """Returns the unknown fields, less empty lists and what the openai package adds."""
         extras = (self.model_extra or {}).items()
         return {name: value for name, value in extras if name not in _SDK_FIELDS and value != []}
 
@@ -78,7 +78,7 @@ class FunctionCall(Passthrough):
 
     @property
     def parsed(self) -> Any:
-        """The arguments as data, or as they came if a reply was cut off in the middle of them."""
+        """Returns the arguments as data, or as text if the reply was cut off within them."""
         if not isinstance(self.arguments, str):
             return self.arguments
         try:
@@ -169,7 +169,7 @@ class ResponseFormat(Schema):
 
     @property
     def instructions(self) -> list[str]:
-        """What the model must be told, as no grammar can hold it to a description."""
+        """Returns what to tell the model, as no grammar can hold it to a description."""
         if self.type != "json_schema" or not self.json_schema:
             return []
         return [
@@ -200,7 +200,7 @@ class Conversation(Schema):
 
     @property
     def prompt_messages(self) -> list[Message]:
-        """The messages, with what the other fields have to say written into them."""
+        """Returns the messages, with what the other fields have to say written into them."""
         messages = list(self.messages)
         users = [index for index, message in enumerate(messages) if message.role == "user"]
         if len({messages[index].name for index in users} - {None}) > 1:  # few templates show names
@@ -218,7 +218,7 @@ class Conversation(Schema):
 
     @property
     def _json_instructions(self) -> list[str]:
-        """The same for a schema in vLLM's `structured_outputs`."""
+        """Returns what to tell the model of a schema in vLLM's `structured_outputs`."""
         wanted = self.structured_outputs
         schema = wanted.get("json") if isinstance(wanted, dict) else None
         if isinstance(schema, str):
@@ -232,7 +232,7 @@ class Conversation(Schema):
 
     @property
     def allowed_functions(self) -> list[Function]:
-        """The functions that the reply may call."""
+        """Returns the functions that the reply may call."""
         functions = {tool.function.name: tool.function for tool in self.tools}
         names = self._choice()[1]
         return [functions[name] for name in (functions if names is None else names)]
@@ -247,7 +247,7 @@ class Conversation(Schema):
         return self.parallel_tool_calls and not is_named
 
     def _choice(self) -> tuple[str, list[str] | None]:
-        """Whether a call is optional or required, and of which tools if not of any."""
+        """Returns whether a call is optional or required, and the tools allowed unless all are."""
         match self.tool_choice:
             case "auto" | "required" as mode:
                 return mode, None

@@ -1,4 +1,4 @@
-"""The one way from a caller's request to the engine's commands. It needs no engine."""
+"""Turns a caller's request into the engine's commands. It needs no engine."""
 
 import copy
 import dataclasses
@@ -50,7 +50,7 @@ class Rendered:
 
 
 class Frontend:
-    """`tokenize` or `render`, then `prepare`. All use the CPU, so coroutines run them on a thread.
+    """Call `tokenize` or `render`, then `prepare`. All use the CPU, so run them on a thread.
 
     `facts` is what the engine says of its chat model.
     """
@@ -128,7 +128,7 @@ class Frontend:
     def render_trial(
         self, conversation: Conversation, template: Template | None = None
     ) -> Rendered | None:
-        """The trial reply whose text `render` needs, if it needs one. See `repeats`."""
+        """Returns the trial whose output `render` needs, if it needs one. See `repeats`."""
         template = template or self.template
         called = repeats.just_called(conversation) if template.labels_calls else set()
         allowed = {function.name for function in conversation.allowed_functions}
@@ -277,14 +277,14 @@ def _check_calls(form: ReplyFormat, params: SamplingParams) -> None:
 
 
 def _for_choice(sampling: Sampling, index: int, params: SamplingParams) -> Sampling:
-    """Only the first choice scores the prompt, unless each may be the first to be reported."""
+    """Returns choice `index`'s sampling. It scores the prompt only if it may be reported first."""
     seed = None if sampling.seed is None else (sampling.seed + index * _SEED_STRIDE) % 2**63
     scoring = sampling.prompt_logprobs if params.output_kind is RequestOutputKind.DELTA else None
     return dataclasses.replace(sampling, seed=seed, prompt_logprobs=scoring)
 
 
 def _default_sampling(folder: Path, args: EngineArgs) -> dict[str, Any]:
-    """The sampling that the model's makers suggest, with the operator's over it."""
+    """Returns the sampling that the model's makers suggest, with the operator's over it."""
     config: dict[str, Any] = {}
     if args.generation_config == "auto":
         config = read_settings(folder, "generation_config.json") | (args.advised_sampling or {})

@@ -1,4 +1,4 @@
-"""One request in flight: the engine's tokens in, a caller's outputs out. It does no I/O."""
+"""Turns the engine's tokens for one request into the caller's outputs. It does no I/O."""
 
 import codecs
 import dataclasses
@@ -76,7 +76,7 @@ class Choice:
         return len(new.tokens)
 
     def report(self, *, delta: bool) -> CompletionOutput:
-        """A copy of the output: all of it, or what has come since the last report."""
+        """Returns a copy of the output: all of it, or what has come since the last report."""
         output = self._output
         characters, tokens = (self._reported_text, self._reported_tokens) if delta else (0, 0)
         self._reported_text, self._reported_tokens = len(output.text), len(output.token_ids)
@@ -119,7 +119,7 @@ class Generation:
         lora_request: LoRARequest | None = None,
     ) -> None:
         self.request_id = request_id
-        self.names = {request_id}  # by which it can be aborted
+        self.names = {request_id}  # any of these aborts it
         self._lora_request = lora_request
         self.prompt = prompt
         self.params = params
@@ -144,7 +144,7 @@ class Generation:
         return self._choices[command_id].finished
 
     def update(self, new: Tokens) -> RequestOutput | None:
-        """The output that the caller is owed for these tokens, if any."""
+        """Returns the output that the caller is owed for these tokens, if any."""
         choice = self._choices[new.id]
         if choice.finished:
             return None
@@ -163,7 +163,6 @@ class Generation:
         return self.whole()
 
     def whole(self) -> RequestOutput:
-        """Everything so far."""
         return self._report([choice.report(delta=False) for choice in self._choices.values()])
 
     def _note_prompt(self, new: Tokens) -> None:

@@ -33,7 +33,7 @@ Parts = list[dict[str, Any]]  # llguidance's named grammars; the first is the wh
 
 
 def compile_grammar(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
-    """The grammar for the engine, proven to build. This can take a second."""
+    """Returns the grammar for the engine, proven to build. This can take a second."""
     grammar = _serialised(wanted, tokenizer)
     if problem := _problem(grammar, tokenizer):
         raise _unusable(problem)
@@ -47,7 +47,7 @@ def _serialised(wanted: StructuredOutputsParams, tokenizer: Tokenizer) -> str:
 
 @functools.lru_cache(maxsize=32)  # a batch or a conversation brings the same one again and again
 def _problem(grammar: str, tokenizer: Tokenizer) -> str:
-    """Why the grammar gives no first mask, if it gives none."""
+    """Returns why the grammar gives no first mask, if it gives none."""
     with contextlib.closing(Matcher(tokenizer.matcher_server, grammar)) as matcher:
         matcher.advance()
         return matcher.receive().error
@@ -60,7 +60,7 @@ def reply_grammar(
     tokenizer: Tokenizer,
     repeats: Mapping[str, Sequence[str]],
 ) -> StructuredOutputsParams | None:
-    """What holds a whole reply to its form: reasoning, then the `answer` or calls that fit.
+    """Returns the grammar of a whole reply: reasoning, then the `answer` or valid tool calls.
 
     The functions in `repeats` may have only the arguments that it lists.
     """
@@ -90,7 +90,7 @@ def reply_grammar(
 
 
 def _enforceable(functions: Sequence[Function], tokenizer: Tokenizer) -> list[Function]:
-    """Find those whose schemas llguidance refuses, and blame them unless patterns are the cause."""
+    """Returns the functions less any patterns that llguidance refuses, or blames a bad schema."""
     lark = _Lark(tokenizer)
     union = lark.finish(" | ".join(lark.embed(_arguments(function)) for function in functions))
     problem = _problem(_serialised(StructuredOutputsParams(grammar=union), tokenizer), tokenizer)
@@ -128,11 +128,11 @@ class _Lark:
         return json.dumps(text) if token is None else f"<[{token}]>"
 
     def without(self, marker: str) -> str:
-        """Some text that does not spell `marker`."""
+        """Returns some text that does not spell `marker`."""
         return self.terminal(f"/(?s:.+)/ & ~(/{_ANY}/ {json.dumps(marker)} /{_ANY}/)")
 
     def until(self, marker: str) -> str:
-        """Any text, up to and with the first `marker`."""
+        """Returns any text, up to and with the first `marker`."""
         if self._tokenizer.special_token_id(marker) is None:
             return self.rule(f"/{_ANY}/ {json.dumps(marker)}", lazy=True)
         return f"{self.without(marker)}? {self.literal(marker)}"
@@ -183,7 +183,7 @@ def _call(
     function: Function,
     only: Sequence[str] | None,
 ) -> str:
-    """A call after its opening. Our own closing is the line break between two calls."""
+    """Returns the rule for a call after its opening. A line break closes one of `INTENTS`."""
     labels = [label for label, name in form.functions.items() if name == function.name]
     headings = _either(map(markup.heading, labels))
     call = f"({headings}) ({_either(only) if only else lark.embed(_arguments(function))})"
@@ -250,7 +250,7 @@ def _json(schema: dict[str, Any], **options: bool) -> Parts:
 
 
 def _structural(tag: dict[str, Any], tokenizer: Tokenizer) -> Parts:
-    """Free text in which each of `triggers` must go on as one of `structures`."""
+    """Returns a grammar of free text in which each trigger must go on as one of `structures`."""
     lark = _Lark(tokenizer)
     try:
         spans = []

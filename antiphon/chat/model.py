@@ -60,7 +60,7 @@ class ChatModel:
         cache_salt: str | None = None,
         live: bool = False,
     ) -> Rendered:
-        """As the front end's, after any trial that it needs, which `names` can abort."""
+        """Renders a chat, after any trial that it needs. `names` can abort the trial."""
 
         def salted(chat: Rendered) -> Rendered:
             prompt = dataclasses.replace(chat.prompt, cache_salt=cache_salt)
@@ -199,7 +199,7 @@ def _conversation(request: ReplyRequest) -> Conversation:
 def _fingerprint(
     model: Mapping[str, Any], engine_args: EngineArgs, chat_args: ChatArgs
 ) -> str | None:
-    """Changes with whatever may change the reply to a seeded request."""
+    """Returns a `system_fingerprint` that changes with whatever may change a seeded reply."""
     facts = [model[name] for name in ("name", "device", "kernels", "quantization")]
     names = ("tokenizer", "revision", "tokenizer_revision", "dtype", "kv_cache_dtype")
     settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]

@@ -17,7 +17,7 @@ def in_strict_order(messages: Iterable[Mapping[str, Any]]) -> list[Turn]:
 
 
 def without_system(turns: list[Turn]) -> list[Turn]:
-    """For a template with no place for instructions: they open the next message of the user."""
+    """Moves each system message to the start of the next user message."""
     merged: list[Turn] = []
     instructs = False
     for turn in turns:
@@ -30,7 +30,7 @@ def without_system(turns: list[Turn]) -> list[Turn]:
 
 
 def alternating(turns: list[Turn]) -> list[Turn]:
-    """After any instructions, the user begins, and nobody speaks twice in a row or says nothing."""
+    """Makes the user begin, after any instructions, and joins or drops repeats and empty turns."""
     spoken = (
         turn
         for turn in turns

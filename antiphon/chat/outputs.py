@@ -20,7 +20,7 @@ Logprobs = dict[int, Logprob]
 
 @dataclass(slots=True)
 class RequestMetrics:
-    """Times are those of `time.time()`."""
+    """The times of one request's stages, from `time.time()`."""
 
     arrival_time: float
     time_in_queue: float | None = None
@@ -37,7 +37,7 @@ class WeightVersion(NamedTuple):
 
 
 def weight_versions(changes: Sequence[tuple[int, str]], tokens: int) -> list[WeightVersion]:
-    """The spans of a continuation of this length, from where each version took over."""
+    """Returns the spans of a continuation of this length, from where each version took over."""
     spans: list[WeightVersion] = []
     for index, (start, version) in enumerate(changes, 1):
         end = min(changes[index][0], tokens) if index < len(changes) else tokens

@@ -105,7 +105,6 @@ class SamplingParams:
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
-        """Shows what differs from the defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         shown = (f"{f.name}={v!r}" for f, v in values if v != f.default and v != [])
         return f"SamplingParams({', '.join(shown)})"

@@ -1,4 +1,4 @@
-"""Parts a model's text into reasoning, answer and tool calls, as it streams. It does no I/O."""
+"""Parses a model's text into reasoning, answer and tool calls, as it streams. It does no I/O."""
 
 import enum
 import secrets
@@ -38,7 +38,7 @@ INTENTS = ToolCallFormat("Intent:", " ", "\n", "\n")  # ours, for templates that
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReplyFormat:
-    """What a prompt leads its reply to look like."""
+    """The format that a prompt leads its reply to have."""
 
     prefill: str = ""  # the reply's first words, if the prompt already holds them
     may_think: bool = False
@@ -58,7 +58,7 @@ class _State(enum.Enum):
 
 
 class ReplyParser:
-    """However the text is cut into pieces, what comes out joins to the same reply."""
+    """Parses one reply. The result does not depend on how the text is cut into pieces."""
 
     def __init__(self, form: ReplyFormat) -> None:
         self._form = form
@@ -79,7 +79,7 @@ class ReplyParser:
         return pieces
 
     def finish_reason(self, reason: str) -> str:
-        """The engine's reason as a chat's: a reply that ends by itself after a call says so."""
+        """Returns the engine's reason, or "tool_calls" if the reply stopped after a call."""
         return "tool_calls" if reason == "stop" and self._called else reason
 
     def _advance(self) -> Iterator[ParsedDelta]:

@@ -27,7 +27,7 @@ _MAX_PICKLE_BYTES = 1024
 
 
 def load(encoded: str) -> Tensor:
-    """The one tensor that `torch.save` has written, from base64.
+    """Returns the one tensor that `torch.save` has written, from base64.
 
     Its pickle is read and never run: even with `weights_only`, a small one can take all memory.
     """
@@ -55,7 +55,7 @@ def load(encoded: str) -> Tensor:
 
 
 def checked(embeds: Any, width: int) -> Tensor:
-    """A copy of its own, as [tokens, width]."""
+    """Validates a prompt's embeddings, and returns a float32 copy as [tokens, width]."""
     is_dense = isinstance(embeds, Tensor) and embeds.layout == torch.strided and not embeds.is_meta
     if not (is_dense and embeds.is_floating_point()):
         raise _refusal("must be a dense tensor of floats")

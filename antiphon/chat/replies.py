@@ -69,4 +69,4 @@ class ReplyBackend(Protocol):
         """Stream a reply, `ReplyEnded` last. Closing the stream frees the work."""
 
     async def remaining_tokens(self, request: ReplyRequest) -> int:
-        """How many tokens the context has left for the reply; negative if the prompt overflows."""
+        """Returns the tokens left for the reply, which is negative if the prompt overflows."""

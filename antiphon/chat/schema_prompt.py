@@ -1,4 +1,4 @@
-"""A JSON schema as a form to fill in, which a small model follows better than the schema itself."""
+"""Writes a JSON schema as a form to fill in, which a small model follows better."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ _MAX_DEPTH = 32
 
 
 def describe_schema(schema: dict[str, Any]) -> str | None:
-    """None if nothing in it is described, since the grammar tells the model all the rest."""
+    """Returns the form, or None if no field has a description, as the grammar does the rest."""
     followed: set[str] = set()  # each reference once, or a short schema could fill pages
     described = False
 

@@ -1,4 +1,4 @@
-"""What callers may ask for again, kept in memory within a bound."""
+"""Keeps in memory, within a bound, what callers may ask for again."""
 
 from collections import Counter
 from typing import Generic, NamedTuple, TypeVar
@@ -13,7 +13,7 @@ class _Entry(NamedTuple, Generic[T]):
 
 
 class TenantStore(Generic[T]):
-    """When it is full, the tenant who holds most loses what was used longest ago."""
+    """An LRU cache that evicts from the tenant who holds the most bytes."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -27,7 +27,7 @@ class TenantStore(Generic[T]):
         return entry.value
 
     def put(self, tenant: str, id: str, value: T, size: int) -> None:
-        """What has no size is never dropped for room."""
+        """Stores a value. One of size 0 is never evicted."""
         self.delete(id)
         if size > self._max_bytes:
             return

@@ -1,4 +1,4 @@
-"""A conversation as the text that its model was trained to continue."""
+"""Renders a conversation as the text that its model was trained to continue."""
 
 import inspect
 from collections.abc import Collection
@@ -18,7 +18,7 @@ _EMPTY_REASONING = f"\n{END_THINK}\n\n"
 
 
 class Template:
-    """The model's own chat template, or `source`: another one, or the file that holds it."""
+    """Applies the model's own chat template, or `source`, which is a template or its file."""
 
     def __init__(
         self, tokenizer: Tokenizer, source: str | None = None, variables: Turn | None = None
@@ -48,7 +48,7 @@ class Template:
         )
 
     def render(self, conversation: Conversation) -> tuple[str, ReplyFormat]:
-        """Only the template's own control tokens count when the text is encoded."""
+        """Returns the prompt, with callers' control tokens escaped, and its reply's format."""
         if reserved := sorted(conversation.chat_template_kwargs.keys() & self._reserved):
             raise RequestError(
                 f"chat_template_kwargs cannot set {reserved[0]}.", param="chat_template_kwargs"
@@ -102,7 +102,7 @@ class Template:
         return self._tokenizer.escape(value, keep) if isinstance(value, str) else value
 
     def _apply_reordered(self, turns: list[Turn], options: dict[str, Any]) -> str:
-        """OpenAI takes speakers in any order, but a template may not."""
+        """Applies the template, and repairs the order of the messages if it is refused."""
         if not self._knows_later_system:
             kept = int(self._knows_system and turns[0]["role"] == "system" and len(turns) > 1)
             turns = turns[:kept] + without_system(turns[kept:])
@@ -150,7 +150,7 @@ def _is_raw_reply(turn: Turn) -> bool:
 
 
 def _tagged(message: Message) -> Turn:
-    """A message for a template that writes calls and results itself."""
+    """Returns a message for a template that writes calls and results itself."""
     turn = message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
     turn["role"] = "system" if message.role == "developer" else message.role
     turn["content"] = message.text

@@ -1,4 +1,4 @@
-"""Text to tokens, and tokens to the bytes that they stand for."""
+"""Encodes text into tokens, and tokens into the bytes that they stand for."""
 
 import copy
 import functools
@@ -27,7 +27,7 @@ _ESCAPE = f"guard{secrets.token_hex(12)}"
 
 
 class Tokenizer:
-    """Safe to use from several threads at once."""
+    """The chat model's tokenizer. Several threads may use it at once."""
 
     pretrained: Any  # transformers' own
 
@@ -65,7 +65,7 @@ class Tokenizer:
         self._tokenizer_size = self._backend.get_vocab_size()
 
     def escape(self, text: str, keep: Collection[str] = ()) -> str:
-        """The same text to `encode`, except that any control tokens in it stay text."""
+        """Returns the text so that `encode` takes its control tokens, but `keep`, as plain text."""
         if any(prefix in text for prefix in self._control_prefixes):
             self._check_length(text)
             for spelling in self._controls.difference(keep):
@@ -88,7 +88,7 @@ class Tokenizer:
             config["normalizer"],
         ]
         config["normalizer"] = {"type": "Sequence", "normalizers": list(filter(None, steps))}
-        for token in config["added_tokens"]:  # or it would be looked for once the guard has gone
+        for token in config["added_tokens"]:  # or it would be found once the escape has gone
             token["normalized"] &= token["content"] not in self._controls
         return tokenizers.Tokenizer.from_str(json.dumps(config))
 
@@ -114,7 +114,7 @@ class Tokenizer:
         return self._backend.decode(tokens, skip_special_tokens=False)
 
     def token_bytes(self, token: int, *, skip_special: bool = False) -> bytes:
-        """The bytes of one token, which may be part of a character."""
+        """Returns the bytes of one token, which may be part of a character."""
         if token >= self._tokenizer_size or (skip_special and token in self._special):
             return b""  # a model's vocabulary is often padded beyond its tokenizer's
         return self.guidance.decode_bytes([token])
@@ -123,7 +123,7 @@ class Tokenizer:
         return self.token_bytes(token).decode(errors="replace")
 
     def special_token_id(self, text: str) -> int | None:
-        """The token that stands for `text` as a whole, if grammars must name it by its id."""
+        """Returns the token for all of `text`, if grammars must name it by its id."""
         token = self._backend.token_to_id(text)
         return token if token is not None and self.guidance.is_special_token(token) else None
 

@@ -1,4 +1,4 @@
-"""The ways in besides HTTP: WebRTC's packets, and Wyoming's port."""
+"""Settings for WebRTC's packets and for Wyoming's port."""
 
 import ipaddress
 import re
@@ -79,7 +79,7 @@ class CallArgs:
         return range(first, last + 1 if last <= _LAST_PORT else first)
 
     def allows(self, host: str) -> bool:
-        """A name is never allowed, as looking it up would send packets too."""
+        """Returns whether `host` is allowed. A name never is, as a lookup sends packets too."""
         named = self.webrtc_allowed_networks
         networks = [ipaddress.ip_network(each) for each in named if each != _PUBLIC]
         try:

@@ -125,12 +125,12 @@ class EngineArgs:
 
     @property
     def world_size(self) -> int:
-        """The ranks of all stages."""
+        """Returns the number of ranks in all stages."""
         return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @classmethod
     def from_keywords(cls, **options: Any) -> Self:
-        """As the constructor, but vLLM's other arguments warn or are refused by name."""
+        """Builds the arguments from keywords. Those that only vLLM has warn or are refused."""
         if "device_memory_utilization" in options:
             options["gpu_memory_utilization"] = options.pop("device_memory_utilization")
         return cls(**without_vllm_arguments(options, flags.names(cls)))

@@ -12,7 +12,7 @@ from antiphon.errors import StartupError
 
 
 def with_file(args: argparse.Namespace, parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """What the command line has not set is taken from the file."""
+    """Returns the arguments, with the file's values for what the command line has not set."""
     parser.exit_on_error = False
     try:
         from_file = vars(parser.parse_args(list(_flags(args.config, parser))))

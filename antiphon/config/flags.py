@@ -30,7 +30,7 @@ def option(
     keys: bool = False,
     alias: str | None = None,
 ) -> T:
-    """A field that is also a flag. `check` holds it to its `choices`, `ge` and `le`.
+    """Declares a field that is also a flag. `check` holds it to its `choices`, `ge` and `le`.
 
     Of `keys` none may be blank, as it would match a request that brings none. An `alias` is
     another flag for it, which vLLM has.
@@ -99,7 +99,7 @@ def add_flags(
 
 
 def read_variables(args: argparse.Namespace) -> argparse.Namespace:
-    """Only now, so that a bad variable stops no command that would not have used it."""
+    """Fills in defaults from the environment, late, so that an unused variable stops no command."""
     for name, value in vars(args).items():
         if isinstance(value, _EnvDefault):
             setattr(args, name, _from_environment(value.field, value.hint))
@@ -125,7 +125,7 @@ def build(cls: type[T], values: Mapping[str, Any]) -> T:
 
 
 def names(cls: type) -> set[str]:
-    """The name of every option of `cls` and of the dataclasses nested in it."""
+    """Returns the name of every option of `cls` and of the dataclasses nested in it."""
     return {field.name for field, *_ in _options(cls)}
 
 
@@ -135,7 +135,7 @@ def check_names(cls: type, values: Mapping[str, Any]) -> None:
 
 
 def read(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Values from a file of settings, where any may be text."""
+    """Parses the options from a file of settings, where any value may be text."""
     check_names(cls, options)
     hints = {field.name: hint for field, hint, _ in _options(cls)}
     return {
@@ -145,7 +145,7 @@ def read(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_variables(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    """`options`, and the options that it leaves to the environment."""
+    """Returns `options`, with the others that environment variables set."""
     values = dict(options)
     for field, hint, _ in _options(cls):
         if field.name not in options and (value := _from_environment(field, hint)) != field.default:
@@ -199,7 +199,7 @@ def _parser(hint: Any) -> Callable[[str], Any]:
 
 
 def integer(text: str) -> int:
-    """With vLLM's suffixes, as in 32k and 4G."""
+    """Parses an integer that may have one of vLLM's suffixes, as in 32k and 4G."""
     if scaled := re.fullmatch(r"(\d+(?:\.\d+)?)([kmgKMG])", text):
         return round(float(scaled[1]) * _FACTORS[scaled[2]])
     return int(text)
@@ -223,7 +223,7 @@ def _boolean(text: str) -> bool:
 
 @dataclasses.dataclass
 class _EnvDefault:
-    """Stands for a flag's variable."""
+    """The default of a flag whose environment variable is yet to be read."""
 
     field: dataclasses.Field[Any]
     hint: Any

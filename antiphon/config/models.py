@@ -17,7 +17,7 @@ _AUTO_VOICES = ["kokoro", "en_US-ljspeech-medium"]
 
 
 def whisper_id(name: str) -> str:
-    """The hub id for a name that faster-whisper knows a model by. Any other name is kept."""
+    """Returns the hub id for one of faster-whisper's names, and any other name as it is."""
     size = re.sub(r"^Systran/faster-(distil-)?whisper-", r"\1", name)
     size = _OTHER_NAMES.get(size, size)
     if size == "large-v1":
@@ -62,12 +62,12 @@ class SpeechArgs:
 
     @property
     def models(self) -> list[str]:
-        """A folder may have a comma in its name."""
+        """Returns the models' names. A folder is one model, even with a comma in its name."""
         text = str(self.speech_model)
         return [text] if Path(text).is_dir() else [name.strip() for name in text.split(",")]
 
     def each(self) -> list["SpeechArgs"]:
-        """The same settings for each model alone."""
+        """Returns the same settings for each model alone."""
         return [dataclasses.replace(self, speech_model=name) for name in self.models]
 
 
@@ -132,7 +132,7 @@ class VoiceArgs:
 
 
 def _is_kokoro(name: str) -> bool:
-    """A folder of Piper's voices may have any name."""
+    """Returns whether a voice is Kokoro's, and not a folder of Piper's with such a name."""
     return bool(re.fullmatch(r"kokoro|[abefhijpz][fm]_[a-z]+", name)) and not any(
         Path(name).glob("**/*.onnx.json")
     )
@@ -212,6 +212,6 @@ class PoolingArgs:
 
     @property
     def models(self) -> dict[str, str]:
-        """Those to load, by kind."""
+        """Returns the names of the models to load, by kind."""
         names = (self.embedding_model, self.rerank_model, self.classify_model)
         return {kind: str(name) for kind, name in zip(KINDS, names, strict=True) if name != "none"}

@@ -157,7 +157,7 @@ class ControlArgs:
         return dict(module.partition("=")[::2] for module in self.lora_modules)
 
     def allowed_folder(self, path: str) -> Path:
-        """The folder that a request names, if it and all in it lie under `weights_dir`."""
+        """Returns the folder that a request names, if it and all in it lie under `weights_dir`."""
         if self.weights_dir is None:
             message = "This server loads from no folder. Allow some with --weights-dir."
             raise RequestError(message, status=403)

@@ -62,7 +62,7 @@ class Settings:
     served_model_name: tuple[str, ...] = option(
         (), "names for MODEL, or else for the chat model; replies give the first"
     )
-    main_kind: str = "chat"  # of the model that those names are for
+    main_kind: str = "chat"  # the kind of model that `served_model_name` names
 
     team: TeamArgs = field(default_factory=TeamArgs)
     serving: ServingArgs = field(default_factory=ServingArgs)
@@ -118,7 +118,7 @@ class Settings:
 
     @property
     def key_names(self) -> dict[str, str]:
-        """Of each key that opens the server. One without a name goes by its place."""
+        """Returns the name of each key. One without a name is called after its position."""
         if not self.api_keys:  # an admin's key opens all that they do, but alone closes no more
             return {}
         unnamed = {"admin": self.controls.admin_key, "key": self.api_key}

@@ -39,11 +39,11 @@ class TeamArgs:
 
     @property
     def names(self) -> dict[str, str]:
-        """By key. Keys that share a name share its usage and its limits."""
+        """Returns each key's name. Keys that share a name share its usage and its limits."""
         return {key: name for name, _, key in (each.partition("=") for each in self.named_key)}
 
     def limits_of(self, name: str) -> tuple[int | None, int | None]:
-        """On its sessions and on its requests."""
+        """Returns the limits on a name's sessions and on its requests."""
         sessions, requests = map(self._by_name, _LIMITS)
         return sessions.get(name, sessions.get("")), requests.get(name, requests.get(""))
 

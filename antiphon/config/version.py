@@ -1,3 +1,3 @@
-"""Apart from the package's own module, which imports from every layer."""
+"""Holds the version apart from the package's own module, which imports from every layer."""
 
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""What becomes of vLLM's arguments that are not ours: a warning, or a refusal by name.
+"""Warns of, or refuses by name, the arguments of vLLM that Antiphon does not have.
 
 In these lists a bare name is a switch, `name=` takes a value and `name+` takes several. What
 follows `=` is a pattern for the values that ask for nothing but what Antiphon does anyway.
@@ -152,7 +152,7 @@ _SHORT = {
     "-sc": "speculative_config",
     "-tp": "tensor_parallel_size",
 }
-_PREFIX = "vllm:"  # of their names among parsed flags, where a script may have its own
+_PREFIX = "vllm:"  # marks vLLM's flags in a namespace, where a script may have the same names
 _NOTHING = ("None", "False", "0", "0.0", "", "[]", "{}")
 
 
@@ -177,7 +177,7 @@ _ALL = _OF_ENGINE | _read(_IGNORED_BY_SERVER, _REFUSED_BY_SERVER)
 
 
 def without_vllm_arguments(options: Mapping[str, Any], own: set[str]) -> dict[str, Any]:
-    """`options`, less vLLM's arguments that are not among our `own`. Each warns, or is refused."""
+    """Returns `options` less vLLM's arguments that are not our `own`. Each warns or is refused."""
     kept = {}
     for key, value in options.items():
         name = key.removeprefix(_PREFIX)
@@ -208,7 +208,7 @@ def flags_of_vllm(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def normalize_flags(words: Sequence[str]) -> Iterator[str]:
-    """A command line without vLLM's other spellings: `-tp`, `-O3`, `--a_b` and `--config.key`."""
+    """Rewrites vLLM's other spellings of flags: `-tp`, `-O3`, `--a_b` and `--config.key`."""
     rest = iter(words)
     for word in rest:
         head, equals, value = re.sub(r"^-O(\d)$", r"-O=\1", word).partition("=")

@@ -29,7 +29,7 @@ def _threaded(
 
 
 class AsyncController:
-    """A control that has begun is carried out even if its caller is cancelled."""
+    """The controls as coroutines. One that has begun finishes even if its caller is cancelled."""
 
     def __init__(self, controller: Controller) -> None:
         self._blocking = controller
@@ -38,12 +38,12 @@ class AsyncController:
         return await asyncio.wrap_future(_THREADS.submit(call.on, self._blocking))
 
     async def _on_engine(self, call: Call[T]) -> T:
-        """Without a thread, so that pauses which wait cannot keep a resume out."""
+        """Sends a call without a thread, so that waiting pauses cannot keep a resume out."""
         return await asyncio.wrap_future(self._blocking._control.send(call))
 
     @property
     def loras(self) -> Mapping[str, Lora]:
-        """The loaded adapters, by name."""
+        """Returns the loaded adapters, by name."""
         return self._blocking._loras.copy()
 
     def close_transfers(self) -> None:

@@ -1,4 +1,4 @@
-"""The way by which a control reaches an engine, or several."""
+"""Sends a control to an engine, or to several."""
 
 from collections.abc import Callable
 from concurrent.futures import Future

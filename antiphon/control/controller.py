@@ -22,11 +22,11 @@ _RPCS = (
     Controls.weight_layout,
 )
 RPC_METHODS: dict[str, Callable[..., Any]] = {method.__name__: method for method in _RPCS}
-MAX_ADAPTERS = 4096  # that have a name; `max_cpu_loras` of them are in memory
+MAX_ADAPTERS = 4096  # bounds the names; `max_cpu_loras` of the adapters are in memory
 
 
 class Controller:
-    """`model` is a kind of model: chat or speech."""
+    """Controls one engine. In each method, `model` is a kind of model: chat or speech."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Controller:
         return self._control(Controls.wake_up, tags=tags)
 
     def is_sleeping(self) -> bool:
-        """True during a pause too."""
+        """Returns whether the engine is asleep or paused."""
         return bool(self._control(Controls.sleeping))
 
     def reset_prefix_cache(self, reset_running_requests: bool = False, model: str = MODEL) -> bool:
@@ -66,7 +66,7 @@ class Controller:
         self._control(Controls.reset_encoder_cache)
 
     def get_world_size(self, include_dp: bool = True) -> int:
-        """The ranks of all stages, times the replicas if `include_dp`."""
+        """Returns the ranks of all stages, times the replicas if `include_dp`."""
         return self._control(Controls.world_size, include_dp=include_dp)
 
     def init_weight_transfer_engine(self, request: Mapping[str, Any]) -> None:
@@ -99,7 +99,7 @@ class Controller:
     def check_weights(
         self, action: str, baseline: Mapping[str, str] | None = None, model: str = MODEL
     ) -> dict[str, Any]:
-        """`checksum`, `compare` with a baseline of checksums, or `reset` the weights to zero."""
+        """Does `action`: a `checksum`, a `compare` with a baseline, or a `reset` to zero."""
         if action == "reset":
             self._control(Controls.zero_weights, model=model)
             return {"status": "reset"}
@@ -124,7 +124,7 @@ class Controller:
         return [self._control(RPC_METHODS[method], model=str(next(iter(arguments), MODEL)))]
 
     def server_info(self) -> dict[str, Any]:
-        """The engine's settings, and what each model says of itself."""
+        """Returns the engine's settings, and what each model says of itself."""
         return copy.deepcopy(self._info)
 
     def start_profile(self) -> None:
@@ -150,7 +150,7 @@ class Controller:
         return {lora.request.lora_int_id for lora in list(self._loras.values())}
 
     def _share(self, other: "Controller") -> None:
-        """Instead of the constructor: act on the engine, and share the state, of another."""
+        """Takes the constructor's place, to share another controller's engine and state."""
         self._control, self._updates, self._loras = other._control, other._updates, other._loras
         self._info = other._info
 

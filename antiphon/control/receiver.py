@@ -44,7 +44,7 @@ class TrainerGroup(pydantic.BaseModel):
 
 
 class Receiver:
-    """Its methods block. After a failure it is closed, and the trainer's next call fails too.
+    """Receives broadcasts, and blocks. A failure closes it, so the trainer's next call fails too.
 
     It has a child for each rank that it takes. All get the same tensors, so only the first writes.
     """

@@ -29,7 +29,7 @@ from antiphon.models.weights.staging import StagedWeights, staging_failure, stag
 Info = TypeVar("Info", bound=pydantic.BaseModel)
 Locate = Callable[[str], Path]  # finds the folder that a trainer names, or refuses it
 
-_DRAIN_SECONDS = 3.0  # that each tensor of a refused update is waited for
+_DRAIN_SECONDS = 3.0  # the wait for each tensor of a refused update
 # vLLM's other ways to send tensors.
 _UNSUPPORTED = (
     "ipc_handles",
@@ -58,7 +58,7 @@ class Update(pydantic.BaseModel):
 
 
 class WeightUpdates:
-    """One update is open at a time. Any failure drops it whole, and the model never knows."""
+    """Stages one update at a time. Any failure drops it whole, and leaves the model unchanged."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class WeightUpdates:
             self._root.cleanup()
 
     def _original(self, model: str) -> Path:
-        """The checkpoint that the engine loaded, which may have been on another machine."""
+        """Returns the checkpoint that the engine loaded, which may have been on another machine."""
         facts = self._models[model]
         if (folder := Path(facts["folder"])).exists():
             return folder
@@ -158,7 +158,7 @@ class WeightUpdates:
         return loading.fetch(source, self._args, revision)[0]
 
     def _devices(self, group: TrainerGroup, ranks: int) -> list[str]:
-        """Where each of our ranks receives. NCCL wants a GPU for each."""
+        """Returns the device on which each of our ranks receives. NCCL wants a GPU for each."""
         device = next((m["device"] for m in self._models.values() if "device" in m), "cpu")
         kind, _, first = device.partition(":")
         if group.backend == "gloo" or (kind != "cuda" and not group.backend):
@@ -172,7 +172,7 @@ class WeightUpdates:
         return [f"cuda:{int(first or 0) + rank}" for rank in range(ranks)]
 
     def _receive(self, update: Update, stage: StagedWeights) -> None:
-        """A refusal comes last, so that the broadcasts end and the group stays in step."""
+        """Receives the tensors. It drains them before a refusal, to keep the group in step."""
         receiver, seconds = self._receiver, self._args.weight_transfer_timeout
         dtypes = [name.removeprefix("torch.") for name in update.dtype_names]
         tensors = list(zip(update.names, update.shapes, dtypes, strict=True))

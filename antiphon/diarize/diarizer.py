@@ -1,6 +1,6 @@
 """Runs the speaker models for recordings and live sessions.
 
-They have threads of their own, so the engine never waits for them. A voice print is held only by
+They have threads of their own, so the engine never waits for them. An embedding is held only by
 the `Diarization` or `LiveDiarization` that made it.
 """
 
@@ -58,7 +58,7 @@ class Diarizer:
             raise RequestError(message, code="unsupported_value", param="diarize")
 
     async def load(self) -> None:
-        """Callers share one attempt. After a failure, the next caller makes another."""
+        """Loads the models once for all callers. After a failure, the next caller tries again."""
         if not self._loading or (self._loading.done() and self._loading.exception()):
             self._loading = self._live.submit(self._load)
         try:
@@ -68,7 +68,7 @@ class Diarizer:
             raise RequestError(message, status=503, code="model_not_found") from None
 
     async def phrases(self, audio: Audio) -> Phrases:
-        """A caller has only an excerpt for each thread under way, so callers take turns."""
+        """Returns a recording's phrases. It queues one excerpt a thread, so callers take turns."""
         found, jobs = [], deque[asyncio.Future[list[Phrase]]]()
         with contextlib.closing(excerpts(audio.blocks())) as unread:
             try:
@@ -105,7 +105,7 @@ class Diarizer:
         return asyncio.wrap_future(pool.submit(phrases_of, excerpt, self._detector, *networks))
 
     def _after_finals(self, network: Network, samples: Samples) -> Floats:
-        """A low priority is not enough: the kernels' idle helpers yield their cores to anyone."""
+        """Runs a network after live finals, as the kernels' idle threads yield to any priority."""
         deadline = time.monotonic() + _MAX_WAIT
         while self.must_wait() and time.monotonic() < deadline:
             time.sleep(_MAX_WAIT / 50)
@@ -113,7 +113,7 @@ class Diarizer:
 
 
 class Diarization:
-    """One recording on its way to turns. `known` has a sample of each named speaker's voice."""
+    """Diarizes one recording. `known` has a sample of each named speaker's voice."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class Diarization:
         return await asyncio.to_thread(recording_turns, phrases, self._embeddings, *self._counts)
 
     async def _embedding_of(self, reference: Audio) -> SpeakerEmbedding:
-        """Of the voice that is heard most in it."""
+        """Returns the embedding of the speaker who talks most in a reference."""
         phrases = await self._diarizer.phrases(reference)
         voices = cluster(embeddings_of(phrases))
         if not voices or voices[0].seconds < _REFERENCE_SPEECH:
@@ -158,7 +158,7 @@ class Diarization:
 
 
 class LiveDiarization:
-    """One live session's speakers."""
+    """Diarizes one live session, a final at a time."""
 
     def __init__(self, diarizer: Diarizer) -> None:
         self._diarizer = diarizer

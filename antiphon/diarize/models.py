@@ -1,4 +1,4 @@
-"""The two networks: one finds who speaks when in 10 s, and one makes a voice print of speech."""
+"""The two networks: speaker segmentation of 10 s windows, and speaker embedding."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ Network = Callable[[Samples], Floats]
 
 
 class _OnnxNetwork:
-    flag: str  # that names it
+    flag: str  # the flag that names the model
 
     def __init__(self, name: str, cache: str | None) -> None:
         path = fetch_model(name, self.flag, cache)
@@ -45,7 +45,7 @@ class Segmenter(_OnnxNetwork):
     flag = "--segmentation-model"
 
     def __call__(self, samples: Samples) -> Floats:
-        """[frames, 3]: how likely each speaker is to speak. Their order holds for one call."""
+        """Returns each speaker's probability as [frames, 3]. Their order holds for one call."""
         logs = self._run(np.pad(samples, (0, WINDOW - len(samples)))[None])
         heard = logs[: max(0, len(samples) - LEAD) // HOP]
         return np.einsum("fc,sc->fs", np.exp(heard), _POWERSET.astype(np.float32))
@@ -55,7 +55,7 @@ class Embedder(_OnnxNetwork):
     flag = "--speaker-model"
 
     def __call__(self, samples: Samples) -> Floats:
-        """A vector of length 1. Those of one voice point much the same way."""
+        """Returns a speaker embedding of length 1."""
         options = kaldi.FbankOptions()
         options.frame_opts.dither, options.mel_opts.num_bins = 0, _BINS
         bank = kaldi.OnlineFbank(options)

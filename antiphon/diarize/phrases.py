@@ -1,4 +1,4 @@
-"""Audio to phrases: a few seconds of one voice, with its print."""
+"""Cuts audio into phrases: a few seconds of one speaker, with their embedding."""
 
 from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
@@ -13,10 +13,10 @@ from antiphon.diarize.voices import SpeakerEmbedding
 
 # These count the segmenter's frames, of which a second has 59.
 _CONTEXT = 60  # at each end of an excerpt, whose phrases its neighbour finds
-_MIN_PHRASE, _MAX_PHRASE = 10, 150  # of a phrase
-_PAUSE = 18  # that ends one
-_MIN_EMBEDDED = 60  # the least behind a print, if the speaker has so many in the excerpt
-_MIN_CLEAN = 20  # with fewer free of overlap, a speaker's prints carry no weight
+_MIN_PHRASE, _MAX_PHRASE = 10, 150
+_PAUSE = 18  # a longer pause ends a phrase
+_MIN_EMBEDDED = 60  # an embedding takes this many, if the speaker has them in the excerpt
+_MIN_CLEAN = 20  # with fewer free of overlap, a speaker's embeddings carry no weight
 
 _EXTRA_SPEAKER = 0.35  # probability that adds a speaker; the model misses more than it invents
 _VOICE, _LEVEL = 0.5, 0.5  # the detector's threshold, and the peak at which it hears an excerpt
@@ -25,7 +25,7 @@ Frames = npt.NDArray[np.intp]
 
 
 class AudioExcerpt(NamedTuple):
-    """As much as the segmenter hears at once."""
+    """One window of the segmentation model."""
 
     first: int  # sample
     samples: Samples
@@ -52,7 +52,7 @@ def excerpts(blocks: Iterable[Samples], first: int = 0) -> Generator[AudioExcerp
 def phrases_of(
     excerpt: AudioExcerpt, detector: VoiceDetector, segmenter: Network, embedder: Network
 ) -> list[Phrase]:
-    """Each phrase has a print of its own, as the segmenter often takes two people for one."""
+    """Returns phrases, each with its own embedding, as the segmenter often merges two people."""
     if not (voiced := _voiced(excerpt.samples, detector)).any():
         return []
     activity = segmenter(excerpt.samples)
@@ -83,7 +83,7 @@ def phrases_of(
 
 
 def _voiced(samples: Samples, detector: VoiceDetector) -> npt.NDArray[np.bool_]:
-    """For each of the detector's frames, whether it may hold a voice, however quiet."""
+    """Returns whether each of the detector's frames may hold a voice, however quiet."""
     whole = np.pad(samples, (0, FRAME - len(samples) % FRAME))
     return detector.scan(VoiceState(), whole * (_LEVEL / max(np.abs(whole).max(), 0.01))) >= _VOICE
 

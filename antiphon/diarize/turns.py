@@ -1,4 +1,4 @@
-"""Phrases to speakers' turns, for a whole recording or as a stream goes on."""
+"""Assigns phrases to speakers' turns, for a whole recording or as a stream goes on."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,7 @@ from antiphon.diarize.voices import MAX_SPEAKERS, SpeakerEmbedding, closest, clu
 
 Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 
-_SLOT_SECONDS = 1.25  # of a phrase's own speech that say as much as its slot's other phrases
+_SLOT_SECONDS = 1.25  # a phrase of this length counts as much as its slot's other phrases
 _OVERLAP = 0.3  # share of a phrase that must be under another for the two to be two people's
 _MAX_PAUSE = 0.5  # seconds of pause that do not end a turn
 _KNOWN_THRESHOLD = 0.45  # the similarity from which a voice is a known speaker's
@@ -36,7 +36,7 @@ def recording_turns(
 
 
 class SpeakerTracker:
-    """The voices of one live session. Each keeps its number."""
+    """Tracks the speakers of one live session, so that each keeps its number."""
 
     def __init__(self) -> None:
         self._voices: list[SpeakerEmbedding] = []
@@ -56,7 +56,7 @@ class SpeakerTracker:
 
 
 def _attributed(phrases: Sequence[Phrase], voices: Sequence[SpeakerEmbedding]) -> list[SpeakerTurn]:
-    """Of one excerpt. A phrase that all the voices talk over gets the number after theirs."""
+    """Assigns one excerpt's phrases. One that overlaps every speaker gets the next number."""
     if not phrases:
         return []
     similarities = similarity([phrase.voice for phrase in phrases], voices)

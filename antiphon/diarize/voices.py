@@ -1,4 +1,4 @@
-"""Which voice prints are one person's."""
+"""Clusters speaker embeddings."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from antiphon.diarize.models import Floats
 
 MAX_SPEAKERS = 32
-MERGE_THRESHOLD = 0.5  # the likeness from which two groups of prints are one voice
+MERGE_THRESHOLD = 0.5  # the similarity from which two groups are one speaker
 
 _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise
 _MIN_SPEECH = 2.0  # seconds of speech that make a speaker
@@ -20,14 +20,14 @@ _MAX_GROUPS = 256  # groups while clustering, so that its time grows only with t
 
 
 class SpeakerEmbedding(NamedTuple):
-    """The dot product of two vectors is their *likeness*: near 1 for one voice, 0 for two."""
+    """The dot product of two vectors is their similarity: near 1 for one speaker, 0 for two."""
 
     vector: Floats
     seconds: float  # of clean speech, which is its weight in a group
 
     @classmethod
     def of(cls, embedding: Floats, heard: float, seconds: float) -> Self:
-        """The less that was `heard`, the more noise shrinks its products, so it is lengthened."""
+        """Scales an embedding up, as noise shrinks its similarities the less was `heard`."""
         return cls(embedding * (1 + _NOISE / heard) ** 0.5, seconds)
 
     def joined(self, other: "SpeakerEmbedding") -> "SpeakerEmbedding":
@@ -44,7 +44,7 @@ def similarity(these: Sequence[SpeakerEmbedding], those: Sequence[SpeakerEmbeddi
 def closest(
     voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding], threshold: float
 ) -> int | None:
-    """The index of the one most like it, if that has this likeness."""
+    """Returns the index of the most similar embedding, if it reaches the threshold."""
     if not others:
         return None
     similarities = similarity([voice], others)[0]
@@ -81,7 +81,7 @@ def _is_aside(voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding]) -> bo
 
 
 def _merges(groups: Sequence[SpeakerEmbedding]) -> Iterator[tuple[list[SpeakerEmbedding], float]]:
-    """Average linkage: the groups at each step, and the likeness of the two that join next."""
+    """Yields each step of average linkage: the groups, and the similarity of the next merge."""
     if not groups:
         return
     similarities = similarity(groups, groups)

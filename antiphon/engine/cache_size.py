@@ -1,4 +1,4 @@
-"""How large the chat model's cache is, and how long a context that allows."""
+"""Sizes the chat model's KV cache, and the context that it allows."""
 
 import logging
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class CacheSize(NamedTuple):
 
 
 def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int | None:
-    """What `gpu_memory_utilization` leaves once all weights are allocated; None without a GPU."""
+    """Returns what `gpu_memory_utilization` leaves beside the weights, or None without a GPU."""
     if device.type != "cuda":
         return None
     torch.cuda.empty_cache()
@@ -40,7 +40,7 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
 def fit_cache(
     args: EngineArgs, limit: int, bytes_per_token: int, weight_bytes: int, gpu_spare: int | None
 ) -> CacheSize:
-    """For a model that was made for `limit` tokens, and whose weights are yet to be written."""
+    """Sizes the cache for a model of `limit` tokens, whose weights are not yet resident."""
     length = int(args.max_model_len or limit)
     if length > limit:
         raise StartupError(

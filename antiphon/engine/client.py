@@ -34,12 +34,12 @@ from antiphon.errors import EngineError, RequestError
 logger = logging.getLogger(__name__)
 
 _serials = itertools.count()
-_WATCHDOG_POLLS = 20  # within its time limit
+_WATCHDOG_POLLS = 20  # the watchdog looks this many times within its time limit
 _CONTROL_TIMEOUT_FACTOR = 10  # a control, such as loading weights, may take minutes
 
 
 def new_id() -> str:
-    """An id that no other command of this process has."""
+    """Returns an id that no other command of this process has."""
     return str(next(_serials))
 
 
@@ -107,7 +107,7 @@ class Engine:
         # Each caller has one command here and perhaps its abort, so admission bounds the queue.
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._collectors: dict[str, OutputCollector] = {}
-        self._futures: dict[str, Future[Any]] = {}  # to controls
+        self._futures: dict[str, Future[Any]] = {}  # the controls that await an answer
         self._ended: str | None = None
         self._step: int | None = None  # the number of the step in progress
         self._stuck = False
@@ -129,7 +129,7 @@ class Engine:
             self._thread.join(0.1)
 
     def end(self, reason: str) -> None:
-        """As `close`, from any thread, but without waiting for the step in progress."""
+        """Stops as `close` does, from any thread, without waiting for the step in progress."""
         self._ended = self._ended or reason
         self._inbox.put(None)
         for id in list(self._futures):
@@ -140,7 +140,7 @@ class Engine:
                 collector.loop.call_soon_threadsafe(collector.end, self._ended)
 
     def watch(self, seconds: float) -> None:
-        """From now on, end the engine if a step takes this long. One that is paused takes none."""
+        """Starts a watchdog that ends the engine if a step takes this long. A pause is no step."""
         threading.Thread(target=self._watch, args=(seconds,), name="watchdog", daemon=True).start()
 
     async def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
@@ -154,7 +154,7 @@ class Engine:
                     return
 
     async def compute(self, command: Compute) -> Any:
-        """The value of a job that gives only one."""
+        """Returns the value of a job that gives only one."""
         async with contextlib.aclosing(self.results(command)) as values:
             return await anext(values)
 
@@ -169,7 +169,7 @@ class Engine:
                     return
 
     def control(self, call: Call[Any]) -> Future[Any]:
-        """From any thread. It is carried out whether or not anyone waits for it."""
+        """Sends a control from any thread. It runs whether or not anyone waits for it."""
         command, future = Control(new_id(), call), Future[Any]()
         future.set_running_or_notify_cancel()
         self._futures[command.id] = future
@@ -219,14 +219,14 @@ class Engine:
             worker.close()
 
     def _give_up(self, reason: str) -> None:
-        """End, without ever waiting for a step that may not return."""
+        """Ends the engine without waiting for a step that may never return."""
         if self.alive:
             logger.error(reason)
             self._stuck = True
             self.end(reason)
 
     def _watch(self, seconds: float) -> None:
-        # Counts its own naps and reads no clock, so a process that was suspended is not blamed.
+        # It counts its polls and reads no clock, so a process that was suspended is not blamed.
         seen, polls = None, 0.0
         while polls < _WATCHDOG_POLLS:
             self._thread.join(seconds / _WATCHDOG_POLLS)

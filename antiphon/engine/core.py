@@ -44,7 +44,7 @@ _ABORTED = "The server's operator aborted this transcription; send it again."
 
 
 class EngineCore:
-    """Whatever goes wrong with one request or job fails that one alone."""
+    """Schedules and runs steps. Whatever goes wrong with a request or job fails only that one."""
 
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         self.args = args
@@ -226,9 +226,9 @@ class EngineCore:
                 self._outputs.append(Result(job.command.id, values[job]))
 
     def _continue(self, batch: JobBatch, should_yield: Callable[[], bool]) -> dict[Job, Any] | None:
-        """Each job's value, if the batch comes to its end before it must give way."""
+        """Runs a batch on. Returns each job's value, or None if it had to give way first."""
         if batch.steps is None:
-            if any(job.irreversible for job in batch.jobs):  # by a sleep, or by new weights
+            if any(job.irreversible for job in batch.jobs):  # a sleep or new weights undid them
                 raise RequestError(_RELEASED, status=500)
             for job in batch.jobs:
                 if job.command.advances and job.command.context:
@@ -265,7 +265,7 @@ def _load_worker(name: str, load: Loader, args: EngineArgs) -> Worker:
 
 
 def _urgency_shares(plan: Plan) -> list[tuple[Urgency, float]]:
-    """Whom a step is for."""
+    """Returns the share of a step that each urgency takes."""
     if not isinstance(plan, Decode):
         return [(plan.jobs[0].command.urgency, 1.0)]
     tokens = sum(chunk.size for chunk in plan.chunks)

@@ -13,7 +13,7 @@ from antiphon.models.weights.shard import Shard
 
 
 def platform_for(args: EngineArgs, *, chat: bool = False) -> Platform:
-    """Only chat is bound by memory's speed, so other models would gain nothing from 4 bits."""
+    """Returns a model's platform. Only chat is bound by memory's speed, so only it takes int4."""
     quantization = "int8" if args.quantization == "int4" and not chat else str(args.quantization)
     return choose_platform(
         args.device, args.dtype, args.kv_cache_dtype, quantization, eager=args.enforce_eager
@@ -21,7 +21,7 @@ def platform_for(args: EngineArgs, *, chat: bool = False) -> Platform:
 
 
 def fetch(name: str, args: EngineArgs, revision: str | None = None) -> tuple[Path, Source]:
-    """A model's folder, and the source of its weights."""
+    """Returns a model's folder, and the source of its weights."""
     dummy = args.load_format == "dummy"
     folder = hub.fetch(name, revision=revision, cache=args.download_dir, weights=not dummy)
     return folder, random_source(args.seed) if dummy else checkpoint_source(folder)

@@ -20,7 +20,7 @@ class Urgency(IntEnum):
 
     FINAL = 0  # a final transcript, or the words that may stop a reply
     VOICE = 1  # the sound of a spoken reply
-    REPLY = 2  # its text, which is written ahead of the sound
+    REPLY = 2  # the text of a spoken reply, which is written ahead of its sound
     PARTIAL = 3  # words shown while a person speaks
     CHAT = 4
     BULK = 5  # uploads and batches
@@ -65,7 +65,7 @@ class Adapter(NamedTuple):
     """A LoRA adapter that the control `load_adapter` has checked."""
 
     folder: str
-    digest: str  # of its files as they were then
+    digest: str  # the hash of its files when they were checked
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -136,7 +136,7 @@ class Control:
     """Act on the engine itself, between steps. Answered by one `Result` or `Failure`."""
 
     id: str
-    call: Call[Any]  # of a method of `Controls`
+    call: Call[Any]  # it calls a method of `Controls`
 
 
 Command = Generate | Compute | Abort | Control

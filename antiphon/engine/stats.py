@@ -1,4 +1,4 @@
-"""How loaded the engine is, as a snapshot and as a line in the log."""
+"""Reports the engine's load, as a snapshot and as a line in the log."""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -91,7 +91,7 @@ class TextWorker(Worker):
 
 
 def _tokenizer(folder: Path, args: EngineArgs) -> Any:
-    """None if it cannot be read: the engine works on token ids, and the front end says why."""
+    """Returns the tokenizer, or None if it is unreadable, which the front end will report."""
     try:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=args.trust_remote_code)
     except Exception:
@@ -99,7 +99,7 @@ def _tokenizer(folder: Path, args: EngineArgs) -> Any:
 
 
 def _end_tokens(folder: Path, config: Any, tokenizer: Any) -> list[int]:
-    """A fine-tune may keep its base's settings, and name its own end in its tokenizer alone."""
+    """Returns the EOS tokens, with the tokenizer's, as a fine-tune may name its own only there."""
     ends = read_settings(folder, "generation_config.json").get("eos_token_id")
     ends = config.eos_token_id if ends is None else ends
     ends = [ends] if isinstance(ends, int) else list(ends or ())

@@ -15,7 +15,7 @@ _urgent_pool = ThreadPoolExecutor(64, thread_name_prefix="urgent")
 
 
 async def on_thread(urgency: Urgency, work: Callable[[], T]) -> T:
-    """What a person waits to hear does not queue behind other callers' templates and bodies."""
+    """Runs `work` on a thread. Live work has its own pool, so it never queues behind the rest."""
     pool = _urgent_pool if urgency < Urgency.CHAT else None
     return await asyncio.get_running_loop().run_in_executor(
         pool, contextvars.copy_context().run, work

@@ -39,12 +39,12 @@ class Worker:
 
     @cached_property
     def capacity(self) -> Capacity | None:
-        """A model without a runner sets this to have contexts, or to have its `memory` managed."""
+        """Returns the scheduler's limits. Without a runner, set it for contexts or `memory`."""
         return self.runner.capacity if self.runner else None
 
     @cached_property
     def memory(self) -> ModelMemory | None:
-        """A model without a runner sets this to sleep and to take new weights."""
+        """Returns what controls act on. Set it, without a runner, to sleep and take new weights."""
         return self.runner.memory if self.runner else None
 
     def on_each_rank(
@@ -56,14 +56,14 @@ class Worker:
         )
 
     def computing(self) -> contextlib.AbstractContextManager[None]:
-        """Each of its steps runs inside this."""
+        """Returns the context manager inside which each of the model's steps runs."""
         platform = self.memory.weights.platform if self.memory else None
         if platform and platform.bits:
             return platform.kernels.own_thread_pool()
         return contextlib.nullcontext()
 
     def describe(self) -> Mapping[str, Any]:
-        """Plain facts about the model, for callers outside the loop."""
+        """Returns plain facts about the model, for callers outside the loop."""
         return {}
 
     def warm(self) -> None:

@@ -1,1 +1,1 @@
-"""Runs native code that a caller's bytes can crash, hang or bloat in processes that can be lost."""
+"""Isolates in forks the native code that a caller's bytes can crash, hang or bloat."""

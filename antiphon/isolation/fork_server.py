@@ -103,7 +103,7 @@ class ForkServer:
                         return
 
     def close(self) -> None:
-        """Calls that have begun go on to their end."""
+        """Stops the server. Calls that have begun go on to their end."""
         with self._lock:
             if self._running:
                 (_, stop), self._running = self._running, None

@@ -17,7 +17,7 @@ from typing import Any
 
 from antiphon.errors import AntiphonError
 
-_WALL_TIME_FACTOR = 20  # times the limit on work; a fork that is blocked for so long is ended too
+_WALL_TIME_FACTOR = 20  # a fork that is blocked for this many times its CPU limit is ended too
 
 
 def serve() -> None:
@@ -72,7 +72,7 @@ def _run(caller: Connection) -> None:
 
 
 def _limit_memory(more_bytes: int) -> None:
-    """Works only on Linux. If the machine's memory runs out even so, a fork is killed first."""
+    """Limits the fork's memory, on Linux only, and makes it the OOM killer's first choice."""
     with contextlib.suppress(OSError, ValueError):
         pages = int(Path("/proc/self/statm").read_text().split()[0])
         limit = pages * resource.getpagesize() + more_bytes

@@ -26,7 +26,7 @@ class CacheShape(NamedTuple):
         return 2 * self.layers * self.heads * self.head_size * platform.cache_dtype.itemsize
 
     def allocate(self, platform: Platform, blocks: int, block_size: int) -> list[Pages]:
-        """On a CPU, the system backs a block with memory only once it is written."""
+        """Allocates a cache. On a CPU, a block takes memory only once it is written."""
         shape = (2, self.layers, blocks, self.heads, block_size, self.head_size)
         try:
             keys, values = torch.empty(shape, dtype=platform.cache_dtype, device=platform.device)
@@ -60,7 +60,7 @@ class Batch(NamedTuple):
     input_embeds: Sequence[InputEmbeds] = ()
 
     def through(self, layers: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
-        """The result of `layers`, which read only these inputs, the batch, weights and caches."""
+        """Runs `layers`, taped if it can. They read only `inputs`, batch, weights and caches."""
         if not self.taped_layers or self.adapters or len(self.tokens) > Tape.MAX_TOKENS:
             return layers()
         inputs += (self.slots,)
@@ -92,13 +92,13 @@ class Decoder(Protocol):
     suppressed: Tensor | None  # added to the logits before any token is chosen or scored
 
     def forward(self, batch: Batch, cache: Cache, contexts: Cache) -> Tensor:
-        """Each token's last hidden state. Its keys and values are written to `cache`."""
+        """Returns each token's last hidden state. Its keys and values are written to `cache`."""
 
     def logits(self, hidden: Tensor) -> Tensor: ...
 
 
 def slots_of(blocks: Sequence[int], start: int, end: int, block_size: int) -> list[int]:
-    """Where the tokens from `start` up to `end` of a sequence lie in the cache."""
+    """Returns where the tokens from `start` up to `end` of a sequence lie in the cache."""
     return [blocks[at // block_size] * block_size + at % block_size for at in range(start, end)]
 
 
@@ -108,7 +108,7 @@ def whole_spans(
     blocks: Sequence[Sequence[int]],
     device: torch.device,
 ) -> Spans:
-    """Spans for a pass outside the request table, such as an encoder's."""
+    """Returns spans for a pass outside the request table, such as an encoder's."""
     width = max(map(len, blocks))
     table = [[*row, *[0] * (width - len(row))] for row in blocks]
     columns = ([0, *itertools.accumulate(queries)], lengths, range(len(lengths)), table)

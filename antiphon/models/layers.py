@@ -40,12 +40,12 @@ class Weights:
 
     @property
     def layout(self) -> dict[str, Shape]:
-        """The shape of each tensor that a checkpoint must hold."""
+        """Returns the shape of each tensor that a checkpoint must hold."""
         parts = (part for weight in self.all for part in weight.parts.items())
         return {name: self.shard.whole(name, shape) for name, shape in parts}
 
     def tensor(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        """Of any shape in the checkpoint. Here it has at most two dimensions."""
+        """Registers a weight of any shape in the checkpoint. Here it has at most two dimensions."""
         value = self.allocate((shape[0], math.prod(shape[1:])) if shape[1:] else shape, dtype)
         self.all.append(Weight(value, {name: shape}))
         return value
@@ -60,7 +60,7 @@ class Weights:
         return value
 
     def matrix(self, name: str, outputs: int, inputs: int) -> Tensor | PackedWeight:
-        """Packed, if the platform quantises."""
+        """Allocates a matrix, which is packed if the platform quantises."""
         if not self.platform.bits or inputs % PART:
             return self.allocate((outputs, inputs))
         bits = bits_for(name, self.platform.bits, self.layers)
@@ -84,7 +84,7 @@ class Weights:
         self.source = source
 
     def zero(self) -> None:
-        """Each weight stays zero until it is loaded by name, even if it is stacked with others."""
+        """Zeroes the weights. Each stays zero until it is loaded by name, even within a stack."""
         self._zeroed = set(self.layout)
         for tensor in self.tensors:
             tensor.zero_()
@@ -106,7 +106,7 @@ class Adapted(NamedTuple):
 
 
 class Linear:
-    """Every projection. Several that share an input are stacked into one."""
+    """A projection, or several that share an input, stacked into one."""
 
     def __init__(
         self,
@@ -172,7 +172,7 @@ class Embedding:
 
 
 def bits_for(name: str, min_bits: int, layers: int) -> int:
-    """Those of a Llama's matrix. Only the projections that bear rounding best take the fewest.
+    """Returns the bits of a Llama's matrix. Only those that bear rounding best take `min_bits`.
 
     Values and the outer layers' `down_proj` cause most of the error. Queries and keys are stacked
     with the values.
@@ -184,7 +184,7 @@ def bits_for(name: str, min_bits: int, layers: int) -> int:
 
 
 def tied_heads(names: Collection[str]) -> dict[str, str]:
-    """Where `names` lack a head: its name in a `state_dict`, and the embeddings that it is."""
+    """Maps each head that `names` lack to the embeddings to which it is tied."""
     tables = {
         "lm_head.weight": "model.embed_tokens.weight",
         "proj_out.weight": "model.decoder.embed_tokens.weight",

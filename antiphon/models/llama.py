@@ -27,7 +27,7 @@ FeedForward = Callable[[Tensor, Tensor | None, Sequence[Adapted]], Tensor]
 
 
 def read_config(folder: Path) -> Any:
-    """The model's settings, if this file can run it."""
+    """Returns the model's settings, if this file can run it."""
     settings = read_settings(folder, "config.json")
     names = settings.get("architectures") or [settings.get("model_type")]
     if settings.get("model_type") not in FAMILY or "For" in names[0].removesuffix("ForCausalLM"):

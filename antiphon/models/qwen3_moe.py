@@ -33,7 +33,7 @@ class Qwen3Moe(Llama):
 
 
 class _SparseMoe:
-    """Every rank has a share of every expert, and the whole router."""
+    """A mixture of experts. Every rank has a share of every expert, and the whole router."""
 
     def __init__(self, config: Any, weights: Weights, name: str, norm: Norm) -> None:
         self._kernels, self._norm = weights.platform.kernels, norm

@@ -10,7 +10,7 @@ import numpy as np
 
 
 def probabilities(text: str) -> dict[str, float]:
-    """Return each language's. They allow for the text's length, so a word says little."""
+    """Returns each language's probability. These allow for length, so one word says little."""
     probs = dict(load().rank("".join(letter for letter in text if not letter.isdigit())))
     del probs["zxx"]  # its class for text in no language
     return probs
@@ -18,7 +18,7 @@ def probabilities(text: str) -> dict[str, float]:
 
 @functools.cache
 def identifier(languages: tuple[str, ...]) -> Any:
-    """py3langid's, with probabilities among these. All share one copy of its large tables."""
+    """Returns py3langid's identifier for these languages. All share one copy of its tables."""
     narrowed = copy.copy(load())
     narrowed.set_languages(list(languages))
     return narrowed

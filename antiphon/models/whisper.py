@@ -41,7 +41,7 @@ class SilenceTail:
         self._kernels.store(pooled, self.layers[layer], slots)
 
     def after(self, lengths: Tensor) -> list[SharedKeys]:
-        """For each layer, the silence that follows clips of these lengths."""
+        """Returns for each layer, the silence that follows clips of these lengths."""
         rows = (self._positions - lengths) // self._pool
         return [SharedKeys(pages, rows, math.log(self._pool)) for pages in self.layers]
 
@@ -121,7 +121,7 @@ class Whisper:
         contexts: Cache,
         cross_queries: list[Tensor] | None = None,
     ) -> Tensor:
-        """As `Decoder.forward`. Each layer's cross-attention queries go to `cross_queries`."""
+        """Runs `Decoder.forward`, and adds each layer's cross-attention queries to the list."""
         context = batch.context
         assert context is not None
         attend, heads = self._platform.kernels.attend, self.cache_shape.heads
@@ -152,7 +152,7 @@ class Whisper:
         length: int,
         heads: Sequence[Sequence[int]],
     ) -> Tensor:
-        """The weights [heads, tokens, positions] that each (layer, head) gives to one clip."""
+        """Returns each (layer, head)'s attention to one clip, as [heads, tokens, positions]."""
         device, count = self._platform.device, len(tokens)
         pages, slots, spans = self._scratch(self.cache_shape, [count])
         context = whole_spans([count], [length], [blocks], device)
@@ -199,7 +199,7 @@ class Whisper:
         return functional.gelu(x).add_(self._audio_positions[: len(x)])
 
     def _scratch(self, shape: CacheShape, lengths: Sequence[int]) -> tuple[Pages, Tensor, Spans]:
-        """One layer's cache for a pass that keeps nothing, which every layer uses in turn."""
+        """Returns one layer's cache for a pass that keeps nothing. Every layer uses it in turn."""
         size, device = self._block_size, self._platform.device
         blocks: list[range] = []
         slots: list[int] = []

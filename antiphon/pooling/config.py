@@ -1,4 +1,4 @@
-"""How a checkpoint's makers meant it to be used, as its settings say."""
+"""Reads from a checkpoint's settings how it pools, normalises and prompts."""
 
 import json
 from collections.abc import Mapping
@@ -34,12 +34,12 @@ class PoolerConfig:
 
     @property
     def late_interaction(self) -> bool:
-        """Whether it keeps a vector for each token, for late interaction."""
+        """Returns whether it keeps a vector for each token, for late interaction."""
         return self.pooling == _LATE
 
 
 def kind_of(folder: Path) -> str | None:
-    """The kind of pooling model that a checkpoint is, or None if it generates text."""
+    """Returns the kind of pooling model that a checkpoint is, or None if it generates text."""
     config = read_settings(folder, "config.json")
     if _has_head(config, "ForSequenceClassification"):
         return RERANK if len(_labels(config)) == 1 else CLASSIFY

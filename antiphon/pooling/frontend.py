@@ -1,4 +1,4 @@
-"""Texts to a pooling model's jobs, and their results to what a caller gets. It needs no engine."""
+"""Turns texts into a pooling model's jobs, and their results into outputs. It needs no engine."""
 
 import copy
 import itertools
@@ -34,7 +34,7 @@ class TokenizeOptions:
 
 
 class PoolingFrontend:
-    """`facts` is what the engine says of the model. Safe to use from several threads at once."""
+    """Tokenizes for the model that `facts` describes. Several threads may use it at once."""
 
     def __init__(self, facts: Mapping[str, Any], key: str) -> None:
         self._key = key
@@ -62,7 +62,7 @@ class PoolingFrontend:
     def tokenize_pairs(
         self, queries: Sequence[str], documents: Sequence[str], options: TokenizeOptions
     ) -> list[Input]:
-        """One query with every document, or each with its own. `scores` takes the results.
+        """Tokenizes one query with every document, or each with its own, for `scores`.
 
         A cross-encoder reads a pair as one input, and an embedding model reads each text alone.
         """
@@ -86,7 +86,7 @@ class PoolingFrontend:
     def jobs(
         self, inputs: Sequence[Input], urgency: Urgency, *, per_token: bool = False
     ) -> list[tuple[list[int], Compute]]:
-        """Each job with the indices of its inputs. Small ones share a batch with other callers'."""
+        """Returns each job with its inputs' indices. Small ones batch with other callers'."""
         limit = self._facts["batch_tokens"]
         jobs = []
         for group in batches(inputs, limit):
@@ -117,7 +117,7 @@ class PoolingFrontend:
     def finish(
         self, raw: Vector, *, activate: bool | None = None, dimensions: int | None = None
     ) -> Vector:
-        """Shorten, then apply the model's activation. To activate an embedding is to normalise."""
+        """Truncates to `dimensions`, then applies the activation, which normalises an embedding."""
         if not np.isfinite(raw).all():
             raise EngineError("The model's output is not finite; try --dtype float32.")
         values, activation = raw[..., :dimensions], self.config.activation
@@ -132,7 +132,7 @@ class PoolingFrontend:
     def scores(
         self, raw: Sequence[Vector], documents: int, *, activate: bool | None = None
     ) -> list[float]:
-        """A cross-encoder's scores, the cosines between embeddings, or their sums by MaxSim."""
+        """Returns a cross-encoder's scores, the embeddings' cosines, or their MaxSim sums."""
         if self.config.late_interaction:
             vectors = [self.finish(each) for each in raw]
             return max_sim(vectors[:-documents], vectors[-documents:])
@@ -142,7 +142,7 @@ class PoolingFrontend:
         return (units[:-documents] * units[-documents:]).sum(-1).tolist()
 
     def _layout(self, *texts: str) -> list[tuple[int | None, int, int]]:
-        """Where the special tokens go: the text's index or else None, a token, and a segment."""
+        """Returns the template for texts: each place's text index or None, token and segment."""
         sample = self._backend.encode(*texts)
         places = list(zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True))
         firsts = {sample.sequence_ids.index(index) for index in range(len(texts))}
@@ -151,7 +151,7 @@ class PoolingFrontend:
     def _input(
         self, index: int, texts: Sequence[Text], options: TokenizeOptions, keep: int | None = None
     ) -> Input:
-        """Of the last text, at most `keep` tokens are read."""
+        """Builds the input for a text or a pair, with at most `keep` tokens of the last text."""
         layout = self._layouts[len(texts)]
         if not (options.special_tokens and isinstance(texts[0], str)):
             layout = [place for place in layout if place[0] is not None]
@@ -193,7 +193,7 @@ class PoolingFrontend:
     def _truncate(
         self, index: int, parts: list[list[int]], specials: int, options: TokenizeOptions
     ) -> list[list[int]]:
-        """Of a pair, the longer text loses tokens first."""
+        """Cuts the texts to the limit, or refuses. Of a pair, the longer loses tokens first."""
         limit = self.max_length if options.truncate in (None, -1) else options.truncate or 0
         if not specials + len(parts) <= limit <= self.max_length:
             raise RequestError(

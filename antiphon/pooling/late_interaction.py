@@ -16,7 +16,7 @@ _PROJECTION = ("linear.weight", "colbert_linear.weight")
 
 
 def read_projection(name: str, folder: Path) -> Tensor:
-    """From the encoder's states to the tokens' vectors."""
+    """Returns the matrix that projects the encoder's states to the tokens' vectors."""
     for path, key in itertools.product(hub.weight_files(folder), _PROJECTION):
         with safetensors.safe_open(path, "pt") as file:
             if key in file.keys():  # noqa: SIM118
@@ -25,6 +25,6 @@ def read_projection(name: str, folder: Path) -> Tensor:
 
 
 def max_sim(queries: Sequence[Vector], documents: Sequence[Vector]) -> list[float]:
-    """One query with every document, or each with its own."""
+    """Returns the MaxSim score of one query with every document, or of each with its own."""
     pairs = zip(itertools.cycle(queries), documents)
     return [float((query @ document.T).max(1).sum()) for query, document in pairs]

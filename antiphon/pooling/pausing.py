@@ -14,7 +14,7 @@ class _Pause(Exception):
 
 
 class Pausable:
-    """A pass that has run for `seconds` is broken off before its next layer.
+    """Runs a model, and pauses it before the next layer once it has run for `seconds`.
 
     To resume, the pass starts over, and each layer that has run answers with what it gave before.
     That repeats only the look-up of the embeddings, and needs no knowledge of the architecture.

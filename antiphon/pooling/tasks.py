@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float32]
 
-_PADDING_SHARE = 0.25  # of a batch, beyond which two batches are faster
+_PADDING_SHARE = 0.25  # with more of a batch in padding, two batches are faster
 _FREE_PADDING = 32  # tokens that cost less than a second pass over the weights
 
 
@@ -22,14 +22,14 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Answered with a `Vector` for each input, before any activation."""
+    """A job that gives a `Vector` for each input, before any activation."""
 
     inputs: Sequence[Input]
     per_token: bool = False  # a row for each token instead
 
 
 def batches(inputs: Sequence[Input], max_tokens: int) -> Iterator[list[int]]:
-    """The inputs' indices, in groups of like length that fit in `max_tokens` once padded."""
+    """Yields the inputs' indices, in groups of like length that fit in `max_tokens` once padded."""
     group: list[int] = []
     tokens = 0
     for index in sorted(range(len(inputs)), key=lambda index: len(inputs[index].tokens)):

@@ -21,8 +21,8 @@ from antiphon.pooling.late_interaction import read_projection
 from antiphon.pooling.pausing import Pausable
 from antiphon.pooling.tasks import Input, Pool, Vector, batches
 
-_BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}  # beyond which batching gains little
-_SLICE_SECONDS = 0.015  # after which a pass offers to give way
+_BATCH_TOKENS = {"cpu": 512, "cuda": 16_384}  # larger batches gain little
+_SLICE_SECONDS = 0.015  # a pass offers to give way after this long
 
 
 class PoolingWorker(Worker):
@@ -74,7 +74,7 @@ class PoolingWorker(Worker):
         return [[next(in_order) for _ in task.inputs] for task in tasks]
 
     def _run(self, inputs: Sequence[Input]) -> Generator[None, None, list[Tensor]]:
-        """For each input, its logits or else the states of its tokens."""
+        """Returns each input's logits, or else the states of its tokens."""
 
         def padded(rows: list[list[int]], filler: int = 0) -> Tensor:
             tensors = [torch.tensor(row) for row in rows]
@@ -133,7 +133,7 @@ def _load(name: str, folder: Path, dtype: torch.dtype, *, with_head: bool) -> An
 
 
 def _positions(model: Any) -> int:
-    """RoBERTa and its kin number their positions from just past the padding token's."""
+    """Returns the usable positions. RoBERTa numbers its own from just past the padding token's."""
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     skipped = getattr(table, "padding_idx", None)
     positions = getattr(model.config, "max_position_embeddings", 512)

@@ -11,7 +11,7 @@ from antiphon.tts.normalization.roman import NUMBERED
 from antiphon.tts.speakable import OPEN_TAG, speakable
 
 OPENING = 22  # characters after which the first clause ends, even without punctuation
-LONGEST = 120  # the same for any clause, since nothing can cut in while one is synthesised
+LONGEST = 120  # characters in any clause, since nothing can cut in while one is synthesised
 _MAX_WORD = 200  # characters after which even a word is cut
 _MAX_DIGITS = 40  # each takes long to say, and eSpeak drops what follows about a hundred
 
@@ -35,7 +35,7 @@ _SHORT_WORD = 3  # letters; such a word mostly leans on the next
 
 
 def pause_after(clause: str) -> float:
-    """Seconds of silence that should follow."""
+    """Returns the seconds of silence that should follow a clause."""
     last = clause.rstrip(_CLOSERS)[-1:] or " "
     if last in _STOPS + _WIDE_STOPS:
         return 0.25
@@ -43,7 +43,7 @@ def pause_after(clause: str) -> float:
 
 
 class Clauses:
-    """The clauses hold only what is to be said, and join to its transcript.
+    """Splits text into clauses that hold only what is to be said, and join to its transcript.
 
     They do not depend on how the text is cut into pieces.
     """

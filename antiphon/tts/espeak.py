@@ -68,7 +68,7 @@ def _halves(text: str) -> tuple[str, str]:
 
 @functools.cache
 def _arabic_vowels() -> Any:
-    """Arabic is written without its vowels, which a model of Piper's puts in."""
+    """Returns Piper's diacritizer, which puts in the vowels that written Arabic lacks."""
     from piper.tashkeel import TashkeelDiacritizer
 
     return TashkeelDiacritizer()

@@ -44,7 +44,7 @@ _GAPS = re.compile(r"[\s|\x00-\x1f\x7f\ud800-\udfff]+")
 
 
 def speakable(text: str, *, opens_line: bool) -> str:
-    """`text` without markup and emoji; empty if it holds nothing to say."""
+    """Returns `text` without markup and emoji, or "" if it holds nothing to say."""
     text = _LINE_MARKS.sub("", text) if opens_line else text  # further on, > and + are signs
     text = _CELLS.sub(
         ", ", _FOOTNOTE.sub("", _POWER.sub("^", text))

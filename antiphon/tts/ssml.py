@@ -40,7 +40,7 @@ class _Element(NamedTuple):
 
 
 class SsmlReader(HTMLParser):
-    """Unlike an XML parser, it takes a fragment or a bare "&", and expands no entity of a DTD."""
+    """Parses SSML. Unlike an XML parser, it takes a fragment or a bare "&", and expands no DTD."""
 
     def __init__(self, locale: str) -> None:
         """`locale` is that of the voice that speaks where the text names no language."""
@@ -114,7 +114,7 @@ class SsmlReader(HTMLParser):
 
 
 def _said_as(kind: str | None, text: str, locale: str) -> str:
-    """Dates, times and amounts are left to the rules that read any text."""
+    """Applies a say-as. Dates, times and amounts are left to the rules that read any text."""
     if kind in ("characters", "spell-out", "verbatim"):
         return ", ".join("".join(text.split()).upper())
     if kind in ("digits", "telephone"):

@@ -37,11 +37,11 @@ class Synthesizer(ABC):
 
     @abstractmethod
     def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:
-        """Samples as they are made, without silence at either end. Closing frees all work."""
+        """Yields samples as they are made, with silence trimmed. Closing it frees all work."""
 
 
 class JobSynthesizer(Synthesizer):
-    """For a worker that says each clause as one job. The engine never waits for eSpeak."""
+    """Runs each clause as one job of a worker. eSpeak runs first, so the engine never waits."""
 
     async def synthesize(self, task: Say, urgency: Urgency) -> AsyncGenerator[Samples, None]:
         if espeak := self.espeak.get(task.voice):

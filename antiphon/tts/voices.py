@@ -1,4 +1,4 @@
-"""All the loaded voices, and which of them a name or a language stands for."""
+"""Finds the loaded voice that a name or a language stands for."""
 
 import copy
 import logging
@@ -41,7 +41,7 @@ class Voice(NamedTuple):
 
 class Voices:
     def __init__(self, synthesizers: Sequence[Synthesizer]) -> None:
-        """The first gives the default voice, and those behind OpenAI's names."""
+        """The first synthesizer gives the default voice, and those behind OpenAI's names."""
         self._first, self._identifier = synthesizers[0], identifier(_LANGUAGES)
         self.count: Callable[[int], None] = lambda characters: None
         self.all: dict[str, Voice] = {}
@@ -73,7 +73,7 @@ class Voices:
         return next((voice for voice in voices if voice.language == language), None)
 
     def for_text(self, name: str | None, text: str) -> tuple[Voice, str | None]:
-        """The voice for a text, and a warning if that voice does not speak its language.
+        """Returns the voice for a text, and a warning if that voice does not speak its language.
 
         OpenAI's voices speak any language, so their names and the default follow the text.
         """
@@ -94,7 +94,7 @@ class Voices:
 
 
 def realtime_first(synthesizers: Sequence[Synthesizer]) -> list[Synthesizer]:
-    """In their order, but those that are too slow to talk with go last."""
+    """Returns the synthesizers in order, with those that are too slow to talk with last."""
     ordered = sorted(synthesizers, key=lambda each: each.real_time_factor > MAX_REAL_TIME_FACTOR)
     speeds = [
         f"{s.name} takes {s.real_time_factor:.2f} s for a second of speech"

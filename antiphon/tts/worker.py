@@ -24,7 +24,7 @@ _PASS_PHONEMES = 160  # more than a clause of prose has, but a few numbers may h
 
 class VoiceWorker(Worker):
     def render(self, task: Say) -> tuple[AudioChunks, int, float]:
-        """The clause's sound, its rate, and how much faster it has still to be played."""
+        """Returns the clause's sound, its rate, and how much faster it has still to be played."""
         raise NotImplementedError
 
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
@@ -37,7 +37,7 @@ class VoiceWorker(Worker):
 
 
 def split_phonemes(phonemes: Phonemes) -> Iterator[Phonemes]:
-    """Cut between words, since a pass's time and memory grow with its length."""
+    """Cuts long input between words, since a pass's time and memory grow with its length."""
     while len(phonemes) > _PASS_PHONEMES:
         gaps = (at for at in range(1, _PASS_PHONEMES) if phonemes[at] == " ")
         cut = max(gaps, default=_PASS_PHONEMES)
@@ -48,7 +48,7 @@ def split_phonemes(phonemes: Phonemes) -> Iterator[Phonemes]:
 
 
 def chunk_ranges(start: int, end: int, first: int, longest: int) -> Iterator[tuple[int, int]]:
-    """Each is half as long again as the last, which plays while it is made."""
+    """Yields ranges, each half as long again as the last, which plays while it is made."""
     while start < end:
         size = end - start if end - start < 1.5 * first else first
         yield start, start + size
@@ -56,7 +56,7 @@ def chunk_ranges(start: int, end: int, first: int, longest: int) -> Iterator[tup
 
 
 def _trimmed(sounds: AudioChunks, rate: int) -> AudioChunks:
-    """Without the silence at either end. A silence is held back until a sound follows it."""
+    """Trims the silence at either end. A silence is held back until a sound follows it."""
     margin, held, begun = round(_MARGIN_SECONDS * rate), NO_SAMPLES, False
     for sound in sounds:
         if sound is not None:

@@ -1,4 +1,4 @@
-"""Another server's chat completion chunks, made as regular as this server's own. It does no I/O."""
+"""Makes another server's chat completion chunks as regular as this server's. It does no I/O."""
 
 import secrets
 from collections import defaultdict
@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 
 class _ExtraFields(pydantic.BaseModel):
-    """Fields that are a server's own pass through."""
+    """A model that keeps the fields that are one server's own."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 
@@ -71,18 +71,18 @@ class _ChoiceState:
     parser: ReplyParser = field(default_factory=lambda: ReplyParser(ReplyFormat()))
     calls: list[_Call] = field(default_factory=list)
     held: str | None = None  # text that is thought if a closing tag follows
-    pieces: int = 0  # of text, each of a token or more
+    pieces: int = 0  # each piece of text has a token or more
     opened: bool = False
     finished: bool = False
 
 
 class ChunkReader:
-    """A choice opens with its role and ends with a reason, and its calls come whole at its end."""
+    """Makes each choice open with its role, and end with its whole calls and a reason."""
 
     def __init__(
         self, max_tokens: int | None, count: int = 1, *, in_reasoning: bool = False
     ) -> None:
-        """`in_reasoning` means that the prompt is likely to end with a thought's opening tag."""
+        """`in_reasoning` means that the prompt is likely to end with the tag that opens it."""
         self._overran = False  # Ollama ignores the limit
         self._max_tokens, self._count = max_tokens, count
         self._choices: defaultdict[int, _ChoiceState] = defaultdict(
@@ -96,12 +96,12 @@ class ChunkReader:
 
     @property
     def past_limit(self) -> bool:
-        """Whether the server is only writing on past the limit."""
+        """Returns whether the server is only writing on past the limit."""
         return self._overran and self.finished and len(self._choices) >= self._count
 
     @property
     def usage(self) -> Json:
-        """As the server has reported it. Until it does, only the pieces of text are known."""
+        """Returns the usage that the server reported, or else a count of the pieces of text."""
         pieces = sum(each.pieces for each in self._choices.values())
         usage = self._usage or _Usage(completion_tokens=pieces)
         details = usage.prompt_tokens_details or _PromptDetails()
@@ -113,7 +113,6 @@ class ChunkReader:
         }
 
     def read(self, chunk: RemoteChunk) -> list[Json]:
-        """Its choices."""
         self._usage = chunk.usage or self._usage
         return [self._read(c) for c in chunk.choices or () if not self._choices[c.index].finished]
 
@@ -154,7 +153,7 @@ def _release(held: str, new: str, reason: str | None, *, is_parsed: bool) -> tup
 
 
 def _merge_call(calls: list[_Call], piece: _Call) -> None:
-    """Some servers tell calls apart by their index, others only by their id."""
+    """Adds a fragment to its call. Some servers tell calls apart by index, others only by id."""
     for call in reversed(calls):
         if call.index == piece.index and (not piece.id or piece.id == call.id):
             known, more = call.function, piece.function

@@ -1,4 +1,4 @@
-"""Replies from any server that speaks OpenAI's chat completions."""
+"""Gets replies from any server that speaks OpenAI's chat completions."""
 
 import contextlib
 import copy
@@ -144,13 +144,13 @@ class RemoteChat:
                     raise
 
     def _salt(self, callers: str) -> str:
-        """A tenant is a key's hash, which must not leave this server."""
+        """Returns a keyed hash of tenant and salt, as a key's hash must not leave this server."""
         named = json.dumps([self._tenant, callers]).encode()
         return hmac.new(self._args.salt_secret.encode(), named, "sha256").hexdigest()
 
 
 def tool_fields(tools: Sequence[Mapping[str, Any]], *, required: bool, parallel: bool) -> Json:
-    """The fields that offer just these tools.
+    """Returns the fields that offer just these tools.
 
     llama.cpp cannot be told which tool to call, and Ollama ignores any choice. So they are shown
     only those that may be called.

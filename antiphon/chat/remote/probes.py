@@ -53,7 +53,7 @@ class Probes:
         return await self._result({"cache_salt": "probe", "max_completion_tokens": 16}) is not None
 
     async def starts_in_reasoning(self, body: Json) -> bool:
-        """Whether the text of a reply to `body` begins with a thought that has no opening tag.
+        """Returns whether a reply to `body` begins with reasoning that has no opening tag.
 
         That cannot be seen in the reply itself until the thought has been passed on.
         """

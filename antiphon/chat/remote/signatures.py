@@ -1,4 +1,4 @@
-"""What another server attaches to its tool calls and wants back, as Gemini its thought signatures.
+"""Remembers what another server attaches to its tool calls, such as Gemini's thought signatures.
 
 A session's items have no place for it, and many clients drop it, so it is remembered here.
 """
@@ -22,7 +22,7 @@ class Signatures:
         self._store = TenantStore[tuple[Json, list[Json]]](_MAX_BYTES)
 
     def keep(self, tenant: str, calls: Sequence[Json], details: Sequence[Any]) -> None:
-        """OpenRouter puts the signatures among the message's reasoning `details` instead."""
+        """Stores the calls' signatures. OpenRouter puts them among the reasoning `details`."""
         for call in calls:
             encrypted = [d for d in details if isinstance(d, dict) and d.get("type") == _ENCRYPTED]
             extras = {name: value for name, value in call.items() if name not in _STANDARD}
@@ -32,7 +32,7 @@ class Signatures:
                 self._store.put(tenant, key, (extras, encrypted), size)
 
     def restored(self, tenant: str, message: Mapping[str, Any]) -> Mapping[str, Any]:
-        """What the message brings itself is left as it is."""
+        """Returns the message with any stored signatures that it does not bring itself."""
         calls = []
         for call in message.get("tool_calls", ()):
             extras, encrypted = self._store.get(tenant, _key(tenant, call)) or ({}, [])

@@ -23,7 +23,7 @@ _TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
 _LINE_BYTES, _REPLY_BYTES, _ERROR_BYTES = 2**22, 2**28, 2**16
 _BAD_GATEWAY, _GATEWAY_TIMEOUT = 502, 504
-_FORWARDED_STATUSES = {*range(400, 500), 503} - {401, 407}  # those blame --chat-url-key
+_FORWARDED_STATUSES = {*range(400, 500), 503} - {401, 407}  # these two blame --chat-url-key
 _SECRET_LENGTH = 16  # a shorter key may be a word such as "ollama", whose ends are everywhere
 _RETRY_HEADERS = ("retry-after", "retry-after-ms")
 
@@ -33,7 +33,7 @@ class UpstreamError(RequestError):
 
     @property
     def may_blame_request(self) -> bool:
-        """llama.cpp answers 500 when its chat template refuses the messages."""
+        """Returns whether the request may be at fault. llama.cpp's template errors are 500s."""
         return self.upstream_status in (400, 422, 500)
 
 
@@ -121,7 +121,7 @@ class Upstream:
         return failure
 
     def _forwarded_error(self, error: Json, status: int | None = None) -> UpstreamError:
-        """An error within a stream may give its status as its code."""
+        """Returns the error for our caller. One within a stream may have a status as its code."""
         code, message, key = error.get("code"), error["message"], self._args.chat_url_key
         status = status or (code if isinstance(code, int) and 400 <= code < 600 else None)
         if status == 401:  # its message may quote part of the key
@@ -159,7 +159,7 @@ async def _parsed(response: httpx.Response) -> AsyncIterator[RemoteChunk]:
 
 
 async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
-    """httpx's own would also break a line at separators that JSON allows inside a string."""
+    """Yields the body's lines. httpx would also split at separators that a JSON string may hold."""
     rest = b""
     async for data in response.aiter_bytes():
         *lines, rest = (rest + data).split(b"\n")
@@ -171,7 +171,7 @@ async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 def _unwrap_error(error: Any) -> Json:
-    """The object that has the message, however a server wraps it."""
+    """Returns the object that has the message, however a server wraps it."""
     error = error[0] if isinstance(error, list) and error else error  # as Gemini does
     while isinstance(error, dict) and error.get("error"):
         error = error["error"]

@@ -24,7 +24,7 @@ _GREETING, _STOCK, _TRIVIA, _REPLY = ("greeting", "stock", "trivia", "reply")
 
 
 class Intents:
-    """The labels of a set of tools, and a conversation written with them."""
+    """Labels a set of tools with intents, and writes a conversation with those labels."""
 
     def __init__(self, functions: Sequence[Function]) -> None:
         self._functions = functions
@@ -39,7 +39,7 @@ class Intents:
         self.functions = {label: name for name, labels in own.items() for label in (name, *labels)}
 
     def turns(self, messages: Sequence[Message]) -> list[Turn]:
-        """The conversation in system, user and assistant text alone.
+        """Returns the conversation in system, user and assistant text alone.
 
         A message is written the same whatever follows it, so a history stays in the prefix cache.
         """
@@ -92,7 +92,7 @@ class Intents:
         return "\n".join(lines)
 
     def _examples(self) -> list[Turn]:
-        """Only an imaginary tool is shown with arguments: any made up for a real one get copied."""
+        """Returns few-shot turns. Only an imaginary tool has arguments, as they get copied."""
         exchanges = [
             ("Hi there!", self._plain(_GREETING, "Hello! How can I help?")),
             ("How much is Nokia stock?", self._plain(_STOCK, '{"company": "Nokia"}')),
@@ -113,14 +113,14 @@ class Intents:
 
 
 def called_functions(conversation: Conversation) -> list[Function]:
-    """The functions of the history's calls, of which only the names are known."""
+    """Returns the functions of the history's calls, of which only the names are known."""
     calls = (call for message in conversation.messages for call in message.tool_calls)
     names = list(dict.fromkeys(call.function.name for call in calls))
     return [Function.model_construct(name=name) for name in names[:MAX_TOOLS]]
 
 
 def _guesses(name: str) -> list[str]:
-    """What a model may call a function's topic: all of it, or a word of it that is not its verb."""
+    """Returns the labels that a model may use for a function: its topic, and each noun in it."""
     nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKUP_VERBS]
     return [guess for guess in dict.fromkeys([_topic(name), *nouns]) if guess and guess != name]
 
@@ -134,7 +134,7 @@ def _words(name: str) -> list[str]:
 
 
 def _described(schema: Any) -> str:
-    """An argument in few words where it is simple, since every word is paid for in latency."""
+    """Describes an argument in few words where it is simple, as every word adds latency."""
     match schema:
         case {"enum": list(values)}:
             kind = " or ".join(map(prompt_json, values))

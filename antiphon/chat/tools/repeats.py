@@ -1,4 +1,4 @@
-"""Which calls a labelled reply may make of tools that it has called since the user last spoke.
+"""Decides which calls a labelled reply may repeat since the user last spoke.
 
 Shown a result, a small model often makes the same call again, and would do so for ever. No grammar
 can say "any arguments but these". So the model first proposes its calls in a greedy trial, and the
@@ -38,7 +38,7 @@ def just_called(conversation: Conversation) -> set[str]:
 def allowed_again(
     conversation: Conversation, form: ReplyFormat, trial: str
 ) -> dict[str, list[str]]:
-    """For each function that was just called: the arguments, as JSON, that it may still have."""
+    """Returns the JSON arguments that each function that was just called may still have."""
     attempts = list(_attempts(conversation))
     failed = Counter(_key(call) for call, result in attempts if is_failure(result))
     closed = {_key(call) for call, result in attempts if not is_failure(result)}
@@ -52,7 +52,7 @@ def allowed_again(
 
 
 def is_failure(result: str) -> bool:
-    """Whether a call is worth another try."""
+    """Returns whether a call is worth another try."""
     try:
         fields = from_json(result)
     except ValueError:
@@ -62,7 +62,7 @@ def is_failure(result: str) -> bool:
 
 
 def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:
-    """Each call since the user last spoke, with its result."""
+    """Yields each call since the user last spoke, with its result."""
     results: dict[str | None, str] = {}
     for message in itertools.takewhile(lambda m: m.role != "user", reversed(conversation.messages)):
         if message.role == "tool":

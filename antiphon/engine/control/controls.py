@@ -25,7 +25,7 @@ Waiting = Generator[None, None, None]  # an action that yields until later steps
 
 
 class Controls:
-    """Each public method but `submit` and `after_step` is an action.
+    """Runs controls. Each public method but `submit` and `after_step` is one.
 
     Work is held while a pause stands or any memory is released.
     """
@@ -42,9 +42,9 @@ class Controls:
         self._scheduler = scheduler
         self._abort = abort
         self._paused = False
-        self._sleep_level = 0  # of the last sleep that took the weights
+        self._sleep_level = 0  # the level of the last sleep that took the weights
         self._released: dict[str, list[str]] = {}  # the models, by tag
-        self._interrupted: list[Request] = []  # those that the present pause found
+        self._interrupted: list[Request] = []  # the requests that the present pause found
         self._folders: dict[str, str | None] = {}  # of the models whose weights have been updated
         self._waiting: dict[str, Waiting] = {}
         self._profile: Profile | None = None
@@ -52,7 +52,7 @@ class Controls:
 
     @torch.inference_mode()
     def submit(self, command: Control) -> list[Output]:
-        """Its answer, unless that must wait for `after_step`."""
+        """Runs a control and returns its answer, unless that must wait for `after_step`."""
         with self._acting():
             value = command.call.on(self)
         if isinstance(value, Generator):
@@ -113,7 +113,7 @@ class Controls:
     # Replicas
 
     def state(self) -> dict[str, Any]:
-        """All that controls have changed, for another engine to `adopt`."""
+        """Returns all that controls have changed, for another engine to `adopt`."""
         return {
             "asleep": [*self._released, *(["scheduling"] if self._paused else [])],
             "level": self.sleep_level,
@@ -138,7 +138,7 @@ class Controls:
     # Caches
 
     def reset_prefix_cache(self, model: str, reset_running_requests: bool = False) -> bool:
-        """Fails, changing nothing, if requests hold blocks that they may keep."""
+        """Clears the cache, or returns False if running requests hold blocks that they may keep."""
         self._worker(model)
         model_scheduler = self._scheduler.by_model[model]
         if model_scheduler.pool.used and not reset_running_requests:
@@ -157,7 +157,7 @@ class Controls:
         return self._args.world_size
 
     def weight_info(self, model: str) -> dict[str, str | None]:
-        """`folder` is None until the first update."""
+        """Returns the weights' version, and their folder, which is None until the first update."""
         self._worker(model)
         return {
             "version": self._scheduler.by_model[model].version,
@@ -180,7 +180,7 @@ class Controls:
         names: Sequence[str] | None = None,
         keep_cache: bool = False,
     ) -> None:
-        """Take a folder that holds every weight as the model's, where `names` have changed."""
+        """Loads the changed `names` from a folder that holds all of the model's weights."""
         worker = self._worker(model)
         try:
             worker.on_each_rank(ModelMemory.load, folder, names)
@@ -256,7 +256,6 @@ class Controls:
         scheduler.hold()
 
     def _abort_each(self, requests: Iterable[Request]) -> int:
-        """Live sessions are spared."""
         running = self._scheduler.requests
         aborted = [
             request
@@ -281,7 +280,7 @@ class Controls:
                 self._released[tag].append(model)
 
     def _restore(self, tag: str) -> None:
-        """Should this fail, the tag still sleeps and waking can be tried again."""
+        """Restores a tag's memory. If that fails, it still sleeps and can be woken again."""
         for model in self._released[tag]:
             self._workers[model].on_each_rank(ModelMemory.restore, tag)
             if len(self._released) == 1:

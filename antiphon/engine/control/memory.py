@@ -14,7 +14,7 @@ from antiphon.models.weights.checksums import model_checksums
 
 
 class ModelMemory:
-    """Arguments and results are plain JSON, so that the same call can be made on every rank."""
+    """Acts on one rank's memory. Arguments and results are JSON, so every rank can take a call."""
 
     def __init__(self, weights: Weights, cache: Sequence[Pages], adapters: Adapters | None) -> None:
         self.weights = weights
@@ -24,7 +24,7 @@ class ModelMemory:
         self._released: dict[str, Released] = {}  # by tag
 
     def load(self, folder: str | None, names: Sequence[str] | None) -> None:
-        """Take `names` from a whole checkpoint, or from the first one. Asleep, do so on waking."""
+        """Loads `names` from a folder, or else the original checkpoint. Asleep, it defers that."""
         source = checkpoint_source(Path(folder)) if folder else self._original
         if released := self._released.get("weights"):
             self.weights.source = source
@@ -55,7 +55,6 @@ class ModelMemory:
         trim()
 
     def restore(self, tag: str) -> None:
-        """Should this fail, it can be tried again."""
         if tag not in self._released:
             return
         if not self._released[tag].restore() and tag == "weights":

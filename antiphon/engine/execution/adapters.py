@@ -1,4 +1,4 @@
-"""The LoRA adapters that are in memory, and which tokens of a step use which."""
+"""Keeps LoRA adapters on the host and on the device."""
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ _Lru = OrderedDict[str, Mapping[Linear, LowRank]]  # by digest, the last one use
 
 
 class Adapters:
-    """A cache in front of the adapters' folders: a request says all that is needed to load one."""
+    """An LRU cache of adapters. A request says all that is needed to load an evicted one again."""
 
     def __init__(self, weights: Weights, args: EngineArgs) -> None:
         self._weights = weights

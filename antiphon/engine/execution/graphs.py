@@ -18,7 +18,7 @@ _BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
 
 def shapes_for(capacity: Capacity) -> list[StepShape]:
-    """Smallest first: for steps that only decode, and for those with drafts or prompts too."""
+    """Returns the shapes to capture, smallest first, for pure decoding and for mixed steps."""
     shapes = set()
     for smaller, tokens in zip((0, *_BUCKETS), _BUCKETS, strict=False):
         if smaller < capacity.max_step_tokens:
@@ -30,14 +30,14 @@ def shapes_for(capacity: Capacity) -> list[StepShape]:
 
 
 class Recorder:
-    """Its graphs share their working memory, so an output lasts only until the next replay."""
+    """Captures graphs that share one pool, so an output lasts only until the next replay."""
 
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream()
 
     def record(self, run: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
-        """A function that repeats the device's share of `run`, and the tensor that it fills."""
+        """Captures `run`, and returns a function that replays it and the tensor that it fills."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             run()  # compiling kernels and setting up cuBLAS cannot be recorded

@@ -97,7 +97,7 @@ class RequestTable:
         return parts
 
     def batch(self, inputs: Tensor, shape: StepShape) -> Batch:
-        """The model's view of what `send` returned."""
+        """Returns the model's view of the inputs that `send` packed."""
         sizes = [shape.tokens] * 3 + [shape.sequences + 1] + [shape.sequences] * 3
         tokens, positions, slots, starts, rows, lengths, encoded = inputs.split_with_sizes(sizes)
         own = Spans(starts, lengths, rows, self._blocks, shape.longest, causal=True)

@@ -61,7 +61,7 @@ class Runner:
         self._sampler = Sampler(platform.kernels, self._table.tokens)
 
     def run(self, chunks: Sequence[Chunk]) -> list[Sampled]:
-        """Safe to repeat with some of the chunks, should it fail."""
+        """Runs one step. If it fails, it can be repeated with some of the chunks."""
         choices: list[Position] = []
         picks: list[int] = []  # the hidden states whose logits are wanted
         probes: list[tuple[Request, Probe, int]] = []
@@ -127,7 +127,7 @@ class Runner:
         return [method(self.memory, *args)]
 
     def warm(self, context: Context | None = None) -> None:
-        """Take one step, so that the first caller pays for no first time. No block may be held."""
+        """Runs a dummy step, so that the first caller pays for no set-up. No block may be held."""
         self.run([_dummy_chunk(context)])
         if self.model.weights.platform.device.type != "cpu":  # prefill compiles other kernels
             self._forward(self._table.send([], _PREFILL)[0], _PREFILL)
@@ -154,7 +154,7 @@ class Runner:
             logger.warning("CUDA graphs are off, so decoding is slower: %s", error)
 
     def drop_graphs(self) -> None:
-        """Call this before the weights or the caches move to other addresses."""
+        """Drops the graphs and tapes. Call it before the weights or the caches move."""
         self.graphs, self.taped_layers = {}, None
 
     def _forward(
@@ -196,7 +196,7 @@ def _by_chunk(
 
 
 def _dummy_chunk(context: Context | None) -> Chunk:
-    """One token of a request that borrows the first row and block."""
+    """Returns one token of a request that borrows the first row and block."""
     command = Generate(id="", model="", prompt=[0], sampling=Sampling(max_tokens=1, logprobs=0))
     request = Request(command, serial=-1, seed=0, arrived=0)
     request.row, request.blocks, request.context = 0, [0], context

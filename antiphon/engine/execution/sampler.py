@@ -36,7 +36,7 @@ class Position(NamedTuple):
 def sampling_inputs(
     choices: Sequence[Position], vocab_size: int
 ) -> tuple[Sequence[int], list[int]]:
-    """What a step sends ahead for `sample`: the bits of each `Draw`, and the banned logits."""
+    """Returns what a step uploads for `sample`: the bits of each `Draw`, and the banned logits."""
     draws, banned = array("f"), []
     for row, choice in enumerate(choices):
         draws.extend(_draw(choice))
@@ -45,7 +45,7 @@ def sampling_inputs(
 
 
 def scores_from(found: Mapping[str, Any], alternatives: Sequence[int]) -> list[Scores]:
-    """From what `score` found: each row's score for its token, then for so many likeliest."""
+    """Returns each row's score for its token, then for its likeliest `alternatives`."""
     scores = []
     for row, count in enumerate(alternatives):
         logprob, rank, divisor = found["measured"][row]
@@ -58,17 +58,16 @@ def scores_from(found: Mapping[str, Any], alternatives: Sequence[int]) -> list[S
 
 
 class Sampler:
-    """Its results stay on the device, so that a step can fetch them all at once."""
+    """Samples on the device, and leaves the results there for a step to fetch at once."""
 
     def __init__(self, kernels: Kernels, history: Tensor) -> None:
-        """`history` holds each row's tokens."""
         self._kernels = kernels
         self._history = history
 
     def sample(
         self, logits: Tensor, choices: Sequence[Position], draws: Tensor, banned: Tensor
     ) -> dict[str, Tensor]:
-        """A token for each row of logits, -1 where none is possible, and the scores asked for."""
+        """Returns a token for each row, -1 where none is possible, and the scores asked for."""
         wanted = [choice.chunk.request.sampling.logprobs for choice in choices]
         scored = any(count is not None for count in wanted)
         rows, bans = [row for row, c in enumerate(choices) if _needs_processing(c)], banned.numel()

@@ -1,4 +1,4 @@
-"""Who holds which block of a cache, and which blocks can be found again by their tokens."""
+"""Allocates a cache's blocks, and finds cached prefixes by the hashes of their blocks."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ class Context(NamedTuple):
 class BlockPool:
     """Hands out the blocks that were used most recently, so that few are ever backed by memory.
 
-    Once `prefix_blocks` are in use or findable, a findable one is evicted before a blank is taken.
+    Once `prefix_blocks` are in use or cached, a cached one is evicted before an empty one is taken.
     """
 
     def __init__(self, count: int, block_size: int, prefix_blocks: int | None = None) -> None:
@@ -27,7 +27,7 @@ class BlockPool:
         self._prefix_blocks = min(prefix_blocks or count, count)
         self._ref_counts = [0] * count
         self._empty = list(reversed(range(count)))
-        self._evictable: OrderedDict[int, None] = OrderedDict()  # findable but unheld, oldest first
+        self._evictable: OrderedDict[int, None] = OrderedDict()  # cached but unused, oldest first
         self._block_of: dict[BlockHash, int] = {}
         self._hash_of: dict[int, BlockHash] = {}
 
@@ -49,7 +49,7 @@ class BlockPool:
         return blocks
 
     def take_cached(self, block_hashes: Iterable[BlockHash]) -> list[int]:
-        """Hold the blocks of as many of `block_hashes`, from the first on, as are cached."""
+        """Takes a reference to each cached block, in order, up to the first miss."""
         blocks = []
         for block_hash in block_hashes:
             if (block := self._block_of.get(block_hash)) is None:
@@ -75,7 +75,7 @@ class BlockPool:
             self._block_of[block_hash], self._hash_of[block] = block, block_hash
 
     def reset_prefix_cache(self) -> None:
-        """Make every block unfindable. Those that are held stay with their holders."""
+        """Forgets every block's hash. Blocks that are in use stay with their requests."""
         self._empty += self._evictable
         self._evictable.clear()
         self._block_of.clear()

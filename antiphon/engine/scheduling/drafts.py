@@ -1,4 +1,4 @@
-"""Guesses at a request's next tokens. A step verifies them all at the price of about one."""
+"""Proposes tokens for speculative decoding. A step verifies all at the price of about one."""
 
 from array import array
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _NGRAM_SIZE = 3  # tokens that must recur before their sequel is trusted
 
 
 def propose_from_draft(output: Sequence[int], draft: Sequence[int]) -> list[int]:
-    """How `draft` goes on from the place that the output has reached, after any mismatches."""
+    """Returns how `draft` goes on from where the output has reached, after any mismatches."""
     if not output:
         return list(draft[:_MAX_DRAFT_TOKENS])
     # The last tokens recur in the draft, or they do but for one that took another's place.
@@ -22,13 +22,13 @@ def propose_from_draft(output: Sequence[int], draft: Sequence[int]) -> list[int]
 
 
 def propose_ngram(tokens: Sequence[int]) -> list[int]:
-    """What followed the last tokens when they occurred before."""
+    """Returns what followed the last tokens when they occurred before."""
     places = _ends_of(tokens[-_NGRAM_SIZE:], tokens[:-1])
     return list(tokens[places[-1] : places[-1] + _MAX_NGRAM_TOKENS]) if places else []
 
 
 def _ends_of(phrase: Sequence[int], tokens: Sequence[int]) -> list[int]:
-    """The index after each occurrence of `phrase`. Searching bytes is far faster than a loop."""
+    """Returns the index after each occurrence of `phrase`. A search of bytes beats a loop."""
     text, wanted = array("i", tokens), array("i", phrase).tobytes()
     data, ends, at = text.tobytes(), [], -1
     while (at := data.find(wanted, at + 1)) >= 0:

@@ -1,4 +1,4 @@
-"""One model's requests, rows and blocks: who runs in the next step, and who makes room."""
+"""Schedules one model's requests onto rows and blocks, and preempts them for room."""
 
 import bisect
 from collections import Counter
@@ -11,7 +11,7 @@ from antiphon.engine.scheduling.blocks import BlockPool
 from antiphon.engine.scheduling.request import Chunk, Request
 
 _MIN_PREFILL = 16  # tokens that prompts get in a step, however many requests are decoding
-_MAX_NGRAM_BATCH = 4  # with more, a step is bound by compute, and guesses from history do not pay
+_MAX_NGRAM_BATCH = 4  # a larger batch is bound by compute, so n-gram drafts do not pay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,15 +59,15 @@ class ModelScheduler:
             request.unsent.versions = [*earlier, (request.generated, version)]
 
     def active(self) -> list[Request]:
-        """Those that wait neither for their encoder nor for the end of a pause."""
+        """Returns the requests that wait neither for their encoder nor for the end of a pause."""
         return [r for r in self.requests if (r.context or r.command.context is None) and not r.held]
 
     def ready(self) -> list[Request]:
-        """The active ones that do not wait for their grammar either."""
+        """Returns the active requests that do not wait for their grammar either."""
         return [request for request in self.active() if not request.awaits_mask]
 
     def schedule(self, urgency: Urgency, token_budget: int) -> list[Chunk]:
-        """About `token_budget` tokens of the requests that are at least this urgent.
+        """Schedules about `token_budget` tokens of the requests that are at least this urgent.
 
         Decoding comes first, so that a long prompt never stalls a stream.
         """
@@ -101,7 +101,7 @@ class ModelScheduler:
         return chunks
 
     def advance(self, chunk: Chunk, sampled: Sequence[int]) -> FinishReason | None:
-        """Take a step's tokens for as long as they bear the draft out."""
+        """Appends a step's tokens for as long as they agree with the draft."""
         request, reason = chunk.request, None
         request.computed = chunk.end
         if sampled and not request.generated:
@@ -120,12 +120,12 @@ class ModelScheduler:
         return reason
 
     def preempt(self, request: Request) -> None:
-        """Take its row and blocks. It will compute them again, to the same output."""
+        """Frees a request's row and blocks. It will recompute them, to the same output."""
         self._free(request)
         self.counts["preemptions"] += 1
 
     def _admit(self, request: Request) -> bool:
-        """Give it a row, and blocks for all the tokens that it has."""
+        """Gives a request a row, and blocks for all its tokens. Returns False without room."""
         if not self.free_rows and not self._preempt_below(request):
             return False
         size = self.capacity.block_size
@@ -141,7 +141,7 @@ class ModelScheduler:
         return True
 
     def _awaits_sibling(self, request: Request) -> bool:
-        """Whether one who goes first is about to compute a block that this request can reuse."""
+        """Returns whether an earlier request is about to compute a block that this can reuse."""
         size = self.capacity.block_size
         hashes = request.reusable_hashes(size)
         for other in self.requests:
@@ -197,7 +197,7 @@ class ModelScheduler:
 
 
 def _within_adapter_limit(requests: list[Request], limit: int) -> list[Request]:
-    """Without those whose adapter must wait, as `limit` others are wanted sooner."""
+    """Drops the requests whose adapter must wait, as `limit` others are wanted sooner."""
     wanted = dict.fromkeys(r.command.adapter for r in requests if r.command.adapter)
     allowed = {None, *list(wanted)[:limit]}
     return [request for request in requests if request.command.adapter in allowed]

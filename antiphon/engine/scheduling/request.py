@@ -13,7 +13,7 @@ _LOOP_REPEATS, _LOOP_TOKENS = 6, 48
 
 
 class Request:
-    """Holds `computed < len(tokens)`: the last token is always yet to go through the model."""
+    """A running request. `computed < len(tokens)`, as its last token is yet to enter the model."""
 
     def __init__(self, command: Generate, serial: int, seed: int, arrived: float) -> None:
         self.command = command
@@ -60,7 +60,7 @@ class Request:
         return self.block_hashes(block_size)[: tokens // block_size]
 
     def block_hashes(self, block_size: int) -> list[BlockHash]:
-        """The key of each whole block of its tokens."""
+        """Returns the prefix hash of each full block of its tokens."""
         if self.hash_seed is not None:
             for index in range(len(self._block_hashes), len(self.tokens) // block_size):
                 earlier = self._block_hashes[-1] if self._block_hashes else self.hash_seed
@@ -95,7 +95,7 @@ class Chunk(NamedTuple):
 
     @property
     def samples(self) -> int:
-        """How many tokens it chooses: none in the middle of a prompt."""
+        """Returns how many tokens it samples: none in the middle of a prompt."""
         return 1 + len(self.draft) if self.end == len(self.request.tokens) else 0
 
 

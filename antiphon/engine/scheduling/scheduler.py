@@ -27,7 +27,7 @@ STEP_SECONDS = 0.04  # what a step aims at while anyone is live
 _LIVE_SECONDS = 10  # how long live work keeps steps short
 _BULK_CONTEXT_SHARE = 0.5  # of the room for encoder state; the rest is kept for live callers
 
-_Queue = tuple[Urgency, str, type[Request | Job]]  # with its model
+_Queue = tuple[Urgency, str, type[Request | Job]]  # the string names the model
 
 
 class Decode(NamedTuple):
@@ -151,7 +151,7 @@ class Scheduler:
         return Decode(model, chunks) if chunks else None  # those that await masks may hold all rows
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
-        """Learn from a step how many tokens fit in one. A short step says little of that."""
+        """Updates the token budget from a step's time, unless the step was too short to tell."""
         token_budget = self._token_budgets[model]
         if tokens >= token_budget / 2:
             fitting = tokens * STEP_SECONDS / max(seconds, 1e-6)
@@ -162,7 +162,7 @@ class Scheduler:
         return [*self.requests.values(), *self.jobs.values()]
 
     def _runnable_jobs(self) -> list[Job]:
-        """Jobs that could start or go on now. One that waits for room holds back those after it."""
+        """Returns the jobs that can run now. One that waits for room holds back those after it."""
         runnable = []
         claimed = dict.fromkeys(self.by_model, 0)
         waiting = [job for job in self.jobs.values() if not job.done and not job.held]
@@ -209,7 +209,7 @@ def _queue_of(work: Request | Job) -> _Queue:
 
 
 def _deferred(request: Request, encoding: Container[tuple[Urgency, str]]) -> bool:
-    """Whether it waits for its equals' encoders, so that all share each pass over the weights.
+    """Returns whether it waits for its peers' encoders, so that all decode in one batch.
 
     The room for contexts bounds that wait.
     """

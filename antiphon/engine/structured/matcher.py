@@ -45,7 +45,7 @@ class Matcher:
         self.consumed = 0  # tokens
 
     def advance(self, tokens: Sequence[int] = (), *, fast_forward: bool = False) -> None:
-        """Does not wait for the answer. `fast_forward` asks for the forced tokens too."""
+        """Sends the next tokens without waiting. `fast_forward` asks for the forced tokens too."""
         self.consumed += len(tokens)
         if self._fork:
             self._fork.send((tokens, fast_forward))
@@ -54,7 +54,7 @@ class Matcher:
             self._fork = self._server.fork(call, _MEMORY_BYTES)
 
     def fileno(self) -> int:
-        """The descriptor becomes readable when `receive` would not wait."""
+        """Returns a descriptor that becomes readable when `receive` would not wait."""
         assert self._fork
         return self._fork.fileno()
 

@@ -1,4 +1,4 @@
-"""When memory that has been freed goes back to the system."""
+"""Tunes when glibc gives freed memory back to the system."""
 
 import ctypes
 import platform
@@ -13,7 +13,7 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """By default each large activation is mapped and faulted in afresh."""
+    """Makes malloc keep freed memory, or each large activation is mapped and faulted in afresh."""
     if _glibc:
         _glibc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         _glibc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)

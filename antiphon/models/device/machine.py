@@ -1,4 +1,4 @@
-"""How much of this machine the process may use, which in a container is less than it sees."""
+"""Finds how much of the machine the process may use, which in a container is less than it sees."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores(cgroups: Path = CGROUPS) -> int:
-    """torch's thread count, which heeds OMP_NUM_THREADS, within the affinity and the CPU quota."""
+    """Returns torch's thread count (OMP_NUM_THREADS), within the affinity and the CPU quota."""
     limits = [torch.get_num_threads()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -21,7 +21,7 @@ def usable_cores(cgroups: Path = CGROUPS) -> int:
 
 
 def usable_memory(cgroups: Path = CGROUPS) -> int:
-    """The bytes of the machine's memory, within the limit of each cgroup that holds us."""
+    """Returns the bytes of the machine's memory, within the limit of each cgroup that holds us."""
     files = [group / "memory.max" for group in _own_groups(cgroups)]
     files.append(cgroups / "memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(limit for f in files for limit in _numbers(f))])

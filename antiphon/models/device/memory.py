@@ -12,7 +12,7 @@ class Released:
     """Memory that has been given back. Its tensors must not be touched until `restore`."""
 
     def __init__(self, tensors: Sequence[Tensor], *, offload: bool = False) -> None:
-        """With `offload`, what lies on an accelerator is kept in the host's memory meanwhile."""
+        """Frees the tensors. With `offload`, those on an accelerator are copied to the host."""
         self._packed = [tensor for tensor in tensors if tensor.dtype is torch.uint8]
         for tensor in tensors:
             if not tensor.untyped_storage().resizable():  # it is a file's, which is let go

@@ -102,7 +102,7 @@ def _default_dtype(device: torch.device) -> torch.dtype:
 
 
 def _wanted_kernels(offered: list[str]) -> str | None:
-    """The back end that ANTIPHON_KERNELS names, or else the first that is offered."""
+    """Returns the back end that ANTIPHON_KERNELS names, or else the first that is offered."""
     wanted = os.environ.get("ANTIPHON_KERNELS") or next(iter(offered), None)
     if wanted not in (*offered, Kernels.name, None):
         choices = ", ".join([*offered, Kernels.name])
@@ -131,7 +131,7 @@ def _cpu_kernels() -> Kernels:
 
 @functools.cache
 def _triton_kernels(device: torch.device, dtype: torch.dtype, cached: torch.dtype) -> Kernels:
-    """Triton's kernels if they compile and are right on this GPU, or else the reference."""
+    """Returns triton's kernels if they compile and are right on this GPU, or else the reference."""
     try:
         from antiphon.kernels.triton.backend import TritonKernels
 

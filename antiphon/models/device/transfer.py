@@ -15,7 +15,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def download(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Each tensor as lists, for one copy and one wait. Integers must be below 2**24."""
+    """Returns each tensor as lists, with one copy and one wait. Integers must be below 2**24."""
     if all(tensor.is_cpu for tensor in tensors.values()):
         return {name: tensor.tolist() for name, tensor in tensors.items()}
     joined = torch.cat([tensor.flatten().float() for tensor in tensors.values()]).cpu()

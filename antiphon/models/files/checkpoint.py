@@ -18,7 +18,7 @@ Source = Callable[[str, Shape], Tensor]  # gives the tensor of this name, which 
 
 
 def read_settings(folder: Path, name: str) -> dict[str, Any]:
-    """One of a model's JSON files; empty if it has none."""
+    """Returns one of a model's JSON files; empty if it has none."""
     path = folder / name
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -47,7 +47,7 @@ def checkpoint_source(folder: Path) -> Source:
 
 
 def random_source(seed: int | None) -> Source:
-    """Weights for measuring speed without a checkpoint. They repeat for one seed."""
+    """Returns weights for measuring speed without a checkpoint. They repeat for one seed."""
 
     def read(name: str, shape: Shape) -> Tensor:
         if "norm" in name and name.endswith(("weight", "running_var")):

@@ -22,7 +22,7 @@ _RECIPES = ("generation_config.json", "modules.json")
 def fetch(
     name: str, *, revision: str | None = None, cache: str | None = None, weights: bool = True
 ) -> Path:
-    """The folder of a transformers model, or with `weights=False` of its settings and tokenizer."""
+    """Returns a model's folder. With `weights=False` it needs only settings and a tokenizer."""
 
     def complete(folder: Path) -> bool:
         has_tokenizer = any((folder / file).exists() for file in _TOKENIZERS)
@@ -71,7 +71,7 @@ def fetch_files(
     kind: str = "model",
     trusted: Callable[[Path], bool] = lambda _: True,
 ) -> Path:
-    """A folder for which `complete` holds. The hub is asked unless the cache's is `trusted`."""
+    """Returns a folder that is `complete`. It asks the hub unless the cached one is `trusted`."""
 
     def snapshot(offline: bool) -> Path:
         return Path(
@@ -130,7 +130,7 @@ def fetch_matching(
 def _download_each(
     name: str, patterns: Sequence[str], revision: str | None, cache: str | None, kind: str
 ) -> bool:
-    """False if the hub does not list the files this way either."""
+    """Downloads the files one by one. Returns False if the hub does not list them."""
     try:
         # Without a network this fails at once, where the listing would try again and again.
         huggingface_hub.repo_info(name, revision=revision, repo_type=kind)
@@ -145,7 +145,7 @@ def _download_each(
 
 
 def _is_listed(name: str, revision: str | None, cache: str | None) -> bool:
-    """Whether the cache knows all its files. Other programs fetch a few, and keep no list."""
+    """Returns whether the cache lists all the model's files. Other programs fetch only a few."""
     try:
         huggingface_hub.get_cached_repo_tree(name, revision=revision, cache_dir=cache)
     except errors.CachedRepoTreeNotFoundError:

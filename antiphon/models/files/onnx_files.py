@@ -8,7 +8,7 @@ from antiphon.models.files import hub
 
 
 def fetch_model(name: str, flag: str, cache: str | None = None) -> Path:
-    """An ONNX file, a folder that has one, or OWNER/REPOSITORY/FILE on the hub."""
+    """Returns the ONNX file that `name` is, that its folder has, or that is OWNER/REPO/FILE."""
     path, (*repository, file) = Path(name).expanduser(), name.split("/", 2)
     advice = f"Give {flag} an ONNX file, or a folder that holds one"
     if path.is_file():
@@ -30,7 +30,7 @@ def fetch_model(name: str, flag: str, cache: str | None = None) -> Path:
 
 
 def single_thread_session(path: Path) -> Any:
-    """It runs on its caller's thread alone, and several threads may share it."""
+    """Returns a session that runs on its caller's thread. Several threads may share it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

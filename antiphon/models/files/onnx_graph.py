@@ -9,7 +9,7 @@ from torch import Tensor
 
 class OnnxGraph:
     def __init__(self, path: Path) -> None:
-        import onnx  # of the extra `voice`
+        import onnx  # it comes with the extra `voice`
 
         self._onnx, self._model = onnx, onnx.load(path)
         self._nodes = {node.name: node for node in self._model.graph.node}
@@ -22,17 +22,17 @@ class OnnxGraph:
         return torch.tensor(self._onnx.numpy_helper.to_array(self._constants[name]))
 
     def weights(self, node: str) -> list[Tensor]:
-        """A node's constant inputs. An export renames most weights, but not their nodes."""
+        """Returns a node's constant inputs. An export renames most weights, but not their nodes."""
         return [self.tensor(name) for name in self._nodes[node].input if name in self._constants]
 
     def input_of(self, weight: str) -> str | None:
-        """The value that the node with this weight works on, if there is such a node."""
+        """Returns the value that the node with this weight works on, if there is such a node."""
         return next(
             (node.input[0] for node in self._model.graph.node if weight in node.input), None
         )
 
     def part(self, start: str | None, end: str | None) -> bytes:
-        """The model from one float value to another. None stands for its own inputs or output."""
+        """Returns the subgraph between two float values. None is the model's inputs or output."""
         onnx, graph = self._onnx, self._model.graph
 
         def declared(name: str) -> Any:

@@ -20,11 +20,11 @@ from antiphon.models.layers import Weights
 logger = logging.getLogger(__name__)
 
 _FORMAT = 2  # raise it when `PackedWeight` packs other values into the same shapes
-_MAX_FILES = 4  # those that were used last
+_MAX_FILES = 4  # the cache keeps the files that were used last
 
 
 def load_packed(weights: Weights, source: Source, folder: Path, cache: str | None) -> None:
-    """As `weights.load(source)`, for the checkpoint in `folder`. A bad cache only costs time."""
+    """Loads the checkpoint in `folder`, with cached packed weights. A bad cache only costs time."""
     packed = [(list(w.parts), w.value) for w in weights.all if isinstance(w.value, PackedWeight)]
     names = [name for parts, _ in packed for name in parts]
     tensors = [tensor for _, value in packed for tensor in (value.values, value.scales)]

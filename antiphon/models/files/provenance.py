@@ -1,4 +1,4 @@
-"""What a result was made with, in a form that tells later whether it would be made the same."""
+"""Fingerprints what a result was made with, to tell later whether it would be made the same."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-_SAMPLES, _SAMPLE_BYTES = 64, 4096  # of a model's file, which is too large to read whole
+_SAMPLES, _SAMPLE_BYTES = 64, 4096  # a model's file is too large to read whole
 _MODEL_FILES = (".json", ".jinja", ".model", ".safetensors")
 
 
@@ -19,7 +19,7 @@ def file_digest(file: IO[bytes]) -> str:
 
 
 def identity(name: str | None) -> Any:
-    """A model's or a template's name, or else what its files hold: a folder can be trained on."""
+    """Returns a model's or template's name, or a hash of its files, as those can change."""
     try:
         path = Path(name or "").expanduser()
         if name and path.is_dir():
@@ -32,17 +32,17 @@ def identity(name: str | None) -> Any:
 
 
 def identities(names: Sequence[str]) -> Any:
-    """Of one or more models that work together."""
+    """Returns the identity of one or more models that work together."""
     return identity(names[0]) if len(names) == 1 else list(map(identity, names))
 
 
 def digests(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Each apart, so that a difference can be named. A prompt among them stays private."""
+    """Hashes each setting apart, so that a difference can be named and a prompt stays private."""
     return {name: digest(value)[:8] for name, value in settings.items()}
 
 
 def first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
-    """The flag that was set otherwise. One that only a later version knows of is no difference."""
+    """Returns the first flag that differs. One that only a later version knows does not count."""
     names = (name for name in new if old.get(name, new[name]) != new[name])
     return next((f"--{name.replace('_', '-')}" for name in names), None)
 

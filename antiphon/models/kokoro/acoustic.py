@@ -15,7 +15,7 @@ _DECODER = "/decoder/decoder"
 
 
 class Acoustics(NamedTuple):
-    """A clause, in 80 frames a second."""
+    """The vocoder's inputs for one clause, at 80 frames a second."""
 
     frames: Tensor
     pitch: Tensor  # Hz
@@ -36,7 +36,7 @@ def _with_style(x: Tensor, style: Tensor) -> Tensor:
 
 
 class Albert:
-    """One layer, applied again and again."""
+    """The text encoder, which applies one shared layer again and again."""
 
     def __init__(self, graph: OnnxGraph, platform: Platform) -> None:
         self._words, self._positions, self._types = (
@@ -132,7 +132,7 @@ class AcousticModel:
     def __call__(
         self, tokens: Tensor, voice: Tensor, speed: float, durations: Tensor | None = None
     ) -> Sliced[Acoustics]:
-        """The first half of `voice` is its timbre, and the second its manner of speaking.
+        """Predicts a clause's acoustics. `voice` is its timbre and then its prosody.
 
         Given `durations`, it keeps to another run's timing, so that the two can be compared.
         """

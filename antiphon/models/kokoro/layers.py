@@ -23,13 +23,13 @@ _EPSILON = 1e-5
 
 
 def pad_channels(x: Tensor) -> Tensor:
-    """With channels of zeros, up to a number that the kernels take."""
+    """Pads with channels of zeros, up to a number that the kernels take."""
     missing = -x.shape[-1] % CONV_CHANNELS
     return functional.pad(x, (0, missing)) if missing else x
 
 
 class Conv:
-    """Keeps the length. With one tap it is a plain projection."""
+    """A convolution that keeps the length. With one tap it is a plain projection."""
 
     def __init__(
         self, platform: Platform, weight: Tensor, bias: Tensor | None = None, dilation: int = 1
@@ -104,7 +104,7 @@ class StyledBlock:
 
 
 def _doubled(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A depthwise transposed convolution with three taps and a stride of two."""
+    """Applies a depthwise transposed convolution with three taps and a stride of two."""
     before, own, after = weight[:, 0].T
     between = x * after + functional.pad(x[1:], (0, 0, 0, 1)) * before
     return torch.stack([x * own, between], 1).flatten(0, 1).add_(bias)

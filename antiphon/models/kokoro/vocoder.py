@@ -105,7 +105,7 @@ class Vocoder:
         return Signal(torch.cat([x[1:2], x]), spectra, style)
 
     def estimate_moments(self, signal: Signal) -> Sliced[None]:
-        """Fix the second stage's moments. Without this, the first piece must be the whole."""
+        """Estimates the second stage's moments, without which it can only decode a whole clause."""
         rows, spectra, style = signal
         count = max(_MIN_SNIPPETS, round(_SAMPLED_SHARE * len(rows) / _SNIPPET))
         starts = (torch.arange(count) + 0.5) * (len(rows) - _SNIPPET) / count
@@ -113,7 +113,7 @@ class Vocoder:
         yield from self._stages[1](rows[chosen], spectra[:, chosen], style)
 
     def decode(self, signal: Signal, start: int, end: int) -> Sliced[Tensor]:
-        """That of the frames from `start` to `end`."""
+        """Returns the samples of the frames from `start` to `end`."""
         low, high = max(0, start * _ROWS - _CONTEXT), end * _ROWS + _CONTEXT
         x = yield from self._stages[1](
             signal.rows[low:high], signal.spectra[:, low:high], signal.style
@@ -128,7 +128,7 @@ class Vocoder:
         return sound.flatten()[_FFT // 2 + start * FRAME - low * _HOP :][: (end - start) * FRAME]
 
     def _spectra(self, pitch: Tensor) -> Tensor:
-        """[magnitudes and phases, rows] of a tone with that pitch and its overtones."""
+        """Returns [magnitudes and phases, rows] of a tone with that pitch and its overtones."""
         steps = pitch.double() * torch.arange(1, _HARMONICS + 1)[:, None] / RATE % 1
         cycles = steps.cumsum(1)[None] * FRAME
         cycles = functional.interpolate(cycles, scale_factor=FRAME, mode="linear")[0]

@@ -24,7 +24,7 @@ _BLOCK = 16  # frames in a page
 
 
 class LayerCache(NamedTuple):
-    """What frozen frames have left in one layer."""
+    """One layer's cache of a stream's frozen frames."""
 
     pages: Pages
     conv_state: Tensor  # the last inputs of the convolution
@@ -40,7 +40,7 @@ class EncoderInput(NamedTuple):
 
     mel: Tensor  # from the start of the clip or the stream
     past: EncoderCache = EncoderCache()
-    freeze: int = 0  # if not 0, the frames that the new past is to hold
+    freeze: int = 0  # if not 0, the frames that the new cache is to hold
 
     @property
     def frames(self) -> int:
@@ -74,7 +74,7 @@ class Conformer:
     def encode(
         self, clips: Sequence[EncoderInput]
     ) -> Generator[None, None, list[tuple[Tensor, EncoderCache]]]:
-        """Each excerpt's new frames and its new past. It yields between the parts of a layer."""
+        """Returns each clip's new frames and cache. It yields between the parts of a layer."""
         batch = _Layout(clips, self._shape, self._padding, self._platform)
         subsampled = []
         for clip in clips:
@@ -100,7 +100,7 @@ class Conformer:
 
 
 class _Layout:
-    """Where each excerpt lies among a batch's rows and in its pages, alike in all layers."""
+    """The place of each clip among a batch's rows and pages, which is the same in all layers."""
 
     def __init__(
         self, clips: Sequence[EncoderInput], shape: CacheShape, padding: int, platform: Platform
@@ -128,7 +128,7 @@ class _Layout:
         self.taps = torch.cat(taps).to(device)
 
     def pages(self, layer: int) -> Pages:
-        """Each excerpt's frozen keys and values, with room after them."""
+        """Returns each clip's frozen keys and values, with room after them."""
         if not any(clip.past.frames for clip in self._clips):
             return self._blank
         parts = []
@@ -141,7 +141,7 @@ class _Layout:
         return [past.layers[layer].conv_state for _, past, _ in self._clips if past.frames]
 
     def layer_caches(self, pages: Pages, gated: Tensor) -> dict[int, LayerCache]:
-        """For each excerpt that freezes frames. They are copies, so that the batch can be freed."""
+        """Returns the cache of each clip that freezes frames, copied so the batch can be freed."""
         caches = {}
         for i, (_, past, freeze) in enumerate(self._clips):
             if freeze:
@@ -212,7 +212,7 @@ class _ConformerLayer:
         return self._out(attended, residual=x)
 
     def convolve(self, x: Tensor, states: Sequence[Tensor], taps: Tensor) -> tuple[Tensor, Tensor]:
-        """The result, and the convolution's input."""
+        """Returns the convolution module's output, and the depthwise convolution's input."""
         gated = functional.glu(self._gates(x))
         convolved = self._depthwise(torch.cat([gated, *states]) if states else gated, taps)
         return self._mix(convolved, residual=x), gated

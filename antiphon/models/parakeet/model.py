@@ -24,7 +24,7 @@ _SUPPORTED = {
 
 
 class Head(Protocol):
-    """A state is one row, and stands for the tokens so far. The first is all zeros."""
+    """A decoder head. Its state is one row for the tokens so far, and starts as zeros."""
 
     blank: int
     state_size: int
@@ -33,13 +33,13 @@ class Head(Protocol):
     collapses: bool  # whether a token that lasts for several frames is one token
 
     def project(self, encoded: Tensor) -> Tensor:
-        """The encoder's frames as `logits` takes them."""
+        """Returns the encoder's frames as `logits` takes them."""
 
     def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
-        """Each state once its token is added. Blank starts a transcript."""
+        """Returns each state once its token is added. Blank starts a transcript."""
 
     def logits(self, frames: Tensor, states: Tensor) -> Tensor:
-        """Of each token, and then of each duration."""
+        """Returns the logits of each token, and then of each duration."""
 
 
 class Parakeet:
@@ -105,7 +105,7 @@ class Transducer(Head):
 
 
 class Ctc(Head):
-    """Each frame is scored by itself, so there is no state."""
+    """The CTC head. It scores each frame by itself, so it has no state."""
 
     state_size, durations, max_symbols_per_step, collapses = 0, (), 1, True
 

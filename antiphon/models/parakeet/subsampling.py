@@ -1,4 +1,4 @@
-"""FastConformer's front: strided convolutions from 10 ms frames of a spectrogram to 80 ms frames.
+"""FastConformer's subsampling: strided convolutions from 10 ms mel frames to 80 ms frames.
 
 An image is held as rows of channels, time after time and bin after bin. So the pointwise
 convolutions are matmuls, and the depthwise ones look their rows up.
@@ -45,7 +45,7 @@ class Subsampling:
             depthwise.refresh()
 
     def __call__(self, mel: Tensor, start: int) -> Tensor:
-        """What `out` takes, for the frames from `start` on."""
+        """Returns the input of `out` for the frames from `start` on."""
         mel, end = mel.to(self._platform.dtype), frames_of(len(mel))
         step = _CPU_CHUNK if mel.is_cpu else end
         chunks = []
@@ -105,7 +105,7 @@ def frames_of(mel_frames: int) -> int:
 
 
 def _patches(image: Tensor, padding: int) -> Tensor:
-    """[times, bins, 9]: the 3 by 3 around every other point."""
+    """Returns the 3 by 3 patch around every other point, as [times, bins, 9]."""
     padded = functional.pad(image, (1, 1, 1, 1), value=padding)
     return padded.unfold(0, 3, 2).unfold(1, 3, 2).flatten(2)
 

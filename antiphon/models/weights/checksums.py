@@ -16,7 +16,7 @@ from antiphon.models.weights.shard import Shard, layer_of
 
 
 def model_checksums(weights: Weights) -> dict[str, str]:
-    """One for each tensor of the model's `state_dict`, taken from the memory that kernels read."""
+    """Returns a checksum for each tensor of the `state_dict`, from the memory that kernels read."""
     heads = {table: head for head, table in tied_heads(weights.layout).items()}
     digests = {}
     for weight in weights.all:
@@ -38,7 +38,7 @@ def weight_checksums(
     pipeline_parallel_size: int = 1,
     data_parallel_size: int = 1,
 ) -> dict[str, str]:
-    """The checksums that a server with these weights and these settings reports."""
+    """Returns the checksums that a server with these weights and these settings reports."""
     if quantization not in ("none", *BITS):
         raise ValueError(f"quantization cannot be {quantization!r}; choose from none, int8, int4")
     heads = {head: state_dict[table] for head, table in tied_heads(state_dict).items()}
@@ -60,12 +60,12 @@ def weight_checksums(
 
 
 def of_replica(rank: int, checksums: Mapping[str, str]) -> dict[str, str]:
-    """An engine calls itself replica 0; these are its checksums under another rank."""
+    """Returns an engine's checksums under a replica's rank, as each engine calls itself 0."""
     return {f"dp{rank}:{key.partition(':')[2]}": digest for key, digest in checksums.items()}
 
 
 def merged(ranks: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """Two ranks under one key are an error, since one would hide the other's weights."""
+    """Merges ranks' checksums. A repeated key is an error, as it would hide a rank's weights."""
     checksums: dict[str, str] = {}
     for rank in ranks:
         if repeated := checksums.keys() & rank.keys():
@@ -75,7 +75,7 @@ def merged(ranks: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def mismatches(checksums: Mapping[str, str], baseline: Mapping[str, str]) -> list[str]:
-    """The keys whose checksums differ, or that only one side has."""
+    """Returns the keys whose checksums differ, or that only one side has."""
     return sorted(key for key in {*checksums, *baseline} if checksums.get(key) != baseline.get(key))
 
 

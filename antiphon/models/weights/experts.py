@@ -1,4 +1,4 @@
-"""A checkpoint has tensors for each expert, where transformers' `state_dict` fuses a layer's."""
+"""Converts experts' weights between a checkpoint and transformers' fused `state_dict`."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _FUSED = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 
 
 def is_routed(name: str) -> bool:
-    """Whether this is of an expert or of their router."""
+    """Returns whether this is of an expert or of their router."""
     return bool(re.search(r"\.mlp\.(experts|gate)\.", name))
 
 

@@ -75,7 +75,7 @@ def _check(config: Mapping[str, Any]) -> None:
 def _pairs(
     tensors: Mapping[str, Tensor], config: Mapping[str, Any], weights: Weights, max_rank: int
 ) -> dict[str, LowRank]:
-    """Each adapted projection's factors, with its scale folded in."""
+    """Returns each adapted projection's factors, with its scale folded in."""
     found: dict[str, dict[str, Tensor]] = {}
     layout = weights.layout
     elsewhere = {*range(weights.layers)} - {*weights.shard.layers(weights.layers)}
@@ -118,7 +118,7 @@ def _alpha(name: str, config: Mapping[str, Any]) -> float:
 
 
 def _stacked(linear: Linear, pairs: Mapping[str, LowRank], dtype: torch.dtype) -> LowRank:
-    """One pair for all of a stacked projection. A part without factors has rank 0."""
+    """Returns one pair of factors for a stacked projection. A part without any has rank 0."""
     down = torch.cat([pairs[name].down for name in linear.parts if name in pairs])
     ups = [pairs[n].up if n in pairs else torch.empty(rows, 0) for n, rows in linear.parts.items()]
     return LowRank(down.to(dtype), torch.block_diag(*ups).to(dtype))

@@ -38,16 +38,16 @@ class Shard:
 
     @property
     def leads(self) -> bool:
-        """Whether it holds whatever must enter a sum only once."""
+        """Returns whether it holds whatever must enter a sum only once."""
         return self.rank == 0
 
     @property
     def embeds(self) -> bool:
-        """Whether it holds the embeddings, and all else that is in no layer."""
+        """Returns whether it holds the embeddings, and all else that is in no layer."""
         return self.leads and self.stage == 0
 
     def layers(self, count: int) -> range:
-        """The first stage gets no more than any other, since it has the embeddings."""
+        """Returns this stage's layers. The first has the embeddings, so it never gets more."""
         return range(count * self.stage // self.stages, count * (self.stage + 1) // self.stages)
 
     def layer_input(self, embedded: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def layer_of(name: str) -> int | None:
 
 
 def axis_of(name: str) -> int | None:
-    """Along which a checkpoint's tensor is cut, if it is."""
+    """Returns the axis along which a checkpoint's tensor is sharded, if it is."""
     if _projection(name) in _CUT_BY_INPUTS:
         return 1 if name.endswith(".weight") else None
     return 0 if _projection(name) in _CUT_BY_OUTPUTS else None

@@ -32,7 +32,7 @@ def staging_failure(cause: object) -> RequestError:
 
 
 def staging_root(parent: str | None) -> tempfile.TemporaryDirectory[str]:
-    """A new folder for stages, under `parent` or else in the system's temporary folder."""
+    """Returns a new folder for stages, under `parent` or else in the system's temporary folder."""
     if parent:
         Path(parent).mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory("", "antiphon-", parent, ignore_cleanup_errors=True)
@@ -62,7 +62,7 @@ class StagedWeights:
         return self.folder / f"{name}.safetensors"
 
     def adopt(self, name: str) -> None:
-        """Count in the tensor that has been written to its `path`."""
+        """Checks and counts in the tensor that has been written to its `path`."""
         if not (tensor := self._read(name)).isfinite().all():
             raise RequestError(f"{name} is not finite, or is smaller than was declared.")
         parts = unfused({name: tensor})
@@ -149,7 +149,7 @@ class StagedWeights:
 
 
 def _expected_in(folder: Path, files: Sequence[Path]) -> set[str]:
-    """An update may be any subset of the weights, but not a checkpoint that is half written."""
+    """Returns the shards and tensors that a folder names, to catch a half-written checkpoint."""
     expected = set()
     for file in files:
         if shard := re.fullmatch(r"(.*-)(\d{1,5})(-of-(\d{1,5})\.safetensors)", file.name):

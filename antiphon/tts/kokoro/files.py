@@ -39,7 +39,7 @@ def fetch_kokoro(args: VoiceArgs, cache: str | None) -> KokoroFiles:
 
 
 def find_kokoro(args: VoiceArgs, cache: str | None) -> KokoroFiles | None:
-    """`--voice auto` does without it, as on a host that has only Piper's voice and no network."""
+    """Returns Kokoro's files, or None if they cannot be had and `--voice auto` can do without."""
     try:
         return fetch_kokoro(args, cache)
     except StartupError as error:

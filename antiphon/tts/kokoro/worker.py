@@ -31,7 +31,7 @@ _DEFAULT = "af_heart"
 _STYLE = 256  # floats. A voice has one style for each number of phonemes.
 _MIN_SPEED, _MAX_SPEED = 0.75, 1.25  # beyond these speeds it drawls or swallows sounds
 _FIRST_CHUNK, _MAX_CHUNK = 32, 96  # frames, of which a second has 80
-_EARLY_FRAMES = 18  # by which sound may start before the opening token has ended
+_EARLY_FRAMES = 18  # sound may start this long before the opening token has ended
 _TEST_SENTENCE = "The morning train leaves at seven."
 
 
@@ -79,7 +79,7 @@ class KokoroWorker(VoiceWorker):
         return self._say(task.phonemes, task.voice, own), RATE, task.speed / own
 
     def inputs(self, ipa: Sequence[str], voice: str) -> list[tuple[Tensor, Tensor]]:
-        """The tokens and the style of each pass."""
+        """Returns the tokens and the style of each pass."""
         phonemes = from_espeak(ipa, voice)
         return [
             (

@@ -1,1 +1,1 @@
-"""Written forms as people read them aloud."""
+"""Text normalization: written forms become the words that people say for them."""

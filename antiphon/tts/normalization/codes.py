@@ -71,7 +71,7 @@ def lettered(found: Match, _: Language) -> str:
 
 @rule(rf"(?<![\w.,:/\u202f])(?!0)\d{{4,6}}(?<!00){_WHOLE}")
 def bare(found: Match, language: Language) -> str:
-    """People write a large amount with separators, or round it, or say what it is of."""
+    """Reads bare digits as a code, as people give an amount separators, a unit or round digits."""
     before = found.string[: found.start()]
     is_amount = re.search(
         rf"(?i)(?:\b{_AMOUNT_WORDS}{_LINK}:?|[+−×*/=<>^~]|\d \w{{1,3}}|\d ?[-–]|(?<!\w)[-–]) ?$",

@@ -44,7 +44,7 @@ def _ordinal(number: str) -> str:
 
 
 def _in_pairs(number: str) -> str:
-    """As a year or a house's number is said."""
+    """Spells a number in pairs of digits, as a year or a house's number is said."""
     high, low = divmod(int(number), 100)
     if high % 10 == 0 and low < 10:
         return in_english(int(number))
@@ -56,7 +56,7 @@ def _month(written: str) -> str:
 
 
 def _stop(found: Match) -> str:
-    """An abbreviation's full stop may end the sentence too."""
+    """Returns an abbreviation's full stop, if it ends the sentence too."""
     ends = re.match(rf"$| {_SENTENCE_OPENER}", found.string[found.end() :])
     return "." if ends and found[0].endswith(".") else ""
 
@@ -68,7 +68,7 @@ def abbreviation(found: Match, _: Language) -> str:
 
 @rule(r"\b(St|Dr)\b\.?")
 def place_or_title(found: Match, _: Language) -> str:
-    """A street follows its name, and a saint comes before one."""
+    """Expands St and Dr. A street follows its name, and a saint comes before one."""
     before, after = found.string[: found.start()], found.string[found.end() :]
     precedes = re.match(rf" (?!{_SENTENCE_OPENER})(?:[^\W\da-z]|(?:van|von|de) )", after)
     numbered = re.search(
@@ -152,7 +152,7 @@ def decade(found: Match, _: Language) -> str:
     rf"{BOUNDARY}({_YEAR})(?: (to|and) ({_YEAR}))?\b(?![.,]\d)( [a-z]+)?"
 )
 def year(found: Match, _: Language) -> str:
-    """Before a plural it is a count, unless the words before it make it a date."""
+    """Spells a year. Before a plural it is a count, unless the words before make it a date."""
     lead, following = found[1] or "", found[6] or ""
     counts = re.fullmatch(
         r" (?!(?:was|is|has|as|its|this)$)(?:\w+s|people|feet|percent)", following

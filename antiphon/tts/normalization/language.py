@@ -1,4 +1,4 @@
-"""What reading needs to know of a language. Most of it is the Unicode CLDR's."""
+"""Holds what normalization needs to know of a language. Most of it is the Unicode CLDR's."""
 
 import functools
 import re
@@ -35,7 +35,7 @@ class Language:
 
     @functools.cached_property
     def minus(self) -> str:
-        """The word before a negative number. eSpeak drops the sign in most languages."""
+        """Returns the word before a negative number. eSpeak drops the sign in most languages."""
         code = self.locale.language
         if code in _MINUS or not (engine := _engine(code)):
             return _MINUS.get(code, "minus")
@@ -55,7 +55,7 @@ class Language:
         return self.cardinal(number)
 
     def amount(self, written: str) -> Decimal:
-        """Whichever marks it has. One mark before three digits is read as the locale does."""
+        """Parses a number with any marks. One before three digits is read as the locale does."""
         whole, mark, rest = re.split(r"([.,])(?=\d+$)|$", written, maxsplit=1)
         foreign = mark != numbers.get_decimal_symbol(self.locale)
         groups = (
@@ -66,7 +66,7 @@ class Language:
         return Decimal(re.sub(r"\D", "", whole) + ("" if groups else ".") + rest)
 
     def written(self, amount: Decimal) -> str:
-        """As eSpeak, which reads plain numbers in every language, expects it."""
+        """Formats an amount as eSpeak expects it, which reads plain numbers in every language."""
         return f"{amount:f}".replace(".", numbers.get_decimal_symbol(self.locale))
 
 

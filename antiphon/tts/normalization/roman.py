@@ -1,4 +1,4 @@
-"""Roman numerals. eSpeak would call each one "roman", or take it for a word."""
+"""Reads Roman numerals, which eSpeak would call "roman" or take for words."""
 
 import re
 import unicodedata
@@ -69,7 +69,7 @@ def french_ordinal(found: Match, language: Language) -> str:
 
 @rule(rf"(?<![\w'’&])(?<!\w\.)({_NUMERAL}|{_SMALL_NUMERAL})\b(?<=\w)(?!&)(\.?)")
 def numeral(found: Match, language: Language) -> str:
-    """What stands beside the letters tells a numeral from a word, an initial or an acronym."""
+    """Reads a numeral, if its context tells it from a word, an initial or an acronym."""
     written, stop = found[1], found[2]
     before, after = found.string[: found.start()], found.string[found.end(1) :]
     number, code = _value(written), language.locale.language
@@ -106,7 +106,7 @@ def _spelled_out(found: Match, language: Language) -> str:
 
 
 def _counts(written: str, noun: Match, after: str, language: Language) -> bool:
-    """Whether the letters after such a noun as "chapter" are its number."""
+    """Returns whether the letters after such a noun as "chapter" are its number."""
     if written == "I" and language.is_english and noun[1].islower():
         earlier = noun.string[: noun.start()]
         has_article = re.search(r"(?i)\b(?:an?|the|this|that|my|after|in) $", earlier)
@@ -118,7 +118,7 @@ def _counts(written: str, noun: Match, after: str, language: Language) -> bool:
 
 
 def _is_letter(written: str, before: str, after: str, language: Language) -> bool:
-    """Whether one letter after a ruler's name is an initial, or the English pronoun."""
+    """Returns whether one letter after a ruler's name is an initial, or the English pronoun."""
     if re.search(_TITLED, before):
         return False
     if re.match(r"\. (?!(?:He|She|It|The|His|Her)\b)[A-Z]", after):

@@ -95,7 +95,7 @@ _DOMAINS = "com|org|net|edu|gov|io|ai|dev|app|info|co|uk|de|fr|es|it|br|eu"
 
 
 def digit_by_digit(written: str) -> str:
-    """With a pause after each group. A long run is cut into groups, as a telephone number is."""
+    """Spaces out digits, with a pause after each group. A long run is cut like a phone number."""
     groups: list[str] = []
     for run in re.findall(r"\d+", written):
         size = 4 if len(run) > 11 else 3
@@ -118,7 +118,7 @@ def address(found: Match, language: Language) -> str:
 
 @rule(r"(?<![\w.,+])(?<!\d )[1-9]\d{0,2}(?: \d{3})+(?![ -]?\d)")
 def grouped(found: Match, language: Language) -> str:
-    """In English, "2 500 mg tablets" are two."""
+    """Joins digits that spaces group. In English, though, "2 500 mg tablets" are two."""
     if language.is_english:
         return found[0].replace(" ", ",") if " 000" in found[0] else found[0]
     return found[0].replace(" ", "\u202f")
@@ -131,7 +131,7 @@ def timestamp(found: Match, _: Language) -> str:
 
 @rule(rf"{BOUNDARY}(?:(\d{{4}})-(\d\d)-(\d\d)|(\d\d?)([/.])(\d\d?)\5(\d{{4}}|(?<=/)\d\d))\b")
 def date(found: Match, language: Language) -> str:
-    """Day and month are in the locale's order, unless only the other makes a date."""
+    """Reads a date, with day and month in the locale's order unless only the other is valid."""
     if found[1]:
         year, orders = int(found[1]), [(int(found[2]), int(found[3]))]
     else:
@@ -153,7 +153,7 @@ def date(found: Match, language: Language) -> str:
     r"|0\d{2,}|\d{16,}|\d{7,}(?<!000)|\d{10}(?<!00000))(?![.,]?\d| ?[%$€£])"
 )
 def code(found: Match, _: Language) -> str:
-    """A telephone number, or other digits that count nothing."""
+    """Reads a telephone number, or other digits that count nothing, digit by digit."""
     return "+ " * found[0].startswith("+") + digit_by_digit(found[0])
 
 
@@ -163,7 +163,7 @@ def code(found: Match, _: Language) -> str:
     rf"(?=[-−]?(?P<again>{_CURRENCY})?{AMOUNT}(?![/-]| ?=))"
 )
 def span(found: Match, language: Language) -> str:
-    """A currency moves to the second amount, which may have a scale for both."""
+    """Reads a range. A currency moves to the second amount, which may have a scale for both."""
     if not language.signs:
         return found[0]
     currency, words = found["currency"] or "", f"{found['first']} {language.signs['-']} "
@@ -177,7 +177,7 @@ def span(found: Match, language: Language) -> str:
     rf"|− ?(?=(?:{_CURRENCY})?[.,]?\d)|(?<=\d) ?[-–] ?(?=\d[\d.,]* ?=)"
 )
 def minus(found: Match, language: Language) -> str:
-    """A hyphen is a sign at the start of a word. In a script without spaces, a unit must tell."""
+    """Reads a hyphen that opens a word as minus. In a script without spaces, a unit must tell."""
     opens = found.string[: found.start()].endswith("(")
     return f"{'' if opens else ' '}{language.minus} "
 

@@ -29,7 +29,7 @@ _ENGLISH = (
 
 
 def verbalize(text: str, locale: str) -> str:
-    """In an unknown locale only what eSpeak would drop changes: a minus, and a long number."""
+    """Returns the text as spoken. An unknown locale changes only minus signs and long numbers."""
     if not (language := language_of(locale)):
         text = rules.minus.pattern.sub(" minus ", text)
         return re.sub(r"\d{16,}", lambda found: rules.digit_by_digit(found[0]), text)

@@ -34,7 +34,7 @@ def fetch_pinyin(cache: str | None) -> PinyinModels:
 
 
 def _unpack(path: Path, folder: Path) -> None:
-    """Only plain files, and only by their last names, so that none lands elsewhere."""
+    """Extracts only plain files, by their last names alone, so that none lands elsewhere."""
     folder.mkdir()
     with tarfile.open(path) as archive:
         for member in archive:

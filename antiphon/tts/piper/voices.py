@@ -13,7 +13,7 @@ _HUB_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+
 
 
 def fetch_voices(args: VoiceArgs, cache: str | None) -> dict[str, Path]:
-    """Each voice's model by its name, the default first."""
+    """Returns each voice's model by its name, the default first."""
     voices: dict[str, Path] = {}
     for model in (model for name in args.piper for model in _models(name, cache)):
         if not config_of(model).exists():

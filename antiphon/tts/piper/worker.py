@@ -23,7 +23,7 @@ from antiphon.tts.worker import AudioChunks, VoiceWorker, chunk_ranges, split_ph
 
 LOUDNESS = 0.08  # RMS that every voice is brought to
 _CALIBRATION = "1, 2, 3, 4, 5."  # can be read in any language
-_DECODER_WEIGHT = "dec.conv_pre.weight"  # its first
+_DECODER_WEIGHT = "dec.conv_pre.weight"  # the decoder's first weight, where the graph is cut
 _FIRST_CHUNK, _MAX_CHUNK, _CONTEXT = 48, 128, 12  # the decoder's frames, of about 12 ms
 
 
@@ -123,7 +123,7 @@ def _run(session: Any, inputs: dict[str, Any]) -> Any:
 
 @functools.cache
 def _share_arena() -> None:
-    """One pool for all voices. From malloc, their buffers scatter over thrice the memory."""
+    """Registers one arena for all voices. From malloc, their buffers take thrice the memory."""
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))

@@ -34,7 +34,7 @@ async def answer(
     urgency: Urgency = Urgency.CHAT,
     aliases: Sequence[str] = (),
 ) -> Answer:
-    """From the model here or at --chat-url, and spoken if that is wanted."""
+    """Answers from the model here or at --chat-url, and in speech if that is wanted."""
     speech = SpokenReply(runtime, body.audio, urgency) if body.audio else None
     id = f"chatcmpl-{body.request_id or new_request_id()}"
     if remote := runtime.remote(body.model):

@@ -31,7 +31,7 @@ from antiphon.server.routes.chat.generation import (
 )
 
 MAX_COMPLETIONS = 1024  # in one request: its prompts times `n`
-MAX_VALUES = 2**21  # that its completions copy between them: rules for tokens, and prompts' scores
+MAX_VALUES = 2**21  # bounds the token rules and prompt scores that a request's completions copy
 
 
 class CompletionRequest(GenerationRequest):
@@ -135,7 +135,7 @@ def render(frontend: Frontend, body: CompletionRequest) -> tuple[list[Prompt], S
 
 
 def _copied_values(prompts: Sequence[Prompt], params: SamplingParams) -> int:
-    """What a small body can multiply into gigabytes."""
+    """Counts the values that each completion copies, by which a small body can take gigabytes."""
     rules = params.allowed_token_ids, params.logit_bias, params.stop_token_ids
     listed = sum(len(rule or ()) for rule in (*rules, *(params.bad_words or ())))
     scores = 0 if params.prompt_logprobs is None else 1 + params.prompt_logprobs
@@ -213,7 +213,7 @@ class CompletionWriter:
 
 
 class _Offsets:
-    """Where each token starts, in characters. The tokens of one character share its place."""
+    """Counts where each token starts, in characters. One character's tokens share its place."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -36,7 +36,7 @@ _CHOICES: pydantic.TypeAdapter[int] = pydantic.TypeAdapter(ChoiceCount)
 
 
 def reply_shape(**choice: Any) -> Json:
-    """Of a reply whose choices have these fields."""
+    """Returns the shape, for /openapi.json, of a reply whose choices have these fields."""
     counts = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), int)
     choice |= {"index": int, "finish_reason?": str, "logprobs?": dict, "token_ids?": [int]}
     return {"id": str, "object": str, "model": str, "choices": [choice], "usage?": counts}
@@ -48,7 +48,7 @@ class StreamOptions(Schema):
 
 
 class GenerationRequest(Schema):
-    """The sampling fields are kept as extras, for `SamplingParams` to check."""
+    """A request for text. It keeps its sampling fields as extras, for `SamplingParams` to check."""
 
     model_config = ConfigDict(extra="allow")
     unsupported: ClassVar = {
@@ -92,7 +92,7 @@ class GenerationRequest(Schema):
 
     @property
     def sequences(self) -> int:
-        """How many it will put in the engine."""
+        """Returns how many sequences the request will put in the engine."""
         return choices_in(self.model_extra or {})
 
     def sampling_params(self, default_sampling: Mapping[str, Any], **own: Any) -> SamplingParams:
@@ -178,7 +178,7 @@ async def stream_chunks(
     *,
     echo_only: bool = False,
 ) -> AsyncGenerator[Json, None]:
-    """Run the generations. `write` turns news of one, by its index, into parts of chunks."""
+    """Runs the generations. `write` turns an output and its index into parts of chunks."""
 
     def used() -> Json:
         return usage(
@@ -199,7 +199,7 @@ async def stream_chunks(
 
 
 async def read_generation(request: Request, schema: Any) -> Any:
-    """It takes room for its sequences, and an id: its header's, its body's, or a new one."""
+    """Reads a body, admits its sequences, and gives it its header's id, its own or a new one."""
     runtime, body = runtime_of(request), await read_json(request, schema)
     header = request.headers.get("x-request-id")
     if body.request_id and runtime.replicated:  # Serve's proxy makes one up if there is none

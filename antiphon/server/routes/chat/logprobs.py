@@ -35,7 +35,7 @@ class LogprobWriter:
     def for_completion(
         self, tokens: Sequence[int], logprobs: Sequence[Logprobs | None], offsets: Sequence[int]
     ) -> dict[str, Any]:
-        """As with OpenAI, the token that was chosen is always among the alternatives."""
+        """Returns a completion's logprobs. As with OpenAI, they always list the chosen token."""
         return {
             "tokens": [self._name(token) for token in tokens],
             "token_logprobs": [

@@ -19,7 +19,7 @@ _CONCATENATED = ("content", "refusal", "reasoning", "reasoning_content")  # and 
 
 
 async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
-    """The other server always streams, so that a long reply is never taken for a stall."""
+    """Relays a request. It always streams upstream, so a long reply is never taken for a stall."""
     if body.stream_options.continuous_usage_stats:
         message = "continuous_usage_stats is not offered for the model at --chat-url."
         raise RequestError(message, code="unsupported_value", param="stream_options")
@@ -41,7 +41,7 @@ async def relay(remote: RemoteChat, body: ChatRequest, id: str) -> Answer:
 
 
 def _upstream_body(body: ChatRequest) -> Json:
-    """With no default spelt out, since another server may not know the field."""
+    """Returns the body to send, without defaults, as another server may not know a field."""
     fields = body.model_dump(exclude_defaults=True, exclude=_HANDLED_HERE | _REWRITTEN)
     if (form := body.response_format) and form.type != "text":
         fields["response_format"] = form.model_dump(by_alias=True, exclude_none=True)

@@ -15,7 +15,7 @@ from antiphon.server.routes.chat.hearing import put_in_words
 
 
 class TokenizeRequest(Schema):
-    """Without a prompt, the other fields are those of a `Conversation`."""
+    """A prompt to tokenize, or else the fields of a `Conversation`."""
 
     model_config = ConfigDict(extra="allow")
 

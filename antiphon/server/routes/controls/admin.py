@@ -16,7 +16,7 @@ _OBJECT = pydantic.TypeAdapter(dict[str, Any])
 
 
 async def read_admin(request: Request, schema: type[Schema]) -> Schema:
-    """Fields may come in the query or in a JSON body."""
+    """Authorises a request, and reads its fields from the query and from a JSON body."""
     _authorise(request)
     fields: dict[str, Any] = {**request.query_params, "tags": request.query_params.getlist("tags")}
     with refusing():
@@ -25,7 +25,7 @@ async def read_admin(request: Request, schema: type[Schema]) -> Schema:
 
 
 def _authorise(request: Request) -> None:
-    """`Access` has checked the API key, if there is one."""
+    """Refuses a caller who is no admin. `Access` has checked the API key, if there is one."""
     settings = runtime_of(request).settings
     if settings.controls.admin_key:
         if not is_admin(request, settings):

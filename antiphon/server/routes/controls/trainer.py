@@ -74,7 +74,7 @@ class AbortRequest(BaseModel):
 
 @_route("POST /abort_requests", AbortRequest, _STATUS | {"aborted": int})
 async def abort_requests(runtime: Runtime, body: AbortRequest) -> Json:
-    """The count is of callers' requests for ids, and of the engine's for all."""
+    """Aborts and counts the named requests, or else all the engine's sequences."""
     aborted = 0
     if not body.request_ids:
         aborted = await runtime.controls.abort_all()
@@ -258,7 +258,7 @@ class Info(BaseModel):
 
 @_route("GET /server_info", Info, {"vllm_config": (str, dict), "system_env": dict})
 async def server_info(runtime: Runtime, body: Info) -> Json:
-    """Of the settings, only the engine's are shown: the others hold keys."""
+    """Shows only the engine's settings, as the others hold keys."""
     config = await runtime.controls.server_info()
     return {
         "vllm_config": config if body.config_format == "json" else repr(config),

@@ -1,4 +1,4 @@
-"""Generated tokens back into a reply, by replaying them through what the chat routes use."""
+"""Turns generated tokens into a reply, by replaying them through what the chat routes use."""
 
 import asyncio
 import dataclasses
@@ -72,7 +72,7 @@ class Generated(Schema):
 
 
 class StreamState(BaseModel):
-    """The server keeps nothing between chunks, so the caller carries each choice's tokens."""
+    """Each choice's tokens so far, which the caller carries, as the server keeps nothing."""
 
     token_ids: dict[Annotated[int, Field(ge=0, lt=MAX_CHOICES)], list[StrictInt]] = Field(
         default={}
@@ -87,7 +87,7 @@ class DerenderBody(Schema):
 
     @property
     def full_responses(self) -> list[Generated]:
-        """The reply for each prompt, when it is not streamed."""
+        """Returns the reply for each prompt, when it is not streamed."""
         raise NotImplementedError
 
     @property
@@ -179,7 +179,7 @@ async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
 
 
 def _plain_params(body: DerenderBody) -> SamplingParams:
-    """As far as the tokens show what was asked for."""
+    """Infers the sampling parameters from the tokens, for want of the original request."""
     choices = [choice for generated in body.responses for choice in generated.choices]
     tops = [len(scored.top_logprobs) for choice in choices for scored in choice.logprobs.content]
     return SamplingParams(
@@ -283,7 +283,7 @@ def _check_scores(
 def _with_usage(
     reply: Json, responses: Sequence[Generated], prompt_tokens: int | None, *, counted: bool
 ) -> Json:
-    """The reply's own count of the prompt is true only if it was `counted` from a request."""
+    """Adds the usage. The reply's prompt tokens are true only if `counted` from a request."""
     reported = [generated.usage or Usage() for generated in responses]
     read = reply["usage"]["prompt_tokens"] if counted else sum(u.prompt_tokens for u in reported)
     cached = sum(u.prompt_tokens_details.get("cached_tokens") or 0 for u in reported)

@@ -111,7 +111,7 @@ async def render_text(runtime: Runtime, body: completions.CompletionRequest) -> 
 def _rendered(
     model: ChatModel, body: GenerationRequest, prompt: Prompt, params: SamplingParams
 ) -> Json:
-    """A body for `generate`. Preparing it refuses now whatever that would refuse."""
+    """Returns a body for `generate`, and refuses now whatever that would refuse."""
     checked = model.frontend.prepare(body.request_id or new_request_id(), prompt, params)
     return {
         "request_id": checked.request_id,

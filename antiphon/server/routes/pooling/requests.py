@@ -16,7 +16,7 @@ def _as_batch(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    """Rerankers' clients send a document as {"text": ...} too, and Cohere's as parts."""
+    """Unwraps a document, which rerankers' clients send as {"text": ...} and Cohere's as parts."""
     match value:
         case {"content": list(parts)}:
             texts = [_as_text(part) for part in parts]
@@ -53,7 +53,7 @@ class PoolingBody(Schema):
 
     @model_validator(mode="after")
     def _has_no_old_name(self) -> Self:
-        """Apart from `unsupported`, as here a false value asks for something too."""
+        """Refuses old names, even if false, which `unsupported` would let pass."""
         if old := {"activation", "normalize", "softmax"} & (self.model_extra or {}).keys():
             raise ValueError(f"{min(old)} is not supported; use use_activation")
         return self

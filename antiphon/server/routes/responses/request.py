@@ -57,7 +57,7 @@ class InputItem(Schema):
         return self
 
     def stored(self) -> Json:
-        """In the shape in which the API lists it."""
+        """Returns the item in the shape in which the API lists it."""
         item = self.model_dump(exclude_none=True) | {"status": "completed"}
         if isinstance(self.content, str):
             is_reply = self.role == "assistant"
@@ -118,7 +118,7 @@ class CacheOptions(Schema):
 
 
 class ResponseRequest(Schema):
-    """Other fields, such as vLLM's for sampling, mean what they mean in a chat completion."""
+    """A request for a response. Other fields, such as vLLM's, mean what they mean in a chat."""
 
     model_config = ConfigDict(extra="allow")
     unsupported: ClassVar = {
@@ -180,11 +180,11 @@ class ResponseRequest(Schema):
         return self
 
     def echo(self) -> Json:
-        """What a response repeats of its request."""
+        """Returns what a response repeats of its request."""
         return self.model_dump(include=type(self).model_fields.keys() - _NOT_ECHOED)
 
     def as_chat(self, items: Sequence[Json]) -> ChatRequest:
-        """`items` is the whole conversation. The chat is always streamed."""
+        """Returns the streamed chat request for `items`, which are the whole conversation."""
         opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
         form = self.text.format
         schema = form.model_extra if form.type == "json_schema" else None
@@ -210,7 +210,7 @@ class ResponseRequest(Schema):
 
 
 def without_oldest(items: Sequence[Json]) -> list[Json] | None:
-    """Less the oldest quarter of its exchanges, but for instructions; None if one alone is left."""
+    """Drops the oldest quarter of the exchanges, but no instructions; None if only one is left."""
     starts = [index for index, item in enumerate(items) if item.get("role") == "user"]
     if len(starts) < 2:
         return None
@@ -229,7 +229,7 @@ def _chat_choice(choice: Any) -> Any:
 
 
 def _messages(items: Sequence[Json]) -> list[Json]:
-    """A run of reasoning, text and calls is one message of the assistant."""
+    """Converts items to messages. A run of reasoning, text and calls is one assistant message."""
 
     def is_reply(item: Json) -> bool:
         return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"

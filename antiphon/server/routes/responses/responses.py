@@ -91,7 +91,7 @@ async def answer(
 
 
 def _count_as_open(runtime: Runtime, record: StoredResponse) -> None:
-    """It counts against its key while it runs. A drain also waits for one who polls for it."""
+    """Counts a background response against its key, and makes a drain wait for it to be polled."""
     awaited, id, loop = (
         runtime.admission.background,
         record.response["id"],
@@ -125,7 +125,7 @@ async def _truncated(
     items: list[Json],
     use: Callable[[ChatRequest], Awaitable[T]],
 ) -> tuple[list[Json], T]:
-    """The items that fit in the context, and what `use` makes of their chat."""
+    """Returns the items that fit in the context, and what `use` makes of their chat."""
     while True:
         try:
             return items, await use(await asyncio.to_thread(body.as_chat, items))
@@ -139,7 +139,7 @@ async def _truncated(
 async def _events(
     writer: ResponseWriter, chunks: Events, *, raising: bool = False, detached: bool = False
 ) -> Events:
-    """A failure ends the response unless `raising`; being cancelled does if it is `detached`."""
+    """Yields events. A failure ends the response unless `raising`; a cancel does if `detached`."""
     failure = None
     try:
         async with contextlib.aclosing(chunks):

@@ -35,7 +35,7 @@ class StoredResponse:
         return from_json(self.inputs) + self.response["output"]
 
     async def follow(self, after: int = -1) -> AsyncGenerator[Json, None]:
-        """The events with a later sequence number, up to the last."""
+        """Yields the events with a later sequence number, up to the last."""
         position = after + 1
         while position < len(self.events) or self.task:
             if position < len(self.events):

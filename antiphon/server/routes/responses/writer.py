@@ -28,7 +28,7 @@ def item_id(prefix: str, response_id: str, index: int | str) -> str:
 
 
 def response_of(item_id: str) -> str:
-    """The id of the response that an item came with."""
+    """Returns the id of the response that an item came with."""
     return "resp_" + item_id.partition("_")[2].partition("_")[0]
 
 
@@ -86,7 +86,7 @@ class ResponseWriter:
             self.response["usage"] = self._usage(usage)
 
     def end(self, error: Json | None = None) -> Iterator[Json]:
-        """Unless the chat has finished, the response has failed with `error` or is cancelled."""
+        """Yields the last events. An unfinished chat has failed with `error`, or is cancelled."""
         response, reason = self.response, self._finish_reason
         if error:
             status = "failed"

@@ -40,7 +40,7 @@ _HEADERS = {
 
 
 def _route(path: str, file: Path) -> Route:
-    """Each file has a route of its own, so nothing in a request names a path."""
+    """Returns a route for one file, so that nothing in a request names a path."""
     body = file.read_bytes()
     headers = _HEADERS | {"etag": f'"{hashlib.sha256(body).hexdigest()[:16]}"'}
 

@@ -93,7 +93,7 @@ async def _may_see_all(request: Request, _: object) -> bool:
 
 
 async def scrape(runtime: Runtime, sees_all: bool) -> Response:
-    """An ordinary key is not shown the series of other keys."""
+    """Serves the metrics, without other keys' series unless the caller may see all."""
     merged = MergedCollector(await runtime.on_each_replica(_series))
     shown = (runtime.account.name, ANONYMOUS)
     for family in () if sees_all else merged.collect():
@@ -102,7 +102,7 @@ async def scrape(runtime: Runtime, sees_all: bool) -> Response:
 
 
 async def _series(runtime: Runtime) -> list[Metric]:
-    """Among replicas, each series says whose it is, with vLLM's label for that."""
+    """Returns this server's series. Among replicas, vLLM's label says whose each is."""
     families = list(ServerCollector(runtime).collect())
     if runtime.replicated:
         label = {"engine": str(runtime.rank)}
@@ -112,7 +112,7 @@ async def _series(runtime: Runtime) -> list[Metric]:
 
 
 def load_report(format: str, load: Load) -> str | None:
-    """The value of `endpoint-load-metrics` in the format that was asked for, if that is known."""
+    """Returns the value of `endpoint-load-metrics` in a format, or None if that is unknown."""
     named = {
         "kv_cache_usage_perc": max(
             (model.cache_usage for model in load.models.values()), default=0

@@ -51,7 +51,7 @@ def _refusal(connection: HTTPConnection, method: str) -> RequestError:
 
 
 async def no_route(request: Request, error: Exception) -> Response:
-    """The handler of a 404 or 405 from the router. The second keeps its status and its `Allow`."""
+    """Handles a 404 or 405 from the router. The second keeps its status and its `Allow`."""
     response = ErrorResponse(_refusal(request, request.method))
     response.status_code = getattr(error, "status_code", 404)
     response.headers.update(getattr(error, "headers", None) or {})
