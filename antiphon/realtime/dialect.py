@@ -26,9 +26,7 @@ class Dialect(ABC):
 
     def is_audio(self, frame: str | bytes) -> bool:
         """Whether it looks, unparsed, like audio and no more. Such frames may be heard as one."""
-        return isinstance(frame, str) and (
-            _APPEND in frame[:_MARGIN] or _APPEND in frame[-_MARGIN:]
-        )
+        return isinstance(frame, str) and _APPEND in frame[:_MARGIN] + frame[-_MARGIN:]
 
     def defers_choice(self, event: Event) -> bool:
         """Whether, when it is the presumed dialect, this event leaves the choice open."""
@@ -46,8 +44,9 @@ class Dialect(ABC):
         message = "Binary frames are not read. Send JSON text, with the audio in base64."
         raise RequestError(message, code="invalid_json")
 
-    @abstractmethod
-    def append(self, audio: bytes) -> None: ...
+    def append(self, audio: bytes) -> None:
+        """Take the audio that came before this dialect was chosen."""
+        raise NotImplementedError
 
     @abstractmethod
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None: ...

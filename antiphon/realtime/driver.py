@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import Coroutine
 from typing import Any
 
 from starlette.websockets import WebSocketDisconnect
+from websockets import CloseCode
 
 from antiphon.asr.live.events import AsrEvent, NothingToCommit
 from antiphon.asr.live.listener import Listener
@@ -18,16 +18,8 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError, explained
 from antiphon.realtime import commands
 from antiphon.realtime.frames import Frames, FrameSpool
-from antiphon.realtime.input_buffer import InputBuffer, transcribe
-from antiphon.realtime.link import (
-    GOING_AWAY,
-    INTERNAL_ERROR,
-    NORMAL,
-    POLICY_VIOLATION,
-    TRY_LATER,
-    UNREAD,
-    Link,
-)
+from antiphon.realtime.input_buffer import InputBuffer
+from antiphon.realtime.link import UNREAD, Link
 from antiphon.realtime.meter import Meter
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
@@ -57,9 +49,7 @@ class Driver:
         voices = runtime.voices() if runtime.catalog.find(["voice"]) else None
         dubber = Dubber(voices) if session.dialect.dubs else None
         self._translation = TranslationStage(runtime.ways, dubber, self._spawn, self._on_translated)
-        self._new_listener = functools.partial(
-            runtime.listener, follower=LiveDiarization(runtime.diarizer)
-        )
+        self._diarization = LiveDiarization(runtime.diarizer)
         self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
         self._outbox: Frames[str] = Frames()
         self._last_reply_request = 0  # that frame's number in the inbox
@@ -102,7 +92,7 @@ class Driver:
         self._meter.close()
         self._inbox.close()
         for buffer in self._inputs.values():
-            buffer.listener.close()
+            buffer.close()
         if tasks:
             await asyncio.wait(tasks)
 
@@ -110,7 +100,7 @@ class Driver:
         """End the session, with the transcript of what it has been sent if that is quick."""
         if not self._close_code.done():
             await asyncio.wait([self._spawn(self._drain())], timeout=FINALS_SECONDS)
-        self._end(NORMAL)
+        self._end(CloseCode.NORMAL_CLOSURE)
 
     def _end(self, code: int | None, why: Exception | None = None, reason: str = "") -> None:
         if not self._close_code.done():
@@ -134,14 +124,14 @@ class Driver:
             self._end(None)
         elif isinstance(error, Exception) and not self._close_code.done():
             logger.error("A realtime session failed", exc_info=error)
-            self._end(INTERNAL_ERROR, error)
+            self._end(CloseCode.INTERNAL_ERROR, error)
 
     def dispatch(self) -> None:
         """Act on what the session wants, but for its hearing, which `_work` keeps in order."""
         out = self._session.out
         if self._outbox.size > self._args.max_unsent_bytes:
             self._stalled = True
-            self._end(POLICY_VIOLATION, reason=UNREAD)
+            self._end(CloseCode.POLICY_VIOLATION, reason=UNREAD)
         for event in out.events:
             self._outbox.put(dumps(event))
         for command in out.reply_commands:
@@ -162,7 +152,7 @@ class Driver:
                         await asyncio.sleep(sleep)
         except RequestError as error:
             await self._drain()
-            self._end(POLICY_VIOLATION, error, error.code or "")
+            self._end(CloseCode.POLICY_VIOLATION, error, error.code or "")
         self._end(None)
 
     def _queue_or_handle(self, frame: str | bytes) -> float:
@@ -201,23 +191,23 @@ class Driver:
             if awaits_a_model and not self._outbox.size and not self._holds:
                 self._active_at = time.monotonic()
         message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
-        self._end(NORMAL, RequestError(message, code="session_expired"))
+        self._end(CloseCode.NORMAL_CLOSURE, RequestError(message, code="session_expired"))
 
     async def _watch_shutdown(self, reader: asyncio.Task[None]) -> None:
         await self._runtime.admission.closing.wait()
         if not self._runtime.engine.alive:
-            self._end(INTERNAL_ERROR, EngineError("The engine has failed; its log says why."))
+            failure = EngineError("The engine has failed; its log says why.")
+            self._end(CloseCode.INTERNAL_ERROR, failure)
             return
         reader.cancel()
+        error = None
         try:
             async with asyncio.timeout(FINALS_SECONDS):
                 await self._drain()
         except TimeoutError:
-            message = (
-                "The server is shutting down, and has not transcribed all the audio it was sent."
-            )
-            self._end(GOING_AWAY, RequestError(message, status=503, code="server_shutting_down"))
-        self._end(GOING_AWAY)
+            problem = "is shutting down, and has not transcribed all the audio it was sent"
+            error = RequestError(f"The server {problem}.", status=503, code="server_shutting_down")
+        self._end(CloseCode.GOING_AWAY, error)
 
     # Recognition
 
@@ -269,7 +259,7 @@ class Driver:
             case commands.Feed(channel=channel) if feed := self._admitted(command):
                 self._uncommitted = True
                 if channel not in inputs:
-                    inputs[channel] = InputBuffer(self._new_listener(feed.config), feed.config)
+                    inputs[channel] = self._new_input(feed)
                     self._spawn(self._forward_asr_events(inputs[channel].listener, channel))
                 await inputs[channel].feed(feed)
             case commands.Commit() if not inputs:
@@ -279,20 +269,25 @@ class Driver:
                 for buffer in inputs.values():
                     await (buffer.commit() if command == commands.Commit() else buffer.clear())
             case commands.Transcribe(id, clip) if feed := self._admitted(clip):
-                self._session.dialect.on_clip_result(id, await transcribe(self._new_listener, feed))
+                with contextlib.closing(self._new_input(feed)) as buffer:
+                    result = await buffer.transcribe(feed)
+                self._session.dialect.on_clip_result(id, result)
             case commands.End():
                 await self._translation.wait()
-                self._end(NORMAL)
+                self._end(CloseCode.NORMAL_CLOSURE)
         for channel, buffer in inputs.items():
             for event in buffer.listener.take():
                 self._on_asr_event(event, channel)
         self.dispatch()
 
+    def _new_input(self, feed: commands.Feed) -> InputBuffer:
+        return InputBuffer(self._runtime.listener(feed.config, self._diarization), feed.config)
+
     def _admitted(self, feed: commands.Feed) -> commands.Feed | None:
         try:
             return self._meter.admit(feed)
         except RequestError as refusal:
-            self._end(TRY_LATER, refusal)
+            self._end(CloseCode.TRY_AGAIN_LATER, refusal)
             return None
 
     async def _forward_asr_events(self, listener: Listener, channel: int) -> None:

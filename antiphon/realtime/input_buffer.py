@@ -1,8 +1,6 @@
 """A listener that takes audio as it comes over the wire."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable
 
 from antiphon.asr.live.events import Failed, Final, NothingToCommit, StreamConfig
 from antiphon.asr.live.listener import Listener
@@ -10,6 +8,7 @@ from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.pcm import PcmReader, Samples, decode
 from antiphon.realtime.commands import Feed, PcmFormat
 
+_Result = Final | Failed | NothingToCommit
 _SLICE_BYTES = 2**15  # so that a large append does not hold up the event loop
 
 
@@ -47,6 +46,22 @@ class InputBuffer:
         self._reader = None
         await self.listener.clear()
 
+    async def transcribe(self, clip: Feed) -> Final | Failed:
+        """Take one whole clip as the only utterance, and return its result."""
+
+        async def send() -> None:
+            await self.feed(clip)
+            await self.commit()
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(send())
+            while not isinstance(event := await anext(self.listener), _Result):
+                pass
+        return Final(0, (), None) if isinstance(event, NothingToCommit) else event
+
+    def close(self) -> None:
+        self.listener.close()
+
     async def _flush(self) -> None:
         if self._reader:
             await self._push(self._reader.flush(), flush=True)
@@ -56,24 +71,3 @@ class InputBuffer:
             samples = self._canceller.process(samples, flush=flush)
         if len(samples):
             await self.listener.feed(samples)
-
-
-async def transcribe(
-    new_listener: Callable[[StreamConfig], Listener], clip: Feed
-) -> Final | Failed:
-    """Hear one whole clip with a listener of its own."""
-
-    async def send_clip() -> None:
-        await buffer.feed(clip)
-        await buffer.commit()
-
-    with contextlib.closing(new_listener(clip.config)) as listener:
-        buffer = InputBuffer(listener, clip.config)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(send_clip())
-            async for event in listener:
-                if isinstance(event, Final | Failed):
-                    return event
-                if isinstance(event, NothingToCommit):
-                    break
-    return Final(0, (), None)

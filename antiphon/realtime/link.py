@@ -6,7 +6,6 @@ from typing import Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-NORMAL, GOING_AWAY, POLICY_VIOLATION, INTERNAL_ERROR, TRY_LATER = 1000, 1001, 1008, 1011, 1013
 UNREAD = "The client does not read its events (--max-unsent-bytes)."
 
 

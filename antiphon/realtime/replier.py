@@ -15,10 +15,12 @@ from antiphon.chat.replies import (
     TextDelta,
 )
 from antiphon.engine.messages import Urgency
-from antiphon.realtime.commands import Progress, ReplySpec, Spoken
+from antiphon.realtime.commands import Progress, ReplySpec, SpeechOutput, Spoken
 from antiphon.realtime.truncation import NEXT_TURN, Truncation
 from antiphon.tts.speaker import Speaker
 from antiphon.tts.voices import Voices
+
+_Events = AsyncGenerator[ReplyEvent, None]
 
 
 class Replier:
@@ -29,17 +31,18 @@ class Replier:
         self._voices = voices
         self._truncation = Truncation()
 
-    async def reply(self, spec: ReplySpec, urgency: Urgency) -> AsyncGenerator[Progress, None]:
-        if not (voice := spec.voice):
-            async with contextlib.aclosing(self._generate(spec, urgency)) as events:
-                async for event in events:
-                    yield event
-            return
+    def reply(self, spec: ReplySpec, urgency: Urgency) -> AsyncGenerator[Progress, None]:
+        events = self._generate(spec, urgency)
+        return self._speak(events, spec.voice, urgency) if spec.voice else events
+
+    async def _speak(
+        self, events: _Events, voice: SpeechOutput, urgency: Urgency
+    ) -> AsyncGenerator[Progress, None]:
+        """Replace the text with speech. The backend writes on while a clause is synthesised."""
         rate, encoding = voice.format
-        sounding = Urgency.VOICE if urgency is Urgency.REPLY else urgency
-        speaker = Speaker(self._voices(), voice.name, voice.speed, rate, sounding)
-        # The backend writes on while a clause is synthesised.
-        async with contextlib.aclosing(self._generate(spec, urgency)) as events:
+        urgency = Urgency.VOICE if urgency is Urgency.REPLY else urgency
+        speaker = Speaker(self._voices(), voice.name, voice.speed, rate, urgency)
+        async with contextlib.aclosing(events):
             async for event in events:
                 text = event.text if isinstance(event, TextDelta) else ""
                 speech = speaker.speak(text, flush=isinstance(event, CallStarted | ReplyEnded))
@@ -49,9 +52,7 @@ class Replier:
                 if not isinstance(event, TextDelta | ReasoningDelta):
                     yield event
 
-    async def _generate(
-        self, spec: ReplySpec, urgency: Urgency
-    ) -> AsyncGenerator[ReplyEvent, None]:
+    async def _generate(self, spec: ReplySpec, urgency: Urgency) -> _Events:
         request = await self._fit(spec, urgency)
         if rest := spec.resumes:
             yield TextDelta(rest.unplayed)
@@ -83,7 +84,7 @@ class Replier:
 
         truncation = Truncation()
         if spec.retention is not None:
-            truncation, lasts = await self._truncation.fitted(spec, room, headroom)
+            truncation, lasts = await self._truncation.fit(spec, room, headroom)
             if lasts and spec.keeps_truncation:
                 self._truncation = truncation
         return dataclasses.replace(truncation.applied(spec), urgency=urgency)

@@ -50,9 +50,7 @@ class Truncation:
             reasoning_effort=spec.reasoning_effort,
         )
 
-    async def fitted(
-        self, spec: ReplySpec, room: Room, headroom: float
-    ) -> tuple["Truncation", bool]:
+    async def fit(self, spec: ReplySpec, room: Room, headroom: float) -> tuple["Truncation", bool]:
         """One that leaves `headroom` replies' room, and whether later replies should keep to it."""
         turns, retention = spec.turns, spec.retention or 0.0
         left = await room(self.applied(spec))

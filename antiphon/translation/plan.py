@@ -97,9 +97,8 @@ class TranslationPlan:
         self.check(target, sources)
         codes = self.router.languages.codes
         passthrough = {c for c in codes if self.via_text(c, target) or is_in(c, target)}
-        if self.via_speech(target) and not passthrough >= set(
-            map(without_script, sources or codes)
-        ):
+        needs_speech = any(without_script(code) not in passthrough for code in sources or codes)
+        if needs_speech and self.via_speech(target):
             return TranslatingRouter(self.router, passthrough)
         return self.router
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options
@@ -15,6 +14,8 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.translation.plan import TranslationPlan, is_in, name_of
 from antiphon.translation.speech import is_translation, translate_speech
+
+_Pairs = list[tuple[str, str]]  # sentences with their translations
 
 _SYSTEM_PROMPT = (
     "You translate the transcript of a talk, a sentence at a time. Reply with the translation and "
@@ -41,10 +42,8 @@ _MAX_CONTEXT_CHARACTERS = 3000
 # A translation has at most this many characters for each byte of its source, and a few more.
 _GROWTH, _SLACK = 2.0, 40
 _TIMEOUT = 60.0  # seconds for one sentence
-_TRANSIENT, _BACKOFF = (
-    (429, 502, 503),
-    (0.5, 2.0),
-)  # statuses, and the seconds before each further try
+_TRANSIENT = 429, 502, 503  # statuses
+_BACKOFF = 0.5, 2.0  # seconds before each further try
 
 
 class Untranslatable(RequestError):
@@ -56,7 +55,7 @@ class Translator:
 
     def __init__(self, plan: TranslationPlan, target: str) -> None:
         self.target, self._plan = target, plan
-        self._context: list[tuple[str, str]] = []
+        self._context: _Pairs = []
         self._temperature: float | None = 0.0
         # This server's own model may wait its turn, but it never stalls.
         self._timeout = _TIMEOUT if isinstance(plan.chat, RemoteChat) else None
@@ -99,9 +98,7 @@ class Translator:
         self._context = kept[-_MIN_CONTEXT:] if is_full else kept
         return translation
 
-    async def _request(
-        self, text: str, context: Sequence[tuple[str, str]], urgency: Urgency
-    ) -> str:
+    async def _request(self, text: str, context: _Pairs, urgency: Urgency) -> str:
         request = ReplyRequest(messages=self._messages(text, context), urgency=urgency)
         max_chars = round(_GROWTH * len(text.encode())) + _SLACK
         for delay in (*_BACKOFF, None):
@@ -134,14 +131,12 @@ class Translator:
                     return ""
         return " ".join(text.split())
 
-    def _messages(self, text: str, context: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    def _messages(self, text: str, context: _Pairs) -> list[dict[str, str]]:
         messages = [{"role": "system", "content": _SYSTEM_PROMPT}]
         earlier = [(source, self.target, translation) for source, translation in context]
         for source, target, translation in (*_EXAMPLES, *earlier):
-            messages += [
-                _user_message(source, target),
-                {"role": "assistant", "content": translation},
-            ]
+            messages.append(_user_message(source, target))
+            messages.append({"role": "assistant", "content": translation})
         return [*messages, _user_message(text, self.target)]
 
 

@@ -60,6 +60,6 @@ def test_an_update_keeps_the_strength_until_noise_reduction_is_turned_off():
 
 def test_a_translation_takes_any_strength_and_keeps_it():
     given = listening(noise_reduction={"type": "near_field", "strength": 0.4})
-    setup = TranslationSetup.of(FakeCapabilities(), given)
+    setup = TranslationSetup(FakeCapabilities(), given)
     turns = setup.updated(listening(noise_reduction={"type": "far_field"})).stream_config.turns
     assert (turns.noise, turns.noise_strength) == ("far_field", 0.4)

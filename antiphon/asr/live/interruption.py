@@ -66,7 +66,6 @@ class Interjection:
             return False
         if is_settled and mean_logprob(words) > _BEYOND_DOUBT:
             return True
-        is_more = len(said) > max(self._backchannel_words, is_first) or any(
-            map(_OBJECTION.fullmatch, said)
-        )
+        is_objection = any(map(_OBJECTION.fullmatch, said))
+        is_more = is_objection or len(said) > max(self._backchannel_words, is_first)
         return is_more and mean_logprob(words) > (_CLEAR_AT_FIRST if is_first else _CLEAR)

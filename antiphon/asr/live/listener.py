@@ -9,7 +9,7 @@ from antiphon.asr.live.jobs import DecodeJob, Job, SpeakerJob, Timer, TurnModelJ
 from antiphon.asr.live.smart_turn import SmartTurn
 from antiphon.asr.live.stream import StreamState
 from antiphon.asr.recognizer import EncoderCache
-from antiphon.asr.router import Decoded, Router
+from antiphon.asr.router import Router
 from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import VoiceDetector
@@ -117,7 +117,9 @@ class Listener:
             case VadJob():
                 return await self._detector.detect(job.state, job.samples)
             case DecodeJob():
-                return await self._decode(job)
+                cache = self._cache if job.window == self._window else None
+                prior = job.prior._replace(cache=cache)
+                return await self._router.decode(job.stretch, job.options, prior)
             case SpeakerJob() if self._follower:
                 return await self._follower.find_phrases(job.samples, job.start, urgent=job.urgent)
             case TurnModelJob() if self._turn_model:
@@ -125,7 +127,3 @@ class Listener:
             case Timer():
                 return await asyncio.sleep(job.seconds)
         raise TypeError(f"this listener has no model for a {type(job).__name__}")
-
-    async def _decode(self, job: DecodeJob) -> Decoded:
-        cache = self._cache if job.window == self._window else None
-        return await self._router.decode(job.stretch, job.options, job.prior._replace(cache=cache))

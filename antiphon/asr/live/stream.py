@@ -180,9 +180,8 @@ class StreamState:
         job = self._passes.side_decode(max(start, self._audio.start), self._endpointer.position)
         with contextlib.suppress(AntiphonError):
             yield from job.result()
-            self._gate.classify(
-                job.words, self._config.turns.echo_text if self._config.turns else ""
-            )
+            turns = self._config.turns
+            self._gate.classify(job.words, turns.echo_text if turns else "")
         return self._gate.echoes is False
 
     def _rewind(self, position: int) -> None:
@@ -198,7 +197,7 @@ class StreamState:
         self._processed_to, self._turn_job = endpointer.end, None
         if passes.window.ends_before(endpointer.onset):
             yield from self._close_window(endpointer.position)
-        self._turn.begin(endpointer.onset - padding, self._config)
+        self._turn.begin(endpointer.onset - padding, self._config.turns)
         if self._turn.held:
             self._interjection = self._interjection or Interjection(endpointer.onset)
         if endpointer.certain:
@@ -236,11 +235,10 @@ class StreamState:
         """Let a held turn begin once it has words for the reply, or drop it when it is over."""
         endpointer, turn = self._endpointer, self._turn
         is_over = endpointer.pause >= _AFTER_INTERJECTION
+        is_due = interjection.is_due(endpointer.position) and endpointer.pause < _STILL_SOUNDING
         if interjection.is_long(endpointer.end):
             turn.held = False
-        elif is_over or (
-            interjection.is_due(endpointer.position) and endpointer.pause < _STILL_SOUNDING
-        ):
+        elif is_over or is_due:
             start = max(interjection.onset - Window.TRAIL, self._audio.start)
             job = self._passes.side_decode(start, endpointer.position, interjection=True)
             try:
@@ -249,12 +247,8 @@ class StreamState:
                 turn.held = False
                 return
             # Over a question, or as the reply ends, even a "yeah" is the caller's turn.
-            answers = (
-                is_over
-                and job.words
-                and (has_question(turns.agent_text) or not turns.interrupt_on_words)
-            )
-            if interjection.interrupts(job.words, is_over=is_over) or answers:
+            answers = is_over and (has_question(turns.agent_text) or not turns.interrupt_on_words)
+            if interjection.interrupts(job.words, is_over=is_over) or (answers and job.words):
                 turn.release()
             elif is_over:
                 self._begin(turn.number, turn.start, endpointer.end)
@@ -300,7 +294,7 @@ class StreamState:
         self._turn = Turn(self._turn.number + 1, end, self.events.append)
         self._utterance.begin_next()
         if self._passes.window.has_speech:
-            self._turn.begin(end, self._config)
+            self._turn.begin(end, self._config.turns)
 
     def _keep_audio(self, end: int) -> None:
         start = max(self._turn.onset or 0, self._audio.start, end - WINDOW)
@@ -332,9 +326,8 @@ class StreamState:
             if config.partials:
                 self._utterance.stable_after = config.stable_after
                 position = min(job.end, window.speech_end)
-                turn.emit_partial(
-                    *self._utterance.update(job.words, position, confident=job.outcome.sure)
-                )
+                words = self._utterance.update(job.words, position, confident=job.outcome.sure)
+                turn.emit_partial(*words)
         if in_pause:
             turn.pause(text_of(self._utterance.preview(job.words)))
         if config.sentences and sentence_end(job, self._utterance, turn.onset or 0):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.live import events
-from antiphon.asr.live.events import AsrEvent, StreamConfig
+from antiphon.asr.live.events import AsrEvent, TurnDetection
 from antiphon.asr.transcript import Words
 from antiphon.audio.pcm import SAMPLE_RATE
 
@@ -28,12 +28,10 @@ class Turn:
         self._paused = False
         self._held_words: Words = ()  # words that became stable while it was held
 
-    def begin(self, onset: int, config: StreamConfig) -> None:
+    def begin(self, onset: int, turns: TurnDetection | None) -> None:
         if self.onset is None:
-            self.onset, self._detected = max(self.start, onset), bool(config.turns)
-            self.held = bool(
-                config.turns and config.turns.interrupt_on_words and not self.confirmed
-            )
+            self.onset, self._detected = max(self.start, onset), bool(turns)
+            self.held = bool(turns and turns.interrupt_on_words and not self.confirmed)
 
     def release(self) -> None:
         self.held = False

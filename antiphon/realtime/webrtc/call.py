@@ -6,12 +6,13 @@ import time
 from collections.abc import AsyncGenerator, Callable
 
 from starlette.websockets import WebSocketDisconnect
+from websockets import CloseCode
 
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.frames import Frames
-from antiphon.realtime.link import NORMAL, POLICY_VIOLATION, UNREAD, Link
+from antiphon.realtime.link import UNREAD, Link
 from antiphon.realtime.webrtc.peer import Peer, next_tick
 from antiphon.runtime.wire import dumps
 
@@ -27,7 +28,7 @@ class CallLink:
         self._args = settings.sessions
         self._inbox: Frames[str | bytes] = Frames()
         self._sidebands: set[Frames[str]] = set()  # what each has yet to be sent
-        self._code = NORMAL
+        self._code: int = CloseCode.NORMAL_CLOSURE
 
     async def frames(self) -> AsyncGenerator[str | bytes, None]:
         while True:
@@ -79,7 +80,7 @@ class CallLink:
             with contextlib.suppress(WebSocketDisconnect, RuntimeError):
                 while unsent.size <= self._args.max_unsent_bytes:
                     await link.send(await unsent.get())
-                await link.close(POLICY_VIOLATION, UNREAD)
+                await link.close(CloseCode.POLICY_VIOLATION, UNREAD)
 
         self._sidebands.add(unsent)
         tasks = [asyncio.create_task(read()), asyncio.create_task(write())]

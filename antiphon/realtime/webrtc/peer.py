@@ -98,11 +98,8 @@ class Peer:
     @property
     def is_gone(self) -> bool:
         """Whether the caller has hung up, never came, has fallen silent or breaks the rules."""
-        sctp, channel, state = (
-            self._connection.sctp,
-            self._channel,
-            self._connection.connectionState,
-        )
+        sctp, channel = self._connection.sctp, self._channel
+        state = self._connection.connectionState
         alive_at = self._ice.received_at if state == "connected" else self._made_at
         return (
             state in ("failed", "closed")

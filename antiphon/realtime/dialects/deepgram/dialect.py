@@ -54,13 +54,10 @@ class DeepgramDialect(Dialect):
         return isinstance(frame, bytes)
 
     def receive_binary(self, frame: bytes) -> None:
-        self.append(frame)
-
-    def append(self, audio: bytes) -> None:
-        format, samples = self._link.format, np.frombuffer(audio, "<i2")
+        format, samples = self._link.format, np.frombuffer(frame, "<i2")
         for channel, own in enumerate(samples.reshape(-1, self._link.channels).T):
             self._out.asr_commands.append(Feed(own.tobytes(), format, self._config, None, channel))
-        self._seconds += format.seconds(audio) / self._link.channels
+        self._seconds += format.seconds(frame) / self._link.channels
 
     def receive(self, event: Event) -> None:
         match event.get("type"):
@@ -139,11 +136,9 @@ class DeepgramDialect(Dialect):
             state.utterance_end_due = self._query.utterance_end_ms is not None
         state.speech_final_due |= pause is not None and bool(words or state.speaking)
         is_over = state.speech_final_due and not (state.paused and (pause or 0) > MAX_PAUSE)
-        from_finalize = self._finalizing and not state.paused
-        if words or state.speaking or from_finalize:
-            self._result(
-                channel, words, end, final=True, speech_final=is_over, from_finalize=from_finalize
-            )
+        asked = self._finalizing and not state.paused
+        if words or state.speaking or asked:
+            self._result(channel, words, end, final=True, speech_final=is_over, from_finalize=asked)
             state.final_end = end
             state.speech_final_due &= not is_over
         state.stable, state.speaking, state.paused = (), False, False

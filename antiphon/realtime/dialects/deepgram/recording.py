@@ -1,12 +1,16 @@
 """The answer for a whole recording."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from antiphon.asr.segments import Segment, TimedWord, Transcript
 from antiphon.realtime.commands import new_id
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.dialects.deepgram.wording import Json, Wording
+
+T = TypeVar("T", TimedWord, Segment)
 
 _PARAGRAPH_PAUSE, _MAX_SENTENCES = 1.5, 5  # seconds; and in one paragraph
 
@@ -33,25 +37,14 @@ class RecordingReply:
         return {"alternatives": [alternative], **(detected if transcript.language else {})}
 
     def _utterances(self, channel: int, transcript: Transcript) -> Iterator[Json]:
-        runs: list[list[TimedWord]] = []
-        for word in transcript.words:
-            if not runs or _breaks(runs[-1][-1], word, self.query.utt_split):
-                runs.append([])
-            runs[-1].append(word)
-        for run in runs:
+        for run in _runs(transcript.words, self.query.utt_split):
             said = self.wording.alternative(run)
             if said["words"]:
                 yield said | _span(said["words"]) | {"channel": channel, "id": new_id("utt")}
 
     def _paragraphs(self, transcript: Transcript) -> Json:
-        groups: list[list[Segment]] = []
-        for segment in transcript.segments:
-            is_full = not groups or len(groups[-1]) >= _MAX_SENTENCES
-            if is_full or _breaks(groups[-1][-1], segment, _PARAGRAPH_PAUSE):
-                groups.append([])
-            groups[-1].append(segment)
         paragraphs, text = [], ""
-        for group in groups:
+        for group in _runs(transcript.segments, _PARAGRAPH_PAUSE, _MAX_SENTENCES):
             every = [self.wording.alternative(each.words) for each in group]
             if said := [each for each in every if each["words"]]:
                 words = [word for each in said for word in each["words"]]
@@ -66,8 +59,15 @@ class RecordingReply:
         return {"transcript": text.rstrip(), "paragraphs": paragraphs}
 
 
-def _breaks(one: TimedWord | Segment, other: TimedWord | Segment, pause: float) -> bool:
-    return other.start - one.end > pause or other.speaker != one.speaker
+def _runs(items: Iterable[T], pause: float, max_items: float = math.inf) -> list[list[T]]:
+    """Split at each longer pause, and wherever the speaker changes."""
+    runs: list[list[T]] = []
+    for item in items:
+        last = runs[-1][-1] if runs and len(runs[-1]) < max_items else None
+        if last is None or item.start - last.end > pause or item.speaker != last.speaker:
+            runs.append([])
+        runs[-1].append(item)
+    return runs
 
 
 def _span(words: Sequence[Json]) -> Json:

@@ -124,15 +124,12 @@ class Agent:
 
     def speech_paused(self, draft: Item) -> None:
         """Start on the answer to `draft`, in case the turn is over."""
-        self._drop_prepared()
+        self.drop_prepared()
         items = [*self._conversation.items, draft]
         ready = not self._answering and not any(item.pending for item in items)
         if self._auto_responds and ready and draft.text:
             self._prepared = Reply(new_id("reply"), self.setup.spec(turns_of(items)), held=True)
             self._out.reply_commands.append(self._prepared)
-
-    def speech_resumed(self) -> None:
-        self._drop_prepared()
 
     def speech_ended(self, *, answer: bool) -> None:
         self._user_speaks = False
@@ -170,7 +167,7 @@ class Agent:
             if not response.reply_id and not any(item.pending for item in response.context):
                 response.reply_id = self._start(response)
         if not self._user_speaks and not self._response_due:
-            self._drop_prepared()
+            self.drop_prepared()
 
     def warm(self) -> None:
         """Use the wait for the next turn to put all that comes before it in the cache."""
@@ -230,12 +227,12 @@ class Agent:
             self._out.reply_commands.append(Release(reply.id))
         else:
             if response.conversation:  # first, so that the new reply is the urgent one
-                self._drop_prepared()
+                self.drop_prepared()
             reply = Reply(new_id("reply"), spec)
             self._out.reply_commands.append(reply)
         return reply.id
 
-    def _drop_prepared(self) -> None:
+    def drop_prepared(self) -> None:
         if self._prepared:
             self._out.reply_commands.append(Drop(self._prepared.id))
             self._prepared = None

@@ -24,9 +24,7 @@ class CallDialect(OpenAIDialect):
         self._format = format
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
-        self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback(
-            "client_cancelled"
-        )
+        self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback()
 
     @property
     def session(self) -> Event:
@@ -61,10 +59,10 @@ class CallDialect(OpenAIDialect):
         """What is cut from the history must not be played."""
         playing = (item.id for response in self.output.responses for item in response.items)
         if parse(schema.ItemTruncate, event).item_id in playing:
-            self._stop_playback("client_cancelled")
+            self._stop_playback()
         super()._truncate_item(event)
 
-    def _stop_playback(self, reason: str) -> None:
+    def _stop_playback(self, reason: str = "client_cancelled") -> None:
         """A response cannot go on once a part of its sound is gone."""
         for response in self.output.responses:
             if response.status == "in_progress":

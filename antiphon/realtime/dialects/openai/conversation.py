@@ -121,17 +121,11 @@ class ItemHistory:
         self.announce("added", item)
         self.announce("done", item)
 
-    def previous_id(self, item: Item) -> str | None:
-        position = self.items.index(item)
-        return self.items[position - 1].id if position else None
-
     def announce(self, stage: str, item: Item) -> None:
         if item in self.items:
-            self._out.emit(
-                f"conversation.item.{stage}",
-                previous_item_id=self.previous_id(item),
-                item=item.describe(),
-            )
+            position, shown = self.items.index(item), item.describe()
+            previous = self.items[position - 1].id if position else None
+            self._out.emit(f"conversation.item.{stage}", previous_item_id=previous, item=shown)
 
 
 def turns_of(items: Sequence[Item]) -> list[ChatTurn]:

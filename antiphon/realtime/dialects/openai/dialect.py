@@ -1,9 +1,9 @@
 """OpenAI's Realtime protocol, for transcription and for conversation."""
 
-import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from antiphon.asr.live import events as live
@@ -107,7 +107,7 @@ class OpenAIDialect(Dialect):
         self._time_out_if_quiet()
         config, playback = self._setup.stream_config, self.agent.playback
         if config.turns and self._setup.converses:
-            config = dataclasses.replace(config, turns=self._with_reply_state(config.turns))
+            config = replace(config, turns=self._with_reply_state(config.turns))
         format = format or self._setup.settings.audio.input.format.raw
         seconds = format.seconds(audio)
         played = playback.reference.advance(seconds) if self._setup.cancels_echo else None
@@ -119,12 +119,10 @@ class OpenAIDialect(Dialect):
     def _with_reply_state(self, turns: live.TurnDetection) -> live.TurnDetection:
         """With what the reply means for the caller's next sounds."""
         agent, playback = self.agent, self.agent.playback
-        interrupt_on_words = agent.speaking and self._args.interrupt_on == "words"
-        turns = dataclasses.replace(
-            turns, interrupt_on_words=interrupt_on_words, agent_text=agent.last_said
-        )
+        on_words = agent.speaking and self._args.interrupt_on == "words"
+        turns = replace(turns, interrupt_on_words=on_words, agent_text=agent.last_said)
         if self._args.ignore_echo and not self._setup.cancels_echo:
-            return dataclasses.replace(turns, echo_level=playback.level, echo_text=playback.text)
+            return replace(turns, echo_level=playback.level, echo_text=playback.text)
         return turns
 
     def _update(self, event: Event) -> None:
@@ -248,9 +246,7 @@ class OpenAIDialect(Dialect):
 
     def _transcribe(self, clips: list[tuple[InputTranscript, bytes]], *, shown: bool) -> None:
         format = self._setup.settings.audio.input.format.raw
-        config = dataclasses.replace(
-            self._setup.stream_config, turns=None, partials=False, sentences=False
-        )
+        config = replace(self._setup.stream_config, turns=None, partials=False, sentences=False)
         for utterance, audio in clips:
             utterance.seconds, utterance.shown = format.seconds(audio), shown
             self._clips[id := new_id("clip")] = utterance
@@ -273,7 +269,7 @@ class OpenAIDialect(Dialect):
                 id, parts = self._utterances[number].item_id, [ItemPart("input_audio", text)]
                 self.agent.speech_paused(Item(id=id, role="user", parts=parts))
             case live.Resumed():
-                self.agent.speech_resumed()
+                self.agent.drop_prepared()
             case live.SpeechStopped(number, end):
                 self._emit_about(number, "speech_stopped", audio_end_ms=_ms(end))
             case live.Committed(number, start, end, by_sentence):

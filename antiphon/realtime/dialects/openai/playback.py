@@ -36,23 +36,17 @@ class Playback:
         return " ".join(text for start, text in self._clauses if start <= self._now)
 
     @property
-    def clause(self) -> str:
-        """The one that is playing, or else the last that has."""
-        return next((text for start, text in reversed(self._clauses) if start <= self._now), "")
-
-    @property
     def sentences(self) -> str:
         """The one that is playing, as far as it is known, and the one before it."""
-        later = "".join(text for start, text in self._clauses if start > self._now)
         begun = _SENTENCES.split(self.text)[-2:]
         goes_on = not _SENTENCES.search(f"{begun[-1]} ")
-        return " ".join(begun) + _SENTENCES.split(later)[0] * goes_on
+        return " ".join(begun) + _SENTENCES.split(self._later)[0] * goes_on
 
     @property
     def unplayed(self) -> str:
         """The clause that is playing, and all after it."""
-        later = "".join(text for start, text in self._clauses if start > self._now)
-        return self.clause + later if self.playing else ""
+        begun = [text for start, text in self._clauses if start <= self._now]
+        return "".join(begun[-1:]) + self._later if self.playing else ""
 
     def play(self, spoken: Spoken) -> None:
         if spoken.text:
@@ -74,6 +68,10 @@ class Playback:
             self._sounds.append(fading)
             while self._clauses and self._clauses[-1][0] > self._now:
                 self._clauses.pop()
+
+    @property
+    def _later(self) -> str:
+        return "".join(text for start, text in self._clauses if start > self._now)
 
     @property
     def _end(self) -> float:

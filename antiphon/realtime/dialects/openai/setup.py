@@ -1,6 +1,5 @@
 """A session's settings: how updates merge, and what the result means for hearing and replying."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 from antiphon.asr.live.events import StreamConfig, TurnDetection
@@ -16,14 +15,13 @@ from antiphon.realtime.dialects.openai.schema import (
     Retention,
     SemanticVad,
     SessionSettings,
-    Vad,
 )
 from antiphon.realtime.dialects.shapes import TranscriptionHints
 from antiphon.runtime.catalog import diarizes
 from antiphon.runtime.wire import parse
 
-MAX_SILENCE = {"low": 8.0, "medium": 4.0, "auto": 4.0, "high": 2.0}  # seconds, by eagerness
-EAGERNESS = {"low": -0.7, "medium": 0.0, "auto": 0.0, "high": 0.5}  # log odds
+# For each eagerness: the longest pause in seconds, and the log odds that are added to a turn's end.
+_EAGERNESS = {"low": (8.0, -0.7), "medium": (4.0, 0.0), "auto": (4.0, 0.0), "high": (2.0, 0.5)}
 STABLE_AFTER = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
 
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
@@ -36,8 +34,10 @@ _RESPONSE_OVERRIDES |= {"tools", "tool_choice", "parallel_tool_calls", "reasonin
 _CLIENT_COMMITS = ("gpt-realtime-whisper", "gpt-live-transcribe")
 
 
-def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def merge(old: dict[str, Any], new: Any) -> dict[str, Any]:
     """What is omitted stays. A group of settings that changes its `type` starts afresh."""
+    if not isinstance(new, dict):
+        raise RequestError("`session` must be an object.", code="invalid_value", param="session")
     merged = old | new
     for name in (_MERGED | _MERGED_ACROSS_TYPES) & old.keys() & new.keys():
         before, after = old[name], new[name]
@@ -48,33 +48,48 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-@dataclass(frozen=True)
+def complete_input(shown: Event, config: StreamConfig, *, transcribes: bool) -> None:
+    """Add to a session's `audio.input` the fields that clients expect even when they are unset."""
+    hints = {"model": config.model or "none"} | shown.get("transcription", {})
+    shown["transcription"] = hints if transcribes else None
+    shown.setdefault("noise_reduction", None)
+
+
 class Setup:
     """Settings that the server can honour. An update makes a new one, or fails as a whole."""
 
-    capabilities: Capabilities
-    settings: SessionSettings
-    stream_config: StreamConfig
-    voice: SpeechOutput | None
+    def __init__(self, capabilities: Capabilities, given: dict[str, Any]) -> None:
+        self.capabilities = capabilities
+        self.settings = settings = parse(SessionSettings, given)
+        if settings.model:
+            capabilities.check_model(settings.model)
+        audio, include = settings.audio.input, settings.include or ()
+        self.converses = settings.type == "realtime"
+        self.transcribes = not self.converses or audio.transcription is not None
+        self.captions = CAPTIONS in include or WORD_TIMES in include
+        self.logprobs = LOGPROBS in include
+        echo = audio.echo_cancellation
+        self.cancels_echo = self.converses and (capabilities.cancels_echo if echo is None else echo)
+        model = (audio.transcription and audio.transcription.model) or settings.model
+        self._client_commits = not self.converses and model in _CLIENT_COMMITS
+        is_vad_default = "turn_detection" not in audio.model_fields_set
+        self.vad = None if is_vad_default and self._client_commits else audio.turn_detection
+        self.stream_config, self.voice = self._stream_config(), self._voice()
 
     @classmethod
     def initial(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
-        return cls._of(capabilities, {"instructions": DEFAULT_INSTRUCTIONS} | given)
+        return cls(capabilities, {"instructions": DEFAULT_INSTRUCTIONS} | given)
 
-    def updated(self, update: Any) -> Self:
-        if not isinstance(update, dict):
-            raise RequestError(
-                "`session` must be an object.", code="invalid_value", param="session"
-            )
+    def updated(self, update: Any) -> "Setup":
         chosen = self.chosen
-        setup = self._of(self.capabilities, merge(chosen, update))
-        if self.vad and _client_commits(setup.settings) and not _client_commits(self.settings):
+        setup = Setup(self.capabilities, merge(chosen, update))
+        if self.vad and setup._client_commits and not self._client_commits:
             # What was chosen for another model is not what this one's clients expect.
             chosen.get("audio", {}).get("input", {}).pop("turn_detection", None)
-            setup = self._of(self.capabilities, merge(chosen, update))
+            setup = Setup(self.capabilities, merge(chosen, update))
         return setup
 
-    def overridden(self, response: dict[str, Any]) -> Self:
+    def overridden(self, response: dict[str, Any]) -> "Setup":
         """For one response, whose nulls change nothing."""
         overrides = {k: response[k] for k in _RESPONSE_OVERRIDES if response.get(k) is not None}
         return self.updated(overrides) if overrides else self
@@ -83,31 +98,6 @@ class Setup:
     def chosen(self) -> dict[str, Any]:
         """What the client has set, without the defaults."""
         return self.settings.model_dump(exclude_unset=True)
-
-    @property
-    def converses(self) -> bool:
-        return self.settings.type == "realtime"
-
-    @property
-    def transcribes(self) -> bool:
-        return _transcribes(self.settings)
-
-    @property
-    def vad(self) -> Vad | None:
-        return _vad(self.settings)
-
-    @property
-    def cancels_echo(self) -> bool:
-        wanted = self.settings.audio.input.echo_cancellation
-        return self.converses and (self.capabilities.cancels_echo if wanted is None else wanted)
-
-    @property
-    def captions(self) -> bool:
-        return _captions(self.settings)
-
-    @property
-    def logprobs(self) -> bool:
-        return LOGPROBS in (self.settings.include or ())
 
     def spec(self, turns: list[ChatTurn]) -> ReplySpec:
         settings = self.settings
@@ -143,11 +133,7 @@ class Setup:
         session = self.settings.model_dump(exclude_none=True)
         audio_input = session["audio"]["input"]
         audio_input["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
-        model = {"model": self.stream_config.model or "none"}
-        audio_input["transcription"] = (
-            model | audio_input.get("transcription", {}) if self.transcribes else None
-        )
-        audio_input.setdefault("noise_reduction", None)
+        complete_input(audio_input, self.stream_config, transcribes=self.transcribes)
         if not self.converses:
             return {
                 "type": "transcription",
@@ -163,94 +149,56 @@ class Setup:
         modalities = ["audio" if self.voice else "text"]
         return session | {"object": "realtime.session", "id": id, "output_modalities": modalities}
 
-    @classmethod
-    def _of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
-        settings = parse(SessionSettings, given)
-        if settings.model:
-            capabilities.check_model(settings.model)
-        return cls(
-            capabilities,
-            settings,
-            _stream_config(settings, capabilities),
-            _voice(settings, capabilities),
+    def _turns(self) -> TurnDetection | None:
+        vad, reduction = self.vad, self.settings.audio.input.noise_reduction
+        if vad is None:
+            return None
+        if isinstance(vad, SemanticVad):
+            max_silence, eagerness = _EAGERNESS[vad.eagerness]
+            turns = TurnDetection(max_silence=max_silence, eagerness=eagerness)
+        else:
+            padding, silence = vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3
+            turns = TurnDetection(vad.threshold, padding, silence)
+        return reduction.applied(turns) if reduction else turns
+
+    def _stream_config(self) -> StreamConfig:
+        settings, capabilities = self.settings, self.capabilities
+        hints = settings.audio.input.transcription or TranscriptionHints()
+        if hints.model:
+            capabilities.check_speech_model(hints.model)
+        name = hints.model or settings.model
+        model = capabilities.speech_model_for(name)
+        known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
+        if diarize := diarizes(name) if hints.diarize is None else hints.diarize:
+            capabilities.check_diarization()
+        config = StreamConfig(
+            diarize=diarize,
+            model=model,
+            turns=self._turns(),
+            stable_after=STABLE_AFTER[hints.delay or "low"],
+            partials=self.transcribes or self.captions,
+            word_times=WORD_TIMES in (settings.include or ()),
         )
+        config = hints.applied(config, known)
+        if config.sentences and self.converses:
+            param = "to_language" if hints.to_language else "sentences"
+            need = "needs a session of the type transcription, since an agent answers turns"
+            raise RequestError(f"{param} {need}.", code="unsupported_value", param=param)
+        if config.to_language and self.logprobs:
+            message = "include: A translation has no logprobs."
+            raise RequestError(message, code="unsupported_value", param="include")
+        capabilities.check_translation(config)
+        return config
+
+    def _voice(self) -> SpeechOutput | None:
+        capabilities, output = self.capabilities, self.settings.audio.output
+        modalities = self.settings.output_modalities
+        speaks = modalities == ["audio"] if modalities else capabilities.has_voice
+        if not (self.converses and speaks):
+            return None
+        capabilities.voice(output.voice)
+        return SpeechOutput(output.voice, output.speed, capabilities.track or output.format.raw)
 
 
 def _as_in_chat(tool: dict[str, Any]) -> Message:
     return {"type": tool.pop("type"), "function": tool}
-
-
-def _transcribes(settings: SessionSettings) -> bool:
-    return settings.type == "transcription" or settings.audio.input.transcription is not None
-
-
-def _captions(settings: SessionSettings) -> bool:
-    return not {CAPTIONS, WORD_TIMES}.isdisjoint(settings.include or ())
-
-
-def _client_commits(settings: SessionSettings) -> bool:
-    hints = settings.audio.input.transcription
-    model = (hints and hints.model) or settings.model
-    return settings.type == "transcription" and model in _CLIENT_COMMITS
-
-
-def _vad(settings: SessionSettings) -> Vad | None:
-    audio_input = settings.audio.input
-    by_default = "turn_detection" not in audio_input.model_fields_set
-    return None if by_default and _client_commits(settings) else audio_input.turn_detection
-
-
-def _turns(settings: SessionSettings) -> TurnDetection | None:
-    vad = settings.audio.input.turn_detection
-    if vad is None or _vad(settings) is None:
-        return None
-    if isinstance(vad, SemanticVad):
-        turns = TurnDetection(
-            max_silence=MAX_SILENCE[vad.eagerness], eagerness=EAGERNESS[vad.eagerness]
-        )
-    else:
-        padding, silence = vad.prefix_padding_ms / 1e3, vad.silence_duration_ms / 1e3
-        turns = TurnDetection(vad.threshold, padding, silence)
-    reduction = settings.audio.input.noise_reduction
-    return reduction.applied(turns) if reduction else turns
-
-
-def _stream_config(settings: SessionSettings, capabilities: Capabilities) -> StreamConfig:
-    hints = settings.audio.input.transcription or TranscriptionHints()
-    if hints.model:
-        capabilities.check_speech_model(hints.model)
-    model = capabilities.speech_model_for(hints.model or settings.model)
-    known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
-    diarize = diarizes(hints.model or settings.model) if hints.diarize is None else hints.diarize
-    if diarize:
-        capabilities.check_diarization()
-    config = StreamConfig(
-        diarize=diarize,
-        model=model,
-        turns=_turns(settings),
-        stable_after=STABLE_AFTER[hints.delay or "low"],
-        partials=_transcribes(settings) or _captions(settings),
-        word_times=WORD_TIMES in (settings.include or ()),
-    )
-    config = hints.applied(config, known)
-    if config.sentences and settings.type != "transcription":
-        param = "to_language" if hints.to_language else "sentences"
-        message = (
-            f"{param} needs a session of the type transcription, since an agent answers turns."
-        )
-        raise RequestError(message, code="unsupported_value", param=param)
-    if config.to_language and LOGPROBS in (settings.include or ()):
-        message = "include: A translation has no logprobs."
-        raise RequestError(message, code="unsupported_value", param="include")
-    capabilities.check_translation(config)
-    return config
-
-
-def _voice(settings: SessionSettings, capabilities: Capabilities) -> SpeechOutput | None:
-    modalities, output = settings.output_modalities, settings.audio.output
-    if settings.type == "realtime" and (
-        modalities == ["audio"] if modalities else capabilities.has_voice
-    ):
-        capabilities.voice(output.voice)
-        return SpeechOutput(output.voice, output.speed, capabilities.track or output.format.raw)
-    return None

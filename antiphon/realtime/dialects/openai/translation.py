@@ -1,7 +1,6 @@
 """OpenAI's protocol for live translation: audio in, and its translation out in text and sound."""
 
-import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -12,7 +11,7 @@ from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs, new_id
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
-from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, merge
+from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, complete_input, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import interprets
 from antiphon.runtime.wire import dumps, parse
@@ -68,17 +67,12 @@ class TranslationSettings(Shape):
     audio: TranslationAudio = TranslationAudio()
 
 
-@dataclasses.dataclass(frozen=True)
 class TranslationSetup:
     """Settings that the server can honour. An update makes a new one, or fails as a whole."""
 
-    capabilities: Capabilities
-    settings: TranslationSettings
-    stream_config: live.StreamConfig
-
-    @classmethod
-    def of(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
-        settings = parse(TranslationSettings, given)
+    def __init__(self, capabilities: Capabilities, given: dict[str, Any]) -> None:
+        self._capabilities = capabilities
+        self.settings = settings = parse(TranslationSettings, given)
         if len(dumps(settings.model_dump())) > _MAX_SETTINGS:
             raise RequestError("The session is too large.", code="invalid_value", param="session")
         audio_input, target = settings.audio.input, settings.audio.output.language
@@ -95,19 +89,15 @@ class TranslationSetup:
             stable_after=STABLE_AFTER[hints.delay or "low"],
         )
         hints = hints.model_copy(update={"to_language": language_code(target, _LANGUAGE)})
-        config = hints.applied(config, capabilities.languages(model, needed=True))
-        capabilities.check_translation(config, _LANGUAGE)
-        return cls(capabilities, settings, config)
+        self.stream_config = hints.applied(config, capabilities.languages(model, needed=True))
+        capabilities.check_translation(self.stream_config, _LANGUAGE)
 
-    def updated(self, update: Any) -> Self:
-        if not isinstance(update, dict):
-            raise RequestError(
-                "`session` must be an object.", code="invalid_value", param="session"
-            )
-        if update.get("model") not in (None, self.settings.model):
+    def updated(self, update: Any) -> "TranslationSetup":
+        given = merge(self.chosen, update)
+        if given.get("model") not in (None, self.settings.model):
             message = "A translation session keeps the model that it began with."
             raise RequestError(message, code="invalid_value", param="model")
-        return self.of(self.capabilities, merge(self.chosen, update))
+        return TranslationSetup(self._capabilities, given)
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -115,12 +105,8 @@ class TranslationSetup:
 
     def describe(self, id: str, expires_at: int) -> Event:
         session = self.settings.model_dump(exclude_none=True)
-        audio_input = session["audio"]["input"]
-        hints = audio_input.get("transcription")
-        audio_input["transcription"] = (
-            None if hints is None else {"model": self.stream_config.model} | hints
-        )
-        audio_input.setdefault("noise_reduction", None)
+        config = self.stream_config
+        complete_input(session["audio"]["input"], config, transcribes=config.partials)
         return session | {"id": id, "expires_at": expires_at}
 
 

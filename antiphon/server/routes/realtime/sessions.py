@@ -50,7 +50,7 @@ async def create_client_secret(runtime: Runtime, body: SecretRequest) -> Respons
 
 
 async def create_translation_secret(runtime: Runtime, body: SecretRequest) -> Response:
-    setup = TranslationSetup.of(Capabilities(runtime), body.session)
+    setup = TranslationSetup(Capabilities(runtime), body.session)
     return _secret(runtime, body, setup.chosen, setup.describe(new_id("sess"), _expiry(runtime)))
 
 
@@ -91,7 +91,7 @@ async def translation(socket: WebSocket) -> None:
         if presented_secret(socket) and given.get("type") != "translation":
             message = f"This socket takes client secrets from {TRANSLATIONS}/client_secrets."
             raise RequestError(message, status=401, code="invalid_api_key")
-        out, setup = Outputs(), TranslationSetup.of(Capabilities(runtime), given)
+        out, setup = Outputs(), TranslationSetup(Capabilities(runtime), given)
         return Session(out, [], TranslationDialect(out, setup, _expiry(runtime)))
 
     await _serve(socket, begin)
