@@ -1,4 +1,4 @@
-"""What the server has to offer, as far as a session must know it."""
+"""Checks a session's settings against the models that the server has loaded."""
 
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
@@ -20,12 +20,12 @@ class Capabilities:
         self.cancels_echo = runtime.settings.sessions.cancel_echo  # unless a session says
 
     def check_model(self, name: str) -> None:
-        """A session's model may be of any kind, since its type can change later."""
+        """Check that the name is a model of any kind, since a session's type can change later."""
         if not self._runtime.remote(name) and not any(is_foreign(kind, name) for kind in KINDS):
             self._catalog.resolve(["chat", *KINDS], name)
 
     def check_speech_model(self, name: str | None = None) -> None:
-        """Without a name, checks that there is one."""
+        """Check that this speech model is loaded, or without a name that any is."""
         if not (name and is_foreign("speech", name)):
             self._catalog.resolve(["speech"], name)
 
@@ -37,7 +37,7 @@ class Capabilities:
             self._runtime.ways().check(config.to_language, config.wanted, param)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
-        """The id of the recognizer of this name, or else those of all."""
+        """Return the id of the recognizer of this name, or else the ids of all."""
         return self._catalog.speech_model(name) or None
 
     def languages(self, model: str | None, *, needed: bool) -> Languages:

@@ -1,4 +1,4 @@
-"""What a session asks of its driver, and what it is told of a reply in return."""
+"""The commands that a session gives its driver, and the progress of a reply that comes back."""
 
 import secrets
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class Feed:
     format: PcmFormat
     config: StreamConfig
     played: bytes | None = None  # to be cancelled: the reply meanwhile, as PCM at 16 kHz
-    channel: int = 0  # each is heard apart
+    channel: int = 0  # each has a listener of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Clear:
 
 @dataclass(frozen=True, slots=True)
 class Transcribe:
-    """Hear a clip apart from the stream. Its `Final` or `Failed` is reported under `id`."""
+    """Transcribe a clip apart from the stream. Its `Final` or `Failed` is reported under `id`."""
 
     id: str
     clip: Feed
@@ -66,7 +66,7 @@ class ChatTurn(NamedTuple):
 
 
 class Resumption(NamedTuple):
-    """A spoken reply that was cut short for nothing."""
+    """The state from which a spoken reply goes on after a false interruption."""
 
     text: str  # all of it so far
     unplayed: str  # the end of that, from the clause that was playing
@@ -81,7 +81,7 @@ class SpeechOutput(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReplySpec:
-    """All that decides a reply. A reply prepared for one spec serves any that equals it."""
+    """All the inputs of a reply. A reply that was prepared for one spec serves any equal one."""
 
     instructions: str
     turns: list[ChatTurn]
@@ -94,7 +94,7 @@ class ReplySpec:
     history_tokens: int | None  # a bound on the turns, if lower than the context's
     voice: SpeechOutput | None  # None: a reply in text
     resumes: Resumption | None = None
-    # False for a response with settings or input of its own: what it must drop, later ones keep.
+    # False for a response with settings or input of its own, whose truncation must not outlast it.
     keeps_truncation: bool = field(default=True, compare=False)
 
 
@@ -144,7 +144,7 @@ def new_id(prefix: str) -> str:
 
 @dataclass
 class Outputs:
-    """What a session has to say and to have done, until its driver takes it."""
+    """The events and commands that a session has made, until its driver takes them."""
 
     events: list[Event] = field(default_factory=list)
     asr_commands: list[AsrCommand] = field(default_factory=list)
@@ -161,7 +161,7 @@ class Outputs:
 
 
 def take_joined(commands: list[AsrCommand]) -> AsrCommand:
-    """The first command. A `Feed` takes in those behind it that are to be heard alike."""
+    """Remove and return the first command. A `Feed` absorbs the like ones that follow it."""
     first = commands.pop(0)
     while isinstance(first, Feed) and commands and isinstance(more := commands[0], Feed):
         if (more.format, more.config) != (first.format, first.config):

@@ -1,4 +1,4 @@
-"""What a session needs of a protocol."""
+"""The interface between a session and its wire protocol."""
 
 from abc import ABC, abstractmethod
 
@@ -11,7 +11,7 @@ _APPEND, _MARGIN = 'input_audio_buffer.append"', 120  # a type, and how near an 
 
 
 class Dialect(ABC):
-    """A client's events in, and commands and events out through the session's `Outputs`."""
+    """Turns a client's events and the models' results into the session's `Outputs`."""
 
     dubs = False  # whether translations are also spoken, and come as `DubbedAudio`
 
@@ -21,24 +21,24 @@ class Dialect(ABC):
         return None
 
     def claims(self, event: Event) -> bool:
-        """Whether no other dialect has such an event."""
+        """Whether this event can only belong to this dialect."""
         return False
 
     def is_audio(self, frame: str | bytes) -> bool:
-        """Whether it looks, unparsed, like audio and no more. Such frames may be heard as one."""
+        """Whether an unparsed frame looks like audio alone. The driver may join such frames."""
         return isinstance(frame, str) and _APPEND in frame[:_MARGIN] + frame[-_MARGIN:]
 
     def defers_choice(self, event: Event) -> bool:
-        """Whether, when it is the presumed dialect, this event leaves the choice open."""
+        """Whether this event leaves the choice of a dialect open, while this one is presumed."""
         return False
 
     def take_buffered_audio(self) -> bytes:
-        """The audio that it took while the choice was open."""
+        """Hand over the audio that came while the choice of a dialect was open."""
         return b""
 
     @abstractmethod
     def receive(self, event: Event) -> None:
-        """Raises what the client is to be told."""
+        """Handle a client's event. An error that it raises is passed to `refuse`."""
 
     def receive_binary(self, frame: bytes) -> None:
         message = "Binary frames are not read. Send JSON text, with the audio in base64."
@@ -52,29 +52,29 @@ class Dialect(ABC):
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None: ...
 
     def on_caught_up(self) -> None:  # noqa: B027
-        """All that it has asked to be heard has been."""
+        """The driver calls this once it has carried out all the `asr_commands` so far."""
 
     @abstractmethod
     def refuse(self, error: Exception, event: Event) -> None: ...
 
     def end(self, why: Exception) -> None:
-        """Whatever is still to be transcribed never will be."""
+        """Report the error that ends the session. No further transcript will come."""
         self.refuse(why, {})
 
     def close(self) -> None:  # noqa: B027
-        """The last chance to say anything."""
+        """Emit the session's last events."""
 
     # Only for a dialect that asks for replies or clips.
 
     def is_interrupt(self, frame: str | bytes, *, reply_pending: bool) -> bool:
-        """Whether it stops a reply, and so must not wait for the audio that came before it.
+        """Whether the frame stops a reply, and so must not wait for the audio before it.
 
         With `reply_pending`, a frame for which `asks_for_reply` holds is still waiting.
         """
         return False
 
     def asks_for_reply(self, frame: str | bytes) -> bool:
-        """Whether it may do so, by its look."""
+        """Whether an unparsed frame looks like a request for a reply."""
         return False
 
     def on_clip_result(self, id: str, outcome: Final | Failed) -> None:
@@ -84,8 +84,8 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def has_room(self, reply_id: str) -> bool:
-        """For more of this reply's sound."""
+        """Whether the session can take more of this reply's audio now."""
         return True
 
     def on_input_gap(self, seconds: float) -> None:  # noqa: B027
-        """Time has passed in which the client sent nothing, as one that mutes itself does."""
+        """The client has sent nothing for this long, as one that mutes itself does."""

@@ -34,8 +34,8 @@ logger = logging.getLogger(__name__)
 _FRAME_SECONDS = 5e-5  # what reading a frame costs the event loop
 _GAP_SECONDS = 1.0  # a gap between frames that is no longer jitter
 _CLOSE_SECONDS = 5.0
-_POLL_SECONDS = 0.1  # between looks at whether a call has played enough to take more
-_MAX_JOINED = 2**15  # characters of frames that are heard as one
+_POLL_SECONDS = 0.1  # between checks of whether a call has played enough to take more
+_MAX_JOINED = 2**15  # characters of frames that are fed as one
 _WARMING = "warming"  # the id of that job
 
 
@@ -127,7 +127,7 @@ class Driver:
             self._end(CloseCode.INTERNAL_ERROR, error)
 
     def dispatch(self) -> None:
-        """Act on what the session wants, but for its hearing, which `_work` keeps in order."""
+        """Send the session's events and run its reply commands. `_work` runs the ASR commands."""
         out = self._session.out
         if self._outbox.size > self._args.max_unsent_bytes:
             self._stalled = True
@@ -156,7 +156,7 @@ class Driver:
         self._end(None)
 
     def _queue_or_handle(self, frame: str | bytes) -> float:
-        """An interrupt passes the frames that wait for recognition. Returns its CPU seconds."""
+        """Queue a frame, or handle an interrupt ahead of the queue. Returns its CPU seconds."""
         dialect, inbox = self._session.dialect, self._inbox
         reply_pending = inbox.taken < self._last_reply_request
         is_behind = inbox.size or self._working.locked()
@@ -212,7 +212,7 @@ class Driver:
     # Recognition
 
     async def _drain(self) -> None:
-        """Hear all the audio that has come, as if the client had committed it."""
+        """Transcribe all the audio that has come, as if the client had committed it."""
         await self._inbox.shrunk_to(0)
         async with self._working:
             self._meter.begin_frame(time.monotonic())
@@ -242,7 +242,7 @@ class Driver:
             await asyncio.sleep(sleep)  # even of no length: a full inbox must not starve others
 
     async def _receive(self, frame: str | bytes) -> None:
-        """With the audio that has come behind it, if it is audio itself."""
+        """Give the session a frame, and if it is audio, also the audio that is queued behind it."""
         session, inbox, size = self._session, self._inbox, len(frame)
         session.receive(frame)
         if not session.dialect.is_audio(frame):

@@ -59,7 +59,7 @@ class Frames(Generic[Frame]):
         return frame
 
     def peek(self) -> Frame | None:
-        """The next frame, if it is in memory."""
+        """Return the next frame without taking it, if it is in memory."""
         first = self._frames[0] if self._frames else None
         return None if first is None or isinstance(first, _Spilled) else first[0]
 

@@ -1,4 +1,4 @@
-"""A listener that takes audio as it comes over the wire."""
+"""Decodes, resamples and echo-cancels a client's audio, and feeds it to a listener."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""What carries a session's frames: a WebSocket, or a WebRTC call."""
+"""A link carries a session's frames, over a WebSocket or a WebRTC call."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -11,12 +11,12 @@ UNREAD = "The client does not read its events (--max-unsent-bytes)."
 
 class Link(Protocol):
     def frames(self) -> AsyncGenerator[str | bytes, None]:
-        """Ends when the caller leaves. A `RequestError` ends the session for that cause."""
+        """Yield frames until the caller leaves. A `RequestError` ends the session for its cause."""
 
     async def send(self, event: str) -> None: ...
 
     async def close(self, code: int, reason: str = "") -> None:
-        """The codes are WebSocket's."""
+        """End the connection with a WebSocket close code."""
 
 
 class SocketLink:

@@ -24,7 +24,7 @@ _MIN_SLEEP = 0.05  # seconds; sleeps are few and long, as each costs a turn of t
 
 
 class Meter:
-    """Waits count from the arrival of the frame in hand, so they include any backlog."""
+    """Latency counts from the arrival of the frame in hand, so it includes any backlog."""
 
     busy: ClassVar[set["Meter"]] = set()  # those with a frame in hand
 
@@ -45,7 +45,7 @@ class Meter:
 
     @property
     def keeps_pace(self) -> bool:
-        """Whether its audio comes as it is spoken."""
+        """Whether the session's audio comes as it is spoken."""
         return self._lead.level < _SPEAKING_LEAD
 
     def begin_frame(self, arrived: float) -> None:
@@ -62,7 +62,7 @@ class Meter:
         return sleep if sleep > _MIN_SLEEP else 0.0
 
     def admit(self, feed: Feed) -> Feed:
-        """The feed as it is to be heard: a session gets no more urgent work than a speaker needs.
+        """Count a feed, and return it with its priority lowered if the session is a recording.
 
         Raises if this is a channel's first audio, and the engine or the key has no room for it.
         """

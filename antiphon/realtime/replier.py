@@ -68,7 +68,7 @@ class Replier:
                 yield event
 
     async def warm(self, spec: ReplySpec) -> None:
-        """Any dropping of turns happens here too, when nobody is waiting for it."""
+        """Put the prompt in the prefix cache. Old turns are dropped now, while nobody waits."""
         turns = spec.turns
         if not turns or turns[-1].messages[-1]["role"] != "user":
             turns = [*turns, NEXT_TURN]

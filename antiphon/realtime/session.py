@@ -1,4 +1,4 @@
-"""A session without I/O: frames in, `Outputs` out, in the dialect of the first telling event."""
+"""A session does no I/O. It picks a dialect by the first distinctive event, and feeds it frames."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ class Session:
         self._candidates = dialects  # none once the choice is made
 
     def receive(self, frame: str | bytes) -> None:
-        """Whatever is wrong with the frame, the client is told and the session goes on."""
+        """Handle a frame. Whatever is wrong with it, the client is told and the session goes on."""
         event: Event = {}
         try:
             if isinstance(frame, bytes):
@@ -37,7 +37,7 @@ class Session:
             self.dialect.refuse(explained(error, "A realtime event failed"), event)
 
     def _choose(self, event: Event) -> bytes:
-        """Returns the audio that the presumed dialect had taken for another."""
+        """Choose the dialect if the event decides it. Returns the audio buffered before."""
         presumed = self.dialect
         claimant = next((each for each in self._candidates if each.claims(event)), None)
         if claimant or not presumed.defers_choice(event):

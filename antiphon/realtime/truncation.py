@@ -21,7 +21,7 @@ Room = Callable[[ReplyRequest], Awaitable[int]]
 
 @dataclass(frozen=True)
 class Truncation:
-    """What is left out, by the ids of turns. It holds from reply to reply, for the prefix cache."""
+    """Names the turns that are left out. It holds from reply to reply, for the prefix cache."""
 
     first_turn: str | None = None  # of those that stay
     shortened: frozenset[str] = frozenset()  # turns that would crowd out all the others
@@ -51,7 +51,7 @@ class Truncation:
         )
 
     async def fit(self, spec: ReplySpec, room: Room, headroom: float) -> tuple["Truncation", bool]:
-        """One that leaves `headroom` replies' room, and whether later replies should keep to it."""
+        """Return a truncation with room for `headroom` replies, and whether later ones keep it."""
         turns, retention = spec.turns, spec.retention or 0.0
         left = await room(self.applied(spec))
         if left >= headroom * REPLY_TOKENS and not spec.history_tokens:
@@ -100,7 +100,7 @@ class Truncation:
 async def _earliest(
     ids: list[str], size: Callable[[str], Awaitable[int]], limit: float
 ) -> str | None:
-    """The first from which on the rest is small enough, or else the last."""
+    """Find by bisection the first id whose `size` is within the limit, or else the last."""
     low, high = 0, len(ids) - 1
     while low < high:
         middle = (low + high) // 2
@@ -134,7 +134,7 @@ def _shortened(turn: ChatTurn) -> ChatTurn:
 
 
 def messages_of(turns: Sequence[ChatTurn]) -> list[Message]:
-    """What any template and any server accepts: no two user or system messages in a row."""
+    """Join user or system messages in a row, which some templates and servers refuse."""
     everything = (message for turn in turns for message in turn.messages)
     messages: list[Message] = []
     for role, run in itertools.groupby(everything, lambda message: message["role"]):

@@ -1,1 +1,1 @@
-"""Speech into another language: by the speech model itself, or by a chat model from its text."""
+"""Translates speech, with the speech model itself or with a chat model from the transcript."""

@@ -22,7 +22,7 @@ _MAX_SPEED = 1.5
 
 
 class Dubber:
-    """It takes one sentence at a time. Times are seconds on the clock of the source."""
+    """Speaks one sentence at a time. Times are seconds on the clock of the source."""
 
     def __init__(self, voices: Voices | None) -> None:
         self._voices = voices

@@ -1,4 +1,4 @@
-"""Which pairs of languages the loaded models translate, and which model takes each."""
+"""Decides which pairs of languages the loaded models translate, and which model takes each."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _ADVICE = (
 
 
 def written_by(chat: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
-    """The languages between which it is trusted to translate."""
+    """Return the languages between which the chat model is trusted to translate."""
     names = [name.strip() for each in args.translation_languages for name in each.split(",")]
     if names == ["none"] or (names == ["auto"] and not chat):
         return frozenset()
@@ -73,7 +73,7 @@ class TranslationPlan:
         return sorted(self.chat_languages | ({ENGLISH} if self.via_speech(ENGLISH) else set()))
 
     def check(self, target: str, sources: Sequence[str], param: str = "to_language") -> None:
-        """Refuses a language that is named as `sources`, or else if no other would do."""
+        """Refuse unless all the `sources` can be translated, or without them, some language."""
         codes = self.router.languages.codes
         foreign = [code for code in sources or codes if not is_in(code, target)]
         lacking = [code for code in foreign if not self.via_text(code, target)]
@@ -93,7 +93,7 @@ class TranslationPlan:
         )
 
     def router_for(self, target: str, sources: Sequence[str]) -> Router:
-        """Return one that translates from the sound what the chat model cannot from the text."""
+        """Return a router that translates from audio what the chat model cannot from text."""
         self.check(target, sources)
         codes = self.router.languages.codes
         passthrough = {c for c in codes if self.via_text(c, target) or is_in(c, target)}

@@ -20,7 +20,7 @@ _RETRY_BEAMS = 5
 
 
 class TranslatingRouter(Router):
-    """It transcribes first, and translates sentence by sentence, so that none can go missing.
+    """Transcribes first, and then translates sentence by sentence, so that none can go missing.
 
     Speech in the `passthrough` languages stays as it was spoken, as does a sentence that fails.
     """

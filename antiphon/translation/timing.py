@@ -1,4 +1,4 @@
-"""Lays a sentence's translation over the times of the words that were heard."""
+"""Gives a sentence's translation the times of its source words."""
 
 import bisect
 import dataclasses
@@ -14,12 +14,12 @@ _WORD = re.compile(rf"\s*(?:[{_UNSPACED}][^\w\s]*|(?:« )?[^\s{_UNSPACED}]+(?: [
 
 
 def spaced(text: str) -> str:
-    """So that it can follow other text."""
+    """Return the text with the leading space that it needs to follow other text."""
     return text if re.match(rf"[\s{_UNSPACED}]|$", text) else f" {text}"
 
 
 def translated(segment: Segment, translation: str) -> Segment:
-    """Clause is laid on clause if both have as many. Within one, the share of letters decides."""
+    """Align a translation: clause to clause if both have as many, and then by share of letters."""
     source = segment.words
     breaks = re.fullmatch(r"(?s)(\s*\n)?.*?(\n\s*)?", text_of(source))  # those that were dictated
     before, after = breaks.groups("") if breaks else ("", "")

@@ -1,4 +1,4 @@
-"""One speaker's sentences into one language, each with those before it as context."""
+"""Translates one speaker's sentences into one language, each with those before it as context."""
 
 import asyncio
 import contextlib
@@ -63,7 +63,7 @@ class Translator:
     async def translate(
         self, text: str, language: str, urgency: Urgency, audio: Stretch | None = None
     ) -> str:
-        """With its `audio`, the speech model can stand in for a chat model."""
+        """Translate a sentence. Given its `audio`, the speech model can replace a chat model."""
         if is_in(language, self.target) or not any(map(str.isalnum, text)):
             return text.strip()
         plan, translation = self._plan, ""
@@ -85,7 +85,7 @@ class Translator:
         return translation
 
     async def _from_text(self, text: str, language: str, urgency: Urgency) -> str:
-        """A model that has gone astray often comes right without the context."""
+        """Translate with the chat model. After a bad result it tries again without context."""
         for context in [self._context, []] if self._context else [[]]:
             translation = _unquoted(await self._request(text, context, urgency), text)
             if is_translation(translation, text, language, self.target):
@@ -120,7 +120,7 @@ class Translator:
         return ""
 
     async def _generate(self, request: ReplyRequest, max_chars: int) -> str:
-        """Nothing, if the reply runs on: it is then an answer or a loop, and no translation."""
+        """Return the reply, or "" if it runs on: it is then an answer or a loop."""
         assert self._plan.chat
         text, request = "", dataclasses.replace(request, temperature=self._temperature)
         async with contextlib.aclosing(self._plan.chat.reply(request)) as events:
@@ -146,6 +146,6 @@ def _user_message(sentence: str, target: str) -> dict[str, str]:
 
 
 def _unquoted(translation: str, source: str) -> str:
-    """A model may copy the quotation marks that it was asked in."""
+    """Strip the quotation marks that a model may copy from its prompt."""
     is_wrapped = translation[:1] == translation[-1:] == '"' and translation.count('"') == 2
     return translation[1:-1].strip() if is_wrapped and source[0] not in '"“„«' else translation

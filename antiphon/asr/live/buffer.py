@@ -26,7 +26,7 @@ class AudioBuffer:
         return np.frombuffer(self._data[self._byte(start) : self._byte(end)], np.float32)
 
     def mark(self, position: int, probability: float) -> None:
-        """Of the frame that starts here. What was marked after it is dropped."""
+        """Record the voice probability of the frame that starts here, and drop any later ones."""
         self._voice[self._frame(position) :] = [probability]
 
     def voice(self, start: int, end: int) -> Probabilities:

@@ -1,4 +1,4 @@
-"""Whether a turn is over: from how it sounds, what it says, and what was just asked.
+"""Judges whether a turn is over, from how it sounds, what it says and what was just asked.
 
 Each sign is weighed in log odds, and they add up. The lists of words are English; in other
 languages the sound, the punctuation and figures count.
@@ -80,9 +80,9 @@ _LENGTHS = {  # of the numbers that are read in groups, by the words that ask fo
 
 
 def silence_share(text: str, turns: TurnDetection, turn_probability: float | None) -> float:
-    """The share of its patience for which a pause must last. 0 ends the turn at the first chance.
+    """Return the share of `max_silence` that a pause must last. At 0 the shortest pause will do.
 
-    `turn_probability` is the turn model's probability, if there is a model.
+    `turn_probability` is the turn model's output, if there is a model.
     """
     text = text.rstrip(" \"'”’»)")
     if not text:
@@ -96,7 +96,7 @@ def silence_share(text: str, turns: TurnDetection, turn_probability: float | Non
 
 
 def _last_question(said: str) -> str:
-    """Return it, or else the last sentence. An earlier one was about something else."""
+    """Return the text's last question, or else its last sentence."""
     sentences = re.split(r"(?<=[.!?]) +(?=\w)", said)
     return next(filter(_is_question, reversed(sentences)), sentences[-1])
 
@@ -110,7 +110,7 @@ def _share_by_words(text: str) -> float:
 
 
 def _odds_by_words(text: str, question: str) -> float:
-    """The first sign that applies decides."""
+    """Return the log odds that the turn is over, by the first sign in its words that applies."""
     if (odds := _odds_by_digits(text.lower(), question)) is not None:
         return odds
     is_open = _OPEN_QUESTION.search(question)
@@ -151,7 +151,7 @@ def _odds_by_digits(text: str, question: str) -> float | None:
 
 
 def _digits_in(word: str, *, followed: bool) -> int:
-    """The "twenty" of "twenty four" is one digit."""
+    """Count a word's digits. The "twenty" of "twenty four" is one."""
     if word.isdecimal():
         return len(word)
     if re.fullmatch(r"(twen|thir|for|fif|six|seven|eigh|nine)ty", word):

@@ -10,9 +10,9 @@ from antiphon.asr.transcript import Word, bare, mean_logprob
 from antiphon.audio.vad import FRAME
 
 _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
-_HANGOVER = 3  # frames after a loud one that are still heard
+_HANGOVER = 3  # frames after a loud one that still pass the gate
 _LEAD, _MIN_FAINT, _MAX_FAINT = map(samples_in, (0.3, 0.15, 2.0))  # of faint speech that is judged
-_MIN_MATCH, _ECHOED_SHARE = 3, 0.5  # letters in a row; and of all that were heard
+_MIN_MATCH, _ECHOED_SHARE = 3, 0.5  # letters in a row; and of all that were decoded
 _USUAL_ECHO_DELAY, _ECHO_DELAY = samples_in(0.4), samples_in(1.0)  # the second is the longest
 _QUOTATION, _QUOTED_SHARE = 5, 0.9  # words
 _CLEAR = -0.6  # mean logprob
@@ -30,7 +30,7 @@ class EchoGate:
         self._level = 0.0
         self._since_loud = 0  # frames
         self._silent = 0  # of the reply, for which no voice came back
-        self._muted, self._broke_in = 0, False  # how much of `faint` was; whether any was heard
+        self._muted, self._broke_in = 0, False  # how much of `faint` was; whether any passed
 
     @property
     def undecided(self) -> bool:
@@ -47,7 +47,7 @@ class EchoGate:
         return self.echoes is not False and level < self._level and not goes_on
 
     def audible(self, levels: list[float]) -> list[bool]:
-        """Of the frames to come. An echo would convince the detector that any noise is speech."""
+        """Say which frames pass the gate. Echo would make the VAD take noise for speech."""
         since, audible = self._since_loud, []
         for level in levels:
             since = since + 1 if self.is_faint(level) else 0
@@ -70,7 +70,7 @@ class EchoGate:
             self._broke_in |= passed or is_loud  # a vowel may last one frame, as in "which"
         if not (faint := self.faint):
             return None
-        # Once some of it has been heard, the rest must follow before the turn seems to end.
+        # Once some of it has passed, the rest must follow before the turn seems to end.
         due = self._muted >= (_LEAD if self._broke_in else _MAX_FAINT)
         if due or position >= faint.end:
             self.faint = None
@@ -79,7 +79,7 @@ class EchoGate:
         return None
 
     def classify(self, words: Sequence[Word], played: str) -> None:
-        """An echo comes with the reply's start, so speech that early must be clearly another's."""
+        """Decide whether faint words are echo. Early ones must clearly differ from the reply."""
         text = bare("".join(word.text for word in words))
         late = self._silent >= _ECHO_DELAY or not self._level  # or it has outlasted any echo
         runs = _shared(text, bare(played))

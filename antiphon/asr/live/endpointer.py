@@ -1,4 +1,4 @@
-"""Where speech starts and stops, and which pause ends a turn. Positions are in samples."""
+"""Finds where speech starts and stops, and which pause ends a turn. Positions are in samples."""
 
 import math
 
@@ -16,21 +16,21 @@ _FRAMES_TO_START = 2
 # sound that does not stand out from what came before it needs far more.
 _CERTAIN, _CERTAIN_IN_NOISE = 16.0, 64.0
 _STANDING_OUT = 3.0  # times the background's level
-_BACKGROUND_RATE = 0.08  # a frame
+_BACKGROUND_RATE = 0.08  # per frame
 _MIN_SURE_FRAME, _MAX_SURE_FRAME = 0.8, 0.99  # a long sneeze must not add up from mere doubts
 
 # The detector holds on after the sound has ended, so frames this much below the speech's recent
 # peak count as silence, up to a point.
 _FADED = 0.03
-_PEAK_DECAY = 0.98  # a frame
+_PEAK_DECAY = 0.98  # per frame
 _MAX_HANGOVER = SAMPLE_RATE // 5
 
 
 class Endpointer:
     def __init__(self, position: int = 0) -> None:
-        self.position = position  # all before it has been heard
+        self.position = position  # all before it has been processed
         self.onset = 0  # where the present or last stretch of speech began
-        self.end = 0  # where speech was last heard
+        self.end = 0  # where speech was last detected
         self.certain = False  # whether the last frame was speech beyond doubt
         self._frames = 0  # of the present stretch that passed the threshold
         self._evidence = 0.0
@@ -46,7 +46,7 @@ class Endpointer:
         return 0 if self._frames else self.position - self.end
 
     def ends_turn(self, turns: TurnDetection, share: float | None = None) -> bool | None:
-        """Whether the pause so far does. None means that it depends on the `share`."""
+        """Whether the pause ends the turn. None means that it needs a `share` of `max_silence`."""
         # Both ends of a pause are known only to the frame, each half a frame late on average.
         pause = (self.pause + FRAME) / SAMPLE_RATE
         if not self.pause or pause < turns.silence:
@@ -56,7 +56,7 @@ class Endpointer:
         return None if share is None else pause >= turns.max_silence * share
 
     def reset_evidence(self) -> None:
-        """Make what follows prove itself anew, for the detector holds on after a sound."""
+        """Forget the evidence of speech so far, since the VAD stays high after a sound."""
         self._evidence, self.certain = 0.0, False
 
     def feed(self, probability: float, level: float, threshold: float, *, is_echo: bool) -> None:
@@ -87,5 +87,5 @@ def threshold_of(turns: TurnDetection | None) -> float:
 
 
 def padding_of(turns: TurnDetection | None) -> int:
-    """The silence before speech that belongs to it."""
+    """Return how many samples of the silence before speech belong to it."""
     return samples_in(turns.prefix_padding if turns else _MANUAL_PADDING)

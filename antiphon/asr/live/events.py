@@ -1,4 +1,4 @@
-"""What a listener is told and what it reports.
+"""The settings that a `Listener` takes, and the events that it reports.
 
 Times are seconds of audio since the stream began. Utterances are numbered from 0, and the events
 of one never come after a later one's `Final`. An utterance runs:
@@ -110,7 +110,7 @@ class Final:
     utterance: int
     words: tuple[Word, ...]  # the first has no leading space, as in the first partial
     language: str | None  # None if nothing was said
-    model: str | None = None  # the id of the one that heard it
+    model: str | None = None  # the id of the recognizer that transcribed it
     speaker_failure: str | None = None  # why words have no speakers, though they were asked for
     audio: Stretch | None = field(default=None, compare=False, repr=False)  # of a sentence
 

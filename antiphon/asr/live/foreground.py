@@ -1,7 +1,7 @@
 """Noise reduction for turn detection: only a voice that stands out from the rest is the caller's.
 
 What starts false turns is other people's speech, which spectral denoisers keep. So this goes by
-level, and the recognizer still hears the audio as it came.
+level, and the recognizer still gets the audio as it came.
 """
 
 import bisect
@@ -31,7 +31,7 @@ class Foreground:
         self._open = self._alone = 0  # frames for which the gate stays open, and the room quiet
 
     def admits(self, level: float, turns: TurnDetection, *, voiced: bool) -> bool:
-        """Advance by a frame with this RMS level."""
+        """Take a frame with this RMS level, and return whether it may be the caller's voice."""
         self._energies.append(level * level)
         own, loudness = _decibels(level * level), _decibels(statistics.fmean(self._energies))
         # A long speech raises the quantile, and must not become its own floor.
@@ -63,7 +63,7 @@ class _MovingQuantile:
         self._sorted: list[float] = []
 
     def add(self, value: float, quantile: float) -> float:
-        """Returns that quantile of the recent values."""
+        """Add a value, and return this quantile of the recent ones."""
         if len(self._arrived) == _HISTORY:
             del self._sorted[bisect.bisect_left(self._sorted, self._arrived.popleft())]
         self._arrived.append(value)

@@ -20,7 +20,7 @@ _OBJECTION = re.compile(
 )
 _FIRST_DECODES, _DECODE_INTERVAL = (7 * FRAME, 10 * FRAME), 3 * FRAME  # after the onset
 _MAX_BACKCHANNEL = samples_in(1.2)  # of a backchannel
-# The least mean logprob of words that count.
+# The minimum mean logprob of words that count.
 _CLEAR_AT_FIRST, _CLEAR, _BEYOND_DOUBT = -0.8, -1.4, -0.55
 
 
@@ -29,7 +29,7 @@ def _words(text: str) -> list[str]:
 
 
 def is_backchannel(text: str) -> bool:
-    """True of no words at all, too."""
+    """Whether the text is only a listener's "mm-hm" or the like, or has no words at all."""
     said = _words(text)
     return said not in _REFUSALS and bool(_ONLY_BACKCHANNELS.fullmatch(" ".join([*said, ""])))
 
@@ -44,11 +44,11 @@ class Interjection:
     def __init__(self, onset: int) -> None:
         self.onset = onset
         self._decodes = 0
-        self._backchannel_words = 0  # the most words of a backchannel that a look has found
-        self._last: list[str] = []  # the words of the last look
+        self._backchannel_words = 0  # the most words of a backchannel that a decode has found
+        self._last: list[str] = []  # the words of the last decode
 
     def is_due(self, position: int) -> bool:
-        """Whether it is time to look at its words again."""
+        """Whether it is time to decode the sound again."""
         later = max(0, self._decodes - len(_FIRST_DECODES) + 1)
         due = _FIRST_DECODES[self._decodes - later] + later * _DECODE_INTERVAL
         return position - self.onset >= due
@@ -57,7 +57,7 @@ class Interjection:
         return end - self.onset > _MAX_BACKCHANNEL
 
     def interrupts(self, words: Sequence[Word], *, is_over: bool) -> bool:
-        """Take the next look. Half a syllable passes for many a word, and a drawl for another."""
+        """Judge its next decode, warily: half a syllable or a drawl is easily taken for a word."""
         is_first, self._decodes = not self._decodes, self._decodes + 1
         said = _words(text := "".join(word.text for word in words))
         is_settled, self._last = is_over or said == self._last, said

@@ -63,7 +63,7 @@ class DecodeJob(Job[Decoded]):
 
     @functools.cached_property
     def words(self) -> Words:
-        """Once it is done: its words, with times on the stream's clock if they were asked for."""
+        """The finished job's words, with times on the stream's clock if they were asked for."""
 
         def time(seconds: float) -> float | None:
             return self.start / SAMPLE_RATE + seconds if self.options.times else None

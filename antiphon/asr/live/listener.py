@@ -19,7 +19,7 @@ _MAX_UNREAD_EVENTS = 256
 
 
 class Listener:
-    """Audio goes in, and `AsrEvent`s come out.
+    """Recognizes a live stream: it takes audio, and reports `AsrEvent`s.
 
     One task makes the calls, in the order of the audio, while another reads the events. When a
     call returns, the events of all utterances that it ended are ready to be read. The calls wait
@@ -80,7 +80,7 @@ class Listener:
         self._cache.close()
 
     async def _catch_up(self) -> None:
-        """Most jobs that hold audio back are quick, so they get no task of their own."""
+        """Run the jobs that hold audio back. Most are quick, so they get no task of their own."""
         self._reconcile()
         while job := self._state.awaited:
             await (self._tasks.get(job) or self._run(job))

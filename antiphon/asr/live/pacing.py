@@ -12,7 +12,7 @@ _STALL = 0.2  # seconds without audio after which a race is over
 
 
 class Pacing:
-    """A pass that waited in a queue is followed by a longer rest, so partials thin under load.
+    """A pass that waited in a queue is followed by a longer cooldown, so partials thin under load.
 
     A caller who sends a recording as fast as it can gets none: they would only slow it down.
     """

@@ -1,4 +1,4 @@
-"""Which decodes of a live stream's window are wanted, and when. Positions are in samples.
+"""Decides when a live stream's window is decoded, and how. Positions are in samples.
 
 A window is decoded again and again as it grows, for partials, and once more when it is settled.
 """
@@ -24,7 +24,7 @@ _CONTENDED_PARTIAL = samples_in(1.25)  # of new audio, while other streams wait 
 
 
 class Passes:
-    """It asks the `router` only about its models and their load, and never for a decode."""
+    """Makes the decode jobs. It asks the `router` only about its models and their load."""
 
     def __init__(self, audio: AudioBuffer, config: StreamConfig, router: Router) -> None:
         self.config, self.pacing = config, Pacing()
@@ -60,7 +60,7 @@ class Passes:
         self._checkpoint = self._router.checkpoint(length, self._options(), self._language)
 
     def start_partial(self, position: int, now: float) -> None:
-        """Start one if it is due. A pass to a new checkpoint always is, since finals need it."""
+        """Start a partial if one is due. One to a new checkpoint always is, as finals need it."""
         if not self.window.has_speech or self.final or self.partial:
             return
         if self._checkpoint > self._cached:
@@ -98,13 +98,13 @@ class Passes:
             self._draft = [piece.token for word in job.outcome.words for piece in word.pieces]
 
     def update_context(self, job: DecodeJob) -> None:
-        """Only settled passes count, so that it does not matter which others ran."""
+        """Keep a settled pass's words and language as context. Partials must not affect it."""
         if isinstance(job.outcome, Decoded):
             self._history = self._history.after(job.stretch, job.outcome.words)
             self._language = job.outcome.language
 
     def side_decode(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
-        """A decode that is no part of any utterance. An `interjection` is a syllable or two."""
+        """Make a decode that belongs to no utterance. An `interjection` is a syllable or two."""
         options, prior = self._options(), Prior(self._language, certain_voice=interjection or None)
         if interjection:  # which are too short to tell a language by
             language = self._router.expected_language(options, self._language)

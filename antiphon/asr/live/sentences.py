@@ -1,4 +1,4 @@
-"""Where a sentence ends in speech that goes on. Positions are in samples.
+"""Finds where a sentence ends in speech that goes on. Positions are in samples.
 
 A model closes any audio with a full stop, so only one that further words follow is believed.
 """
@@ -13,7 +13,7 @@ from antiphon.asr.segments import ends_clause, ends_sentence
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # All these are seconds.
-_MIN_LOOKAHEAD = 0.35  # that must have been heard of the next sentence
+_MIN_LOOKAHEAD = 0.35  # of the next sentence that must have been decoded
 _FULL, _LONG, _TOO_LONG = 7.0, 10.0, 16.0  # from which a breath will do, a clause, and any word
 _BREATH = 0.22  # of no voice; a shorter pause often lies within a phrase
 _TOLERANCE = 0.15  # by which a word's start may be off; its end is often off by far more
@@ -27,7 +27,7 @@ class SentenceEnd(NamedTuple):
 
 
 def sentence_end(job: DecodeJob, utterance: Utterance, onset: int) -> SentenceEnd | None:
-    """Find in an aligned pass where the utterance that has `onset` there can end."""
+    """Find in an aligned pass where the utterance that began at `onset` can end."""
     words, stretch, start = job.words, job.stretch, job.start
     starts = [(word.start or 0) - start / SAMPLE_RATE for word in words]
     before = (start - onset) / SAMPLE_RATE  # seconds of the utterance in earlier windows

@@ -17,7 +17,7 @@ from antiphon.models.files.packages import Package, fetch_or_unpack
 
 logger = logging.getLogger(__name__)
 
-INPUT_SAMPLES = 8 * SAMPLE_RATE  # the most samples that it hears
+INPUT_SAMPLES = 8 * SAMPLE_RATE  # the length of the model's input
 TRAINED_PAUSE = SAMPLE_RATE // 5  # the silence with which its examples end
 _BINS, _THREADS = 80, 2
 _FILE = "smart-turn-v3.2-cpu.onnx"
@@ -30,7 +30,7 @@ _MAKERS_COPY = Package(
 
 
 def find_turn_model(args: SessionArgs, cache: str | None) -> Path | None:
-    """A server starts without the default one if it must, but not without one that was named."""
+    """Return the model's path. The default model may be missing, but not one that was named."""
 
     def fetch() -> Path:
         return fetch_model(args.turn_model, "--turn-model", cache)
@@ -45,7 +45,7 @@ def find_turn_model(args: SessionArgs, cache: str | None) -> Path | None:
 
 
 class SmartTurn:
-    """It runs beside the engine, which is busy with the same pause's words."""
+    """The model runs on threads of its own, since the engine is decoding the same pause."""
 
     def __init__(self, path: Path) -> None:
         self._mel = LogMel(_BINS, torch.device("cpu"))

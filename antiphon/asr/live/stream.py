@@ -69,7 +69,7 @@ class StreamState:
 
     @property
     def background_jobs(self) -> list[Job[Any]]:
-        """Those that run while audio goes on. One that leaves this list is not wanted."""
+        """The jobs that run while audio goes on. The listener cancels one that leaves this list."""
         turn_job = [self._turn_job] if self._turn_job and not self._turn_job.done else []
         return [*self._passes.jobs, *turn_job]
 
@@ -284,7 +284,7 @@ class StreamState:
         self._turn.finish()
         # The next word may have begun as the pause ran out, and needs the quiet before it.
         self._next_turn(end, self._passes.window.start if by_pause else end)
-        if by_pause:  # after speech, the detector misses short words that it would hear alone
+        if by_pause:  # after speech, the detector misses short words that it would detect alone
             self._vad_state = VoiceState()
 
     def _end_sentence(self, end: int) -> None:
@@ -334,7 +334,7 @@ class StreamState:
             self._inputs.append(self._confirm_sentence(self.window))
 
     def _confirm_sentence(self, window: int) -> Step[None]:
-        """Only a final pass checks for skipped words and for other languages."""
+        """Check a sentence's end with a final pass, as only that finds skipped or foreign words."""
         if window == self.window:
             yield from self._cut_window(self._endpointer.position)
 
@@ -374,7 +374,7 @@ class StreamState:
             passes.open(window)
 
     def _final_words(self, job: DecodeJob) -> Step[Words]:
-        """A failure is the turn's, but no word is lost for want of its speaker."""
+        """Wait for a final's words and speakers. If diarization fails, the words are still kept."""
         try:
             yield from job.result()
         except AntiphonError as error:
@@ -392,7 +392,7 @@ class StreamState:
         return job.words
 
     def _settle_sentences(self, job: DecodeJob, words: Words) -> int | None:
-        """Returns where the last of them ends, if the audio can be cut there."""
+        """Commit the pass's whole sentences. Returns where the last ends, if it is safe to cut."""
         cut = None
         while self._config.sentences and (
             found := sentence_end(job, self._utterance, self._turn.onset or 0)

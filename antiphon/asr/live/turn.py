@@ -1,4 +1,4 @@
-"""One utterance's course, as the events that tell of it."""
+"""Turns the course of one utterance into its events."""
 
 import statistics
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from antiphon.audio.pcm import SAMPLE_RATE
 
 
 class Turn:
-    """Nothing is told of a sound until it is confirmed as speech, since clients act on the news."""
+    """A turn emits nothing until its sound is confirmed as speech, since clients act on events."""
 
     def __init__(self, number: int, start: int, emit: Callable[[AsrEvent], None]) -> None:
         self.number = number
@@ -55,7 +55,7 @@ class Turn:
             self._held_words += stable
 
     def pause(self, text: str) -> None:
-        """The final will say this, unless speech resumes."""
+        """Report a pause, with the text that the final will have unless speech resumes."""
         if self._detected and self.confirmed and not self.failure:
             self._paused = True
             self._emit(events.Paused(self.number, text))
@@ -74,7 +74,7 @@ class Turn:
             self.release()
 
     def split(self, end: int) -> None:
-        """Its sentence is over, though the speaker may be going on."""
+        """End the turn at the end of a sentence, though the speaker may be going on."""
         self.resume()
         if self._detected and self.confirmed:
             self._emit(events.SpeechStopped(self.number, end / SAMPLE_RATE))

@@ -8,7 +8,7 @@ from antiphon.asr.transcript import Word, Words
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # A word is stable once it has stood through some further audio and others follow it. One
-# decode alone never makes it so, since a model may invent a long sequel to a broken-off word.
+# decode alone never makes it so, since a model may invent a long continuation of a broken-off word.
 _MIN_FOLLOWING = 2
 
 
@@ -17,7 +17,7 @@ class Utterance:
 
     def __init__(self, *, revise: bool, stable_after: float = 1.0) -> None:
         self.settled: list[Word] = []  # of the windows before this one
-        self.carried: Words = ()  # the last settled words, which this window hears again
+        self.carried: Words = ()  # the last settled words, which this window decodes again
         self._revise = revise
         self.stable_after = stable_after  # seconds
         self._stable: Words = ()  # of this window
@@ -44,11 +44,11 @@ class Utterance:
         return shown[:count], shown[count:]
 
     def preview(self, decoded: Sequence[Word]) -> Words:
-        """The whole utterance, if `decoded` settled the window."""
+        """Return the whole utterance as it would be if `decoded` settled the window."""
         return _trimmed((*self.settled, *self._best(decoded)))
 
     def settle(self, decoded: Sequence[Word], carried: int = 0) -> Words:
-        """Close the window and return new stable words. The next hears `carried` words again."""
+        """Close the window and return new stable words. The next decodes `carried` words again."""
         rest = self._after_stable(decoded)
         self.settled += self._best(decoded)
         # Stable words may reach beyond what is settled; they then belong to the next window.
@@ -64,11 +64,11 @@ class Utterance:
         return self._shown(rest, stable=len(rest))
 
     def begin_next(self) -> None:
-        """What is settled was a whole utterance. The present window opens another."""
+        """Start a new utterance in the present window, after the words that are settled."""
         self.settled, self._opened = [], False
 
     def min_words(self, decoded: Sequence[Word]) -> int:
-        """Of its words, how many the utterance must take: those given out, and at least one."""
+        """Count the decoded words that the utterance must take: all stable ones, or one."""
         given = len(decoded) - len(self._after_stable(decoded))
         return max(given, 1) if self.settled or self._stable else given + 1
 

@@ -52,12 +52,12 @@ class Window:
 
 class Overlap(NamedTuple):
     kept: int  # words that are settled
-    carried: int  # the last of those, which the next window hears again
+    carried: int  # the last of those, which the next window decodes again
     start: int  # of the next window
 
 
 def overlap(words: Sequence[Word], start: int, end: int) -> Overlap:
-    """How to cut a window that has no pause, given its aligned words."""
+    """Choose where to cut a window that has no pause, given its aligned words."""
     times = [(word.start or 0.0, word.end or 0.0) for word in words]
     kept = sum(finish <= end / SAMPLE_RATE - _UNSURE_SECONDS for _, finish in times)
     if kept:

@@ -9,7 +9,7 @@ from antiphon.realtime.session import Session
 
 
 def open_session(setup: Setup, args: SessionArgs, *, created: int, hinted: bool) -> Session:
-    """`hinted` says that the handshake was that of an OpenAI client."""
+    """Start a session. `hinted` says that the handshake was that of an OpenAI client."""
     out, id = Outputs(), new_id("sess")
     openai, vllm = OpenAIDialect(out, id, setup, args), VllmDialect(out, setup.capabilities, args)
     out.emit("session.created", id=id, created=created, session=setup.describe(id))

@@ -23,7 +23,7 @@ def decode_audio(text: Any) -> bytes:
 
 
 class Shape(pydantic.BaseModel):
-    """A null stands for the field's default, but turns off `turn_detection`."""
+    """A schema in which a null stands for the field's default, but turns off `turn_detection`."""
 
     model_config = pydantic.ConfigDict(allow_inf_nan=False, frozen=True)
     unsupported: ClassVar[dict[str, str]] = {}  # fields that would change the result, with advice

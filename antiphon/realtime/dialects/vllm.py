@@ -18,12 +18,13 @@ from antiphon.translation.live import SourceText, StreamEvent
 from antiphon.translation.timing import spaced
 
 _FORMAT = PcmFormat(SAMPLE_RATE)
-_DISTINCTIVE = {"session.update": "model", "input_audio_buffer.commit": "final"}  # by this field
+# An event of these types is vLLM's if it has this field.
+_DISTINCTIVE = {"session.update": "model", "input_audio_buffer.commit": "final"}
 
 
 @dataclass
 class _Run:
-    """It is one utterance, unless its sentences are translated."""
+    """The transcript of one run, which is one utterance unless its sentences are translated."""
 
     text: str = ""
     seconds: float = 0.0

@@ -67,7 +67,7 @@ class CallLink:
             raise RequestError(message, status=429, code="too_many_sessions")
 
     async def serve_sideband(self, link: Link, greeting: str) -> None:
-        """It gets every event from now on, and may send any. The call goes on if it leaves."""
+        """Send a socket all further events, and take its own. The call goes on if it leaves."""
         unsent: Frames[str] = Frames()
         unsent.put(greeting)
 
@@ -96,7 +96,7 @@ class CallLink:
                 task.cancel()
 
     def _deliver(self, frame: str | bytes) -> None:
-        """Nothing can slow a caller's packets, so one that outruns every buffer is dropped."""
+        """Queue a frame. A full buffer ends the call, as nothing can slow a caller's packets."""
         if self._inbox.size > self._args.max_buffered_bytes:
             self.hang_up()
         else:

@@ -1,4 +1,4 @@
-"""Where a call's packets come from and may go.
+"""Controls where a call's packets come from and may go.
 
 aioice would listen on every interface, at any port, and probe each address in an offer. It would
 also keep sending to a caller's first address. It has no options for these, so this module reaches
@@ -26,7 +26,7 @@ _STUN_SECONDS = 3.0
 
 
 class IceAgent:
-    """It ignores an offer's addresses unless the operator allows them.
+    """The agent ignores an offer's addresses unless the operator allows them.
 
     A call connects all the same: the caller probes the server, with the answer's password, and the
     server replies to wherever that came from.
@@ -62,7 +62,7 @@ class IceAgent:
         return len(self._connection.remote_candidates) > _MAX_SOURCES
 
     async def listen(self, reached: str) -> None:
-        """`reached` is the address at which the offer arrived."""
+        """Bind a port and gather candidates. `reached` is the address that the offer came to."""
         connection, host = self._connection, self._args.webrtc_host or reached
         try:
             ipaddress.ip_address(host)

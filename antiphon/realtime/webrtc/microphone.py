@@ -1,4 +1,4 @@
-"""A caller's RTP packets in, and unbroken audio out. It reads no clock.
+"""Turns a caller's RTP packets into unbroken audio. It reads no clock.
 
 A player's jitter buffer delays all sound to even it out. A recognizer needs no even pace, so here
 only what follows a missing packet waits.
@@ -50,7 +50,7 @@ class Microphone:
         return audio
 
     def tick(self, now: float) -> bytes:
-        """A sender that pauses sends nothing, but only silence ends a turn."""
+        """Return the audio that is due, with silence for a sender's pause, so that turns end."""
         audio = self._release(now)
         if self._max_gap < now - self._arrived < _MAX_SILENCE:
             audio += bytes(2 * round((now - self._filled) * FORMAT.rate))

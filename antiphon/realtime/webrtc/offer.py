@@ -18,7 +18,7 @@ class PreparedOffer(NamedTuple):
 
 
 def prepare(offer: str) -> PreparedOffer:
-    """Raises a refusal, or whatever aiortc's parser raises."""
+    """Check an offer and name its sections. Raises a refusal, or what aiortc's parser raises."""
     if len(offer) > _MAX_CHARACTERS:
         raise refusal(f"It is longer than {_MAX_CHARACTERS} characters.")
     if not offer.lstrip().startswith("v="):
@@ -29,7 +29,7 @@ def prepare(offer: str) -> PreparedOffer:
 
 
 def without_own_mids(answer: str) -> str:
-    """An answer names only the sections that its offer named (RFC 9429, section 5.3.1)."""
+    """Remove our names, as an answer names only what its offer did (RFC 9429, section 5.3.1)."""
     return re.sub(rf"a=mid:{_OWN_MID}\d+\r\n", "", answer)
 
 
@@ -38,7 +38,7 @@ def refusal(reason: str) -> RequestError:
 
 
 def _with_mids(offer: str) -> str:
-    """A section without a name takes the next unused one of the BUNDLE, or else a new one."""
+    """Give each unnamed section the next unused mid of the BUNDLE, or else a new one."""
     description, (session, sections) = SessionDescription.parse(offer), grouplines(offer)
     mids = [media.rtp.muxId for media in description.media]
     unused = [mid for mid in _bundle(description) if mid not in mids]

@@ -30,7 +30,7 @@ _EVENTS = "oai-events"
 
 
 def next_tick(period: float) -> float:
-    """All calls work at the same moments, since waking the loop costs more than a packet does."""
+    """Return the next multiple of `period`. Calls share ticks, as waking the loop is costly."""
     return (time.monotonic() // period + 1) * period
 
 
@@ -53,7 +53,7 @@ class _OutputTrack(aiortc.MediaStreamTrack):
 
 
 class Peer:
-    """`take` gives the next bytes to play. `deliver` gets events as text, and sound as bytes."""
+    """A connection. `take` gives the bytes to play, and `deliver` gets events and audio."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class Peer:
         return self._channel.bufferedAmount if self._channel else sum(map(len, self._early))
 
     def send(self, event: str) -> bool:
-        """False if it is longer than the caller takes."""
+        """Send an event. Returns False if it is longer than the caller accepts."""
         if self._channel and self._channel.readyState == "open":
             try:
                 self._channel.send(event)
@@ -125,13 +125,13 @@ class Peer:
         return True
 
     def tick(self) -> None:
-        """Deliver the sound so far. Hearing several packets costs little more than hearing one."""
+        """Deliver the audio so far. Recognizing several packets costs little more than one."""
         audio, self._received = self._received + self._microphone.tick(time.monotonic()), b""
         if audio:
             self._deliver(audio)
 
     def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[Any]]:
-        """As aiortc calls a jitter buffer. Nothing is left for it to decode."""
+        """Take a packet in the place of aiortc's jitter buffer, and leave it nothing to decode."""
         now = time.monotonic()
         self._received += self._microphone.push(packet.sequence_number, packet.payload, now)
         return False, []
@@ -148,7 +148,7 @@ class Peer:
                 await transceiver.stop()  # the answer then rejects its section
 
     def _adopt(self, channel: aiortc.RTCDataChannel) -> None:
-        """The first serves, whatever its label, unless one comes that has OpenAI's."""
+        """Use the first data channel, whatever its label, until one comes with OpenAI's."""
         if self._channel and (channel.label != _EVENTS or self._channel.label == _EVENTS):
             channel.close()
             return
@@ -158,6 +158,6 @@ class Peer:
             self.send(event)
 
     def _read(self, message: str | bytes) -> None:
-        """Some mobile libraries send their JSON as binary messages."""
+        """Deliver a message as text, since some mobile libraries send their JSON as binary."""
         self.tick()  # a commit must follow its audio
         self._deliver(message if isinstance(message, str) else message.decode(errors="replace"))

@@ -31,7 +31,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _BoundedReader(asyncio.StreamReader):
-    """The package reads as much as an event announces."""
+    """Bounds a read, since the wyoming package reads as much as an event announces."""
 
     async def readexactly(self, n: int) -> bytes:
         if n > _MAX_BYTES:
@@ -97,7 +97,7 @@ class WyomingConnection:
             await async_write_event(event.event(), self._writer)
 
     async def _refuse(self, error: Exception) -> None:
-        """Closing with its audio unread would reset the connection, and lose the error."""
+        """Send an error, and read on briefly: closing with data unread would lose it to a reset."""
         body = wire.describe(error)[1]
         with contextlib.suppress(OSError, RuntimeError):
             await self._send(Error(body["message"], body["code"] or body["type"]))
@@ -107,7 +107,7 @@ class WyomingConnection:
                     pass
 
     async def _handle(self, event: Event) -> None:
-        """As the protocol asks, events of other services are ignored."""
+        """Answer one event. As the protocol asks, events of other services are ignored."""
         match event.type:
             case "describe":
                 await self._send(info.describe(self._runtime))
@@ -170,7 +170,7 @@ def _connections(_: Runtime) -> set[WyomingConnection]:
 
 
 def _parsed(kind: type[E], event: Event) -> E:
-    """The package's own readers check no types."""
+    """Validate an event, since the wyoming package's own readers check no types."""
     fields = event.data if isinstance(event.data, dict) else {}
     if len(str(fields)) > _MAX_TEXT:
         raise RequestError(f"An event may hold {_MAX_TEXT} characters.", code="invalid_event")

@@ -1,4 +1,4 @@
-"""One transcription, and one text that is spoken."""
+"""Wyoming's two services, speech to text and text to speech."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ _OUTPUT_FORMAT = 24_000, 2, 1  # rate, width and channels
 
 
 class SpeechToText:
-    """The client says when the speech has ended."""
+    """Transcribes one utterance, whose end the client marks."""
 
     def __init__(self, runtime: Runtime, request: asr.Transcribe, send: Send) -> None:
         known = runtime.recognizer(request.name).languages
@@ -90,7 +90,7 @@ class SpeechToText:
 
 
 class TextToSpeech:
-    """Each clause is spoken as soon as its text is whole."""
+    """Speaks one text, plain or in SSML, a clause at a time as it arrives."""
 
     def __init__(
         self, runtime: Runtime, request: tts.Synthesize | tts.SynthesizeStart, send: Send

@@ -28,7 +28,7 @@ class Configure(BaseModel):
 
 @dataclasses.dataclass
 class _Channel:
-    """Times are seconds of audio."""
+    """The state of one audio channel. Times are seconds of audio."""
 
     final_end: float = 0.0  # where the last final result ended
     committed: float = 0.0
@@ -73,16 +73,16 @@ class DeepgramDialect(Dialect):
             case unknown:
                 raise RequestError(f"Unknown message type {unknown!r:.100}. Known: {_TYPES}.")
 
-    def _configure(self, wanted: Configure) -> None:
-        if features := [name for name, on in (wanted.features or {}).items() if on]:
+    def _configure(self, request: Configure) -> None:
+        if features := [name for name, on in (request.features or {}).items() if on]:
             problem = f"This server does not offer {', '.join(features)[:200]}."
             about = {"code": "UNSUPPORTED_FEATURE", "description": problem}
             self._emit("ConfigureFailure", request_id=self.wording.id, **about)
             return
-        if wanted.keyterms is not None:
-            hotwords = ", ".join(wanted.keyterms)
+        if request.keyterms is not None:
+            hotwords = ", ".join(request.keyterms)
             self._config = dataclasses.replace(self._config, hotwords=hotwords)
-        self._emit("ConfigureSuccess", request_id=self.wording.id, keyterms=wanted.keyterms)
+        self._emit("ConfigureSuccess", request_id=self.wording.id, keyterms=request.keyterms)
 
     def refuse(self, error: Exception, event: Event) -> None:
         status, body = describe(error)
@@ -144,7 +144,7 @@ class DeepgramDialect(Dialect):
         state.stable, state.speaking, state.paused = (), False, False
 
     def _note_silence(self, channel: int, until: float) -> None:
-        """Say what is due once a pause has lasted that long."""
+        """Emit the events that are due if the channel's silence lasts `until` this time."""
         state, query = self._channels[channel], self._query
         if state.speaking:
             return

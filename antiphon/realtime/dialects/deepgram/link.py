@@ -23,9 +23,9 @@ _REASONS = {"invalid_audio": "DATA-0000"}
 
 
 class DecodingLink(SocketLink):
-    """`format` and `channels` hold from the first binary frame on. Channels are interleaved.
+    """Decodes audio into interleaved PCM. The first binary frame sets `format` and `channels`.
 
-    `check_channels` raises if so many cannot be heard apart. It is called as soon as that is known.
+    `check_channels` raises if so many cannot be transcribed apart, as soon as that is known.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class DecodingLink(SocketLink):
                 self._decoder.close()
 
     def _pieces(self, frame: str | bytes) -> Iterator[tuple[StreamDecoder, bytes]]:
-        """What to push into which decoder. No data flushes one."""
+        """Yield the frame's data with the decoder for it. Empty data flushes a decoder."""
         if isinstance(frame, str):
             if self._decoder and _closes(frame):
                 yield self._decoder, b""

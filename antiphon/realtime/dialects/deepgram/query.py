@@ -106,7 +106,7 @@ class ListenQuery(BaseModel):
         return None if self.endpointing is None else max(MIN_PAUSE, self.endpointing / 1e3)
 
     def stream_config(self, runtime: Runtime) -> StreamConfig:
-        """All that cannot be done is refused here."""
+        """Return the config that the query asks for, or refuse what the server cannot do."""
         name = self.model
         if name and _DEEPGRAM_MODELS.fullmatch(name) and not runtime.catalog.find(["speech"], name):
             name = None

@@ -1,4 +1,4 @@
-"""The answer for a whole recording."""
+"""Builds Deepgram's response for a whole recording."""
 
 import dataclasses
 import math

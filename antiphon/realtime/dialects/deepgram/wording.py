@@ -32,7 +32,7 @@ class Wording:
         self._speakers: dict[str, int] = {}  # by their first words
 
     def alternative(self, words: Sequence[Word | TimedWord], *, guessed: bool = False) -> Json:
-        """If the words' language is only `guessed`, every list of profanity applies."""
+        """Format the words. If their language is `guessed`, all profanity lists apply."""
         query = self._query
         if not query.filler_words:
             words = [word for word in words if word.language != "en" or not _is_filler(word)]
@@ -94,5 +94,5 @@ def _is_filler(word: Word | TimedWord) -> bool:
 
 
 def _plain(word: str) -> str:
-    """In lower case, and without the punctuation around it."""
+    """Return the word in lower case, without the punctuation around it."""
     return word.strip(_MARKS).rstrip("-").lower()

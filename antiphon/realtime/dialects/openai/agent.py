@@ -35,7 +35,7 @@ class Interrupted(NamedTuple):
 
 
 class Agent:
-    """The answering half of a session. Call `start_pending` after anything has changed."""
+    """Decides when a session responds. Call `start_pending` after anything has changed."""
 
     def __init__(self, out: Outputs, conversation: ItemHistory, setup: Setup) -> None:
         self.setup = setup
@@ -187,7 +187,7 @@ class Agent:
         return self.setup.converses and vad is not None and vad.create_response
 
     def _answer(self) -> None:
-        """A noise that gave no words deserves no answer, but a request that it cut short does."""
+        """Respond if a request is unanswered, which a noise without words does not count as."""
         turns = turns_of(self._conversation.items)
         if turns and turns[-1].messages[-1]["role"] != "assistant":
             self.respond(self.setup)

@@ -13,7 +13,7 @@ from antiphon.translation.live import StreamEvent
 
 
 class CallDialect(OpenAIDialect):
-    """Binary frames are the caller's track, in the given `format`."""
+    """Reads binary frames as the caller's track, in the given `format`."""
 
     def __init__(
         self, out: Outputs, id: str, setup: Setup, args: SessionArgs, format: PcmFormat
@@ -56,14 +56,14 @@ class CallDialect(OpenAIDialect):
             self.output.add(response, progress.audio)
 
     def _truncate_item(self, event: Event) -> None:
-        """What is cut from the history must not be played."""
+        """Truncate an item and stop its playback, as what leaves the history must not play."""
         playing = (item.id for response in self.output.responses for item in response.items)
         if parse(schema.ItemTruncate, event).item_id in playing:
             self._stop_playback()
         super()._truncate_item(event)
 
     def _stop_playback(self, reason: str = "client_cancelled") -> None:
-        """A response cannot go on once a part of its sound is gone."""
+        """Drop the unplayed audio, and cancel its responses, which cannot go on without it."""
         for response in self.output.responses:
             if response.status == "in_progress":
                 self.agent.stop(response, reason)

@@ -23,7 +23,7 @@ class ItemPart:
 
     @property
     def words(self) -> str | None:
-        """The text, as far as it was heard."""
+        """The text, up to where its playback stopped."""
         if self.played is None:
             return self.text
         words, left = "", self.played
@@ -37,7 +37,7 @@ class ItemPart:
         return words
 
     def take_back(self, unplayed: str) -> None:
-        """Count the last clauses as not heard, since another item will say them."""
+        """Count the last clauses as not played, since another item will say them."""
         kept = list(self.clauses)
         while kept and unplayed.endswith(kept[-1][0]):
             unplayed = unplayed.removesuffix(kept.pop()[0])
@@ -83,7 +83,7 @@ class Item:
 
 
 class ItemHistory:
-    """Past `max_chars` it forgets its oldest items, and its system messages last."""
+    """Holds the items. Past `max_chars` it forgets the oldest, and system messages last."""
 
     def __init__(self, out: Outputs, max_chars: int) -> None:
         self._out = out
@@ -104,7 +104,7 @@ class ItemHistory:
         return item
 
     def insert(self, item: Item, after: str | None = None) -> None:
-        """`after` is an item's id, "root" for the head, or anything else for the tail."""
+        """Insert `after` the item with this id, at the head for "root", or else at the tail."""
         ids = ["root", *(known.id for known in self.items)]
         self.items.insert(ids.index(after) if after in ids else len(self.items), item)
         excess = sum(known.size for known in self.items) - self._max_chars
@@ -129,7 +129,7 @@ class ItemHistory:
 
 
 def turns_of(items: Sequence[Item]) -> list[ChatTurn]:
-    """Chat messages, grouped by the user's items. Each group can be dropped by itself."""
+    """Make chat messages, grouped into turns that truncation can drop one by one."""
     turns: list[ChatTurn] = []
     for id, message in _messages(items):
         if not turns or message["role"] in ("user", "system"):

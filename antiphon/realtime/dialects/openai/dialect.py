@@ -117,7 +117,7 @@ class OpenAIDialect(Dialect):
         playback.advance(seconds)
 
     def _with_reply_state(self, turns: live.TurnDetection) -> live.TurnDetection:
-        """With what the reply means for the caller's next sounds."""
+        """Tell turn detection what the reply is saying, so that it can judge echo and barge-in."""
         agent, playback = self.agent, self.agent.playback
         on_words = agent.speaking and self._args.interrupt_on == "words"
         turns = replace(turns, interrupt_on_words=on_words, agent_text=agent.last_said)
@@ -213,11 +213,11 @@ class OpenAIDialect(Dialect):
         self.agent.cancel(parse(schema.ResponseCancel, event).response_id)
 
     def _echo_mark(self, event: Event) -> None:
-        """Events are handled in order, so the echo says that all audio before it was heard."""
+        """Events are handled in order, so the echo says that all audio before it is processed."""
         self._out.emit("antiphon.mark", name=parse(schema.Mark, event).name)
 
     def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[InputTranscript, bytes]]]:
-        """The item, and those of its parts that are still to be transcribed."""
+        """Return the new item, and the audio of its parts that must still be transcribed."""
         if new.type == "item_reference":
             message = "An item_reference belongs in a response's input."
             raise RequestError(message, code="invalid_value", param="item.type")

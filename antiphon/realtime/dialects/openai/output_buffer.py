@@ -1,4 +1,4 @@
-"""A call's replies, from when they are synthesised until they have been played."""
+"""Holds a call's replies from when they are synthesised until they have been played."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ _MAX_AHEAD_SECONDS = 30  # beyond which synthesis waits
 
 @dataclass(slots=True)
 class _ItemAudio:
-    """Of one item."""
+    """The audio of one conversation item."""
 
     item: Item
     waiting: bytearray = field(default_factory=bytearray)
@@ -29,7 +29,7 @@ class OutputAudioBuffer:
         self._playing: Response | None = None
 
     def has_room(self, response: Response) -> bool:
-        """The first in line must not wait for those that wait for it."""
+        """Whether synthesis may go on. The first response does not count those that wait for it."""
         counted = [response] if response is next(iter(self._queued), None) else self._queued
         size = sum(len(sound.waiting) for each in counted for sound in self._queued[each])
         return size < _MAX_AHEAD_SECONDS * self._bytes_per_second
@@ -41,7 +41,7 @@ class OutputAudioBuffer:
         sounds[-1].waiting += audio
 
     def take(self, size: int) -> bytes:
-        """What to play next, which may be less, or nothing."""
+        """Return the next `size` bytes to play, or as many as there are."""
         for response, sounds in self._queued.items():
             if response is not self._playing:
                 self._playing = response
@@ -62,7 +62,7 @@ class OutputAudioBuffer:
         return list(self._queued)
 
     def clear(self) -> None:
-        """Each item keeps only what was played of it."""
+        """Drop all unplayed audio, and truncate each item to what was played of it."""
         queued, self._queued = self._queued, {}
         for response, sounds in queued.items():
             self._out.emit("output_audio_buffer.cleared", response_id=response.id)

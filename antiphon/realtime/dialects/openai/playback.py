@@ -1,4 +1,4 @@
-"""What the client's loudspeaker is playing, as far as the server can tell."""
+"""Tracks what the client's loudspeaker is playing, as far as the server can tell."""
 
 import re
 from collections import deque
@@ -13,7 +13,7 @@ _SENTENCES = re.compile(r"(?<=[.!?؟])\s+|(?<=[。！？])(?=.)")
 
 
 class Playback:
-    """Its clock is the client's input audio, in which any echo lies."""
+    """Playback is timed by the client's input audio, since that is where any echo lies."""
 
     def __init__(self) -> None:
         self.reference = EchoReference()  # fed only in a session that cancels echo
@@ -32,12 +32,12 @@ class Playback:
 
     @property
     def text(self) -> str:
-        """The words of those sounds, and of a few before them."""
+        """The words of the clauses that have lately begun to play."""
         return " ".join(text for start, text in self._clauses if start <= self._now)
 
     @property
     def sentences(self) -> str:
-        """The one that is playing, as far as it is known, and the one before it."""
+        """The sentence that is playing, as far as it is known, and the one before it."""
         begun = _SENTENCES.split(self.text)[-2:]
         goes_on = not _SENTENCES.search(f"{begun[-1]} ")
         return " ".join(begun) + _SENTENCES.split(self._later)[0] * goes_on

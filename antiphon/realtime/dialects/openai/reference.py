@@ -9,7 +9,7 @@ _LATE_STOP_BYTES = 2 * SAMPLE_RATE * 3 // 10  # what a client plays before it he
 
 
 class EchoReference:
-    """PCM at 16 kHz. Like `Playback`, it runs on the clock of the client's input audio."""
+    """Queues PCM at 16 kHz. Like `Playback`, it is timed by the client's input audio."""
 
     def __init__(self) -> None:
         self._queued = bytearray()
@@ -24,7 +24,7 @@ class EchoReference:
             self._queued += pcm.encode(self._reader.push(audio))
 
     def advance(self, seconds: float) -> bytes:
-        """What plays in that time, with silence where nothing does."""
+        """Return what plays in the next `seconds`, with silence where nothing does."""
         count, self._owed = divmod(seconds * SAMPLE_RATE + self._owed, 1)
         size = 2 * int(count)
         played = bytes(self._queued[:size]).ljust(size, b"\0")

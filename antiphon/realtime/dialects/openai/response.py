@@ -1,4 +1,4 @@
-"""One response: a reply's progress in, OpenAI's events out."""
+"""Turns the progress of one reply into OpenAI's response events."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ class Response:
 
     @property
     def spoken(self) -> str:
-        """All that it and those that it resumes have said, if it has done nothing but speak."""
+        """The text of this response and of those it resumes, or "" unless it has only spoken."""
         if len(self.items) != 1 or not self.items[0].parts or not self.setup.voice:
             return ""
         earlier = self.resumes.text.removesuffix(self.resumes.unplayed) if self.resumes else ""
@@ -175,7 +175,7 @@ class Response:
 
 
 def _usage(ended: ReplyEnded) -> Event:
-    """The model reads and writes text alone."""
+    """Describe the token usage. No token is audio, since the model reads and writes text."""
     prompt, completion, cached = ended.prompt_tokens, ended.completion_tokens, ended.cached_tokens
     return {
         "total_tokens": prompt + completion,

@@ -1,4 +1,4 @@
-"""A session's settings: how updates merge, and what the result means for hearing and replying."""
+"""A session's settings: how updates merge, and what they mean for recognition and replies."""
 
 from typing import Any, Self
 
@@ -35,7 +35,7 @@ _CLIENT_COMMITS = ("gpt-realtime-whisper", "gpt-live-transcribe")
 
 
 def merge(old: dict[str, Any], new: Any) -> dict[str, Any]:
-    """What is omitted stays. A group of settings that changes its `type` starts afresh."""
+    """Apply an update. Omitted settings stay, but a group whose `type` changes starts afresh."""
     if not isinstance(new, dict):
         raise RequestError("`session` must be an object.", code="invalid_value", param="session")
     merged = old | new
@@ -90,7 +90,7 @@ class Setup:
         return setup
 
     def overridden(self, response: dict[str, Any]) -> "Setup":
-        """For one response, whose nulls change nothing."""
+        """Return the setup for one response, with its own settings. Its nulls change nothing."""
         overrides = {k: response[k] for k in _RESPONSE_OVERRIDES if response.get(k) is not None}
         return self.updated(overrides) if overrides else self
 
@@ -129,7 +129,7 @@ class Setup:
             raise RequestError(message, code="invalid_value", param="tool_choice")
 
     def describe(self, id: str) -> Event:
-        """The whole session, as the client is shown it."""
+        """Return the whole session, as the client is shown it."""
         session = self.settings.model_dump(exclude_none=True)
         audio_input = session["audio"]["input"]
         audio_input["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)

@@ -18,7 +18,7 @@ _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 @dataclass(slots=True)
 class InputTranscript:
-    """Audio on its way to being a transcript, and the place where that belongs."""
+    """The transcript of one utterance or clip, and the part of an item that it fills."""
 
     item_id: str = field(default_factory=lambda: new_id("item"))
     part: ItemPart = field(default_factory=lambda: ItemPart("input_audio", text=None))
@@ -30,7 +30,7 @@ class InputTranscript:
     def report(
         self, event: Partial | Final | Failed | SourceText, setup: Setup, out: Outputs
     ) -> None:
-        """Emit the events for it. Captions show what was said, and the others its translation."""
+        """Emit the client's events. Captions show what was said, even if the rest is translated."""
         if isinstance(event, Final | Failed):
             self.part.text = event.text if isinstance(event, Final) else ""
         if not self.shown:
@@ -72,7 +72,7 @@ class InputTranscript:
 
 
 def _segments(words: Sequence[Word]) -> Iterator[Event]:
-    """One for each run of a speaker's words."""
+    """Yield a segment for each run of one speaker's words."""
     for speaker, run in itertools.groupby(words, lambda word: word.speaker):
         if speaker and (own := list(run)):
             yield {
