@@ -23,7 +23,7 @@ from transformers import GenerationConfig, GenerationMixin
 
 from antiphon.asr.live.pacing import Pacing
 from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
-from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Rules, blocks_in
+from antiphon.asr.parakeet.tasks import MAX_FRAMES, DecodeTask, Open, Rules, blocks_in
 from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.whisper.clip import Prompting
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
@@ -238,7 +238,7 @@ def passes(recognizer: Recognizer) -> Iterator[Callable[[Samples, Urgency], Awai
 
     def parakeet(samples: Samples, urgency: Urgency) -> Awaitable[object]:
         return recognizer.run(
-            Decode(samples, Rules(), blocks_in(len(samples))), urgency, context.id
+            DecodeTask(samples, Rules(), blocks_in(len(samples))), urgency, context.id
         )
 
     if isinstance(recognizer, WhisperRecognizer):

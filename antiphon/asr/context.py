@@ -24,7 +24,7 @@ _ONE_WORD_SECONDS = 0.6
 LINE_NOISE = 10 ** (-35 / 20)  # of the speaker's level; a whisper is louder
 
 
-class Context(NamedTuple):
+class SpeechContext(NamedTuple):
     """What a model is to hear around one stretch. Its words are no part of the result."""
 
     before: Samples = NO_SAMPLES
@@ -53,7 +53,7 @@ class SpeechHistory:
         samples = np.concatenate([self._in(words[-1].language), speech])
         return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], stretch.level)
 
-    def context_for(self, stretch: Stretch, language: str, *, primed: bool) -> Context:
+    def context_for(self, stretch: Stretch, language: str, *, primed: bool) -> SpeechContext:
         """Return the context for a stretch in this language. A long one needs none.
 
         It helps most before the stretch. But a model then takes a lone word for an item of a list,
@@ -61,13 +61,13 @@ class SpeechHistory:
         word it goes after the stretch, as the primer always does.
         """
         if not is_short(stretch):
-            return Context()
+            return SpeechContext()
         own, primer = self._in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
         if primed and language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
             primer = _primer() * np.float32(stretch.level)
         if stretch.spoken < _ONE_WORD_SECONDS or not self.last_word:
-            return Context(after=np.concatenate([own, primer]))
-        return Context(own, self.last_word.text, primer)
+            return SpeechContext(after=np.concatenate([own, primer]))
+        return SpeechContext(own, self.last_word.text, primer)
 
     def _in(self, language: str) -> Samples:
         return (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from antiphon.asr.context import Context
+from antiphon.asr.context import SpeechContext
 from antiphon.asr.cutting import Stretch, frames
 from antiphon.asr.joining import beyond
 from antiphon.asr.language.scripts import without_script
@@ -111,7 +111,7 @@ class Decoding:
             return []
         words: list[TimedWord] = []
         for piece in _pieces(part) if retry.pieces else [part]:
-            context = self._context(member, piece, language) if retry.context else Context()
+            context = self._context(member, piece, language) if retry.context else SpeechContext()
             framed = _padded(piece, member.retry_silence * retry.pieces)
             prior = Prior(state, context=context)
             if not self._is_new(member, framed, context) and piece is part:
@@ -140,12 +140,12 @@ class Decoding:
 
     def _context(
         self, member: Recognizer, stretch: Stretch, language: str, *, primed: bool = True
-    ) -> Context:
+    ) -> SpeechContext:
         if not member.uses_context or self._options.partial:
-            return Context()
+            return SpeechContext()
         return self._prior.history.context_for(stretch, language, primed=primed)
 
-    def _is_new(self, member: Recognizer, stretch: Stretch, context: Context) -> bool:
+    def _is_new(self, member: Recognizer, stretch: Stretch, context: SpeechContext) -> bool:
         """Note a pass. If it has been made before, it would only give the same words."""
         count = len(self._tried)
         self._tried.add((member, stretch.first, len(stretch.samples), context.lengths))

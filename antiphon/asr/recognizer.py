@@ -10,33 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from antiphon.asr.context import Context, SpeechHistory
+from antiphon.asr.context import SpeechContext, SpeechHistory
 from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.language.tracker import LanguageProbs, LanguageState
 from antiphon.asr.transcript import Hypothesis
 from antiphon.audio.pcm import Samples
 from antiphon.audio.vad import FRAME
+from antiphon.config.transcription import SpeechOptions
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Sampling, Urgency
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
-MAX_BEAMS = 16
 TOKENS_PER_SECOND = 50  # of audio, as usage is reported
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
-    """How to transcribe."""
+class Options(SpeechOptions):
+    """How to decode. Its languages are codes, and a `language` of None detects it."""
 
-    model: str | None = None  # the one of several that must do it; None leaves the choice open
-    language: str | None = None  # None detects it
-    languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
     language_per_utterance: bool = False
     translate: bool = False  # into English
-    prompt: str = ""
-    hotwords: str = ""
-    dictation: bool = False
     sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=UNCAPPED))
     beams: int = 0  # the width of a beam search, if one is wanted
     length_penalty: float = 1.0  # the power of its length by which a beam's logprob is divided
@@ -46,13 +40,8 @@ class Options:
     live: bool = False
     partial: bool = False  # a later pass will replace the result, so it is not checked
 
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """The languages that the speech may be in; empty means all."""
-        return (self.language,) if self.language else self.languages
 
-
-class EncoderCache(contextlib.ExitStack):
+class WindowCache(contextlib.ExitStack):
     """What recognizers keep in the engine between the passes over one live window."""
 
     def __init__(self) -> None:
@@ -69,8 +58,10 @@ class Prior(NamedTuple):
     draft: Sequence[int] = ()  # the tokens of an earlier decode
     certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
     checkpoint: int = 0  # the stretch's last, as `Recognizer.checkpoint` gave it
-    cache: EncoderCache | None = None
-    context: Context = Context()  # the router chooses it from the history, for each pass
+    cache: WindowCache | None = None
+    context: SpeechContext = (
+        SpeechContext()
+    )  # the router chooses it from the history, for each pass
 
     def is_voice(self, stretch: Stretch) -> bool:
         """Whether the stretch is surely no mere noise."""

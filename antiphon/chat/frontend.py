@@ -1,13 +1,12 @@
 """Turns a caller's request into the engine's commands. It needs no engine."""
 
-import copy
 import dataclasses
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pydantic
 
@@ -77,14 +76,6 @@ class Frontend:
         self.default_sampling = _default_sampling(Path(facts["folder"]), args)
         self._eos_tokens = frozenset(facts["eos_tokens"])
         self._args, self._facts = args, facts
-        self._lora: Lora | None = None
-        self._tenant = ""
-
-    def adapted(self, lora: Lora | None, tenant: str = "") -> Self:
-        """The same front end for requests that use this adapter, and share no other's cache."""
-        view = copy.copy(self)
-        view._lora, view._tenant = lora, tenant
-        return view
 
     def tokenize(self, prompt: PromptLike, *, add_special_tokens: bool = True) -> Prompt:
         match prompt:
@@ -170,13 +161,15 @@ class Frontend:
         priority: int = 0,
         family: str | None = None,
         live: bool = False,
+        lora: Lora | None = None,
+        tenant: str = "",
     ) -> Generation:
         """Check a request whole, so that a refusal comes before any work."""
         params = params.clone()  # the caller may go on changing theirs
         prompt = self._truncate(self.tokenize(prompt), params.truncate_prompt_tokens)
         sampling = self._sampling(params, room=self.max_model_len - len(prompt.tokens))
-        lora_request, adapter = self._lora or (None, None)
-        salt = self._tenant, prompt.cache_salt
+        lora_request, adapter = lora or (None, None)
+        salt = tenant, prompt.cache_salt
         if prompt.embeds is not None and params.prompt_logprobs is not None:
             raise RequestError("prompt_embeds has no tokens to score.", param="prompt_logprobs")
         content = () if prompt.embeds is None else (prompt_embeds.digest(prompt.embeds),)

@@ -9,15 +9,16 @@ from typing import Any, Self
 
 import pydantic
 
+from antiphon.caller import PerCaller
 from antiphon.chat.conversation import Conversation
-from antiphon.chat.frontend import Frontend, Rendered
+from antiphon.chat.frontend import Frontend, PromptLike, Rendered
 from antiphon.chat.generation import Generation
 from antiphon.chat.lora import Lora
 from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
 from antiphon.chat.parser import ReplyParser
-from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest, TokenCounter, uncounted
+from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.config.version import __version__
@@ -27,7 +28,7 @@ from antiphon.engine.threads import on_thread
 from antiphon.errors import RequestError
 
 
-class ChatModel:
+class ChatModel(PerCaller):
     """Runs what its `frontend` prepares. It is also the `ReplyBackend` of voice sessions."""
 
     def __init__(
@@ -40,15 +41,20 @@ class ChatModel:
         self.fingerprint = _fingerprint(facts, engine_args, chat_args)
         self._engine = engine
         self._running: set[Generation] = set()
-        self._count: TokenCounter = uncounted
+        self._lora: Lora | None = None
 
-    def adapted(self, lora: Lora | None, tenant: str = "", count: TokenCounter = uncounted) -> Self:
-        """The same model for one tenant, and with an adapter under the adapter's name."""
-        view = copy.copy(self)
-        view.name = lora.request.lora_name if lora else self.name
-        view.frontend = self.frontend.adapted(lora, tenant)
-        view._count = count
-        return view
+    def with_lora(self, lora: Lora) -> Self:
+        """Return a handle on the same model with this adapter, under the adapter's name."""
+        handle = copy.copy(self)
+        handle.name, handle._lora = lora.request.lora_name, lora
+        return handle
+
+    def new_request(
+        self, id: str, prompt: PromptLike, params: SamplingParams, **options: Any
+    ) -> Generation:
+        """As `Frontend.prepare`, with this handle's adapter and tenant. It may block."""
+        tenant = self.caller.tenant
+        return self.frontend.prepare(id, prompt, params, lora=self._lora, tenant=tenant, **options)
 
     async def render(
         self,
@@ -83,7 +89,7 @@ class ChatModel:
     ) -> Generation:
         generation = await on_thread(
             urgency,
-            lambda: self.frontend.prepare(id, chat.prompt, chat.params, urgency=urgency, **options),
+            lambda: self.new_request(id, chat.prompt, chat.params, urgency=urgency, **options),
         )
         generation.aborted = chat.aborted
         return generation
@@ -98,7 +104,9 @@ class ChatModel:
                     yield output
         finally:
             self._running.discard(generation)
-            self._count(len(generation.prompt.tokens), generation.generated_tokens)
+            self.caller.usage.count_tokens(
+                len(generation.prompt.tokens), generation.generated_tokens
+            )
 
     async def complete(self, generation: Generation) -> RequestOutput:
         [output] = await self.complete_all([generation])

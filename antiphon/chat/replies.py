@@ -1,6 +1,6 @@
 """The narrow interface through which a conversation gets its replies."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -56,12 +56,6 @@ class ReplyEnded:
 
 
 ReplyEvent = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta | ReplyEnded
-
-TokenCounter = Callable[[int, int], None]  # is told the tokens of a prompt and of its reply
-
-
-def uncounted(prompt: int, completion: int) -> None:
-    pass
 
 
 class ReplyBackend(Protocol):

@@ -89,7 +89,7 @@ def add_flags(
             details["action"] = _Collect
         elif choices := field.metadata["choices"]:
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
-        shown = "" if field.default in (None, ()) else f" (default: {field.default})"
+        shown = "" if field.default in (None, (), "") else f" (default: {field.default})"
         (group(owner) if common and field.name not in common else parser).add_argument(
             *filter(None, [flag_of(field.name), field.metadata["alias"]]),
             default=default,

@@ -41,9 +41,16 @@ _REFERENCE_SPEECH = 1.0  # seconds, at least
 
 
 class Diarizer:
-    def __init__(self, args: SpeakerArgs, detector: VoiceDetector, cache: str | None) -> None:
+    def __init__(
+        self,
+        args: SpeakerArgs,
+        detector: VoiceDetector,
+        cache: str | None,
+        must_wait: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`must_wait` says whether live finals need the cores."""
         self._args, self._detector, self._cache = args, detector, cache
-        self.must_wait: Callable[[], bool] = lambda: False  # whether live finals need the cores
+        self.must_wait = must_wait
         self._threads = min(torch.get_num_threads(), _MAX_THREADS)
         self._live = ThreadPoolExecutor(self._threads, "speakers-live")
         self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=_lower_priority)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from antiphon.audio.turns import SpeakerTurn
+from antiphon.config.transcription import MAX_SPEAKERS
 from antiphon.diarize.phrases import Phrase
-from antiphon.diarize.voices import MAX_SPEAKERS, SpeakerEmbedding, closest, cluster, similarity
+from antiphon.diarize.voices import SpeakerEmbedding, closest, cluster, similarity
 
 Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from antiphon.config.transcription import MAX_SPEAKERS
 from antiphon.diarize.models import Floats
 
-MAX_SPEAKERS = 32
 MERGE_THRESHOLD = 0.5  # the similarity from which two groups are one speaker
 
 _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise

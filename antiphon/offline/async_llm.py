@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from antiphon.chat.frontend import Frontend, PromptLike
+from antiphon.chat.frontend import PromptLike
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
@@ -69,15 +69,14 @@ class AsyncLLM(AsyncController):
             raise RequestError(f"A request with the id {request_id!r} is already running.")
         aborted = self._aborts[request_id] = asyncio.Event()
         try:
-            lora = await self._lora(lora_request) if lora_request else None
-            frontend = self._model.frontend.adapted(lora)
+            model = self._model
+            if lora_request:
+                model = model.with_lora(await self._lora(lora_request))
             if isinstance(prompt, AsyncIterable):
-                outputs = self._extend(
-                    frontend, request_id, aiter(prompt), sampling_params, priority
-                )
+                outputs = self._extend(model, request_id, aiter(prompt), sampling_params, priority)
             else:
                 generation = await self._prepare(
-                    frontend, request_id, prompt, sampling_params, priority
+                    model, request_id, prompt, sampling_params, priority
                 )
                 outputs = self._model.stream(generation)
             async with contextlib.aclosing(outputs):
@@ -98,7 +97,7 @@ class AsyncLLM(AsyncController):
 
     async def _prepare(
         self,
-        frontend: Frontend,
+        model: ChatModel,
         request_id: str,
         prompt: PromptLike,
         params: SamplingParams,
@@ -106,7 +105,7 @@ class AsyncLLM(AsyncController):
         family: str | None = None,
     ) -> Generation:
         generation = await asyncio.to_thread(
-            frontend.prepare,
+            model.new_request,
             request_id,
             prompt,
             params,
@@ -118,7 +117,7 @@ class AsyncLLM(AsyncController):
 
     async def _extend(
         self,
-        frontend: Frontend,
+        model: ChatModel,
         request_id: str,
         inputs: AsyncIterator[StreamingInput],
         params: SamplingParams,
@@ -135,14 +134,14 @@ class AsyncLLM(AsyncController):
             each = _check_extendable(chunk.sampling_params or params)
             each = dataclasses.replace(each, output_kind=RequestOutputKind.DELTA)
             more = await asyncio.to_thread(
-                frontend.tokenize, chunk.prompt, add_special_tokens=not history.tokens
+                model.frontend.tokenize, chunk.prompt, add_special_tokens=not history.tokens
             )
             if more.embeds is not None:
                 raise RequestError("Streaming input takes text or token ids, not prompt_embeds.")
             prompt = Prompt(
                 history.tokens + more.tokens, None, history.cache_salt or more.cache_salt
             )
-            generation = await self._prepare(frontend, request_id, prompt, each, priority, family)
+            generation = await self._prepare(model, request_id, prompt, each, priority, family)
             async with contextlib.aclosing(self._model.stream(generation)) as outputs:
                 async for last in outputs:
                     total = _joined(total, last.outputs[0])

@@ -46,8 +46,8 @@ class LLMEngine(Controller):
         """Queue a request. Of two that wait, the lower `priority` goes first."""
         if request_id in self._requests:
             raise RequestError(f"A request with the id {request_id!r} is already running.")
-        frontend = self.frontend.adapted(self._lora(lora_request) if lora_request else None)
-        generation = frontend.prepare(request_id, prompt, params, priority=priority)
+        lora = self._lora(lora_request) if lora_request else None
+        generation = self.frontend.prepare(request_id, prompt, params, priority=priority, lora=lora)
         self._requests[request_id] = generation
         for command in generation.commands:
             self._by_command[command.id] = generation

@@ -1,7 +1,9 @@
 """Speech to text in this process, without a server."""
 
 import contextlib
+import dataclasses
 import functools
+import inspect
 import io
 import os
 import threading
@@ -21,213 +23,151 @@ import numpy.typing as npt
 
 from antiphon.asr.dictation import check_language
 from antiphon.asr.live.events import Final, Partial, StreamConfig, TurnDetection
-from antiphon.asr.live.listener import Listener
-from antiphon.asr.recognizer import MAX_BEAMS, UNCAPPED, Options
-from antiphon.asr.registry import family_of
-from antiphon.asr.router import Router
+from antiphon.asr.recognizer import Options
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio, AudioArray, AudioFile, to_mono
 from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
-from antiphon.audio.tracks import TrackChoice
-from antiphon.audio.vad import VoiceDetector
-from antiphon.chat.model import ChatModel
-from antiphon.chat.remote.client import RemoteChat
 from antiphon.config import flags
-from antiphon.config.engine import EngineArgs
+from antiphon.config.engine import AsyncEngineArgs
 from antiphon.config.models import (
-    ChatArgs,
     RemoteChatArgs,
     SpeakerArgs,
     SpeechArgs,
     TranslationArgs,
 )
-from antiphon.diarize.diarizer import Diarizer, LiveDiarization
-from antiphon.engine.client import Engine
-from antiphon.engine.messages import Sampling
-from antiphon.engine.text_worker import TextWorker
-from antiphon.engine.worker import Loader
+from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.transcription import SpeechOptions, TranscriptionOptions
+from antiphon.diarize.diarizer import LiveDiarization
 from antiphon.errors import EngineError, RequestError
 from antiphon.offline.background import BackgroundLoop
 from antiphon.offline.live import LiveWords
-from antiphon.runtime.speakers import Speakers
-from antiphon.translation.plan import ENGLISH, TranslationPlan, language_code, written_by
-from antiphon.translation.recordings import in_language
+from antiphon.runtime.models import Models
+from antiphon.runtime.transcription import transcribe, with_language_codes
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Recording = str | os.PathLike[str] | bytes | npt.NDArray[Any]
 Chunk = bytes | npt.NDArray[Any]
 
-_CHAT, _CHAT_TOKENS = "chat", 2048
+_CHAT_TOKENS = 2048  # a sentence to translate and its context need no more room
+_MODEL_ARGS = SpeechArgs, SpeakerArgs, RemoteChatArgs, TranslationArgs
+
+
+def _with_keywords(*classes: type) -> Callable[[F], F]:
+    """List the options of these dataclasses in a method's signature, for `help` to show."""
+
+    def decorate(method: F) -> F:
+        *named, rest = inspect.signature(method).parameters.values()
+        named += [
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for options in classes
+            for field in dataclasses.fields(options)
+            if field.name != "known_speaker_names"
+        ]
+        method.__signature__ = inspect.Signature([*named, rest])  # type: ignore[attr-defined]
+        return method
+
+    return decorate
 
 
 class Transcriber:
     """Speech models, loaded once. Its methods block, and several threads may share it.
 
     A `chat_model`, or the server at `chat_url`, is for translating.
-    `options` are those of `EngineArgs`, such as `device=` and `quantization=`.
+    `options` are the server's for those models, such as `default_language=`, and those of
+    `EngineArgs`, such as `device=` and `quantization=`.
     """
 
+    @_with_keywords(*_MODEL_ARGS)
     def __init__(
         self,
         model: str | os.PathLike[str] = SpeechArgs.speech_model,
         *,
-        default_language: str | None = None,
-        encoder_input: str = SpeechArgs.encoder_input,
-        segmentation_model: str | os.PathLike[str] = SpeakerArgs.segmentation_model,
-        speaker_model: str | os.PathLike[str] = SpeakerArgs.speaker_model,
         chat_model: str | os.PathLike[str] | None = None,
-        chat_url: str | None = None,
-        chat_url_key: str | None = None,
-        chat_url_model: str | None = None,
-        translation_languages: Sequence[str] = TranslationArgs.translation_languages,
         **options: Any,
     ) -> None:
-        speech = SpeechArgs(
-            speech_model=os.fspath(model),
-            default_language=default_language,
-            encoder_input=encoder_input,
-        )
-        speakers = SpeakerArgs(
-            segmentation_model=os.fspath(segmentation_model), speaker_model=os.fspath(speaker_model)
-        )
-        remote = RemoteChatArgs(
-            chat_url=chat_url, chat_url_key=chat_url_key, chat_url_model=chat_url_model
-        )
-        translation = flags.build(TranslationArgs, {"translation_languages": translation_languages})
+        options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+        names = {name for args in _MODEL_ARGS for name in flags.names(args)}
+        own = {name: options.pop(name) for name in names & options.keys()}
+        own = {"speech_model": os.fspath(model), "voice": "none", "turn_model": "none"} | own
         options.setdefault("disable_log_stats", True)
-        if chat_model:  # a sentence and its context need no more room than this
-            options = {"max_model_len": _CHAT_TOKENS, **options, "model": os.fspath(chat_model)}
-        args = EngineArgs.from_keywords(**options)
-        families = {each: family_of(each.speech_model, args) for each in speech.each()}
-        loaders: dict[str, Loader] = {
-            each.speech_model: functools.partial(f.worker, each) for each, f in families.items()
-        }
-        loaders |= {_CHAT: TextWorker} if chat_model and not chat_url else {}
+        chat = NO_MODEL
+        if chat_model and not own.get("chat_url"):
+            chat = options["model"] = os.fspath(chat_model)
+            options.setdefault("max_model_len", _CHAT_TOKENS)
+        settings = flags.build(Settings, own | {"chat_model": chat})
+        engine = AsyncEngineArgs.from_keywords(**options)
         with contextlib.ExitStack() as stack:
-            engine = stack.enter_context(contextlib.closing(Engine(args, loaders)))
-            members = [f.recognizer(engine, each.speech_model) for each, f in families.items()]
-            self._recognizer = Router(members, default_language)
-            self._voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
-            self._diarizer = Diarizer(speakers, self._voice_detector, args.download_dir)
-            stack.callback(self._diarizer.close)
+            self._models = Models(dataclasses.replace(settings, engine=engine))
+            stack.callback(self._models.close)
             self._loop = stack.enter_context(contextlib.closing(BackgroundLoop()))
-            writer: ChatModel | RemoteChat | None = None
-            if chat_url:
-                writer = other = RemoteChat(remote)
-                stack.callback(lambda: self._loop.run(other.aclose()))
-            elif chat_model:
-                writer = ChatModel(engine, _CHAT, args, ChatArgs())
-            self._ways = TranslationPlan(self._recognizer, writer, written_by(writer, translation))
+            if remote := self._models.remote():
+                stack.callback(lambda: self._loop.run(remote.aclose()))
             self._resources = stack.pop_all()
 
+    @_with_keywords(TranscriptionOptions)
     def transcribe(
         self,
         audio: Recording,
         *,
         sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        languages: Sequence[str] = (),
         language_per_utterance: bool = False,
-        translate: bool = False,
-        to_language: str | None = None,
-        prompt: str = "",
-        hotwords: str = "",
-        dictation: bool = False,
-        temperature: float = 0.0,
-        seed: int | None = None,
-        beam_size: int = 1,
-        audio_track: TrackChoice = None,
-        allow_damaged: bool = False,
-        diarize: bool = False,
-        min_speakers: int | None = None,
-        max_speakers: int | None = None,
         known_speakers: Mapping[str, Recording] | None = None,
-        channels: str = "mixed",
         channel_names: Sequence[str] = (),
         progress: Callable[[float, float | None], object] | None = None,
+        **options: Any,
     ) -> Transcript:
         """Transcribe a file's path, a file's bytes, or an array of samples at `sample_rate`.
 
-        `known_speakers` has a sample of each named voice, in any of those forms.
+        `options` are those of `TranscriptionOptions`, such as `language=` and `diarize=`.
+        `known_speakers` has a sample of each named voice, in any of the recording's forms.
         `progress` is called, on this thread, with the seconds done and those expected in all.
         """
-        if not 1 <= beam_size <= MAX_BEAMS or not 0 <= temperature <= 2:
-            raise RequestError(f"beam_size must be 1 to {MAX_BEAMS}, and temperature 0 to 2.")
-        if beam_size > 1 and temperature:
-            raise RequestError("Beam search takes no temperature.")
-        target = language_code(to_language) if to_language else ENGLISH if translate else None
-        options = Options(
-            **self._languages(language, languages, language_per_utterance, target),
-            language_per_utterance=language_per_utterance,
-            prompt=prompt,
-            hotwords=hotwords,
-            dictation=dictation,
-            sampling=Sampling(max_tokens=UNCAPPED, temperature=temperature, seed=seed),
-            beams=beam_size if beam_size > 1 else 0,
-            times=True,
-        )
-        with contextlib.ExitStack() as stack:
-            reading = {"track": audio_track, "allow_damaged": allow_damaged}
-            source = stack.enter_context(_opened(audio, sample_rate, **reading))
-            known = known_speakers or {}
-            if (known and channels == "separate") or (channel_names and channels != "separate"):
-                raise RequestError(
-                    "Separate channels take channel_names, and mixed ones known_speakers."
-                )
-            speakers = Speakers(
-                diarize=diarize,
-                channels=channels,
-                min_speakers=min_speakers,
-                max_speakers=max_speakers,
-                names=[*known, *channel_names],
-                references=[stack.enter_context(_opened(r, sample_rate)) for r in known.values()],
+        known = known_speakers or {}
+        if known if options.get("channels") == "separate" else channel_names:
+            raise RequestError(
+                "Separate channels take channel_names, and mixed ones known_speakers."
             )
-            parts = self._voice_detector, self._diarizer, source
-            transcribe = functools.partial(speakers.transcription, *parts)
-            transcription = in_language(target, self._ways, options, transcribe)
-            reports = transcription.progress()
+        options |= {"language_detection": "utterance"} if language_per_utterance else {}
+        chosen = TranscriptionOptions(**options, known_speaker_names=(*known, *channel_names))
+        with contextlib.ExitStack() as stack:
+            reading = {"track": chosen.audio_track, "allow_damaged": chosen.allow_damaged}
+            source = stack.enter_context(_opened(audio, sample_rate, **reading))
+            references = [stack.enter_context(_opened(r, sample_rate)) for r in known.values()]
+            work = transcribe(self._models, source, chosen, Options(times=True), references)
+            reports = work.progress()
             try:
                 while report := self._loop.run(_next(reports)):
                     if progress:
-                        progress(report.seconds_done, transcription.audio.seconds)
+                        progress(report.seconds_done, work.audio.seconds)
             finally:
                 self._loop.run(reports.aclose())
-        return transcription.transcript
+        return work.transcript
 
+    @_with_keywords(SpeechOptions)
     def listen(
-        self,
-        chunks: Iterable[Chunk],
-        *,
-        sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        languages: Sequence[str] = (),
-        prompt: str = "",
-        hotwords: str = "",
-        dictation: bool = False,
-        diarize: bool = False,
+        self, chunks: Iterable[Chunk], *, sample_rate: int = SAMPLE_RATE, **options: Any
     ) -> Iterator[Partial | Final]:
         """Recognise live audio: arrays of samples, or bytes of 16-bit mono PCM cut anywhere.
 
         Yields partials while someone speaks and a final after each pause. `chunks` is read on
-        another thread, so it may block, as a microphone does.
+        another thread, so it may block, as a microphone does. `options` are those of
+        `SpeechOptions`, but for `to_language`.
         """
         if isinstance(chunks, str | bytes | os.PathLike) or getattr(chunks, "ndim", None) == 1:
             raise RequestError("`listen` takes chunks: give a whole recording to `transcribe`.")
-        listening = StreamConfig(
-            turns=TurnDetection(),
-            **self._languages(language, languages),
-            prompt=prompt,
-            hotwords=hotwords,
-            dictation=dictation,
-            word_times=True,
-            diarize=diarize,
-        )
-        if dictation:
-            check_language(listening.language)
-        if diarize:
-            self._loop.run(self._diarizer.load())
-        parts = self._recognizer, self._voice_detector, listening, LiveDiarization(self._diarizer)
-        live = self._loop.run(LiveWords.start(lambda: Listener(*parts)))
+        models, given = self._models, SpeechOptions(**options)
+        if given.to_language:
+            raise RequestError("`listen` does not translate; `transcribe` does.")
+        given = with_language_codes(given, models.recognizer(given.model).languages)
+        given = dataclasses.replace(given, model=models.catalog.speech_model(given.model))
+        config = StreamConfig(TurnDetection(), **given.speech_options, word_times=True)
+        if config.dictation:
+            check_language(config.language)
+        if config.diarize:
+            self._loop.run(models.diarizer.load())
+        follower = LiveDiarization(models.diarizer)
+        live = self._loop.run(LiveWords.start(lambda: models.listener(config, follower)))
         feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
         threading.Thread(target=feeding, name="live-chunks", daemon=True).start()
         try:
@@ -246,19 +186,6 @@ class Transcriber:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _languages(
-        self,
-        language: str | None,
-        languages: Sequence[str],
-        per_utterance: bool = False,
-        target: str | None = None,
-    ) -> dict[str, Any]:
-        known, detecting = self._recognizer.languages, bool(languages) or per_utterance
-        return {
-            "language": known.to_decode(language, detecting=detecting, into=target),
-            "languages": tuple(dict.fromkeys(map(known.code, languages))),
-        }
 
     def _feed(self, live: LiveWords, blocks: Iterator[Samples]) -> None:
         try:

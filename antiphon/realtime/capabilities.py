@@ -34,7 +34,7 @@ class Capabilities:
 
     def check_translation(self, config: StreamConfig, param: str = "to_language") -> None:
         if config.to_language:
-            self._runtime.ways().check(config.to_language, config.wanted, param)
+            self._runtime.translation_plan().check(config.to_language, config.wanted, param)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
         """Return the id of the recognizer of this name, or else the ids of all."""

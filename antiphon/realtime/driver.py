@@ -17,7 +17,7 @@ from antiphon.diarize.diarizer import LiveDiarization
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, EngineError, RequestError, explained
 from antiphon.realtime import commands
-from antiphon.realtime.frames import Frames, FrameSpool
+from antiphon.realtime.frames import Frames
 from antiphon.realtime.input_buffer import InputBuffer
 from antiphon.realtime.link import UNREAD, Link
 from antiphon.realtime.meter import Meter
@@ -48,9 +48,11 @@ class Driver:
         self._replier = Replier(runtime.replier, runtime.voices)
         voices = runtime.voices() if runtime.catalog.find(["voice"]) else None
         dubber = Dubber(voices) if session.dialect.dubs else None
-        self._translation = TranslationStage(runtime.ways, dubber, self._spawn, self._on_translated)
+        self._translation = TranslationStage(
+            runtime.translation_plan, dubber, self._spawn, self._on_translated
+        )
         self._diarization = LiveDiarization(runtime.diarizer)
-        self._inbox: Frames[str | bytes] = Frames(runtime.shared(_spool))
+        self._inbox: Frames[str | bytes] = Frames(runtime.frame_spool)
         self._outbox: Frames[str] = Frames()
         self._last_reply_request = 0  # that frame's number in the inbox
         self._meter = Meter(runtime)
@@ -367,7 +369,3 @@ class Driver:
     async def _warm(self, spec: commands.ReplySpec) -> None:
         with contextlib.suppress(AntiphonError):  # the reply itself will say what is wrong
             await self._replier.warm(spec)
-
-
-def _spool(runtime: Runtime) -> FrameSpool:
-    return FrameSpool(runtime.settings.sessions.max_spooled_bytes)

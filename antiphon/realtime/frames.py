@@ -6,22 +6,15 @@ import pickle
 import tempfile
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import IO, Generic, NamedTuple, TypeVar
+
+from antiphon.runtime.uploads import FrameSpool
 
 Frame = TypeVar("Frame", bound=str | bytes)
 
 _FRAME_BYTES = 160  # what a queued frame weighs beside its content
 _MIN_FILE, _FULL_FILE = 2**20, 4 * 2**20  # bytes; any file counts as the first, so they are few
 _SHARES = 8  # of the spool, of which one session may take one
-
-
-@dataclass
-class FrameSpool:
-    """The room in the temporary folder that all sessions share."""
-
-    limit: int
-    used: int = 0
 
 
 class _Spilled(NamedTuple):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from antiphon.asr.recordings import Transcribing
+from antiphon.caller import UsageMeter
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError
 from antiphon.runtime import metrics
@@ -15,7 +15,7 @@ ANONYMOUS = ""  # the name of callers who bring no key
 Opened = Literal["sessions", "requests"]
 
 
-class Account:
+class Account(UsageMeter):
     """Of all the keys that have one name. It never sees a key."""
 
     def __init__(self, name: str, sessions: int | None = None, requests: int | None = None) -> None:
@@ -45,17 +45,6 @@ class Account:
     def count_audio(self, seconds: float, source: Literal["live", "upload"]) -> None:
         metrics.AUDIO_SECONDS.labels(source).inc(seconds)
         metrics.KEY_AUDIO_SECONDS.labels(self.name).inc(seconds)
-
-    @contextlib.contextmanager
-    def transcribing(self, recording: Transcribing) -> Iterator[None]:
-        """Counts as much as was done, should the caller leave."""
-        try:
-            yield
-        finally:
-            transcript = recording.transcript
-            self.count_audio(transcript.duration, "upload")
-            for model, count in Counter(word.model for word in transcript.words).items():
-                metrics.WORDS.labels(model).inc(count)
 
     def count_tokens(self, prompt: int, completion: int) -> None:
         metrics.KEY_PROMPT_TOKENS.labels(self.name).inc(prompt)

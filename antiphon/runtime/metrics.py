@@ -2,12 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from antiphon.config.engine import EngineArgs
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Generate, Tokens
+from antiphon.engine.worker import Loader
 
 REGISTRY = CollectorRegistry()  # apart from that of an application which mounts this one
 ProcessCollector(registry=REGISTRY)
@@ -75,6 +77,16 @@ _WRITTEN = _histogram("vllm:request_generation_tokens", "A reply's", *MODEL_LABE
 
 class MeteredEngine(Engine):
     """Times the requests of the chat model. Passes over speech are not requests, and go untimed."""
+
+    def __init__(
+        self, args: EngineArgs, loaders: Mapping[str, Loader], names: Mapping[str, str]
+    ) -> None:
+        """`names` replace those of the models with these keys, which become their `source`."""
+        super().__init__(args, loaders)
+        self.models = {
+            key: {**facts, "name": names[key], "source": facts["name"]} if key in names else facts
+            for key, facts in self.models.items()
+        }
 
     def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
         outputs = super().generate(command)

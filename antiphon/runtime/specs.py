@@ -31,7 +31,7 @@ class ModelSpec(NamedTuple):
     kind: str
     id: str
     load: Loader  # runs on the engine's thread
-    front: Callable[[Engine, str], Any]  # what routes and sessions use, given the worker's key
+    client: Callable[[Engine, str], Any]  # what routes and sessions use, given the worker's key
 
 
 def specs_of(settings: Settings) -> Iterator[ModelSpec]:
@@ -43,8 +43,8 @@ def specs_of(settings: Settings) -> Iterator[ModelSpec]:
         yield ModelSpec(kind, id, partial(PoolingWorker, kind, id), PoolingModel)
     if settings.has_chat:
         load = _trainable_chat if settings.controls.enable_controls else TextWorker
-        front = partial(ChatModel, engine_args=settings.engine, chat_args=settings.chat)
-        yield ModelSpec("chat", settings.chat_model, load, front)
+        client = partial(ChatModel, engine_args=settings.engine, chat_args=settings.chat)
+        yield ModelSpec("chat", settings.chat_model, load, client)
     if lacks_piper(settings):
         logger.warning(NO_PIPER)
     else:

@@ -1,9 +1,11 @@
 """JSON and errors as they cross the wire, over HTTP and in a session alike."""
 
 import contextlib
+import dataclasses
 import json
+import typing
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator
@@ -34,6 +36,36 @@ def check_values(text: str | bytearray) -> None:
 def parse(schema: type[S], value: Any) -> S:
     with refusing():
         return schema.model_validate(value)
+
+
+def schema_from(options: type, *, nullable: bool = False, without: str = "") -> Any:
+    """Return a model with the fields of a dataclass. In a form, a list may be one string."""
+    hints, fields = typing.get_type_hints(options), {}
+    for field in dataclasses.fields(options):
+        hint, default = hints[field.name], field.default
+        if choices := field.metadata.get("choices"):
+            hint = Literal[choices]
+        elif default == ():
+            hint, default = Annotated[list[str], Listed], []
+        if field.name != without:
+            fields[field.name] = (hint | None, None) if nullable else (hint, default)
+    return pydantic.create_model(options.__name__, **fields)  # type: ignore[call-overload]
+
+
+def from_json(value: Any) -> Any:
+    """Hand-made forms often carry a list or an object as JSON in one field."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _listed(value: Any) -> Any:
+    value = from_json(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Listed = BeforeValidator(_listed)
 
 
 @contextlib.contextmanager

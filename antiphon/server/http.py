@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from antiphon.caller import Caller
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.accounts import ANONYMOUS
 from antiphon.runtime.runtime import Runtime
@@ -34,9 +35,10 @@ def path_of(scope: Scope) -> str:
 
 
 def runtime_of(connection: HTTPConnection) -> Runtime:
-    """As this caller may use them."""
+    """Return the server's runtime, bound to this connection's caller."""
     scope, runtime = connection.scope, connection.app.state.runtime
-    return runtime.for_caller(scope.get("tenant", ""), scope.get("key_name", ANONYMOUS))
+    account = runtime.accounts[scope.get("key_name", ANONYMOUS)]
+    return runtime.for_caller(Caller(scope.get("tenant", ""), account))
 
 
 class JsonResponse(Response):

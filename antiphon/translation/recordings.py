@@ -2,34 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 
-from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Progress, Transcribing
-from antiphon.asr.router import Router
 from antiphon.asr.segments import Segment, Transcript
 from antiphon.engine.messages import Urgency
-from antiphon.translation.plan import TranslationPlan, is_in
+from antiphon.translation.plan import is_in
 from antiphon.translation.timing import translated
 from antiphon.translation.translator import Translator, Untranslatable
 
 _ENOUGH_WORDS = 50  # to tell that a recording is not worth going on with
-
-
-def in_language(
-    target: str | None,
-    plan: TranslationPlan,
-    options: Options,
-    transcribe: Callable[[Router, Options], Transcribing],
-) -> Transcribing:
-    """Without a `target`, it is as it was spoken."""
-    spoken = options.wanted or plan.router.languages.codes
-    if not target or all(is_in(code, target) for code in spoken):
-        return transcribe(plan.router, options)
-    router = plan.router_for(target, options.wanted)
-    # All formats get times, so that they have the same segments.
-    options = dataclasses.replace(options, times=True, translate=router is not plan.router)
-    return Translation(transcribe(router, options), Translator(plan, target), options.urgency)
 
 
 class Translation(Transcribing):

@@ -84,7 +84,7 @@ class Speaker:
         voice, urgency = self._voice, self.urgency
         if self._unplayed.level_at(time.monotonic()) > _SAFE_LEAD_SECONDS:
             urgency = _YIELDING.get(urgency, Urgency.BULK)
-        self._voices.count(len(clause))
+        self._voices.caller.usage.count_characters(len(clause))
         text = verbalize(clause, voice.locale)
         # A comma keeps the voice from ending a sentence that goes on.
         task = Say(text + "," * text[-1:].isalnum(), voice.name, self._speed, self._rate)

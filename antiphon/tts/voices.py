@@ -1,11 +1,11 @@
 """Finds the loaded voice that a name or a language stands for."""
 
-import copy
 import logging
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from antiphon.caller import PerCaller
 from antiphon.errors import RequestError
 from antiphon.models.text_language import identifier
 from antiphon.tts.synthesizer import Synthesizer
@@ -39,21 +39,14 @@ class Voice(NamedTuple):
         return self.locale.replace("-", "_").partition("_")[0]
 
 
-class Voices:
+class Voices(PerCaller):
     def __init__(self, synthesizers: Sequence[Synthesizer]) -> None:
         """The first synthesizer gives the default voice, and those behind OpenAI's names."""
         self._first, self._identifier = synthesizers[0], identifier(_LANGUAGES)
-        self.count: Callable[[int], None] = lambda characters: None
         self.all: dict[str, Voice] = {}
         for each in synthesizers:
             for name in each.voices:
                 self.all.setdefault(name, Voice(name, each.locales.get(name, ""), each))
-
-    def counting(self, count: Callable[[int], None]) -> Self:
-        """The same voices, for a caller whose spoken characters are counted."""
-        view = copy.copy(self)
-        view.count = count
-        return view
 
     def find(self, name: str | None) -> Voice:
         if name in self.all:

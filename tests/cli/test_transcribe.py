@@ -169,3 +169,15 @@ def test_odd_entries_of_a_folder_neither_end_nor_stall_the_run(folder, capsys, m
     assert run_on(folder, "x" * 300) == (1, ["a", "bé", "c"])
     told = capsys.readouterr().err
     assert all(f"{name}: " in told for name in ("pipe.wav", "loop.wav", "x" * 300))
+
+
+def test_a_record_from_before_an_option_counts_as_made_with_its_default(days, tmp_path, capsys):
+    _, first = days("mon")
+    path = tmp_path / "o" / ledger.NAME
+    line = json.loads(path.read_text())
+    for name in ("languages", "language_detection", "temperature", "seed"):
+        del line["settings"][name]
+    path.write_text(json.dumps(line))
+    assert days("mon") == (0, first) and "already done" in capsys.readouterr().err
+    assert days("mon", "--language-detection", "utterance") == (1, first)
+    assert "made with another --language-detection" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from antiphon.asr.parakeet.tasks import Decode, Rules
+from antiphon.asr.parakeet.tasks import DecodeTask, Rules
 from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.asr.whisper.tasks import Encode, positions_for
 from antiphon.asr.whisper.worker import WhisperWorker
@@ -181,7 +181,7 @@ def speech(id, samples, *, draft=(), max_tokens):
 
 def hearings(seconds):
     """For Parakeet: a short clip, and a stream whose first block is frozen."""
-    tasks = Decode(noise(0.3), Rules()), Decode(noise(seconds, seed=1), Rules(), blocks=1)
+    tasks = DecodeTask(noise(0.3), Rules()), DecodeTask(noise(seconds, seed=1), Rules(), blocks=1)
     return [Compute(id=str(i), model="speech", task=t, cost=0.1) for i, t in enumerate(tasks)]
 
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from antiphon.asr.parakeet import tasks
-from antiphon.asr.parakeet.tasks import Decode, Rules
+from antiphon.asr.parakeet.tasks import DecodeTask, Rules
 from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.audio.mel import NormalizedLogMel
 from antiphon.config.engine import EngineArgs
@@ -91,7 +91,7 @@ def test_a_ragged_batch_is_encoded_as_transformers_encodes_each_clip(tmp_path, b
 def test_each_head_gives_the_tokens_of_transformers(tmp_path, head):
     reference = random_parakeet(tmp_path, head)
     clips = [speak(sentence) for sentence in SENTENCES]
-    ours = hear(worker := load(tmp_path), *(Decode(clip, Rules()) for clip in clips))
+    ours = hear(worker := load(tmp_path), *(DecodeTask(clip, Rules()) for clip in clips))
     for clip, emissions in zip(clips, ours, strict=True):
         theirs = reference.generate(mel(clip)[None], **{} if head == "CTC" else {"max_length": 999})
         tokens = getattr(theirs, "sequences", theirs)[0].tolist()
@@ -112,10 +112,10 @@ def test_a_frozen_past_gives_the_frames_that_the_whole_clip_gave(worker, long_cl
 
 def test_a_context_saves_work_and_changes_no_token(worker, long_clip, monkeypatch):
     context, blocks = Context([], 0, {}), tasks.blocks_in(len(long_clip))
-    [expected] = hear(worker, Decode(long_clip, Rules(), blocks))
+    [expected] = hear(worker, DecodeTask(long_clip, Rules(), blocks))
     for count in range(1, blocks + 1):
         early = long_clip[: tasks.samples_for(count)]
-        hear(worker, (Decode(early, Rules(), count, rest=False), context))
+        hear(worker, (DecodeTask(early, Rules(), count, rest=False), context))
 
     rows = []
 
@@ -124,12 +124,14 @@ def test_a_context_saves_work_and_changes_no_token(worker, long_clip, monkeypatc
         return encode(excerpts)
 
     monkeypatch.setattr(worker.model.encoder, "encode", counted)
-    assert places(*hear(worker, (Decode(long_clip, Rules(), blocks), context))) == places(expected)
+    assert places(*hear(worker, (DecodeTask(long_clip, Rules(), blocks), context))) == places(
+        expected
+    )
     assert blocks > 2 and sum(rows) <= 2 * tasks.BLOCK + 1
 
 
 def test_a_pass_that_is_dropped_midway_leaves_its_stream_whole(worker, long_clip):
-    context, task = Context([], 0, {}), Decode(long_clip, Rules(), 3)
+    context, task = Context([], 0, {}), DecodeTask(long_clip, Rules(), 3)
     steps = sum(1 for _ in worker.compute([Assignment(task, None)]))
     collections.deque(
         zip(range(steps // 2), worker.compute([Assignment(task, context)]), strict=False)
@@ -148,7 +150,7 @@ class TestPackedWeights:
     @pytest.fixture
     def start(self, tmp_path):
         random_parakeet(tmp_path)
-        task = Decode(speak(SENTENCES[0]), Rules())
+        task = DecodeTask(speak(SENTENCES[0]), Rules())
         return lambda **settings: hear(load(tmp_path, quantization="int8", **settings), task)
 
     def test_the_second_start_maps_them(self, start, monkeypatch):

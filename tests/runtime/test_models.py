@@ -64,6 +64,6 @@ def test_one_registration_serves_a_new_kind_of_checkpoint(tmp_path, monkeypatch)
     (tmp_path / "config.json").write_text('{"model_type": "tones"}')
     family = Family(lambda speech, _: fakes.ToneWorker(speech.speech_model), fakes.ToneRecognizer)
     monkeypatch.setitem(FAMILIES, "tones", family)
-    monkeypatch.setattr("antiphon.offline.transcriber.VoiceDetector", fakes.Loudness)
+    monkeypatch.setattr("antiphon.runtime.models.VoiceDetector", fakes.Loudness)
     with Transcriber(tmp_path) as transcriber:
         assert transcriber.transcribe(sound_file(fakes.hum(FOX))).text == FOX

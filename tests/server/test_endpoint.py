@@ -23,7 +23,9 @@ async def test_a_hang_up_cancels_a_request_but_never_a_control(like):
         return {"type": "http.disconnect"}
 
     route = Endpoint("POST /", answer, read=nothing, finishes=bool(like and like._finishes))
-    app = SimpleNamespace(state=SimpleNamespace(runtime=SimpleNamespace(for_caller=max)))
+    app = SimpleNamespace(
+        state=SimpleNamespace(runtime=SimpleNamespace(for_caller=id, accounts={"": None}))
+    )
     [outcome] = await asyncio.gather(
         route.endpoint(Request({"type": "http", "app": app}, hang_up)), return_exceptions=True
     )

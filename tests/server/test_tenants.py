@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from antiphon import create_app
 from antiphon.errors import RequestError
-from antiphon.server.routes.responses.store import ResponseStore, StoredResponse
+from antiphon.runtime.responses import ResponseStore, StoredResponse
 from tests import training
 from tests.chat.support import user
 from tests.realtime.wire import message

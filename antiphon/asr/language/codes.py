@@ -19,7 +19,7 @@ class Languages:
     def knows(self, code: str) -> bool:
         return without_script(code) in self.codes
 
-    def code(self, name: str) -> str:
+    def code(self, name: str, param: str = "language") -> str:
         """The code for a code or an English name, in any case and with any region.
 
         Chinese keeps its script, as in zh-Hans, if the name tells of one.
@@ -32,7 +32,7 @@ class Languages:
                 f"The speech model does not know the language {name[:40]!r}. "
                 f"It knows: {', '.join(self.codes)}.",
                 code="invalid_value",
-                param="language",
+                param=param,
             )
         return with_script(code, wanted.split("-")[1:])
 

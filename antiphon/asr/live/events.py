@@ -13,6 +13,7 @@ from typing import Literal
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.transcript import Word
+from antiphon.config.transcription import SpeechOptions
 
 Noise = Literal["near_field", "far_field"]
 
@@ -33,29 +34,16 @@ class TurnDetection:
 
 
 @dataclass(frozen=True, slots=True)
-class StreamConfig:
+class StreamConfig(SpeechOptions):
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
-    model: str | None = None  # the recognizer's id, if it must be one of several
-    language: str | None = None  # a code; None detects it, and follows a clear change
-    languages: tuple[str, ...] = ()  # what detection may choose from; empty means all
-    prompt: str = ""
-    hotwords: str = ""
-    dictation: bool = False
     partials: bool = True  # False: decode only at pauses and commits
     stable_after: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False
-    diarize: bool = False  # the words of finals get speakers, and times
     sentences: bool = False  # an utterance also ends with its sentence, though speech goes on
-    to_language: str | None = None  # a code; a session has such sentences translated
     revise: bool = True  # False: a final is exactly its utterance's stable words
     urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads
-
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """The languages that the speech may be in; empty means all."""
-        return (self.language,) if self.language else self.languages
 
     @property
     def decoding(self) -> "StreamConfig":

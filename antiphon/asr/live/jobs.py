@@ -17,11 +17,11 @@ from antiphon.errors import AntiphonError
 T = TypeVar("T")
 
 # A step of the state machine. It yields each job without whose result it cannot go on.
-Step = Generator["Job[Any]", None, T]
+Step = Generator["AsrJob[Any]", None, T]
 
 
 @dataclass(eq=False)
-class Job(Generic[T]):
+class AsrJob(Generic[T]):
     done: bool = field(default=False, init=False)
     outcome: T | AntiphonError = field(init=False)
 
@@ -39,20 +39,20 @@ class Job(Generic[T]):
 
 
 @dataclass(eq=False)
-class VadJob(Job[Probabilities]):
+class VadJob(AsrJob[Probabilities]):
     state: VoiceState
     samples: Samples
 
 
 @dataclass(eq=False)
-class SpeakerJob(Job[Examined]):
+class SpeakerJob(AsrJob[Examined]):
     samples: Samples
     start: int
     urgent: bool
 
 
 @dataclass(eq=False)
-class DecodeJob(Job[Decoded]):
+class DecodeJob(AsrJob[Decoded]):
     start: int  # of the stretch, in samples since the stream began
     stretch: Stretch
     options: Options
@@ -79,10 +79,10 @@ class DecodeJob(Job[Decoded]):
 
 
 @dataclass(eq=False)
-class TurnModelJob(Job[float]):
+class TurnModelJob(AsrJob[float]):
     samples: Samples
 
 
 @dataclass(eq=False)
-class Timer(Job[None]):
+class Timer(AsrJob[None]):
     seconds: float

@@ -5,10 +5,10 @@ import time
 from typing import Any, Self
 
 from antiphon.asr.live.events import AsrEvent, StreamConfig
-from antiphon.asr.live.jobs import DecodeJob, Job, SpeakerJob, Timer, TurnModelJob, VadJob
+from antiphon.asr.live.jobs import AsrJob, DecodeJob, SpeakerJob, Timer, TurnModelJob, VadJob
 from antiphon.asr.live.smart_turn import SmartTurn
 from antiphon.asr.live.stream import StreamState
-from antiphon.asr.recognizer import EncoderCache
+from antiphon.asr.recognizer import WindowCache
 from antiphon.asr.router import Router
 from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
@@ -37,8 +37,8 @@ class Listener:
         self._router, self._detector = router, detector
         self._follower, self._turn_model = follower, turn_model
         self._state = StreamState(config, router, follower, has_turn_model=bool(turn_model))
-        self._tasks: dict[Job[Any], asyncio.Task[None]] = {}
-        self._window, self._cache = 0, EncoderCache()
+        self._tasks: dict[AsrJob[Any], asyncio.Task[None]] = {}
+        self._window, self._cache = 0, WindowCache()
         self._readable, self._read = asyncio.Event(), asyncio.Event()
 
     def configure(self, config: StreamConfig) -> None:
@@ -96,14 +96,14 @@ class Listener:
             self._tasks.pop(job).cancel()
         if self._window != state.window:
             self._cache.close()
-            self._window, self._cache = state.window, EncoderCache()
+            self._window, self._cache = state.window, WindowCache()
         for job in wanted:
             if job not in self._tasks:
                 self._tasks[job] = asyncio.create_task(self._run(job))
         if state.events:
             self._readable.set()
 
-    async def _run(self, job: Job[Any]) -> None:
+    async def _run(self, job: AsrJob[Any]) -> None:
         try:
             outcome = await self._perform(job)
         except AntiphonError as error:
@@ -112,7 +112,7 @@ class Listener:
         self._state.finish(job, outcome, time.monotonic())
         self._reconcile()
 
-    async def _perform(self, job: Job[Any]) -> Any:
+    async def _perform(self, job: AsrJob[Any]) -> Any:
         match job:
             case VadJob():
                 return await self._detector.detect(job.state, job.samples)

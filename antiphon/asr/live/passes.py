@@ -11,7 +11,7 @@ from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.endpointer import Endpointer, threshold_of
 from antiphon.asr.live.events import StreamConfig
-from antiphon.asr.live.jobs import DecodeJob, Job, SpeakerJob, Timer
+from antiphon.asr.live.jobs import AsrJob, DecodeJob, SpeakerJob, Timer
 from antiphon.asr.live.pacing import Pacing
 from antiphon.asr.live.windows import Window
 from antiphon.asr.recognizer import Options, Prior
@@ -39,7 +39,7 @@ class Passes:
         self._partial_began = 0.0
 
     @property
-    def jobs(self) -> list[Job[Any]]:
+    def jobs(self) -> list[AsrJob[Any]]:
         speakers = self.final.speakers if self.final else None
         jobs = self.partial, self.final, speakers, self._timer
         return [job for job in jobs if job and not job.done]
@@ -133,14 +133,5 @@ class Passes:
         return DecodeJob(window.start, self.stretch(window.start, end), options, prior, self.number)
 
     def _options(self) -> Options:
-        config = self.config
-        return Options(
-            model=config.model,
-            language=config.language,
-            languages=config.languages,
-            prompt=config.prompt,
-            hotwords=config.hotwords,
-            dictation=config.dictation,
-            urgency=Urgency.FINAL if config.urgent else Urgency.BULK,
-            live=True,
-        )
+        urgency = Urgency.FINAL if self.config.urgent else Urgency.BULK
+        return Options(**self.config.speech_options, urgency=urgency, live=True)

@@ -20,7 +20,7 @@ from antiphon.asr.live.endpointer import Endpointer, padding_of, threshold_of
 from antiphon.asr.live.events import AsrEvent, StreamConfig, TurnDetection
 from antiphon.asr.live.foreground import Foreground
 from antiphon.asr.live.interruption import Interjection, has_question
-from antiphon.asr.live.jobs import DecodeJob, Job, Step, TurnModelJob, VadJob
+from antiphon.asr.live.jobs import AsrJob, DecodeJob, Step, TurnModelJob, VadJob
 from antiphon.asr.live.passes import Passes
 from antiphon.asr.live.sentences import sentence_end
 from antiphon.asr.live.smart_turn import INPUT_SAMPLES, TRAINED_PAUSE
@@ -52,7 +52,7 @@ class StreamState:
         has_turn_model: bool = False,
     ) -> None:
         self.events: deque[AsrEvent] = deque()
-        self.awaited: Job[Any] | None = None
+        self.awaited: AsrJob[Any] | None = None
         self._inputs: deque[Step[None]] = deque()
         self._config, self._follower, self._has_turn_model = config, follower, has_turn_model
         self._audio, self._router = AudioBuffer(), router
@@ -68,7 +68,7 @@ class StreamState:
         self._turn_job: TurnModelJob | None = None  # on the present pause
 
     @property
-    def background_jobs(self) -> list[Job[Any]]:
+    def background_jobs(self) -> list[AsrJob[Any]]:
         """The jobs that run while audio goes on. The listener cancels one that leaves this list."""
         turn_job = [self._turn_job] if self._turn_job and not self._turn_job.done else []
         return [*self._passes.jobs, *turn_job]
@@ -91,7 +91,7 @@ class StreamState:
     def clear(self) -> None:
         self._enqueue(self._clear())
 
-    def finish(self, job: Job[Any], outcome: Any, now: float) -> None:
+    def finish(self, job: AsrJob[Any], outcome: Any, now: float) -> None:
         """Take a job's result, or the `AntiphonError` with which it failed."""
         job.done, job.outcome, self._now = True, outcome, now
         if isinstance(job, DecodeJob) and job.window == self.window:

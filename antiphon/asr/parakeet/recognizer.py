@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from antiphon.asr.context import Context, is_short
+from antiphon.asr.context import SpeechContext, is_short
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.parakeet import tasks
-from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, Decode, Open, Rules
+from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, DecodeTask, Open, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
-from antiphon.asr.recognizer import EncoderCache, Options, Prior, Recognizer
+from antiphon.asr.recognizer import Options, Prior, Recognizer, WindowCache
 from antiphon.asr.segments import text_of
 from antiphon.asr.transcript import Hypothesis, Words, bare, confidence, respelt, shifted
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
@@ -69,7 +69,7 @@ class ParakeetRecognizer(Recognizer):
         return tasks.samples_for(blocks) if blocks else 0
 
     async def calibrate(self, silence: Samples) -> None:
-        await self.run(Decode(silence, Rules()), Urgency.FINAL)
+        await self.run(DecodeTask(silence, Rules()), Urgency.FINAL)
 
     async def _words(self, stretch: Stretch, rules: Rules, options: Options, prior: Prior) -> Words:
         if any(prior.context.lengths) and stretch.seconds < _MAX_SECONDS_WITH_CONTEXT:
@@ -80,11 +80,11 @@ class ParakeetRecognizer(Recognizer):
             cached = self._cached(prior.cache) if prior.cache and in_blocks else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
-            task = Decode(_closed(stretch), rules, blocks, rest, peak=_PEAK)
+            task = DecodeTask(_closed(stretch), rules, blocks, rest, peak=_PEAK)
             return await self.run(task, options.urgency, cached)
 
     async def _in_context(
-        self, stretch: Stretch, context: Context, rules: Rules, urgency: Urgency
+        self, stretch: Stretch, context: SpeechContext, rules: Rules, urgency: Urgency
     ) -> Words:
         """Encode all as one clip, and keep the words that start within the stretch."""
         parts, frames = [context.before, _closed(stretch)], None
@@ -92,7 +92,7 @@ class ParakeetRecognizer(Recognizer):
             parts[1:] = stretch.samples, _room_tone(stretch, _BEFORE_CONTEXT)
             frames = sum(map(len, parts)) // STRIDE
         samples = np.concatenate([*parts, context.after])
-        words = await self.run(Decode(samples, rules, frames=frames, peak=_PEAK), urgency)
+        words = await self.run(DecodeTask(samples, rules, frames=frames, peak=_PEAK), urgency)
         start = len(context.before) / SAMPLE_RATE
 
         # A word is often written before it is spoken, so the context's last word marks the border.
@@ -106,7 +106,7 @@ class ParakeetRecognizer(Recognizer):
             own = (respelt(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
         return own
 
-    async def run(self, task: Decode, urgency: Urgency, context: str | None = None) -> Words:
+    async def run(self, task: DecodeTask, urgency: Urgency, context: str | None = None) -> Words:
         rows = len(task.samples) // STRIDE - (task.blocks - (not task.rest)) * BLOCK
         room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
         job = Compute(
@@ -122,7 +122,7 @@ class ParakeetRecognizer(Recognizer):
         terms = task.rules.terms
         return with_terms(plain, biased, terms, self._pieces) if terms else plain
 
-    def _cached(self, cache: EncoderCache) -> str | None:
+    def _cached(self, cache: WindowCache) -> str | None:
         """Return the engine's context for a window's frozen blocks, if it has room for one."""
         if self.key not in cache.contexts and self.free_streams:
             opening = Compute(

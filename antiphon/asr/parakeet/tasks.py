@@ -49,7 +49,7 @@ class Open:
 
 
 @dataclass(frozen=True, slots=True)
-class Decode:
+class DecodeTask:
     """Find the `Paths` through this audio, of which the first `blocks` are encoded as blocks.
 
     The job's context only saves work: blocks that it lacks are computed, and added to it.

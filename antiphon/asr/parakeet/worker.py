@@ -10,7 +10,7 @@ from torch import Tensor
 
 from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.search import Search, advance
-from antiphon.asr.parakeet.tasks import MAX_FRAMES, Decode, Open, Paths, Rules
+from antiphon.asr.parakeet.tasks import MAX_FRAMES, DecodeTask, Open, Paths, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.audio.mel import NormalizedLogMel
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
@@ -77,12 +77,12 @@ class ParakeetWorker(Worker):
         self.refresh()
         for seconds in (1, 2):  # a GPU has one kernel for few frames, and another for many
             silence = np.zeros(seconds * SAMPLE_RATE, np.float32)
-            collections.deque(self.compute([Assignment(Decode(silence, Rules()), None)]))
+            collections.deque(self.compute([Assignment(DecodeTask(silence, Rules()), None)]))
 
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         if isinstance(assignments[0].task, Open):
             return [None] * len(assignments)
-        jobs: list[Decode] = [task for task, _ in assignments]
+        jobs: list[DecodeTask] = [task for task, _ in assignments]
         states = [context.state if context else None for _, context in assignments]
         known = [self._recall(job, state) for job, state in zip(jobs, states, strict=True)]
         pending = list(range(len(jobs)))
@@ -100,7 +100,7 @@ class ParakeetWorker(Worker):
             k.search.result if job.rest else k.ahead for job, k in zip(jobs, known, strict=True)
         ]
 
-    def _recall(self, job: Decode, state: Mapping[str, Any] | None) -> EncoderState:
+    def _recall(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
         """Under other rules the frames still serve, and only the search starts again."""
         head, platform = self.model.head, self._platform
         kept: EncoderState | None = state.get("heard") if state else None
@@ -114,7 +114,7 @@ class ParakeetWorker(Worker):
             else EncoderState(EncoderCache(), zeros[:0], search)
         )
 
-    def _next(self, job: Decode, known: EncoderState) -> EncoderInput | None:
+    def _next(self, job: DecodeTask, known: EncoderState) -> EncoderInput | None:
         """The next block that is lacking, or else the rest."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:

@@ -1,13 +1,13 @@
 """Gets replies from any server that speaks OpenAI's chat completions."""
 
 import contextlib
-import copy
 import hmac
 import json
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
+from antiphon.caller import PerCaller
 from antiphon.chat.ordering import in_strict_order
 from antiphon.chat.remote.chunks import ChunkReader, Json
 from antiphon.chat.remote.probes import Probes
@@ -21,8 +21,6 @@ from antiphon.chat.replies import (
     ReplyEvent,
     ReplyRequest,
     TextDelta,
-    TokenCounter,
-    uncounted,
 )
 from antiphon.config.models import RemoteChatArgs
 
@@ -33,23 +31,15 @@ _GO_ON = {"role": "user", "content": "(Go on.)"}
 _FIELDS_WITHOUT_REASONING = ("response_format", "structured_outputs", "continue_final_message")
 
 
-class RemoteChat:
+class RemoteChat(PerCaller):
     """A `ReplyBackend`. Closing a reply hangs up, which tells the other server to stop."""
 
     def __init__(self, args: RemoteChatArgs) -> None:
         self.name = args.chat_url_model or "remote"
         self._args = args
-        self._tenant = ""
-        self._count: TokenCounter = uncounted
         self._upstream = Upstream(args)
         self._probes = Probes(self._upstream)
         self._signatures = Signatures()
-
-    def for_caller(self, tenant: str, count: TokenCounter) -> Self:
-        """Returns the same server for one tenant, whose tokens are counted."""
-        view = copy.copy(self)
-        view._tenant, view._count = tenant, count
-        return view
 
     def end(self, reason: str) -> None:
         self._upstream.end(reason)
@@ -94,12 +84,14 @@ class RemoteChat:
         return chunks
 
     async def _chunks(self, body: Json, minimal_reasoning: bool) -> AsyncGenerator[Json, None]:
-        messages = [self._signatures.restored(self._tenant, each) for each in body["messages"]]
+        messages = [
+            self._signatures.restored(self.caller.tenant, each) for each in body["messages"]
+        ]
         body = body | {"messages": messages}
         optional = dict(await self._probes.minimal_reasoning()) if minimal_reasoning else {}
-        if self._tenant and "cache_salt" in body:
+        if self.caller.tenant and "cache_salt" in body:
             body["cache_salt"] = self._salt(body["cache_salt"])
-        elif self._tenant and await self._probes.takes_salt():
+        elif self.caller.tenant and await self._probes.takes_salt():
             optional["cache_salt"] = self._salt("")
         reader, stream = await self._accepted(body, optional)
         details: defaultdict[int, list[Any]] = defaultdict(list)
@@ -110,10 +102,14 @@ class RemoteChat:
                     for choice in chunk["choices"]:
                         delta, so_far = choice["delta"], details[choice["index"]]
                         so_far += delta.get("reasoning_details", ())
-                        self._signatures.keep(self._tenant, delta.get("tool_calls", ()), so_far)
+                        self._signatures.keep(
+                            self.caller.tenant, delta.get("tool_calls", ()), so_far
+                        )
                     yield chunk
         finally:
-            self._count(reader.usage["prompt_tokens"], reader.usage["completion_tokens"])
+            self.caller.usage.count_tokens(
+                reader.usage["prompt_tokens"], reader.usage["completion_tokens"]
+            )
         yield {"choices": [], "usage": reader.usage}
 
     async def _accepted(
@@ -145,7 +141,7 @@ class RemoteChat:
 
     def _salt(self, callers: str) -> str:
         """Returns a keyed hash of tenant and salt, as a key's hash must not leave this server."""
-        named = json.dumps([self._tenant, callers]).encode()
+        named = json.dumps([self.caller.tenant, callers]).encode()
         return hmac.new(self._args.salt_secret.encode(), named, "sha256").hexdigest()
 
 

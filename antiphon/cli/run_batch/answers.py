@@ -13,6 +13,7 @@ from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
+from antiphon.runtime.responses import ResponseStore
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import refusing
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
@@ -22,7 +23,6 @@ from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.pooling import pooling
 from antiphon.server.routes.responses import responses
 from antiphon.server.routes.responses.request import ResponseRequest
-from antiphon.server.routes.responses.store import ResponseStore
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
 

@@ -18,6 +18,7 @@ from antiphon.cli.transcribe.placement import FORMATS, missing_outputs
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import RemoteChatArgs, SpeakerArgs, SpeechArgs, TranslationArgs
+from antiphon.config.transcription import TranscriptionOptions
 from antiphon.errors import AntiphonError, EngineError, RequestError, StartupError
 from antiphon.models.files.provenance import digest, digests, file_digest, identities, identity
 
@@ -28,21 +29,12 @@ if TYPE_CHECKING:
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
 _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")
-_DECODING_OPTIONS = (
-    "language",
-    "translate",
-    "to_language",
-    "prompt",
-    "hotwords",
-    "dictation",
-    "beam_size",
-    "audio_track",
-)
+_OPTIONS = (*sorted(flags.names(TranscriptionOptions)), "audio_track")
 _SPEAKER_MODELS = ("segmentation_model", "speaker_model")
 _WRITER = ("chat_model", "chat_url", "chat_url_model", "translation_languages")
-# With what an output was made, if its record is older than these.
-_NO_TRANSLATION = {"to_language": None, "chat_model": None, "chat_url": None}
-_NO_SPEAKERS = {"diarize": False, "channels": "mixed", "min_speakers": None, "max_speakers": None}
+# An output whose record is older than an option was made with that option's default.
+_DEFAULTS = {name: getattr(TranscriptionOptions(), name) for name in _OPTIONS}
+_DEFAULTS |= {"chat_model": None, "chat_url": None}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,19 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"any of {', '.join(FORMATS)}; repeat it or join with commas (default: txt)",
     )
     add("--overwrite", action="store_true", help="replace a recording's earlier outputs")
-    add("--language", help="a code or an English name (default: --default-language)")
-    add("--translate", action="store_true", help="write English, whatever is spoken")
-    add("--to-language", help="write this language; most need --chat-model or --chat-url")
+    flags.add_flags(parser, TranscriptionOptions)
     add("--chat-model", help="a chat model that translates: a hub id or a folder")
-    add("--prompt", default="", help="text whose style and spelling to follow")
-    add("--hotwords", default="", help="names and terms to expect")
-    add("--dictation", action="store_true", help="obey spoken punctuation, and write figures")
-    add("--beam-size", type=int, default=1, help="beams to search (default: 1, greedy)")
     add("--audio-track", type=_track, help="of several sound tracks: one's number, or all")
-    add("--allow-damaged", action="store_true", help="transcribe what a damaged file still holds")
-    add("--diarize", action="store_true", help="say who speaks")
-    add("--min-speakers", type=int, help="the fewest people who speak; implies --diarize")
-    add("--max-speakers", type=int, help="the most people who speak; implies --diarize")
     add(
         "--known-speaker",
         action="append",
@@ -76,12 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_known_speaker,
         metavar="NAME=FILE",
         help="a few seconds of someone's voice, to name them by; implies --diarize",
-    )
-    add(
-        "--channels",
-        choices=("mixed", "separate"),
-        default="mixed",
-        help="separate takes each channel for a speaker (default: mixed)",
     )
     add("--channel-name", action="append", default=[], help="for each separate channel in turn")
     flags.add_flags(parser, CueRules)
@@ -146,10 +122,11 @@ class _Job:
 
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._models = args, stack.enter_context(contextlib.ExitStack())
-        self._ledger = Ledger(assumed=digests(_NO_SPEAKERS | _NO_TRANSLATION))
+        self._ledger = Ledger(assumed=digests(_DEFAULTS))
         model = identities(flags.build(SpeechArgs, vars(args)).models)
-        deciding = (*_DECODING_OPTIONS, *_SPEECH_OPTIONS, *_NO_SPEAKERS, "dtype", "quantization")
+        deciding = (*_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
         settings = {"model": model} | {name: getattr(args, name) for name in deciding}
+        del settings["allow_damaged"]  # which only lets a file through
         self._writer = {name: getattr(args, name) for name in _WRITER if _translates(args)}
         settings |= self._writer | (
             {"chat_model": identity(args.chat_model)} if self._writer else {}
@@ -197,8 +174,7 @@ class _Job:
         import numpy as np
 
         args = self._args
-        names = (*_DECODING_OPTIONS, *_NO_SPEAKERS, "allow_damaged")
-        options = {name: getattr(args, name) for name in names}
+        options = {name: getattr(args, name) for name in _OPTIONS}
         options |= {"known_speakers": dict(args.known_speaker), "channel_names": args.channel_name}
         with _ending_the_run():
             transcriber = self._transcriber

@@ -10,8 +10,11 @@ from pydantic import Field
 from antiphon.asr.dictation import check_language
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
+from antiphon.config import flags
+from antiphon.config.transcription import SpeechOptions
 from antiphon.errors import RequestError
-from antiphon.translation.plan import language_code
+from antiphon.runtime.transcription import with_language_codes
+from antiphon.runtime.wire import schema_from
 
 
 def decode_audio(text: Any) -> bytes:
@@ -40,36 +43,26 @@ class Shape(pydantic.BaseModel):
         return fields
 
 
-class TranscriptionHints(Shape):
+_SpeechFields: Any = schema_from(SpeechOptions, nullable=True, without="hotwords")
+
+
+class TranscriptionHints(_SpeechFields, Shape):  # type: ignore[misc]
     unsupported: ClassVar = {"translate": "use to_language"}
 
     task: Literal["transcribe"] | None = Field(default=None, exclude=True)
-    model: str | None = None
-    language: str | None = None
     languages: list[str] | None = Field(default=None, max_length=128)
-    prompt: str | None = None
     keywords: list[str] | None = None
-    dictation: bool | None = None
-    diarize: bool | None = None
     sentences: bool | None = None
-    to_language: str | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
     def applied(self, config: StreamConfig, known: Languages) -> StreamConfig:
-        """With all of these hints that both dialects take."""
-        target = language_code(self.to_language) if self.to_language else None
-        if target and self.sentences is False:
+        """Return the config with these hints. The dialect has set its model and `diarize`."""
+        if self.to_language and self.sentences is False:
             raise RequestError("to_language works only by sentences.", param="sentences")
-        language = known.to_decode(self.language, detecting=bool(self.languages), into=target)
-        if self.dictation:
-            check_language(language)
-        return dataclasses.replace(
-            config,
-            language=language,
-            languages=tuple(dict.fromkeys(map(known.code, self.languages or ()))),
-            prompt=self.prompt or "",
-            hotwords=", ".join(self.keywords or ()),
-            dictation=bool(self.dictation),
-            sentences=bool(self.sentences or target),
-            to_language=target,
-        )
+        given = self.model_dump(exclude_none=True) | {"hotwords": ", ".join(self.keywords or ())}
+        given |= {"model": config.model, "diarize": config.diarize}
+        options = with_language_codes(flags.build(SpeechOptions, given), known)
+        if options.dictation:
+            check_language(options.language)
+        sentences = bool(self.sentences or options.to_language)
+        return dataclasses.replace(config, **options.speech_options, sentences=sentences)

@@ -41,11 +41,15 @@ class _BoundedReader(asyncio.StreamReader):
 
 class WyomingConnection:
     def __init__(
-        self, runtime: Runtime, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self,
+        runtime: Runtime,
+        connections: set["WyomingConnection"],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
     ) -> None:
         self._runtime, self._reader, self._writer = runtime, reader, writer
         self._timeout = runtime.settings.serving.max_stall_seconds
-        self._all = runtime.shared(_connections)
+        self._all = connections  # all that are open
         # They bring no key, and must leave room for those who do.
         self._limit = min(_MAX_CONNECTIONS, max(1, runtime.settings.serving.max_requests // 2))
         self._request = asr.Transcribe()
@@ -165,10 +169,6 @@ class WyomingConnection:
             self._stt = None
 
 
-def _connections(_: Runtime) -> set[WyomingConnection]:
-    return set()
-
-
 def _parsed(kind: type[E], event: Event) -> E:
     """Validate an event, since the wyoming package's own readers check no types."""
     fields = event.data if isinstance(event.data, dict) else {}
@@ -188,9 +188,11 @@ _adapter = functools.cache(pydantic.TypeAdapter)
 
 @contextlib.asynccontextmanager
 async def serving_wyoming(runtime: Runtime, listener: socket.socket) -> AsyncIterator[None]:
+    connections: set[WyomingConnection] = set()
+
     def protocol() -> asyncio.StreamReaderProtocol:
         return asyncio.StreamReaderProtocol(
-            _BoundedReader(), lambda *ends: WyomingConnection(runtime, *ends).run()
+            _BoundedReader(), lambda *ends: WyomingConnection(runtime, connections, *ends).run()
         )
 
     server = await asyncio.get_running_loop().create_server(protocol, sock=listener)

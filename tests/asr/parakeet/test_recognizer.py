@@ -7,11 +7,11 @@ import functools
 import numpy as np
 import pytest
 
-from antiphon.asr.context import Context
+from antiphon.asr.context import SpeechContext
 from antiphon.asr.cutting import Cutting, Stretch, frames
 from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
 from antiphon.asr.parakeet.worker import ParakeetWorker
-from antiphon.asr.recognizer import EncoderCache, Options, Prior
+from antiphon.asr.recognizer import Options, Prior, WindowCache
 from antiphon.asr.transcript import Piece, Word
 from antiphon.audio.vad import FRAME
 from antiphon.config.engine import EngineArgs
@@ -57,7 +57,7 @@ async def test_a_turn_s_last_pass_encodes_a_few_seconds_however_long_it_is(
         return real(self, excerpts)
 
     encoded = []
-    with EncoderCache() as cache:
+    with WindowCache() as cache:
         await decode(parakeet, cache, seconds, to_checkpoint=True)
         monkeypatch.setattr(Conformer, "encode", encode)
         assert (await decode(parakeet, cache, seconds)).words
@@ -65,7 +65,7 @@ async def test_a_turn_s_last_pass_encodes_a_few_seconds_however_long_it_is(
 
 
 async def test_a_checkpoint_s_pass_also_serves_as_a_partial(parakeet):
-    with EncoderCache() as cache:
+    with WindowCache() as cache:
         made = parakeet.passes_made[Urgency.PARTIAL]
         heard = await decode(parakeet, cache, 6, to_checkpoint=True)
     assert parakeet.passes_made[Urgency.PARTIAL] == made + 1
@@ -75,7 +75,7 @@ async def test_a_checkpoint_s_pass_also_serves_as_a_partial(parakeet):
 async def test_streams_beyond_the_room_are_still_heard_and_all_state_is_freed(parakeet):
     await idle(parakeet.engine)
     with contextlib.ExitStack() as stack:
-        caches = [stack.enter_context(EncoderCache()) for _ in range(4)]
+        caches = [stack.enter_context(WindowCache()) for _ in range(4)]
         heard = await asyncio.gather(*(decode(parakeet, cache, 6) for cache in caches))
         assert all(each.words for each in heard) and parakeet.free_streams == 0
         leaving = asyncio.create_task(decode(parakeet, caches[0], 19))
@@ -111,7 +111,7 @@ def spoken(seconds, quiet):
 async def test_no_word_of_the_context_is_part_of_the_result(parakeet, monkeypatch, border, text):
     own = (" is", 2.2, 0), (" it?", 2.5, 0)
     scripted(parakeet, monkeypatch, (" One", 0.3, 0), *border, *own, (" The", 3.6, 0))
-    context = Context(noise(2), " two.", noise(2))
+    context = SpeechContext(noise(2), " two.", noise(2))
     heard = await parakeet.decode(spoken(1, 0.3), Options(), Prior(context=context))
     assert heard.text == text and heard.words[-1].start == pytest.approx(0.5)
 

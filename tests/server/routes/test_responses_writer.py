@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from openai.types.responses import ResponseStreamEvent
 
 from antiphon.errors import RequestError
+from antiphon.runtime.responses import MAX_BACKGROUND, ResponseStore, StoredResponse
 from antiphon.server.routes.responses.request import ResponseRequest
-from antiphon.server.routes.responses.store import MAX_BACKGROUND, ResponseStore, StoredResponse
 from antiphon.server.routes.responses.writer import ResponseWriter
 
 EVENT = pydantic.TypeAdapter(ResponseStreamEvent)

@@ -23,7 +23,7 @@ LIMITS = UploadArgs(max_upload_bytes=2**20, upload_spool_bytes=2**20, max_upload
 @pytest.fixture
 async def http(recognizer, voice_detector):
     limits = {name: getattr(LIMITS, name) for name in vars(LIMITS)}
-    spec = fakes.spec("speech", "tiny")._replace(front=lambda *_: recognizer)
+    spec = fakes.spec("speech", "tiny")._replace(client=lambda *_: recognizer)
     with fakes.runtime(spec, **limits) as runtime:
         runtime.voice_detector, app = voice_detector, assemble(runtime.settings, runtime)
         app.state.runtime = runtime

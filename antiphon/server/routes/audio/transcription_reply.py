@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import time
 import uuid
@@ -19,9 +18,9 @@ from antiphon.asr.segments import Transcript
 from antiphon.asr.transcript import Piece
 from antiphon.audio.files import AudioFile
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.models import Models
+from antiphon.runtime.transcription import transcribe
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
-from antiphon.translation.recordings import in_language
 
 HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
 _MAX_SPANS = 50  # in a header, since proxies refuse long ones
@@ -35,36 +34,32 @@ class TranscriptionReply:
 
     def __init__(
         self,
-        runtime: Runtime,
+        models: Models,
         request: TranscriptionRequest,
         file: IO[bytes],
         name: str = "",
         *,
         translate: bool,
     ) -> None:
-        ways, target = runtime.ways(request.model), request.target(translate=translate)
-        options = request.options(ways.router.languages, target)
+        options = request.options(translate=translate)
         audio = AudioFile(
             file,
-            runtime.settings.uploads.max_upload_seconds,
-            track=request.audio_track,
-            allow_damaged=request.allow_damaged,
+            models.settings.uploads.max_upload_seconds,
+            track=options.audio_track,
+            allow_damaged=options.allow_damaged,
         )
-        speakers = request.speakers()
-        parts = runtime.voice_detector, runtime.diarizer, audio
-        transcribe = functools.partial(speakers.transcription, *parts)
-        self._transcription = in_language(target, ways, options, transcribe)
-        spoken = options.wanted or ways.router.languages.codes
-        if request.include and target and ways.any_via_text(spoken, target):
-            message = "include: A translation that a chat model writes has no logprobs."
-            raise RequestError(message, code="unsupported_value", param="include")
-        self._account = runtime.account
-        self._with_speakers, self._name = speakers.wanted, name
+        work = transcribe(models, audio, options, request.decoding(), request.references())
+        if request.include and (target := work.options.to_language):
+            plan = models.translation_plan(options.model)
+            if plan.any_via_text(work.options.wanted or plan.router.languages.codes, target):
+                message = "include: A translation that a chat model writes has no logprobs."
+                raise RequestError(message, code="unsupported_value", param="include")
+        self._transcription, self._name = work, name
         self._request, self._rules = request, request.cue_rules()
-        self._translated = bool(target)
+        self._with_speakers, self._translated = options.labels_speakers, options.translates
         self._with_words = "word" in request.timestamp_granularities
         # Until it is known which one heard it.
-        self.model = runtime.catalog.resolve(["speech"], request.model).id
+        self.model = models.catalog.resolve(["speech"], request.model).id
         self.headers: dict[str, str] = {}  # for a format that has no fields
         self._envelope = {
             "id": f"{'trsl' if translate else 'trsc'}-{uuid.uuid4().hex}",
@@ -73,8 +68,7 @@ class TranscriptionReply:
         }
 
     async def whole(self) -> Json | str:
-        with self._account.transcribing(self._transcription):
-            transcript = await self._transcription.run()
+        transcript = await self._transcription.run()
         self.model = transcript.model or self.model
         self.headers = {"x-antiphon-model": quote(self.model)} | {
             f"x-antiphon-{name}": ",".join(f"{s['start']}-{s['end']}" for s in spans[:_MAX_SPANS])
@@ -120,9 +114,8 @@ class TranscriptionReply:
         by_segment = self._with_speakers and not cues
         progress = self._transcription.progress()
         reports = _with_heartbeat(_by_segment(progress) if by_segment else progress)
-        async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self._account.transcribing(self._transcription))
-            async for report in await stack.enter_async_context(contextlib.aclosing(reports)):
+        async with contextlib.aclosing(reports):
+            async for report in reports:
                 deltas.append(cues.push(report.segments) if cues else report.text)
                 pieces += report.pieces
                 self.model = report.segments[-1].model if report.segments else self.model

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import io
-import json
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -11,50 +10,35 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from antiphon.asr.cutting import Cutting
-from antiphon.asr.language.codes import Languages
 from antiphon.asr.output.cue_rules import CueRules
-from antiphon.asr.recognizer import MAX_BEAMS, UNCAPPED, Options
+from antiphon.asr.recognizer import UNCAPPED, Options
 from antiphon.audio.files import AudioFile
 from antiphon.config import flags
+from antiphon.config.transcription import MAX_BEAMS, TranscriptionOptions
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
 from antiphon.runtime.catalog import diarizes
-from antiphon.runtime.speakers import Speakers
-from antiphon.runtime.wire import refusing
-from antiphon.translation.plan import ENGLISH, language_code
+from antiphon.runtime.wire import Listed, from_json, refusing, schema_from
 
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 
 
-def _from_json(value: Any) -> Any:
-    """Hand-made forms often carry a list or an object as JSON in one field."""
-    if isinstance(value, str) and value.startswith(("[", "{")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
-def _listed(value: Any) -> Any:
-    value = _from_json(value[0] if isinstance(value, list) and len(value) == 1 else value)
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
 def _whole(value: Any) -> Any:
-    """As `_listed`, for items that may have commas of their own."""
+    """Read a list whose items may have commas of their own."""
     given = value[0] if isinstance(value, list) and len(value) == 1 else value
     if not isinstance(given, str):
         return value
-    if isinstance(items := _from_json(given), list):
+    if isinstance(items := from_json(given), list):
         return items
     return [given] if given.strip() else []
 
 
 def _chunking(value: Any) -> Any:
-    return {} if value == "auto" else _from_json(value)
+    return {} if value == "auto" else from_json(value)
 
 
-Listed, Whole = BeforeValidator(_listed), BeforeValidator(_whole)
+Whole = BeforeValidator(_whole)
 
 
 class Chunking(BaseModel):
@@ -64,10 +48,11 @@ class Chunking(BaseModel):
     silence_duration_ms: int = Field(default=round(1000 * Cutting().long_pause), ge=0, le=10_000)
 
 
-class TranscriptionRequest(BaseModel):
+class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # type: ignore[misc]
+    """It adds the reply's shape, and OpenAI's and vLLM's spellings of the options."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
-    model: str | None = None
     response_format: Literal[
         "json", "text", "verbose_json", "srt", "vtt", "diarized_json", "rttm"
     ] = "json"
@@ -77,20 +62,12 @@ class TranscriptionRequest(BaseModel):
     stream_include_usage: bool = False
     stream_continuous_usage_stats: bool = False
 
-    language: str | None = None
-    languages: Annotated[list[str], Listed] = []
-    language_detection: Literal["recording", "utterance"] = "recording"
-    to_language: str | None = None
-    prompt: str = ""
     hotwords: Annotated[list[str], Listed] = []
     keywords: Annotated[list[str], Listed] = []
-    dictation: bool = False
     chunking_strategy: Annotated[Chunking, BeforeValidator(_chunking)] = Chunking()
 
     audio_track: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
-    allow_damaged: bool = False
 
-    temperature: float = Field(0.0, ge=0, le=2)
     top_p: float = Field(1.0, gt=0, le=1)
     top_k: int = Field(0, ge=-1, lt=2**31)
     min_p: float = Field(0.0, ge=0, le=1)
@@ -109,17 +86,11 @@ class TranscriptionRequest(BaseModel):
     min_cue_seconds: float = CueRules.min_cue_seconds
     max_characters_per_second: float = CueRules.max_characters_per_second
 
-    diarize: bool = False
-    channels: Literal["mixed", "separate"] = "mixed"
-    min_speakers: int | None = None
-    max_speakers: int | None = None
     known_speaker_names: Annotated[list[str], Whole] = []
     known_speaker_references: Annotated[list[str], Whole] = []
 
     watermarking: bool = False
-    # Other Whisper servers' fields.
-    translate: bool = False
-    task: Literal["transcribe", "translate"] | None = None
+    task: Literal["transcribe", "translate"] | None = None  # as other Whisper servers take it
 
     @classmethod
     def from_form(cls, fields: Iterable[tuple[str, str]]) -> Self:
@@ -139,29 +110,24 @@ class TranscriptionRequest(BaseModel):
         with refusing():
             return cls.model_validate(values | objects)
 
-    def target(self, *, translate: bool) -> str | None:
-        """The language to translate into, if any."""
-        if self.to_language:
-            return language_code(self.to_language)
-        return ENGLISH if translate or self.translate or self.task == "translate" else None
-
-    def options(self, known: Languages, target: str | None) -> Options:
-        """What the fields ask of the speech model. All that it cannot do is refused here."""
+    def options(self, *, translate: bool) -> TranscriptionOptions:
         self._refuse_the_impossible()
-        detecting = bool(self.languages) or self.language_detection == "utterance"
-        language = known.to_decode(self.language, detecting=detecting, into=target)
-        if language and self.language_detection == "utterance":
-            raise _unsupported("language", "To detect each utterance's, give `languages` instead.")
+        format = self.response_format
+        # As with OpenAI, the model's name alone leaves these two formats as they are.
+        by_name = diarizes(self.model) and format not in ("json", "text")
+        respelled = {
+            "hotwords": ", ".join(self.hotwords + self.keywords),
+            "translate": translate or self.translate or self.task == "translate",
+            "beam_size": (self.n or 5) if self.use_beam_search else self.beam_size,
+            "diarize": self.diarize or by_name or format in ("diarized_json", "rttm"),
+        }
+        return flags.build(TranscriptionOptions, vars(self) | respelled)
+
+    def decoding(self) -> Options:
+        """Return the settings of the decoder that only this route offers."""
         chunking = self.chunking_strategy
         return Options(
-            language=language,
-            languages=tuple({_code(known, name, "languages"): 0 for name in self.languages}),
-            language_per_utterance=self.language_detection == "utterance",
-            prompt=self.prompt,
-            hotwords=", ".join(self.hotwords + self.keywords),
-            dictation=self.dictation,
             sampling=self._sampling(),
-            beams=(self.n or 5) if self.use_beam_search else 0,
             length_penalty=self.length_penalty,
             cutting=Cutting(
                 threshold=chunking.threshold,
@@ -171,18 +137,8 @@ class TranscriptionRequest(BaseModel):
             times=self.response_format in ("verbose_json", "srt", "vtt"),
         )
 
-    def speakers(self) -> Speakers:
-        format = self.response_format
-        # As with OpenAI, the model's name alone leaves these two formats as they are.
-        by_name = diarizes(self.model) and format not in ("json", "text")
-        return Speakers(
-            diarize=self.diarize or by_name or format in ("diarized_json", "rttm"),
-            channels=self.channels,
-            min_speakers=self.min_speakers,
-            max_speakers=self.max_speakers,
-            names=self.known_speaker_names,
-            references=list(map(_reference, self.known_speaker_references)),
-        )
+    def references(self) -> list[AudioFile]:
+        return list(map(_reference, self.known_speaker_references))
 
     def cue_rules(self) -> CueRules:
         try:
@@ -194,11 +150,9 @@ class TranscriptionRequest(BaseModel):
     def _sampling(self) -> Sampling:
         return Sampling(
             max_tokens=min(self.max_completion_tokens, UNCAPPED),
-            temperature=self.temperature,
             top_k=max(self.top_k, 0),
             top_p=self.top_p,
             min_p=self.min_p,
-            seed=self.seed,
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,
@@ -218,7 +172,7 @@ class TranscriptionRequest(BaseModel):
             ("n", (self.n or 1) > 1 and not self.use_beam_search, "It needs use_beam_search."),
             (
                 "use_beam_search",
-                self.use_beam_search and (self.temperature or penalised),
+                (self.use_beam_search or self.beam_size > 1) and (self.temperature or penalised),
                 "Beam search takes no temperature, and no penalty but length_penalty.",
             ),
             (
@@ -253,14 +207,6 @@ def _reference(url: str) -> AudioFile:
         code="invalid_value",
         param="known_speaker_references",
     )
-
-
-def _code(known: Languages, language: str, param: str) -> str:
-    try:
-        return known.code(language)
-    except RequestError as error:
-        error.param = param
-        raise
 
 
 def _unsupported(param: str, reason: str) -> RequestError:

@@ -12,9 +12,9 @@ from starlette.responses import Response
 
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.uploads import UploadSpool
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import runtime_of
-from antiphon.server.routes.audio.spool import UploadSpool, spool_of
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
@@ -23,7 +23,7 @@ Upload = tuple[TranscriptionRequest, IO[bytes], str]  # with the recording's nam
 
 async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> Upload:
     """The file lasts until the response has been sent."""
-    spool = runtime_of(request).shared(spool_of)
+    spool = runtime_of(request).uploads
     form = await request.scope["held"].enter_async_context(spool.receive(request))
     if not isinstance(file := form.get("file"), UploadFile):
         raise RequestError(
@@ -38,8 +38,8 @@ async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> U
 async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = False) -> Any:
     reply, request = TranscriptionReply(runtime, *upload, translate=translate), upload[0]
     if request.stream:
-        return _frames(reply, runtime.shared(spool_of))
-    async with runtime.shared(spool_of).turn:
+        return _frames(reply, runtime.uploads)
+    async with runtime.uploads.turn:
         if not isinstance(body := await reply.whole(), str):
             return body
     media_type = "text/vtt" if request.response_format == "vtt" else "text/plain"

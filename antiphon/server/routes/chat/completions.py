@@ -78,9 +78,7 @@ async def answer(
     def prepare() -> list[Generation]:
         prompts, params = render(model.frontend, body)
         return [
-            model.frontend.prepare(
-                envelope.id, prompt, params, urgency=urgency, priority=body.priority
-            )
+            model.new_request(envelope.id, prompt, params, urgency=urgency, priority=body.priority)
             for prompt in prompts
         ]
 

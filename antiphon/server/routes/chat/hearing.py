@@ -5,12 +5,13 @@ import base64
 import io
 
 from antiphon.asr.recognizer import Options
-from antiphon.asr.recordings import Transcription
 from antiphon.audio.files import AudioFile
 from antiphon.chat.conversation import Conversation, Part
+from antiphon.config.transcription import TranscriptionOptions
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.transcription import transcribe
 from antiphon.server.routes.chat.spoken import recall
 
 
@@ -25,7 +26,6 @@ async def put_in_words(
             message.audio = None
         for index, part in enumerate(message.content):
             if part.type == "input_audio" and part.input_audio:
-                recognizer, detector = runtime.recognizer(), runtime.voice_detector
                 data = await asyncio.to_thread(_decoded, part.input_audio.data)
                 audio = AudioFile(
                     io.BytesIO(data),
@@ -34,10 +34,8 @@ async def put_in_words(
                     track=part.input_audio.audio_track,
                     allow_damaged=part.input_audio.allow_damaged,
                 )
-                options = Options(language=recognizer.languages.default, urgency=urgency)
-                transcription = Transcription(recognizer, detector, audio, options)
-                with runtime.account.transcribing(transcription):
-                    transcript = await transcription.run()
+                work = transcribe(runtime, audio, TranscriptionOptions(), Options(urgency=urgency))
+                transcript = await work.run()
                 seconds += transcript.duration
                 message.content[index] = Part(text=transcript.text)
 

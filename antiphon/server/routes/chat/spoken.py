@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.audio import pcm
-from antiphon.chat.store import TenantStore
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
@@ -20,7 +19,6 @@ from antiphon.server.routes.chat.request import AudioOptions
 from antiphon.tts.speaker import Speaker, Speech
 
 KEPT_SECONDS = 3600
-MAX_KEPT_BYTES = 16 * 2**20
 MAX_WHOLE_CHARACTERS = 16_384  # about 20 minutes, all of which is held until the reply is sent
 _PIECE_BYTES = 24_000
 _ENTRY_BYTES = 400  # what a kept transcript weighs beside its text
@@ -103,15 +101,15 @@ class SpokenReply:
     def _keep(self) -> _Said:
         said = _Said(self._transcript, int(time.time()) + KEPT_SECONDS)
         size = len(said.transcript.encode()) + _ENTRY_BYTES
-        self._runtime.shared(_store).put(self._runtime.tenant, self._id, said, size)
+        self._runtime.spoken_replies.put(self._runtime.caller.tenant, self._id, said, size)
         return said
 
 
 async def recall(runtime: Runtime, id: str) -> str:
     """The transcript of one of this caller's spoken replies."""
-    found = [await _kept_by(runtime, runtime.tenant, id)]
+    found = [await _kept_by(runtime, runtime.caller.tenant, id)]
     if found == [None]:
-        found = await runtime.on_each_replica(_kept_by, runtime.tenant, id)
+        found = await runtime.on_each_replica(_kept_by, runtime.caller.tenant, id)
     if (said := next(filter(None, found), None)) and time.time() < said.expires_at:
         return said.transcript
     raise RequestError(
@@ -124,8 +122,4 @@ async def recall(runtime: Runtime, id: str) -> str:
 
 
 async def _kept_by(runtime: Runtime, tenant: str, id: str) -> _Said | None:
-    return runtime.shared(_store).get(tenant, id)
-
-
-def _store(_: Runtime) -> TenantStore[_Said]:
-    return TenantStore(MAX_KEPT_BYTES)
+    return runtime.spoken_replies.get(tenant, id)

@@ -71,7 +71,7 @@ class Generated(Schema):
     usage: Usage | None = None
 
 
-class StreamState(BaseModel):
+class DerenderState(BaseModel):
     """Each choice's tokens so far, which the caller carries, as the server keeps nothing."""
 
     token_ids: dict[Annotated[int, Field(ge=0, lt=MAX_CHOICES)], list[StrictInt]] = Field(
@@ -83,7 +83,7 @@ class DerenderBody(Schema):
     model: str | None = None
     stream: bool = False
     generate_chunk: Generated | None = None
-    stream_state: StreamState = StreamState()
+    stream_state: DerenderState = DerenderState()
 
     @property
     def full_responses(self) -> list[Generated]:

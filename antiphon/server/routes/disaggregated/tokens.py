@@ -62,7 +62,7 @@ async def generate(
     envelope = Envelope(body.request_id or new_request_id(), model)
     params = body.params(model)
     generation = await asyncio.to_thread(
-        model.frontend.prepare,
+        model.new_request,
         envelope.id,
         Prompt(body.token_ids, cache_salt=body.cache_salt),
         params,
@@ -112,7 +112,7 @@ def _rendered(
     model: ChatModel, body: GenerationRequest, prompt: Prompt, params: SamplingParams
 ) -> Json:
     """Returns a body for `generate`, and refuses now whatever that would refuse."""
-    checked = model.frontend.prepare(body.request_id or new_request_id(), prompt, params)
+    checked = model.new_request(body.request_id or new_request_id(), prompt, params)
     return {
         "request_id": checked.request_id,
         "model": model.name,

@@ -22,12 +22,12 @@ from antiphon.realtime.session import Session
 from antiphon.realtime.webrtc import microphone, peer
 from antiphon.realtime.webrtc.call import CallLink
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.uploads import explaining_failures
 from antiphon.runtime.wire import dumps, refusing
 from antiphon.server import client_secrets
 from antiphon.server.access import CALLS
 from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.http import ErrorResponse, read_body, read_query, runtime_of
-from antiphon.server.routes.audio.spool import explaining_failures
 from antiphon.server.routes.realtime.handshake import given_session, presented_secret
 
 _SDP = "application/sdp"
@@ -109,9 +109,9 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
     if runtime.replicated:
         message = "WebRTC calls are not offered with replicas. Use the WebSocket at /v1/realtime."
         raise RequestError(message, status=404, code="not_supported")
-    request, calls = offer.request, runtime.shared(_open_calls)
+    request, calls = offer.request, runtime.calls
     setup = Setup.initial(Capabilities(runtime, track=peer.PLAYED), offer.session)
-    owners = {client_secrets.mark_of(runtime.signers, runtime.tenant)}
+    owners = {client_secrets.mark_of(runtime.signers, runtime.caller.tenant)}
     if secret := presented_secret(request):
         owners.add(client_secrets.minter_of(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
@@ -143,15 +143,14 @@ async def sideband(socket: WebSocket, protocol: str | None) -> None:
 
 
 def _find(runtime: Runtime, id: str) -> OpenCall:
-    call = runtime.shared(_open_calls).get(id)
-    if not call or client_secrets.mark_of(runtime.signers, runtime.tenant) not in call.owners:
+    call = runtime.calls.get(id)
+    if (
+        not call
+        or client_secrets.mark_of(runtime.signers, runtime.caller.tenant) not in call.owners
+    ):
         message = f"There is no call {id[:100]!r}. It may have ended, or be another key's."
         raise RequestError(message, status=404, code="call_id_not_found", param="call_id")
     return call
-
-
-def _open_calls(_: Runtime) -> dict[str, OpenCall]:
-    return {}
 
 
 routes = [

@@ -18,6 +18,7 @@ from antiphon.audio.headers import is_empty_wav
 from antiphon.audio.parts import parts_of
 from antiphon.audio.reading import read_with
 from antiphon.audio.streams import SIGNATURES, RawFile
+from antiphon.config.transcription import TranscriptionOptions
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.dialects.deepgram.dialect import DeepgramDialect
@@ -30,12 +31,11 @@ from antiphon.realtime.meter import check_channels
 from antiphon.realtime.session import Session
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.speakers import Speakers
+from antiphon.runtime.transcription import transcribe
 from antiphon.server.access import KEY_SCHEMES
 from antiphon.server.connections import CONNECTION_LOST
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import LISTEN, ErrorResponse, runtime_of
-from antiphon.server.routes.audio.spool import spool_of
 
 Recorded = tuple[ListenQuery, StreamConfig, IO[bytes]]
 
@@ -64,31 +64,22 @@ async def read_recording(request: Request, _: Any) -> Recorded:
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         message = "url: This server fetches nothing. Send the recording itself as the body."
         raise RequestError(message, code="unsupported_value", param="url")
-    receiving = runtime.shared(spool_of).receive_bare(request)
+    receiving = runtime.uploads.receive_bare(request)
     return query, listening, await request.scope["held"].enter_async_context(receiving)
 
 
-async def transcribe(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
+async def answer(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
     query, listening, file = upload
-    recognizer, speakers = runtime.recognizer(listening.model), Speakers(diarize=listening.diarize)
-    options = Options(
-        language=listening.language,
-        languages=listening.languages,
-        language_per_utterance=query.language == "multi",
-        hotwords=listening.hotwords,
-        dictation=listening.dictation,
-        times=True,
-    )
-    async with runtime.shared(spool_of).turn:
+    given: dict[str, Any] = listening.speech_options | {"language": listening.language or "auto"}
+    detection = "utterance" if query.language == "multi" else "recording"
+    options = TranscriptionOptions(**given, language_detection=detection)
+    async with runtime.uploads.turn:
         digest = await read_with(hashlib.file_digest, file, "sha256")
         audio = await read_with(_audio_of, file, query, runtime.settings.uploads.max_upload_seconds)
-        transcripts = []
-        for channel in await read_with(audio.channels) if query.multichannel else [audio]:
-            transcription = speakers.transcription(
-                runtime.voice_detector, runtime.diarizer, channel, recognizer, options
-            )
-            with runtime.account.transcribing(transcription):
-                transcripts.append(await transcription.run())
+        channels = await read_with(audio.channels) if query.multichannel else [audio]
+        transcripts = [
+            await transcribe(runtime, each, options, Options(times=True)).run() for each in channels
+        ]
     wording = Wording(query, transcripts[0].model or listening.model or "")
     return await asyncio.to_thread(
         RecordingReply(query, wording).of, transcripts, digest.hexdigest()
@@ -112,7 +103,5 @@ def _audio_of(file: IO[bytes], query: ListenQuery, max_seconds: float) -> Audio:
 _RESULTS = {"metadata": dict, "results": {"channels": [dict], "utterances?": [dict]}}
 routes: list[Route | WebSocketRoute] = [
     WebSocketRoute(LISTEN, listen),
-    Endpoint(
-        f"POST {LISTEN}", transcribe, ListenQuery, _RESULTS, read_recording, takes=("audio/*",)
-    ),
+    Endpoint(f"POST {LISTEN}", answer, ListenQuery, _RESULTS, read_recording, takes=("audio/*",)),
 ]

@@ -57,7 +57,7 @@ async def create_translation_secret(runtime: Runtime, body: SecretRequest) -> Re
 def _secret(runtime: Runtime, body: SecretRequest, chosen: Event, shown: Event) -> Response:
     expires_at = int(time.time()) + body.expires_after.seconds
     value = client_secrets.mint(
-        runtime.signers, chosen, expires_at, runtime.tenant, runtime.account.name
+        runtime.signers, chosen, expires_at, runtime.caller.tenant, runtime.account.name
     )
     secret = {"value": value, "expires_at": expires_at, "session": shown}
     return JsonResponse(secret, headers={"cache-control": "no-store"})

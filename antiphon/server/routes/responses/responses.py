@@ -13,6 +13,11 @@ from pydantic_core import from_json, to_json
 from antiphon.chat.remote.client import RemoteChat
 from antiphon.engine.messages import Urgency
 from antiphon.errors import AntiphonError, RequestError
+from antiphon.runtime.responses import (
+    NOT_STORED,
+    ResponseStore,
+    StoredResponse,
+)
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import describe, dumps
 from antiphon.server.endpoint import Endpoint
@@ -22,12 +27,6 @@ from antiphon.server.routes.chat.generation import Answer, Json, read_generation
 from antiphon.server.routes.chat.hearing import put_in_words
 from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.responses.request import ResponseRequest, without_oldest
-from antiphon.server.routes.responses.store import (
-    NOT_STORED,
-    NoStore,
-    ResponseStore,
-    StoredResponse,
-)
 from antiphon.server.routes.responses.writer import ResponseWriter, item_id
 
 logger = logging.getLogger(__name__)
@@ -62,13 +61,13 @@ async def answer(
     writer = ResponseWriter(body.echo(), model.name, lambda t: len(encode(t)) if encode else 0)
     items, chunks = await _truncated(
         body,
-        _conversation(store, runtime.tenant, body),
+        _conversation(store, runtime.caller.tenant, body),
         lambda request: chat.answer(runtime, request, urgency, [writer.response["id"]]),
     )
     assert not isinstance(chunks, dict)
     for index, item in enumerate(items):
         item.setdefault("id", item_id("in", writer.response["id"], index))
-    record = StoredResponse(writer.response, to_json(items), runtime.tenant)
+    record = StoredResponse(writer.response, to_json(items), runtime.caller.tenant)
 
     if body.background:
         queued = {**writer.response, "output": []}
@@ -162,7 +161,7 @@ async def _events(
 
 
 async def create(runtime: Runtime, body: ResponseRequest) -> Json | StreamedResponse:
-    reply = await answer(runtime.shared(_store), runtime, body)
+    reply = await answer(runtime.responses, runtime, body)
     return (
         reply if isinstance(reply, dict) else StreamedResponse(_frames(reply), "text/event-stream")
     )
@@ -182,13 +181,13 @@ async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
             raise RequestError(message, code="context_length_exceeded")
         return tokens
 
-    items = _conversation(runtime.shared(_store), runtime.tenant, body)
+    items = _conversation(runtime.responses, runtime.caller.tenant, body)
     _, tokens = await _truncated(body, items, count)
     return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
 async def retrieve(runtime: Runtime, query: Query) -> Json | StreamedResponse:
-    record = runtime.shared(_store).get(runtime.tenant, query.id)
+    record = runtime.responses.get(runtime.caller.tenant, query.id)
     if not query.stream:
         return record.response
     if not record.response["background"]:
@@ -197,19 +196,19 @@ async def retrieve(runtime: Runtime, query: Query) -> Json | StreamedResponse:
 
 
 async def cancel(runtime: Runtime, query: Named) -> Json:
-    record = await runtime.shared(_store).cancel(runtime.tenant, query.id)
+    record = await runtime.responses.cancel(runtime.caller.tenant, query.id)
     if not record.response["background"]:
         raise RequestError("Only a background response can be cancelled; hang up on any other.")
     return record.response
 
 
 async def delete(runtime: Runtime, query: Named) -> Json:
-    await runtime.shared(_store).delete(runtime.tenant, query.id)
+    await runtime.responses.delete(runtime.caller.tenant, query.id)
     return {"id": query.id, "object": "response", "deleted": True}
 
 
 async def list_input_items(runtime: Runtime, query: Query) -> Json:
-    record = runtime.shared(_store).get(runtime.tenant, query.id)
+    record = runtime.responses.get(runtime.caller.tenant, query.id)
     items = from_json(record.inputs)[:: 1 if query.order == "asc" else -1]
     ids = [None, *(item["id"] for item in items)]
     if query.after not in ids:
@@ -229,10 +228,6 @@ async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(events):
         async for event in events:
             yield f"event: {event['type']}\ndata: {dumps(event)}\n\n".encode()
-
-
-def _store(runtime: Runtime) -> ResponseStore:
-    return NoStore() if runtime.replicated else ResponseStore()
 
 
 _RESPONSE = {"id": str, "status": str, "model": str, "output": [{"type": str}], "usage?": dict}

@@ -27,11 +27,6 @@ def item_id(prefix: str, response_id: str, index: int | str) -> str:
     return f"{prefix}_{response_id.removeprefix('resp_')}_{index}"
 
 
-def response_of(item_id: str) -> str:
-    """Returns the id of the response that an item came with."""
-    return "resp_" + item_id.partition("_")[2].partition("_")[0]
-
-
 class ResponseWriter:
     """Call `begin`, `read` for each chunk, and `end`. `response` is always what stands so far."""
 

@@ -63,7 +63,7 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
     shown += ["languages", "default_language", "voices"]
     card = _base_card(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
     if model.kind == "speech":
-        card["to_languages"] = runtime.ways(model.id).targets
+        card["to_languages"] = runtime.translation_plan(model.id).targets
     return card
 
 

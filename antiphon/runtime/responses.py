@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from antiphon.chat.store import TenantStore
 from antiphon.errors import RequestError
-from antiphon.server.routes.chat.generation import Json
-from antiphon.server.routes.responses.writer import response_of
+
+Json = dict[str, Any]
 
 MAX_STORED_BYTES = 64 * 2**20  # of JSON
 MAX_BACKGROUND = 64  # responses that run at once with nobody waiting
@@ -66,7 +67,8 @@ class ResponseStore:
         return record
 
     def item(self, tenant: str, id: str) -> Json:
-        record = self.get(tenant, response_of(id), "input")
+        """An item's id begins with that of the response that it came with."""
+        record = self.get(tenant, "resp_" + id.partition("_")[2].partition("_")[0], "input")
         for item in record.items if id.startswith("in_") else record.response["output"]:
             if item["id"] == id:
                 return item

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from dataclasses import dataclass
 from typing import IO
 
 from starlette.datastructures import FormData, Headers, UploadFile
@@ -13,13 +14,20 @@ from starlette.requests import Request
 from antiphon.config.internals import require_internals
 from antiphon.config.server import UploadArgs
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Runtime
 
 _FIELD_BYTES = 2**18  # for one field, and as the allowance for all of them beside a file
 _REFERENCE_BYTES = 2**24  # for all the samples of known speakers
 _FIELDS = 500
 _IN_MEMORY = 2**20  # bytes of a file
 _STALL_SECONDS = 60  # a sender that stops for this long gives up its room
+
+
+@dataclass
+class FrameSpool:
+    """The room in the temporary folder that all sessions share for frames that wait."""
+
+    limit: int
+    used: int = 0
 
 
 class UploadSpool:
@@ -98,10 +106,6 @@ class UploadSpool:
     def _check_room(self) -> None:
         if self._bytes > self._args.upload_spool_bytes + _FIELD_BYTES:
             raise _busy("Other uploads fill the room set by --upload-spool-bytes.")
-
-
-def spool_of(runtime: Runtime) -> UploadSpool:
-    return UploadSpool(runtime.settings.uploads, runtime.settings.serving.max_requests)
 
 
 async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:

@@ -1,0 +1,125 @@
+"""The one way from a recording and its options to a transcript, for every interface."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any, TypeVar
+
+from antiphon.asr.channels import SeparateChannels
+from antiphon.asr.language.codes import Languages
+from antiphon.asr.recognizer import Options
+from antiphon.asr.recordings import Progress, Transcribing, Transcription
+from antiphon.asr.segments import Transcript
+from antiphon.audio.files import Audio
+from antiphon.caller import UsageMeter
+from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, invalid
+from antiphon.diarize.diarizer import Diarization
+from antiphon.errors import RequestError
+from antiphon.runtime import metrics
+from antiphon.runtime.models import Models
+from antiphon.translation.plan import ENGLISH, is_in, language_code
+from antiphon.translation.recordings import Translation
+from antiphon.translation.translator import Translator
+
+S = TypeVar("S", bound=SpeechOptions)
+
+_REFERENCES = "known_speaker_references"
+
+
+def transcribe(
+    models: Models,
+    audio: Audio,
+    options: TranscriptionOptions,
+    decoding: Options,
+    references: Sequence[Audio] = (),
+) -> "MeteredTranscription":
+    """Return a transcription that is ready to run, or refuse what the models cannot do.
+
+    `decoding` has what the interface itself decides, such as the urgency and whether words need
+    times. `references` are samples of the voices in `known_speaker_names`.
+    """
+    plan, names = models.translation_plan(options.model), options.known_speaker_names
+    decoding = _decoder_options(options, decoding, plan.router.languages)
+    if options.channels == "separate" and references:
+        raise invalid(_REFERENCES, "With channels=separate, each channel is one speaker.")
+    if options.channels == "mixed" and len(names) != len(references):
+        raise invalid(_REFERENCES, "Each of known_speaker_names needs one.")
+
+    router, target, translator = plan.router, decoding.to_language, None
+    if target and not all(is_in(c, target) for c in decoding.wanted or router.languages.codes):
+        router, translator = plan.router_for(target, decoding.wanted), Translator(plan, target)
+        # All formats get times, so that they have the same segments.
+        decoding = dataclasses.replace(decoding, times=True, translate=router is not plan.router)
+
+    def of_channel(channel: Audio, diarization: Diarization | None = None) -> Transcription:
+        return Transcription(router, models.voice_detector, channel, decoding, diarization)
+
+    work: Transcribing
+    if options.channels == "separate":
+        work = SeparateChannels(of_channel, audio, names)
+    elif options.labels_speakers:
+        known = list(zip(names, references, strict=True))
+        work = of_channel(audio, Diarization(models.diarizer, audio, known, options.speaker_range))
+    else:
+        work = of_channel(audio)
+    work = Translation(work, translator, decoding.urgency) if translator else work
+    return MeteredTranscription(work, decoding, models.caller.usage)
+
+
+def with_language_codes(options: S, known: Languages, *, detecting: bool = False) -> S:
+    """Return the options with codes for the languages' names. A `language` of None detects it."""
+    target = language_code(options.to_language) if options.to_language else None
+    detecting |= bool(options.languages)
+    language = known.to_decode(options.language, detecting=detecting, into=target)
+    languages = tuple({known.code(name, "languages"): None for name in options.languages})
+    return dataclasses.replace(options, language=language, languages=languages, to_language=target)
+
+
+class MeteredTranscription(Transcribing):
+    """Counts as much audio and as many words as were done, even if the caller leaves."""
+
+    def __init__(self, work: Transcribing, options: Options, usage: UsageMeter) -> None:
+        self.audio, self.options = work.audio, options
+        self._work, self._usage = work, usage
+
+    @property
+    def seconds_decoded(self) -> float:
+        return self._work.seconds_decoded
+
+    @property
+    def transcript(self) -> Transcript:
+        return self._work.transcript
+
+    async def progress(self) -> AsyncGenerator[Progress, None]:
+        try:
+            async with contextlib.aclosing(self._work.progress()) as reports:
+                async for report in reports:
+                    self.audio = self._work.audio
+                    yield report
+        finally:
+            transcript = self.transcript
+            self._usage.count_audio(transcript.duration, "upload")
+            for model, count in Counter(word.model for word in transcript.words).items():
+                metrics.WORDS.labels(model).inc(count)
+
+
+def _decoder_options(options: TranscriptionOptions, base: Options, known: Languages) -> Options:
+    per_utterance = options.language_detection == "utterance"
+    target = options.to_language or (ENGLISH if options.translate else None)
+    shared: dict[str, Any] = options.speech_options | {"model": None, "to_language": target}
+    decoding = dataclasses.replace(
+        base,
+        **shared,
+        language_per_utterance=per_utterance,
+        sampling=dataclasses.replace(
+            base.sampling, temperature=options.temperature, seed=options.seed
+        ),
+        beams=options.beam_size if options.beam_size > 1 else 0,
+        times=base.times or options.labels_speakers,
+    )
+    decoding = with_language_codes(decoding, known, detecting=per_utterance)
+    if decoding.language and per_utterance:
+        message = "language: To detect each utterance's, give `languages` instead."
+        raise RequestError(message, code="unsupported_value", param="language")
+    return decoding
