@@ -129,11 +129,11 @@ class EngineArgs:
         return self.tensor_parallel_size * self.pipeline_parallel_size
 
     @classmethod
-    def from_keywords(cls, **options: Any) -> Self:
+    def from_keywords(cls, **given: Any) -> Self:
         """Builds the arguments from keywords. Those that only vLLM has warn or are refused."""
-        if "device_memory_utilization" in options:
-            options["gpu_memory_utilization"] = options.pop("device_memory_utilization")
-        return cls(**without_vllm_arguments(options, flags.names(cls)))
+        if "device_memory_utilization" in given:
+            given["gpu_memory_utilization"] = given.pop("device_memory_utilization")
+        return cls(**without_vllm_arguments(given, flags.names(cls)))
 
     @classmethod
     def add_cli_args(cls, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
