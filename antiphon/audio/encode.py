@@ -39,7 +39,7 @@ class Encoder(Protocol):
 def encoder(format: FileFormat, rate: int) -> Encoder:
     if format in _CONTAINERS_AND_CODECS:
         return _Compressed(*_CONTAINERS_AND_CODECS[format], rate)
-    return _Raw() if format == "pcm" else _Whole(format.upper(), rate)
+    return _Raw() if format == "pcm" else _Buffered(format.upper(), rate)
 
 
 def change_tempo(samples: Samples, rate: int, speed: float) -> Samples:
@@ -76,7 +76,7 @@ class _Raw:
         return b""
 
 
-class _Whole:
+class _Buffered:
     """A file whose header gives its length, without which common readers fail or read on."""
 
     def __init__(self, format: str, rate: int) -> None:

@@ -77,11 +77,13 @@ def reply_grammar(
         if form.markup:
             calls = [_call(lark, form, form.markup, f, repeats.get(f.name)) for f in functions]
             body = _with_calls(lark, conversation, form, form.markup, calls, body)
-        thought = ""
+        reasoning = ""
         if thinks:
-            thought = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
-            thought = thought if form.prefill == THINK else f"({lark.literal(THINK)} {thought})?"
-        return StructuredOutputsParams(grammar=lark.finish(f"{thought} ({body})"))
+            reasoning = f"{lark.until(END_THINK)} /\\n{{1,2}}/?"
+            reasoning = (
+                reasoning if form.prefill == THINK else f"({lark.literal(THINK)} {reasoning})?"
+            )
+        return StructuredOutputsParams(grammar=lark.finish(f"{reasoning} ({body})"))
 
     whole = grammar(offered)
     if offered and _problem(_serialised(whole, tokenizer), tokenizer):

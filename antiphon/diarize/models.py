@@ -47,8 +47,8 @@ class Segmenter(_OnnxNetwork):
     def __call__(self, samples: Samples) -> Floats:
         """Returns each speaker's probability as [frames, 3]. Their order holds for one call."""
         logs = self._run(np.pad(samples, (0, WINDOW - len(samples)))[None])
-        heard = logs[: max(0, len(samples) - LEAD) // HOP]
-        return np.einsum("fc,sc->fs", np.exp(heard), _POWERSET.astype(np.float32))
+        frames = logs[: max(0, len(samples) - LEAD) // HOP]
+        return np.einsum("fc,sc->fs", np.exp(frames), _POWERSET.astype(np.float32))
 
 
 class Embedder(_OnnxNetwork):

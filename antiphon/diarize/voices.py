@@ -15,7 +15,7 @@ _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise
 _MIN_SPEECH = 2.0  # seconds of speech that make a speaker
 # Someone who laughs or mimics is less like their usual self. So a voice with no more than these
 # seconds, and this share of those of one that it resembles, is taken for that one.
-_ASIDE_SECONDS, _ASIDE_SHARE, _RESEMBLES = 60.0, 0.05, 0.3
+_MINOR_SECONDS, _MINOR_SHARE, _MINOR_THRESHOLD = 60.0, 0.05, 0.3
 _MAX_GROUPS = 256  # groups while clustering, so that its time grows only with the recording
 
 
@@ -26,9 +26,9 @@ class SpeakerEmbedding(NamedTuple):
     seconds: float  # of clean speech, which is its weight in a group
 
     @classmethod
-    def of(cls, embedding: Floats, heard: float, seconds: float) -> Self:
-        """Scales an embedding up, as noise shrinks its similarities the less was `heard`."""
-        return cls(embedding * (1 + _NOISE / heard) ** 0.5, seconds)
+    def of(cls, embedding: Floats, duration: float, seconds: float) -> Self:
+        """Scales an embedding up, as noise shrinks the similarities of a short `duration`."""
+        return cls(embedding * (1 + _NOISE / duration) ** 0.5, seconds)
 
     def joined(self, other: "SpeakerEmbedding") -> "SpeakerEmbedding":
         seconds = self.seconds + other.seconds
@@ -62,22 +62,22 @@ def cluster(
             groups, _ = next(itertools.islice(_merges(groups), _MAX_GROUPS // 2, None))
     voices: list[SpeakerEmbedding] = []
     for merged, nearest in _merges(groups):
-        heard = sorted(merged, key=lambda group: -group.seconds)
-        found = [group for group in heard if group.seconds >= _MIN_SPEECH] or heard[:1]
+        ranked = sorted(merged, key=lambda group: -group.seconds)
+        found = [group for group in ranked if group.seconds >= _MIN_SPEECH] or ranked[:1]
         if len(found) >= min(min_speakers, len(voices)):
             voices = found
         if nearest < MERGE_THRESHOLD:
             break
     for index in reversed(range(1, len(voices))):
-        if len(voices) > min_speakers and _is_aside(voices[index], voices[:index]):
+        if len(voices) > min_speakers and _is_minor(voices[index], voices[:index]):
             del voices[index]
     voices = next((merged for merged, _ in _merges(voices) if len(merged) <= max_speakers), [])
     return sorted(voices, key=lambda voice: -voice.seconds)
 
 
-def _is_aside(voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding]) -> bool:
-    larger = [other for other in others if voice.seconds <= _ASIDE_SHARE * other.seconds]
-    return voice.seconds <= _ASIDE_SECONDS and closest(voice, larger, _RESEMBLES) is not None
+def _is_minor(voice: SpeakerEmbedding, others: Sequence[SpeakerEmbedding]) -> bool:
+    larger = [other for other in others if voice.seconds <= _MINOR_SHARE * other.seconds]
+    return voice.seconds <= _MINOR_SECONDS and closest(voice, larger, _MINOR_THRESHOLD) is not None
 
 
 def _merges(groups: Sequence[SpeakerEmbedding]) -> Iterator[tuple[list[SpeakerEmbedding], float]]:

@@ -102,7 +102,7 @@ def slots_of(blocks: Sequence[int], start: int, end: int, block_size: int) -> li
     return [blocks[at // block_size] * block_size + at % block_size for at in range(start, end)]
 
 
-def whole_spans(
+def make_spans(
     queries: Sequence[int],
     lengths: Sequence[int],
     blocks: Sequence[Sequence[int]],

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from antiphon.kernels.operands import Activation, Pages, SharedKeys, Spans
 from antiphon.kernels.reference import gather_kv
-from antiphon.models.decoder import Batch, Cache, CacheShape, slots_of, whole_spans
+from antiphon.models.decoder import Batch, Cache, CacheShape, make_spans, slots_of
 from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Embedding, Linear, Weights
 
@@ -155,7 +155,7 @@ class Whisper:
         """Returns each (layer, head)'s attention to one clip, as [heads, tokens, positions]."""
         device, count = self._platform.device, len(tokens)
         pages, slots, spans = self._scratch(self.cache_shape, [count])
-        context = whole_spans([count], [length], [blocks], device)
+        context = make_spans([count], [length], [blocks], device)
         ids = torch.tensor(tokens, dtype=torch.int32, device=device)
         batch = Batch(ids, slots, slots, spans._replace(causal=True), context)
         queries: list[Tensor] = []
@@ -209,7 +209,7 @@ class Whisper:
             slots += slots_of(blocks[-1], 0, length, size)
         [pages] = shape._replace(layers=1).allocate(self._platform, blocks[-1].stop, size)
         places = torch.tensor(slots, dtype=torch.int32, device=device)
-        return pages, places, whole_spans(lengths, lengths, blocks, device)
+        return pages, places, make_spans(lengths, lengths, blocks, device)
 
 
 class _WhisperLayer:

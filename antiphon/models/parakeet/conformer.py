@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from antiphon.kernels.operands import Activation, Norm, Pages
-from antiphon.models.decoder import CacheShape, slots_of, whole_spans
+from antiphon.models.decoder import CacheShape, make_spans, slots_of
 from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Linear, Weights
 from antiphon.models.parakeet.subsampling import Depthwise, Subsampling, frames_of
@@ -108,12 +108,12 @@ class _Layout:
         self._clips, self._padding, device = clips, padding, platform.device
         lengths = [clip.frames for clip in clips]
         self.counts = [clip.frames - clip.past.frames for clip in clips]
-        self.most_keys = max(lengths)
+        self.max_keys = max(lengths)
         self._rows = [0, *itertools.accumulate(self.counts)]
         ends = [0, *itertools.accumulate(map(_blocks_for, lengths))]
         self._blocks = list(itertools.starmap(range, itertools.pairwise(ends)))
         [self._blank] = shape.allocate(platform, ends[-1], _BLOCK)
-        spans = whole_spans(self.counts, lengths, self._blocks, device)
+        spans = make_spans(self.counts, lengths, self._blocks, device)
         self.spans = spans._replace(allow_int16=bool(platform.bits))
 
         slots, taps, row = [], [], self._rows[-1]  # conv states follow all the new rows
@@ -204,7 +204,7 @@ class _ConformerLayer:
     def attend(self, x: Tensor, pages: Pages, batch: _Layout) -> Tensor:
         qkv = self._qkv(x)
         relative = self._kernels.relative_bias(
-            qkv, self._distance_bias, self._distance_keys, batch.spans, batch.most_keys
+            qkv, self._distance_bias, self._distance_keys, batch.spans, batch.max_keys
         )
         qkv[:, : x.shape[1]].add_(self._content_bias.view(-1))
         self._kernels.store(qkv, pages, batch.slots)
