@@ -18,12 +18,12 @@ from transformers import AutoTokenizer
 
 from antiphon import LLM, SamplingParams
 from antiphon.asr.cutting import WINDOW
-from antiphon.asr.whisper.clip import Prompting
-from antiphon.asr.whisper.faults import without_loop
+from antiphon.asr.whisper.clip import DecodingOptions
+from antiphon.asr.whisper.hallucinations import without_loop
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.cli.bench.corpus import Recording
-from antiphon.cli.bench.target import share_out
+from antiphon.cli.bench.target import map_concurrently
 from antiphon.config.engine import DEFAULT_CHAT_MODEL, EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
@@ -47,10 +47,12 @@ def recognize(
         async def one(recording: Recording) -> tuple[str, str]:
             with recognizer.clips.open(recording.samples(), Urgency.BULK) as clip:
                 odds = await clip.languages()
-                hypothesis = without_loop(await clip.decode(Prompting(language=recording.language)))
+                hypothesis = without_loop(
+                    await clip.decode(DecodingOptions(language=recording.language))
+                )
             return hypothesis.text, max(odds, key=odds.__getitem__)
 
-        return asyncio.run(share_out(recordings, 16, one))
+        return asyncio.run(map_concurrently(recordings, 16, one))
 
 
 def english(model: str, encoder_input: str, peer: bool) -> None:

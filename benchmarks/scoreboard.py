@@ -25,7 +25,7 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
 from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE
-from antiphon.cli.bench.target import Target, share_out
+from antiphon.cli.bench.target import Target, map_concurrently
 from benchmarks import common
 from benchmarks import speech_sets as sets
 from benchmarks.speech_sets import CALLER, CLERK, DIGITS, FORMS, Clip, Turn
@@ -186,7 +186,7 @@ ROWS = {
 def served(url: str, row: Row, clips: Sequence[Clip]) -> Iterator[tuple[str, list[Heard]]]:
     for way in row.ways:
         call = functools.partial(way, Target(url), hints=row.hints)
-        yield way.__name__, asyncio.run(share_out(clips, _CALLERS, call))
+        yield way.__name__, asyncio.run(map_concurrently(clips, _CALLERS, call))
 
 
 def by_peer(row: Row, clips: Sequence[Clip]) -> Iterator[tuple[str, list[Heard]]]:

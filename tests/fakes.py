@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from antiphon.asr.cutting import runs
 from antiphon.asr.recognizer import Recognizer
-from antiphon.asr.transcript import Hypothesis, Piece, Word, bare
+from antiphon.asr.transcript import Hypothesis, Piece, Word, normalize
 from antiphon.audio.vad import FRAME
 from antiphon.config.settings import Settings
 from antiphon.engine.client import new_id
@@ -24,7 +24,7 @@ _STEP = 100  # Hz between words
 
 def tone(word, rate=16_000, speed=1.0):
     time = np.arange(round(0.3 * rate / speed)) / rate
-    sound = 0.3 * np.sin(2 * np.pi * _STEP * (WORDS.index(bare(word)) + 3) * time)
+    sound = 0.3 * np.sin(2 * np.pi * _STEP * (WORDS.index(normalize(word)) + 3) * time)
     return np.pad(sound, (0, rate // 20)).astype(np.float32)
 
 

@@ -12,7 +12,7 @@ from antiphon.chat.conversation import MAX_MESSAGES, MAX_TOOLS
 from antiphon.chat.grammars import MAX_CALLS, MAX_GRAMMAR_CHARACTERS
 from antiphon.chat.params import MAX_CHOICES
 from antiphon.cli.main import main
-from antiphon.runtime.streams import LiveStreams, too_slow
+from antiphon.runtime.streams import LiveStreams, slow_machine_warning
 from benchmarks import manual
 from tests.support import ROOT, speak
 
@@ -94,7 +94,9 @@ def test_a_fixed_limit_is_the_code_s(page, phrase):
 
 def test_a_model_is_called_slow_from_the_stated_share_on():
     share = int(re.search(r"would take (\d+)% of the machine", prose("speech-models.md"))[1]) / 100
-    assert too_slow("parakeet", share) and not too_slow("parakeet", share - 0.01)
+    assert slow_machine_warning("parakeet", share) and not slow_machine_warning(
+        "parakeet", share - 0.01
+    )
 
 
 def test_streams_are_admitted_as_stated():

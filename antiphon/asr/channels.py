@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import AsyncGenerator, Callable, Sequence
 
-from antiphon.asr.recordings import Progress, Transcribing, Transcription, most_spoken
+from antiphon.asr.recordings import BaseTranscription, Progress, Transcription, most_spoken
 from antiphon.asr.segments import LabelledTurn, Segment, Transcript
 from antiphon.asr.speakers import Labels
 from antiphon.audio.files import Audio
@@ -15,7 +15,7 @@ from antiphon.errors import RequestError
 _REACH_BACK = 2.0  # seconds by which a channel's next words may start before those that it has done
 
 
-class SeparateChannels(Transcribing):
+class SeparateChannels(BaseTranscription):
     """`names` are those of the first channels."""
 
     def __init__(

@@ -50,7 +50,7 @@ class SpeechHistory:
         for first, last in stretch.voiced():
             kept[max(0, first - _PADDING) : last + _PADDING] = True
         speech = stretch.samples[kept.repeat(FRAME)[: len(stretch.samples)]]
-        samples = np.concatenate([self._in(words[-1].language), speech])
+        samples = np.concatenate([self._samples_in(words[-1].language), speech])
         return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], stretch.level)
 
     def context_for(self, stretch: Stretch, language: str, *, primed: bool) -> SpeechContext:
@@ -62,19 +62,19 @@ class SpeechHistory:
         """
         if not is_short(stretch):
             return SpeechContext()
-        own, primer = self._in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
+        own, primer = self._samples_in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
         if primed and language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
             primer = _primer() * np.float32(stretch.level)
         if stretch.spoken < _ONE_WORD_SECONDS or not self.last_word:
             return SpeechContext(after=np.concatenate([own, primer]))
         return SpeechContext(own, self.last_word.text, primer)
 
-    def _in(self, language: str) -> Samples:
+    def _samples_in(self, language: str) -> Samples:
         return (
             self.samples if self.last_word and self.last_word.language == language else NO_SAMPLES
         )
 
-    def drowns(self, stretch: Stretch) -> bool:
+    def is_line_noise(self, stretch: Stretch) -> bool:
         """Whether a stretch is so much fainter than the speaker that it is the line's own noise."""
         return stretch.level < self.level * LINE_NOISE
 

@@ -216,11 +216,11 @@ def cut(
     blocks: Iterable[Samples], detector: VoiceDetector, cutting: Cutting
 ) -> Generator[Cut, None, None]:
     cutter, state, read = Cutter(cutting), VoiceState(), 0
-    for samples, last in _regrouped(blocks):
+    for samples, last in _rechunk(blocks):
         read += len(samples)
         stretches = []
         if len(samples):
-            stretches = cutter.push(samples, detector.scan(state, _levelled(samples)))
+            stretches = cutter.push(samples, detector.scan(state, _level_frames(samples)))
         levels = _levels(samples, _LEVEL_STEP).tolist()
         yield Cut(stretches + (cutter.flush() if last else []), levels, read / SAMPLE_RATE)
 
@@ -240,13 +240,13 @@ def loud_spans(
             yield round(int(loud[0]) * step, 3), round(int(loud[-1] + 1) * step, 3)
 
 
-def audible(samples: Samples) -> Samples:
+def normalize_level(samples: Samples) -> Samples:
     """A stretch as a model should hear it: untouched, unless it is very quiet or overdriven."""
     peak = float(np.abs(samples).max())
     return samples if _LEVEL / 6 <= peak <= 2 else samples * _gain(peak)
 
 
-def _regrouped(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, bool]]:
+def _rechunk(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, bool]]:
     held = NO_SAMPLES
     for block in blocks:
         held = np.concatenate([held, block])
@@ -256,7 +256,7 @@ def _regrouped(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, bool]]:
     yield held, True
 
 
-def _levelled(samples: Samples) -> Samples:
+def _level_frames(samples: Samples) -> Samples:
     """Whole frames, each raised by the loudest sound near it, so that a quiet voice is found."""
     framed = np.pad(samples, (0, -len(samples) % FRAME)).reshape(-1, FRAME)
     reach = frames(1.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from antiphon.asr.context import SpeechContext
 from antiphon.asr.cutting import Stretch, frames
-from antiphon.asr.joining import beyond
+from antiphon.asr.joining import drop_overlap
 from antiphon.asr.language.scripts import without_script
 from antiphon.asr.language.tracker import (
     LanguageProbs,
@@ -17,7 +17,7 @@ from antiphon.asr.language.tracker import (
 )
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.repair import Retry, Words, is_in_its_language, repair, utterance_pauses
-from antiphon.asr.segments import TimedWord, place, text_of
+from antiphon.asr.segments import TimedWord, text_of, to_timed_words
 from antiphon.asr.transcript import Hypothesis, confidence
 from antiphon.audio.vad import FRAME
 
@@ -42,7 +42,7 @@ class Decoding:
         prior, member = self._prior, first_for(self.expected, self._members)
         context = self._context(member, stretch, self.expected, primed=False)
         first = await self._pass(member, stretch, None, prior._replace(context=context))
-        words: Words = place(first, stretch, member.name)
+        words: Words = to_timed_words(first, stretch, member.name)
         state = await self._identify(stretch, words, first.language_probs, prior.language)
         language = state.likeliest()
         best = first_for(language, self._members)
@@ -50,9 +50,9 @@ class Decoding:
         needs_context = better.lengths != context.lengths and confidence(first.words) < _SURE
         if best is not member or needs_context:
             second = await self._pass(best, stretch, language, prior._replace(context=better))
-            went_deaf = not second.words and confidence(first.words) >= member.min_confidence
-            first = first if went_deaf and best is member else second
-        words = place(_tagged(first, language), stretch, best.name)
+            lost_words = not second.words and confidence(first.words) >= member.min_confidence
+            first = first if lost_words and best is member else second
+        words = to_timed_words(_with_language(first, language), stretch, best.name)
         if not words or is_in_its_language(words):  # or else naming the language may help
             self._is_new(best, stretch, better)
 
@@ -72,7 +72,7 @@ class Decoding:
         return list(words), next(last, state)
 
     def is_doubtful(self, words: Words) -> bool:
-        member = self._writer_of(words)
+        member = self._member_of(words)
         return confidence(words) < member.min_confidence or not is_in_its_language(words)
 
     async def _identify(
@@ -84,10 +84,10 @@ class Decoding:
         among, evidence, state = self._among, [], None
         if len(among) == 1:
             state = before.updated(among)
-        elif words and not (writer := self._writer_of(words)).detects:
-            facts = text_of(words), confidence(words), stretch.spoken, writer.languages.codes
+        elif words and not (member := self._member_of(words)).detects:
+            facts = text_of(words), confidence(words), stretch.spoken, member.languages.codes
             evidence.append(text_evidence(*facts, among))
-            if confidence(words) >= writer.min_confidence:
+            if confidence(words) >= member.min_confidence:
                 state = before.after_text(among, evidence[0])
         if not state:
             if sound := sound or await self._detect(stretch):
@@ -116,9 +116,13 @@ class Decoding:
             prior = Prior(state, context=context)
             if not self._is_new(member, framed, context) and piece is part:
                 return []
-            hypothesis = _tagged(await self._pass(member, framed, language, prior, True), language)
-            more = [_within(piece, word) for word in place(hypothesis, framed, member.name)]
-            words += beyond(words, more) if piece.shares_start else more
+            hypothesis = _with_language(
+                await self._pass(member, framed, language, prior, True), language
+            )
+            more = [
+                _clamped(piece, word) for word in to_timed_words(hypothesis, framed, member.name)
+            ]
+            words += drop_overlap(words, more) if piece.shares_start else more
         return words
 
     async def _pass(
@@ -151,7 +155,7 @@ class Decoding:
         self._tried.add((member, stretch.first, len(stretch.samples), context.lengths))
         return len(self._tried) > count
 
-    def _writer_of(self, words: Words) -> Recognizer:
+    def _member_of(self, words: Words) -> Recognizer:
         return next(member for member in self._members if member.name == words[0].model)
 
 
@@ -163,7 +167,7 @@ def known_to(member: Recognizer, languages: Sequence[str]) -> tuple[str, ...]:
     return tuple(code for code in languages if member.languages.knows(code))
 
 
-def _tagged(hypothesis: Hypothesis, language: str) -> Hypothesis:
+def _with_language(hypothesis: Hypothesis, language: str) -> Hypothesis:
     return dataclasses.replace(hypothesis, language=without_script(language))
 
 
@@ -178,7 +182,7 @@ def _pieces(part: Stretch) -> list[Stretch]:
     return [piece for half in halves for piece in _pieces(half)]
 
 
-def _within(piece: Stretch, word: TimedWord) -> TimedWord:
+def _clamped(piece: Stretch, word: TimedWord) -> TimedWord:
     start, end = (min(max(time, piece.start), piece.end) for time in (word.start, word.end))
     return dataclasses.replace(word, start=start, end=end)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from text_to_num import alpha2digit
 
 from antiphon.asr.segments import TimedWord, text_of
-from antiphon.asr.transcript import Word, bare, respelt
+from antiphon.asr.transcript import Word, normalize, with_text
 from antiphon.errors import RequestError
 
 _Rules = dict[str, str | Callable[[re.Match[str]], str]]
@@ -78,19 +78,19 @@ def check_language(language: str | None) -> None:
         raise RequestError(message, code="unsupported_value", param="dictation")
 
 
-def dictated(words: Sequence[TimedWord], *, translated: bool = False) -> list[TimedWord]:
+def apply_dictation(words: Sequence[TimedWord], *, translated: bool = False) -> list[TimedWord]:
     """Speech in a language that has no rules here is left as it is."""
     result = []
     for language, group in itertools.groupby(words, lambda word: word.decode.language):
         spoken, language = list(group), "en" if translated else language
         if language in _NAMES:
             # The model ends a sentence at any long pause, and the speaker's own mark may yet come.
-            spoken = _rewritten(spoken, written(_unclosed(text_of(spoken)), language))
+            spoken = _rewritten(spoken, to_written_form(_strip_marks(text_of(spoken)), language))
         result += spoken
     return result
 
 
-def written(text: str, language: str) -> str:
+def to_written_form(text: str, language: str) -> str:
     """Decimal commas and points are part of a number, so figures come first, but for one mark."""
     marks = _marks(language)
     kept = re.split(r"(?i)\b(deux points|dos puntos)\b", text)
@@ -104,7 +104,7 @@ def written(text: str, language: str) -> str:
             continue
         mark = next(mark for form, mark in marks.items() if re.fullmatch(form, name, re.IGNORECASE))
         words = words.rstrip(" ,")
-        done += (words if mark.isspace() else _unclosed(words, mark)) + mark
+        done += (words if mark.isspace() else _strip_marks(words, mark)) + mark
         if mark[-1] in ".?!\n":
             after = re.sub(
                 r"\w+", lambda w: w[0].title() if w[0].islower() else w[0], after, count=1
@@ -120,7 +120,7 @@ def _ends_in_article(text: str, language: str) -> bool:
     return (last.lower() if opens_sentence else last) in _ARTICLES[language]
 
 
-def _unclosed(text: str, mark: str = "") -> str:
+def _strip_marks(text: str, mark: str = "") -> str:
     """Without the model's last marks. "p.m." keeps its point, unless that is the next `mark`."""
     return text if mark != "." and re.search(r"\w\.\w\.$", text) else text.rstrip(f" {_MARKS}")
 
@@ -155,7 +155,7 @@ def _marks(language: str) -> dict[str, str]:
 def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:
     """The text's words, with the times and the tokens of those that they stand for."""
     texts = re.findall(r"\s*\S+(?:\s+$)?|\s+", text)
-    old, new = [bare(word.text) for word in words], list(map(bare, texts))
+    old, new = [normalize(word.text) for word in words], list(map(normalize, texts))
     sources: list[Sequence[TimedWord]] = []
     for _, a, b, c, d in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         said, count = words[a:b] or words[max(0, a - 1) :][:1], d - c
@@ -167,5 +167,5 @@ def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:
 
 def _merged(words: Sequence[TimedWord], text: str) -> TimedWord:
     pieces = tuple(piece for word in words for piece in word.pieces)
-    pieces = tuple(piece for piece in respelt(Word("", pieces), text).pieces if piece.data)
+    pieces = tuple(piece for piece in with_text(Word("", pieces), text).pieces if piece.data)
     return dataclasses.replace(words[0], text=text, end=words[-1].end, pieces=pieces)

@@ -8,49 +8,55 @@ import numpy as np
 import numpy.typing as npt
 
 from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Word, bare
+from antiphon.asr.transcript import Word, normalize
 
 _ANCHOR = 40  # letters at the end of the known words by which their place is found
 _SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
 _SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 
 Integers = npt.NDArray[np.int64]
-Said = Sequence[Word | TimedWord]
+AnyWords = Sequence[Word | TimedWord]
 W = TypeVar("W", bound=Word | TimedWord)
 
 
-def beyond(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
+def drop_overlap(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
     """The words that follow the `earlier` ones. They may have left out some that both heard."""
     if not earlier or not words:
         return list(words)
     # The last word before a cut may have been stretched over sound that its clip left unsaid.
     border = min(earlier[-1].end, earlier[-1].start + 2 * _SAME_WORD)
     shared = [word for word in earlier if word.start + word.end > 2 * words[0].start]
-    if words[0].start - earlier[-1].start < 2 * _SAME_WORD and agreeing(earlier[-1:], words):
+    if words[0].start - earlier[-1].start < 2 * _SAME_WORD and common_prefix_length(
+        earlier[-1:], words
+    ):
         shared = shared or [earlier[-1]]  # a word after a pause may be timed within it
-    said = covered(shared, [word for word in words if word.start < border + _SAME_WORD])
-    if said and _letters(words[said - 1]) != _letters(earlier[-1]):  # a guess must not cost a word
-        said = min(said, sum(word.start + word.end < 2 * border for word in words))
+    overlap = aligned_prefix_length(
+        shared, [word for word in words if word.start < border + _SAME_WORD]
+    )
+    if overlap and _letters(words[overlap - 1]) != _letters(
+        earlier[-1]
+    ):  # a guess must not cost a word
+        overlap = min(overlap, sum(word.start + word.end < 2 * border for word in words))
     return [
         dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))
-        for w in words[said:]
+        for w in words[overlap:]
     ]
 
 
-def between(before: Sequence[W], found: Sequence[W], after: Sequence[W]) -> tuple[W, ...]:
+def splice(before: Sequence[W], found: Sequence[W], after: Sequence[W]) -> tuple[W, ...]:
     """All three in order, without a neighbour that was heard again in the gap."""
-    found = found[agreeing(before[-1:], found) :]
-    return (*before, *found[: len(found) - agreeing(found[-1:], after)], *after)
+    found = found[common_prefix_length(before[-1:], found) :]
+    return (*before, *found[: len(found) - common_prefix_length(found[-1:], after)], *after)
 
 
-def covered(known: Said, words: Said) -> int:
+def aligned_prefix_length(known: AnyWords, words: AnyWords) -> int:
     """How many leading `words` say what `known` says, however they are spelled or divided.
 
     Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
     first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
     to lose no word.
     """
-    if agreeing(known, words) == len(known):
+    if common_prefix_length(known, words) == len(known):
         return len(known)
     wanted = "".join(map(_letters, known))
     spellings = [_letters(word) for word in words]
@@ -72,10 +78,10 @@ def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
     return costs
 
 
-def agreeing(one: Said, other: Said) -> int:
+def common_prefix_length(one: AnyWords, other: AnyWords) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
 
 
 def _letters(word: Word | TimedWord) -> str:
-    return bare(word.text) or word.text
+    return normalize(word.text) or word.text

@@ -10,11 +10,11 @@ from typing import Self
 
 from antiphon.asr.context import is_short
 from antiphon.asr.cutting import Cut, Stretch, cut, loud_spans
-from antiphon.asr.joining import beyond
+from antiphon.asr.joining import drop_overlap
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
 from antiphon.asr.segments import LabelledTurn, Segment, TimedWord, Transcript, segments_of, text_of
-from antiphon.asr.speakers import Labels, TurnFinder, attributed
+from antiphon.asr.speakers import Labels, TurnFinder, assign_speakers
 from antiphon.asr.transcript import Piece, Word
 from antiphon.audio.files import Audio
 from antiphon.audio.reading import read_with
@@ -51,7 +51,7 @@ class Progress:
         return cls(seconds_done, text.lstrip() if opening else text, pieces, segments)
 
 
-class Transcribing(ABC):
+class BaseTranscription(ABC):
     """One recording on its way to text."""
 
     audio: Audio
@@ -75,7 +75,7 @@ class Transcribing(ABC):
         return self.transcript
 
 
-class Transcription(Transcribing):
+class Transcription(BaseTranscription):
     """Transcribes a recording whose channels are mixed to one."""
 
     def __init__(
@@ -177,9 +177,11 @@ class Transcription(Transcribing):
 
     def _finish(self, stretch: Stretch, words: list[TimedWord]) -> Progress:
         if stretch.shares_start:
-            words = beyond([word for each in self._segments[-8:] for word in each.words], words)
+            words = drop_overlap(
+                [word for each in self._segments[-8:] for word in each.words], words
+            )
         if self._finder:
-            words = attributed(words, self._turns, self._labels)
+            words = assign_speakers(words, self._turns, self._labels)
         segments, opening = segments_of(words), not self._segments
         self._segments += segments
         self._seconds_done = stretch.seam or stretch.end

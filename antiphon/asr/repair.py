@@ -18,10 +18,10 @@ import numpy.typing as npt
 
 from antiphon.asr.context import LINE_NOISE
 from antiphon.asr.cutting import Stretch, frames, runs
-from antiphon.asr.joining import between
+from antiphon.asr.joining import splice
 from antiphon.asr.language.tracker import is_written_in
 from antiphon.asr.segments import MIN_GAP_SECONDS, TimedWord, text_of
-from antiphon.asr.transcript import bare, confidence
+from antiphon.asr.transcript import confidence, normalize
 
 _UTTERANCE_PAUSE = frames(0.25)
 _LEAD = frames(0.3)  # of the audio around a span that a retry also hears
@@ -92,7 +92,7 @@ async def _retried(
     span = stretch.part(first.frame, last.frame)
     silence = _min_score(span.level / (stretch.level or 1))
     is_better = score(found, span) > max(score(old, span), silence)
-    return between(before, found, after) if is_better else words
+    return splice(before, found, after) if is_better else words
 
 
 def find_doubts(
@@ -166,7 +166,7 @@ def _gaps(words: Words, stretch: Stretch) -> Iterator[tuple[int, int]]:
 
 def _added_to(old: Words, found: Words) -> Words:
     """Merge by their text, so that filling a gap costs none of the words beside it."""
-    one, other = ([bare(word.text) for word in words] for words in (old, found))
+    one, other = ([normalize(word.text) for word in words] for words in (old, found))
     merged: list[TimedWord] = []
     for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
         for word in found[c:d] if tag == "equal" or d - c > b - a else old[a:b]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.decoding import Decoding, first_for, known_to
-from antiphon.asr.dictation import check_language, dictated
+from antiphon.asr.dictation import apply_dictation, check_language
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior, Recognizer
@@ -64,7 +64,7 @@ class Router:
 
     def check(self, options: Options) -> None:
         """Raise a `RequestError` for what no member can do."""
-        if not self._able(options):  # the language is known to some member, so it is the task
+        if not self._capable(options):  # the language is known to some member, so it is the task
             raise RequestError(
                 f"The speech model {self.name} was not trained to translate. A multilingual "
                 "Whisper can, unless it is turbo or distilled: add one to --speech-model.",
@@ -76,25 +76,25 @@ class Router:
 
     def expected_language(self, options: Options, state: LanguageState) -> str:
         """Return the likeliest for the next utterance, of those that the request allows."""
-        return Decoding(self._able(options), options, Prior(state)).expected
+        return Decoding(self._capable(options), options, Prior(state)).expected
 
     def checkpoint(self, samples: int, options: Options, state: LanguageState) -> int:
         """As `Recognizer.checkpoint`, for the member that will decode first."""
         language = options.language or state.likeliest()
-        return first_for(language, self._able(options)).checkpoint(samples)
+        return first_for(language, self._capable(options)).checkpoint(samples)
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Decoded:
         """Turn up to 30 s of speech into words on the stretch's clock."""
-        if prior.history.drowns(stretch):
+        if prior.history.is_line_noise(stretch):
             return Decoded([], prior.language)
-        decoding = Decoding(self._able(options), options, prior)
+        decoding = Decoding(self._capable(options), options, prior)
         words, language = await decoding.run(stretch)
         sure = bool(words) and language.sure and not decoding.is_doubtful(words)
         if options.dictation:
-            words = dictated(words, translated=options.translate)
+            words = apply_dictation(words, translated=options.translate)
         return Decoded(words, language, sure)
 
-    def _able(self, options: Options) -> list[Recognizer]:
+    def _capable(self, options: Options) -> list[Recognizer]:
         named = [member for member in self.members if member.name == options.model]
         return [
             member

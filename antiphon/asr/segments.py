@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from antiphon.asr.cutting import Stretch
-from antiphon.asr.transcript import Hypothesis, Piece, Word, spaced
+from antiphon.asr.transcript import Hypothesis, Piece, Word, with_leading_space
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
@@ -53,7 +53,7 @@ class Segment:
     untranslated: bool = False  # it was to be translated, but that failed
 
     @property
-    def heard(self) -> tuple[TimedWord, ...]:
+    def source_words(self) -> tuple[TimedWord, ...]:
         """The speech model's own words."""
         return self.source or self.words
 
@@ -63,11 +63,11 @@ class Segment:
 
     @property
     def start(self) -> float:
-        return self.heard[0].start
+        return self.source_words[0].start
 
     @property
     def end(self) -> float:
-        return self.heard[-1].end
+        return self.source_words[-1].end
 
     @property
     def language(self) -> str:
@@ -118,10 +118,10 @@ def text_of(words: Sequence[Word | TimedWord]) -> str:
     return "".join(word.text for word in words)
 
 
-def as_shown(heard: Sequence[TimedWord]) -> list[TimedWord]:
+def displayed_words(source_words: Sequence[TimedWord]) -> list[TimedWord]:
     """Each word, or else the words of its translation, which share its time."""
     shown = []
-    for word in heard:
+    for word in source_words:
         if word.translation is None:
             shown.append(word)
         for index, text in enumerate(word.translation or ()):
@@ -131,7 +131,7 @@ def as_shown(heard: Sequence[TimedWord]) -> list[TimedWord]:
     return shown
 
 
-def place(hypothesis: Hypothesis, stretch: Stretch, model: str = "") -> list[TimedWord]:
+def to_timed_words(hypothesis: Hypothesis, stretch: Stretch, model: str = "") -> list[TimedWord]:
     """A stretch's words, on the recording's clock. Unaligned ones span the whole of it.
 
     Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
@@ -145,14 +145,14 @@ def place(hypothesis: Hypothesis, stretch: Stretch, model: str = "") -> list[Tim
     hypothesis = replace(hypothesis, covered=covered)
     runs = [
         (max(a, c), min(b, d))
-        for a, b in _bridged(stretch.speech())
-        for c, d in _bridged(covered, MIN_GAP_SECONDS)
+        for a, b in _merge_spans(stretch.speech())
+        for c, d in _merge_spans(covered, MIN_GAP_SECONDS)
         if a < d and c < b
     ]
     words: list[TimedWord] = []
     starts = [min(start + (word.start or 0), end) for word in hypothesis.words]
     for word, (first, following) in zip(
-        spaced(hypothesis.words), itertools.pairwise([*starts, end]), strict=True
+        with_leading_space(hypothesis.words), itertools.pairwise([*starts, end]), strict=True
     ):
         last = end
         if word.end is not None:
@@ -181,13 +181,13 @@ def _divide(
     if len(words) == 1 or fits(words):
         return [words]
 
-    def merit(index: int) -> float:
+    def score(index: int) -> float:
         before, after = words[index - 1], words[index]
         clause = ends_clause(before) - 4 * is_abbreviation(before)
         pause = min(max(after.start - before.end, 0.0), 0.5)
         return 0.25 * clause + 0.5 * pause - abs(index / len(words) - 0.5)
 
-    middle = max(range(1, len(words)), key=merit)
+    middle = max(range(1, len(words)), key=score)
     return _divide(words[:middle], fits) + _divide(words[middle:], fits)
 
 
@@ -222,13 +222,13 @@ def is_abbreviation(word: Word | TimedWord) -> bool:
     return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
 
 
-def _bridged(
-    speech: Sequence[tuple[float, float]], breath: float = 0.2
+def _merge_spans(
+    speech: Sequence[tuple[float, float]], max_gap: float = 0.2
 ) -> list[tuple[float, float]]:
     """Runs of speech, widened by the detector's lag and joined across mere breaths."""
     lag = 0.06
     runs: list[tuple[float, float]] = []
     for start, end in speech:
-        joined = runs and start - runs[-1][1] < breath + lag
+        joined = runs and start - runs[-1][1] < max_gap + lag
         runs.append((runs.pop()[0] if joined else start - lag, end))
     return runs

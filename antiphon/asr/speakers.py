@@ -14,7 +14,7 @@ from antiphon.audio.pcm import Samples
 from antiphon.audio.turns import SpeakerTurn
 
 W = TypeVar("W", Word, TimedWord)
-Examined = Any  # what a follower makes of some audio; only it looks inside
+PhraseAnalysis = Any  # what a follower makes of some audio; only it looks inside
 
 # What a change of speaker costs, in words that are given to someone who was silent.
 _BETWEEN_SENTENCES, _BETWEEN_CLAUSES, _IN_A_PHRASE = 0.2, 0.8, 1.5
@@ -39,17 +39,17 @@ class SpeakerFollower(Protocol):
 
     last_speaker: int
 
-    async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Examined:
+    async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> PhraseAnalysis:
         """The slow part, which changes nothing and so may be done on a guess."""
 
-    def turns(self, examined: Examined) -> list[SpeakerTurn]:
+    def turns(self, analysis: PhraseAnalysis) -> list[SpeakerTurn]:
         """It learns their voices as it does so."""
 
 
-def letters(number: int) -> str:
+def letter_label(number: int) -> str:
     """A, B and so on, and after Z, AA."""
     rest, last = divmod(number, len(string.ascii_uppercase))
-    return (letters(rest - 1) if rest else "") + string.ascii_uppercase[last]
+    return (letter_label(rest - 1) if rest else "") + string.ascii_uppercase[last]
 
 
 class Labels:
@@ -57,17 +57,19 @@ class Labels:
 
     def __init__(self, names: Sequence[str] = ()) -> None:
         self._labels = dict(enumerate(names))
-        self._unused = (label for label in map(letters, itertools.count()) if label not in names)
-        self._stranger = len(names)
+        self._unused = (
+            label for label in map(letter_label, itertools.count()) if label not in names
+        )
+        self._unknown = len(names)
 
     def __call__(self, speaker: int | None) -> str:
-        speaker = self._stranger if speaker is None else speaker
+        speaker = self._unknown if speaker is None else speaker
         if speaker not in self._labels:
             self._labels[speaker] = next(self._unused)
         return self._labels[speaker]
 
 
-def attributed(
+def assign_speakers(
     words: Sequence[W], turns: Sequence[SpeakerTurn], label: Callable[[int | None], str]
 ) -> list[W]:
     pairs = zip(words, speakers_of(words, turns), strict=True)
@@ -82,17 +84,19 @@ def speakers_of(words: Sequence[W], turns: Sequence[SpeakerTurn]) -> Sequence[in
     """
     if not words or not turns:
         return [None] * len(words)
-    speakers, claims = _claims(words, turns)
-    totals, origins = claims[0], []
-    for (word, following), claim in zip(itertools.pairwise(words), claims[1:], strict=True):
+    speakers, scores = _overlap_scores(words, turns)
+    totals, origins = scores[0], []
+    for (word, following), score in zip(itertools.pairwise(words), scores[1:], strict=True):
         changed = totals.max() - _change_cost(word, following)
         origins.append(np.where(totals >= changed, np.arange(len(speakers)), totals.argmax()))
-        totals = np.maximum(totals, changed) + claim
+        totals = np.maximum(totals, changed) + score
     path = itertools.accumulate(reversed(origins), lambda at, of: of[at], initial=totals.argmax())
     return [speakers[index] for index in path][::-1]
 
 
-def _claims(words: Sequence[W], turns: Sequence[SpeakerTurn]) -> tuple[list[int], np.ndarray]:
+def _overlap_scores(
+    words: Sequence[W], turns: Sequence[SpeakerTurn]
+) -> tuple[list[int], np.ndarray]:
     """The speakers in question, and [words, speakers] of how much each has of each word."""
     starts = np.array([word.start or 0.0 for word in words])
     ends = np.maximum([word.end or 0.0 for word in words], starts + _SHORTEST_WORD)
@@ -103,13 +107,13 @@ def _claims(words: Sequence[W], turns: Sequence[SpeakerTurn]) -> tuple[list[int]
 
     near = [turn for turn in turns if distance(turn) < _REACH] or [min(turns, key=distance)]
     speakers = sorted({turn.speaker for turn in near})
-    claims = np.zeros((len(words), len(speakers)))
+    scores = np.zeros((len(words), len(speakers)))
     for turn in near:
         shared = np.minimum(ends, turn.end) - np.maximum(starts, turn.start)  # below 0: the gap
         nearness = _NEAR * (1 + shared / _REACH).clip(0, 1)
-        own = claims[:, speakers.index(turn.speaker)]
+        own = scores[:, speakers.index(turn.speaker)]
         np.maximum(own, nearness + (1 - _NEAR) * shared.clip(0) / (ends - starts), out=own)
-    return speakers, claims
+    return speakers, scores
 
 
 def _change_cost(word: W, following: W) -> float:

@@ -37,7 +37,7 @@ class Word:
 Words = tuple[Word, ...]
 
 
-class Spelt(Protocol):
+class HasPieces(Protocol):
     """A word of any kind."""
 
     @property
@@ -81,19 +81,19 @@ def mean_logprob(words: Sequence[Word]) -> float:
     return sum(logprobs) / max(1, len(logprobs))
 
 
-def confidence(words: Sequence[Spelt]) -> float:
+def confidence(words: Sequence[HasPieces]) -> float:
     """Return the geometric mean probability of what was spoken. Punctuation is often a guess."""
     pieces = (piece for word in words for piece in word.pieces)
-    spoken = [p.logprob for p in pieces if not p.data.isascii() or bare(p.data.decode())]
+    spoken = [p.logprob for p in pieces if not p.data.isascii() or normalize(p.data.decode())]
     return math.exp(statistics.fmean(spoken)) if spoken else 0.0
 
 
-def bare(text: str) -> str:
+def normalize(text: str) -> str:
     """Only its letters and digits, by which two spellings of a word are compared."""
     return "".join(filter(str.isalnum, text)).casefold()
 
 
-def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
+def with_leading_space(words: Sequence[Word]) -> tuple[Word, ...]:
     """Words that can follow other text. A decode does not always open with a space."""
     opening = words[0].text[0] if words else " "
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
@@ -101,13 +101,13 @@ def spaced(words: Sequence[Word]) -> tuple[Word, ...]:
     return (replace(words[0], text=f" {words[0].text}"), *words[1:])
 
 
-def shifted(words: Sequence[Word], seconds: float) -> Words:
+def shift_times(words: Sequence[Word], seconds: float) -> Words:
     """Return aligned words with their times later by so much, but none before 0."""
     times = ([max(0.0, (time or 0.0) + seconds) for time in (w.start, w.end)] for w in words)
     return tuple(replace(w, start=a, end=b) for w, (a, b) in zip(words, times, strict=True))
 
 
-def respelt(word: Word, text: str) -> Word:
+def with_text(word: Word, text: str) -> Word:
     """Its tokens' bytes change with it, so that logprobs still spell the transcript."""
     data = iter(text.encode())
     pieces = [p._replace(data=bytes(itertools.islice(data, len(p.data)))) for p in word.pieces]

@@ -65,15 +65,15 @@ def _serve(settings: Settings) -> int:
         with contextlib.closing(runtime):
             app = assemble(settings, runtime, wyoming)
             server = Server(app, runtime, certificate)
-            with _blaming(settings.host, settings.port):
+            with _listen_errors(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
-            welcome = _welcome(settings, listener.getsockname()[1], runtime.engine.models)
+            banner = _banner(settings, listener.getsockname()[1], runtime.engine.models)
             if wyoming:
                 host, port, *_ = wyoming.getsockname()
-                with _blaming(host, port, "--wyoming-"):
+                with _listen_errors(host, port, "--wyoming-"):
                     wyoming.listen()
-                welcome += f"\n  {'Wyoming':<17}{host}, port {port}, for anyone who can reach it"
-            print(welcome, flush=True)
+                banner += f"\n  {'Wyoming':<17}{host}, port {port}, for anyone who can reach it"
+            print(banner, flush=True)
             server.run(sockets=[listener])
     if server.failed:
         logging.shutdown()
@@ -98,7 +98,7 @@ def _run_replicas(settings: Settings) -> int:
             return listener.getsockname()[1]
 
     def announce(port: int) -> None:
-        print(_welcome(settings, port, {}), flush=True)
+        print(_banner(settings, port, {}), flush=True)
 
     if not settings.engine.ray_address and settings.engine.load_format != "dummy":
         list(fetch_all(settings))  # once, and with progress
@@ -122,7 +122,7 @@ def _bind_wyoming(settings: Settings) -> contextlib.AbstractContextManager[socke
 
 
 def _bind(host: str, port: int, flag: str = "--") -> socket.socket:
-    with _blaming(host, port, flag), contextlib.ExitStack() as undo:
+    with _listen_errors(host, port, flag), contextlib.ExitStack() as undo:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = undo.enter_context(socket.socket(family))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
@@ -135,7 +135,7 @@ def _bind(host: str, port: int, flag: str = "--") -> socket.socket:
 
 
 @contextlib.contextmanager
-def _blaming(host: str, port: int, flag: str = "--") -> Iterator[None]:
+def _listen_errors(host: str, port: int, flag: str = "--") -> Iterator[None]:
     try:
         yield
     except (OSError, OverflowError) as error:
@@ -145,7 +145,7 @@ def _blaming(host: str, port: int, flag: str = "--") -> Iterator[None]:
         ) from None
 
 
-def _welcome(settings: Settings, port: int, models: Mapping[str, Mapping[str, Any]]) -> str:
+def _banner(settings: Settings, port: int, models: Mapping[str, Mapping[str, Any]]) -> str:
     s = "s" if settings.serving.ssl_certfile else ""
     name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"

@@ -19,18 +19,18 @@ class LiveWords:
         self.closed = False
         self._listener = listener
         self._fed = asyncio.wrap_future(self.fed)
-        self._hearing: asyncio.Task[Any] | None = None
+        self._feeding: asyncio.Task[Any] | None = None
         self._shown: int | None = None  # the utterance of the last partial
 
     @classmethod
     async def start(cls, listener: Callable[[], Listener]) -> Self:
         return cls(listener())
 
-    async def hear(self, samples: Samples | None) -> None:
+    async def feed(self, samples: Samples | None) -> None:
         """None ends the audio. On return, the final of each utterance that has ended is ready."""
         if self.closed:
             raise EngineError("Nobody is listening.")
-        self._hearing = asyncio.current_task()
+        self._feeding = asyncio.current_task()
         await (self._listener.commit() if samples is None else self._listener.feed(samples))
 
     async def next(self) -> Partial | Final | None:
@@ -56,6 +56,6 @@ class LiveWords:
 
     async def close(self) -> None:
         self.closed = True
-        if self._hearing:
-            self._hearing.cancel()
+        if self._feeding:
+            self._feeding.cancel()
         self._listener.close()

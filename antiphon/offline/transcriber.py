@@ -190,8 +190,8 @@ class Transcriber:
     def _feed(self, live: LiveWords, blocks: Iterator[Samples]) -> None:
         try:
             for samples in blocks:
-                self._loop.run(live.hear(samples))
-            self._loop.run(live.hear(None))
+                self._loop.run(live.feed(samples))
+            self._loop.run(live.feed(None))
         except BaseException as error:
             if not live.closed:
                 live.fed.set_exception(error)

@@ -3,7 +3,7 @@
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
 from antiphon.realtime.commands import PcmFormat
-from antiphon.runtime.catalog import KINDS, is_foreign
+from antiphon.runtime.catalog import KINDS, is_vendor_name
 from antiphon.runtime.runtime import Runtime
 
 
@@ -21,12 +21,12 @@ class Capabilities:
 
     def check_model(self, name: str) -> None:
         """Check that the name is a model of any kind, since a session's type can change later."""
-        if not self._runtime.remote(name) and not any(is_foreign(kind, name) for kind in KINDS):
+        if not self._runtime.remote(name) and not any(is_vendor_name(kind, name) for kind in KINDS):
             self._catalog.resolve(["chat", *KINDS], name)
 
     def check_speech_model(self, name: str | None = None) -> None:
         """Check that this speech model is loaded, or without a name that any is."""
-        if not (name and is_foreign("speech", name)):
+        if not (name and is_vendor_name("speech", name)):
             self._catalog.resolve(["speech"], name)
 
     def check_diarization(self) -> None:

@@ -99,7 +99,7 @@ class Admission:
         self.streams.join(stream, time.monotonic(), self._engine.load)
 
     @contextlib.contextmanager
-    def room(self) -> Iterator[Callable[[int], None]]:
+    def body_budget(self) -> Iterator[Callable[[int], None]]:
         """Gives a function that takes room for more bytes of a body, until the block ends."""
         held = 0
 

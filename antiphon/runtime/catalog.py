@@ -55,7 +55,7 @@ class Catalog:
         """As `find`, but a model that is not there is refused."""
         if model := self.find(kinds, name):
             return model
-        if name and interprets(name):
+        if name and is_translation_model(name):
             problem = f"{name[:200]!r} is served by the WebSocket at /v1/realtime/translations."
         elif name and (ability := _not_offered(name)):
             problem = f"{name[:200]!r} is a model that can {ability}, and this server cannot."
@@ -89,7 +89,7 @@ class Catalog:
         return (
             model.id in (name, whisper_id(name))
             or (name, model.key) in self._aliases
-            or is_foreign(model.kind, name)
+            or is_vendor_name(model.kind, name)
             or name == ",".join(each.id for each in self.models if each.kind == model.kind)
         )
 
@@ -98,21 +98,22 @@ class Catalog:
         return ", ".join(f"{model.id} ({model.kind})" for model in self.models) or "nothing"
 
 
-def is_foreign(kind: str, name: str) -> bool:
+def is_vendor_name(kind: str, name: str) -> bool:
     """Whether this is OpenAI's or Cohere's name for a model of this kind."""
     return bool(
-        re.fullmatch(KINDS[kind][1], name[:200]) and not (_not_offered(name) or interprets(name))
+        re.fullmatch(KINDS[kind][1], name[:200])
+        and not (_not_offered(name) or is_translation_model(name))
     )
 
 
-def interprets(name: str) -> bool:
+def is_translation_model(name: str) -> bool:
     """Whether this is OpenAI's name for a model that translates live speech."""
     return name.startswith("gpt-") and "translate" in name
 
 
-def diarizes(name: str | None) -> bool:
+def is_diarization_model(name: str | None) -> bool:
     """Whether this is OpenAI's name for a speech model that tells speakers apart."""
-    return name is not None and is_foreign("speech", name) and "diarize" in name
+    return name is not None and is_vendor_name("speech", name) and "diarize" in name
 
 
 def _not_offered(name: str) -> str | None:

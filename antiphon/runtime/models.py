@@ -18,7 +18,7 @@ from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.pooling.model import PoolingModel
-from antiphon.runtime.catalog import Catalog, ServedModel, is_foreign
+from antiphon.runtime.catalog import Catalog, ServedModel, is_vendor_name
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
 from antiphon.translation.plan import TranslationPlan, written_by
@@ -80,7 +80,7 @@ class Models(PerCaller):
         if not self._voices and lacks_piper(self.settings):
             raise RequestError(NO_PIPER, status=404, code="model_not_found")
         key = self.catalog.resolve(["voice"], model).key
-        voices = self._voices[key if model and not is_foreign("voice", model) else None]
+        voices = self._voices[key if model and not is_vendor_name("voice", model) else None]
         return voices.for_caller(self.caller)
 
     def chat(self, model: str | None = None) -> ChatModel:
@@ -89,7 +89,9 @@ class Models(PerCaller):
     def remote(self, model: str | None = None) -> RemoteChat | None:
         """Return the server at --chat-url, for any name that means the default chat model."""
         remote, aliases = self._remote, self.settings.model_alias
-        if remote and (not model or model in (remote.name, *aliases) or is_foreign("chat", model)):
+        if remote and (
+            not model or model in (remote.name, *aliases) or is_vendor_name("chat", model)
+        ):
             return remote.for_caller(self.caller)
         return None
 

@@ -22,7 +22,7 @@ from antiphon.runtime.admission import Admission
 from antiphon.runtime.models import Models
 from antiphon.runtime.responses import NoStore, ResponseStore
 from antiphon.runtime.specs import ModelSpec
-from antiphon.runtime.streams import LiveStreams, too_slow, try_a_sentence
+from antiphon.runtime.streams import LiveStreams, measure_stream_cost, slow_machine_warning
 from antiphon.runtime.uploads import FrameSpool, UploadSpool
 
 logger = logging.getLogger(__name__)
@@ -90,8 +90,8 @@ class Runtime(Models):
     def _admission(self) -> Admission:
         args, cost = self.settings.serving, 0.0
         if self._recognizers and not args.max_live_streams:
-            cost = asyncio.run(try_a_sentence(self._recognizers[0]))
-            if advice := too_slow(self._recognizers[0].name, cost):
+            cost = asyncio.run(measure_stream_cost(self._recognizers[0]))
+            if advice := slow_machine_warning(self._recognizers[0].name, cost):
                 logger.warning(advice)
         sessions, rows = self.settings.sessions.max_sessions, self.settings.engine.max_num_seqs
         unmeasured = None if cost else sessions  # as there is no speech model

@@ -33,19 +33,19 @@ _NEARLY_FULL = 0.75  # of the capacity
 _LATE_SECONDS, _RECENT_SECONDS = 1.0, 10.0  # a wait for a final; how long it says anything
 
 
-async def try_a_sentence(recognizer: Recognizer) -> float:
+async def measure_stream_cost(recognizer: Recognizer) -> float:
     """A first guess at a stream's cost, from an engine that has nothing else to do."""
     samples = np.zeros(_TRIAL_SECONDS * SAMPLE_RATE, np.float32)
     took: list[float] = []
     while len(took) < _TRIALS and sum(took) < _TRIALS_SECONDS:
-        before = _on_finals(recognizer.engine.load, [recognizer.key])
+        before = _final_seconds(recognizer.engine.load, [recognizer.key])
         await recognizer.calibrate(samples)
-        took.append(_on_finals(recognizer.engine.load, [recognizer.key]) - before)
+        took.append(_final_seconds(recognizer.engine.load, [recognizer.key]) - before)
     passes = 1 / _PARTIAL_SECONDS + 1 / _SENTENCE_SECONDS
     return min(took) * passes + _FRAMES_COST / usable_cores()
 
 
-def too_slow(model: str, cost: float) -> str | None:
+def slow_machine_warning(model: str, cost: float) -> str | None:
     """What to tell the operator, if even one speaker will have to wait."""
     if cost < _SLOW or model == "openai/whisper-tiny":
         return None
@@ -67,7 +67,7 @@ class LiveStreams:
         self._limit = limit
         self._finals = 0.0  # the engine's seconds on them, when the cost was last learned
         self._partials = 0.0, 0  # the same, and their number
-        self._a_partial = 0.0  # seconds
+        self._partial_cost = 0.0  # seconds
         self._replies, self._replies_at = 0.0, -math.inf  # its seconds, when their share was
         self._reply_share = 0.0
         self._spoke_at: dict[Hashable, float] = {}
@@ -75,26 +75,28 @@ class LiveStreams:
 
     def capacity(self, now: float, load: Load) -> int:
         if (passed := now - self._replies_at) > 0:
-            replies = sum(load.urgent_seconds.values()) - _on_finals(load, self._keys)
+            replies = sum(load.urgent_seconds.values()) - _final_seconds(load, self._keys)
             share = (replies - self._replies) / passed
-            self._reply_share = _towards(self._reply_share, share, passed / _REPLY_MEMORY_SECONDS)
+            self._reply_share = _moving_average(
+                self._reply_share, share, passed / _REPLY_MEMORY_SECONDS
+            )
             self._replies, self._replies_at = replies, now
         if self._limit:
             return self._limit
         most = int((_LIVE_SHARE - self._reply_share) / self._cost)
-        return max(self._fewest, min(most, self.count(now)) if self._is_late(now) else most)
+        return max(self._min_capacity, min(most, self.count(now)) if self._is_late(now) else most)
 
     @property
     def idle_capacity(self) -> int:
         """The capacity when no reply takes a share and no final is late."""
-        return self._limit or max(self._fewest, int(_LIVE_SHARE / self._cost))
+        return self._limit or max(self._min_capacity, int(_LIVE_SHARE / self._cost))
 
     def count(self, now: float) -> int:
         return sum(now - at < _QUIET_SECONDS for at in self._spoke_at.values())
 
     def join(self, stream: Hashable, now: float, load: Load) -> None:
         if not self.count(now):  # whatever was done meanwhile was not for a stream
-            self._finals = _on_finals(load, self._keys)
+            self._finals = _final_seconds(load, self._keys)
         self.spoke(stream, now)
 
     def spoke(self, stream: Hashable, now: float) -> None:
@@ -117,18 +119,20 @@ class LiveStreams:
         if more := partials - self._partials[1]:
             seconds = sum(load.partial_seconds.get(key, 0.0) for key in self._keys)
             each, lifetimes = (seconds - self._partials[0]) / more, more / _MEMORY_PARTIALS
-            self._a_partial = _towards(self._a_partial or each, each, lifetimes)
+            self._partial_cost = _moving_average(self._partial_cost or each, each, lifetimes)
             self._partials = seconds, partials
         if audio_seconds > 0:
-            seen = (_on_finals(load, self._keys) - self._finals) / audio_seconds
-            seen += self._a_partial / _PARTIAL_SECONDS
+            seen = (_final_seconds(load, self._keys) - self._finals) / audio_seconds
+            seen += self._partial_cost / _PARTIAL_SECONDS
             crowded = self.count(now) >= _NEARLY_FULL * self.capacity(now, load)
             least = _MIN_COST if crowded else min(self._cost, self._guess)
-            self._cost = max(least, _towards(self._cost, seen, audio_seconds / _MEMORY_SECONDS))
-            self._finals = _on_finals(load, self._keys)
+            self._cost = max(
+                least, _moving_average(self._cost, seen, audio_seconds / _MEMORY_SECONDS)
+            )
+            self._finals = _final_seconds(load, self._keys)
 
     @property
-    def _fewest(self) -> int:
+    def _min_capacity(self) -> int:
         return min(_MIN_STREAMS, max(1, int(1 / self._guess)))
 
     def _is_late(self, now: float) -> bool:
@@ -138,10 +142,10 @@ class LiveStreams:
         return late > self.count(now) / 2
 
 
-def _on_finals(load: Load, keys: Sequence[str]) -> float:
+def _final_seconds(load: Load, keys: Sequence[str]) -> float:
     return sum(load.urgent_seconds.get(key, 0.0) for key in keys)
 
 
-def _towards(mean: float, seen: float, lifetimes: float) -> float:
+def _moving_average(mean: float, seen: float, lifetimes: float) -> float:
     """An exponential moving average."""
     return seen + (mean - seen) * math.exp(-lifetimes)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from antiphon.asr.channels import SeparateChannels
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.recognizer import Options
-from antiphon.asr.recordings import Progress, Transcribing, Transcription
+from antiphon.asr.recordings import BaseTranscription, Progress, Transcription
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio
 from antiphon.caller import UsageMeter
@@ -55,7 +55,7 @@ def transcribe(
     def of_channel(channel: Audio, diarization: Diarization | None = None) -> Transcription:
         return Transcription(router, models.voice_detector, channel, decoding, diarization)
 
-    work: Transcribing
+    work: BaseTranscription
     if options.channels == "separate":
         work = SeparateChannels(of_channel, audio, names)
     elif options.labels_speakers:
@@ -76,10 +76,10 @@ def with_language_codes(options: S, known: Languages, *, detecting: bool = False
     return dataclasses.replace(options, language=language, languages=languages, to_language=target)
 
 
-class MeteredTranscription(Transcribing):
+class MeteredTranscription(BaseTranscription):
     """Counts as much audio and as many words as were done, even if the caller leaves."""
 
-    def __init__(self, work: Transcribing, options: Options, usage: UsageMeter) -> None:
+    def __init__(self, work: BaseTranscription, options: Options, usage: UsageMeter) -> None:
         self.audio, self.options = work.audio, options
         self._work, self._usage = work, usage
 

@@ -34,8 +34,8 @@ class UploadSpool:
     """Bounds the bytes that uploads hold, and how many of them are worked on at once."""
 
     def __init__(self, args: UploadArgs, max_requests: int) -> None:
-        self._most_uploads = max(1, max_requests // 2)  # they wait long, and must leave chat room
-        self.turn = asyncio.Semaphore(args.max_running_uploads)
+        self._max_uploads = max(1, max_requests // 2)  # they wait long, and must leave chat room
+        self.running = asyncio.Semaphore(args.max_running_uploads)
         self._args = args
         self._bytes = 0
         self._uploads = 0
@@ -60,7 +60,7 @@ class UploadSpool:
         async with self._metered(request) as body:
             with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
                 upload = UploadFile(file)  # type: ignore[arg-type]
-                with explaining_failures():
+                with upload_errors():
                     async for chunk in body:
                         await upload.write(chunk)
                 self._check_size(file.tell())
@@ -71,7 +71,7 @@ class UploadSpool:
     async def _metered(self, request: Request) -> AsyncIterator[AsyncGenerator[bytes, None]]:
         """The body's chunks, which hold their room until the block ends."""
         self._check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES)
-        if self._uploads >= self._most_uploads:
+        if self._uploads >= self._max_uploads:
             raise _busy(f"{self._uploads} uploads are open, which is half of --max-requests.")
         received = 0
 
@@ -139,12 +139,12 @@ class _FormParser(MultiPartParser):
 
 async def _parse(request: Request, body: AsyncGenerator[bytes, None]) -> FormData:
     parser = _FormParser(request.headers, body, max_files=1, max_fields=_FIELDS)
-    with explaining_failures():
+    with upload_errors():
         return await parser.parse()
 
 
 @contextlib.contextmanager
-def explaining_failures() -> Iterator[None]:
+def upload_errors() -> Iterator[None]:
     try:
         yield
     except MultiPartException as error:

@@ -34,7 +34,7 @@ def check_values(text: str | bytearray) -> None:
 
 
 def parse(schema: type[S], value: Any) -> S:
-    with refusing():
+    with validation_errors():
         return schema.model_validate(value)
 
 
@@ -69,7 +69,7 @@ Listed = BeforeValidator(_listed)
 
 
 @contextlib.contextmanager
-def refusing() -> Iterator[None]:
+def validation_errors() -> Iterator[None]:
     try:
         yield
     except pydantic.ValidationError as error:

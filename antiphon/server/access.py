@@ -83,13 +83,13 @@ class Access:
         if "*" in self._origins or origin in self._origins:
             return None
         if not origin:
-            return self._rebound_reader(connection)
+            return self._rebound_host(connection)
         if origin.partition("://")[2] != connection.headers.get("host", "").lower():
             return origin
         # A page can point its own name at this machine (DNS rebinding), but cannot bring a key.
         return None if self._keys or _cannot_be_rebound(origin) else origin
 
-    def _rebound_reader(self, connection: HTTPConnection) -> str | None:
+    def _rebound_host(self, connection: HTTPConnection) -> str | None:
         """A page sends no origin with a GET to its own name, so there only the name betrays it."""
         scope, host = connection.scope, connection.headers.get("host", "").lower()
         reads = scope.get("method") in ("GET", "HEAD")
@@ -104,7 +104,7 @@ class Access:
     def _minter(self, secret: bytes) -> str:
         """What is done with a client secret counts for the key that asked for it."""
         keys, names = self._settings.api_keys, self._keys.values()
-        return (keys and client_secrets.name_in(keys, secret.decode(), names)) or ANONYMOUS
+        return (keys and client_secrets.minter_name(keys, secret.decode(), names)) or ANONYMOUS
 
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = path_of(scope)
@@ -116,8 +116,8 @@ class Access:
         is_call = scope.get("method") == "POST" and _OF_A_CALL.fullmatch(path)
         brings_secret = bool(is_socket or is_call) and key[:3] == b"ek_"
         scope["has_api_key"] = bool(names)
-        is_apart = not self._settings.single_tenant if names else brings_secret
-        scope["tenant"] = hashlib.sha256(key).hexdigest() if is_apart else ""
+        is_own_tenant = not self._settings.single_tenant if names else brings_secret
+        scope["tenant"] = hashlib.sha256(key).hexdigest() if is_own_tenant else ""
         scope["key_name"] = names[0] if names else self._minter(key) if brings_secret else ANONYMOUS
         unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
         if unguarded and is_network_address((scope.get("server") or [""])[0]):

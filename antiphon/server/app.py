@@ -92,14 +92,14 @@ def assemble(
     families = [*ROUTE_FAMILIES]
     families += [trainer] if settings.controls.enable_controls else []
     families += [lora] if settings.engine.enable_lora else []
-    spared = {route.path for route in (*status.routes, *trainer.routes, *lora.routes, *controls)}
-    light = {route.path for route in (*sessions.routes, *calls.routes, *tokenize.routes)}
+    exempt = {route.path for route in (*status.routes, *trainer.routes, *lora.routes, *controls)}
+    engineless = {route.path for route in (*sessions.routes, *calls.routes, *tokenize.routes)}
     return Starlette(
         routes=[*(route for family in families for route in family.routes), *controls],
         middleware=[
             Middleware(AccessLog, settings.serving.logs_access),
             Middleware(Access, settings),
-            Middleware(Admit, spared, light),
+            Middleware(Admit, exempt, engineless),
         ],
         exception_handlers={**EXCEPTION_HANDLERS, 404: refused.no_route, 405: refused.no_route},
         lifespan=lifespan,

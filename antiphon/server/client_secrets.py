@@ -15,7 +15,7 @@ from antiphon.errors import RequestError
 PREFIX = "ek_"
 MAX_LENGTH = 7_000  # it travels in a header, and servers and proxies allow those 8 KiB
 _MAX_PLAIN_BYTES = 2**17  # however well it compresses
-_MARK_LENGTH = 16
+_FINGERPRINT_LENGTH = 16
 
 
 def mint(
@@ -27,7 +27,7 @@ def mint(
 ) -> str:
     """Each is unlike any other, as it also stands for its holder."""
     fields = [expires_at, session, secrets.token_hex(8)]
-    fields += [mark_of(api_keys, key_name), mark_of(api_keys, tenant)]
+    fields += [fingerprint(api_keys, key_name), fingerprint(api_keys, tenant)]
     plain = json.dumps(fields, ensure_ascii=False).encode()
     if len(plain) <= _MAX_PLAIN_BYTES:
         claims = _text(zlib.compress(plain, 9))
@@ -53,20 +53,20 @@ def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]
     raise RequestError(f"The client secret {problem}.", status=401, code="invalid_api_key")
 
 
-def mark_of(api_keys: tuple[str, ...], who: str) -> str:
+def fingerprint(api_keys: tuple[str, ...], who: str) -> str:
     """Names a tenant or a key to the server alone."""
-    return _signature(api_keys, f"tenant {who}")[:_MARK_LENGTH]
+    return _signature(api_keys, f"tenant {who}")[:_FINGERPRINT_LENGTH]
 
 
-def minter_of(api_keys: tuple[str, ...], secret: str) -> str:
+def minter_fingerprint(api_keys: tuple[str, ...], secret: str) -> str:
     """The mark of the tenant who asked for a secret that has been redeemed."""
     return str(_fields(api_keys, secret)[-1])
 
 
-def name_in(api_keys: tuple[str, ...], secret: str, names: Iterable[str]) -> str | None:
+def minter_name(api_keys: tuple[str, ...], secret: str, names: Iterable[str]) -> str | None:
     """Which of these is the name of the key that asked for it."""
-    marks = _fields(api_keys, secret)[-2:-1]
-    return next((name for name in names if mark_of(api_keys, name) in marks), None)
+    fingerprints = _fields(api_keys, secret)[-2:-1]
+    return next((name for name in names if fingerprint(api_keys, name) in fingerprints), None)
 
 
 def _fields(api_keys: tuple[str, ...], secret: str) -> list[Any]:

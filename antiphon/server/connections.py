@@ -14,7 +14,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from uvicorn.server import ServerState
 
 from antiphon.config.internals import require_internals
-from antiphon.server.beat import Beat
+from antiphon.server.read_batching import ReadBatcher
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _check_uvicorn() -> None:
 def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asyncio.Protocol]]:
     """Returns the protocol classes for HTTP and for WebSockets."""
     _check_uvicorn()
-    beat = Beat()
+    batcher = ReadBatcher()
 
     class WriteTimeout(asyncio.Protocol):
         """Drops a client that reads nothing for `stall_seconds`."""
@@ -154,7 +154,7 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
             super().data_received(data)
             self.read_paused = False
             trickles = len(data) < _TRICKLE_BYTES and not self.transport.is_closing()
-            if trickles and beat.holds(self._resume_reading):
+            if trickles and batcher.should_pause(self._resume_reading):
                 self.transport.pause_reading()
 
         def _resume_reading(self) -> None:

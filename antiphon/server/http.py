@@ -17,7 +17,7 @@ from antiphon.caller import Caller
 from antiphon.errors import AntiphonError, RequestError
 from antiphon.runtime.accounts import ANONYMOUS
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import check_values, describe, dumps, parse, refusing
+from antiphon.runtime.wire import check_values, describe, dumps, parse, validation_errors
 from antiphon.server import logs
 
 logger = logging.getLogger(__name__)
@@ -51,23 +51,23 @@ class JsonResponse(Response):
 async def read_body(request: Request) -> bytes:
     """A JSON body that is safe to parse. A large one holds its room until the request ends."""
     admission = runtime_of(request).admission
-    limit, patience = admission.args.max_body_bytes, admission.args.max_stall_seconds
+    limit, timeout = admission.args.max_body_bytes, admission.args.max_stall_seconds
     message = f"The body is larger than {limit} bytes (--max-body-bytes)."
     too_large = RequestError(message, status=413, code="body_too_large")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body, hold = bytearray(), request.scope["held"].enter_context(admission.room())
+    body, hold = bytearray(), request.scope["held"].enter_context(admission.body_budget())
     try:
-        async with asyncio.timeout(patience) as stall:
+        async with asyncio.timeout(timeout) as stall:
             async for chunk in request.stream():
-                stall.reschedule(asyncio.get_running_loop().time() + patience)
+                stall.reschedule(asyncio.get_running_loop().time() + timeout)
                 body += chunk
                 if len(body) > limit:
                     raise too_large
                 if len(body) > _SMALL_BODY:
                     hold(len(chunk))
     except TimeoutError:
-        message = f"The body stalled for {patience:g} s (--max-stall-seconds)."
+        message = f"The body stalled for {timeout:g} s (--max-stall-seconds)."
         raise RequestError(message, status=408) from None
     check_values(body)
     return bytes(body).removeprefix(b"\xef\xbb\xbf")
@@ -76,7 +76,7 @@ async def read_body(request: Request) -> bytes:
 async def read_json(request: Request, schema: type[Schema]) -> Schema:
     """The body as `schema`. An empty body counts as an empty object."""
     body = await read_body(request) or b"{}"
-    with refusing():
+    with validation_errors():
         if len(body) > _SMALL_BODY:
             return await asyncio.to_thread(schema.model_validate_json, body)
         return schema.model_validate_json(body)

@@ -58,14 +58,14 @@ class Server(uvicorn.Server):
         """The port stays open to the last, so that newcomers and probes get a 503."""
         admission, engine, signals = self._admission, self._engine, self.signals
 
-        def hurried() -> bool:
+        def skips_drain() -> bool:
             return signals != [signal.SIGTERM] or not engine.alive
 
-        if not hurried():
+        if not skips_drain():
             seconds = admission.args.drain_seconds
             left = admission.sessions, admission.requests + len(admission.background)
             logger.info("Draining %d sessions and %d requests for up to %g s", *left, seconds)
-            await _until(lambda: hurried() or admission.idle, seconds)
+            await _until(lambda: skips_drain() or admission.idle, seconds)
 
         admission.closing.set()
         so_far = len(signals)

@@ -60,10 +60,10 @@ class AccessLog:
             await ErrorResponse(error)(scope, receive, send_with_id)
         finally:
             logs.request_id.set(id)  # the route may have taken one from the body
-            self._note(scope, path, status, time.monotonic() - started)
+            self._record(scope, path, status, time.monotonic() - started)
             logs.request_id.reset(earlier)
 
-    def _note(self, scope: Scope, path: str, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, path: str, status: int, seconds: float) -> None:
         method = scope.get("method", "GET")
         if status == 101:
             metrics.SOCKET_SECONDS.observe(seconds)
@@ -92,9 +92,9 @@ class Admit:
     `light` ones need no engine, so its queue is no reason to refuse them.
     """
 
-    def __init__(self, app: ASGIApp, spared: Collection[str], light: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, exempt: Collection[str], engineless: Collection[str]) -> None:
         self._app = app
-        self._spared, self._light = spared, light
+        self._exempt, self._engineless = exempt, engineless
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -105,14 +105,14 @@ class Admit:
             send = _reporting_load(send, format, runtime)
         path = path_of(scope)
         is_work = scope["method"] == "POST" and not (
-            path in self._spared or path.endswith(("/cancel", "/hangup"))
+            path in self._exempt or path.endswith(("/cancel", "/hangup"))
         )
         async with contextlib.AsyncExitStack() as held:
             try:
                 if is_work:
                     held.enter_context(
                         runtime.admission.request(
-                            runtime.account, needs_engine=path not in self._light
+                            runtime.account, needs_engine=path not in self._engineless
                         )
                     )
             except RequestError as refusal:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator
 
-from antiphon.asr.recordings import Progress, Transcribing
+from antiphon.asr.recordings import BaseTranscription, Progress
 from antiphon.asr.segments import Segment, Transcript
 from antiphon.engine.messages import Urgency
 from antiphon.translation.plan import is_in
@@ -14,10 +14,12 @@ from antiphon.translation.translator import Translator, Untranslatable
 _ENOUGH_WORDS = 50  # to tell that a recording is not worth going on with
 
 
-class Translation(Transcribing):
+class Translation(BaseTranscription):
     """A segment that fails stays as it was spoken, and is marked. If most do, the whole fails."""
 
-    def __init__(self, original: Transcribing, translator: Translator, urgency: Urgency) -> None:
+    def __init__(
+        self, original: BaseTranscription, translator: Translator, urgency: Urgency
+    ) -> None:
         self.audio = original.audio
         self._original, self._translator, self._urgency = original, translator, urgency
         self._segments: list[Segment] = []

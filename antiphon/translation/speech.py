@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from antiphon.asr.cutting import Stretch, frames
-from antiphon.asr.dictation import dictated
+from antiphon.asr.dictation import apply_dictation
 from antiphon.asr.language.tracker import is_written_in
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Decoded, Router
-from antiphon.asr.segments import Segment, TimedWord, place, segments_of, text_of
-from antiphon.asr.transcript import bare
+from antiphon.asr.segments import Segment, TimedWord, segments_of, text_of, to_timed_words
+from antiphon.asr.transcript import normalize
 
 ENGLISH = "en"
 _MIN_LENGTH = 0.25  # of a translation beside its source, in bytes
@@ -58,16 +58,16 @@ async def translate_speech(
     retry = dataclasses.replace(first, beams=_RETRY_BEAMS, sampling=greedy, prompt="", hotwords="")
     for attempt in (first, retry):
         hypothesis = await model.decode(audio, attempt, Prior(certain_voice=True))
-        words = place(hypothesis, audio, model.name)
+        words = to_timed_words(hypothesis, audio, model.name)
         is_capped = hypothesis.finish_reason == "length"  # as the caller asked
         if is_capped or is_translation(text_of(words), source, language, ENGLISH):
-            return dictated(words, translated=True) if options.dictation else words
+            return apply_dictation(words, translated=True) if options.dictation else words
     return []
 
 
 def is_translation(text: str, source: str, language: str, target: str) -> bool:
     """Whether a text is neither a mere scrap, nor still in the `language` of its source."""
-    is_copy = bare(text) == bare(source) and len(source.split()) >= _MIN_COPIED_WORDS
+    is_copy = normalize(text) == normalize(source) and len(source.split()) >= _MIN_COPIED_WORDS
     is_whole = len(text.encode()) >= _MIN_LENGTH * len(source.encode())
     is_unchanged = is_written_in(text, language) and not is_written_in(text, target)
     return is_whole and not (is_copy or is_unchanged)

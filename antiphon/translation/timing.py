@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from antiphon.asr.segments import Segment, TimedWord, as_shown, ends_clause, text_of
+from antiphon.asr.segments import Segment, TimedWord, displayed_words, ends_clause, text_of
 
 _UNSPACED = "\u2e80-\u9fff\uf900-\ufaff"  # Chinese and Japanese, whose lines may break anywhere
 # A mark that French sets apart stays with its word.
@@ -31,7 +31,7 @@ def translated(segment: Segment, translation: str) -> Segment:
     if len(sources) != len(targets):
         sources, targets = [list(source)], [words]
     aligned = tuple(itertools.chain.from_iterable(map(_distribute, sources, targets)))
-    return Segment(tuple(as_shown(aligned)), aligned)
+    return Segment(tuple(displayed_words(aligned)), aligned)
 
 
 def _clauses(words: Sequence[TimedWord]) -> list[list[TimedWord]]:

@@ -13,7 +13,7 @@ from antiphon.asr.live.listener import Listener
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import Transcription
 from antiphon.audio.files import AudioArray
-from antiphon.runtime.streams import try_a_sentence
+from antiphon.runtime.streams import measure_stream_cost
 from tests import fakes
 from tests.support import silence, speak, words
 
@@ -85,4 +85,4 @@ async def test_closing_a_stream_frees_its_work(subject):
 
 async def test_its_cost_can_be_measured(subject, monkeypatch):
     monkeypatch.setattr("antiphon.runtime.streams._FRAMES_COST", 0)
-    assert await try_a_sentence(subject.model.members[0]) > 0
+    assert await measure_stream_cost(subject.model.members[0]) > 0

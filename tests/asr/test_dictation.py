@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.dictation import dictated, written
+from antiphon.asr.dictation import apply_dictation, to_written_form
 from antiphon.asr.segments import TimedWord, text_of
 from antiphon.asr.transcript import Hypothesis, Piece
 
@@ -45,7 +45,7 @@ SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"
     ],
 )
 def test_what_is_dictated_is_written(language, said, text):
-    assert written(said, language) == text
+    assert to_written_form(said, language) == text
 
 
 def timed(text, language="en"):
@@ -56,7 +56,7 @@ def timed(text, language="en"):
 
 
 def test_a_figure_lasts_as_long_as_the_words_that_it_stands_for():
-    words = dictated(timed("pay twenty five dollars now"))
+    words = apply_dictation(timed("pay twenty five dollars now"))
     assert [(w.text, w.start, w.end) for w in words] == [
         (" pay", 0, 1),
         (" $25", 1, 4),
@@ -65,12 +65,12 @@ def test_a_figure_lasts_as_long_as_the_words_that_it_stands_for():
 
 
 def test_a_mark_that_is_said_after_a_pause_is_not_doubled():
-    parts = (dictated(timed(text)) for text in ("Thank you.", "Period."))
+    parts = (apply_dictation(timed(text)) for text in ("Thank you.", "Period."))
     assert "".join(word.text for part in parts for word in part) == " Thank you."
 
 
 def test_a_language_without_rules_is_left_alone():
-    assert dictated(words := timed("twenty comma", "fi")) == words
+    assert apply_dictation(words := timed("twenty comma", "fi")) == words
 
 
 @given(
@@ -80,7 +80,7 @@ def test_a_language_without_rules_is_left_alone():
     )
 )
 def test_words_stay_in_order_and_their_tokens_spell_them(said):
-    words = dictated(spoken := timed(" ".join(said)))
-    assert text_of(words).strip() == written(text_of(spoken), "en").strip()
+    words = apply_dictation(spoken := timed(" ".join(said)))
+    assert text_of(words).strip() == to_written_form(text_of(spoken), "en").strip()
     assert all(a.start <= b.start for a, b in itertools.pairwise(words))
     assert all(b"".join(p.data for p in w.pieces).decode() == w.text for w in words)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.output.subtitles import SubtitleWriter
 from antiphon.asr.output.subtitles import subtitles as write
-from antiphon.asr.segments import Transcript, place, segments_of
+from antiphon.asr.segments import Transcript, segments_of, to_timed_words
 from antiphon.asr.transcript import Hypothesis, Piece, Word
 
 NEWS = """Good evening. The council voted late on Monday to close the old harbour bridge to all
@@ -23,7 +23,7 @@ at ten."""
 def transcript(timed, speech=()):
     words = tuple(Word(text, (Piece(1, b"", -0.1),), start, end) for text, start, end in timed)
     duration = timed[-1][2] + 5
-    placed = place(
+    placed = to_timed_words(
         Hypothesis(words, "en"),
         SimpleNamespace(start=0, end=duration, speech=lambda: speech, seam=None),
     )

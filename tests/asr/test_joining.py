@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.joining import beyond
+from antiphon.asr.joining import drop_overlap
 from antiphon.asr.segments import TimedWord
 
 TEXT = "and then the man ran to the end of a lane in the rain and there he sat on an old tin"
@@ -20,4 +20,4 @@ def test_no_word_is_lost_or_doubled_whatever_the_second_decode_omits(
     later = timed(texts[first:], first, shift)
     if stretched and omitted < 5:  # alignment gives what was left out to the first word
         later[0] = TimedWord(later[0].text, 0.3 * (cut - 5), later[0].end, (), None)
-    assert [word.text.strip() for word in beyond(timed(texts[:cut], 0), later)] == texts[cut:]
+    assert [word.text.strip() for word in drop_overlap(timed(texts[:cut], 0), later)] == texts[cut:]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.segments import Segment, TimedWord, Transcript
-from antiphon.asr.speakers import Labels, attributed, letters, speakers_of
+from antiphon.asr.speakers import Labels, assign_speakers, letter_label, speakers_of
 from antiphon.asr.transcript import Word
 from antiphon.audio.turns import SpeakerTurn
 
@@ -30,7 +30,7 @@ def said(text, start=0.0):
 def test_every_word_stays_as_it_is_and_gets_one_of_the_speakers(words, turns):
     speakers = speakers_of(words, turns)
     assert set(speakers) <= ({turn.speaker for turn in turns} or {None})
-    labelled = attributed(words, turns, Labels())
+    labelled = assign_speakers(words, turns, Labels())
     assert [(w.text, w.start, w.end) for w in labelled] == [(w.text, w.start, w.end) for w in words]
     order = list(dict.fromkeys(word.speaker for word in labelled))
     assert order == list("ABCD")[: len(order)]
@@ -57,7 +57,7 @@ def test_a_murmur_takes_no_word_but_an_interruption_takes_the_rest():
 
 
 def test_letters_go_on_after_z_and_avoid_names():
-    assert list(map(letters, (0, 25, 26, 27))) == ["A", "Z", "AA", "AB"]
+    assert list(map(letter_label, (0, 25, 26, 27))) == ["A", "Z", "AA", "AB"]
     assert list(map(Labels(["B"]), (7, 0, 3, 7))) == ["A", "B", "C", "A"]
 
 

@@ -1,12 +1,12 @@
 """Controls on the speech model, whose clips stay in the engine between requests."""
 
-from antiphon.asr.whisper.clip import Prompting
+from antiphon.asr.whisper.clip import DecodingOptions
 from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call, Urgency
 from tests import support
 
 FOX = "The quick brown fox jumps over the lazy dog."
-ENGLISH = Prompting(language="en")
+ENGLISH = DecodingOptions(language="en")
 
 
 async def test_a_clip_in_use_is_encoded_again_when_the_weights_change(recognizer):

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from antiphon.asr.whisper.clip import Prompting
+from antiphon.asr.whisper.clip import DecodingOptions
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.config.engine import EngineArgs
@@ -20,7 +20,7 @@ from tests import support
 from tests.models.tiny import random_whisper
 
 SENTENCES = ["The quick brown fox jumps over the lazy dog.", "Please turn on the kitchen light."]
-ENGLISH = Prompting(language="en")
+ENGLISH = DecodingOptions(language="en")
 
 
 @contextlib.contextmanager
@@ -105,7 +105,10 @@ async def test_the_default_path_hears_the_same_alone_in_a_batch_and_with_any_dra
         alone[1].tokens,
         [*alone[0].tokens[:3], 9, *alone[0].tokens[4:]],
     ):
-        assert await decode(recognizer, clips[0], Prompting(language="en", draft=draft)) == alone[0]
+        assert (
+            await decode(recognizer, clips[0], DecodingOptions(language="en", draft=draft))
+            == alone[0]
+        )
 
 
 @pytest.mark.parametrize("samples", [0, 1, 319, 320, 321, 479_999, 480_000])
@@ -115,7 +118,7 @@ async def test_a_clip_of_any_length_is_answered(recognizer, samples):
 
 
 async def test_long_hints_share_one_budget(recognizer):
-    hinted = Prompting(
+    hinted = DecodingOptions(
         language="en", prompt="Some words. " * 600, hotwords="kitchen, light, " * 600
     )
     with recognizer.clips.open(support.speak(SENTENCES[1]), Urgency.FINAL) as clip:

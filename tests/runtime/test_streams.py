@@ -1,7 +1,7 @@
 import pytest
 
 from antiphon.engine.messages import Load
-from antiphon.runtime.streams import LiveStreams, too_slow
+from antiphon.runtime.streams import LiveStreams, slow_machine_warning
 
 
 def spent(finals=0.0, replies=0.0, partials=0.0):
@@ -88,8 +88,10 @@ def test_a_stream_holds_a_place_while_someone_speaks_in_it():
 
 
 def test_a_machine_that_is_too_slow_is_told_the_flag():
-    assert too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.1) is None
-    assert "--speech-model openai/whisper-base" in too_slow("nvidia/parakeet-tdt-0.6b-v3", 0.5)
+    assert slow_machine_warning("nvidia/parakeet-tdt-0.6b-v3", 0.1) is None
+    assert "--speech-model openai/whisper-base" in slow_machine_warning(
+        "nvidia/parakeet-tdt-0.6b-v3", 0.5
+    )
 
 
 @pytest.mark.parametrize("cost", [0.01, 0.1, 50])

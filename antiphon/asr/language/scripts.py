@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon.asr.transcript import Word, respelt
+from antiphon.asr.transcript import Word, with_text
 
 _SCRIPT_OF = {"hans": "Hans", "cn": "Hans", "sg": "Hans", "my": "Hans"}
 _SCRIPT_OF |= {"hant": "Hant", "tw": "Hant", "hk": "Hant", "mo": "Hant"}
@@ -29,9 +29,9 @@ def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
     convert = _converter(script).convert
     text = "".join(word.text for word in words)
     if len(converted := convert(text)) != len(text):
-        return tuple(respelt(word, convert(word.text)) for word in words)
+        return tuple(with_text(word, convert(word.text)) for word in words)
     letters = iter(converted)
-    return tuple(respelt(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
+    return tuple(with_text(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
 
 
 @functools.cache

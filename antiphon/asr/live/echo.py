@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from antiphon.asr.live.buffer import samples_in
 from antiphon.asr.live.events import TurnDetection
 from antiphon.asr.live.windows import Window
-from antiphon.asr.transcript import Word, bare, mean_logprob
+from antiphon.asr.transcript import Word, mean_logprob, normalize
 from antiphon.audio.vad import FRAME
 
 _ABOVE_ECHO = 0.28  # of the reply's level; the loudest frames of an echo 20 dB down stay below
@@ -80,9 +80,9 @@ class EchoGate:
 
     def classify(self, words: Sequence[Word], played: str) -> None:
         """Decide whether faint words are echo. Early ones must clearly differ from the reply."""
-        text = bare("".join(word.text for word in words))
+        text = normalize("".join(word.text for word in words))
         late = self._silent >= _ECHO_DELAY or not self._level  # or it has outlasted any echo
-        runs = _shared(text, bare(played))
+        runs = _shared(text, normalize(played))
         # A caller may well answer in the reply's own words, but will not quote it at length.
         quoted = len(words) >= _QUOTATION and max(runs, default=0) >= _QUOTED_SHARE * len(text)
         if text and (quoted if late else sum(runs) >= _ECHOED_SHARE * len(text)):

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Decoded
-from antiphon.asr.speakers import Examined
+from antiphon.asr.speakers import PhraseAnalysis
 from antiphon.asr.transcript import Word, Words
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import Probabilities, VoiceState
@@ -45,7 +45,7 @@ class VadJob(AsrJob[Probabilities]):
 
 
 @dataclass(eq=False)
-class SpeakerJob(AsrJob[Examined]):
+class SpeakerJob(AsrJob[PhraseAnalysis]):
     samples: Samples
     start: int
     urgent: bool

@@ -29,7 +29,7 @@ from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
 from antiphon.asr.router import Decoded, Router
 from antiphon.asr.segments import has_stop, text_of
-from antiphon.asr.speakers import SpeakerFollower, attributed, letters
+from antiphon.asr.speakers import SpeakerFollower, assign_speakers, letter_label
 from antiphon.asr.transcript import Words
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceState
@@ -387,7 +387,9 @@ class StreamState:
             else:
                 last = follower.last_speaker
                 return tuple(
-                    attributed(job.words, turns, lambda who: letters(last if who is None else who))
+                    assign_speakers(
+                        job.words, turns, lambda who: letter_label(last if who is None else who)
+                    )
                 )
         return job.words
 

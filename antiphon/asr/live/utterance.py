@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from antiphon.asr.joining import agreeing, covered
+from antiphon.asr.joining import aligned_prefix_length, common_prefix_length
 from antiphon.asr.transcript import Word, Words
 from antiphon.audio.pcm import SAMPLE_RATE
 
@@ -32,7 +32,7 @@ class Utterance:
         A decode that is not `confident` makes no word stable.
         """
         words = self._after_stable(decoded)
-        agreed = agreeing([word for word, _ in self._tentative], words)
+        agreed = common_prefix_length([word for word, _ in self._tentative], words)
         since = [since for _, since in self._tentative[:agreed]] + [position] * (
             len(words) - agreed
         )
@@ -53,7 +53,7 @@ class Utterance:
         self.settled += self._best(decoded)
         # Stable words may reach beyond what is settled; they then belong to the next window.
         known = (*self.carried, *self._stable)
-        ahead = known[covered(decoded, known) :] if carried and not rest else ()
+        ahead = known[aligned_prefix_length(decoded, known) :] if carried and not rest else ()
         # So may those of a sentence that has ended, which stay settled.
         ended = ahead[: max(0, len(ahead) - len(self._stable))]
         ahead = ahead[len(ended) :]
@@ -74,11 +74,11 @@ class Utterance:
 
     def _best(self, decoded: Sequence[Word]) -> Words:
         if self._revise:
-            return tuple(decoded[covered(self.carried, decoded) :])
+            return tuple(decoded[aligned_prefix_length(self.carried, decoded) :])
         return self._stable + self._after_stable(decoded)
 
     def _after_stable(self, decoded: Sequence[Word]) -> Words:
-        return tuple(decoded[covered((*self.carried, *self._stable), decoded) :])
+        return tuple(decoded[aligned_prefix_length((*self.carried, *self._stable), decoded) :])
 
     def _shown(self, words: Words, stable: int) -> Words:
         shown = words if self._opened else _trimmed(words)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.segments import (
     TimedWord,
-    as_shown,
+    displayed_words,
     ends_clause,
     ends_sentence,
     is_abbreviation,
@@ -22,7 +22,7 @@ _FLICKER = 0.5  # a shorter gap between two cues is closed
 _PAUSE = 1.0  # seconds that a cue should not span
 # What a break costs: within a phrase, after a clause, after a word like "the", and after "Mr.".
 _PHRASE, _CLAUSE, _SHORT_WORD, _ABBREVIATION = 3.0, 1.0, 5.0, 50.0
-_HASTE = 4.0  # the cost of each second that a cue lacks to be read
+_TOO_FAST = 4.0  # the cost of each second that a cue lacks to be read
 
 
 class Cue(NamedTuple):
@@ -53,7 +53,7 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
         if end < due < end + _FLICKER:
             end = due
         after = max(start, min(end, latest[index + 1], start + rules.max_cue_seconds))
-        if shown := as_shown(group):
+        if shown := displayed_words(group):
             cues.append(Cue(start, after, _lines(shown, rules)))
     return cues
 
@@ -69,12 +69,14 @@ def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
                 break
             columns = _columns(_line(words[first:end]))
             seconds = (following.start if following else until) - words[first].start
-            haste = _HASTE * max(0.0, _reading_time(columns, rules) - seconds)
+            too_fast = _TOO_FAST * max(0.0, _reading_time(columns, rules) - seconds)
             emptiness = (1 - min(1, columns / rules.max_line_width / rules.max_line_count)) ** 2 / 2
             parting = _break_cost(last, following) if following else 0.0
             # Sentences may share a cue, but one should not begin in another's and run on.
             shared = sentences * (_PHRASE if parting else _CLAUSE)
-            if (cost := parting + shared + within + haste + emptiness + costs[end]) < costs[first]:
+            if (cost := parting + shared + within + too_fast + emptiness + costs[end]) < costs[
+                first
+            ]:
                 costs[first], ends[first] = cost, end
             sentences += not parting
             if following and (pause := following.start - last.end) >= _PAUSE:

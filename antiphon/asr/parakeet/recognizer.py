@@ -16,7 +16,7 @@ from antiphon.asr.parakeet.terms import terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
 from antiphon.asr.recognizer import Options, Prior, Recognizer, WindowCache
 from antiphon.asr.segments import text_of
-from antiphon.asr.transcript import Hypothesis, Words, bare, confidence, respelt, shifted
+from antiphon.asr.transcript import Hypothesis, Words, confidence, normalize, shift_times, with_text
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Urgency
@@ -52,7 +52,7 @@ class ParakeetRecognizer(Recognizer):
         if own and alphabet_of(text_of(words)) not in (None, own):
             rules = dataclasses.replace(rules, alphabets=frozenset([own]))
             words = await self._words(stretch, rules, options, prior)
-        words = _without_guesses(words, stretch, prior)
+        words = _drop_guesses(words, stretch, prior)
         totals = itertools.accumulate(len(word.pieces) for word in words)
         kept = words[: sum(total <= options.sampling.max_tokens for total in totals)]
         return Hypothesis(
@@ -80,14 +80,14 @@ class ParakeetRecognizer(Recognizer):
             cached = self._cached(prior.cache) if prior.cache and in_blocks else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
-            task = DecodeTask(_closed(stretch), rules, blocks, rest, peak=_PEAK)
+            task = DecodeTask(_with_end_silence(stretch), rules, blocks, rest, peak=_PEAK)
             return await self.run(task, options.urgency, cached)
 
     async def _in_context(
         self, stretch: Stretch, context: SpeechContext, rules: Rules, urgency: Urgency
     ) -> Words:
         """Encode all as one clip, and keep the words that start within the stretch."""
-        parts, frames = [context.before, _closed(stretch)], None
+        parts, frames = [context.before, _with_end_silence(stretch)], None
         if len(context.after):
             parts[1:] = stretch.samples, _room_tone(stretch, _BEFORE_CONTEXT)
             frames = sum(map(len, parts)) // STRIDE
@@ -98,12 +98,12 @@ class ParakeetRecognizer(Recognizer):
         # A word is often written before it is spoken, so the context's last word marks the border.
         times = [(word.start or 0) - start for word in words]
         first = sum(time < -_EARLY / 2 for time in times)
-        texts = [bare(word.text) for word in words[:first]]
-        if texts[-2:-1] == [bare(context.last_word)] != texts[-1:]:
+        texts = [normalize(word.text) for word in words[:first]]
+        if texts[-2:-1] == [normalize(context.last_word)] != texts[-1:]:
             first -= confidence(words[first - 1 : first]) > _LIKELY
-        own = shifted(words[first : sum(time < stretch.seconds for time in times)], -start)
+        own = shift_times(words[first : sum(time < stretch.seconds for time in times)], -start)
         if own and self._pieces.has_capitals:  # it may have seen one sentence go on
-            own = (respelt(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
+            own = (with_text(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
         return own
 
     async def run(self, task: DecodeTask, urgency: Urgency, context: str | None = None) -> Words:
@@ -156,7 +156,7 @@ def _rules_for(options: Options) -> Rules:
     )
 
 
-def _without_guesses(words: Words, stretch: Stretch, prior: Prior) -> Words:
+def _drop_guesses(words: Words, stretch: Stretch, prior: Prior) -> Words:
     """Drop unsure words that are made of a noise, or guessed at as the voice pauses."""
     if not (voiced := stretch.voiced()) or not prior.is_voice(stretch):
         return words if confidence(words) > _LIKELY else ()
@@ -168,7 +168,7 @@ def _without_guesses(words: Words, stretch: Stretch, prior: Prior) -> Words:
     return words
 
 
-def _closed(stretch: Stretch) -> Samples:
+def _with_end_silence(stretch: Stretch) -> Samples:
     """Return its samples, with silence after them if they end in speech whose words are wanted."""
     is_open = len(stretch.samples) < STRIDE or not (stretch.ends_quietly or stretch.seam)
     return np.pad(stretch.samples, (0, _CLOSING_SILENCE * is_open))

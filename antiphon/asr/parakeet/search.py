@@ -67,7 +67,7 @@ class Search:
 
     @property
     def best(self) -> tuple[Emission, ...]:
-        return max(self.paths, key=lambda t: t.score + self._lexicon.worth(t.match)).emissions
+        return max(self.paths, key=lambda t: t.score + self._lexicon.bonus(t.match)).emissions
 
     def due(self, end: int) -> list[Path]:
         """Take out the paths that are furthest behind, unless all have come to `end`."""
@@ -92,9 +92,11 @@ class Search:
         first, beams = self._draw(path, row), self.rules.beams
         choices = {first, *(np.argpartition(-row, beams)[:beams].tolist() if beams > 1 else ())}
         # A term may take a word's place, but does not start where the model hears none.
-        if sequels := self._lexicon.sequels(path.match, may_start=first != self._head.blank):
-            likeliest = np.argsort(-row[sequels], kind="stable")[:_FORKS]
-            choices.update(sequels[index] for index in likeliest)
+        if continuations := self._lexicon.continuations(
+            path.match, may_start=first != self._head.blank
+        ):
+            likeliest = np.argsort(-row[continuations], kind="stable")[:_FORKS]
+            choices.update(continuations[index] for index in likeliest)
         return choices
 
     def _draw(self, path: Path, row: Scores) -> int:
@@ -113,21 +115,21 @@ class Search:
         if last and last.token == token and last.frame + last.frames == frame:
             emissions = (*emissions[:-1], last._replace(frames=last.frames + 1))
             return Path(state, None, frame + 1, emissions, score + logprob, match)
-        match, worth = self._lexicon.after(match, token)
+        match, bonus = self._lexicon.after(match, token)
         emissions += (Emission(token, logprob, frame, skip),)
         stalled = 0 if skip else stalled + 1
-        return Path(state, token, frame + skip, emissions, score + logprob + worth, match, stalled)
+        return Path(state, token, frame + skip, emissions, score + logprob + bonus, match, stalled)
 
     def _pruned(self, paths: Sequence[Path]) -> list[Path]:
         """The best path stays, whatever unfinished terms promise."""
 
-        def hope(path: Path) -> float:
-            return path.score + self._lexicon.promise(path.match)
+        def priority(path: Path) -> float:
+            return path.score + self._lexicon.lookahead(path.match)
 
         best = max(paths, key=lambda path: path.score)
         distinct: dict[object, Path] = {}
-        for path in [best, *sorted(paths, key=hope, reverse=True)]:
-            if hope(path) >= best.score - _MARGIN:
+        for path in [best, *sorted(paths, key=priority, reverse=True)]:
+            if priority(path) >= best.score - _MARGIN:
                 history = tuple(emission.token for emission in path.emissions[-_HISTORY:])
                 distinct.setdefault((path.frame, path.match, history), path)
         return list(distinct.values())[: self._width]
@@ -144,8 +146,8 @@ def advance(head: Head, work: Sequence[tuple[Search, Tensor]]) -> Generator[None
                 [unfed, [paths[i].unfed for i in unfed]], device=states.device
             )
             states.index_copy_(0, rows, head.predict(tokens, states.index_select(0, rows)))
-        heard = torch.stack([frames[path.frame] for _, frames, some in due for path in some])
-        logits = head.logits(heard, states).float()
+        encoded = torch.stack([frames[path.frame] for _, frames, some in due for path in some])
+        logits = head.logits(encoded, states).float()
         size, skips = logits.shape[1] - len(head.durations), [0] * len(paths)
         if head.durations:
             skips = [head.durations[i] for i in logits[:, size:].argmax(1).tolist()]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.transcript import Word, Words, bare, confidence, mean_logprob, respelt
+from antiphon.asr.transcript import Word, Words, confidence, mean_logprob, normalize, with_text
 
 _BONUS_PER_TOKEN = 3.5  # logprob for each token of a hotword after its first, and at least once
 _MAX_BONUS = 14.0
@@ -20,7 +20,9 @@ _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces
 _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
-_ADVANCE = 1.5  # a match is promised this many times its share, as a name's start is the hard part
+_LOOKAHEAD_GAIN = (
+    1.5  # a match is promised this many times its share, as a name's start is the hard part
+)
 _IN_A_PROMPT = 0.6  # of a hotword's weight, since a prompt is no promise
 _SHORT_WORD, _LONG_WORD = 3, 7  # letters: most words of the first are everyday, few of the second
 _UNSURE = -0.5  # logprob of a token that a term may have helped
@@ -54,9 +56,9 @@ def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Piece
     A term's bonus could pay for a word that nobody said, so it may never add one. It is left as
     likely as the words that it replaces.
     """
-    spellings = {bare(term.spelling) for term in terms}
-    one, other = ([bare(word.text) for word in words] for words in (plain, biased))
-    words, biased = list(as_given(plain, terms)), as_given(biased, terms)
+    spellings = {normalize(term.spelling) for term in terms}
+    one, other = ([normalize(word.text) for word in words] for words in (plain, biased))
+    words, biased = list(with_given_case(plain, terms)), with_given_case(biased, terms)
     changes = difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
     for tag, a, b, c, d in reversed(changes):
         is_no_longer = d - c <= b - a or len("".join(other[c:d])) <= len("".join(one[a:b]))
@@ -72,12 +74,12 @@ def _scored(word: Word, logprob: float) -> Word:
     return dataclasses.replace(word, pieces=tuple(pieces))
 
 
-def as_given(words: Words, terms: Sequence[Term]) -> Words:
+def with_given_case(words: Words, terms: Sequence[Term]) -> Words:
     """With the capitals that the caller gave each term, unless it may be an everyday word."""
     given = {term.spelling.lower(): term for term in terms if not term.spelling.islower()}
 
-    def spelling(word: Word, heard: re.Match[str]) -> str:
-        text = heard[0]
+    def spelling(word: Word, found: re.Match[str]) -> str:
+        text = found[0]
         if not (term := given.get(text.lower())) or len(text) <= _SHORT_WORD:
             return text
         is_name = term.weight == 1 and (len(text) >= _LONG_WORD or not text.islower())
@@ -85,7 +87,7 @@ def as_given(words: Words, terms: Sequence[Term]) -> Words:
         return term.spelling if is_name or unsure else text
 
     texts = (_WORD.sub(functools.partial(spelling, word), word.text) for word in words)
-    return tuple(map(respelt, words, texts)) if given else words
+    return tuple(map(with_text, words, texts)) if given else words
 
 
 class Lexicon:
@@ -93,41 +95,41 @@ class Lexicon:
 
     def __init__(self, terms: Sequence[Term], pieces: Pieces) -> None:
         self._pieces = pieces
-        self._worth: dict[str, float] = {}  # of each whole term
-        self._promise: dict[str, float] = {}  # of each match, should it be finished
-        self._sequels: dict[str, set[int]] = {}
+        self._bonus: dict[str, float] = {}  # of each whole term
+        self._lookahead: dict[str, float] = {}  # of each match, should it be finished
+        self._continuations: dict[str, set[int]] = {}
         alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
-            bonus = min(_BONUS_PER_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
+            base = min(_BONUS_PER_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
-            self._worth[term] = worth = bonus * weight * dilution
+            self._bonus[term] = bonus = base * weight * dilution
             for end in range(1, len(term) + 1):
-                share = worth * min(1, _ADVANCE * (end - 1) / len(spelling))
-                self._promise[term[:end]] = max(self._promise.get(term[:end], 0), share)
+                share = bonus * min(1, _LOOKAHEAD_GAIN * (end - 1) / len(spelling))
+                self._lookahead[term[:end]] = max(self._lookahead.get(term[:end], 0), share)
                 for start in range(end):
                     tokens = pieces.by_text.get(term[start:end], ())
-                    self._sequels.setdefault(term[:start], set()).update(tokens)
+                    self._continuations.setdefault(term[:start], set()).update(tokens)
 
-    def sequels(self, match: str, *, may_start: bool) -> list[int]:
+    def continuations(self, match: str, *, may_start: bool) -> list[int]:
         """The tokens that go on with a match, or that start one."""
-        onward = self._sequels.get(match, ()) if match else ()
-        return [*onward, *(self._sequels.get("", ()) if may_start else ())]
+        onward = self._continuations.get(match, ()) if match else ()
+        return [*onward, *(self._continuations.get("", ()) if may_start else ())]
 
-    def promise(self, match: str) -> float:
-        return self._promise.get(match, 0.0)
+    def lookahead(self, match: str) -> float:
+        return self._lookahead.get(match, 0.0)
 
-    def worth(self, match: str) -> float:
+    def bonus(self, match: str) -> float:
         """If the word ends here."""
-        return self._worth.get(match, 0.0)
+        return self._bonus.get(match, 0.0)
 
     def after(self, match: str, token: int) -> tuple[str, float]:
         """The match once a token is added, and the worth of any term that this has ended."""
         text = self._pieces.texts[token].lower()
-        if match and match + text in self._promise:
+        if match and match + text in self._lookahead:
             return match + text, 0.0
-        ended = 0.0 if text[:1].isalnum() else self.worth(match)
-        return text if text in self._promise else "", ended
+        ended = 0.0 if text[:1].isalnum() else self.bonus(match)
+        return text if text in self._lookahead else "", ended
 
 
 lexicon_of = functools.lru_cache(16)(Lexicon)  # a stream's passes all have the same terms

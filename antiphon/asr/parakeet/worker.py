@@ -84,26 +84,28 @@ class ParakeetWorker(Worker):
             return [None] * len(assignments)
         jobs: list[DecodeTask] = [task for task, _ in assignments]
         states = [context.state if context else None for _, context in assignments]
-        known = [self._recall(job, state) for job, state in zip(jobs, states, strict=True)]
+        known = [self._cached_state(job, state) for job, state in zip(jobs, states, strict=True)]
         pending = list(range(len(jobs)))
         while passes := {i: each for i in pending if (each := self._next(jobs[i], known[i]))}:
-            ends = [excerpt.freeze or jobs[i].frames for i, excerpt in passes.items()]
-            heard = yield from self._decode(list(passes.values()), [known[i] for i in passes], ends)
+            ends = [input.freeze or jobs[i].frames for i, input in passes.items()]
+            decoded = yield from self._decode(
+                list(passes.values()), [known[i] for i in passes], ends
+            )
             known = [
-                dict(zip(passes, heard, strict=True)).get(i, each) for i, each in enumerate(known)
+                dict(zip(passes, decoded, strict=True)).get(i, each) for i, each in enumerate(known)
             ]
-            pending = [i for i, excerpt in passes.items() if excerpt.freeze]
+            pending = [i for i, input in passes.items() if input.freeze]
             for i in pending:
                 if (state := states[i]) is not None:
-                    state["heard"] = known[i]
+                    state["encoder"] = known[i]
         return [
             k.search.result if job.rest else k.ahead for job, k in zip(jobs, known, strict=True)
         ]
 
-    def _recall(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
+    def _cached_state(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
         """Under other rules the frames still serve, and only the search starts again."""
         head, platform = self.model.head, self._platform
-        kept: EncoderState | None = state.get("heard") if state else None
+        kept: EncoderState | None = state.get("encoder") if state else None
         if kept and kept.search.rules == job.rules:
             return kept
         zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
@@ -130,22 +132,22 @@ class ParakeetWorker(Worker):
 
     def _decode(
         self,
-        excerpts: Sequence[EncoderInput],
+        inputs: Sequence[EncoderInput],
         known: Sequence[EncoderState],
         ends: Sequence[int | None],
     ) -> Generator[None, None, list[EncoderState]]:
-        encoded = yield from self.model.encoder.encode(excerpts)
-        head, heard, whole = self.model.head, [], []
-        for excerpt, before, end, (new, past) in zip(excerpts, known, ends, encoded, strict=True):
+        encoded = yield from self.model.encoder.encode(inputs)
+        head, decoded, whole = self.model.head, [], []
+        for input, before, end, (new, past) in zip(inputs, known, ends, encoded, strict=True):
             frames = torch.cat([before.frames, head.project(new)])
-            whole.append(frames if excerpt.freeze else frames[:end])
-            heard.append(EncoderState(past, frames[:end], before.search.fork()))
-        yield from advance(head, [(each.search, each.frames) for each in heard])
-        onwards = [each.search.fork() for each in heard]
+            whole.append(frames if input.freeze else frames[:end])
+            decoded.append(EncoderState(past, frames[:end], before.search.fork()))
+        yield from advance(head, [(each.search, each.frames) for each in decoded])
+        onwards = [each.search.fork() for each in decoded]
         yield from advance(head, list(zip(onwards, whole, strict=True)))
         return [
-            (_frozen(before, after) if excerpt.freeze else after)._replace(ahead=search.result)
-            for excerpt, before, after, search in zip(excerpts, known, heard, onwards, strict=True)
+            (_frozen(before, after) if input.freeze else after)._replace(ahead=search.result)
+            for input, before, after, search in zip(inputs, known, decoded, onwards, strict=True)
         ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from antiphon.asr.transcript import Hypothesis
-from antiphon.asr.whisper.clip import Clip, Prompting
+from antiphon.asr.whisper.clip import Clip, DecodingOptions
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import FinishReason, Generate, Tokens, TokenScore
 
@@ -18,8 +18,8 @@ class BeamSearch:
     width: int
     length_penalty: float
 
-    async def decode(self, clip: Clip, prompting: Prompting) -> Hypothesis:
-        command = dataclasses.replace(clip.command(prompting), family=new_id())
+    async def decode(self, clip: Clip, options: DecodingOptions) -> Hypothesis:
+        command = dataclasses.replace(clip.command(options), family=new_id())
         [end] = command.sampling.stop_tokens
         beams: list[Beam] = [()]
         ended: list[Beam] = []
@@ -37,11 +37,11 @@ class BeamSearch:
             beams = [beam for beam in longer if beam[-1].token != end][: self.width]
             if not beams or self._settled(ended, beams[0]):
                 break
-        best = max([*ended, *beams], key=self._merit)
+        best = max([*ended, *beams], key=self._score)
         reason: FinishReason = "stop" if best[-1].token == end else "length"
         tokens, scores = [score.token for score in best], [[score] for score in best]
         output = Tokens(command.id, tokens, scores, probed=probed, finish_reason=reason)
-        return clip.hypothesis(prompting, output)
+        return clip.hypothesis(options, output)
 
     def _step(self, command: Generate, beam: Beam) -> Generate:
         sampling = dataclasses.replace(
@@ -58,12 +58,12 @@ class BeamSearch:
             probe=None if beam else command.probe,
         )
 
-    def _merit(self, beam: Beam) -> float:
+    def _score(self, beam: Beam) -> float:
         return _logprob(beam) / len(beam) ** self.length_penalty
 
     def _settled(self, ended: list[Beam], leader: Beam) -> bool:
         """Whether a finished beam is ahead of the best that goes on, and by now will stay so."""
-        ahead = [beam for beam in ended if self._merit(beam) >= self._merit(leader)]
+        ahead = [beam for beam in ended if self._score(beam) >= self._score(leader)]
         return bool(ahead) and (len(ended) >= self.width or len(leader) >= len(ahead[0]) + 4)
 
 

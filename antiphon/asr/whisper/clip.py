@@ -22,7 +22,7 @@ _POSITION_SECONDS = POSITION / SAMPLE_RATE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Prompting:
+class DecodingOptions:
     language: str
     translate: bool = False
     prompt: str = ""
@@ -90,8 +90,8 @@ class Clip:
         total = sum(weights)
         return {code: weight / total for code, weight in zip(codes, weights, strict=True)}
 
-    async def decode(self, prompting: Prompting) -> Hypothesis:
-        return self.hypothesis(prompting, await self.run(self.command(prompting)))
+    async def decode(self, options: DecodingOptions) -> Hypothesis:
+        return self.hypothesis(options, await self.run(self.command(options)))
 
     async def align(self, hypothesis: Hypothesis, *, translated: bool = False) -> Hypothesis:
         """The same words with their times, in seconds from the clip's start."""
@@ -115,37 +115,37 @@ class Clip:
         times = tuple((a * _POSITION_SECONDS, b * _POSITION_SECONDS) for a, b in runs(attended))
         return dataclasses.replace(hypothesis, words=tuple(words), covered=times)
 
-    def command(self, prompting: Prompting) -> Generate:
+    def command(self, options: DecodingOptions) -> Generate:
         """The request that `decode` sends, for a search to build on."""
         vocabulary = self._vocabulary
-        hints = vocabulary.hints(prompting.prompt, prompting.hotwords)
-        prompt = hints + vocabulary.opening(prompting.language, prompting.translate)
+        hints = vocabulary.hints(options.prompt, options.hotwords)
+        prompt = hints + vocabulary.opening(options.language, options.translate)
         plausible = 16 + _TOKENS_PER_SECOND * self._samples // SAMPLE_RATE
         sampling = dataclasses.replace(
-            prompting.sampling,
-            max_tokens=min(prompting.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),
+            options.sampling,
+            max_tokens=min(options.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),
             stop_tokens=frozenset([vocabulary.end]),
             stop_looping=True,
             banned_openings=(vocabulary.space, vocabulary.end),
-            logprobs=prompting.sampling.logprobs or 0,
+            logprobs=options.sampling.logprobs or 0,
         )
         probe = Probe(len(hints), [vocabulary.no_speech])
-        return self._generate(prompt, sampling, probe, prompting.draft)
+        return self._generate(prompt, sampling, probe, options.draft)
 
     async def run(self, command: Generate) -> Tokens:
         """The whole output of a request that does not stream."""
         async with contextlib.aclosing(self._engine.generate(command)) as outputs:
             return await anext(outputs)
 
-    def hypothesis(self, prompting: Prompting, output: Tokens) -> Hypothesis:
+    def hypothesis(self, options: DecodingOptions, output: Tokens) -> Hypothesis:
         logprobs = [scores[0].logprob for scores in output.scores]
         pieces = self._vocabulary.pieces(output.tokens, logprobs)
-        written = "en" if prompting.translate else prompting.language
+        written = "en" if options.translate else options.language
         return Hypothesis(
             words=in_script(group_words(pieces, without_script(written)), written),
-            language=without_script(prompting.language),
+            language=without_script(options.language),
             no_speech_prob=math.exp(output.probed[0]) if output.probed else 0.0,
-            temperature=prompting.sampling.temperature,
+            temperature=options.sampling.temperature,
             finish_reason=output.finish_reason,
             seconds=self._samples / SAMPLE_RATE,
         )

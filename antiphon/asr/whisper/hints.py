@@ -5,37 +5,44 @@ import difflib
 import math
 import unicodedata
 
-from antiphon.asr.transcript import Hypothesis, Word, Words, bare, mean_logprob, spaced
+from antiphon.asr.transcript import (
+    Hypothesis,
+    Word,
+    Words,
+    mean_logprob,
+    normalize,
+    with_leading_space,
+)
 
 _LIKELY = math.log(0.5)  # mean logprob of words that only one decode has
 _ALIKE = 0.5  # share of their letters that two spellings of one sound have in common
 _RELATED = 1 / 3  # the same for a foreign name and its mishearing
 
 
-def reconciled(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
+def reconcile(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
     """Where two decodes differ, the hinted words stand if they are a rare term or a respelling.
 
     Whisper takes hints for what was said just before, so it skips speech that repeats them, and
     goes on with a list. Its own probabilities share that mistake, and so cannot judge it.
     """
-    terms = set(map(bare, hints.replace(",", " ").split())) - {""}
-    one, other = ([bare(word.text) for word in each.words] for each in (hinted, plain))
+    terms = set(map(normalize, hints.replace(",", " ").split())) - {""}
+    one, other = ([normalize(word.text) for word in each.words] for each in (hinted, plain))
     words: list[Word] = []
     for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
         ours, theirs = hinted.words[a:b], plain.words[c:d]
         stutters = not theirs and one[a:b] in (one[a - 1 : a], one[b : b + 1])
-        stands = tag == "equal" or (not stutters and _stands(ours, theirs, terms))
-        chosen = ours if stands else theirs
-        words += spaced(chosen) if words and not (a and c) else chosen
+        keep = tag == "equal" or (not stutters and _prefers_hinted(ours, theirs, terms))
+        chosen = ours if keep else theirs
+        words += with_leading_space(chosen) if words and not (a and c) else chosen
     return dataclasses.replace(hinted, words=tuple(words))
 
 
-def _stands(ours: Words, theirs: Words, terms: set[str]) -> bool:
-    one, other = ("".join(bare(word.text) for word in words) for words in (ours, theirs))
+def _prefers_hinted(ours: Words, theirs: Words, terms: set[str]) -> bool:
+    one, other = ("".join(normalize(word.text) for word in words) for words in (ours, theirs))
     # A name may have been heard as several words, but not as a whole phrase.
     if not ours or _length(other) > 2 * _length(one) + 8:
         return mean_logprob(theirs) < _LIKELY
-    spelt = [word for word in ours if bare(word.text) in terms]
+    spelt = [word for word in ours if normalize(word.text) in terms]
     likeness = difflib.SequenceMatcher(None, one, other).ratio()
     if rare := next(filter(_is_rare, spelt), None):
         # Once begun, a hinted term is finished with certainty, so only its start is evidence.

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from antiphon.asr.cutting import Stretch, audible
+from antiphon.asr.cutting import Stretch, normalize_level
 from antiphon.asr.language.tracker import LanguageProbs, sound_evidence
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.transcript import Hypothesis
 from antiphon.asr.whisper.beam_search import BeamSearch
-from antiphon.asr.whisper.clip import Clip, Clips, Prompting
-from antiphon.asr.whisper.faults import is_invented, loops, without_loop
-from antiphon.asr.whisper.hints import reconciled
+from antiphon.asr.whisper.clip import Clip, Clips, DecodingOptions
+from antiphon.asr.whisper.hallucinations import is_hallucination, is_looping, without_loop
+from antiphon.asr.whisper.hints import reconcile
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine
@@ -31,10 +31,12 @@ class WhisperRecognizer(Recognizer):
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
         """Its attention shows which speech the words came from, so an omission can be found."""
-        with self.clips.open(audible(stretch.samples), options.urgency, live=options.live) as clip:
+        with self.clips.open(
+            normalize_level(stretch.samples), options.urgency, live=options.live
+        ) as clip:
             probs = await clip.languages(options.wanted)
             state = prior.language.updated(list(probs), sound_evidence(probs, stretch.spoken))
-            prompting = Prompting(
+            decoding = DecodingOptions(
                 language=state.likeliest(),
                 translate=options.translate,
                 prompt=options.prompt,
@@ -42,10 +44,10 @@ class WhisperRecognizer(Recognizer):
                 draft=prior.draft,
                 sampling=options.sampling,
             )
-            best, unhinted = await _hypotheses(clip, prompting, options)
-            if is_invented(unhinted, certain_voice=prior.is_voice(stretch)):
+            best, unhinted = await _hypotheses(clip, decoding, options)
+            if is_hallucination(unhinted, certain_voice=prior.is_voice(stretch)):
                 best = dataclasses.replace(best, words=(), finish_reason="stop")
-            elif options.sampling.max_tokens >= MAX_TOKENS and not _is_whole(best):
+            elif options.sampling.max_tokens >= MAX_TOKENS and not _is_complete(best):
                 best = dataclasses.replace(without_loop(best), finish_reason="stop")
             # Whether to check never depends on `times`, so that all formats get the same words.
             checked = stretch.pauses() or stretch.seconds > _UNCHECKED_SECONDS
@@ -57,28 +59,28 @@ class WhisperRecognizer(Recognizer):
     async def detect(
         self, samples: Samples, among: Sequence[str], urgency: Urgency
     ) -> LanguageProbs:
-        with self.clips.open(audible(samples), urgency) as clip:
+        with self.clips.open(normalize_level(samples), urgency) as clip:
             return await clip.languages(among)
 
     async def calibrate(self, silence: Samples) -> None:
         with self.clips.open(silence, Urgency.FINAL) as clip:
-            await clip.decode(Prompting(language="en", sampling=_PASS))
+            await clip.decode(DecodingOptions(language="en", sampling=_PASS))
 
 
 async def _hypotheses(
-    clip: Clip, prompting: Prompting, options: Options
+    clip: Clip, decoding: DecodingOptions, options: Options
 ) -> tuple[Hypothesis, Hypothesis]:
     """Return the best, and the one that tells whether anything was said: hints could fake that."""
     if options.beams:
-        found = await BeamSearch(options.beams, options.length_penalty).decode(clip, prompting)
+        found = await BeamSearch(options.beams, options.length_penalty).decode(clip, decoding)
     else:
-        found = await clip.decode(prompting)
-    if hints := f"{prompting.hotwords} {prompting.prompt}".strip():
-        unhinted = dataclasses.replace(prompting, prompt="", hotwords="", draft=found.tokens)
-        if _is_whole(plain := await clip.decode(unhinted)):
-            return reconciled(found, plain, hints) if _is_whole(found) else plain, plain
+        found = await clip.decode(decoding)
+    if hints := f"{decoding.hotwords} {decoding.prompt}".strip():
+        unhinted = dataclasses.replace(decoding, prompt="", hotwords="", draft=found.tokens)
+        if _is_complete(plain := await clip.decode(unhinted)):
+            return reconcile(found, plain, hints) if _is_complete(found) else plain, plain
     return found, found
 
 
-def _is_whole(hypothesis: Hypothesis) -> bool:
-    return hypothesis.finish_reason == "stop" and not loops(hypothesis)
+def _is_complete(hypothesis: Hypothesis) -> bool:
+    return hypothesis.finish_reason == "stop" and not is_looping(hypothesis)

@@ -4,8 +4,8 @@ import json
 import random
 from dataclasses import dataclass
 
-from antiphon.cli.bench.figures import Figures, spread
-from antiphon.cli.bench.target import Target, now, share_out
+from antiphon.cli.bench.figures import Figures, percentiles
+from antiphon.cli.bench.target import Target, map_concurrently, now
 from antiphon.errors import AntiphonError
 
 _ORDINARY_TOKENS = range(1_000, 20_000)  # in any vocabulary
@@ -47,14 +47,14 @@ async def run(
 
         await complete(0)  # warms the connection and the server
         start = now()
-        completions = await share_out(range(requests), callers, complete)
+        completions = await map_concurrently(range(requests), callers, complete)
         seconds = now() - start
     return {
         "completions": len(completions),
         "generated_tokens_a_second": sum(each.tokens for each in completions) / seconds,
         "prompt_tokens_a_second": requests * prompt_tokens / seconds,
-        "first_token_seconds": spread([each.first_token for each in completions]),
-        "between_tokens_seconds": spread(
+        "first_token_seconds": percentiles([each.first_token for each in completions]),
+        "between_tokens_seconds": percentiles(
             [(c.whole - c.first_token) / (c.tokens - 1) for c in completions if c.tokens > 1]
         ),
     }

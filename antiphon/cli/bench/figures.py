@@ -16,7 +16,7 @@ def percentile(values: Sequence[float], share: float) -> float:
     return float(np.percentile(values, share))
 
 
-def spread(values: Sequence[float]) -> dict[str, float] | None:
+def percentiles(values: Sequence[float]) -> dict[str, float] | None:
     return {f"p{n}": percentile(values, n) for n in (50, 95, 99)} if len(values) else None
 
 

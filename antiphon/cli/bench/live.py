@@ -13,7 +13,7 @@ import soundfile
 
 from antiphon.audio.pcm import Samples
 from antiphon.cli.bench.corpus import Recording
-from antiphon.cli.bench.figures import Figures, spread, word_error_rate
+from antiphon.cli.bench.figures import Figures, percentiles, word_error_rate
 from antiphon.cli.bench.target import FRAME, PAUSE, RATES, Connection, Target, now, speech_end
 
 _RATE = RATES["pcm"]
@@ -49,9 +49,9 @@ async def measure(
 
     async def stream(number: int) -> None:
         await asyncio.sleep(number * min(_STAGGER, _MAX_STAGGER / streams))
-        async with target.session("intent=transcription", settings) as line:
+        async with target.session("intent=transcription", settings) as conn:
             for index, clip in waiting:
-                results[index] = await (_until_pause if server_vad else _until_commit)(line, clip)
+                results[index] = await (_until_pause if server_vad else _until_commit)(conn, clip)
 
     await asyncio.gather(*map(stream, range(streams)))
     return [results[index] for index in range(len(clips))]
@@ -59,10 +59,10 @@ async def measure(
 
 async def final_of(target: Target, clip: Samples, language: str | None) -> str:
     """Of a clip that is sent at once."""
-    async with target.session("intent=transcription", _settings(target, language)) as line:
-        await line.speak(clip, now() - len(clip) / _RATE)
-        await line.send("input_audio_buffer.commit")
-        return str((await line.until(_COMPLETED))[1]["transcript"])
+    async with target.session("intent=transcription", _settings(target, language)) as conn:
+        await conn.speak(clip, now() - len(clip) / _RATE)
+        await conn.send("input_audio_buffer.commit")
+        return str((await conn.until(_COMPLETED))[1]["transcript"])
 
 
 async def timed_words(target: Target, clip: Samples, language: str | None) -> TimedWords:
@@ -115,8 +115,8 @@ async def run(
     return {
         "utterances": len(spoken),
         "audio_seconds_a_second": sum(map(len, clips)) / _RATE / seconds,
-        wait: spread([each.wait for each in spoken]),
-        "word_to_shown_seconds": spread(delays),
+        wait: percentiles([each.wait for each in spoken]),
+        "word_to_shown_seconds": percentiles(delays),
         "word_error_percent": word_error_rate(references, [each.final for each in spoken]),
         "deltas_word_error_percent": word_error_rate(references, [each.deltas for each in spoken]),
     }
@@ -136,24 +136,24 @@ def _settings(
     }
 
 
-async def _until_commit(line: Connection, clip: Samples) -> LiveResult:
-    line.events.clear()
+async def _until_commit(conn: Connection, clip: Samples) -> LiveResult:
+    conn.events.clear()
     start = _next_frame()
-    await line.speak(clip, start)
-    await line.send("input_audio_buffer.commit")
-    await line.until(_COMPLETED)
-    return _spoken(line.events, start, start + len(clip) / _RATE)
+    await conn.speak(clip, start)
+    await conn.send("input_audio_buffer.commit")
+    await conn.until(_COMPLETED)
+    return _spoken(conn.events, start, start + len(clip) / _RATE)
 
 
-async def _until_pause(line: Connection, clip: Samples) -> LiveResult:
-    line.events.clear()
+async def _until_pause(conn: Connection, clip: Samples) -> LiveResult:
+    conn.events.clear()
     start = _next_frame()
-    await line.speak(np.pad(clip, (0, round(2 * PAUSE * _RATE))), start)
-    await line.send("input_audio_buffer.clear")  # is answered once all before it has been heard
-    await line.until("input_audio_buffer.cleared")
-    while _count(line, _COMPLETED) < _count(line, "input_audio_buffer.committed"):
-        await line.until(_COMPLETED)
-    return _spoken(line.events, start, start + speech_end(clip, _RATE) + PAUSE)
+    await conn.speak(np.pad(clip, (0, round(2 * PAUSE * _RATE))), start)
+    await conn.send("input_audio_buffer.clear")  # is answered once all before it has been heard
+    await conn.until("input_audio_buffer.cleared")
+    while _count(conn, _COMPLETED) < _count(conn, "input_audio_buffer.committed"):
+        await conn.until(_COMPLETED)
+    return _spoken(conn.events, start, start + speech_end(clip, _RATE) + PAUSE)
 
 
 def _next_frame() -> float:
@@ -182,8 +182,8 @@ def _spoken(events: Sequence[tuple[float, dict[str, Any]]], start: float, end: f
     return LiveResult(" ".join(finals), " ".join(deltas), last - end, shown)
 
 
-def _count(line: Connection, type: str) -> int:
-    return sum(event["type"] == type for _, event in line.events)
+def _count(conn: Connection, type: str) -> int:
+    return sum(event["type"] == type for _, event in conn.events)
 
 
 def _words(text: str) -> list[str]:

@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 FRAME = 0.02  # seconds of audio in an append
 PAUSE = 0.5  # seconds of silence that end a turn
-PATIENCE = 300  # seconds after which a silent server is given up on
+TIMEOUT_SECONDS = 300  # seconds after which a silent server is given up on
 RATES: dict[Encoding, int] = {"pcm": 24_000, "pcmu": 8_000, "pcma": 8_000}
 
 now = time.perf_counter
@@ -42,7 +42,7 @@ class Target:
         return httpx.AsyncClient(
             base_url=f"{self.url}/v1",
             headers=self._headers,
-            timeout=PATIENCE,
+            timeout=TIMEOUT_SECONDS,
             limits=httpx.Limits(max_connections=None),
             event_hooks={"response": [_raise_for_status]},
         )
@@ -53,14 +53,14 @@ class Target:
     ) -> AsyncIterator["Connection"]:
         url = f"{self.url.replace('http', 'ws', 1)}/v1/realtime?{query}"
         async with connect(url, additional_headers=self._headers, compression=None) as socket:
-            line = Connection(socket, encoding)
-            listening = asyncio.create_task(line.listen())
+            conn = Connection(socket, encoding)
+            reader = asyncio.create_task(conn.read_events())
             try:
-                await line.send("session.update", session=settings)
-                await line.until("session.updated")
-                yield line
+                await conn.send("session.update", session=settings)
+                await conn.until("session.updated")
+                yield conn
             finally:
-                listening.cancel()
+                reader.cancel()
 
 
 class Connection:
@@ -72,7 +72,7 @@ class Connection:
         self._socket = socket
         self._unread: asyncio.Queue[tuple[float, dict[str, Any]]] = asyncio.Queue()
 
-    async def listen(self) -> None:
+    async def read_events(self) -> None:
         try:
             async for frame in self._socket:
                 self.events.append((now(), json.loads(frame)))
@@ -85,7 +85,7 @@ class Connection:
 
     async def until(self, type: str) -> tuple[float, dict[str, Any]]:
         while True:
-            at, event = await asyncio.wait_for(self._unread.get(), PATIENCE)
+            at, event = await asyncio.wait_for(self._unread.get(), TIMEOUT_SECONDS)
             if "error" in event:
                 raise AntiphonError(f"the server reports an error: {event['error']}")
             if event["type"] == type:
@@ -108,7 +108,9 @@ class Connection:
     async def talking(self, samples: Samples) -> AsyncIterator[float]:
         """Send these samples and then silence, as a microphone would. Gives the starting time."""
         start = now()
-        sending = asyncio.create_task(self.speak(np.pad(samples, (0, PATIENCE * self.rate)), start))
+        sending = asyncio.create_task(
+            self.speak(np.pad(samples, (0, TIMEOUT_SECONDS * self.rate)), start)
+        )
         try:
             yield start
         finally:
@@ -123,7 +125,9 @@ def speech_end(samples: Samples, rate: int) -> float:
     return float(np.flatnonzero(levels >= floor)[-1] + 1) / 100
 
 
-async def share_out(items: Sequence[T], callers: int, call: Callable[[T], Awaitable[R]]) -> list[R]:
+async def map_concurrently(
+    items: Sequence[T], callers: int, call: Callable[[T], Awaitable[R]]
+) -> list[R]:
     """Each item's result, in order, with this many calls open at a time."""
     places = asyncio.Semaphore(callers)
 

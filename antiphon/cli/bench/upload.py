@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from antiphon.cli.bench.corpus import Recording
-from antiphon.cli.bench.figures import Figures, spread, word_error_rate
-from antiphon.cli.bench.target import Target, now, share_out
+from antiphon.cli.bench.figures import Figures, percentiles, word_error_rate
+from antiphon.cli.bench.target import Target, map_concurrently, now
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ async def measure(
 
         await upload(recordings[0])  # warms the connection and the server
         start = now()
-        return await share_out(recordings, callers, upload), now() - start
+        return await map_concurrently(recordings, callers, upload), now() - start
 
 
 async def run(target: Target, recordings: Sequence[Recording], callers: int) -> Figures:
@@ -42,7 +42,7 @@ async def run(target: Target, recordings: Sequence[Recording], callers: int) -> 
         "uploads": len(uploads),
         "seconds": seconds,
         "audio_seconds_a_second": sum(each.seconds for each in recordings) / seconds,
-        "latency_seconds": spread([upload.seconds for upload in uploads]),
+        "latency_seconds": percentiles([upload.seconds for upload in uploads]),
         "word_error_percent": word_error_rate(
             [each.text for each in recordings], [upload.text for upload in uploads]
         ),

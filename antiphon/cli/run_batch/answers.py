@@ -15,7 +15,7 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.responses import ResponseStore
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import refusing
+from antiphon.runtime.wire import validation_errors
 from antiphon.server.routes.audio.transcription_reply import TranscriptionReply
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 from antiphon.server.routes.chat import chat, completions
@@ -75,5 +75,5 @@ class Answerer:
 
 
 def _checked(schema: type[Body], body: dict[str, Any]) -> Body:
-    with refusing():
+    with validation_errors():
         return schema.model_validate_json(json.dumps(body))

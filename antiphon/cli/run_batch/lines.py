@@ -9,7 +9,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 # What editors, `cat` and `copy` leave around a line: white space, byte-order marks, end marks.
-_DEBRIS = " \t\n\r\f\xa0\u200b\ufeff\x00\x1a"
+_PADDING = " \t\n\r\f\xa0\u200b\ufeff\x00\x1a"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ def read_lines(file: IO[bytes]) -> Iterator[Line]:
     seen: dict[str | int | None, int] = {}
     try:
         for number, content in enumerate(text, 1):
-            if not (content := content.strip(_DEBRIS)):
+            if not (content := content.strip(_PADDING)):
                 continue
             line = _parse(number, content)
             if not line.problem and (first := seen.setdefault(line.custom_id, number)) != number:

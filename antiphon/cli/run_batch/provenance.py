@@ -33,8 +33,8 @@ def kinds_of(line: Line, settings: Settings) -> set[str]:
             {"speech", "chat"} if writes and (asked or "translations" in line.path) else {"speech"}
         )
     if line.path.endswith(("completions", "responses")):
-        hears = {"speech"} if '"input_audio"' in json.dumps(line.body) else set()
-        return {"chat"} | hears | ({"voice"} if line.body.get("audio") else set())
+        speech = {"speech"} if '"input_audio"' in json.dumps(line.body) else set()
+        return {"chat"} | speech | ({"voice"} if line.body.get("audio") else set())
     if line.path.endswith(("embeddings", "embed")):
         return {"embedding"}
     return {"classify"} if line.path == "/classify" else {"embedding", "rerank", "classify"}

@@ -31,7 +31,7 @@ _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")
 _OPTIONS = (*sorted(flags.names(TranscriptionOptions)), "audio_track")
 _SPEAKER_MODELS = ("segmentation_model", "speaker_model")
-_WRITER = ("chat_model", "chat_url", "chat_url_model", "translation_languages")
+_TRANSLATOR = ("chat_model", "chat_url", "chat_url_model", "translation_languages")
 # An output whose record is older than an option was made with that option's default.
 _DEFAULTS = {name: getattr(TranscriptionOptions(), name) for name in _OPTIONS}
 _DEFAULTS |= {"chat_model": None, "chat_url": None}
@@ -127,9 +127,9 @@ class _Job:
         deciding = (*_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
         settings = {"model": model} | {name: getattr(args, name) for name in deciding}
         del settings["allow_damaged"]  # which only lets a file through
-        self._writer = {name: getattr(args, name) for name in _WRITER if _translates(args)}
-        settings |= self._writer | (
-            {"chat_model": identity(args.chat_model)} if self._writer else {}
+        self._translator = {name: getattr(args, name) for name in _TRANSLATOR if _translates(args)}
+        settings |= self._translator | (
+            {"chat_model": identity(args.chat_model)} if self._translator else {}
         )
         if args.channels == "separate":
             settings["channel_name"] = args.channel_name
@@ -176,7 +176,7 @@ class _Job:
         args = self._args
         options = {name: getattr(args, name) for name in _OPTIONS}
         options |= {"known_speakers": dict(args.known_speaker), "channel_names": args.channel_name}
-        with _ending_the_run():
+        with _as_startup_error():
             transcriber = self._transcriber
         try:
             return transcriber.transcribe(audio, progress=progress, **options)
@@ -185,7 +185,7 @@ class _Job:
             self._models.close()
             raise
         except Exception:
-            with _ending_the_run():  # if even silence fails, the file is not to blame
+            with _as_startup_error():  # if even silence fails, the file is not to blame
                 transcriber.transcribe(np.zeros((1600, len(args.channel_name) or 1)), **options)
             raise
 
@@ -193,8 +193,8 @@ class _Job:
     def _transcriber(self) -> "Transcriber":
         names = (*_SPEECH_OPTIONS, *_SPEAKER_MODELS, *_ENGINE_OPTIONS)
         options = {name: getattr(self._args, name) for name in names}
-        if self._writer:
-            options |= self._writer | {"chat_url_key": self._args.chat_url_key}
+        if self._translator:
+            options |= self._translator | {"chat_url_key": self._args.chat_url_key}
         with exit_at_once():
             from antiphon.offline.transcriber import Transcriber
 
@@ -202,7 +202,7 @@ class _Job:
 
 
 @contextlib.contextmanager
-def _ending_the_run() -> Iterator[None]:
+def _as_startup_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -12,7 +12,7 @@ from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio
-from antiphon.runtime.catalog import diarizes
+from antiphon.runtime.catalog import is_diarization_model
 from antiphon.runtime.wire import describe, parse
 from antiphon.translation.live import SourceText, StreamEvent
 from antiphon.translation.timing import spaced
@@ -79,7 +79,7 @@ class VllmDialect(Dialect):
                 self._capabilities.check_speech_model(model)
                 self._capabilities.check_speech_model()
                 hints = parse(TranscriptionHints, event)
-                if hints.diarize or diarizes(model):
+                if hints.diarize or is_diarization_model(model):
                     message = "vLLM's events have no place for speakers; use OpenAI's protocol."
                     raise RequestError(f"diarize: {message}", code="unsupported_value")
                 model = self._capabilities.speech_model_for(model)

@@ -179,7 +179,7 @@ def _parsed(kind: type[E], event: Event) -> E:
     if not is_spoken and _SURROGATE.search(json.dumps(fields, ensure_ascii=False)):
         message = f"The {event.type} event is not valid Unicode: it has a lone surrogate."
         raise RequestError(message, code="invalid_event")
-    with wire.refusing():
+    with wire.validation_errors():
         return _adapter(kind).validate_python(fields | {"audio": event.payload or b""})
 
 

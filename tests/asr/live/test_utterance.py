@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.joining import covered
+from antiphon.asr.joining import aligned_prefix_length
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.transcript import Word
 
@@ -35,7 +35,7 @@ def text_of(words):
     ],
 )
 def test_known_words_are_found_in_a_decode_that_differs(known, decoded, count):
-    assert covered(words(known), words(decoded)) == count
+    assert aligned_prefix_length(words(known), words(decoded)) == count
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=20), st.integers(0, 3), st.booleans())

@@ -1,7 +1,7 @@
 import pytest
 
 from antiphon.asr.transcript import Hypothesis, Piece, Word
-from antiphon.asr.whisper.hints import reconciled
+from antiphon.asr.whisper.hints import reconcile
 
 
 def decode(text):
@@ -42,4 +42,4 @@ def decode(text):
     ],
 )
 def test_hints_steer_spelling_and_style_and_cost_no_words(hinted, plain, best):
-    assert reconciled(decode(hinted), decode(plain), "Grafana and Siobhan").text.strip() == best
+    assert reconcile(decode(hinted), decode(plain), "Grafana and Siobhan").text.strip() == best

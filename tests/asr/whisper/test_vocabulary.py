@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.transcript import Hypothesis, Piece
-from antiphon.asr.whisper.faults import loops, without_loop
+from antiphon.asr.whisper.hallucinations import is_looping, without_loop
 from antiphon.asr.whisper.vocabulary import group_words
 from antiphon.errors import RequestError
 
@@ -45,7 +45,7 @@ def test_a_loop_is_cut_after_its_first_round_but_a_speaker_may_repeat():
     pieces = [Piece(0, f" {word}".encode(), 0.0) for word in text.split()]
     hurried, spoken = (Hypothesis(group_words(pieces, "en"), "en", seconds=s) for s in (3, 25))
     assert without_loop(hurried).text == " So I said go on"
-    assert not loops(spoken)
+    assert not is_looping(spoken)
 
 
 def test_a_script_of_many_bytes_a_letter_is_not_taken_for_a_loop():
@@ -58,8 +58,8 @@ def test_a_script_of_many_bytes_a_letter_is_not_taken_for_a_loop():
         Hypothesis(group_words(bytewise(said.encode()), "ta"), "ta", seconds=15)
         for said in (text, text[:25] * 9)
     )
-    assert not loops(spoken)
-    assert loops(looping)
+    assert not is_looping(spoken)
+    assert is_looping(looping)
 
 
 def test_a_loop_of_a_long_period_is_one_too_though_its_rounds_differ():

@@ -17,7 +17,7 @@ from antiphon.realtime.dialects.openai.schema import (
     SessionSettings,
 )
 from antiphon.realtime.dialects.shapes import TranscriptionHints
-from antiphon.runtime.catalog import diarizes
+from antiphon.runtime.catalog import is_diarization_model
 from antiphon.runtime.wire import parse
 
 # For each eagerness: the longest pause in seconds, and the log odds that are added to a turn's end.
@@ -169,7 +169,7 @@ class Setup:
         name = hints.model or settings.model
         model = capabilities.speech_model_for(name)
         known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
-        if diarize := diarizes(name) if hints.diarize is None else hints.diarize:
+        if diarize := is_diarization_model(name) if hints.diarize is None else hints.diarize:
             capabilities.check_diarization()
         config = StreamConfig(
             diarize=diarize,

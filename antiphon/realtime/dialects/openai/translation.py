@@ -13,7 +13,7 @@ from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
 from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, complete_input, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
-from antiphon.runtime.catalog import interprets
+from antiphon.runtime.catalog import is_translation_model
 from antiphon.runtime.wire import dumps, parse
 from antiphon.translation import live as translated
 from antiphon.translation.dubbing import RATE
@@ -77,7 +77,7 @@ class TranslationSetup:
             raise RequestError("The session is too large.", code="invalid_value", param="session")
         audio_input, target = settings.audio.input, settings.audio.output.language
         hints = audio_input.transcription or SourceHints()
-        if not interprets(settings.model):
+        if not is_translation_model(settings.model):
             capabilities.check_model(settings.model)
         capabilities.check_speech_model(hints.model)
         model = capabilities.speech_model_for(hints.model or settings.model)

@@ -179,14 +179,14 @@ class TranscriptionReply:
 
     def _usage(self, generated: int) -> Json:
         """Under OpenAI's names and vLLM's. An input token is 20 ms of sound that was decoded."""
-        heard = round(self._transcription.seconds_decoded * TOKENS_PER_SECOND)
+        audio = round(self._transcription.seconds_decoded * TOKENS_PER_SECOND)
         return {
             "type": "tokens",
-            "input_tokens": heard,
+            "input_tokens": audio,
             "output_tokens": generated,
-            "prompt_tokens": heard,
+            "prompt_tokens": audio,
             "completion_tokens": generated,
-            "total_tokens": heard + generated,
+            "total_tokens": audio + generated,
         }
 
 

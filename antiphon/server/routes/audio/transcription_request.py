@@ -18,13 +18,13 @@ from antiphon.config.transcription import MAX_BEAMS, TranscriptionOptions
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
-from antiphon.runtime.catalog import diarizes
-from antiphon.runtime.wire import Listed, from_json, refusing, schema_from
+from antiphon.runtime.catalog import is_diarization_model
+from antiphon.runtime.wire import Listed, from_json, schema_from, validation_errors
 
 _FIELD_NAME = re.compile(r"([^\[]*)(?:\[(\w*)\])?")
 
 
-def _whole(value: Any) -> Any:
+def _unsplit_list(value: Any) -> Any:
     """Read a list whose items may have commas of their own."""
     given = value[0] if isinstance(value, list) and len(value) == 1 else value
     if not isinstance(given, str):
@@ -38,7 +38,7 @@ def _chunking(value: Any) -> Any:
     return {} if value == "auto" else from_json(value)
 
 
-Whole = BeforeValidator(_whole)
+UnsplitList = BeforeValidator(_unsplit_list)
 
 
 class Chunking(BaseModel):
@@ -86,8 +86,8 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
     min_cue_seconds: float = CueRules.min_cue_seconds
     max_characters_per_second: float = CueRules.max_characters_per_second
 
-    known_speaker_names: Annotated[list[str], Whole] = []
-    known_speaker_references: Annotated[list[str], Whole] = []
+    known_speaker_names: Annotated[list[str], UnsplitList] = []
+    known_speaker_references: Annotated[list[str], UnsplitList] = []
 
     watermarking: bool = False
     task: Literal["transcribe", "translate"] | None = None  # as other Whisper servers take it
@@ -107,14 +107,14 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
                     plain.setdefault(name, []).append(value)
         lists = {name for name, field in cls.model_fields.items() if field.default == []}
         values = {name: given if name in lists else given[-1] for name, given in plain.items()}
-        with refusing():
+        with validation_errors():
             return cls.model_validate(values | objects)
 
     def options(self, *, translate: bool) -> TranscriptionOptions:
-        self._refuse_the_impossible()
+        self._check_combinations()
         format = self.response_format
         # As with OpenAI, the model's name alone leaves these two formats as they are.
-        by_name = diarizes(self.model) and format not in ("json", "text")
+        by_name = is_diarization_model(self.model) and format not in ("json", "text")
         respelled = {
             "hotwords": ", ".join(self.hotwords + self.keywords),
             "translate": translate or self.translate or self.task == "translate",
@@ -158,7 +158,7 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
             repetition_penalty=self.repetition_penalty,
         )
 
-    def _refuse_the_impossible(self) -> None:
+    def _check_combinations(self) -> None:
         wants_words = "word" in self.timestamp_granularities
         is_json = self.response_format in ("json", "verbose_json", "diarized_json")
         penalised = self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1

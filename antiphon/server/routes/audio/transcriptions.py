@@ -39,7 +39,7 @@ async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = Fals
     reply, request = TranscriptionReply(runtime, *upload, translate=translate), upload[0]
     if request.stream:
         return _frames(reply, runtime.uploads)
-    async with runtime.uploads.turn:
+    async with runtime.uploads.running:
         if not isinstance(body := await reply.whole(), str):
             return body
     media_type = "text/vtt" if request.response_format == "vtt" else "text/plain"
@@ -48,7 +48,7 @@ async def transcribe(runtime: Runtime, upload: Upload, *, translate: bool = Fals
 
 
 async def _frames(reply: TranscriptionReply, spool: UploadSpool) -> AsyncGenerator[Any, None]:
-    async with spool.turn, contextlib.aclosing(reply.frames()) as frames:
+    async with spool.running, contextlib.aclosing(reply.frames()) as frames:
         async for frame in frames:
             yield frame
 

@@ -22,7 +22,7 @@ from antiphon.server.routes.chat.generation import (
     stream_chunks,
     usage_of,
 )
-from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.input_audio import transcribe_input_audio
 from antiphon.server.routes.chat.relay import relay
 from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.chat.spoken import SpokenReply
@@ -38,7 +38,7 @@ async def answer(
     speech = SpokenReply(runtime, body.audio, urgency) if body.audio else None
     id = f"chatcmpl-{body.request_id or new_request_id()}"
     if remote := runtime.remote(body.model):
-        await put_in_words(runtime, body, urgency)
+        await transcribe_input_audio(runtime, body, urgency)
         written = await relay(remote, body, id)
     else:
         written = await _generate(runtime, body, id, urgency, aliases)
@@ -71,7 +71,7 @@ async def render(
 ) -> Rendered:
     model = runtime.chat(body.model)
     params = body.params(model.frontend.default_sampling)
-    await put_in_words(runtime, body, urgency)
+    await transcribe_input_audio(runtime, body, urgency)
     return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
 
 

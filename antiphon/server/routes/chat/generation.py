@@ -19,7 +19,7 @@ from antiphon.chat.model import ChatModel
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import ChoiceCount, RequestOutputKind, SamplingParams
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import refusing
+from antiphon.runtime.wire import validation_errors
 from antiphon.server import logs
 from antiphon.server.http import read_json, runtime_of
 
@@ -114,7 +114,7 @@ class GenerationRequest(Schema):
         }
         if values.get("top_p") == 0:  # OpenAI's way to keep the likeliest token alone
             values |= {"top_p": 1, "top_k": 1}
-        with refusing():
+        with validation_errors():
             return SamplingParams(**values)
 
 

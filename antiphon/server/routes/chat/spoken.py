@@ -24,7 +24,7 @@ _PIECE_BYTES = 24_000
 _ENTRY_BYTES = 400  # what a kept transcript weighs beside its text
 
 
-class _Said(NamedTuple):
+class _Stored(NamedTuple):
     transcript: str
     expires_at: int
 
@@ -98,20 +98,20 @@ class SpokenReply:
         if last and self._transcript:
             yield {"expires_at": self._keep().expires_at}
 
-    def _keep(self) -> _Said:
-        said = _Said(self._transcript, int(time.time()) + KEPT_SECONDS)
-        size = len(said.transcript.encode()) + _ENTRY_BYTES
-        self._runtime.spoken_replies.put(self._runtime.caller.tenant, self._id, said, size)
-        return said
+    def _keep(self) -> _Stored:
+        stored = _Stored(self._transcript, int(time.time()) + KEPT_SECONDS)
+        size = len(stored.transcript.encode()) + _ENTRY_BYTES
+        self._runtime.spoken_replies.put(self._runtime.caller.tenant, self._id, stored, size)
+        return stored
 
 
-async def recall(runtime: Runtime, id: str) -> str:
+async def stored_transcript(runtime: Runtime, id: str) -> str:
     """The transcript of one of this caller's spoken replies."""
-    found = [await _kept_by(runtime, runtime.caller.tenant, id)]
+    found = [await _find_stored(runtime, runtime.caller.tenant, id)]
     if found == [None]:
-        found = await runtime.on_each_replica(_kept_by, runtime.caller.tenant, id)
-    if (said := next(filter(None, found), None)) and time.time() < said.expires_at:
-        return said.transcript
+        found = await runtime.on_each_replica(_find_stored, runtime.caller.tenant, id)
+    if (stored := next(filter(None, found), None)) and time.time() < stored.expires_at:
+        return stored.transcript
     raise RequestError(
         f"The audio {id[:100]!r} has expired, or was not made for this key. A spoken reply is kept "
         "for an hour, unless the server stops or newer ones need the room. Send its transcript as "
@@ -121,5 +121,5 @@ async def recall(runtime: Runtime, id: str) -> str:
     )
 
 
-async def _kept_by(runtime: Runtime, tenant: str, id: str) -> _Said | None:
+async def _find_stored(runtime: Runtime, tenant: str, id: str) -> _Stored | None:
     return runtime.spoken_replies.get(tenant, id)

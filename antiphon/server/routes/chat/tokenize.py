@@ -11,7 +11,7 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import parse
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat.generation import Json
-from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.input_audio import transcribe_input_audio
 
 
 class TokenizeRequest(Schema):
@@ -40,7 +40,7 @@ async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
         tokens = await asyncio.to_thread(tokenizer.encode, body.prompt, add_special_tokens=special)
     else:
         conversation = parse(Conversation, body.model_dump())
-        await put_in_words(runtime, conversation)
+        await transcribe_input_audio(runtime, conversation)
         tokens = await asyncio.to_thread(frontend.tokens_of, conversation)
     names = None
     if body.return_token_strs:

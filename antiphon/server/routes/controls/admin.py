@@ -6,7 +6,7 @@ import pydantic
 from starlette.requests import Request
 
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import parse, refusing
+from antiphon.runtime.wire import parse, validation_errors
 from antiphon.server.access import is_admin, is_network_address
 from antiphon.server.http import read_body, runtime_of
 
@@ -19,7 +19,7 @@ async def read_admin(request: Request, schema: type[Schema]) -> Schema:
     """Authorises a request, and reads its fields from the query and from a JSON body."""
     _authorise(request)
     fields: dict[str, Any] = {**request.query_params, "tags": request.query_params.getlist("tags")}
-    with refusing():
+    with validation_errors():
         fields |= _OBJECT.validate_json((await read_body(request)).strip() or b"{}")
     return parse(schema, {name: value for name, value in fields.items() if value is not None})
 

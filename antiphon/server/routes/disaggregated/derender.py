@@ -19,7 +19,7 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions
 from antiphon.server.routes.chat.generation import Envelope, Json, new_request_id, usage
-from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.input_audio import transcribe_input_audio
 from antiphon.server.routes.chat.request import ChatRequest
 
 Count = Annotated[int, Field(ge=0)]
@@ -129,7 +129,7 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     responses, request = body.responses, body.chat_request
     model = runtime.chat(body.model or (request.model if request else None))
     if request:
-        await put_in_words(runtime, request)
+        await transcribe_input_audio(runtime, request)
         params = request.params(model.frontend.default_sampling)
         rendered = await asyncio.to_thread(model.frontend.render, request, params)
         prompt, params, form = rendered.prompt, rendered.params, rendered.form

@@ -14,7 +14,7 @@ from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.wire import refusing
+from antiphon.runtime.wire import validation_errors
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions, logprobs
 from antiphon.server.routes.chat.generation import (
@@ -50,7 +50,7 @@ class GenerateRequest(GenerationRequest):
         return choices_in(self.sampling)
 
     def params(self, model: ChatModel) -> SamplingParams:
-        with refusing():
+        with validation_errors():
             flat = GenerationRequest.model_validate(self.sampling | {"stream": self.stream})
         return flat.sampling_params({**model.frontend.default_sampling, "max_tokens": None})
 

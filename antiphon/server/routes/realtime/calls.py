@@ -22,8 +22,8 @@ from antiphon.realtime.session import Session
 from antiphon.realtime.webrtc import microphone, peer
 from antiphon.realtime.webrtc.call import CallLink
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.uploads import explaining_failures
-from antiphon.runtime.wire import dumps, refusing
+from antiphon.runtime.uploads import upload_errors
+from antiphon.runtime.wire import dumps, validation_errors
 from antiphon.server import client_secrets
 from antiphon.server.access import CALLS
 from antiphon.server.endpoint import Endpoint, Nothing
@@ -85,7 +85,7 @@ class OpenCall:
 async def read_offer(request: Request, _: Any) -> Offer:
     given, body = given_session(request, runtime_of(request)), await read_body(request)
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-    with refusing():
+    with validation_errors():
         form = OfferForm.model_validate(await _fields(request, body) if is_form else {"sdp": body})
     return Offer(form.sdp, merge(given, form.session), request)
 
@@ -97,7 +97,7 @@ async def _fields(request: Request, body: bytes) -> dict[str, str | bytes]:
         yield body
 
     parser = MultiPartParser(request.headers, chunks(), max_files=2, max_fields=8)
-    with explaining_failures():
+    with upload_errors():
         form = await parser.parse()
     try:
         return {k: v if isinstance(v, str) else await v.read() for k, v in form.items()}
@@ -111,9 +111,9 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
         raise RequestError(message, status=404, code="not_supported")
     request, calls = offer.request, runtime.calls
     setup = Setup.initial(Capabilities(runtime, track=peer.PLAYED), offer.session)
-    owners = {client_secrets.mark_of(runtime.signers, runtime.caller.tenant)}
+    owners = {client_secrets.fingerprint(runtime.signers, runtime.caller.tenant)}
     if secret := presented_secret(request):
-        owners.add(client_secrets.minter_of(runtime.signers, secret))
+        owners.add(client_secrets.minter_fingerprint(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
         held.enter_context(runtime.admission.session(runtime.account))
         call = OpenCall(runtime, setup, owners)
@@ -146,7 +146,7 @@ def _find(runtime: Runtime, id: str) -> OpenCall:
     call = runtime.calls.get(id)
     if (
         not call
-        or client_secrets.mark_of(runtime.signers, runtime.caller.tenant) not in call.owners
+        or client_secrets.fingerprint(runtime.signers, runtime.caller.tenant) not in call.owners
     ):
         message = f"There is no call {id[:100]!r}. It may have ended, or be another key's."
         raise RequestError(message, status=404, code="call_id_not_found", param="call_id")

@@ -60,27 +60,27 @@ async def listen(socket: WebSocket) -> None:
 
 async def read_recording(request: Request, _: Any) -> Recorded:
     runtime, query = runtime_of(request), ListenQuery.from_pairs(request.query_params.multi_items())
-    listening = query.stream_config(runtime)  # refuses before the body is read
+    config = query.stream_config(runtime)  # refuses before the body is read
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         message = "url: This server fetches nothing. Send the recording itself as the body."
         raise RequestError(message, code="unsupported_value", param="url")
     receiving = runtime.uploads.receive_bare(request)
-    return query, listening, await request.scope["held"].enter_async_context(receiving)
+    return query, config, await request.scope["held"].enter_async_context(receiving)
 
 
 async def answer(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
-    query, listening, file = upload
-    given: dict[str, Any] = listening.speech_options | {"language": listening.language or "auto"}
+    query, config, file = upload
+    given: dict[str, Any] = config.speech_options | {"language": config.language or "auto"}
     detection = "utterance" if query.language == "multi" else "recording"
     options = TranscriptionOptions(**given, language_detection=detection)
-    async with runtime.uploads.turn:
+    async with runtime.uploads.running:
         digest = await read_with(hashlib.file_digest, file, "sha256")
         audio = await read_with(_audio_of, file, query, runtime.settings.uploads.max_upload_seconds)
         channels = await read_with(audio.channels) if query.multichannel else [audio]
         transcripts = [
             await transcribe(runtime, each, options, Options(times=True)).run() for each in channels
         ]
-    wording = Wording(query, transcripts[0].model or listening.model or "")
+    wording = Wording(query, transcripts[0].model or config.model or "")
     return await asyncio.to_thread(
         RecordingReply(query, wording).of, transcripts, digest.hexdigest()
     )

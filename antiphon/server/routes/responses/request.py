@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from antiphon.chat.conversation import MAX_MESSAGES, MAX_TOOLS, Function, Message, Schema
 from antiphon.errors import RequestError
-from antiphon.runtime.wire import refusing
+from antiphon.runtime.wire import validation_errors
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.chat.request import ChatRequest
 
@@ -205,7 +205,7 @@ class ResponseRequest(Schema):
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        with refusing():
+        with validation_errors():
             return ChatRequest.model_validate(fields)
 
 

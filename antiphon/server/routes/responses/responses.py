@@ -24,7 +24,7 @@ from antiphon.server.endpoint import Endpoint
 from antiphon.server.http import StreamedResponse, read_query
 from antiphon.server.routes.chat import chat
 from antiphon.server.routes.chat.generation import Answer, Json, read_generation
-from antiphon.server.routes.chat.hearing import put_in_words
+from antiphon.server.routes.chat.input_audio import transcribe_input_audio
 from antiphon.server.routes.chat.request import ChatRequest
 from antiphon.server.routes.responses.request import ResponseRequest, without_oldest
 from antiphon.server.routes.responses.writer import ResponseWriter, item_id
@@ -174,7 +174,7 @@ async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
     frontend = runtime.chat(body.model).frontend
 
     async def count(conversation: ChatRequest) -> int:
-        await put_in_words(runtime, conversation)
+        await transcribe_input_audio(runtime, conversation)
         tokens = len(await asyncio.to_thread(frontend.tokens_of, conversation))
         if body.truncation == "auto" and tokens >= frontend.max_model_len:
             message = f"The input has {tokens} tokens, and none of them can be dropped."

@@ -12,17 +12,17 @@ from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.transcription import transcribe
-from antiphon.server.routes.chat.spoken import recall
+from antiphon.server.routes.chat.spoken import stored_transcript
 
 
-async def put_in_words(
+async def transcribe_input_audio(
     runtime: Runtime, conversation: Conversation, urgency: Urgency = Urgency.CHAT
 ) -> None:
     """Replace all sound with its words. The `input_audio` parts together count as one upload."""
     limit, seconds = runtime.settings.uploads.max_upload_seconds, 0.0
     for message in conversation.messages:
         if message.audio:
-            message.content = [Part(text=await recall(runtime, message.audio.id))]
+            message.content = [Part(text=await stored_transcript(runtime, message.audio.id))]
             message.audio = None
         for index, part in enumerate(message.content):
             if part.type == "input_audio" and part.input_audio:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from antiphon.asr.transcript import Hypothesis, Word, bare, compression_ratio, mean_logprob
+from antiphon.asr.transcript import Hypothesis, Word, compression_ratio, mean_logprob, normalize
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
 _TOKENS_PER_SECOND = 7  # but people repeat themselves too, and rarely faster than this
@@ -13,19 +13,19 @@ _NEVER = 1e-6  # a probability of no speech that only a model without that sense
 _SAID_TO_SILENCE = {"you", "thanksforwatching", "thankyouforwatching"}
 
 
-def loops(hypothesis: Hypothesis) -> bool:
+def is_looping(hypothesis: Hypothesis) -> bool:
     if hypothesis.finish_reason == "repetition":
         return True
-    hurried = len(hypothesis.tokens) > _TOKENS_PER_SECOND * hypothesis.seconds
-    return hurried and (
-        compression_ratio(_narrowed(hypothesis.text)) > _LOOP_COMPRESSION
+    too_fast = len(hypothesis.tokens) > _TOKENS_PER_SECOND * hypothesis.seconds
+    return too_fast and (
+        compression_ratio(_one_byte_letters(hypothesis.text)) > _LOOP_COMPRESSION
         or before_repetition(hypothesis.words, _LONG_PHRASE) < len(hypothesis.words)
     )
 
 
 def before_repetition(words: Sequence[Word], length: int) -> int:
     """How many words come before the first return of a phrase of this length."""
-    texts = [bare(word.text) for word in words]
+    texts = [normalize(word.text) for word in words]
     seen = set()
     for index in range(len(words) - length + 1):
         if (phrase := tuple(texts[index : index + length])) in seen:
@@ -34,14 +34,14 @@ def before_repetition(words: Sequence[Word], length: int) -> int:
     return len(words)
 
 
-def _narrowed(text: str) -> str:
+def _one_byte_letters(text: str) -> str:
     """With a byte for each letter. In UTF-8, any Hindi or Thai compresses as well as a loop."""
     return "".join(chr(ord(c) % 128) if c < _IDEOGRAPHS else c for c in text)
 
 
 def without_loop(hypothesis: Hypothesis) -> Hypothesis:
     """If it loops, the words up to the end of the loop's first round."""
-    if not loops(hypothesis):
+    if not is_looping(hypothesis):
         return hypothesis
     texts = [word.text for word in hypothesis.words[:-1]]  # the last may be broken off
     end = before_repetition(hypothesis.words[:-1], _LONG_PHRASE)  # its rounds may vary
@@ -54,9 +54,9 @@ def without_loop(hypothesis: Hypothesis) -> Hypothesis:
     return dataclasses.replace(hypothesis, words=hypothesis.words[:end], finish_reason="stop")
 
 
-def is_invented(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
+def is_hallucination(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
     """Whether this is what Whisper makes of a sound that only passed for a voice."""
-    letters = bare(hypothesis.text)
+    letters = normalize(hypothesis.text)
     if not letters or certain_voice:  # which music too can seem
         unlikely = -1.5 if letters in _SAID_TO_SILENCE else -2.5
         return not letters or (

@@ -1,7 +1,7 @@
 import pytest
 
 from antiphon.asr.transcript import Hypothesis, Piece, Word
-from antiphon.asr.whisper.faults import is_invented
+from antiphon.asr.whisper.hallucinations import is_hallucination
 
 
 @pytest.mark.parametrize(
@@ -10,4 +10,4 @@ from antiphon.asr.whisper.faults import is_invented
 )
 def test_noise_is_caught_with_a_model_that_never_doubts_speech(text, certain_voice, invented):
     heard = Hypothesis((Word(text, (Piece(1, text.encode(), -0.4),)),), "en", no_speech_prob=1e-9)
-    assert is_invented(heard, certain_voice=certain_voice) == invented
+    assert is_hallucination(heard, certain_voice=certain_voice) == invented
