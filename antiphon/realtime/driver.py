@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from starlette.websockets import WebSocketDisconnect
-from websockets import CloseCode
+from websockets.frames import CloseCode
 
 from antiphon.asr.live.events import AsrEvent, NothingToCommit
 from antiphon.asr.live.listener import Listener

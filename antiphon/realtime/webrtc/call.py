@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 
 from starlette.websockets import WebSocketDisconnect
-from websockets import CloseCode
+from websockets.frames import CloseCode
 
 from antiphon.config.settings import Settings
 from antiphon.errors import RequestError
