@@ -27,7 +27,7 @@ from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.cli.bench.target import Target, now
 from antiphon.errors import RequestError
-from benchmarks import common, hearing
+from benchmarks import common, speech_sets
 from benchmarks.translation_sets import ORDERS, PROMPT_LANGUAGES, Pair, fleurs, prompts
 from tests import support
 from tests.realtime import wire
@@ -182,8 +182,8 @@ def _voice_lag(events: Sequence[tuple[float, Any]]) -> float:
 
 async def sentences(server: support.Server) -> None:
     """The opening of each chapter, read without a pause: by turns, and by sentences."""
-    clips = [clip for chapter in hearing.chapters() for clip in chapter[:20]]
-    reading = hearing.joined(list(map(hearing.without_silence, clips)))
+    clips = [clip for chapter in speech_sets.chapters() for clip in chapter[:20]]
+    reading = speech_sets.joined(list(map(speech_sets.without_silence, clips)))
     samples = np.concatenate([reading.samples, support.silence(1)])
     common.report("Speech", len(samples) / SAMPLE_RATE, "s")
     for title, by_sentence in (("By turns", False), ("With `sentences`", True)):
