@@ -22,6 +22,8 @@ _PADDING = frames(0.25)  # of the silence on either side of speech
 _PRIMED_SECONDS = 2.0  # until a speaker has said so much, the primer is added
 _ONE_WORD_SECONDS = 0.6
 LINE_NOISE = 10 ** (-35 / 20)  # of the speaker's level; a whisper is louder
+_LINE_NOISE_SECONDS = 1.0
+_PEAK_TO_MEDIAN = 4  # of the frames of ordinary speech
 
 
 class SpeechContext(NamedTuple):
@@ -40,7 +42,7 @@ class SpeechContext(NamedTuple):
 class SpeechHistory:
     samples: Samples = dataclasses.field(default_factory=lambda: NO_SAMPLES)
     last_word: TimedWord | None = None
-    level: float = 0.0  # RMS, as `Stretch.level` gives it
+    level: float = 0.0  # RMS of the speaker's loudest frames
 
     def after(self, stretch: Stretch, words: Sequence[TimedWord]) -> "SpeechHistory":
         """Add a stretch's speech without its pauses. Sound that gave no words may be no speech."""
@@ -51,7 +53,7 @@ class SpeechHistory:
             kept[max(0, first - _PADDING) : last + _PADDING] = True
         speech = stretch.samples[kept.repeat(FRAME)[: len(stretch.samples)]]
         samples = np.concatenate([self._samples_in(words[-1].language), speech])
-        return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], stretch.level)
+        return SpeechHistory(samples[-_samples(_SECONDS) :].copy(), words[-1], _level(stretch))
 
     def context_for(self, stretch: Stretch, language: str, *, primed: bool) -> SpeechContext:
         """Return the context for a stretch in this language. A long one needs none.
@@ -75,8 +77,20 @@ class SpeechHistory:
         )
 
     def is_line_noise(self, stretch: Stretch) -> bool:
-        """Whether a stretch is so much fainter than the speaker that it is the line's own noise."""
-        return stretch.level < self.level * LINE_NOISE
+        """Whether a stretch is a brief sound, so much fainter than the speaker that it is noise.
+
+        Longer speech may be a quieter person's, and a threshold of 0 asks for all sound.
+        """
+        is_brief = stretch.spoken < _LINE_NOISE_SECONDS or not stretch.is_surely_voice
+        is_faint = stretch.level < self.level * LINE_NOISE
+        return is_brief and is_faint and stretch.cutting.threshold > 0
+
+
+def _level(stretch: Stretch) -> float:
+    """Return the RMS of its loudest speech, which a bump of the microphone does not raise."""
+    voiced = np.flatnonzero(stretch.voice >= stretch.cutting.threshold)
+    levels = [stretch.part(frame, frame + 1).level for frame in voiced]
+    return min(stretch.level, _PEAK_TO_MEDIAN * float(np.median(levels or [0])))
 
 
 def _samples(seconds: float) -> int:

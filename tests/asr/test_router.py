@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from antiphon.asr.context import SpeechHistory
 from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
@@ -92,3 +93,17 @@ def test_a_job_that_cannot_be_done_is_refused_by_name(options, cause):
     router = pair().only("narrow" if "translate" in options else None)
     with pytest.raises(RequestError, match=cause):
         router.check(Options(**options))
+
+
+@pytest.mark.parametrize(
+    ("loudness", "bump", "text", "kept"),
+    [(200, 0, "fox", False), (1, 200, "fox", True), (200, 0, FOX, True)],
+    ids=["a faint blip", "the same voice after a bump", "a much quieter speaker"],
+)
+async def test_only_a_brief_sound_far_below_the_voice_is_line_noise(loudness, bump, text, kept):
+    router, samples = pair(), loudness * fakes.hum(FOX)
+    samples[4000:5000] *= bump or 1
+    words = (await router.decode(STRETCH, Options(), Prior())).words
+    prior = Prior(history=SpeechHistory().after(stretch_of(samples), words))
+    decoded = await router.decode(stretch_of(fakes.hum(text)), Options(), prior)
+    assert [word.text.strip() for word in decoded.words] == (text.split() if kept else [])

@@ -97,10 +97,14 @@ class Passes:
         if isinstance(job.outcome, Decoded) and job.outcome.words:
             self._draft = [piece.token for word in job.outcome.words for piece in word.pieces]
 
-    def update_context(self, job: DecodeJob) -> None:
-        """Keep a settled pass's words and language as context. Partials must not affect it."""
+    def update_context(self, job: DecodeJob, cut: int | None = None) -> None:
+        """Keep a settled pass's words and language as context, up to where its window was `cut`."""
         if isinstance(job.outcome, Decoded):
-            self._history = self._history.after(job.stretch, job.outcome.words)
+            stretch, words = job.stretch, job.outcome.words
+            if cut is not None:
+                stretch = stretch.part(0, (cut - job.start) // FRAME)
+                words = [word for word in words if word.start + word.end < 2 * stretch.end]
+            self._history = self._history.after(stretch, words)
             self._language = job.outcome.language
 
     def side_decode(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:

@@ -370,7 +370,7 @@ class StreamState:
             self._settle(words[:kept], carried)
         if start is not None:
             window.start = start
-            passes.update_context(job)
+            passes.update_context(job, start)
             passes.open(window)
 
     def _final_words(self, job: DecodeJob) -> Step[Words]:

@@ -95,10 +95,12 @@ def test_audio_that_was_cleared_is_no_context():
     assert len(player.final_passes[-1].prior.context.before) == 0
 
 
-@pytest.mark.parametrize(("decibels", "turns"), [(-28, 2), (-40, 1)])
-def test_a_sound_far_below_the_speaker_is_the_line_s_noise(decibels, turns):
-    loud = fakes.hum(FOX) * 10
-    heard = Player().play(loud, silence(1), loud * 10 ** (decibels / 20), silence(1))
+@pytest.mark.parametrize(
+    ("faint", "decibels", "turns"), [("fox", -28, 2), ("fox", -40, 1), (FOX, -40, 2)]
+)
+def test_a_brief_sound_far_below_the_speaker_is_the_line_s_noise(faint, decibels, turns):
+    loud, quiet = fakes.hum(FOX) * 10, fakes.hum(faint) * 10 * 10 ** (decibels / 20)
+    heard = Player().play(loud, silence(1), quiet, silence(1))
     assert len([final for final in finals(heard) if final.words]) == turns
 
 
