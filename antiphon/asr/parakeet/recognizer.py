@@ -27,7 +27,7 @@ _BEFORE_CONTEXT = 10 * STRIDE  # of room tone, since a word is written before it
 _EARLY, _LATE = 0.24, 0.32  # seconds by which a word's sound may reach beyond its tokens
 _LIKELY = 0.6  # the confidence below which a word in such a place is taken for a guess
 # A real last word has hardly ever begun this shortly before a pause, and mostly this long before.
-_LAST_WORD_SECONDS = 0.2, 0.45
+_LAST_WORD_SECONDS = 0.2, 0.4
 _MAX_SECONDS_WITH_CONTEXT = 20.0  # the encoder takes 30 in all
 # At this level the spectrogram's floor hides digital silence, which would skew its statistics.
 _PEAK = 0.1
@@ -102,7 +102,8 @@ class ParakeetRecognizer(Recognizer):
         if texts[-2:-1] == [normalize(context.last_word)] != texts[-1:]:
             first -= confidence(words[first - 1 : first]) > _LIKELY
         own = shift_times(words[first : sum(time < stretch.seconds for time in times)], -start)
-        if own and self._pieces.has_capitals:  # it may have seen one sentence go on
+        # It may have seen one sentence go on. A word such as "iPhone" keeps its own capitals.
+        if own and own[0].text.islower() and self._pieces.has_capitals:
             own = (with_text(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
         return own
 

@@ -61,8 +61,10 @@ def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Piece
     words, biased = list(with_given_case(plain, terms)), with_given_case(biased, terms)
     changes = difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
     for tag, a, b, c, d in reversed(changes):
-        is_no_longer = d - c <= b - a or len("".join(other[c:d])) <= len("".join(one[a:b]))
-        if tag == "replace" and is_no_longer and (found := spellings & set(other[c:d])):
+        found = spellings & set(other[c:d])
+        is_shorter = len("".join(other[c:d])) <= len("".join(one[a:b]))
+        splits_into_terms = is_shorter and found == set(other[c:d])
+        if tag == "replace" and found and (d - c <= b - a or splits_into_terms):
             is_rare = max(map(pieces.count, found)) > _COMMON_TOKENS
             if is_rare or confidence(plain[a:b]) < _SURE:
                 words[a:b] = (_scored(word, mean_logprob(plain[a:b])) for word in biased[c:d])

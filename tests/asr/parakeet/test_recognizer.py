@@ -127,3 +127,9 @@ async def test_only_unsure_words_after_the_voice_are_dropped(
     scripted(parakeet, monkeypatch, (" As", 0.2, 0), (" if", start, logprob))
     heard = await parakeet.decode(spoken(1, 1), Options(), Prior())
     assert heard.text == (" As if" if kept else " As")
+
+
+async def test_a_term_that_opens_a_turn_keeps_its_capitals(parakeet, monkeypatch):
+    scripted(parakeet, monkeypatch, (" two.", 1.2, 0), (" iPhone", 2.2, 0))
+    prior = Prior(context=SpeechContext(noise(2), " two.", noise(2)))
+    assert (await parakeet.decode(spoken(1, 0.3), Options(), prior)).text == " iPhone"

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from antiphon.asr.parakeet.search import Search, advance
 from antiphon.asr.parakeet.tasks import Rules
-from antiphon.asr.parakeet.terms import as_given, terms_of, with_terms
+from antiphon.asr.parakeet.terms import terms_of, with_given_case, with_terms
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Piece, Word
+from tests.asr.scripted import written
 from tests.models.tiny import PIECES, random_parakeet
 
 HEAD = SimpleNamespace(
@@ -96,9 +97,16 @@ def test_everyday_words_keep_their_case(field):
     words = [
         Word(t, (Piece(1, t.encode(), -0.01),)) for t in (" It", " is", " new", " at", " office")
     ]
-    assert list(as_given(tuple(words), terms)) == words and terms[-1].spelling == "AT&T"
+    assert list(with_given_case(tuple(words), terms)) == words and terms[-1].spelling == "AT&T"
 
 
 def test_the_terms_of_any_text_are_bounded():
     terms = terms_of("x" * 99 + " " + " ".join(f"w{i}" for i in range(5_000)), "")
     assert [term.spelling for term in terms] == [f"w{i}" for i in range(1_000)]
+
+
+@pytest.mark.parametrize(("biased", "taken"), [("any one", False), ("ten one", True)])
+def test_a_word_is_split_only_into_terms(biased, taken):
+    plain, terms = written("anyone", -2), terms_of("one, ten", "")
+    words = with_terms(plain, written(biased), terms, SimpleNamespace(count=lambda _: 1))
+    assert "".join(word.text for word in words).strip() == (biased if taken else "anyone")
