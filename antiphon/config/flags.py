@@ -89,7 +89,8 @@ def add_flags(
             details["action"] = _Collect
         elif choices := field.metadata["choices"]:
             details["metavar"] = "{" + ",".join(map(str, choices)) + "}"
-        shown = "" if field.default in (None, (), "") else f" (default: {field.default})"
+        value = " ".join(map(str, field.default)) if many else field.default  # type: ignore[arg-type]
+        shown = "" if value in (None, "") else f" (default: {value})"
         (group(owner) if common and field.name not in common else parser).add_argument(
             *filter(None, [flag_of(field.name), field.metadata["alias"]]),
             default=default,

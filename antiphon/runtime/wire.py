@@ -83,7 +83,7 @@ def refusal(error: pydantic.ValidationError) -> RequestError:
     problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
     # Pydantic puts the names of a union's types among those of the fields.
     path = [str(part) for part in problem["loc"]]
-    param = ".".join(p for p in path if (p.islower() and "[" not in p) or p.isdigit())
+    param = ".".join(p for p in path if (p.islower() and p.isidentifier()) or p.isdigit())
     message = problem["msg"].removeprefix("Value error, ")
     return RequestError(
         f"{param}: {message}" if param else message, code="invalid_value", param=param or None

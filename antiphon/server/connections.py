@@ -64,7 +64,9 @@ def uvicorn_options(stall_seconds: float, max_frame_bytes: int) -> dict[str, Any
 
 def _check_uvicorn() -> None:
     """Checks what the subclasses below override and read, none of which uvicorn documents."""
-    config = uvicorn.Config(lambda *_: object, http="h11", ws="none", log_config=None)
+    config = uvicorn.Config(
+        lambda scope, receive, send: None, http="h11", ws="none", log_config=None
+    )
     with contextlib.closing(asyncio.new_event_loop()) as loop:
         http = H11Protocol(config, ServerState(), {}, loop)
         ws = WebSocketsSansIOProtocol(config, ServerState(), {}, loop)

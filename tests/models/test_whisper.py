@@ -8,9 +8,12 @@ import pytest
 import torch
 import transformers
 
+from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.whisper.clip import DecodingOptions
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
+from antiphon.audio.vad import FRAME
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeechArgs
 from antiphon.engine.client import Engine
@@ -121,6 +124,8 @@ async def test_long_hints_share_one_budget(recognizer):
     hinted = DecodingOptions(
         language="en", prompt="Some words. " * 600, hotwords="kitchen, light, " * 600
     )
-    with recognizer.clips.open(support.speak(SENTENCES[1]), Urgency.FINAL) as clip:
+    with recognizer.clips.open(samples := support.speak(SENTENCES[1]), Urgency.FINAL) as clip:
         assert len(clip.command(hinted).prompt) <= 224
-        assert "kitchen" in (await clip.decode(hinted)).text.lower()
+    options = Options(language="en", prompt=hinted.prompt, hotwords=hinted.hotwords)
+    stretch = Stretch(0, samples, np.ones(len(samples) // FRAME, np.float32), Cutting())
+    assert "kitchen" in (await recognizer.decode(stretch, options, Prior())).text.lower()

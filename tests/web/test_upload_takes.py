@@ -57,9 +57,9 @@ def test_clear_during_a_transcription_frees_the_server_and_can_be_undone(
     expect(panel).to_contain_text(re.compile("talk.wav.*Not finished", re.DOTALL))
     expect(lines(panel)).to_have_text([*written, ""])
     expect(panel.locator(".remark")).to_contain_text("Not transcribed")
-    remote.script = lambda _: says("Gut.")
+    remote.script = lambda _: says("Das ist der ganze Satz.")
     button(panel, "Transcribe again").click()
-    expect(lines(panel)).to_have_text(["Gut.", "Gut."])
+    expect(lines(panel)).to_have_text(["Das ist der ganze Satz."] * 2)
 
 
 def test_files_in_format_1_open_and_undo_passes_over_what_holds_nothing(page, visit, fake_url):

@@ -171,7 +171,12 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
             ("watermarking", self.watermarking, "Transcripts cannot be watermarked."),
             ("n", (self.n or 1) > 1 and not self.use_beam_search, "It needs use_beam_search."),
             (
-                "use_beam_search",
+                "beam_size",
+                self.beam_size > 1 and self.use_beam_search,
+                "With use_beam_search, give n.",
+            ),
+            (
+                "use_beam_search" if self.use_beam_search else "beam_size",
                 (self.use_beam_search or self.beam_size > 1) and (self.temperature or penalised),
                 "Beam search takes no temperature, and no penalty but length_penalty.",
             ),
