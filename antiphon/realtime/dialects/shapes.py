@@ -8,11 +8,11 @@ import pydantic
 from pydantic import Field
 
 from antiphon.asr.dictation import check_language
-from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
 from antiphon.config import flags
 from antiphon.config.transcription import SpeechOptions
 from antiphon.errors import RequestError
+from antiphon.realtime.capabilities import Capabilities
 from antiphon.runtime.transcription import with_language_codes
 from antiphon.runtime.wire import schema_from
 
@@ -55,14 +55,25 @@ class TranscriptionHints(_SpeechFields, Shape):  # type: ignore[misc]
     sentences: bool | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
-    def applied(self, config: StreamConfig, known: Languages) -> StreamConfig:
-        """Return the config with these hints. The dialect has set its model and `diarize`."""
+    def applied(
+        self, config: StreamConfig, capabilities: Capabilities, param: str = "to_language"
+    ) -> StreamConfig:
+        """Return the config with these hints. The dialect has set `diarize` and a default model.
+
+        `param` is the name under which the client gave the target language.
+        """
+        if self.model:
+            capabilities.check_speech_model(self.model)
+        model = capabilities.speech_model_for(self.model or config.model)
+        known = capabilities.languages(model, needed=bool(self.language or self.languages))
         if self.to_language and self.sentences is False:
             raise RequestError("to_language works only by sentences.", param="sentences")
         given = self.model_dump(exclude_none=True) | {"hotwords": ", ".join(self.keywords or ())}
-        given |= {"model": config.model, "diarize": config.diarize}
+        given |= {"model": model, "diarize": config.diarize}
         options = with_language_codes(flags.build(SpeechOptions, given), known)
         if options.dictation:
             check_language(options.language)
         sentences = bool(self.sentences or options.to_language)
-        return dataclasses.replace(config, **options.speech_options, sentences=sentences)
+        config = dataclasses.replace(config, **options.speech_options, sentences=sentences)
+        capabilities.check_translation(config, param)
+        return config

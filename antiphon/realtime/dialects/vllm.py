@@ -1,7 +1,7 @@
 """vLLM's realtime protocol: transcription alone, in runs that the client starts and ends."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from antiphon.asr.live import events as live
 from antiphon.asr.recognizer import TOKENS_PER_SECOND
@@ -74,27 +74,9 @@ class VllmDialect(Dialect):
     def receive(self, event: Event) -> None:
         match event.get("type"):
             case "session.update":
-                if not isinstance(model := event.get("model"), str) or not model:
-                    raise RequestError("Missing required field: model", code="invalid_event")
-                self._capabilities.check_speech_model(model)
-                self._capabilities.check_speech_model()
-                hints = parse(TranscriptionHints, event)
-                if hints.diarize or is_diarization_model(model):
-                    message = "vLLM's events have no place for speakers; use OpenAI's protocol."
-                    raise RequestError(f"diarize: {message}", code="unsupported_value")
-                model = self._capabilities.speech_model_for(model)
-                known = self._capabilities.languages(model, needed=True)
-                if hints.sentences and not hints.to_language:
-                    message = "vLLM's protocol has one final for each run; use OpenAI's."
-                    raise RequestError(f"sentences: {message}", code="unsupported_value")
-                config = hints.applied(replace(self._config, model=model), known)
-                self._capabilities.check_translation(config)
-                busy = self._running or self._ending
-                if busy and config.to_language != self._config.to_language:
-                    raise RequestError("to_language can change only once a run is done.")
-                self._config, self._validated = config, True
+                self._update(event)
             case "input_audio_buffer.append":
-                self.append(self.audio_of(event))
+                self.append(self._audio_of(event))
             case "input_audio_buffer.commit":
                 self._start()
                 if event.get("final"):
@@ -105,8 +87,24 @@ class VllmDialect(Dialect):
             case _:
                 raise RequestError("The event has no `type`.", code="unknown_event")
 
+    def _update(self, event: Event) -> None:
+        if not isinstance(model := event.get("model"), str) or not model:
+            raise RequestError("Missing required field: model", code="invalid_event")
+        self._capabilities.check_speech_model()
+        hints = parse(TranscriptionHints, event)
+        if hints.diarize or is_diarization_model(model):
+            message = "diarize: vLLM's events have no place for speakers; use OpenAI's protocol."
+            raise RequestError(message, code="unsupported_value")
+        if hints.sentences and not hints.to_language:
+            message = "sentences: vLLM's protocol has one final for each run; use OpenAI's."
+            raise RequestError(message, code="unsupported_value")
+        config = hints.applied(self._config, self._capabilities)
+        if (self._running or self._ending) and config.to_language != self.to_language:
+            raise RequestError("to_language can change only once a run is done.")
+        self._config, self._validated = config, True
+
     @staticmethod
-    def audio_of(event: Event) -> bytes:
+    def _audio_of(event: Event) -> bytes:
         try:
             if audio := decode_audio(event.get("audio")):
                 return audio

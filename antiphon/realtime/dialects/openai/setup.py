@@ -164,31 +164,25 @@ class Setup:
     def _stream_config(self) -> StreamConfig:
         settings, capabilities = self.settings, self.capabilities
         hints = settings.audio.input.transcription or TranscriptionHints()
-        if hints.model:
-            capabilities.check_speech_model(hints.model)
+        if self.converses and (hints.to_language or hints.sentences):
+            param = "to_language" if hints.to_language else "sentences"
+            need = "needs a session of the type transcription, since an agent answers turns"
+            raise RequestError(f"{param} {need}.", code="unsupported_value", param=param)
+        if hints.to_language and self.logprobs:
+            message = "include: A translation has no logprobs."
+            raise RequestError(message, code="unsupported_value", param="include")
         name = hints.model or settings.model
-        model = capabilities.speech_model_for(name)
-        known = capabilities.languages(model, needed=bool(hints.language or hints.languages))
         if diarize := is_diarization_model(name) if hints.diarize is None else hints.diarize:
             capabilities.check_diarization()
         config = StreamConfig(
             diarize=diarize,
-            model=model,
+            model=name,
             turns=self._turns(),
             stable_after=STABLE_AFTER[hints.delay or "low"],
             partials=self.transcribes or self.captions,
             word_times=WORD_TIMES in (settings.include or ()),
         )
-        config = hints.applied(config, known)
-        if config.sentences and self.converses:
-            param = "to_language" if hints.to_language else "sentences"
-            need = "needs a session of the type transcription, since an agent answers turns"
-            raise RequestError(f"{param} {need}.", code="unsupported_value", param=param)
-        if config.to_language and self.logprobs:
-            message = "include: A translation has no logprobs."
-            raise RequestError(message, code="unsupported_value", param="include")
-        capabilities.check_translation(config)
-        return config
+        return hints.applied(config, capabilities)
 
     def _voice(self) -> SpeechOutput | None:
         capabilities, output = self.capabilities, self.settings.audio.output

@@ -79,18 +79,16 @@ class TranslationSetup:
         hints = audio_input.transcription or SourceHints()
         if not is_translation_model(settings.model):
             capabilities.check_model(settings.model)
-        capabilities.check_speech_model(hints.model)
-        model = capabilities.speech_model_for(hints.model or settings.model)
+        capabilities.check_speech_model()
         turns, reduction = live.TurnDetection(silence=_PAUSE), audio_input.noise_reduction
         config = live.StreamConfig(
             turns=reduction.applied(turns) if reduction else turns,
-            model=model,
+            model=settings.model,
             partials=bool(audio_input.transcription),
             stable_after=STABLE_AFTER[hints.delay or "low"],
         )
         hints = hints.model_copy(update={"to_language": language_code(target, _LANGUAGE)})
-        self.stream_config = hints.applied(config, capabilities.languages(model, needed=True))
-        capabilities.check_translation(self.stream_config, _LANGUAGE)
+        self.stream_config = hints.applied(config, capabilities, _LANGUAGE)
 
     def updated(self, update: Any) -> "TranslationSetup":
         given = merge(self.chosen, update)
