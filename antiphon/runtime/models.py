@@ -21,7 +21,7 @@ from antiphon.pooling.model import PoolingModel
 from antiphon.runtime.catalog import Catalog, ServedModel, is_vendor_name
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
-from antiphon.translation.plan import TranslationPlan, written_by
+from antiphon.translation.plan import TranslationPlan, trusted_languages
 from antiphon.tts.voices import Voices, realtime_first
 
 
@@ -55,7 +55,7 @@ class Models(PerCaller):
                 if path := find_turn_model(settings.sessions, cache):
                     self._turn_model = stack.enter_context(contextlib.closing(SmartTurn(path)))
             self._voices = self._voices_by_default()
-            self._written = written_by(self._translator(), settings.translation)
+            self._trusted = trusted_languages(self._translator(), settings.translation)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class Models(PerCaller):
         return self.remote() or self.chat()
 
     def translation_plan(self, speech_model: str | None = None) -> TranslationPlan:
-        return TranslationPlan(self.recognizer(speech_model), self._translator(), self._written)
+        return TranslationPlan(self.recognizer(speech_model), self._translator(), self._trusted)
 
     def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
         return self._clients[self.catalog.resolve(kinds, model).key].for_caller(self.caller)

@@ -21,7 +21,7 @@ _ADVICE = (
 )
 
 
-def written_by(chat: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
+def trusted_languages(chat: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
     """Return the languages between which the chat model is trusted to translate."""
     names = [name.strip() for each in args.translation_languages for name in each.split(",")]
     if names == ["none"] or (names == ["auto"] and not chat):

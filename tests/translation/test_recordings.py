@@ -17,7 +17,7 @@ from antiphon.config.models import RemoteChatArgs, TranslationArgs
 from antiphon.engine.messages import Urgency
 from antiphon.errors import StartupError
 from antiphon.translation import translator
-from antiphon.translation.plan import TranslationPlan, written_by
+from antiphon.translation.plan import TranslationPlan, trusted_languages
 from antiphon.translation.timing import translated
 from tests import support
 from tests.chat.scripted_server import says, stalls_after
@@ -106,7 +106,7 @@ def test_refusals_name_what_would_help(upload, server):
 @pytest.mark.parametrize(("writer", "names"), [(None, ("de", "en")), (object(), ("Klingon",))])
 def test_languages_that_cannot_be_meant_end_the_start(writer, names):
     with pytest.raises(StartupError, match="--translation-languages"):
-        written_by(writer, TranslationArgs(translation_languages=names))
+        trusted_languages(writer, TranslationArgs(translation_languages=names))
 
 
 def test_the_command_translates_and_knows_into_what(other, recording, tmp_path, capsys):

@@ -12,9 +12,9 @@ from antiphon.asr.transcript import Word, Words
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs
 from antiphon.realtime.dialect import Dialect
+from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
-from antiphon.realtime.dialects.deepgram.wording import Wording
 from antiphon.runtime.wire import describe, parse
 from antiphon.translation.live import StreamEvent
 
@@ -45,7 +45,7 @@ class DeepgramDialect(Dialect):
         self, out: Outputs, query: ListenQuery, config: live.StreamConfig, link: DecodingLink
     ) -> None:
         self._out, self._query, self._config, self._link = out, query, config, link
-        self.wording = Wording(query, config.model or "")
+        self.formatter = ResultFormatter(query, config.model or "")
         self._channels: defaultdict[int, _Channel] = defaultdict(_Channel)
         self._seconds = 0.0
         self._finalizing = False
@@ -77,12 +77,12 @@ class DeepgramDialect(Dialect):
         if features := [name for name, on in (request.features or {}).items() if on]:
             problem = f"This server does not offer {', '.join(features)[:200]}."
             about = {"code": "UNSUPPORTED_FEATURE", "description": problem}
-            self._emit("ConfigureFailure", request_id=self.wording.id, **about)
+            self._emit("ConfigureFailure", request_id=self.formatter.id, **about)
             return
         if request.keyterms is not None:
             hotwords = ", ".join(request.keyterms)
             self._config = dataclasses.replace(self._config, hotwords=hotwords)
-        self._emit("ConfigureSuccess", request_id=self.wording.id, keyterms=request.keyterms)
+        self._emit("ConfigureSuccess", request_id=self.formatter.id, keyterms=request.keyterms)
 
     def refuse(self, error: Exception, event: Event) -> None:
         status, body = describe(error)
@@ -92,7 +92,7 @@ class DeepgramDialect(Dialect):
 
     def close(self) -> None:
         link = self._link
-        facts = self.wording.metadata(link.hash.hexdigest(), self._seconds, link.channels)
+        facts = self.formatter.metadata(link.hash.hexdigest(), self._seconds, link.channels)
         self._emit("Metadata", **facts)
 
     # From the listeners
@@ -168,7 +168,7 @@ class DeepgramDialect(Dialect):
         speech_final: bool = False,
         from_finalize: bool = False,
     ) -> None:
-        state, wording = self._channels[channel], self.wording
+        state, formatter = self._channels[channel], self.formatter
         guessed = not (final or self._config.language)
         self._emit(
             "Results",
@@ -178,11 +178,11 @@ class DeepgramDialect(Dialect):
             is_final=final,
             speech_final=speech_final,
             from_finalize=from_finalize,
-            channel={"alternatives": [wording.alternative(words, guessed=guessed)]},
+            channel={"alternatives": [formatter.alternative(words, guessed=guessed)]},
             metadata={
-                "request_id": wording.id,
-                "model_info": wording.model_info,
-                "model_uuid": wording.model_uuid,
+                "request_id": formatter.id,
+                "model_info": formatter.model_info,
+                "model_uuid": formatter.model_uuid,
             },
         )
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from antiphon.asr.segments import Segment, TimedWord, Transcript
 from antiphon.realtime.commands import new_id
+from antiphon.realtime.dialects.deepgram.formatter import Json, ResultFormatter
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
-from antiphon.realtime.dialects.deepgram.wording import Json, Wording
 
 T = TypeVar("T", TimedWord, Segment)
 
@@ -18,7 +18,7 @@ _PARAGRAPH_PAUSE, _MAX_SENTENCES = 1.5, 5  # seconds; and in one paragraph
 @dataclasses.dataclass
 class RecordingReply:
     query: ListenQuery
-    wording: Wording
+    formatter: ResultFormatter
 
     def of(self, channels: Sequence[Transcript], sha256: str) -> Json:
         results: Json = {"channels": list(map(self._channel, channels))}
@@ -26,11 +26,11 @@ class RecordingReply:
             found = [u for at, each in enumerate(channels) for u in self._utterances(at, each)]
             results["utterances"] = sorted(found, key=lambda utterance: utterance["start"])
         seconds = max(each.duration for each in channels)
-        metadata = self.wording.metadata(sha256, seconds, len(channels))
+        metadata = self.formatter.metadata(sha256, seconds, len(channels))
         return {"metadata": metadata, "results": results}
 
     def _channel(self, transcript: Transcript) -> Json:
-        alternative = self.wording.alternative(transcript.words)
+        alternative = self.formatter.alternative(transcript.words)
         if self.query.paragraphs or self.query.smart_format:
             alternative["paragraphs"] = self._paragraphs(transcript)
         detected = {"detected_language": transcript.language} if self.query.detects else {}
@@ -38,14 +38,14 @@ class RecordingReply:
 
     def _utterances(self, channel: int, transcript: Transcript) -> Iterator[Json]:
         for run in _runs(transcript.words, self.query.utt_split):
-            said = self.wording.alternative(run)
+            said = self.formatter.alternative(run)
             if said["words"]:
                 yield said | _span(said["words"]) | {"channel": channel, "id": new_id("utt")}
 
     def _paragraphs(self, transcript: Transcript) -> Json:
         paragraphs, text = [], ""
         for group in _runs(transcript.segments, _PARAGRAPH_PAUSE, _MAX_SENTENCES):
-            every = [self.wording.alternative(each.words) for each in group]
+            every = [self.formatter.alternative(each.words) for each in group]
             if said := [each for each in every if each["words"]]:
                 words = [word for each in said for word in each["words"]]
                 sentences = [

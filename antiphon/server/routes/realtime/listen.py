@@ -22,10 +22,10 @@ from antiphon.config.transcription import TranscriptionOptions
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.dialects.deepgram.dialect import DeepgramDialect
+from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.dialects.deepgram.recording import RecordingReply
-from antiphon.realtime.dialects.deepgram.wording import Wording
 from antiphon.realtime.driver import Driver
 from antiphon.realtime.meter import check_channels
 from antiphon.realtime.session import Session
@@ -53,7 +53,7 @@ async def listen(socket: WebSocket) -> None:
             return
         metrics.SOCKETS.inc()
         scheme = next((each for each in socket.scope["subprotocols"] if each in KEY_SCHEMES), None)
-        await socket.accept(scheme, [(b"dg-request-id", dialect.wording.id.encode())])
+        await socket.accept(scheme, [(b"dg-request-id", dialect.formatter.id.encode())])
         lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
         await Driver(link, Session(out, [], dialect), runtime).run(lost)
 
@@ -80,9 +80,9 @@ async def answer(runtime: Runtime, upload: Recorded) -> dict[str, Any]:
         transcripts = [
             await transcribe(runtime, each, options, Options(times=True)).run() for each in channels
         ]
-    wording = Wording(query, transcripts[0].model or config.model or "")
+    formatter = ResultFormatter(query, transcripts[0].model or config.model or "")
     return await asyncio.to_thread(
-        RecordingReply(query, wording).of, transcripts, digest.hexdigest()
+        RecordingReply(query, formatter).of, transcripts, digest.hexdigest()
     )
 
 

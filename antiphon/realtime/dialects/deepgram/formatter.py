@@ -22,7 +22,7 @@ _FILLERS = ("uh", "um")  # in English
 _MARKS = " \n.,;:!?¿¡…\"'“”„‘’«»()[]—–。，、！？：；「」؟،।"
 
 
-class Wording:
+class ResultFormatter:
     def __init__(self, query: ListenQuery, model: str) -> None:
         self.id = str(uuid.uuid4())
         self.model_uuid = str(uuid.uuid5(uuid.NAMESPACE_URL, model))
