@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import signal
 
 import openai
@@ -20,6 +21,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the tests have imported
 
 
 @pytest.fixture(scope="session")

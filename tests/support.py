@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import importlib.metadata
 import json
 import os
 import re
@@ -20,7 +22,10 @@ import numpy as np
 import pytest
 import soxr
 
+from tests import forking
+
 ROOT = Path(__file__).parents[1]
+CACHE = ROOT / ".pytest_cache/antiphon"
 SPEECH_MODEL = "openai/whisper-tiny"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOICE = "en_US-ljspeech-medium"
@@ -86,22 +91,28 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(*flags, env=None, python=(sys.executable,)):
-    """`antiphon serve` on a free port of loopback. Of repeated single flags the last wins."""
+def serve(*flags, env=None, python=None, within=contextlib.nullcontext):
+    """`antiphon serve` on a free port of loopback. Of repeated single flags the last wins.
+
+    A test gets a fork, which runs in the context `within()`. A benchmark gets a new interpreter, as
+    does a test that gives `python`, or an `env`, which libraries may read as they are imported.
+    """
+    arguments = ["serve", "--port", "0", *map(str, flags)]
+    forks = "PYTEST_CURRENT_TEST" in os.environ and not (python or env)
+    # A busy machine must not make the server refuse a test's streams.
+    env = os.environ | {"ANTIPHON_MAX_LIVE_STREAMS": "256"} | (env or {})
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "server.log")
         with log_path.open("w") as log:
-            process = subprocess.Popen(
-                [*python, "-m", "antiphon", "serve", "--port", "0", *map(str, flags)],
-                stdout=log,
-                stderr=log,
-                # A busy machine must not make the server refuse a test's streams.
-                env=os.environ | {"ANTIPHON_MAX_LIVE_STREAMS": "256"} | (env or {}),
-            )
+            if forks:
+                process = forking.Command(arguments, log_path, env, within)
+            else:
+                command = [*(python or [sys.executable]), "-m", "antiphon", *arguments]
+                process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:
             while not (ready := re.search(r"Open (https?://\S+)\n", log_path.read_text())):
                 assert process.poll() is None, log_path.read_text()
-                time.sleep(0.05)
+                time.sleep(0.02)
             yield Server(ready[1], process, log_path)
         finally:
             process.send_signal(signal.SIGINT)
@@ -123,8 +134,17 @@ def link_voice(folder, name):
 
 @functools.cache
 def _piper(voice):
-    from piper import PiperVoice
+    import onnxruntime
+    from piper import PiperConfig, PiperVoice
 
+    options, model = onnxruntime.SessionOptions(), _voice_file(voice)
+    options.intra_op_num_threads = 1  # more would spin on the core of another worker
+    config = PiperConfig.from_dict(json.loads(Path(f"{model}.json").read_text()))
+    return PiperVoice(onnxruntime.InferenceSession(model, options), config)
+
+
+@functools.cache
+def _voice_file(voice):
     from antiphon.models.files import hub
 
     model = f"en/{voice.replace('-', '/')}/{voice}.onnx"
@@ -132,18 +152,39 @@ def _piper(voice):
     folder = hub.fetch_files(
         "rhasspy/piper-voices", files, lambda at: all((at / f).exists() for f in files), voice
     )
-    return PiperVoice.load(folder / model)
+    return folder / model
+
+
+def _synthesized(text, voice):
+    """Piper's samples and their rate. They are kept on disk, for other workers and later runs."""
+    steady = {"noise_scale": 0.0, "noise_w_scale": 0.0, "length_scale": 1.1, "volume": 0.7}
+    versions = [importlib.metadata.version(name) for name in ("piper-tts", "onnxruntime")]
+    key = repr([text, _voice_file(voice).resolve(), steady, versions])
+    path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()}.npz"
+    if not path.exists():
+        from piper import SynthesisConfig
+
+        chunks = list(_piper(voice).synthesize(text, SynthesisConfig(**steady)))
+        samples = np.concatenate([chunk.audio_float_array for chunk in chunks])
+        with written_whole(path) as draft:
+            np.savez(draft, samples=samples.astype(np.float32), rate=chunks[0].sample_rate)
+    with np.load(path) as kept:
+        return kept["samples"], int(kept["rate"])
+
+
+@contextlib.contextmanager
+def written_whole(path):
+    """A place to write the file, which appears at `path` at once. Another worker may do so too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)
 
 
 @functools.cache
 def speak(text, rate=16_000, voice=VOICE):
     """Float samples of `text`, the same every time. Do not change them in place."""
-    from piper import SynthesisConfig
-
-    steady = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0, length_scale=1.1, volume=0.7)
-    chunks = list(_piper(voice).synthesize(text, steady))
-    samples = np.concatenate([chunk.audio_float_array for chunk in chunks])
-    return soxr.resample(samples.astype(np.float32), chunks[0].sample_rate, rate)
+    return soxr.resample(*_synthesized(text, voice), rate)
 
 
 def silence(seconds, rate=16_000):

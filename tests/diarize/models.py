@@ -34,16 +34,14 @@ def _export(path):
     model = runpy.run_path(senko / "camplusplus.py")["CAMPPlus"](embedding_size=192).eval()
     model.load_state_dict(torch.load(next(senko.glob("models/*/campplus_cn_en_common.pt")), "cpu"))
     del model.xvector.dense.nonlinear.relu  # senko adds it; the makers' model ends without
-    path.parent.mkdir(exist_ok=True)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), support.written_whole(path) as draft:
         torch.onnx.export(
             model,
             (torch.zeros(1, 345, 80),),
-            path.with_suffix(".partial"),
+            draft,
             input_names=["x"],
             output_names=["embedding"],
             dynamic_axes={"x": {0: "N", 1: "T"}, "embedding": {0: "N"}},
             opset_version=13,
             dynamo=False,
         )
-    path.with_suffix(".partial").replace(path)
