@@ -1,14 +1,22 @@
-"""A recognizer and a voice without a model. Each word is a tone of its own pitch."""
+"""Models that cost nothing. To the recognizer and the voice, each word is a tone of its own pitch.
+
+`client` runs the application in this process, and `serve` runs the command on loopback.
+"""
 
 import contextlib
+import functools
+import tempfile
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from starlette.testclient import TestClient
 
 from antiphon.asr.cutting import runs
 from antiphon.asr.recognizer import Recognizer
+from antiphon.asr.registry import FAMILIES, Family
 from antiphon.asr.transcript import Hypothesis, Piece, Word, normalize
-from antiphon.audio.vad import FRAME
+from antiphon.audio.vad import FRAME, VoiceDetector
 from antiphon.config.settings import Settings
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute
@@ -17,19 +25,32 @@ from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.specs import ModelSpec
 from antiphon.server.app import assemble
 from antiphon.tts.synthesizer import JobSynthesizer
+from tests import support
 
 WORDS = "the quick brown fox jumps over lazy dog please turn on kitchen light".split()  # noqa: SIM905
 _STEP = 100  # Hz between words
 
 
 def tone(word, rate=16_000, speed=1.0):
+    """A word that is not among `WORDS` gets a lower tone, which the recognizer passes over."""
     time = np.arange(round(0.3 * rate / speed)) / rate
-    sound = 0.3 * np.sin(2 * np.pi * _STEP * (WORDS.index(normalize(word)) + 3) * time)
+    token = WORDS.index(normalize(word)) if normalize(word) in WORDS else -1
+    sound = 0.3 * np.sin(2 * np.pi * _STEP * (token + 3) * time)
     return np.pad(sound, (0, rate // 20)).astype(np.float32)
 
 
 def hum(text, rate=16_000):
     return np.concatenate([tone(word, rate) for word in text.split()])
+
+
+def tones(*script, rate=16_000):
+    """The sound of texts, and of pauses in seconds."""
+    return np.concatenate(
+        [
+            hum(part, rate) if isinstance(part, str) else support.silence(part, rate)
+            for part in script
+        ]
+    )
 
 
 class Loudness:
@@ -82,6 +103,47 @@ class ToneRecognizer(Recognizer):
 def spec(kind, id):
     front = {"speech": ToneRecognizer, "voice": JobSynthesizer}[kind]
     return ModelSpec(kind, id, lambda _: ToneWorker(id), front)
+
+
+@functools.cache
+def speech_model():
+    """A folder that stands for the recognizer wherever the fakes are `installed`."""
+    (folder := Path(_folder().name, "tones")).mkdir()
+    (folder / "config.json").write_text('{"model_type": "tones"}')
+    return str(folder)
+
+
+@functools.cache
+def chat_model():
+    """The folder of a tiny random Llama, whose context no test has the time to fill."""
+    from tests import training
+
+    model = training.small_llama(0, max_position_embeddings=2**17)
+    return training.save(model, Path(_folder().name, "babble"))
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+@contextlib.contextmanager
+def installed():
+    """Lets commands load `speech_model()`, and gives them the fake voice and voice detector."""
+    family = Family(lambda *_: ToneWorker("tones"), ToneRecognizer)
+    methods = {name: getattr(Loudness, name) for name in ("scan", "detect", "close")}
+    with (
+        mock.patch.dict(FAMILIES, tones=family),
+        mock.patch("antiphon.runtime.specs.PiperWorker", lambda *_: ToneWorker("hum")),
+        mock.patch.multiple(VoiceDetector, __init__=lambda _: None, **methods),
+    ):
+        yield
+
+
+def serve(*flags):
+    """As `support.serve`, with the fake recognizer and voice. The flags may name a chat model."""
+    models = "--speech-model", speech_model(), "--voice", "hum", "--chat-model", "none"
+    return support.serve(*models, "--turn-model", "none", *flags, within=installed)
 
 
 @contextlib.contextmanager

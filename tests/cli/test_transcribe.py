@@ -10,11 +10,18 @@ from antiphon.cli.main import main
 from antiphon.cli.transcribe import ledger
 from antiphon.errors import EngineError, RequestError
 from antiphon.offline.transcriber import Transcriber
-from tests import support
+from tests import fakes, support
 from tests.media import sound_file
 from tests.support import speak, words
 
 FIRST, SECOND = "Please remember to close the window.", "The weather is lovely today."
+FOX, LIGHT = "the quick brown fox jumps over", "please turn on kitchen light"
+
+
+@pytest.fixture
+def _fake_models():
+    with fakes.installed():
+        yield
 
 
 def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, capsys):
@@ -61,22 +68,23 @@ def test_a_missing_path_and_an_empty_folder_are_failures(tmp_path, capsys):
 
 
 @pytest.fixture
-def days(tmp_path, monkeypatch):
+def days(tmp_path, monkeypatch, _fake_models):
     """Runs the command on Monday's or Tuesday's talk.wav; gives its status and all the outputs."""
     monkeypatch.chdir(tmp_path)
-    for day, text in (("mon", FIRST), ("tue", SECOND)):
+    monkeypatch.setattr(fakes.ToneRecognizer, "translates", True)
+    for day, text in (("mon", FOX), ("tue", LIGHT)):
         (tmp_path / day).mkdir()
-        (tmp_path / day / "talk.wav").write_bytes(sound_file(speak(text)))
+        (tmp_path / day / "talk.wav").write_bytes(sound_file(fakes.hum(text)))
 
     def transcribe(day, *flags):
         command = ["transcribe", f"{day}/talk.wav", "--output-dir", "o", *flags]
-        status = main([*command, "--model", support.SPEECH_MODEL])
+        status = main([*command, "--model", fakes.speech_model()])
         return status, {file.name: words(file.read_text()) for file in tmp_path.glob("o/*.txt")}
 
     return transcribe
 
 
-BOTH = {"talk.txt": words(FIRST), "talk-2.txt": words(SECOND)}
+BOTH = {"talk.txt": words(FOX), "talk-2.txt": words(LIGHT)}
 
 
 def test_a_namesake_gets_its_own_output_and_never_replaces_the_other_s(days, capsys):
@@ -96,28 +104,28 @@ def test_an_output_of_other_settings_is_not_done_and_is_replaced_only_on_request
 
 def test_outputs_that_have_no_record_are_known_by_their_words(days, tmp_path):
     (tmp_path / "o").mkdir()
-    (tmp_path / "o/talk.txt").write_text(f"{FIRST} (checked)")
-    kept = BOTH | {"talk.txt": [*words(FIRST), "checked"]}
+    (tmp_path / "o/talk.txt").write_text(f"{FOX} (checked)")
+    kept = BOTH | {"talk.txt": [*words(FOX), "checked"]}
     assert days("tue") == days("mon") == (0, kept)
     assert "talk.wav" not in (tmp_path / "o" / ledger.NAME).read_text()
 
 
 def test_a_namesake_does_not_take_the_other_s_name_in_a_second_format(days):
     days("mon", "--format", "srt")
-    assert days("tue") == (0, {"talk-2.txt": words(SECOND)})
+    assert days("tue") == (0, {"talk-2.txt": words(LIGHT)})
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, _fake_models):
     """Three calls, of which the second is mono."""
     for name, channels in (("a", 2), ("b", 1), ("c", 2)):
-        sound = np.stack([speak(FIRST), 0 * speak(FIRST)][:channels], 1)
+        sound = np.stack([fakes.hum(FOX), 0 * fakes.hum(FOX)][:channels], 1)
         (tmp_path / f"{name}.wav").write_bytes(sound_file(sound))
     return tmp_path
 
 
 def run_on(folder, *flags):
-    status = main(["transcribe", str(folder), *flags, "--model", support.SPEECH_MODEL])
+    status = main(["transcribe", str(folder), *flags, "--model", fakes.speech_model()])
     return status, sorted(file.stem for file in folder.glob("*.txt"))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests import support
+from tests import fakes, support
 from tests.diarize.dialogue import dialogue, expected, runs
 from tests.realtime import wire
 from tests.realtime.wire import COMPLETED, RATE, listening, only
@@ -33,11 +33,10 @@ async def test_labels_hold_across_finals_and_split_one_that_has_no_pause(server,
 
 
 async def test_a_missing_model_is_reported_and_costs_no_word(tmp_path):
-    flags = "--speech-model", support.SPEECH_MODEL, "--segmentation-model", tmp_path
     settings = listening(transcription={"diarize": True})
-    with support.serve(*support.NO_MODELS, *flags) as server:
+    with fakes.serve("--segmentation-model", tmp_path) as server:
         async with wire.session(server, "?intent=transcription", settings=settings) as client:
-            await client.append(wire.turn("Good morning."))
+            await client.append(fakes.tones(0.3, "lazy dog", 1, rate=RATE))
             assert "--segmentation-model" in (await client.until("error"))[-1]["error"]["message"]
             [final] = await client.until(COMPLETED)
-            assert support.words(final["transcript"]) == ["good", "morning"]
+            assert final["transcript"] == "lazy dog"

@@ -15,24 +15,23 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tests import support
+from tests import fakes, support
 from tests.media import sound_file
-from tests.realtime.wire import COMPLETED, session, turn
+from tests.realtime.wire import COMPLETED, RATE, session
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
+pytestmark = pytest.mark.timeout(120)
 
 KEY = "open-sesame"
 HEADERS = {"authorization": f"Bearer {KEY}"}
-ENDLESS = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True}
-TEXT = "Please close the door."
+ENDLESS = {"prompt": "Once", "max_tokens": 100_000, "ignore_eos": True}
+TEXT = "please turn on kitchen light"
 BODY_BYTES, STALL_SECONDS = 8 * 2**20, 3
 
 
 @pytest.fixture(scope="module")
 def tight():
-    with support.serve(
-        *("--speech-model", support.SPEECH_MODEL, "--chat-model", support.CHAT_MODEL),
-        *("--voice", "none", "--api-key", KEY, "--log-format", "json"),
+    with fakes.serve(
+        *("--chat-model", fakes.chat_model(), "--api-key", KEY, "--log-format", "json"),
         *("--max-num-seqs", 1, "--max-requests", 12, "--max-queued-requests", 4),
         *("--max-live-streams", 1, "--max-body-bytes", BODY_BYTES, "--max-frame-bytes", 2**23),
         *("--max-stall-seconds", STALL_SECONDS, "--enable-controls"),
@@ -199,7 +198,7 @@ async def test_an_event_of_too_many_values_is_an_error_and_too_large_a_frame_clo
 
 async def test_a_stream_too_many_is_refused_and_the_admitted_one_goes_on(tight, http):
     async with call(tight) as first, call(tight) as second:
-        await first.append(turn(TEXT, pause=0))
+        await first.append(fakes.tones(0.3, TEXT, rate=RATE))
         await first.caught_up()
 
         with pytest.raises(InvalidStatus) as denied:
@@ -214,9 +213,7 @@ async def test_a_stream_too_many_is_refused_and_the_admitted_one_goes_on(tight, 
         assert second.socket.close_code == 1013
 
         await first.send("input_audio_buffer.commit")
-        assert support.words((await first.until(COMPLETED))[-1]["transcript"]) == support.words(
-            TEXT
-        )
+        assert (await first.until(COMPLETED))[-1]["transcript"] == TEXT
     wait_for(http, streams=0)
 
 
@@ -232,18 +229,18 @@ async def test_one_who_floods_and_never_reads_is_dropped_and_harms_nobody(tight,
     rude = session(tight, "?model=gpt-realtime", additional_headers=HEADERS, close_timeout=0)
     async with call(tight) as caller, rude as flooder:
         flooding = asyncio.create_task(flood(flooder))
-        await caller.append(turn(TEXT))
+        await caller.append(fakes.tones(0.3, TEXT, 1, rate=RATE))
         heard = (await caller.until(COMPLETED))[-1]["transcript"]
         await (await caller.socket.ping())
         await flooding
-    assert support.words(heard) == support.words(TEXT)
+    assert heard == TEXT
 
 
 async def test_one_who_hangs_up_while_nothing_is_read_loses_their_place(tight, http):
     http.post("/pause?mode=keep")
     try:
         async with call(tight) as client:
-            await client.append(turn(TEXT), piece=48_000)
+            await client.append(fakes.tones(0.3, TEXT, 1, rate=RATE), piece=48_000)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(3):
                     while True:
@@ -256,7 +253,7 @@ async def test_one_who_hangs_up_while_nothing_is_read_loses_their_place(tight, h
 
 def test_waiting_uploads_leave_half_the_places_to_other_requests(tight, http):
     def upload():
-        return httpx.Request("POST", tight.url, files={"file": sound_file(support.speak(TEXT))})
+        return httpx.Request("POST", tight.url, files={"file": sound_file(fakes.hum(TEXT))})
 
     http.post("/pause?mode=keep")
     with contextlib.ExitStack() as stack:
@@ -285,7 +282,7 @@ def test_all_the_audio_in_a_chat_counts_as_one_upload(http, path):
 
 
 def test_the_log_is_json_with_ids_and_holds_no_key_prompt_or_transcript(tight, http):
-    file, secret = sound_file(support.speak(TEXT)), {"prompt": "marmalade", "max_tokens": 1}
+    file, secret = sound_file(fakes.hum(TEXT)), {"prompt": "marmalade", "max_tokens": 1}
     heard = http.post("/v1/audio/transcriptions", files={"file": file})
     written = http.post(f"/v1/completions?key={KEY}", json=secret | {"request_id": "mine"})
     http.get("/version", headers={"authorization": "Bearer wrong-sesame"})
@@ -295,5 +292,5 @@ def test_the_log_is_json_with_ids_and_holds_no_key_prompt_or_transcript(tight, h
     lines = {line.get("request_id"): line for line in map(json.loads, logged.splitlines())}
     assert lines[heard.headers["x-request-id"]]["path"] == "/v1/audio/transcriptions"
     assert lines["mine"]["status"] == written.status_code == 200
-    assert "door" in heard.text
-    assert not [word for word in ("sesame", "marmalade", "door") if word in tight.log]
+    assert "kitchen" in heard.text
+    assert not [word for word in ("sesame", "marmalade", "kitchen") if word in tight.log]

@@ -17,13 +17,13 @@ from websockets.exceptions import InvalidStatus
 
 from antiphon.cli.main import main
 from antiphon.errors import StartupError
-from tests import support
+from tests import fakes, support
 from tests.media import sound_file
-from tests.realtime.wire import COMPLETED, listening, session, turn
+from tests.realtime.wire import COMPLETED, RATE, listening, session, turn
 from tests.server.certificates import self_signed
 
-TEXT = "Please close the door."
-ENDLESS = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True}
+TEXT = "Please turn on kitchen light."
+ENDLESS = {"prompt": "Once", "max_tokens": 100_000, "ignore_eos": True}
 SABOTAGED = """
 import sys, time
 from antiphon.cli.main import main
@@ -58,11 +58,9 @@ async def last_words(call):
     return support.words(heard), call.socket.close_code
 
 
-@pytest.mark.slow
 async def test_sigterm_lets_callers_go_on_until_its_time_is_up():
-    speech = turn(TEXT, pause=0)
-    models = ("--speech-model", support.SPEECH_MODEL, "--chat-model", support.CHAT_MODEL)
-    with support.serve(*models, "--voice", "none", "--drain-seconds", 6) as server:
+    speech = fakes.tones(0.3, TEXT, rate=RATE)
+    with fakes.serve("--chat-model", fakes.chat_model(), "--drain-seconds", 6) as server:
         http = httpx.AsyncClient(base_url=server.url, timeout=60)
         async with http, session(server, "?intent=transcription") as call:
             whole, streamed = (
@@ -93,29 +91,28 @@ async def test_ctrl_c_skips_the_drain_and_leaves_nothing_behind():
     with support.serve(*support.NO_MODELS, *flags, env={"ANTIPHON_MAX_LIVE_STREAMS": ""}) as server:
         assert server.load()["stream_capacity"] >= 4
         async with session(server, "?intent=transcription") as call:
-            await call.append(turn(TEXT, pause=0))
+            await call.append(turn("Please close the door.", pause=0))
             await call.caught_up()
             children = psutil.Process(server.process.pid).children(recursive=True)
             server.process.send_signal(signal.SIGINT)
-            assert await last_words(call) == (support.words(TEXT), 1001)
+            assert await last_words(call) == (support.words("Please close the door."), 1001)
         assert server.process.wait(30) == 130 and "Traceback" not in server.log
         assert not any(child.is_running() for child in children)
 
 
 @pytest.mark.slow
 async def test_audio_that_a_stop_leaves_unheard_is_reported_in_both_dialects():
-    flags = ("--speech-model", support.SPEECH_MODEL, "--drain-seconds", 0, "--enable-controls")
     manual = listening(turn_detection=None)
-    with support.serve(*support.NO_MODELS, *flags) as server:
+    with fakes.serve("--drain-seconds", 0, "--enable-controls") as server:
         async with (
             session(server, "?intent=transcription", settings=manual) as call,
             session(server, strict=False) as vllm,
             httpx.AsyncClient(base_url=server.url) as http,
         ):
-            await vllm.send("session.update", model=support.SPEECH_MODEL)
+            await vllm.send("session.update", model="tones")
             (await http.post("/pause?mode=keep")).raise_for_status()
             for client in (call, vllm):
-                await client.append(turn(TEXT, pause=0))
+                await client.append(fakes.hum(TEXT, RATE))
                 await client.send(
                     "input_audio_buffer.commit", **{"final": True} if client is vllm else {}
                 )
@@ -129,16 +126,15 @@ async def test_audio_that_a_stop_leaves_unheard_is_reported_in_both_dialects():
         assert server.process.wait(30) == 0 and "Traceback" not in server.log
 
 
-@pytest.mark.slow
 def test_a_drain_waits_until_a_background_response_can_be_fetched():
-    flags = ("--chat-model", support.CHAT_MODEL, "--drain-seconds", 300)
-    body = {"input": "Tell a long story.", "background": True, "max_output_tokens": 200}
+    flags = ("--chat-model", fakes.chat_model(), "--drain-seconds", 300)
+    body = {"input": "Hi", "background": True, "max_output_tokens": 2000, "ignore_eos": True}
     with support.serve(*support.NO_MODELS, *flags) as server:
         url = f"{server.url}/v1/responses"
         url += "/" + httpx.post(url, json=body | {"temperature": 0}).json()["id"]
         server.process.terminate()
         eventually(lambda: httpx.get(url).json()["status"] not in ("queued", "in_progress"))
-        assert httpx.get(url).json()["usage"]["output_tokens"] > 20
+        assert httpx.get(url).json()["usage"]["output_tokens"] == 2000
         assert server.process.wait(30) == 0
 
 
@@ -201,7 +197,6 @@ async def test_a_lost_engine_fails_its_callers_and_ends_the_process(step, cause)
         assert server.process.wait(30) == 1 and cause in server.log
 
 
-@pytest.mark.slow
 async def test_a_renewed_certificate_is_served_without_dropping_a_call(tmp_path):
     certificate, key, old = self_signed(tmp_path, "old")
     new_certificate, new_key, new = self_signed(tmp_path, "new")

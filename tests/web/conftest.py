@@ -6,15 +6,22 @@ import pytest
 import soundfile
 from playwright.sync_api import expect, sync_playwright
 
-from tests import support
+from tests import fakes, support
 from tests.chat.scripted_server import says, scripted_server
 from tests.diarize.models import speaker_model
 from tests.web import firefox
-from tests.web.fake_server import serve_fakes
-from tests.web.helpers import COUNT_CHUNKS, FOREIGN_HOST, Relay
+from tests.web.helpers import FOREIGN_HOST, Relay
 
 RATE = 48_000
 PATIENCE_MS = 60_000  # for a busy machine; nothing waits this long when all is well
+# Chromium draws parts of each window as pages, which takes more work than most tests. The others
+# are from Playwright's own list, which this one replaces.
+UNWANTED_FEATURES = """InitialWebUI PreloadTopChromeWebUI SpareRendererForSitePerProcess
+    WebUIOmniboxAimPopup WebUIOmniboxFullPopup WebUIOmniboxPopup WebUIReloadButton
+    AimEnabled AvoidCorsURLLoaderRestartOnRedirect AvoidUnnecessaryBeforeUnloadCheckSync
+    BlockOriginHeaderModificationOnRedirect DestroyProfileOnBrowserClose DialMediaRouteProvider
+    GlobalMediaControls HttpsUpgrades LensOverlay MediaRouter NetworkTimeServiceQuerying
+    OptimizationHints PaintHolding ThirdPartyStoragePartitioning Translate"""
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -52,6 +59,7 @@ def browser(recording):
         support.unavailable("needs Chromium on the PATH")
     flags = [
         "--disable-background-networking",
+        f"--disable-features={','.join(UNWANTED_FEATURES.split())}",
         f"--host-resolver-rules=MAP {FOREIGN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--no-proxy-server",
         "--deny-permission-prompts",
@@ -73,7 +81,6 @@ def page(browser, say, recording):
         page.set_default_timeout(PATIENCE_MS)
         if firefox.CHOSEN:
             firefox.give_microphone(page, recording)
-        page.add_init_script(COUNT_CHUNKS)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         yield page
@@ -121,13 +128,13 @@ def scripted(_equipped):
 
 @pytest.fixture(scope="package")
 def _fakes():
-    with scripted_server() as remote, serve_fakes(chat_url=remote.url) as url:
-        yield url, remote
+    with scripted_server() as remote, fakes.serve("--chat-url", remote.url) as running:
+        yield running, remote
 
 
 @pytest.fixture
 def remote(_fakes):
-    """The scripted server that writes the replies and translations of `fake_url`."""
+    """The scripted server that writes the replies and translations of `fake_server`."""
     _fakes[1].requests.clear()
     _fakes[1].hung_up.clear()
     _fakes[1].script = lambda _: says("All right.")
@@ -135,6 +142,11 @@ def remote(_fakes):
 
 
 @pytest.fixture
-def fake_url(_fakes, remote):
+def fake_server(_fakes, remote):
     """A server whose speech model hears the tones of tests/fakes.py."""
     return _fakes[0]
+
+
+@pytest.fixture
+def fake_url(fake_server):
+    return fake_server.url

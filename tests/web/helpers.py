@@ -32,14 +32,6 @@ _DROP = """(files) => {
   const event = new Event("drop", { bubbles: true });
   document.body.dispatchEvent(Object.assign(event, { dataTransfer }));
 }"""
-# Lets a test wait for audio that the page has captured, and not for time that has passed.
-COUNT_CHUNKS = """window.capturedSeconds = 0;
-window.AudioWorkletNode &&= class extends AudioWorkletNode {
-  constructor(...args) {
-    super(...args);
-    this.port.addEventListener("message", () => (capturedSeconds += 0.04));
-  }
-};"""
 
 
 def drop(page, files):
@@ -54,11 +46,6 @@ def store_work(page, view, **work):
     """Puts a view's work in the tab's storage, in format 1, before the page opens."""
     key, value = json.dumps(f"antiphon.work.1.{view}"), json.dumps(json.dumps(work))
     page.add_init_script(f"if (location.host) sessionStorage.setItem({key}, {value})")
-
-
-def until_captured(page, seconds):
-    while page.evaluate("capturedSeconds") < seconds:
-        page.wait_for_timeout(40)
 
 
 def option(panel, label):

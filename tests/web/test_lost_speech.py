@@ -5,19 +5,26 @@ import signal
 
 import numpy as np
 import pytest
-import soundfile
 from playwright.sync_api import expect
 
 from tests import support
 from tests.chat.scripted_server import stalls_after
-from tests.web.fake_server import RATE, SCRIPTED_MICROPHONE, feed_microphone
-from tests.web.helpers import DELAY, button, download, expect_words, until_captured
+from tests.web.helpers import DELAY, button, download, expect_words
+from tests.web.microphone import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, tones
 
-FIRST, SECOND, THIRD = "Please close the door.", "Thank you very much.", "Good morning everyone."
+FIRST, SECOND, THIRD = "please turn on kitchen light", "the lazy dog", "quick fox"
+LONG = "the quick brown fox jumps over the lazy dog"
+SILENT_MS = 4000  # after which the page says that the server does not answer
 KEEP_TRACK = """() => {
   const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
   navigator.mediaDevices.getUserMedia = async (wanted) => (window.stream = await open(wanted));
 }"""
+
+
+@pytest.fixture
+def server(fake_server, page):
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    return fake_server
 
 
 def start(visit, url):
@@ -34,12 +41,13 @@ def written(panel):
 
 
 @pytest.mark.parametrize("is_cut", [False, True])
-def test_all_that_was_said_in_a_stall_comes_after_stop(page, visit, say, relay, is_cut):
-    seconds = soundfile.info(say(FIRST, 0.9, SECOND, 0.9, THIRD)).duration
+def test_all_that_was_said_in_a_stall_comes_after_stop(page, visit, relay, is_cut):
+    page.clock.install()
     panel = start(visit, relay.url)
     relay.stall()
-    until_captured(page, seconds + 0.3)
+    feed_microphone(page, tones(0.6, FIRST, 0.9, SECOND, 0.9, THIRD, 0.3))
     button(panel, "Stop").dblclick()
+    page.clock.fast_forward(SILENT_MS)
     expect(panel.get_by_role("alert")).to_contain_text("Nothing is being transcribed")
     if is_cut:
         relay.cut()
@@ -48,31 +56,34 @@ def test_all_that_was_said_in_a_stall_comes_after_stop(page, visit, say, relay, 
     expect(panel.get_by_role("alert")).to_be_empty()
 
 
-def test_a_sentence_that_a_cut_falls_into_is_written_once(page, visit, say, relay):
-    long = "The weather is very nice in the garden today and the children are playing outside."
-    say(FIRST, 0.9, long)
+def test_a_sentence_that_a_cut_falls_into_is_written_once(page, visit, relay):
+    before, after = np.split(tones(0.6, FIRST, 3.0, LONG, 1.0), [190 * CHUNK])  # in a word
     panel = start(visit, relay.url)
-    expect_words(panel, "the weather is")
+    feed_microphone(page, before)
+    expect_words(panel, "the quick brown")
     relay.cut()
     expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
+    feed_microphone(page, after)
     relay.mend()
     expect(panel.locator(".latency")).to_have_text([re.compile(DELAY)] * 2)
     button(panel, "Stop").click()
-    assert support.words(written(panel)) == support.words(f"{FIRST} {long}")
+    assert support.words(written(panel)) == support.words(f"{FIRST} {LONG}")
     times = re.findall(r"[\d:.]{12}", download(panel, "VTT")[1])
     assert times == sorted(times) and times[2] > "00:00:02.000"
 
 
-def test_a_hung_server_is_noticed_and_hears_it_all_when_it_wakes(page, visit, say, server):
-    say(FIRST)
+def test_a_hung_server_is_noticed_and_hears_it_all_when_it_wakes(page, visit, server):
+    page.clock.install()
     panel = start(visit, server.url)
     server.process.send_signal(signal.SIGSTOP)
     try:
+        feed_microphone(page, tones(0.6, FIRST, 1.0))
+        page.clock.fast_forward(SILENT_MS)
         expect(panel.get_by_role("alert")).to_contain_text("Nothing is being transcribed")
         expect(panel.get_by_text("Listening", exact=True)).to_be_hidden()
     finally:
         server.process.send_signal(signal.SIGCONT)
-    expect_words(panel, "please close the door")
+    expect_words(panel, FIRST)
     expect(panel.get_by_role("alert")).to_be_empty()
 
 
@@ -82,28 +93,25 @@ def test_speech_that_is_too_old_to_keep_or_is_given_up_leaves_a_marked_gap(page,
         route.fulfill(response=tape, body=tape.text().replace("120_000", "4000"))
 
     page.route("**/tape.js", shorter)
-    page.add_init_script(SCRIPTED_MICROPHONE)  # so that nothing is said before the cut
     panel = start(visit, relay.url)
     relay.cut()
     expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
-    for text, pause in ((FIRST, 4.0), (SECOND, 1.0)):
-        feed_microphone(page, np.append(support.speak(text, RATE), support.silence(pause, RATE)))
+    feed_microphone(page, tones(FIRST, 4.0, SECOND, 1.0))
     relay.mend()
     expect(panel.locator(".latency")).to_have_count(1)
     relay.cut()
-    feed_microphone(page, support.silence(2, RATE))
+    feed_microphone(page, tones(2))
     button(panel, "Stop").click()
     button(panel, "Stop waiting").click()
     gap = r"\[Not transcribed: 0:\d\d to 0:\d\d\]\n"
-    assert re.fullmatch(rf"{gap}Thank you very much\.\n{gap}", written(panel))
+    assert re.fullmatch(rf"{gap}{SECOND}\n{gap}", written(panel))
 
 
-def test_an_unplugged_microphone_finishes_its_sentence(page, visit, say, relay):
+def test_an_unplugged_microphone_finishes_its_sentence(page, visit, relay):
     page.add_init_script(f"if (navigator.mediaDevices) ({KEEP_TRACK})()")
-    seconds = soundfile.info(say(FIRST)).duration
     panel = start(visit, relay.url)
     relay.stall()
-    until_captured(page, seconds + 0.2)
+    feed_microphone(page, tones(0.6, FIRST, 0.2))
     page.evaluate("stream.getTracks()[0].onended()")
     relay.mend()
     assert support.words(written(panel)) == support.words(FIRST)
@@ -117,53 +125,54 @@ def test_a_server_that_is_down_is_not_blamed_on_the_microphone(visit, relay):
     expect(panel.get_by_role("alert")).to_contain_text("The server cannot be reached")
 
 
-def test_stop_in_talk_keeps_the_last_sentence_and_asks_for_no_reply(page, visit, say, relay):
-    seconds = soundfile.info(say(FIRST)).duration
+def test_stop_in_talk_keeps_the_last_sentence_and_asks_for_no_reply(page, visit, relay):
     panel = visit("talk", relay.url)
     button(panel, "Start talking").click()
     expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
     relay.stall()
-    until_captured(page, seconds + 0.1)
+    feed_microphone(page, tones(0.6, FIRST, 0.1))
     page.keyboard.press("Escape")
     relay.mend()
     expect(button(panel, "Start talking")).to_be_visible()
     assert support.words(download(panel, "text")[1]) == support.words(f"You: {FIRST}")
 
 
-def test_a_reload_in_an_outage_leaves_a_marked_gap(page, visit, say, relay):
-    say(FIRST)
+def test_a_reload_in_an_outage_leaves_a_marked_gap(page, visit, relay):
     panel = start(visit, relay.url)
     relay.stall()
-    until_captured(page, 2.5)
+    feed_microphone(page, tones(0.6, FIRST))
     page.evaluate("dispatchEvent(new Event('pagehide'))")
     relay.mend()
     page.reload()
     assert written(panel).startswith("[Not transcribed: 0:0")
 
 
-def test_clear_takes_what_was_said_before_it_in_a_cut_and_undo_has_it_once(page, visit, say, relay):
-    long = "The weather is very nice in the garden today and the children are playing outside."
-    seconds = soundfile.info(say(long)).duration
+def test_clear_takes_what_was_said_before_it_in_a_cut_and_undo_has_it_once(page, visit, relay):
+    before, after = np.split(tones(0.6, LONG, 0.2), [66 * CHUNK])
     panel = start(visit, relay.url)
-    expect_words(panel, "the weather")
+    feed_microphone(page, before)
+    expect_words(panel, "the quick")
     relay.cut()
-    until_captured(page, seconds + 0.2)
+    feed_microphone(page, after)
     button(panel, "Clear").click()
     relay.mend()
     button(panel, "Stop").click()
     expect(button(panel, "Start listening")).to_be_visible()
     expect(panel.get_by_role("listitem")).to_have_count(0)
     button(panel, "Undo").click()
-    assert support.words(written(panel)) == support.words(long)
+    assert support.words(written(panel)) == support.words(LONG)
 
 
-def test_a_translation_that_stalls_does_not_hold_stop_for_ever(visit, say, scripted):
-    scripted[1].script = lambda _: stalls_after("Bitte")
-    say(FIRST)
-    panel = visit("transcribe", scripted[0].url)
+def test_a_translation_that_stalls_does_not_hold_stop_for_ever(page, visit, server, remote):
+    remote.script = lambda _: stalls_after("Bitte")
+    page.clock.install()
+    panel = visit("transcribe", server.url)
     panel.get_by_label("Translation").select_option(label="Into German")
     button(panel, "Start listening").click()
+    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+    feed_microphone(page, tones(0.6, FIRST, 1.0))
     expect(panel.locator(".language")).to_have_text("English")
     button(panel, "Stop").click()
+    page.clock.fast_forward(SILENT_MS)
     button(panel, "Stop waiting").click()
     assert support.words(written(panel)) == support.words(f"{FIRST} [Not translated]")

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests import fakes
 from tests.chat.scripted_server import says
-from tests.web.fake_server import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, serve_fakes, tones
 from tests.web.helpers import Relay, button, download
+from tests.web.microphone import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, tones
 
 FIRST, SECOND = "please turn on kitchen light", "the quick brown fox jumps over the lazy dog"
 HEARD = "conversation.item.input_audio_transcription"
@@ -27,8 +28,8 @@ def start(visit, url, view="transcribe"):
     return panel
 
 
-def serve_again(url, **options):
-    return serve_fakes(port=int(url.rpartition(":")[2]), **options)
+def serve_again(server, *flags):
+    return fakes.serve("--port", server.url.rpartition(":")[2], *flags)
 
 
 def stopped_text(panel):
@@ -39,21 +40,21 @@ def stopped_text(panel):
 
 def test_a_sentence_that_a_restart_falls_into_is_written_once_and_whole(page, visit):
     before, after = np.split(tones(0.5, FIRST, 1.0, SECOND, 1.0), [137 * CHUNK])  # in a word
-    with serve_fakes() as url:
-        panel = start(visit, url)
+    with fakes.serve() as server:
+        panel = start(visit, server.url)
         feed_microphone(page, before)
         expect(panel).to_contain_text("the quick")
     expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
     meanwhile = download(panel, "text")[1]
     feed_microphone(page, after)
-    with serve_again(url):
+    with serve_again(server):
         assert stopped_text(panel) == f"{FIRST}\n{SECOND}\n"
     assert meanwhile.endswith(" [Not finished]\n")
 
 
 def test_the_last_guess_of_a_server_that_stays_away_is_kept_as_cut_off(page, visit):
-    with serve_fakes() as url:
-        panel = start(visit, url)
+    with fakes.serve() as server:
+        panel = start(visit, server.url)
         feed_microphone(page, tones(0.5, "the quick brown fox jumps over"))
         expect(panel).to_contain_text("the quick")
     expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
@@ -68,13 +69,13 @@ def test_the_last_guess_of_a_server_that_stays_away_is_kept_as_cut_off(page, vis
 def test_talk_answers_only_the_whole_sentence_after_a_restart(page, visit, remote):
     remote.script = lambda _: says("lazy dog")
     before, after = np.split(tones(0.5, SECOND, 1.0), [66 * CHUNK])
-    with serve_fakes(chat_url=remote.url) as url:
-        panel = start(visit, url, "talk")
+    with fakes.serve("--chat-url", remote.url) as server:
+        panel = start(visit, server.url, "talk")
         feed_microphone(page, before)
         expect(panel).to_contain_text("the quick")
     expect(panel.get_by_role("alert")).to_contain_text("speech are kept")
     remote.requests.clear()
-    with serve_again(url, chat_url=remote.url):
+    with serve_again(server, "--chat-url", remote.url):
         expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
         feed_microphone(page, after)
         expect(panel.locator(".turn .words")).to_have_text([SECOND, "lazy dog"])

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.chat.scripted_server import says, stalls_after
+from tests.fakes import tones
 from tests.media import sound_file
-from tests.web.fake_server import tones
 from tests.web.helpers import button, download, drop, option, store_work
 
 FOX, LIGHT, DOG = "the quick brown fox", "please turn on kitchen light", "lazy dog"
@@ -15,7 +15,7 @@ JUNK = b"not a recording" * 99
 
 
 def recording(*script):
-    return sound_file(tones(0.3, *script, 0.3, rate=16_000))
+    return sound_file(tones(0.3, *script, 0.3))
 
 
 def lines(panel):

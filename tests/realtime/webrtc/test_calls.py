@@ -5,7 +5,6 @@ import signal
 import socket
 
 import httpx
-import numpy as np
 import openai
 import psutil
 import pytest
@@ -15,7 +14,7 @@ from websockets.exceptions import InvalidStatus
 
 from antiphon.config.calls import CallArgs
 from antiphon.errors import StartupError
-from tests import support
+from tests import fakes, support
 from tests.chat.scripted_server import says, scripted_server
 from tests.realtime.caller import CALLS, RATE, SDP, caller, calling, eventually
 from tests.realtime.wire import COMPLETED
@@ -36,8 +35,7 @@ def brain():
 
 @pytest.fixture(scope="module")
 def agent(brain):
-    flags = "--chat-model", "none", "--chat-url", brain.url, "--api-key", KEY, OTHER_KEY
-    with support.serve(*support.SMALL_MODELS, *flags) as running:
+    with fakes.serve("--chat-url", brain.url, "--api-key", KEY, OTHER_KEY) as running:
         yield running
         assert "Traceback" not in running.log
 
@@ -77,10 +75,10 @@ def ask(call, text):
 
 async def test_a_spoken_turn_is_answered_on_the_track(agent, brain):
     async with calling(agent.url, key=KEY) as call:
-        call.voice.say(support.speak("Good morning to you.", RATE))
+        call.voice.say(fakes.hum("the lazy dog", RATE))
         started = await call.until("output_audio_buffer.started")
         stopped = await call.until("output_audio_buffer.stopped")
-    assert "morning" in brain.requests[-1]["messages"][-1]["content"]
+    assert "lazy dog" in brain.requests[-1]["messages"][-1]["content"]
     assert started["response_id"] == stopped["response_id"] and len(call.audible()) > 8
     types = [event["type"] for event in call.events]
     assert "response.done" in types and "response.output_audio.delta" not in types
@@ -92,7 +90,7 @@ async def test_an_interruption_stops_the_sound_and_keeps_what_was_heard(agent, b
         ask(call, "Tell a story.")
         await eventually(lambda: len(call.audible()) > 25)
         if by == "speech":
-            call.voice.say(support.speak("Stop, that is enough for now.", RATE))
+            call.voice.say(fakes.hum("please turn on kitchen light", RATE))
         elif by == "clear":
             call.send("output_audio_buffer.clear")
         else:
@@ -109,8 +107,8 @@ async def test_an_interruption_stops_the_sound_and_keeps_what_was_heard(agent, b
     assert STORY.startswith(kept) and 5 < len(kept) < 300
 
 
-async def test_words_survive_lost_packets_and_a_sender_that_pauses(agent):
-    async with calling(agent.url, TRANSCRIBING, KEY) as call:
+async def test_words_survive_lost_packets_and_a_sender_that_pauses(server):
+    async with calling(server.url, TRANSCRIBING) as call:
         call.lose(0.05)
         call.voice.say(support.speak("Please close the door and open the window.", RATE))
         call.voice.unmuted.clear()
@@ -155,12 +153,10 @@ async def test_a_hang_up_gives_the_words_so_far(agent):
     manual = {"transcription": {"language": "en"}, "turn_detection": None}
     session = TRANSCRIBING | {"audio": {"input": manual}}
     async with calling(agent.url, session, KEY) as call, sdk(agent) as client:
-        call.voice.say(
-            np.append(support.speak("Close the door.", RATE), support.silence(0.3, RATE))
-        )
+        call.voice.say(fakes.tones("the lazy dog", 0.3, rate=RATE))
         await eventually(lambda: not call.voice.waiting)
         await client.realtime.calls.hangup(call.id)
-        assert "door" in (await call.until(COMPLETED))["transcript"]
+        assert "lazy dog" in (await call.until(COMPLETED))["transcript"]
 
 
 async def test_openai_s_channel_is_preferred_to_an_earlier_one(bare):
@@ -303,16 +299,15 @@ async def test_the_answer_gives_the_public_address_and_the_one_that_stun_reports
 
 
 async def test_a_call_counts_as_a_session_and_is_heard_out_in_a_drain():
-    flags = "--chat-model", "none", "--voice", "none", "--max-sessions", 1, "--drain-seconds", 1
-    with support.serve(*support.SMALL_MODELS[:2], *flags) as server:
+    with fakes.serve("--max-sessions", 1, "--drain-seconds", 1) as server:
         manual = {"transcription": {"language": "en"}, "turn_detection": None}
         async with calling(server.url, TRANSCRIBING | {"audio": {"input": manual}}) as call:
             with pytest.raises(InvalidStatus, match="503"):
                 await connect(server.socket_url)
-            call.voice.say(support.speak("Please close the door.", RATE))
+            call.voice.say(fakes.hum("the lazy dog", RATE))
             await eventually(lambda: not call.voice.waiting)
             server.process.send_signal(signal.SIGTERM)
-            assert "door" in (await call.until(COMPLETED))["transcript"]
+            assert "lazy dog" in (await call.until(COMPLETED))["transcript"]
         assert server.process.wait(30) == 0
 
 

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 import soundfile
 
-from tests import support
+from tests import fakes
 from tests.chat.scripted_server import calls, chunk, says, scripted_server, stalls_after
 from tests.chat.support import tool, user
 from tests.server.routes.test_monitoring import scrape
@@ -25,7 +25,7 @@ USAGE = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 2}}
 def pair():
     with scripted_server() as other:
         remote = "--chat-url", other.url, "--chat-url-key", KEY, "--chat-url-model", "large"
-        with support.serve(*support.SMALL_MODELS, *remote) as running:
+        with fakes.serve("--chat-model", fakes.chat_model(), *remote) as running:
             yield running, other
 
 
@@ -83,8 +83,8 @@ def test_choices_and_logprobs_are_put_together(client, other):
 
 
 def test_the_local_model_still_answers_to_its_own_name(client, other):
-    asked = HELLO | {"model": support.CHAT_MODEL, "max_tokens": 2}
-    assert client.chat.completions.create(**asked).model == support.CHAT_MODEL
+    asked = HELLO | {"model": fakes.chat_model(), "max_tokens": 2}
+    assert client.chat.completions.create(**asked).model == fakes.chat_model()
     with pytest.raises(openai.NotFoundError):
         client.chat.completions.create(**asked | {"model": "dearer"})
     with pytest.raises(openai.NotFoundError, match="--chat-url"):
@@ -96,9 +96,7 @@ def test_the_local_model_still_answers_to_its_own_name(client, other):
 
 
 def test_sound_is_heard_and_made_here(client, other):
-    soundfile.write(
-        clip := io.BytesIO(), support.speak("Please close the door."), 16_000, format="WAV"
-    )
+    soundfile.write(clip := io.BytesIO(), fakes.hum("the lazy dog"), 16_000, format="WAV")
     sound = {"data": base64.b64encode(clip.getvalue()).decode(), "format": "wav"}
     messages = [{"role": "user", "content": [{"type": "input_audio", "input_audio": sound}]}]
     spoken = {"model": "gpt-4o-audio-preview", "modalities": ["text", "audio"]}
@@ -109,7 +107,7 @@ def test_sound_is_heard_and_made_here(client, other):
     client.chat.completions.create(messages=messages, **spoken)
     sent = other.requests[-1]
     assert [m["content"] for m in sent["messages"]] == [
-        "Please close the door.",
+        "the lazy dog",
         "Hi there",
         "Thanks",
     ]
