@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/pytest
+WORKERS ?= 2
+# A worker takes whole files, which share their servers, and keeps to one core.
+PARALLEL = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses $(WORKERS) --dist loadfile
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(wildcard antiphon/kernels/csrc/*.[ch] antiphon/kernels/csrc/*/*.[ch]) setup.py
 
@@ -12,8 +15,9 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 endif
 
 export HF_HUB_DISABLE_TELEMETRY = 1
+unexport PYTHONDONTWRITEBYTECODE # the tests start many processes
 
-.PHONY: run talk test test-slow test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers wheel constraints
+.PHONY: run talk models test test-slow test-web test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers wheel constraints
 
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
@@ -21,14 +25,21 @@ run: .venv/.run
 talk: .venv/.run
 	$(BIN)/python examples/talk.py $(ARGS)
 
+# The default models, which would otherwise be downloaded as they are first needed.
+models: .venv/.test
+	$(BIN)/antiphon download
+
 test: .venv/.test
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PARALLEL) -m "not slow" --ignore tests/web $(ARGS)
 
 test-slow: .venv/.test
-	$(BIN)/pytest -m slow $(ARGS)
+	$(PARALLEL) -m slow --ignore tests/web $(ARGS)
+
+test-web: .venv/.test
+	$(PARALLEL) tests/web $(ARGS)
 
 test-firefox: .venv/.test
-	TEST_BROWSER=firefox $(BIN)/pytest tests/web -m "not chromium" $(ARGS)
+	TEST_BROWSER=firefox $(PARALLEL) tests/web -m "not chromium" $(ARGS)
 
 test-clients: .venv/.run .venv-clients/.ready
 	.venv-clients/bin/pytest -q tests/clients

@@ -29,6 +29,15 @@ def kernels(request, tmp_path_factory):
         yield cpu.CpuKernels(request.param)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _several_threads():
+    """`make test` gives each worker one thread, with which no kernel would share out its work."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(max(usual, 2))
+    yield
+    torch.set_num_threads(usual)
+
+
 def test_the_c_kernels_are_built_and_find_the_threads_of_torch():
     assert "portable" in cpu.available()
     assert cpu._torch_function("GOMP_parallel") and cpu._torch_function("omp_set_num_threads")

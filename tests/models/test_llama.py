@@ -81,6 +81,7 @@ def test_each_architecture_scores_and_generates_as_transformers_does(tmp_path, n
         assert ours == pytest.approx(logprobs[range(len(ours)), tokens[1:]].tolist(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_smollm2_equals_transformers_and_int8_keeps_its_perplexity():
     folder = hub.fetch(support.CHAT_MODEL)
     reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

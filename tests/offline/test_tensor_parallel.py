@@ -46,7 +46,8 @@ def assert_same(one, other, **options):
 def followers(pid=None):
     children = psutil.Process(pid).children()
     running = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in running if "follower" in child.cmdline()[-1]]
+    found = [child for child in running if "follower" in child.cmdline()[-1]]
+    return sorted(found, key=lambda child: (child.create_time(), child.pid))  # ids wrap around
 
 
 def test_two_ranks_equal_one_through_adapters_an_update_and_sleep(tmp_path):
@@ -104,7 +105,7 @@ def test_two_stages_equal_one_hold_their_own_layers_and_fail_clearly(tmp_path, r
     assert held == weight_checksums(trained.state_dict(), **sizes)
     assert set(re.findall(r"pp(\d)\S*layers\.(\d)", " ".join(held))) == {("0", "0"), ("1", "1")}
 
-    max(followers(), key=lambda process: process.pid).kill()
+    followers()[-1].kill()
     with pytest.raises(EngineError, match=f"Rank {2 * ranks - 1} .* in stage 1, is lost"):
         two.generate(PROMPT, GREEDY, use_tqdm=False)
 

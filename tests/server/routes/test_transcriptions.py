@@ -178,6 +178,7 @@ def test_quiet_speech_is_kept_also_beside_loud_speech(transcribe):
     assert error_rate(f"{OTHER} {SENTENCE}", both) < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "seconds"), [(11, 40), (21, 45)])
 def test_unbroken_counting_has_each_number_once(transcribe, first, seconds):
     count = range(first, first + 44)

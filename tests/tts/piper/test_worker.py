@@ -38,10 +38,10 @@ SENTENCE = (
 @pytest.fixture
 def speak(tmp_path):
     """Voices a, b and c say clauses. Of each: megabytes after it, its seconds, and its pauses."""
-    for name in "abc":
-        support.link_voice(tmp_path, name)
 
     def speak(*clauses):
+        for name in {voice for voice, _ in clauses}:
+            support.link_voice(tmp_path, name)
         lines = subprocess.check_output(
             [sys.executable, "-c", SPEAK, tmp_path, json.dumps(clauses)]
         )
@@ -50,12 +50,14 @@ def speak(tmp_path):
     return speak
 
 
+@pytest.mark.slow
 def test_memory_stays_level_after_the_longest_clause_whichever_voice_speaks(speak):
     clauses = [("abc"[n % 3], SENTENCE[: 40 + 20 * (n % 4)]) for n in range(12)]
     megabytes, _, _ = speak(("a", SENTENCE), *clauses)
     assert max(megabytes) - min(megabytes) < 20
 
 
+@pytest.mark.slow
 def test_a_clause_of_numbers_is_said_whole_but_in_parts_of_an_ordinary_size(speak):
     number = "777777"
     clauses = [("a", text) for text in (SENTENCE, number, " ".join([number] * 12))]
