@@ -19,7 +19,7 @@ from wyoming.client import AsyncTcpClient
 
 from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE
-from antiphon.cli.bench.target import share_out
+from antiphon.cli.bench.target import map_concurrently
 from benchmarks import common, scoreboard
 from benchmarks.speech_sets import CALLER, Clip, Turn, call_side
 from tests import support
@@ -83,7 +83,9 @@ def main() -> None:
     clips = call_side(CALLER)
     with support.serve(*common.SPEECH_ONLY, "--wyoming-port", 0, *sys.argv[1:]) as server:
         for protocol in (vllm, deepgram, wyoming, webrtc):
-            texts = asyncio.run(share_out(clips, _CALLERS, functools.partial(protocol, server)))
+            texts = asyncio.run(
+                map_concurrently(clips, _CALLERS, functools.partial(protocol, server))
+            )
             heard = [scoreboard.Heard([Turn(0, 0, text)], []) for text in texts]
             label, value, unit = scoreboard.call_wer(list(zip(clips, heard, strict=True)))
             common.report(f"Callers, {protocol.__name__}: {label}", value, unit)

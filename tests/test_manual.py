@@ -5,13 +5,13 @@ import re
 import pytest
 
 from antiphon import Transcriber
-from antiphon.asr.recognizer import MAX_BEAMS
 from antiphon.asr.registry import FAMILIES, Family
 from antiphon.asr.whisper.vocabulary import HINT_TOKENS
 from antiphon.chat.conversation import MAX_MESSAGES, MAX_TOOLS
 from antiphon.chat.grammars import MAX_CALLS, MAX_GRAMMAR_CHARACTERS
 from antiphon.chat.params import MAX_CHOICES
 from antiphon.cli.main import main
+from antiphon.config.transcription import MAX_BEAMS
 from antiphon.runtime.streams import LiveStreams, slow_machine_warning
 from benchmarks import manual
 from tests.support import ROOT, speak

@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import importlib
 
 from tests.support import ROOT
 
@@ -35,3 +36,9 @@ def test_no_files_import_each_other_in_a_circle_even_for_types():
 def test_a_class_s_name_means_one_thing():
     names = [node.name for tree in TREES.values() for node in nodes(tree, ast.ClassDef)]
     assert [name for name, count in collections.Counter(names).items() if count > 1] == []
+
+
+def test_every_benchmark_still_imports():
+    """They are neither type-checked nor run in CI, so a rename would break them unseen."""
+    names = [path.stem for path in ROOT.glob("benchmarks/[!_]*.py")]
+    assert len([importlib.import_module(f"benchmarks.{name}") for name in names]) > 20

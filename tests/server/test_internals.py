@@ -10,9 +10,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from antiphon.errors import StartupError
+from antiphon.runtime import uploads
 from antiphon.server.connections import protocols
 from antiphon.server.lifecycle import Server
-from antiphon.server.routes.audio import spool
 
 
 def rename_attribute(monkeypatch, owner, name):
@@ -50,4 +50,4 @@ def test_a_connection_s_attribute_is_missed_before_any_client_connects(monkeypat
 def test_the_form_parser_s_attribute_is_missed_before_any_upload(monkeypatch):
     rename_attribute(monkeypatch, MultiPartParser, "_current_part")
     with pytest.raises(StartupError, match=r"starlette .* has no MultiPartParser\._current_part"):
-        runpy.run_path(spool.__file__)
+        runpy.run_path(uploads.__file__)
