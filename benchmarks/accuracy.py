@@ -18,7 +18,7 @@ from transformers import AutoTokenizer
 
 from antiphon import LLM, SamplingParams
 from antiphon.asr.cutting import WINDOW
-from antiphon.asr.whisper.clip import DecodingOptions
+from antiphon.asr.recognizer import Options
 from antiphon.asr.whisper.hallucinations import without_loop
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
@@ -47,9 +47,7 @@ def recognize(
         async def one(recording: Recording) -> tuple[str, str]:
             with recognizer.clips.open(recording.samples(), Urgency.BULK) as clip:
                 odds = await clip.languages()
-                hypothesis = without_loop(
-                    await clip.decode(DecodingOptions(language=recording.language))
-                )
+                hypothesis = without_loop(await clip.decode(Options(language=recording.language)))
             return hypothesis.text, max(odds, key=odds.__getitem__)
 
         return asyncio.run(map_concurrently(recordings, 16, one))

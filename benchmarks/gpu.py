@@ -24,8 +24,7 @@ from transformers import GenerationConfig, GenerationMixin
 from antiphon.asr.live.pacing import Pacing
 from antiphon.asr.parakeet.recognizer import ParakeetRecognizer
 from antiphon.asr.parakeet.tasks import MAX_FRAMES, DecodeTask, Open, Rules, blocks_in
-from antiphon.asr.recognizer import Recognizer
-from antiphon.asr.whisper.clip import DecodingOptions
+from antiphon.asr.recognizer import Options, Recognizer
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.audio.pcm import Samples
 from antiphon.engine.client import Engine, new_id
@@ -234,7 +233,7 @@ def passes(recognizer: Recognizer) -> Iterator[Callable[[Samples, Urgency], Awai
     async def whisper(samples: Samples, urgency: Urgency) -> None:
         sampling = Sampling(max_tokens=1 + round(len(samples) / 16_000 * TOKENS_PER_SECOND))
         with recognizer.clips.open(samples, urgency) as clip:
-            await clip.decode(DecodingOptions(language="en", sampling=sampling))
+            await clip.decode(Options(language="en", sampling=sampling))
 
     def parakeet(samples: Samples, urgency: Urgency) -> Awaitable[object]:
         return recognizer.run(

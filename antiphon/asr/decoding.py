@@ -17,8 +17,8 @@ from antiphon.asr.language.tracker import (
 )
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.repair import Retry, Words, is_in_its_language, repair, utterance_pauses
-from antiphon.asr.segments import TimedWord, text_of, to_timed_words
-from antiphon.asr.transcript import Hypothesis, confidence
+from antiphon.asr.segments import TimedWord, to_timed_words
+from antiphon.asr.transcript import Hypothesis, confidence, text_of
 from antiphon.audio.vad import FRAME
 
 _EXCERPT_SECONDS = 6.0  # from which a model names the language

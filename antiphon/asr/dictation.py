@@ -1,7 +1,6 @@
 """Dictation: spoken punctuation takes effect, and numbers, dates and money become figures."""
 
 import dataclasses
-import difflib
 import functools
 import itertools
 import re
@@ -9,8 +8,16 @@ from collections.abc import Callable, Sequence
 
 from text_to_num import alpha2digit
 
-from antiphon.asr.segments import TimedWord, text_of
-from antiphon.asr.transcript import Word, normalize, with_text
+from antiphon.asr.segments import TimedWord
+from antiphon.asr.transcript import (
+    Word,
+    diff,
+    normalize,
+    normalize_each,
+    pieces_of,
+    text_of,
+    with_text,
+)
 from antiphon.errors import RequestError
 
 _Rules = dict[str, str | Callable[[re.Match[str]], str]]
@@ -155,9 +162,8 @@ def _marks(language: str) -> dict[str, str]:
 def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:
     """The text's words, with the times and the tokens of those that they stand for."""
     texts = re.findall(r"\s*\S+(?:\s+$)?|\s+", text)
-    old, new = [normalize(word.text) for word in words], list(map(normalize, texts))
     sources: list[Sequence[TimedWord]] = []
-    for _, a, b, c, d in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+    for _, a, b, c, d in diff(normalize_each(words), list(map(normalize, texts))):
         said, count = words[a:b] or words[max(0, a - 1) :][:1], d - c
         for index in range(count):  # words that were replaced are shared out evenly
             first = index * len(said) // count
@@ -166,6 +172,6 @@ def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:
 
 
 def _merged(words: Sequence[TimedWord], text: str) -> TimedWord:
-    pieces = tuple(piece for word in words for piece in word.pieces)
-    pieces = tuple(piece for piece in with_text(Word("", pieces), text).pieces if piece.data)
+    joined = with_text(Word("", tuple(pieces_of(words))), text)
+    pieces = tuple(piece for piece in joined.pieces if piece.data)
     return dataclasses.replace(words[0], text=text, end=words[-1].end, pieces=pieces)

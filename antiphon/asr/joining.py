@@ -8,15 +8,14 @@ import numpy as np
 import numpy.typing as npt
 
 from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Word, normalize
+from antiphon.asr.transcript import AnyWord, normalize
 
 _ANCHOR = 40  # letters at the end of the known words by which their place is found
 _SKIP, _SWAP = 16, 24  # what a wrong letter costs; a letter's distance from its place costs 1
 _SAME_WORD = 0.4  # seconds by which two alignments of one word may differ
 
 Integers = npt.NDArray[np.int64]
-AnyWords = Sequence[Word | TimedWord]
-W = TypeVar("W", bound=Word | TimedWord)
+W = TypeVar("W", bound=AnyWord)
 
 
 def drop_overlap(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
@@ -49,7 +48,7 @@ def splice(before: Sequence[W], found: Sequence[W], after: Sequence[W]) -> tuple
     return (*before, *found[: len(found) - common_prefix_length(found[-1:], after)], *after)
 
 
-def aligned_prefix_length(known: AnyWords, words: AnyWords) -> int:
+def aligned_prefix_length(known: Sequence[AnyWord], words: Sequence[AnyWord]) -> int:
     """How many leading `words` say what `known` says, however they are spelled or divided.
 
     Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
@@ -78,10 +77,10 @@ def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
     return costs
 
 
-def common_prefix_length(one: AnyWords, other: AnyWords) -> int:
+def common_prefix_length(one: Sequence[AnyWord], other: Sequence[AnyWord]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((i for i, (a, b) in pairs if _letters(a) != _letters(b)), min(len(one), len(other)))
 
 
-def _letters(word: Word | TimedWord) -> str:
+def _letters(word: AnyWord) -> str:
     return normalize(word.text) or word.text

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from antiphon.asr.transcript import Hypothesis
 from antiphon.audio.pcm import Samples
 from antiphon.audio.vad import FRAME
 from antiphon.config.transcription import SpeechOptions
-from antiphon.engine.client import Engine
-from antiphon.engine.messages import Sampling, Urgency
+from antiphon.engine.client import Engine, new_id
+from antiphon.engine.messages import Compute, Sampling, Urgency
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
 TOKENS_PER_SECOND = 50  # of audio, as usage is reported
@@ -32,7 +32,7 @@ class Options(SpeechOptions):
     language_per_utterance: bool = False
     translate: bool = False  # into English
     sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=UNCAPPED))
-    beams: int = 0  # the width of a beam search, if one is wanted
+    beams: int = 1  # 1 is greedy
     length_penalty: float = 1.0  # the power of its length by which a beam's logprob is divided
     cutting: Cutting = field(default_factory=Cutting)
     times: bool = False  # without them a word may span its whole stretch
@@ -59,9 +59,7 @@ class Prior(NamedTuple):
     certain_voice: bool | None = None  # None leaves it to the stretch's own voice activity
     checkpoint: int = 0  # the stretch's last, as `Recognizer.checkpoint` gave it
     cache: WindowCache | None = None
-    context: SpeechContext = (
-        SpeechContext()
-    )  # the router chooses it from the history, for each pass
+    context: SpeechContext = SpeechContext()  # chosen from the history for each pass
 
     def is_voice(self, stretch: Stretch) -> bool:
         """Whether the stretch is surely no mere noise."""
@@ -93,6 +91,10 @@ class Recognizer(ABC):
             yield
         finally:
             self.passes_open[urgency] -= 1
+
+    def job(self, task: object, urgency: Urgency, **fields: Any) -> Compute:
+        """Return a job for this model's worker, with any other `fields` of `Compute`."""
+        return Compute(id=new_id(), model=self.key, task=task, urgency=urgency, **fields)
 
     @abstractmethod
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:

@@ -2,8 +2,9 @@
 
 import asyncio
 import dataclasses
+import statistics
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import deque
 from collections.abc import AsyncGenerator, Generator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,9 +14,9 @@ from antiphon.asr.cutting import Cut, Stretch, cut, loud_spans
 from antiphon.asr.joining import drop_overlap
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
-from antiphon.asr.segments import LabelledTurn, Segment, TimedWord, Transcript, segments_of, text_of
+from antiphon.asr.segments import LabelledTurn, Segment, TimedWord, Transcript, segments_of
 from antiphon.asr.speakers import Labels, TurnFinder, assign_speakers
-from antiphon.asr.transcript import Piece, Word
+from antiphon.asr.transcript import AnyWord, Piece, pieces_of, text_of
 from antiphon.audio.files import Audio
 from antiphon.audio.reading import read_with
 from antiphon.audio.turns import SpeakerTurn
@@ -41,14 +42,14 @@ class Progress:
     def of(
         cls,
         seconds_done: float,
-        words: Sequence[Word | TimedWord],
+        words: Sequence[AnyWord],
         segments: Sequence[Segment],
         *,
         opening: bool,
     ) -> Self:
         """The `opening` words of a transcript have no space before them."""
-        text, pieces = text_of(words), [piece for word in words for piece in word.pieces]
-        return cls(seconds_done, text.lstrip() if opening else text, pieces, segments)
+        text = text_of(words)
+        return cls(seconds_done, text.lstrip() if opening else text, pieces_of(words), segments)
 
 
 class BaseTranscription(ABC):
@@ -78,6 +79,8 @@ class BaseTranscription(ABC):
 class Transcription(BaseTranscription):
     """Transcribes a recording whose channels are mixed to one."""
 
+    seconds_decoded = 0.0
+
     def __init__(
         self,
         router: Router,
@@ -94,7 +97,6 @@ class Transcription(BaseTranscription):
         if options.translate:  # a translation does not follow the sound closely enough to be joined
             cutting = dataclasses.replace(cutting, overlap=0.0)
         self.audio = audio
-        self._seconds_decoded = 0.0
         self._router = router
         self._options = options
         self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
@@ -103,10 +105,6 @@ class Transcription(BaseTranscription):
         self._seconds_done = 0.0
         self._finder, self._labels = finder, Labels(finder.names if finder else ())
         self._turns: list[SpeakerTurn] = []
-
-    @property
-    def seconds_decoded(self) -> float:
-        return self._seconds_decoded
 
     @property
     def transcript(self) -> Transcript:
@@ -185,13 +183,13 @@ class Transcription(BaseTranscription):
         segments, opening = segments_of(words), not self._segments
         self._segments += segments
         self._seconds_done = stretch.seam or stretch.end
-        self._seconds_decoded += stretch.seconds
+        self.seconds_decoded += stretch.seconds
         return Progress.of(self._seconds_done, words, segments, opening=opening)
 
 
 def most_spoken(segments: Sequence[Segment]) -> str | None:
-    spoken = Counter(segment.language for segment in segments for _ in segment.words)
-    return spoken.most_common(1)[0][0] if spoken else None
+    spoken = [segment.language for segment in segments for _ in segment.words]
+    return statistics.mode(spoken) if spoken else None
 
 
 class _Reader:

@@ -6,7 +6,6 @@ when it is framed in another way. Places are frames of the stretch.
 
 import bisect
 import dataclasses
-import difflib
 import functools
 import itertools
 import math
@@ -20,8 +19,8 @@ from antiphon.asr.context import LINE_NOISE
 from antiphon.asr.cutting import Stretch, frames, runs
 from antiphon.asr.joining import splice
 from antiphon.asr.language.tracker import is_written_in
-from antiphon.asr.segments import MIN_GAP_SECONDS, TimedWord, text_of
-from antiphon.asr.transcript import confidence, normalize
+from antiphon.asr.segments import MIN_GAP_SECONDS, TimedWord
+from antiphon.asr.transcript import confidence, diff, normalize_each, text_of
 
 _UTTERANCE_PAUSE = frames(0.25)
 _LEAD = frames(0.3)  # of the audio around a span that a retry also hears
@@ -166,9 +165,8 @@ def _gaps(words: Words, stretch: Stretch) -> Iterator[tuple[int, int]]:
 
 def _added_to(old: Words, found: Words) -> Words:
     """Merge by their text, so that filling a gap costs none of the words beside it."""
-    one, other = ([normalize(word.text) for word in words] for words in (old, found))
     merged: list[TimedWord] = []
-    for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
+    for tag, a, b, c, d in diff(normalize_each(old), normalize_each(found)):
         for word in found[c:d] if tag == "equal" or d - c > b - a else old[a:b]:
             start = max(word.start, merged[-1].start) if merged else word.start
             merged.append(dataclasses.replace(word, start=start, end=max(word.end, start)))

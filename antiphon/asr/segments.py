@@ -4,12 +4,12 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from antiphon.asr.cutting import Stretch
-from antiphon.asr.transcript import Hypothesis, Piece, Word, with_leading_space
+from antiphon.asr.transcript import AnyWord, Hypothesis, Piece, text_of, with_leading_space
 
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
@@ -114,10 +114,6 @@ class Transcript:
         return statistics.mode(word.model for word in self.words) if self.segments else None
 
 
-def text_of(words: Sequence[Word | TimedWord]) -> str:
-    return "".join(word.text for word in words)
-
-
 def displayed_words(source_words: Sequence[TimedWord]) -> list[TimedWord]:
     """Each word, or else the words of its translation, which share its time."""
     shown = []
@@ -166,19 +162,12 @@ def to_timed_words(hypothesis: Hypothesis, stretch: Stretch, model: str = "") ->
 
 
 def segments_of(words: Sequence[TimedWord]) -> list[Segment]:
-    def fits(group: Sequence[TimedWord]) -> bool:
-        return group[-1].end - group[0].start <= _LONGEST_SEGMENT
-
-    return [
-        Segment(tuple(group)) for sentence in _sentences(words) for group in _divide(sentence, fits)
-    ]
+    return [Segment(tuple(part)) for sentence in _sentences(words) for part in _divide(sentence)]
 
 
-def _divide(
-    words: Sequence[TimedWord], fits: Callable[[Sequence[TimedWord]], bool]
-) -> list[Sequence[TimedWord]]:
+def _divide(words: Sequence[TimedWord]) -> list[Sequence[TimedWord]]:
     """Halve a run of words until each part fits, at commas and pauses where there are any."""
-    if len(words) == 1 or fits(words):
+    if len(words) == 1 or words[-1].end - words[0].start <= _LONGEST_SEGMENT:
         return [words]
 
     def score(index: int) -> float:
@@ -188,7 +177,7 @@ def _divide(
         return 0.25 * clause + 0.5 * pause - abs(index / len(words) - 0.5)
 
     middle = max(range(1, len(words)), key=score)
-    return _divide(words[:middle], fits) + _divide(words[middle:], fits)
+    return _divide(words[:middle]) + _divide(words[middle:])
 
 
 def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
@@ -206,19 +195,19 @@ def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
     return ends_sentence(word, following) or paused or changed
 
 
-def ends_sentence(word: Word | TimedWord, following: Word | TimedWord) -> bool:
+def ends_sentence(word: AnyWord, following: AnyWord) -> bool:
     return has_stop(word) and not following.text.lstrip()[:1].islower()
 
 
-def has_stop(word: Word | TimedWord) -> bool:
+def has_stop(word: AnyWord) -> bool:
     return word.text.strip().rstrip(_CLOSERS).endswith(_SENTENCE_ENDS) and not is_abbreviation(word)
 
 
-def ends_clause(word: Word | TimedWord) -> bool:
+def ends_clause(word: AnyWord) -> bool:
     return word.text.rstrip(_CLOSERS).endswith(_CLAUSE_ENDS)
 
 
-def is_abbreviation(word: Word | TimedWord) -> bool:
+def is_abbreviation(word: AnyWord) -> bool:
     return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
 
 

@@ -1,5 +1,6 @@
 """What recognition produces."""
 
+import difflib
 import itertools
 import math
 import statistics
@@ -16,6 +17,10 @@ class Piece(NamedTuple):
     token: int
     data: bytes
     logprob: float
+
+    @property
+    def is_punctuation(self) -> bool:
+        return self.data.isascii() and not normalize(self.data.decode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +42,11 @@ class Word:
 Words = tuple[Word, ...]
 
 
-class HasPieces(Protocol):
-    """A word of any kind."""
+class AnyWord(Protocol):
+    """A `Word` or a `TimedWord`."""
+
+    @property
+    def text(self) -> str: ...
 
     @property
     def pieces(self) -> tuple[Piece, ...]: ...
@@ -60,37 +68,49 @@ class Hypothesis:
 
     @property
     def text(self) -> str:
-        return "".join(word.text for word in self.words)
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return [piece for word in self.words for piece in word.pieces]
+        return text_of(self.words)
 
     @property
     def tokens(self) -> list[int]:
-        return [piece.token for piece in self.pieces]
+        return [piece.token for piece in pieces_of(self.words)]
 
     @property
     def avg_logprob(self) -> float:
-        pieces = self.pieces
+        pieces = pieces_of(self.words)
         return sum(piece.logprob for piece in pieces) / (len(pieces) + 1)
 
 
-def mean_logprob(words: Sequence[Word]) -> float:
-    logprobs = [piece.logprob for word in words for piece in word.pieces]
+def text_of(words: Sequence[AnyWord]) -> str:
+    return "".join(word.text for word in words)
+
+
+def pieces_of(words: Sequence[AnyWord]) -> list[Piece]:
+    return [piece for word in words for piece in word.pieces]
+
+
+def mean_logprob(words: Sequence[AnyWord]) -> float:
+    logprobs = [piece.logprob for piece in pieces_of(words)]
     return sum(logprobs) / max(1, len(logprobs))
 
 
-def confidence(words: Sequence[HasPieces]) -> float:
+def confidence(words: Sequence[AnyWord]) -> float:
     """Return the geometric mean probability of what was spoken. Punctuation is often a guess."""
-    pieces = (piece for word in words for piece in word.pieces)
-    spoken = [p.logprob for p in pieces if not p.data.isascii() or normalize(p.data.decode())]
+    spoken = [piece.logprob for piece in pieces_of(words) if not piece.is_punctuation]
     return math.exp(statistics.fmean(spoken)) if spoken else 0.0
 
 
 def normalize(text: str) -> str:
     """Only its letters and digits, by which two spellings of a word are compared."""
     return "".join(filter(str.isalnum, text)).casefold()
+
+
+def normalize_each(words: Sequence[AnyWord]) -> list[str]:
+    return [normalize(word.text) for word in words]
+
+
+def diff(one: Sequence[str], other: Sequence[str]) -> Sequence[tuple[str, int, int, int, int]]:
+    """Return difflib's opcodes, which turn one list of words into the other."""
+    return difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
 
 
 def with_leading_space(words: Sequence[Word]) -> tuple[Word, ...]:

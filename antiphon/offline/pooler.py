@@ -76,13 +76,10 @@ class Pooler:
     ) -> list[PoolingRequestOutput[ClassificationOutput]]:
         self.frontend.check_output()
         inputs = self.frontend.tokenize(list(map(_text, prompts)), options)
-        rows, labels = (
-            map(self.frontend.finish, self._run(inputs, bar)),
-            self.frontend.config.labels,
-        )
-        return _outputs(
-            [ClassificationOutput(r.tolist(), labels[r.argmax()]) for r in rows], inputs
-        )
+        rows = map(self.frontend.finish, self._run(inputs, bar))
+        labels = self.frontend.config.labels
+        outputs = [ClassificationOutput(row.tolist(), labels[row.argmax()]) for row in rows]
+        return _outputs(outputs, inputs)
 
     def score(
         self, queries: Sequence[Any], documents: Sequence[Any], options: TokenizeOptions, bar: Any

@@ -115,7 +115,7 @@ def _decoder_options(options: TranscriptionOptions, base: Options, known: Langua
         sampling=dataclasses.replace(
             base.sampling, temperature=options.temperature, seed=options.seed
         ),
-        beams=options.beam_size if options.beam_size > 1 else 0,
+        beams=options.beam_size,
         times=base.times or options.labels_speakers,
     )
     decoding = with_language_codes(decoding, known, detecting=per_utterance)

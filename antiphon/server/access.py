@@ -114,7 +114,9 @@ class Access:
         # These routes check a client secret themselves, or find only its own calls.
         is_socket = path in (REALTIME, TRANSLATIONS) and scope["type"] == "websocket"
         is_call = scope.get("method") == "POST" and _OF_A_CALL.fullmatch(path)
-        brings_secret = bool(is_socket or is_call) and key[:3] == b"ek_"
+        brings_secret = bool(is_socket or is_call) and key.startswith(
+            client_secrets.PREFIX.encode()
+        )
         scope["has_api_key"] = bool(names)
         is_own_tenant = not self._settings.single_tenant if names else brings_secret
         scope["tenant"] = hashlib.sha256(key).hexdigest() if is_own_tenant else ""

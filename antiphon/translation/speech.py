@@ -10,8 +10,8 @@ from antiphon.asr.dictation import apply_dictation
 from antiphon.asr.language.tracker import is_written_in
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Decoded, Router
-from antiphon.asr.segments import Segment, TimedWord, segments_of, text_of, to_timed_words
-from antiphon.asr.transcript import normalize
+from antiphon.asr.segments import Segment, TimedWord, segments_of, to_timed_words
+from antiphon.asr.transcript import normalize, text_of
 
 ENGLISH = "en"
 _MIN_LENGTH = 0.25  # of a translation beside its source, in bytes

@@ -6,7 +6,8 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from antiphon.asr.segments import Segment, TimedWord, displayed_words, ends_clause, text_of
+from antiphon.asr.segments import Segment, TimedWord, displayed_words, ends_clause
+from antiphon.asr.transcript import text_of
 
 _UNSPACED = "\u2e80-\u9fff\uf900-\ufaff"  # Chinese and Japanese, whose lines may break anywhere
 # A mark that French sets apart stays with its word.

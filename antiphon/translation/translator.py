@@ -7,7 +7,7 @@ import json
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options
-from antiphon.asr.segments import text_of
+from antiphon.asr.transcript import text_of
 from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ReplyEnded, ReplyRequest, TextDelta
 from antiphon.engine.messages import Urgency

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.dictation import apply_dictation, to_written_form
-from antiphon.asr.segments import TimedWord, text_of
-from antiphon.asr.transcript import Hypothesis, Piece
+from antiphon.asr.segments import TimedWord
+from antiphon.asr.transcript import Hypothesis, Piece, text_of
 
 SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"]
 

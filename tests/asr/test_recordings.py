@@ -100,7 +100,7 @@ class Clip:
         german = np.mean([is_german(word) for word in self.words])
         return {code: german if code == "de" else 1 - german for code in among or ["en", "de"]}
 
-    async def decode(self, decoding):
+    async def decode(self, decoding, draft=()):
         await asyncio.sleep(0.001)
         return self.fault(
             Hypothesis(self.words, decoding.language, seconds=self.seconds), self.seconds, decoding
@@ -255,7 +255,7 @@ async def test_stretches_are_batched_and_all_freed_when_the_caller_leaves():
     whisper = Whisper()
     release = asyncio.Event()
 
-    async def stall(self, decoding, real=Clip.decode):
+    async def stall(self, decoding, draft, real=Clip.decode):
         if self.words[0].text == " 0":  # the others start from the first one's language
             return await real(self, decoding)
         if whisper.open == 8:

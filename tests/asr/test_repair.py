@@ -5,7 +5,7 @@ import pytest
 from antiphon.asr.context import SpeechHistory
 from antiphon.asr.recognizer import Options, Prior
 from antiphon.asr.router import Router
-from antiphon.asr.segments import text_of
+from antiphon.asr.transcript import text_of
 from tests import fakes
 from tests.asr.scripted import FOX, Scripted, stretch_of, written
 from tests.support import silence

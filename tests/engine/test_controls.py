@@ -1,12 +1,12 @@
 """Controls on the speech model, whose clips stay in the engine between requests."""
 
-from antiphon.asr.whisper.clip import DecodingOptions
+from antiphon.asr.recognizer import Options
 from antiphon.engine.control.controls import Controls
 from antiphon.engine.messages import Call, Urgency
 from tests import support
 
 FOX = "The quick brown fox jumps over the lazy dog."
-ENGLISH = DecodingOptions(language="en")
+ENGLISH = Options(language="en")
 
 
 async def test_a_clip_in_use_is_encoded_again_when_the_weights_change(recognizer):

@@ -10,7 +10,6 @@ import transformers
 
 from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.recognizer import Options, Prior
-from antiphon.asr.whisper.clip import DecodingOptions
 from antiphon.asr.whisper.recognizer import WhisperRecognizer
 from antiphon.asr.whisper.worker import WhisperWorker
 from antiphon.audio.vad import FRAME
@@ -23,7 +22,7 @@ from tests import support
 from tests.models.tiny import random_whisper
 
 SENTENCES = ["The quick brown fox jumps over the lazy dog.", "Please turn on the kitchen light."]
-ENGLISH = DecodingOptions(language="en")
+ENGLISH = Options(language="en")
 
 
 @contextlib.contextmanager
@@ -34,9 +33,9 @@ def exact(model, encoder_input="padded"):
         yield WhisperRecognizer(engine, "speech")
 
 
-async def decode(recognizer, samples, decoding=ENGLISH, align=False):
+async def decode(recognizer, samples, options=ENGLISH, align=False, draft=()):
     with recognizer.clips.open(samples, Urgency.FINAL) as clip:
-        hypothesis = await clip.decode(decoding)
+        hypothesis = await clip.decode(options, draft)
         return await clip.align(hypothesis) if align else hypothesis
 
 
@@ -108,10 +107,7 @@ async def test_the_default_path_hears_the_same_alone_in_a_batch_and_with_any_dra
         alone[1].tokens,
         [*alone[0].tokens[:3], 9, *alone[0].tokens[4:]],
     ):
-        assert (
-            await decode(recognizer, clips[0], DecodingOptions(language="en", draft=draft))
-            == alone[0]
-        )
+        assert await decode(recognizer, clips[0], draft=draft) == alone[0]
 
 
 @pytest.mark.parametrize("samples", [0, 1, 319, 320, 321, 479_999, 480_000])
@@ -121,11 +117,8 @@ async def test_a_clip_of_any_length_is_answered(recognizer, samples):
 
 
 async def test_long_hints_share_one_budget(recognizer):
-    hinted = DecodingOptions(
-        language="en", prompt="Some words. " * 600, hotwords="kitchen, light, " * 600
-    )
+    hinted = Options(language="en", prompt="Some words. " * 600, hotwords="kitchen, light, " * 600)
     with recognizer.clips.open(samples := support.speak(SENTENCES[1]), Urgency.FINAL) as clip:
         assert len(clip.command(hinted).prompt) <= 224
-    options = Options(language="en", prompt=hinted.prompt, hotwords=hinted.hotwords)
     stretch = Stretch(0, samples, np.ones(len(samples) // FRAME, np.float32), Cutting())
-    assert "kitchen" in (await recognizer.decode(stretch, options, Prior())).text.lower()
+    assert "kitchen" in (await recognizer.decode(stretch, hinted, Prior())).text.lower()

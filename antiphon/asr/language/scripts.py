@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon.asr.transcript import Word, with_text
+from antiphon.asr.transcript import Word, text_of, with_text
 
 _SCRIPT_OF = {"hans": "Hans", "cn": "Hans", "sg": "Hans", "my": "Hans"}
 _SCRIPT_OF |= {"hant": "Hant", "tw": "Hant", "hk": "Hant", "mo": "Hant"}
@@ -27,7 +27,7 @@ def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
     if not (script := language.partition("-")[2]):
         return words
     convert = _converter(script).convert
-    text = "".join(word.text for word in words)
+    text = text_of(words)
     if len(converted := convert(text)) != len(text):
         return tuple(with_text(word, convert(word.text)) for word in words)
     letters = iter(converted)

@@ -28,9 +28,9 @@ from antiphon.asr.live.turn import Turn
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
 from antiphon.asr.router import Decoded, Router
-from antiphon.asr.segments import has_stop, text_of
+from antiphon.asr.segments import has_stop
 from antiphon.asr.speakers import SpeakerFollower, assign_speakers, letter_label
-from antiphon.asr.transcript import Words
+from antiphon.asr.transcript import Words, text_of
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceState
 from antiphon.errors import AntiphonError

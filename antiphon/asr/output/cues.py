@@ -12,8 +12,8 @@ from antiphon.asr.segments import (
     ends_clause,
     ends_sentence,
     is_abbreviation,
-    text_of,
 )
+from antiphon.asr.transcript import text_of
 
 Words = Sequence[TimedWord]
 

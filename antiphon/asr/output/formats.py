@@ -1,12 +1,12 @@
 """A transcript as OpenAI's verbose and diarized JSON, as lines, and as RTTM."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from antiphon.asr.language.codes import language_name
-from antiphon.asr.segments import Segment, TimedWord, Transcript, text_of
-from antiphon.asr.transcript import compression_ratio
+from antiphon.asr.segments import Segment, TimedWord, Transcript
+from antiphon.asr.transcript import compression_ratio, mean_logprob, pieces_of, text_of
 
 
 def heading(transcript: Transcript, translated: bool) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def word_objects(segments: Iterable[Segment]) -> list[dict[str, Any]]:
             "word": word.text.strip(),
             "start": round(word.start, 3),
             "end": round(word.end, 3),
-            **({"probability": round(math.exp(_mean_logprob([word])), 4)} if word.pieces else {}),
+            **({"probability": round(math.exp(mean_logprob([word])), 4)} if word.pieces else {}),
             **_speaker(word),
         }
         for segment in segments
@@ -100,9 +100,9 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
         "start": round(segment.start, 3),
         "end": round(segment.end, 3),
         "text": segment.text,
-        "tokens": [piece.token for word in segment.source_words for piece in word.pieces],
+        "tokens": [piece.token for piece in pieces_of(segment.source_words)],
         "temperature": decode.temperature,
-        "avg_logprob": _mean_logprob(segment.source_words),
+        "avg_logprob": mean_logprob(segment.source_words),
         "compression_ratio": compression_ratio(segment.text),
         "no_speech_prob": decode.no_speech_prob,
         "language": segment.language,
@@ -115,8 +115,3 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
 
 def _speaker(said: Segment | TimedWord) -> dict[str, str]:
     return {"speaker": said.speaker} if said.speaker else {}
-
-
-def _mean_logprob(words: Sequence[TimedWord]) -> float:
-    logprobs = [piece.logprob for word in words for piece in word.pieces]
-    return sum(logprobs) / len(logprobs)

@@ -15,11 +15,19 @@ from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, DecodeTask, O
 from antiphon.asr.parakeet.terms import terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
 from antiphon.asr.recognizer import Options, Prior, Recognizer, WindowCache
-from antiphon.asr.segments import text_of
-from antiphon.asr.transcript import Hypothesis, Words, confidence, normalize, shift_times, with_text
+from antiphon.asr.transcript import (
+    Hypothesis,
+    Words,
+    confidence,
+    normalize,
+    normalize_each,
+    shift_times,
+    text_of,
+    with_text,
+)
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
-from antiphon.engine.client import Engine, new_id
-from antiphon.engine.messages import Compute, Urgency
+from antiphon.engine.client import Engine
+from antiphon.engine.messages import Urgency
 
 # Parakeet repeats a word that the audio ends on, or invents a sequel. A little silence stops that.
 _CLOSING_SILENCE = 3 * STRIDE
@@ -98,7 +106,7 @@ class ParakeetRecognizer(Recognizer):
         # A word is often written before it is spoken, so the context's last word marks the border.
         times = [(word.start or 0) - start for word in words]
         first = sum(time < -_EARLY / 2 for time in times)
-        texts = [normalize(word.text) for word in words[:first]]
+        texts = normalize_each(words[:first])
         if texts[-2:-1] == [normalize(context.last_word)] != texts[-1:]:
             first -= confidence(words[first - 1 : first]) > _LIKELY
         own = shift_times(words[first : sum(time < stretch.seconds for time in times)], -start)
@@ -110,14 +118,7 @@ class ParakeetRecognizer(Recognizer):
     async def run(self, task: DecodeTask, urgency: Urgency, context: str | None = None) -> Words:
         rows = len(task.samples) // STRIDE - (task.blocks - (not task.rest)) * BLOCK
         room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
-        job = Compute(
-            id=new_id(),
-            model=self.key,
-            task=task,
-            urgency=urgency,
-            cost=rows / room,
-            context=context,
-        )
+        job = self.job(task, urgency, cost=rows / room, context=context)
         with self.counting(urgency):
             plain, biased = map(self._pieces.words, await self.engine.compute(job))
         terms = task.rules.terms
@@ -126,14 +127,7 @@ class ParakeetRecognizer(Recognizer):
     def _cached(self, cache: WindowCache) -> str | None:
         """Return the engine's context for a window's frozen blocks, if it has room for one."""
         if self.key not in cache.contexts and self.free_streams:
-            opening = Compute(
-                id=new_id(),
-                model=self.key,
-                task=Open(),
-                urgency=Urgency.FINAL,
-                cost=0,
-                context_tokens=MAX_FRAMES,
-            )
+            opening = self.job(Open(), Urgency.FINAL, cost=0, context_tokens=MAX_FRAMES)
             cache.enter_context(self.engine.open(opening))
             cache.callback(self._free_a_stream)
             cache.contexts[self.key], self.free_streams = opening.id, self.free_streams - 1
@@ -152,7 +146,7 @@ def _rules_for(options: Options) -> Rules:
     return Rules(
         alphabets=frozenset(["LATIN"] if latin else ()),
         terms=terms_of(options.hotwords, options.prompt),
-        beams=max(options.beams, 1),
+        beams=options.beams,
         sampling=sampling if sampling.temperature else None,
     )
 

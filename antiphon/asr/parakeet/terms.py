@@ -4,7 +4,6 @@ Terms are matched letter by letter, in any case, so it does not matter which tok
 """
 
 import dataclasses
-import difflib
 import functools
 import re
 from collections import Counter
@@ -12,7 +11,16 @@ from collections.abc import Sequence
 
 from antiphon.asr.parakeet.tasks import Term
 from antiphon.asr.parakeet.vocabulary import Pieces
-from antiphon.asr.transcript import Word, Words, confidence, mean_logprob, normalize, with_text
+from antiphon.asr.transcript import (
+    Word,
+    Words,
+    confidence,
+    diff,
+    mean_logprob,
+    normalize,
+    normalize_each,
+    with_text,
+)
 
 _BONUS_PER_TOKEN = 3.5  # logprob for each token of a hotword after its first, and at least once
 _MAX_BONUS = 14.0
@@ -57,10 +65,9 @@ def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Piece
     likely as the words that it replaces.
     """
     spellings = {normalize(term.spelling) for term in terms}
-    one, other = ([normalize(word.text) for word in words] for words in (plain, biased))
+    one, other = normalize_each(plain), normalize_each(biased)
     words, biased = list(with_given_case(plain, terms)), with_given_case(biased, terms)
-    changes = difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
-    for tag, a, b, c, d in reversed(changes):
+    for tag, a, b, c, d in reversed(diff(one, other)):
         found = spellings & set(other[c:d])
         is_shorter = len("".join(other[c:d])) <= len("".join(one[a:b]))
         splits_into_terms = is_shorter and found == set(other[c:d])

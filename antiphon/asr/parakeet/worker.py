@@ -91,13 +91,11 @@ class ParakeetWorker(Worker):
             decoded = yield from self._decode(
                 list(passes.values()), [known[i] for i in passes], ends
             )
-            known = [
-                dict(zip(passes, decoded, strict=True)).get(i, each) for i, each in enumerate(known)
-            ]
             pending = [i for i, input in passes.items() if input.freeze]
-            for i in pending:
-                if (state := states[i]) is not None:
-                    state["encoder"] = known[i]
+            for i, after in zip(passes, decoded, strict=True):
+                known[i] = after
+                if i in pending and (state := states[i]) is not None:
+                    state["encoder"] = after
         return [
             k.search.result if job.rest else k.ahead for job, k in zip(jobs, known, strict=True)
         ]
@@ -110,11 +108,7 @@ class ParakeetWorker(Worker):
             return kept
         zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
         search = Search(head, self._pieces, job.rules, zeros)
-        return (
-            kept._replace(search=search)
-            if kept
-            else EncoderState(EncoderCache(), zeros[:0], search)
-        )
+        return (kept or EncoderState(EncoderCache(), zeros[:0], search))._replace(search=search)
 
     def _next(self, job: DecodeTask, known: EncoderState) -> EncoderInput | None:
         """The next block that is lacking, or else the rest."""

@@ -9,36 +9,22 @@ from pathlib import Path
 
 from antiphon.asr.cutting import WINDOW, runs
 from antiphon.asr.language.scripts import in_script, without_script
-from antiphon.asr.recognizer import Recognizer
-from antiphon.asr.transcript import Hypothesis
+from antiphon.asr.recognizer import Options, Recognizer
+from antiphon.asr.transcript import Hypothesis, pieces_of
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, Align, Encode, positions_for
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary, group_words
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import new_id
-from antiphon.engine.messages import Compute, Generate, Probe, Sampling, Tokens, Urgency
+from antiphon.engine.messages import Generate, Probe, Sampling, Tokens, Urgency
 
 _TOKENS_PER_SECOND = 25  # more than anyone says, in any script
 _POSITION_SECONDS = POSITION / SAMPLE_RATE
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DecodingOptions:
-    language: str
-    translate: bool = False
-    prompt: str = ""
-    hotwords: str = ""
-    draft: Sequence[int] = ()
-    # How to choose tokens. Whisper's own stop token and rules are added to it.
-    sampling: Sampling = dataclasses.field(default_factory=lambda: Sampling(max_tokens=MAX_TOKENS))
-
-
 class Clips:
     def __init__(self, recognizer: Recognizer) -> None:
-        self.engine, self.key, facts = recognizer.engine, recognizer.key, recognizer.facts
-        self.vocabulary = Vocabulary(Path(facts["folder"]))
-        self._counting = recognizer.counting
-        self._encoder_input: str = facts["encoder_input"]
-        self._batch_positions: int = facts["batch_positions"]
+        self._recognizer = recognizer
+        self.vocabulary = Vocabulary(Path(recognizer.facts["folder"]))
 
     @contextlib.contextmanager
     def open(self, samples: Samples, urgency: Urgency, *, live: bool = False) -> Iterator["Clip"]:
@@ -48,37 +34,30 @@ class Clips:
         """
         if len(samples) > WINDOW:
             raise ValueError(f"a clip holds at most {WINDOW} samples, not {len(samples)}")
-        tail = self._encoder_input == "tail" or (
-            self._encoder_input == "tail-for-partials" and urgency is Urgency.PARTIAL
-        )
+        recognizer, mode = self._recognizer, self._recognizer.facts["encoder_input"]
+        tail = mode == "tail" or (mode == "tail-for-partials" and urgency is Urgency.PARTIAL)
         positions = positions_for(len(samples)) if tail else POSITIONS
-        encode = Compute(
-            id=new_id(),
-            model=self.key,
-            task=Encode(samples),
-            urgency=urgency,
-            cost=positions / self._batch_positions,
-            context_tokens=positions,
-        )
+        cost = positions / recognizer.facts["batch_positions"]
+        encode = recognizer.job(Encode(samples), urgency, cost=cost, context_tokens=positions)
         # If it fails, so does each command that names it.
-        with self._counting(urgency), self.engine.open(encode):
-            yield Clip(self, encode.id, len(samples), urgency, live)
+        with recognizer.counting(urgency), recognizer.engine.open(encode):
+            yield Clip(recognizer, self.vocabulary, encode.id, len(samples), urgency, live)
 
 
+@dataclass(frozen=True, slots=True)
 class Clip:
     """Audio whose encoder state is in the engine, or on its way there."""
 
-    def __init__(self, clips: Clips, id: str, samples: int, urgency: Urgency, live: bool) -> None:
-        self._engine, self._key = clips.engine, clips.key
-        self._vocabulary = clips.vocabulary
-        self._id = id
-        self._samples = samples
-        self._urgency = urgency
-        self._live = live
+    recognizer: Recognizer
+    vocabulary: Vocabulary
+    id: str  # of the engine's context
+    length: int  # in samples
+    urgency: Urgency
+    live: bool
 
     async def languages(self, among: Sequence[str] = ()) -> dict[str, float]:
         """The probability of each language, or of each `among` a few."""
-        vocabulary = self._vocabulary
+        vocabulary = self.vocabulary
         codes = list(among or vocabulary.languages)
         if len(codes) == 1:
             return {codes[0]: 1.0}
@@ -90,24 +69,21 @@ class Clip:
         total = sum(weights)
         return {code: weight / total for code, weight in zip(codes, weights, strict=True)}
 
-    async def decode(self, options: DecodingOptions) -> Hypothesis:
-        return self.hypothesis(options, await self.run(self.command(options)))
+    async def decode(self, options: Options, draft: Sequence[int] = ()) -> Hypothesis:
+        return self.hypothesis(options, await self.run(self.command(options, draft)))
 
     async def align(self, hypothesis: Hypothesis, *, translated: bool = False) -> Hypothesis:
         """The same words with their times, in seconds from the clip's start."""
         if not hypothesis.words:
             return hypothesis
-        opening = self._vocabulary.opening(hypothesis.language, translated)
-        marks = [i for i, piece in enumerate(hypothesis.pieces) if _is_punctuation(piece.data)]
-        task = Align(opening, hypothesis.tokens, max(1, self._samples // POSITION), marks)
-        starts, attended = await self._engine.compute(
-            Compute(
-                id=new_id(), model=self._key, task=task, urgency=self._urgency, context=self._id
-            )
-        )
+        opening = self.vocabulary.opening(hypothesis.language, translated)
+        marks = [i for i, piece in enumerate(pieces_of(hypothesis.words)) if piece.is_punctuation]
+        task = Align(opening, hypothesis.tokens, max(1, self.length // POSITION), marks)
+        job = self.recognizer.job(task, self.urgency, context=self.id)
+        starts, attended = await self.recognizer.engine.compute(job)
         words, first = [], 0
         for word in hypothesis.words:
-            spoken = [i for i, piece in enumerate(word.pieces) if not _is_punctuation(piece.data)]
+            spoken = [i for i, piece in enumerate(word.pieces) if not piece.is_punctuation]
             last = first + (spoken[-1] + 1 if spoken else len(word.pieces))
             start, end = (starts[index] * _POSITION_SECONDS for index in (first, last))
             words.append(dataclasses.replace(word, start=start, end=end))
@@ -115,12 +91,12 @@ class Clip:
         times = tuple((a * _POSITION_SECONDS, b * _POSITION_SECONDS) for a, b in runs(attended))
         return dataclasses.replace(hypothesis, words=tuple(words), covered=times)
 
-    def command(self, options: DecodingOptions) -> Generate:
+    def command(self, options: Options, draft: Sequence[int] = ()) -> Generate:
         """The request that `decode` sends, for a search to build on."""
-        vocabulary = self._vocabulary
+        vocabulary = self.vocabulary
         hints = vocabulary.hints(options.prompt, options.hotwords)
-        prompt = hints + vocabulary.opening(options.language, options.translate)
-        plausible = 16 + _TOKENS_PER_SECOND * self._samples // SAMPLE_RATE
+        prompt = hints + vocabulary.opening(options.language or "en", options.translate)
+        plausible = 16 + _TOKENS_PER_SECOND * self.length // SAMPLE_RATE
         sampling = dataclasses.replace(
             options.sampling,
             max_tokens=min(options.sampling.max_tokens, plausible, MAX_TOKENS - len(prompt) - 1),
@@ -130,24 +106,25 @@ class Clip:
             logprobs=options.sampling.logprobs or 0,
         )
         probe = Probe(len(hints), [vocabulary.no_speech])
-        return self._generate(prompt, sampling, probe, options.draft)
+        return self._generate(prompt, sampling, probe, draft)
 
     async def run(self, command: Generate) -> Tokens:
         """The whole output of a request that does not stream."""
-        async with contextlib.aclosing(self._engine.generate(command)) as outputs:
+        async with contextlib.aclosing(self.recognizer.engine.generate(command)) as outputs:
             return await anext(outputs)
 
-    def hypothesis(self, options: DecodingOptions, output: Tokens) -> Hypothesis:
+    def hypothesis(self, options: Options, output: Tokens) -> Hypothesis:
         logprobs = [scores[0].logprob for scores in output.scores]
-        pieces = self._vocabulary.pieces(output.tokens, logprobs)
-        written = "en" if options.translate else options.language
+        pieces = self.vocabulary.pieces(output.tokens, logprobs)
+        spoken = options.language or "en"
+        written = "en" if options.translate else spoken
         return Hypothesis(
             words=in_script(group_words(pieces, without_script(written)), written),
-            language=without_script(options.language),
+            language=without_script(spoken),
             no_speech_prob=math.exp(output.probed[0]) if output.probed else 0.0,
             temperature=options.sampling.temperature,
             finish_reason=output.finish_reason,
-            seconds=self._samples / SAMPLE_RATE,
+            seconds=self.length / SAMPLE_RATE,
         )
 
     def _generate(
@@ -155,17 +132,13 @@ class Clip:
     ) -> Generate:
         return Generate(
             id=new_id(),
-            model=self._key,
+            model=self.recognizer.key,
             prompt=prompt,
             sampling=sampling,
-            urgency=self._urgency,
-            context=self._id,
+            urgency=self.urgency,
+            context=self.id,
             draft=draft,
             probe=probe,
-            live=self._live,
+            live=self.live,
             stream=False,
         )
-
-
-def _is_punctuation(data: bytes) -> bool:
-    return data.isascii() and not any(character.isalnum() for character in data.decode())

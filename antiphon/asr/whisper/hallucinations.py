@@ -3,7 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from antiphon.asr.transcript import Hypothesis, Word, compression_ratio, mean_logprob, normalize
+from antiphon.asr.transcript import (
+    Hypothesis,
+    Word,
+    compression_ratio,
+    mean_logprob,
+    normalize,
+    normalize_each,
+)
 
 _LOOP_COMPRESSION = 2.4  # Whisper's authors call text that compresses better than this a loop
 _TOKENS_PER_SECOND = 7  # but people repeat themselves too, and rarely faster than this
@@ -25,8 +32,7 @@ def is_looping(hypothesis: Hypothesis) -> bool:
 
 def before_repetition(words: Sequence[Word], length: int) -> int:
     """How many words come before the first return of a phrase of this length."""
-    texts = [normalize(word.text) for word in words]
-    seen = set()
+    texts, seen = normalize_each(words), set()
     for index in range(len(words) - length + 1):
         if (phrase := tuple(texts[index : index + length])) in seen:
             return index

@@ -9,8 +9,11 @@ from antiphon.asr.transcript import (
     Hypothesis,
     Word,
     Words,
+    diff,
     mean_logprob,
     normalize,
+    normalize_each,
+    text_of,
     with_leading_space,
 )
 
@@ -26,9 +29,9 @@ def reconcile(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
     goes on with a list. Its own probabilities share that mistake, and so cannot judge it.
     """
     terms = set(map(normalize, hints.replace(",", " ").split())) - {""}
-    one, other = ([normalize(word.text) for word in each.words] for each in (hinted, plain))
+    one, other = normalize_each(hinted.words), normalize_each(plain.words)
     words: list[Word] = []
-    for tag, a, b, c, d in difflib.SequenceMatcher(None, one, other, autojunk=False).get_opcodes():
+    for tag, a, b, c, d in diff(one, other):
         ours, theirs = hinted.words[a:b], plain.words[c:d]
         stutters = not theirs and one[a:b] in (one[a - 1 : a], one[b : b + 1])
         keep = tag == "equal" or (not stutters and _prefers_hinted(ours, theirs, terms))
@@ -38,7 +41,7 @@ def reconcile(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
 
 
 def _prefers_hinted(ours: Words, theirs: Words, terms: set[str]) -> bool:
-    one, other = ("".join(normalize(word.text) for word in words) for words in (ours, theirs))
+    one, other = normalize(text_of(ours)), normalize(text_of(theirs))
     # A name may have been heard as several words, but not as a whole phrase.
     if not ours or _length(other) > 2 * _length(one) + 8:
         return mean_logprob(theirs) < _LIKELY

@@ -7,8 +7,8 @@ from antiphon.asr.cutting import Stretch, normalize_level
 from antiphon.asr.language.tracker import LanguageProbs, sound_evidence
 from antiphon.asr.recognizer import Options, Prior, Recognizer
 from antiphon.asr.transcript import Hypothesis
-from antiphon.asr.whisper.beam_search import BeamSearch
-from antiphon.asr.whisper.clip import Clip, Clips, DecodingOptions
+from antiphon.asr.whisper.beam_search import beam_search
+from antiphon.asr.whisper.clip import Clip, Clips
 from antiphon.asr.whisper.hallucinations import is_hallucination, is_looping, without_loop
 from antiphon.asr.whisper.hints import reconcile
 from antiphon.asr.whisper.vocabulary import MAX_TOKENS
@@ -36,15 +36,8 @@ class WhisperRecognizer(Recognizer):
         ) as clip:
             probs = await clip.languages(options.wanted)
             state = prior.language.updated(list(probs), sound_evidence(probs, stretch.spoken))
-            decoding = DecodingOptions(
-                language=state.likeliest(),
-                translate=options.translate,
-                prompt=options.prompt,
-                hotwords=options.hotwords,
-                draft=prior.draft,
-                sampling=options.sampling,
-            )
-            best, unhinted = await _hypotheses(clip, decoding, options)
+            options = dataclasses.replace(options, language=state.likeliest())
+            best, unhinted = await _hypotheses(clip, options, prior.draft)
             if is_hallucination(unhinted, certain_voice=prior.is_voice(stretch)):
                 best = dataclasses.replace(best, words=(), finish_reason="stop")
             elif options.sampling.max_tokens >= MAX_TOKENS and not _is_complete(best):
@@ -64,20 +57,19 @@ class WhisperRecognizer(Recognizer):
 
     async def calibrate(self, silence: Samples) -> None:
         with self.clips.open(silence, Urgency.FINAL) as clip:
-            await clip.decode(DecodingOptions(language="en", sampling=_PASS))
+            await clip.decode(Options(language="en", sampling=_PASS))
 
 
 async def _hypotheses(
-    clip: Clip, decoding: DecodingOptions, options: Options
+    clip: Clip, options: Options, draft: Sequence[int]
 ) -> tuple[Hypothesis, Hypothesis]:
     """Return the best, and the one that tells whether anything was said: hints could fake that."""
-    if options.beams:
-        found = await BeamSearch(options.beams, options.length_penalty).decode(clip, decoding)
-    else:
-        found = await clip.decode(decoding)
-    if hints := f"{decoding.hotwords} {decoding.prompt}".strip():
-        unhinted = dataclasses.replace(decoding, prompt="", hotwords="", draft=found.tokens)
-        if _is_complete(plain := await clip.decode(unhinted)):
+    found = await (
+        beam_search(clip, options, draft) if options.beams > 1 else clip.decode(options, draft)
+    )
+    if hints := f"{options.hotwords} {options.prompt}".strip():
+        unhinted = dataclasses.replace(options, prompt="", hotwords="")
+        if _is_complete(plain := await clip.decode(unhinted, found.tokens)):
             return reconcile(found, plain, hints) if _is_complete(found) else plain, plain
     return found, found
 

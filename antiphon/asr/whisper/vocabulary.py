@@ -60,12 +60,8 @@ class Vocabulary:
     def opening(self, language: str, translate: bool = False) -> list[int]:
         """The tokens that start a transcript."""
         task = "translate" if translate else "transcribe"
-        names = (
-            [without_script(language), task, "notimestamps"]
-            if self.multilingual
-            else ["notimestamps"]
-        )
-        return [self.start, *map(self._special, names)]
+        names = [without_script(language), task] if self.multilingual else []
+        return [self.start, *map(self._special, [*names, "notimestamps"])]
 
     def pieces(self, tokens: Sequence[int], logprobs: Sequence[float]) -> list[Piece]:
         """The tokens that stand for text, with their bytes."""

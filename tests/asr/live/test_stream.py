@@ -13,7 +13,7 @@ from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.asr.live.jobs import DecodeJob, VadJob
 from antiphon.asr.live.stream import StreamState
 from antiphon.asr.router import Router
-from antiphon.asr.segments import text_of
+from antiphon.asr.transcript import text_of
 from tests import fakes
 from tests.asr.scripted import FOX, Scripted
 from tests.support import silence

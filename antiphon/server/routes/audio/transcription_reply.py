@@ -15,7 +15,7 @@ from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.recognizer import TOKENS_PER_SECOND
 from antiphon.asr.recordings import Progress
 from antiphon.asr.segments import Transcript
-from antiphon.asr.transcript import Piece
+from antiphon.asr.transcript import Piece, pieces_of
 from antiphon.audio.files import AudioFile
 from antiphon.errors import RequestError
 from antiphon.runtime.models import Models
@@ -87,7 +87,6 @@ class TranscriptionReply:
         if format in ("srt", "vtt"):
             return subtitles(transcript, format, self._rules)
         usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
-        pieces = (piece for word in transcript.words for piece in word.pieces)
         body: Json = {"text": transcript.text}
         if format == "verbose_json":
             body = formats.verbose(transcript, translated=self._translated, words=self._with_words)
@@ -100,7 +99,7 @@ class TranscriptionReply:
             body
             | _languages(transcript)
             | formats.omissions(transcript)
-            | self._logprobs(pieces)
+            | self._logprobs(pieces_of(transcript.words))
             | {"usage": usage, "model": self.model}
         )
 

@@ -111,7 +111,7 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
         raise RequestError(message, status=404, code="not_supported")
     request, calls = offer.request, runtime.calls
     setup = Setup.initial(Capabilities(runtime, track=peer.PLAYED), offer.session)
-    owners = {client_secrets.fingerprint(runtime.signers, runtime.caller.tenant)}
+    owners = {_owner(runtime)}
     if secret := presented_secret(request):
         owners.add(client_secrets.minter_fingerprint(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
@@ -142,12 +142,13 @@ async def sideband(socket: WebSocket, protocol: str | None) -> None:
     await call.link.serve_sideband(SocketLink(socket), dumps(call.greeting().events[0]))
 
 
+def _owner(runtime: Runtime) -> str:
+    return client_secrets.fingerprint(runtime.signers, runtime.caller.tenant)
+
+
 def _find(runtime: Runtime, id: str) -> OpenCall:
     call = runtime.calls.get(id)
-    if (
-        not call
-        or client_secrets.fingerprint(runtime.signers, runtime.caller.tenant) not in call.owners
-    ):
+    if not call or _owner(runtime) not in call.owners:
         message = f"There is no call {id[:100]!r}. It may have ended, or be another key's."
         raise RequestError(message, status=404, code="call_id_not_found", param="call_id")
     return call

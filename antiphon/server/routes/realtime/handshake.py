@@ -1,14 +1,43 @@
-"""What a caller asks of a session before it opens, by its address and by its key."""
+"""The opening of a session: what its address and its key ask for, and its admission."""
 
+import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 from starlette.requests import HTTPConnection
+from starlette.websockets import WebSocket
 
 from antiphon.errors import RequestError
+from antiphon.realtime.driver import Driver
+from antiphon.realtime.link import Link
+from antiphon.realtime.session import Session
+from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import client_secrets
 from antiphon.server.access import presented_key
+from antiphon.server.connections import CONNECTION_LOST
+from antiphon.server.http import ErrorResponse, runtime_of
+
+Opening = tuple[Link, Session, list[tuple[bytes, bytes]]]  # with headers for the handshake
+
+
+async def serve_socket(
+    socket: WebSocket, begin: Callable[[Runtime], Opening], subprotocol: str | None
+) -> None:
+    """Run the session that `begin` opens, or deny the handshake if it or admission refuses."""
+    runtime = runtime_of(socket)
+    with contextlib.ExitStack() as held:
+        try:
+            link, session, headers = begin(runtime)
+            held.enter_context(runtime.admission.session(runtime.account))
+        except RequestError as error:
+            await socket.send_denial_response(ErrorResponse(error))
+            return
+        metrics.SOCKETS.inc()
+        await socket.accept(subprotocol, headers)
+        lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
+        await Driver(link, session, runtime).run(lost)
 
 
 def presented_secret(connection: HTTPConnection) -> str | None:
@@ -20,7 +49,7 @@ def presented_secret(connection: HTTPConnection) -> str | None:
 def given_session(connection: HTTPConnection, runtime: Runtime) -> dict[str, Any]:
     query, offers = connection.query_params, connection.scope.get("subprotocols", ())
 
-    # The last two are refused there, by name.
+    # The session's setup refuses `language` and `to_language` by name.
     given: dict[str, Any] = {
         name: query[name] for name in ("model", "language", "to_language") if query.get(name)
     }

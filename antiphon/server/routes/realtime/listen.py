@@ -1,7 +1,6 @@
 """Deepgram's /v1/listen: a socket for live audio, and a POST for a recording."""
 
 import asyncio
-import contextlib
 import functools
 import hashlib
 from typing import IO, Any
@@ -26,36 +25,27 @@ from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
 from antiphon.realtime.dialects.deepgram.recording import RecordingReply
-from antiphon.realtime.driver import Driver
 from antiphon.realtime.meter import check_channels
 from antiphon.realtime.session import Session
-from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.transcription import transcribe
 from antiphon.server.access import KEY_SCHEMES
-from antiphon.server.connections import CONNECTION_LOST
 from antiphon.server.endpoint import Endpoint
-from antiphon.server.http import LISTEN, ErrorResponse, runtime_of
+from antiphon.server.http import LISTEN, runtime_of
+from antiphon.server.routes.realtime.handshake import Opening, serve_socket
 
 Recorded = tuple[ListenQuery, StreamConfig, IO[bytes]]
 
 
 async def listen(socket: WebSocket) -> None:
-    runtime, out = runtime_of(socket), Outputs()
-    with contextlib.ExitStack() as place:
-        try:
-            query = ListenQuery.from_pairs(socket.query_params.multi_items())
-            link = DecodingLink(socket, query, functools.partial(check_channels, runtime))
-            dialect = DeepgramDialect(out, query, query.stream_config(runtime), link)
-            place.enter_context(runtime.admission.session(runtime.account))
-        except RequestError as error:
-            await socket.send_denial_response(ErrorResponse(error))
-            return
-        metrics.SOCKETS.inc()
-        scheme = next((each for each in socket.scope["subprotocols"] if each in KEY_SCHEMES), None)
-        await socket.accept(scheme, [(b"dg-request-id", dialect.formatter.id.encode())])
-        lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
-        await Driver(link, Session(out, [], dialect), runtime).run(lost)
+    def begin(runtime: Runtime) -> Opening:
+        out, query = Outputs(), ListenQuery.from_pairs(socket.query_params.multi_items())
+        link = DecodingLink(socket, query, functools.partial(check_channels, runtime))
+        dialect = DeepgramDialect(out, query, query.stream_config(runtime), link)
+        return link, Session(out, [], dialect), [(b"dg-request-id", dialect.formatter.id.encode())]
+
+    scheme = next((each for each in socket.scope["subprotocols"] if each in KEY_SCHEMES), None)
+    await serve_socket(socket, begin, scheme)
 
 
 async def read_recording(request: Request, _: Any) -> Recorded:

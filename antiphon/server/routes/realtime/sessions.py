@@ -1,6 +1,5 @@
 """The routes: the sockets for realtime sessions and for translation, and their client secrets."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, Literal
@@ -17,18 +16,20 @@ from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.openai.translation import TranslationDialect, TranslationSetup
 from antiphon.realtime.dialects.registry import open_session
 from antiphon.realtime.dialects.shapes import Shape
-from antiphon.realtime.driver import Driver
 from antiphon.realtime.link import SocketLink
 from antiphon.realtime.session import Session
-from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import client_secrets
 from antiphon.server.access import REALTIME, TRANSLATIONS
-from antiphon.server.connections import CONNECTION_LOST
 from antiphon.server.endpoint import Endpoint
-from antiphon.server.http import ErrorResponse, JsonResponse, runtime_of
+from antiphon.server.http import JsonResponse
 from antiphon.server.routes.realtime import calls
-from antiphon.server.routes.realtime.handshake import given_session, presented_secret
+from antiphon.server.routes.realtime.handshake import (
+    Opening,
+    given_session,
+    presented_secret,
+    serve_socket,
+)
 
 SUBPROTOCOL = "realtime"
 _SECRET = {"value": str, "expires_at": int, "session": dict}
@@ -98,18 +99,10 @@ async def translation(socket: WebSocket) -> None:
 
 
 async def _serve(socket: WebSocket, begin: Callable[[Runtime, Event], Session]) -> None:
-    runtime = runtime_of(socket)
-    with contextlib.ExitStack() as place:
-        try:
-            session = begin(runtime, given_session(socket, runtime))
-            place.enter_context(runtime.admission.session(runtime.account))
-        except RequestError as error:
-            await socket.send_denial_response(ErrorResponse(error))
-            return
-        metrics.SOCKETS.inc()
-        await socket.accept(_protocol(socket))
-        lost = socket.scope.get("extensions", {}).get(CONNECTION_LOST)
-        await Driver(SocketLink(socket), session, runtime).run(lost)
+    def opening(runtime: Runtime) -> Opening:
+        return SocketLink(socket), begin(runtime, given_session(socket, runtime)), []
+
+    await serve_socket(socket, opening, _protocol(socket))
 
 
 def _protocol(socket: WebSocket) -> str | None:
