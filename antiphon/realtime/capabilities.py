@@ -4,24 +4,24 @@ from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_vendor_name
-from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.models import Models
 
 
 class Capabilities:
     """Each method raises a `RequestError` for what the server lacks."""
 
-    def __init__(self, runtime: Runtime, track: PcmFormat | None = None) -> None:
-        self._runtime = runtime
+    def __init__(self, models: Models, track: PcmFormat | None = None) -> None:
+        self._models = models
         self.track = track  # in a call, the format in which replies go to its track
-        catalog = self._catalog = runtime.catalog
-        chat, remote = catalog.find(["chat"]), runtime.remote()
+        catalog = self._catalog = models.catalog
+        chat, remote = catalog.find(["chat"]), models.remote()
         self.chat_model = remote.name if remote else chat.id if chat else None
         self.has_voice = bool(catalog.find(["voice"]))
-        self.cancels_echo = runtime.settings.sessions.cancel_echo  # unless a session says
+        self.cancels_echo = models.settings.sessions.cancel_echo  # unless a session says
 
     def check_model(self, name: str) -> None:
         """Check that the name is a model of any kind, since a session's type can change later."""
-        if not self._runtime.remote(name) and not any(is_vendor_name(kind, name) for kind in KINDS):
+        if not self._models.remote(name) and not any(is_vendor_name(kind, name) for kind in KINDS):
             self._catalog.resolve(["chat", *KINDS], name)
 
     def check_speech_model(self, name: str | None = None) -> None:
@@ -30,18 +30,18 @@ class Capabilities:
             self._catalog.resolve(["speech"], name)
 
     def check_diarization(self) -> None:
-        self._runtime.diarizer.check()
+        self._models.diarizer.check()
 
     def check_translation(self, config: StreamConfig, param: str = "to_language") -> None:
         if config.to_language:
-            self._runtime.translation_plan().check(config.to_language, config.wanted, param)
+            self._models.translation_plan().check(config.to_language, config.wanted, param)
 
     def speech_model_for(self, name: str | None = None) -> str | None:
         """Return the id of the recognizer of this name, or else the ids of all."""
         return self._catalog.speech_model(name) or None
 
     def languages(self, model: str | None, *, needed: bool) -> Languages:
-        return self._runtime.recognizer(model).languages if model or needed else Languages(())
+        return self._models.recognizer(model).languages if model or needed else Languages(())
 
     def voice(self, name: str | None) -> str:
-        return self._runtime.voices().find(name).name
+        return self._models.voices().find(name).name

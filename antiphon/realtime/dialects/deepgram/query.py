@@ -13,7 +13,7 @@ from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
 from antiphon.errors import RequestError
 from antiphon.realtime.dialects.deepgram.profanity import can_mask
-from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.models import Models
 from antiphon.runtime.wire import parse
 
 _DEEPGRAM_MODELS = re.compile(
@@ -105,12 +105,12 @@ class ListenQuery(BaseModel):
         """The seconds of silence that end a speech, if any do."""
         return None if self.endpointing is None else max(MIN_PAUSE, self.endpointing / 1e3)
 
-    def stream_config(self, runtime: Runtime) -> StreamConfig:
+    def stream_config(self, models: Models) -> StreamConfig:
         """Return the config that the query asks for, or refuse what the server cannot do."""
         name = self.model
-        if name and _DEEPGRAM_MODELS.fullmatch(name) and not runtime.catalog.find(["speech"], name):
+        if name and _DEEPGRAM_MODELS.fullmatch(name) and not models.catalog.find(["speech"], name):
             name = None
-        known = runtime.recognizer(name).languages
+        known = models.recognizer(name).languages
         chosen = [each for each in self.detect_language if each.lower() not in ("true", "false")]
         detecting = self.detects or self.language == "multi"
         hinted = chosen + self.language_hint if detecting or not self.language else []
@@ -122,10 +122,10 @@ class ListenQuery(BaseModel):
             if self.profanity_filter and not can_mask(code):
                 raise _refused("profanity_filter", f"It has no list for {language_name(code)}.")
         if diarize := self.diarize or bool(self.diarize_model):
-            runtime.diarizer.check()
+            models.diarizer.check()
         return StreamConfig(
             turns=TurnDetection(silence=min(self.pause or MAX_PAUSE, MAX_PAUSE)),
-            model=runtime.catalog.speech_model(name),
+            model=models.catalog.speech_model(name),
             language=language,
             languages=languages,
             hotwords=", ".join([*self.keyterm, *map(_without_boost, self.keywords)]),

@@ -13,7 +13,7 @@ from antiphon.audio.encode import MEDIA_TYPES, FileFormat, encoder
 from antiphon.audio.pcm import NO_SAMPLES, base64_pieces
 from antiphon.engine.messages import Urgency
 from antiphon.engine.threads import on_thread
-from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.models import Models
 from antiphon.runtime.wire import VoiceName
 from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.http import StreamedResponse, event_stream
@@ -33,8 +33,8 @@ class SpeechRequest(BaseModel):
     stream_format: Literal["audio", "sse"] | None = None
 
 
-async def create_speech(runtime: Runtime, body: SpeechRequest) -> StreamedResponse:
-    voices, format = runtime.voices(body.model), body.response_format or "mp3"
+async def create_speech(models: Models, body: SpeechRequest) -> StreamedResponse:
+    voices, format = models.voices(body.model), body.response_format or "mp3"
     speaker = Speaker(voices, body.voice, body.speed or 1.0, RATE, Urgency.CHAT, _OPENING)
     chunks = audio_file(speaker.speak(body.input, flush=True), format, speaker.urgency)
     if body.stream_format == "sse":
@@ -46,8 +46,8 @@ async def create_speech(runtime: Runtime, body: SpeechRequest) -> StreamedRespon
     return response
 
 
-async def list_voices(runtime: Runtime, _: Nothing) -> dict[str, Any]:
-    voices = runtime.voices()
+async def list_voices(models: Models, _: Nothing) -> dict[str, Any]:
+    voices = models.voices()
     data = [
         {
             "id": name,

@@ -15,7 +15,7 @@ from antiphon.chat.outputs import CompletionOutput, Logprobs, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
-from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.models import Models
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import logprobs
 from antiphon.server.routes.chat.generation import (
@@ -70,9 +70,9 @@ class CompletionRequest(GenerationRequest):
 
 
 async def answer(
-    runtime: Runtime, body: CompletionRequest, urgency: Urgency = Urgency.CHAT
+    models: Models, body: CompletionRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = runtime.chat(body.model)
+    model = models.chat(body.model)
     envelope = Envelope(f"cmpl-{body.request_id or new_request_id()}", model)
 
     def prepare() -> list[Generation]:

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictInt
 
 from antiphon.chat.conversation import Conversation, Schema
 from antiphon.errors import RequestError
+from antiphon.runtime.models import Models
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import parse
 from antiphon.server.endpoint import Endpoint
@@ -49,8 +50,8 @@ async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
     return {"count": len(tokens), "max_model_len": length, "tokens": tokens, "token_strs": names}
 
 
-async def detokenize(runtime: Runtime, body: DetokenizeRequest) -> Json:
-    tokenizer = runtime.chat(body.model).frontend.tokenizer
+async def detokenize(models: Models, body: DetokenizeRequest) -> Json:
+    tokenizer = models.chat(body.model).frontend.tokenizer
     tokenizer.check(body.tokens, "tokens")
     return {"prompt": await asyncio.to_thread(tokenizer.decode, body.tokens)}
 

@@ -15,6 +15,7 @@ from antiphon.chat.params import MAX_CHOICES, RequestOutputKind, SamplingParams
 from antiphon.chat.parser import ReplyFormat
 from antiphon.engine.messages import Scores, Tokens, TokenScore
 from antiphon.errors import RequestError
+from antiphon.runtime.models import Models
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat import chat, completions
@@ -150,9 +151,9 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     return await asyncio.to_thread(write)
 
 
-async def for_completion(runtime: Runtime, body: CompletionDerender) -> Json:
+async def for_completion(models: Models, body: CompletionDerender) -> Json:
     responses, request = body.responses, body.completion_request
-    model = runtime.chat(body.model or (request.model if request else None))
+    model = models.chat(body.model or (request.model if request else None))
     envelope = Envelope(f"cmpl-{responses[0].request_id}", model)
 
     def write() -> Json:

@@ -13,6 +13,7 @@ from antiphon.chat.outputs import CompletionOutput, RequestOutput
 from antiphon.chat.params import SamplingParams
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
+from antiphon.runtime.models import Models
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.wire import validation_errors
 from antiphon.server.endpoint import Endpoint
@@ -56,9 +57,9 @@ class GenerateRequest(GenerationRequest):
 
 
 async def generate(
-    runtime: Runtime, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
+    models: Models, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = runtime.chat(body.model)
+    model = models.chat(body.model)
     envelope = Envelope(body.request_id or new_request_id(), model)
     params = body.params(model)
     generation = await asyncio.to_thread(
@@ -100,10 +101,10 @@ async def render_chat(runtime: Runtime, body: ChatRequest) -> Json:
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
 
-async def render_text(runtime: Runtime, body: completions.CompletionRequest) -> list[Json]:
+async def render_text(models: Models, body: completions.CompletionRequest) -> list[Json]:
     if body.prompt_embeds:
         raise RequestError("prompt_embeds has no token ids to render.", param="prompt_embeds")
-    model = runtime.chat(body.model)
+    model = models.chat(body.model)
     prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
     return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
 

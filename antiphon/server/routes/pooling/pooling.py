@@ -17,6 +17,7 @@ from antiphon.errors import RequestError
 from antiphon.pooling.frontend import Text, TokenizeOptions
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.tasks import Input, Vector
+from antiphon.runtime.models import Models
 from antiphon.runtime.runtime import Runtime
 from antiphon.server.endpoint import Endpoint
 from antiphon.server.routes.chat.generation import Json, new_request_id
@@ -38,8 +39,8 @@ _MAX_TOKEN_VECTORS = 8192  # in one reply
 _PROMPTS = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
 
 
-async def embed(runtime: Runtime, body: EmbeddingRequest, urgency: Urgency) -> Json:
-    model = runtime.pooler([EMBEDDING], body.model)
+async def embed(models: Models, body: EmbeddingRequest, urgency: Urgency) -> Json:
+    model = models.pooler([EMBEDDING], body.model)
     if (body.model or "").startswith("text-embedding-") and not isinstance(body.input[0], str):
         raise RequestError(
             "Token ids for one of OpenAI's models mean other words to this one; send text. "
@@ -49,19 +50,19 @@ async def embed(runtime: Runtime, body: EmbeddingRequest, urgency: Urgency) -> J
     return await _vectors(model, body, urgency, "embd", "embedding", "embedding")
 
 
-async def pool(runtime: Runtime, body: PoolingRequest, urgency: Urgency) -> Json:
+async def pool(models: Models, body: PoolingRequest, urgency: Urgency) -> Json:
     able = {
         "embed": [EMBEDDING],
         "token_embed": [EMBEDDING, RERANK],
         "classify": [CLASSIFY, RERANK],
     }
-    model = runtime.pooler(able[body.task] if body.task else KINDS, body.model)
+    model = models.pooler(able[body.task] if body.task else KINDS, body.model)
     per_token = body.task == "token_embed" if body.task else model.frontend.config.late_interaction
     return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
 
 
-async def classify(runtime: Runtime, body: ClassifyRequest, urgency: Urgency) -> Json:
-    model = runtime.pooler([CLASSIFY], body.model)
+async def classify(models: Models, body: ClassifyRequest, urgency: Urgency) -> Json:
+    model = models.pooler([CLASSIFY], body.model)
     inputs, rows = await _run(model, body.input, body.options(), urgency, body.use_activation)
     labels = model.frontend.config.labels
     data = [
@@ -71,13 +72,13 @@ async def classify(runtime: Runtime, body: ClassifyRequest, urgency: Urgency) ->
     return _listing("classify", model, inputs, data)
 
 
-async def score(runtime: Runtime, body: ScoreRequest, urgency: Urgency) -> Json:
-    model, inputs, scores = await _scores(runtime, body, body.queries, body.documents, urgency)
+async def score(models: Models, body: ScoreRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(models, body, body.queries, body.documents, urgency)
     return _listing("score", model, inputs, [{"object": "score", "score": s} for s in scores])
 
 
-async def rerank(runtime: Runtime, body: RerankRequest, urgency: Urgency) -> Json:
-    model, inputs, scores = await _scores(runtime, body, [body.query], body.documents, urgency)
+async def rerank(models: Models, body: RerankRequest, urgency: Urgency) -> Json:
+    model, inputs, scores = await _scores(models, body, [body.query], body.documents, urgency)
     best = sorted(range(len(scores)), key=lambda index: -scores[index])[: body.top_n or None]
     return {
         "id": f"rerank-{new_request_id()}",
@@ -91,8 +92,8 @@ async def rerank(runtime: Runtime, body: RerankRequest, urgency: Urgency) -> Jso
     }
 
 
-async def cohere_embed(runtime: Runtime, body: CohereEmbedRequest, urgency: Urgency) -> Json:
-    model = runtime.pooler([EMBEDDING], body.model)
+async def cohere_embed(models: Models, body: CohereEmbedRequest, urgency: Urgency) -> Json:
+    model = models.pooler([EMBEDDING], body.model)
     prompts, purpose = model.frontend.config.prompts, body.input_type or ""
     names = (purpose, *_PROMPTS.get(purpose, ()))
     options = TokenizeOptions(
@@ -162,13 +163,13 @@ async def _vectors(
 
 
 async def _scores(
-    runtime: Runtime,
+    models: Models,
     body: PairsBody,
     queries: Sequence[str],
     documents: Sequence[str],
     urgency: Urgency,
 ) -> tuple[PoolingModel, list[Input], list[float]]:
-    model = runtime.pooler([RERANK, EMBEDDING], body.model)
+    model = models.pooler([RERANK, EMBEDDING], body.model)
     if body.task == "token_embed" and not model.frontend.config.late_interaction:
         raise RequestError("Only a ColBERT model scores by late interaction.", param="task")
     options = body.options(document_tokens=body.max_tokens_per_doc or None)

@@ -18,6 +18,7 @@ from antiphon.realtime.dialects.registry import open_session
 from antiphon.realtime.dialects.shapes import Shape
 from antiphon.realtime.link import SocketLink
 from antiphon.realtime.session import Session
+from antiphon.runtime.models import Models
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import client_secrets
 from antiphon.server.access import REALTIME, TRANSLATIONS
@@ -64,9 +65,9 @@ def _secret(runtime: Runtime, body: SecretRequest, chosen: Event, shown: Event) 
     return JsonResponse(secret, headers={"cache-control": "no-store"})
 
 
-def _expiry(runtime: Runtime) -> int:
+def _expiry(models: Models) -> int:
     """The earliest, as only idleness ends a session."""
-    return int(time.time() + min(runtime.settings.sessions.max_idle_seconds, 2**31))
+    return int(time.time() + min(models.settings.sessions.max_idle_seconds, 2**31))
 
 
 async def realtime(socket: WebSocket) -> None:
