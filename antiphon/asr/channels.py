@@ -1,4 +1,4 @@
-"""A recording with a speaker on each channel: each is transcribed alone, and merged in time."""
+"""Transcribes a recording with a speaker on each channel, and merges the channels in time."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ _REACH_BACK = 2.0  # seconds by which a channel's next words may start before th
 
 
 class SeparateChannels(BaseTranscription):
-    """`names` are those of the first channels."""
+    """Transcribes each channel as one speaker. `names` label the first channels."""
 
     def __init__(
         self, transcription_of: Callable[[Audio], Transcription], audio: Audio, names: Sequence[str]
@@ -42,7 +42,7 @@ class SeparateChannels(BaseTranscription):
         )
 
     async def progress(self) -> AsyncGenerator[Progress, None]:
-        """Whole segments, by their start. Only one channel reads the file at a time."""
+        """Report whole segments in order of their start. One channel reads the file at a time."""
         self._channels = list(map(self._transcription_of, await read_with(self.audio.channels)))
         if len(self._names) > len(self._channels):
             raise RequestError(

@@ -1,6 +1,6 @@
 """A speaker's last speech, which tells a model the voice, the line and the language.
 
-A short turn has too little of these by itself, and is then often misheard.
+A short turn has too little of these by itself, and is then often misrecognised.
 """
 
 import dataclasses
@@ -17,7 +17,7 @@ from antiphon.asr.segments import TimedWord
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME
 
-_SECONDS = 6.0  # of speech that a model should hear, in a stretch and its context together
+_SECONDS = 6.0  # of speech that a model should get, in a stretch and its context together
 _PADDING = frames(0.25)  # of the silence on either side of speech
 _PRIMED_SECONDS = 2.0  # until a speaker has said so much, the primer is added
 _ONE_WORD_SECONDS = 0.6
@@ -27,10 +27,10 @@ _PEAK_TO_MEDIAN = 4  # of the frames of ordinary speech
 
 
 class SpeechContext(NamedTuple):
-    """What a model is to hear around one stretch. Its words are no part of the result."""
+    """The audio that is encoded around one stretch. Its words are no part of the result."""
 
     before: Samples = NO_SAMPLES
-    last_word: str = ""  # of that
+    last_word: str = ""  # the last word of `before`
     after: Samples = NO_SAMPLES
 
     @property
@@ -77,7 +77,7 @@ class SpeechHistory:
         )
 
     def is_line_noise(self, stretch: Stretch) -> bool:
-        """Whether a stretch is a brief sound, so much fainter than the speaker that it is noise.
+        """Return whether a stretch is brief, and so much fainter than the speaker as to be noise.
 
         Longer speech may be a quieter person's, and a threshold of 0 asks for all sound.
         """
@@ -98,7 +98,7 @@ def _samples(seconds: float) -> int:
 
 
 def is_short(stretch: Stretch) -> bool:
-    """Whether it has room for a second of context."""
+    """Return whether the stretch has room for a second of context."""
     return stretch.spoken < _SECONDS - 1
 
 

@@ -1,4 +1,4 @@
-"""Cutting a recording, at its pauses, into stretches that a recognizer can hear at once."""
+"""Cuts a recording, at its pauses, into stretches that a recognizer can decode at once."""
 
 import dataclasses
 import itertools
@@ -34,22 +34,24 @@ def frames(seconds: float) -> int:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cutting:
+    """The settings by which audio is cut into stretches."""
+
     threshold: float = 0.5  # voice activity at which speech starts; 0 keeps all sound
     long_pause: float = 3.0  # seconds without speech that end a stretch and are left out
     padding: float = 0.5  # seconds of such a pause that are kept on either side of it
-    overlap: float = 1.5  # seconds that both sides hear beyond a cut through unbroken speech
-    break_in_speech: float = 0.0  # seconds; a shorter pause is heard beyond by the side before it
+    overlap: float = 1.5  # seconds that both sides decode beyond a cut through unbroken speech
+    break_in_speech: float = 0.0  # seconds; at a shorter pause, the side before it overlaps
 
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
     """A part of a recording. Its times are seconds from the recording's start."""
 
-    first: int  # frame
+    first: int  # the index of its first frame in the recording
     samples: Samples
-    voice: Probabilities  # of each frame
+    voice: Probabilities  # the probability of speech in each frame
     cutting: Cutting
-    shares_start: bool = False  # the stretch before it has heard its opening too
+    shares_start: bool = False  # the stretch before it holds its opening too
     seam: float | None = None  # words that start after this belong to the next stretch
 
     @property
@@ -73,7 +75,7 @@ class Stretch:
         return not (self.voice[-_SHORTEST_PAUSE:] >= Cutting().threshold).any()
 
     def voiced(self) -> list[tuple[int, int]]:
-        """The runs of frames that hold speech."""
+        """Return the runs of frames that hold speech."""
         threshold = self.cutting.threshold
         return [
             (first, last)
@@ -82,12 +84,12 @@ class Stretch:
         ]
 
     def pauses(self) -> list[tuple[int, int]]:
-        """The runs of frames between speech in which it is safe to cut."""
+        """Return the runs of frames between speech in which it is safe to cut."""
         between = ((end, start) for (_, end), (start, _) in itertools.pairwise(self.voiced()))
         return [(first, last) for first, last in between if last - first >= _SHORTEST_PAUSE]
 
     def speech(self) -> list[tuple[float, float]]:
-        """The same as times."""
+        """Return the start and end, in seconds, of each run of speech."""
         return [
             (self.start + first * FRAME_SECONDS, min(self.start + last * FRAME_SECONDS, self.end))
             for first, last in self.voiced()
@@ -95,7 +97,7 @@ class Stretch:
 
     @property
     def spoken(self) -> float:
-        """Seconds of speech."""
+        """The seconds of speech in the stretch."""
         return sum(end - start for start, end in self.speech())
 
     @property
@@ -105,11 +107,11 @@ class Stretch:
 
     @property
     def is_surely_voice(self) -> bool:
-        """Whether the detector had no doubt of it, as it has of noise and most music."""
+        """Whether the detector is sure of a voice, which it is not for noise and most music."""
         return int((self.voice > _SURE_VOICE).sum()) >= _MIN_SURE_FRAMES
 
     def part(self, first: int, last: int) -> "Stretch":
-        """These frames of it."""
+        """Return these frames as a stretch of their own."""
         return Stretch(
             self.first + first,
             self.samples[first * FRAME : last * FRAME],
@@ -120,7 +122,7 @@ class Stretch:
         )
 
     def excerpt(self, seconds: float) -> "Stretch":
-        """The part that has the most voice in it."""
+        """Return the part of this length that has the most voice in it."""
         length = min(frames(seconds), len(self.voice))
         first = int(np.convolve(self.voice, np.ones(length), "valid").argmax())
         return self.part(first, first + length)
@@ -145,20 +147,20 @@ class Stretch:
         return dataclasses.replace(before, seam=seam), dataclasses.replace(after, shares_start=True)
 
     def split_in(self, first: int, last: int) -> tuple["Stretch", "Stretch"]:
-        """Cut in the pause that these frames are."""
-        # The detector hears a word a little late, so the later half of a pause is not safe.
+        """Cut in the pause between these frames."""
+        # The detector finds a word a little late, so the later half of a pause is not safe.
         cut = self._quietest(first + (last - first) // 4, (first + last) // 2 + 1)
         return self.part(0, cut), self.part(cut, len(self.voice))
 
     def _quietest(self, first: int, last: int) -> int:
-        """The border between two frames around which there is least sound."""
+        """Return the border between two frames around which there is least sound."""
         around = self.samples[(first - 1) * FRAME : last * FRAME]
         level = np.abs(around).reshape(-1, FRAME).mean(axis=1)
         return first + int(np.argmin(level[:-1] + level[1:]))
 
 
 class Cutter:
-    """Audio and its voice activity go in; stretches of speech come out, in order.
+    """Turns audio and its voice activity into stretches of speech, in order.
 
     A recording of up to 30 s with no long pause comes out whole.
     """
@@ -170,7 +172,7 @@ class Cutter:
         self._in_long_pause = False
 
     def push(self, samples: Samples, voice: Probabilities) -> list[Stretch]:
-        """Only the last push may end within a frame."""
+        """Add audio, and return finished stretches. Only the last push may end within a frame."""
         self._held = dataclasses.replace(
             self._held,
             samples=np.concatenate([self._held.samples, samples]),
@@ -205,7 +207,7 @@ class Cutter:
 
 
 class Cut(NamedTuple):
-    """What a few more seconds of a recording have brought."""
+    """The result of reading a few more seconds of a recording."""
 
     stretches: list[Stretch]  # that have ended
     levels: list[float]  # the RMS of each `_LEVEL_STEP`
@@ -241,7 +243,7 @@ def loud_spans(
 
 
 def normalize_level(samples: Samples) -> Samples:
-    """A stretch as a model should hear it: untouched, unless it is very quiet or overdriven."""
+    """Return the samples, scaled if they are very quiet or overdriven."""
     peak = float(np.abs(samples).max())
     return samples if _LEVEL / 6 <= peak <= 2 else samples * _gain(peak)
 
@@ -257,7 +259,7 @@ def _rechunk(blocks: Iterable[Samples]) -> Iterator[tuple[Samples, bool]]:
 
 
 def _level_frames(samples: Samples) -> Samples:
-    """Whole frames, each raised by the loudest sound near it, so that a quiet voice is found."""
+    """Scale each frame by the loudest sound near it, so that a quiet voice is detected."""
     framed = np.pad(samples, (0, -len(samples) % FRAME)).reshape(-1, FRAME)
     reach = frames(1.0)
     peaks = np.pad(np.abs(framed).max(axis=1), reach)

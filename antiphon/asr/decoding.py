@@ -1,4 +1,4 @@
-"""One stretch on its way through the models: a first pass, its language, and any retries."""
+"""Decodes one stretch: a first pass, language identification, and any retries."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _PIECE_SECONDS, _PHRASE_SECONDS = 6.0, 2.0
 
 
 class Decoding:
-    """`members` are the models that may take part, in order of preference."""
+    """Decodes one stretch with `members`, the models that may take part, best first."""
 
     def __init__(self, members: Sequence[Recognizer], options: Options, prior: Prior) -> None:
         self._members, self._options, self._prior = members, options, prior
@@ -78,7 +78,7 @@ class Decoding:
     async def _identify(
         self, stretch: Stretch, words: Words, sound: LanguageProbs | None, before: LanguageState
     ) -> LanguageState:
-        """Go by the text, and if that leaves a doubt or tells of a change, by the sound too."""
+        """Identify the language by the text, and by the sound too if that leaves a doubt."""
         if (key := (stretch.first, len(stretch.voice))) in self._states:
             return self._states[key]
         among, evidence, state = self._among, [], None
@@ -150,7 +150,7 @@ class Decoding:
         return self._prior.history.context_for(stretch, language, primed=primed)
 
     def _is_new(self, member: Recognizer, stretch: Stretch, context: SpeechContext) -> bool:
-        """Note a pass. If it has been made before, it would only give the same words."""
+        """Record a pass, and return whether it is new. A repeat would give the same words."""
         count = len(self._tried)
         self._tried.add((member, stretch.first, len(stretch.samples), context.lengths))
         return len(self._tried) > count
@@ -172,7 +172,7 @@ def _with_language(hypothesis: Hypothesis, language: str) -> Hypothesis:
 
 
 def _pieces(part: Stretch) -> list[Stretch]:
-    """Cut between its utterances, and within those that are long."""
+    """Cut a stretch between its utterances, and within those that are long."""
     if part.spoken > _PHRASE_SECONDS and (pauses := utterance_pauses(part)):
         halves = part.split_in(*pauses[0])
     elif part.seconds > _PIECE_SECONDS:

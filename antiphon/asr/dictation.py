@@ -86,7 +86,7 @@ def check_language(language: str | None) -> None:
 
 
 def apply_dictation(words: Sequence[TimedWord], *, translated: bool = False) -> list[TimedWord]:
-    """Speech in a language that has no rules here is left as it is."""
+    """Apply spoken punctuation and write figures, in those languages that have rules here."""
     result = []
     for language, group in itertools.groupby(words, lambda word: word.decode.language):
         spoken, language = list(group), "en" if translated else language
@@ -98,7 +98,7 @@ def apply_dictation(words: Sequence[TimedWord], *, translated: bool = False) -> 
 
 
 def to_written_form(text: str, language: str) -> str:
-    """Decimal commas and points are part of a number, so figures come first, but for one mark."""
+    """Return the text with figures and marks. Figures come first, as they have decimal marks."""
     marks = _marks(language)
     kept = re.split(r"(?i)\b(deux points|dos puntos)\b", text)
     kept[::2] = (_with_figures(part, language) for part in kept[::2])
@@ -121,14 +121,14 @@ def to_written_form(text: str, language: str) -> str:
 
 
 def _ends_in_article(text: str, language: str) -> bool:
-    """The letter in "plan A" is none."""
+    """Return whether the last word is an article. The letter in "plan A" is none."""
     *earlier, last = text.split() or [""]
     opens_sentence = not earlier or earlier[-1][-1] in _MARKS
     return (last.lower() if opens_sentence else last) in _ARTICLES[language]
 
 
 def _strip_marks(text: str, mark: str = "") -> str:
-    """Without the model's last marks. "p.m." keeps its point, unless that is the next `mark`."""
+    """Strip the model's last marks. "p.m." keeps its point, unless that is the next `mark`."""
     return text if mark != "." and re.search(r"\w\.\w\.$", text) else text.rstrip(f" {_MARKS}")
 
 
@@ -151,7 +151,7 @@ def _with_figures(text: str, language: str) -> str:
 
 @functools.cache
 def _marks(language: str) -> dict[str, str]:
-    """Each mark by a pattern for its name, the longest first."""
+    """Map a pattern for each mark's name to the mark, the longest name first."""
     names = {name: mark for mark, names in _NAMES[language].items() for name in names.split("|")}
     return {
         name.replace(" ", "[ ,-]+").replace("'", "['\u2019]"): names[name]
@@ -160,7 +160,7 @@ def _marks(language: str) -> dict[str, str]:
 
 
 def _rewritten(words: Sequence[TimedWord], text: str) -> list[TimedWord]:
-    """The text's words, with the times and the tokens of those that they stand for."""
+    """Return the text's words, with the times and the tokens of those that they replace."""
     texts = re.findall(r"\s*\S+(?:\s+$)?|\s+", text)
     sources: list[Sequence[TimedWord]] = []
     for _, a, b, c, d in diff(normalize_each(words), list(map(normalize, texts))):

@@ -19,7 +19,7 @@ W = TypeVar("W", bound=AnyWord)
 
 
 def drop_overlap(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
-    """The words that follow the `earlier` ones. They may have left out some that both heard."""
+    """Return the `words` that follow the `earlier` ones. Either may lack some of the overlap."""
     if not earlier or not words:
         return list(words)
     # The last word before a cut may have been stretched over sound that its clip left unsaid.
@@ -43,13 +43,13 @@ def drop_overlap(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> li
 
 
 def splice(before: Sequence[W], found: Sequence[W], after: Sequence[W]) -> tuple[W, ...]:
-    """All three in order, without a neighbour that was heard again in the gap."""
+    """Join all three, and drop a word of `found` that repeats its neighbour."""
     found = found[common_prefix_length(before[-1:], found) :]
     return (*before, *found[: len(found) - common_prefix_length(found[-1:], after)], *after)
 
 
 def aligned_prefix_length(known: Sequence[AnyWord], words: Sequence[AnyWord]) -> int:
-    """How many leading `words` say what `known` says, however they are spelled or divided.
+    """Return how many leading `words` match `known`, however they are spelled or divided.
 
     Either text may lack a whole phrase of the other, so the last letters of `known` are looked for
     first. Failing that, it is the prefix nearest to all of it. A tie takes the earlier place, so as
@@ -69,7 +69,7 @@ def aligned_prefix_length(known: Sequence[AnyWord], words: Sequence[AnyWord]) ->
 
 
 def _distances(wanted: str, letters: Integers, costs: Integers) -> Integers:
-    """The edit distance of `wanted` if it ends at each place, given the cost of starting there."""
+    """Return the edit distance of `wanted` for each end, given the cost of each start."""
     skipped = _SKIP * np.arange(len(costs))
     for letter in wanted:
         step = np.minimum(costs[1:] + _SKIP, costs[:-1] + _SWAP * (letters != ord(letter)))

@@ -1,4 +1,4 @@
-"""What the server needs of a speech model. Uploads and live streams both stand on it."""
+"""The interface of a speech model, which uploads and live streams both use."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ class Prior(NamedTuple):
     context: SpeechContext = SpeechContext()  # chosen from the history for each pass
 
     def is_voice(self, stretch: Stretch) -> bool:
-        """Whether the stretch is surely no mere noise."""
+        """Return whether the stretch surely holds a voice, and not mere noise."""
         return stretch.is_surely_voice if self.certain_voice is None else self.certain_voice
 
 
@@ -72,8 +72,8 @@ class Recognizer(ABC):
     translates = False  # into English
     detects = False  # whether it tells languages apart by their sound
     uses_context = False
-    break_in_speech = 0.0  # seconds; at a shorter pause, it must hear beyond the cut
-    retry_silence = 0.0  # seconds around a phrase that it has skipped, which may help it hear
+    break_in_speech = 0.0  # seconds; at a shorter pause, it needs audio beyond the cut
+    retry_silence = 0.0  # seconds around a phrase that it has skipped, which may help a retry
     min_confidence = 0.0  # of its words, below which they are worth a retry
 
     def __init__(self, engine: Engine, key: str) -> None:
@@ -84,7 +84,7 @@ class Recognizer(ABC):
 
     @contextlib.contextmanager
     def counting(self, urgency: Urgency) -> Iterator[None]:
-        """Wrap each pass of the model in this, so that its load can be told."""
+        """Count a pass of the model while it runs, for pacing and admission."""
         self.passes_open[urgency] += 1
         self.passes_made[urgency] += 1
         try:

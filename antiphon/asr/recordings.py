@@ -1,4 +1,4 @@
-"""A whole recording to a transcript: read and cut off the event loop, decoded in batches."""
+"""Transcribes a recording: reads and cuts it off the event loop, and decodes it in batches."""
 
 import asyncio
 import dataclasses
@@ -47,25 +47,25 @@ class Progress:
         *,
         opening: bool,
     ) -> Self:
-        """The `opening` words of a transcript have no space before them."""
+        """Build a report from words. The `opening` ones of a transcript get no leading space."""
         text = text_of(words)
         return cls(seconds_done, text.lstrip() if opening else text, pieces_of(words), segments)
 
 
 class BaseTranscription(ABC):
-    """One recording on its way to text."""
+    """A job that transcribes one recording, and reports its progress."""
 
     audio: Audio
 
     @property
     @abstractmethod
     def seconds_decoded(self) -> float:
-        """Those that held speech."""
+        """The seconds of audio that held speech, and so were decoded."""
 
     @property
     @abstractmethod
     def transcript(self) -> Transcript:
-        """What has been finished so far."""
+        """The transcript so far."""
 
     @abstractmethod
     def progress(self) -> AsyncGenerator[Progress, None]: ...
@@ -148,7 +148,7 @@ class Transcription(BaseTranscription):
             reader.close()
 
     async def _best_opening(self) -> Stretch | None:
-        """A short first stretch has nothing before it, so it learns from a longer one after it."""
+        """Return a longer stretch to decode first, as context for a short one at the start."""
         reader = self._reader
         while not reader.ended and len(reader.stretches) < _BATCH:
             if not all(map(is_short, reader.stretches)):
@@ -160,7 +160,7 @@ class Transcription(BaseTranscription):
         return None if best is first or self._options.language_per_utterance else best
 
     def _start(self, stretch: Stretch) -> _Decode:
-        """A short stretch waits for the one before it. Others follow one that is a batch behind."""
+        """Start a decode. A short stretch follows the last, and others the one a batch behind."""
         earlier = self._decodes[-1 if is_short(stretch) else 0] if self._decodes else None
 
         async def decode() -> tuple[list[TimedWord], Prior]:

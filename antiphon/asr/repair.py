@@ -1,6 +1,6 @@
-"""The one loop that mends a decode: it finds doubtful spans, and tries each retry on them in turn.
+"""Repairs a decode: finds doubtful spans, and tries each retry on them in turn.
 
-Every model skips a phrase now and then, or writes it in the wrong language, and mostly hears it
+Every model skips a phrase now and then, or writes it in the wrong language, and mostly gets it
 when it is framed in another way. Places are frames of the stretch.
 """
 
@@ -23,7 +23,7 @@ from antiphon.asr.segments import MIN_GAP_SECONDS, TimedWord
 from antiphon.asr.transcript import confidence, diff, normalize_each, text_of
 
 _UTTERANCE_PAUSE = frames(0.25)
-_LEAD = frames(0.3)  # of the audio around a span that a retry also hears
+_LEAD = frames(0.3)  # of the audio around a span that a retry also decodes
 _CERTAIN_VOICE = 0.95
 _MAX_DOUBTS = 8  # of one stretch, for each retry
 _MIN_SCORE = 0.3  # what no words score, which rises for sound that is fainter than this:
@@ -80,10 +80,10 @@ async def _retried(
     doubt: Doubt,
     attempt: Callable[[Stretch, Words], Awaitable[Words]],
 ) -> Words:
-    """The one rule: new words stand if they score above both the old ones and silence."""
+    """Retry one span. The new words stand if they score above both the old ones and silence."""
     first, last, is_gap = doubt
     before, old, after = words[: first.words], words[first.words : last.words], words[last.words :]
-    # A border within speech is rough, so the retry hears beyond it.
+    # A border within speech is rough, so the retry reaches beyond it.
     start = max(0, first.frame - _LEAD * (not first.in_pause))
     part = stretch.part(start, last.frame + _LEAD * (not last.in_pause))
     found = _strictly_between(before, await attempt(part, () if is_gap else old), after)
@@ -164,7 +164,7 @@ def _gaps(words: Words, stretch: Stretch) -> Iterator[tuple[int, int]]:
 
 
 def _added_to(old: Words, found: Words) -> Words:
-    """Merge by their text, so that filling a gap costs none of the words beside it."""
+    """Merge old and new words by their text, so that filling a gap costs none beside it."""
     merged: list[TimedWord] = []
     for tag, a, b, c, d in diff(normalize_each(old), normalize_each(found)):
         for word in found[c:d] if tag == "equal" or d - c > b - a else old[a:b]:

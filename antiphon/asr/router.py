@@ -1,4 +1,4 @@
-"""Several speech models as one: each stretch goes to the first that knows its language."""
+"""Routes each stretch to the first of several speech models that knows its language."""
 
 import contextlib
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Router:
         text_language.load()  # which takes too long for the event loop
 
     def only(self, name: str | None) -> Self:
-        """For a request that names one member. Any other name means them all."""
+        """Return a router of just the member with this name, or this one for any other name."""
         if not (named := [member for member in self.members if member.name == name]):
             return self
         with contextlib.suppress(StartupError):  # the default language may be another member's
@@ -75,11 +75,11 @@ class Router:
             check_language("en" if options.translate else options.language)
 
     def expected_language(self, options: Options, state: LanguageState) -> str:
-        """Return the likeliest for the next utterance, of those that the request allows."""
+        """Return the next utterance's likeliest language, of those that the request allows."""
         return Decoding(self._capable(options), options, Prior(state)).expected
 
     def checkpoint(self, samples: int, options: Options, state: LanguageState) -> int:
-        """As `Recognizer.checkpoint`, for the member that will decode first."""
+        """Return `Recognizer.checkpoint` of the member that will decode first."""
         language = options.language or state.likeliest()
         return first_for(language, self._capable(options)).checkpoint(samples)
 

@@ -33,14 +33,14 @@ class TimedWord:
     start: float
     end: float
     pieces: tuple[Piece, ...] = field(repr=False)
-    decode: Hypothesis = field(repr=False, compare=False)  # the one that it came from
-    model: str = field(default="", repr=False)  # the id of the one that heard it
+    decode: Hypothesis = field(repr=False, compare=False)  # the decode that it came from
+    model: str = field(default="", repr=False)  # the id of the model that recognised it
     speaker: str | None = None  # a label, if speakers are told apart
     translation: tuple[str, ...] | None = field(default=None, repr=False)  # words said in its time
 
     @property
     def language(self) -> str:
-        """The one that was spoken."""
+        """The language that was spoken."""
         return self.decode.language
 
 
@@ -54,7 +54,7 @@ class Segment:
 
     @property
     def source_words(self) -> tuple[TimedWord, ...]:
-        """The speech model's own words."""
+        """The words as they were recognised, before any translation."""
         return self.source or self.words
 
     @property
@@ -110,12 +110,12 @@ class Transcript:
 
     @property
     def model(self) -> str | None:
-        """The id of the one that heard the most words."""
+        """The id of the model that recognised the most words."""
         return statistics.mode(word.model for word in self.words) if self.segments else None
 
 
 def displayed_words(source_words: Sequence[TimedWord]) -> list[TimedWord]:
-    """Each word, or else the words of its translation, which share its time."""
+    """Return the words, each replaced by any translation of it, whose words share its time."""
     shown = []
     for word in source_words:
         if word.translation is None:
@@ -128,7 +128,7 @@ def displayed_words(source_words: Sequence[TimedWord]) -> list[TimedWord]:
 
 
 def to_timed_words(hypothesis: Hypothesis, stretch: Stretch, model: str = "") -> list[TimedWord]:
-    """A stretch's words, on the recording's clock. Unaligned ones span the whole of it.
+    """Return a stretch's words on the recording's clock. Unaligned ones span the whole stretch.
 
     Alignment gives every moment to some word, pauses too. So each word is narrowed to the run of
     speech with which it has most in common.
@@ -214,7 +214,7 @@ def is_abbreviation(word: AnyWord) -> bool:
 def _merge_spans(
     speech: Sequence[tuple[float, float]], max_gap: float = 0.2
 ) -> list[tuple[float, float]]:
-    """Runs of speech, widened by the detector's lag and joined across mere breaths."""
+    """Widen spans by the voice detector's lag, and join those less than `max_gap` apart."""
     lag = 0.06
     runs: list[tuple[float, float]] = []
     for start, end in speech:

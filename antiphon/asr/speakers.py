@@ -24,36 +24,36 @@ _SHORTEST_WORD = 0.05  # seconds
 
 
 class TurnFinder(Protocol):
-    """Who speaks when in one recording."""
+    """Diarizes one recording."""
 
     names: Sequence[str]  # of the first speakers
 
     async def prepare(self) -> None:
-        """Raises a `RequestError` for what is wrong beside the recording."""
+        """Check all inputs but the recording, and raise a `RequestError` for a bad one."""
 
     async def turns(self) -> list[SpeakerTurn]: ...
 
 
 class SpeakerFollower(Protocol):
-    """Who speaks when in one live session."""
+    """Diarizes one live session."""
 
     last_speaker: int
 
     async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> PhraseAnalysis:
-        """The slow part, which changes nothing and so may be done on a guess."""
+        """Analyse audio. This is slow but changes no state, so it may run speculatively."""
 
     def turns(self, analysis: PhraseAnalysis) -> list[SpeakerTurn]:
-        """It learns their voices as it does so."""
+        """Return the speakers' turns in analysed audio, and learn their voices from it."""
 
 
 def letter_label(number: int) -> str:
-    """A, B and so on, and after Z, AA."""
+    """Return A, B and so on, and after Z, AA."""
     rest, last = divmod(number, len(string.ascii_uppercase))
     return (letter_label(rest - 1) if rest else "") + string.ascii_uppercase[last]
 
 
 class Labels:
-    """Speakers without a name get letters, in the order in which they are asked for."""
+    """Labels speakers. Those without a name get letters, in the order in which they are met."""
 
     def __init__(self, names: Sequence[str] = ()) -> None:
         self._labels = dict(enumerate(names))
@@ -77,7 +77,7 @@ def assign_speakers(
 
 
 def speakers_of(words: Sequence[W], turns: Sequence[SpeakerTurn]) -> Sequence[int | None]:
-    """The speakers who best fit the turns with the fewest changes. None, if there are no turns.
+    """Return each word's speaker, to fit the turns with the fewest changes; None without turns.
 
     Both clocks are rough, so a change is moved to a sentence's end if one is near. Where two talk
     at once, the words stay with whoever has the rest of the sentence.
@@ -97,7 +97,7 @@ def speakers_of(words: Sequence[W], turns: Sequence[SpeakerTurn]) -> Sequence[in
 def _overlap_scores(
     words: Sequence[W], turns: Sequence[SpeakerTurn]
 ) -> tuple[list[int], np.ndarray]:
-    """The speakers in question, and [words, speakers] of how much each has of each word."""
+    """Return the nearby speakers, and [words, speakers] of how well each one fits each word."""
     starts = np.array([word.start or 0.0 for word in words])
     ends = np.maximum([word.end or 0.0 for word in words], starts + _SHORTEST_WORD)
     first, last = starts.min(), ends.max()

@@ -1,4 +1,4 @@
-"""What recognition produces."""
+"""The tokens, words and hypotheses that recognition produces, and functions of them."""
 
 import difflib
 import itertools
@@ -100,7 +100,7 @@ def confidence(words: Sequence[AnyWord]) -> float:
 
 
 def normalize(text: str) -> str:
-    """Only its letters and digits, by which two spellings of a word are compared."""
+    """Return the letters and digits in lower case, by which two spellings are compared."""
     return "".join(filter(str.isalnum, text)).casefold()
 
 
@@ -114,7 +114,7 @@ def diff(one: Sequence[str], other: Sequence[str]) -> Sequence[tuple[str, int, i
 
 
 def with_leading_space(words: Sequence[Word]) -> tuple[Word, ...]:
-    """Words that can follow other text. A decode does not always open with a space."""
+    """Return words that can follow other text. A decode does not always open with a space."""
     opening = words[0].text[0] if words else " "
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
         return tuple(words)
@@ -128,7 +128,7 @@ def shift_times(words: Sequence[Word], seconds: float) -> Words:
 
 
 def with_text(word: Word, text: str) -> Word:
-    """Its tokens' bytes change with it, so that logprobs still spell the transcript."""
+    """Respell a word and its tokens' bytes, so that logprobs still spell the transcript."""
     data = iter(text.encode())
     pieces = [p._replace(data=bytes(itertools.islice(data, len(p.data)))) for p in word.pieces]
     pieces[-1] = pieces[-1]._replace(data=pieces[-1].data + bytes(data))

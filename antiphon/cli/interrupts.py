@@ -1,4 +1,4 @@
-"""Ctrl-C while models load."""
+"""Handles Ctrl-C while models load."""
 
 import contextlib
 import os

@@ -10,7 +10,7 @@ from antiphon.errors import StartupError
 
 
 def settings_of(args: argparse.Namespace) -> Settings:
-    """With MODEL in the place of the default model of its kind."""
+    """Return the settings, with MODEL in the place of the default model of its kind."""
     without_vllm_arguments(flags_of_vllm(args), set())
     if args.main_model and args.flagged_model:
         raise StartupError("give the model once, as MODEL or with --model")

@@ -107,7 +107,7 @@ def _run_replicas(settings: Settings) -> int:
 
 
 def _allow_all_files() -> None:
-    """The usual soft limit of 1,024 open files would be met before any limit of ours."""
+    """Raise the limit on open files, whose usual 1,024 would be met before any limit of ours."""
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 

@@ -44,7 +44,7 @@ class AsyncLLM(AsyncController):
 
     @classmethod
     def from_engine_args(cls, engine_args: EngineArgs) -> Self:
-        """Returns once the model is loaded and warm."""
+        """Return an engine once its model is loaded and warm."""
         return cls(engine_args)
 
     def get_tokenizer(self) -> Any:
@@ -123,7 +123,7 @@ class AsyncLLM(AsyncController):
         params: SamplingParams,
         priority: int,
     ) -> AsyncGenerator[RequestOutput, None]:
-        """Each input is a request that starts as the last one did, and so finds its cache."""
+        """Run each input as a request that extends the last one, and so reuses its cache."""
         _check_extendable(params)
         cumulative = params.output_kind is RequestOutputKind.CUMULATIVE
         aborted, family = self._aborts[request_id], new_id()
@@ -184,7 +184,7 @@ def _joined(earlier: CompletionOutput, later: CompletionOutput) -> CompletionOut
 async def _next_unless(
     aborted: asyncio.Event, inputs: AsyncIterator[StreamingInput]
 ) -> StreamingInput | None:
-    """The next input, or None once there is no more or the request is aborted."""
+    """Return the next input, or None once there is no more or the request is aborted."""
     reading = asyncio.ensure_future(anext(inputs, None))
     watching = asyncio.ensure_future(aborted.wait())
     try:

@@ -20,7 +20,7 @@ class BackgroundLoop:
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """If the caller is interrupted, the work is cancelled and has ended when this raises."""
+        """Run a coroutine and wait for it. If the caller is interrupted, cancel it and wait."""
         if self._closing.is_set():
             work.close()
             raise EngineError("The transcriber is closed.")

@@ -12,7 +12,7 @@ from antiphon.errors import EngineError
 
 
 class LiveWords:
-    """A listener's words, until its audio has ended and the last utterance has its final."""
+    """Yields a listener's partials and finals, until the last utterance has its final."""
 
     def __init__(self, listener: Listener) -> None:
         self.fed: Future[None] = Future()
@@ -27,7 +27,7 @@ class LiveWords:
         return cls(listener())
 
     async def feed(self, samples: Samples | None) -> None:
-        """None ends the audio. On return, the final of each utterance that has ended is ready."""
+        """Feed audio, or None at its end. On return, each ended utterance has its final ready."""
         if self.closed:
             raise EngineError("Nobody is listening.")
         self._feeding = asyncio.current_task()

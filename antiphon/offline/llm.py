@@ -87,7 +87,7 @@ class LLM(Controller):
         return self._frontend.tokenizer.pretrained
 
     def get_default_sampling_params(self) -> SamplingParams:
-        """`SamplingParams()`, but for what the model's generation_config.json suggests."""
+        """Return `SamplingParams` with the defaults of the model's generation_config.json."""
         return SamplingParams(**self._frontend.default_sampling)
 
     def generate(
@@ -170,7 +170,7 @@ class LLM(Controller):
         dimensions: int | None = None,
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[EmbeddingOutput]]:
-        """A vector for each prompt, in `outputs.embedding`."""
+        """Return a vector for each prompt, in `outputs.embedding`."""
         pooler = self._pooler("embed", EMBEDDING)
         options = TokenizeOptions(truncate=truncate_prompt_tokens)
         return pooler.embed(_batch(prompts), options, dimensions, _bar(use_tqdm))
@@ -183,7 +183,7 @@ class LLM(Controller):
         truncate_prompt_tokens: int | None = None,
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
-        """A vector for each token of each prompt, in `outputs.data`."""
+        """Return a vector for each token of each prompt, in `outputs.data`."""
         if pooling_task != "token_embed":
             raise RequestError(
                 "pooling_task must be token_embed; else use embed, classify or score."
@@ -199,7 +199,7 @@ class LLM(Controller):
         truncate_prompt_tokens: int | None = None,
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[ClassificationOutput]]:
-        """Each prompt's classes, in `outputs.probs` and `outputs.label`."""
+        """Return each prompt's classes, in `outputs.probs` and `outputs.label`."""
         pooler = self._pooler("classify", CLASSIFY, RERANK)
         options = TokenizeOptions(truncate=truncate_prompt_tokens)
         return pooler.classify(_batch(prompts), options, _bar(use_tqdm))
@@ -213,7 +213,7 @@ class LLM(Controller):
         truncate_prompt_tokens: int | None = None,
         use_tqdm: Progress = True,
     ) -> list[PoolingRequestOutput[ScoringOutput]]:
-        """How well each document fits the one query, or its own, in `outputs.score`."""
+        """Return how well each document fits the one query, or its own, in `outputs.score`."""
         pooler = self._pooler("score", RERANK, EMBEDDING)
         options = TokenizeOptions(truncate=truncate_prompt_tokens)
         return pooler.score(_batch(queries), _batch(documents), options, _bar(use_tqdm))
@@ -241,7 +241,7 @@ class LLM(Controller):
 
 
 def pooling_kind(args: EngineArgs, runner: str) -> str | None:
-    """Which kind of pooling model `args.model` is, if it is one."""
+    """Return which kind of pooling model `args.model` is, or None if it is none."""
     if runner not in ("auto", "generate", "pooling"):
         raise StartupError(f"runner cannot be {runner!r}; choose from auto, generate, pooling")
     if runner == "generate":

@@ -49,7 +49,7 @@ class PoolingRequestOutput(Generic[T]):
 
 
 class Pooler:
-    """It starts no thread. `bar` makes a progress bar as `tqdm` does."""
+    """Runs a pooling model on the caller's thread. `bar` makes a progress bar as `tqdm` does."""
 
     def __init__(self, kind: str, args: EngineArgs) -> None:
         self._core = EngineCore(args, {kind: partial(PoolingWorker, kind, args.model)})

@@ -16,7 +16,7 @@ Opened = Literal["sessions", "requests"]
 
 
 class Account(UsageMeter):
-    """Of all the keys that have one name. It never sees a key."""
+    """The usage and limits of all the keys that have one name. It never sees a key."""
 
     def __init__(self, name: str, sessions: int | None = None, requests: int | None = None) -> None:
         self.name = name
@@ -25,7 +25,7 @@ class Account(UsageMeter):
 
     @contextlib.contextmanager
     def opening(self, what: Opened, *, admitted: bool = False) -> Iterator[None]:
-        """Raises a 429 at the limit, unless this goes on from a request that was `admitted`."""
+        """Count an open session or request. At the limit raise a 429, unless it was `admitted`."""
         most, shown = self.limits[what], metrics.KEY_OPEN[what].labels(self.name)
         if most is not None and self._open[what] >= most and not admitted:
             metrics.REFUSALS.labels(f"too_many_{what}_for_key").inc()
@@ -55,7 +55,7 @@ class Account(UsageMeter):
 
 
 def accounts_of(settings: Settings) -> dict[str, Account]:
-    """By name."""
+    """Return the account of each key's name, and the anonymous one."""
     names = settings.key_names.values()
     keyed = {name: Account(name, *settings.team.limits_of(name)) for name in names}
     return keyed | {ANONYMOUS: Account(ANONYMOUS)}

@@ -1,4 +1,4 @@
-"""Who is let in. Whatever cannot be served in time is refused at once, and nobody is thrown out."""
+"""Admission control. What cannot be served in time is refused at once, and nothing is evicted."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ BODIES_AT_ONCE = 8  # of the largest size: the memory that all large JSON bodies
 
 
 class Admission:
-    """Each refusal is a `RequestError` that names its limit: 503, or 429 if it is a key's."""
+    """Counts open work. Each refusal names its limit, with 503, or 429 if it is a key's."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Admission:
 
     @contextlib.contextmanager
     def sequences(self, count: int) -> Iterator[None]:
-        """Places for a request's choices, since a burst gets in before the engine has seen any."""
+        """Reserve a request's sequences, since a burst arrives before the engine has seen any."""
         if self._sequences and self._sequences + count > self._rows + self.args.max_queued_requests:
             message = (
                 f"Open requests have {self._sequences} sequences, "
@@ -94,13 +94,13 @@ class Admission:
             self.sessions -= 1
 
     def admit_stream(self, stream: Hashable) -> None:
-        """For a session's first audio: a crowd may have come through the door before it spoke."""
+        """Admit a session's first audio. Others may have filled the server since it connected."""
         self._check_streams()
         self.streams.join(stream, time.monotonic(), self._engine.load)
 
     @contextlib.contextmanager
     def body_budget(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that takes room for more bytes of a body, until the block ends."""
+        """Yield a function that reserves more bytes for a body, until the block ends."""
         held = 0
 
         def hold(size: int) -> None:

@@ -47,12 +47,12 @@ class Catalog:
             self._aliases |= {(name, key) for key in keys}
 
     def find(self, kinds: Iterable[str], name: str | None = None) -> ServedModel | None:
-        """The model of this name, or with none the default, of the first kind that has one."""
+        """Return the model of this name, or else the default, of the first kind that has one."""
         models = [model for kind in kinds for model in self.models if model.kind == kind]
         return next((model for model in models if not name or self._accepts(model, name)), None)
 
     def resolve(self, kinds: Sequence[str], name: str | None = None) -> ServedModel:
-        """As `find`, but a model that is not there is refused."""
+        """Return what `find` does, or raise a 404 that says why there is no such model."""
         if model := self.find(kinds, name):
             return model
         if name and is_translation_model(name):
@@ -75,13 +75,13 @@ class Catalog:
         raise RequestError(problem, status=404, code="model_not_found", param="model")
 
     def speech_model(self, name: str | None) -> str:
-        """The id of the only one that answers to this name, or else all their ids with commas."""
+        """Return the id of the only speech model of this name, or else all ids with commas."""
         models = [model for model in self.models if model.kind == "speech"]
         named = [model for model in models if name and self._accepts(model, name)]
         return ",".join(model.id for model in (named if len(named) == 1 else models))
 
     def key_of(self, name: str) -> str:
-        """For a model of any kind, chat first. The name may be the kind itself."""
+        """Return the worker's key for a model of any kind, chat first. The name may be a kind."""
         model = self.find([name]) or self.find(["chat", *KINDS], name)
         return (model or self.resolve(["chat"], None if name == "chat" else name)).key
 
@@ -99,7 +99,7 @@ class Catalog:
 
 
 def is_vendor_name(kind: str, name: str) -> bool:
-    """Whether this is OpenAI's or Cohere's name for a model of this kind."""
+    """Return whether this is OpenAI's or Cohere's name for a model of this kind."""
     return bool(
         re.fullmatch(KINDS[kind][1], name[:200])
         and not (_not_offered(name) or is_translation_model(name))
@@ -107,12 +107,12 @@ def is_vendor_name(kind: str, name: str) -> bool:
 
 
 def is_translation_model(name: str) -> bool:
-    """Whether this is OpenAI's name for a model that translates live speech."""
+    """Return whether this is OpenAI's name for a model that translates live speech."""
     return name.startswith("gpt-") and "translate" in name
 
 
 def is_diarization_model(name: str | None) -> bool:
-    """Whether this is OpenAI's name for a speech model that tells speakers apart."""
+    """Return whether this is OpenAI's name for a speech model that tells speakers apart."""
     return name is not None and is_vendor_name("speech", name) and "diarize" in name
 
 

@@ -1,4 +1,4 @@
-"""What is counted and timed as it happens. Series named `vllm:` are those of its dashboards."""
+"""The Prometheus metrics. Series named `vllm:` are those that its dashboards read."""
 
 import contextlib
 import time
@@ -37,10 +37,10 @@ SOCKETS = _counter("vllm:websocket_connections", "Realtime sessions that were le
 SOCKET_SECONDS = _histogram(
     "vllm:websocket_connection_duration_seconds", "A session's length", buckets=_CALL_SECONDS
 )
-AUDIO_SECONDS = _counter("antiphon:audio_seconds", "Audio that was heard", "source")
+AUDIO_SECONDS = _counter("antiphon:audio_seconds", "Audio that was transcribed", "source")
 for _source in ("live", "upload"):  # so that the series start at 0
     AUDIO_SECONDS.labels(_source)
-WORDS = _counter("antiphon:transcribed_words", "Words that each model heard", "model_name")
+WORDS = _counter("antiphon:transcribed_words", "Words that each model recognised", "model_name")
 BACKLOG = Gauge(
     "antiphon:backlog_seconds", "The longest that any input is waiting now", registry=REGISTRY
 )
@@ -53,7 +53,7 @@ FIRST_SOUND = _histogram(
 
 KEY_AUDIO_SECONDS = _counter("antiphon:key_audio_seconds", "Audio that a key sent", "key_name")
 KEY_PROMPT_TOKENS = _counter("antiphon:key_prompt_tokens", "Tokens read for a key", "key_name")
-KEY_COMPLETION_TOKENS = _counter("antiphon:key_completion_tokens", "And written", "key_name")
+KEY_COMPLETION_TOKENS = _counter("antiphon:key_completion_tokens", "Tokens written", "key_name")
 KEY_CHARACTERS = _counter("antiphon:key_characters", "Text that was spoken for a key", "key_name")
 KEY_OPEN = {
     what: Gauge(f"antiphon:key_{what}", f"A key's open {what}", ["key_name"], registry=REGISTRY)
@@ -72,7 +72,9 @@ _DECODE = _histogram("vllm:request_decode_time_seconds", "After the first token"
 _READ = _histogram(
     "vllm:request_prompt_tokens", "A prompt's length", *MODEL_LABELS, buckets=_TOKENS
 )
-_WRITTEN = _histogram("vllm:request_generation_tokens", "A reply's", *MODEL_LABELS, buckets=_TOKENS)
+_WRITTEN = _histogram(
+    "vllm:request_generation_tokens", "A reply's length", *MODEL_LABELS, buckets=_TOKENS
+)
 
 
 class MeteredEngine(Engine):

@@ -1,4 +1,4 @@
-"""The loaded models, which the server and the Python API both stand on."""
+"""The loaded models, which the server and the Python API both use."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ from antiphon.tts.voices import Voices, realtime_first
 
 
 class Models(PerCaller):
-    """The constructor returns once every model is warm.
+    """Loads the models and hands them out. The constructor returns once all are warm.
 
     Asking for a model that is off raises a `RequestError` that names the flag to load it.
     """
@@ -111,7 +111,7 @@ class Models(PerCaller):
         return any(each.passes_open[Urgency.FINAL] for each in self._recognizers)
 
     def _catalog(self, specs: Mapping[str, ModelSpec]) -> Catalog:
-        """A renamed model still answers to its own name."""
+        """Build the catalog, in which a renamed model still answers to its own name."""
         models, aliases = self.engine.models, list(self.settings.model_alias)
         for key, facts in models.items():
             if source := facts.get("source"):

@@ -36,7 +36,7 @@ class StoredResponse:
         return from_json(self.inputs) + self.response["output"]
 
     async def follow(self, after: int = -1) -> AsyncGenerator[Json, None]:
-        """Yields the events with a later sequence number, up to the last."""
+        """Yield the events with a later sequence number, up to the last."""
         position = after + 1
         while position < len(self.events) or self.task:
             if position < len(self.events):
@@ -67,7 +67,7 @@ class ResponseStore:
         return record
 
     def item(self, tenant: str, id: str) -> Json:
-        """An item's id begins with that of the response that it came with."""
+        """Return a stored item. Its id begins with that of the response that it came with."""
         record = self.get(tenant, "resp_" + id.partition("_")[2].partition("_")[0], "input")
         for item in record.items if id.startswith("in_") else record.response["output"]:
             if item["id"] == id:
@@ -75,7 +75,7 @@ class ResponseStore:
         raise RequestError(f"There is no item {id[:100]!r}.", status=404, param="input")
 
     def keep(self, record: StoredResponse) -> None:
-        """Take a response that has ended."""
+        """Store a response that has ended."""
         size = sum(map(len, [to_json(record.response), record.inputs, *record.events]))
         self._records.put(record.tenant, record.response["id"], record, size)
 

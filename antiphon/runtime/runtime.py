@@ -76,7 +76,7 @@ class Runtime(Models):
         return [await work(self, *arguments)]
 
     def chat(self, model: str | None = None) -> ChatModel:
-        """An adapter's name gives the chat model with that adapter."""
+        """Return the chat model, with an adapter if `model` names one."""
         lora = self.controls.loras.get(model) if model else None
         return super().chat().with_lora(lora) if lora else super().chat(model)
 

@@ -35,7 +35,7 @@ class ModelSpec(NamedTuple):
 
 
 def specs_of(settings: Settings) -> Iterator[ModelSpec]:
-    """The first of each kind is its default."""
+    """Yield a spec for each model that the settings ask for. A kind's first is its default."""
     for speech in settings.speech.each() if settings.has_speech else ():
         worker, recognizer = family_of(speech.speech_model, settings.engine)
         yield ModelSpec("speech", speech.speech_model, partial(worker, speech), recognizer)
@@ -52,7 +52,7 @@ def specs_of(settings: Settings) -> Iterator[ModelSpec]:
 
 
 def lacks_piper(settings: Settings) -> bool:
-    """Kokoro needs it too, for its phonemes."""
+    """Return whether voices are wanted without Piper's package, which Kokoro needs too."""
     return bool(settings.voices.names) and not all(map(importlib.util.find_spec, ("piper", "onnx")))
 
 
@@ -66,6 +66,6 @@ def _voice_specs(args: VoiceArgs, cache: str | None) -> list[ModelSpec]:
 
 
 def _trainable_chat(args: EngineArgs) -> Worker:
-    """A trainer wants logprobs that match its own, so int8 must be asked for."""
+    """Load the chat model unquantized by default, so that its logprobs match a trainer's."""
     quantization = "none" if args.quantization == "auto" else args.quantization
     return TextWorker(dataclasses.replace(args, quantization=quantization))

@@ -1,7 +1,7 @@
-"""How many live streams the engine can hear in time, and which ones it is hearing.
+"""Estimates how many live streams the engine can transcribe in time, and tracks the open ones.
 
 A stream's cost is the engine's time for each second of its audio: on its finals, and on the fewest
-partials that still show words in time. It is first guessed from a trial pass, since a crowd can
+partials that still show words in time. It is first guessed from a trial pass, since many can
 arrive before anyone has finished a sentence, and then learned. Spoken replies follow no rule of
 audio, so the share of the engine that they have lately taken is set aside for them.
 """
@@ -34,7 +34,7 @@ _LATE_SECONDS, _RECENT_SECONDS = 1.0, 10.0  # a wait for a final; how long it sa
 
 
 async def measure_stream_cost(recognizer: Recognizer) -> float:
-    """A first guess at a stream's cost, from an engine that has nothing else to do."""
+    """Estimate a stream's cost by timing a few passes on an idle engine."""
     samples = np.zeros(_TRIAL_SECONDS * SAMPLE_RATE, np.float32)
     took: list[float] = []
     while len(took) < _TRIALS and sum(took) < _TRIALS_SECONDS:
@@ -46,7 +46,7 @@ async def measure_stream_cost(recognizer: Recognizer) -> float:
 
 
 def slow_machine_warning(model: str, cost: float) -> str | None:
-    """What to tell the operator, if even one speaker will have to wait."""
+    """Return a warning for the operator, if even one speaker will have to wait."""
     if cost < _SLOW or model == "openai/whisper-tiny":
         return None
     smaller = "openai/whisper-tiny" if model == "openai/whisper-base" else "openai/whisper-base"
@@ -57,7 +57,7 @@ def slow_machine_warning(model: str, cost: float) -> str | None:
 
 
 class LiveStreams:
-    """It reads no clock. `keys` are those of the speech models in the engine."""
+    """Learns a stream's cost, and counts the streams. `keys` are those of the speech models."""
 
     def __init__(
         self, cost: float, limit: int | None = None, keys: Sequence[str] = ("speech",)
@@ -100,11 +100,11 @@ class LiveStreams:
         self.spoke(stream, now)
 
     def spoke(self, stream: Hashable, now: float) -> None:
-        """A stream that was let in once always gets its place back."""
+        """Record speech on a stream. One that was admitted once always gets its place back."""
         self._spoke_at[stream] = now
 
     def waited(self, stream: Hashable, seconds: float, now: float) -> None:
-        """For a final."""
+        """Record how long a stream waited for a final."""
         self._waits[stream] = seconds, now
 
     def leave(self, stream: Hashable) -> None:
@@ -112,9 +112,9 @@ class LiveStreams:
         self._spoke_at.pop(stream, None)
 
     def learn(self, audio_seconds: float, now: float, load: Load, partials: int = 0) -> None:
-        """This much more audio has had all its finals, and there have been so many partials.
+        """Update the cost, now that so much more audio has its finals. `partials` is their total.
 
-        A stream costs less alone than in a crowd, so only a crowd can show the guess too cautious.
+        A stream costs less alone, so only a nearly full server may lower the first estimate.
         """
         if more := partials - self._partials[1]:
             seconds = sum(load.partial_seconds.get(key, 0.0) for key in self._keys)
@@ -136,7 +136,7 @@ class LiveStreams:
         return min(_MIN_STREAMS, max(1, int(1 / self._guess)))
 
     def _is_late(self, now: float) -> bool:
-        """Whatever the cause, most streams have just had to wait for a final."""
+        """Return whether most streams have just had to wait for a final, whatever the cause."""
         waits = self._waits.values()
         late = sum(wait > _LATE_SECONDS and now - at < _RECENT_SECONDS for wait, at in waits)
         return late > self.count(now) / 2
@@ -147,5 +147,5 @@ def _final_seconds(load: Load, keys: Sequence[str]) -> float:
 
 
 def _moving_average(mean: float, seen: float, lifetimes: float) -> float:
-    """An exponential moving average."""
+    """Return an exponential moving average after so many time constants."""
     return seen + (mean - seen) * math.exp(-lifetimes)

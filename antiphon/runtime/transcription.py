@@ -1,4 +1,4 @@
-"""The one way from a recording and its options to a transcript, for every interface."""
+"""Builds the transcription of a recording from its options, for every interface."""
 
 import contextlib
 import dataclasses

@@ -24,7 +24,7 @@ _STALL_SECONDS = 60  # a sender that stops for this long gives up its room
 
 @dataclass
 class FrameSpool:
-    """The room in the temporary folder that all sessions share for frames that wait."""
+    """The bytes in the temporary folder that all sessions share for frames that wait."""
 
     limit: int
     used: int = 0
@@ -42,7 +42,7 @@ class UploadSpool:
 
     @contextlib.asynccontextmanager
     async def receive(self, request: Request) -> AsyncIterator[FormData]:
-        """The request's form. Its file is gone on leaving the block, or with the process."""
+        """Yield the request's form. Its file is gone on leaving the block, or with the process."""
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             raise RequestError("Send the recording as `file` in a multipart/form-data body.")
         async with self._metered(request) as body:
@@ -56,7 +56,7 @@ class UploadSpool:
 
     @contextlib.asynccontextmanager
     async def receive_bare(self, request: Request) -> AsyncIterator[IO[bytes]]:
-        """As `receive`, for a body that is the recording itself."""
+        """Yield a temporary file with a body that is the recording itself."""
         async with self._metered(request) as body:
             with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
                 upload = UploadFile(file)  # type: ignore[arg-type]
@@ -69,7 +69,7 @@ class UploadSpool:
 
     @contextlib.asynccontextmanager
     async def _metered(self, request: Request) -> AsyncIterator[AsyncGenerator[bytes, None]]:
-        """The body's chunks, which hold their room until the block ends."""
+        """Yield the body's chunks, which count against the budget until the block ends."""
         self._check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES)
         if self._uploads >= self._max_uploads:
             raise _busy(f"{self._uploads} uploads are open, which is half of --max-requests.")
@@ -122,7 +122,7 @@ require_internals(
 
 
 class _FormParser(MultiPartParser):
-    """Samples of speakers come as fields, and are the only large ones."""
+    """Allows large fields only for the samples of known speakers."""
 
     _reference_bytes = 0
 

@@ -20,7 +20,7 @@ _MAX_PROBLEMS = 10_000  # listing more would take seconds
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON in ASCII, so that no text can break a frame or fail to encode."""
+    """Return compact JSON in ASCII, so that no text can break a frame or fail to encode."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
@@ -53,7 +53,7 @@ def schema_from(options: type, *, nullable: bool = False, without: str = "") -> 
 
 
 def from_json(value: Any) -> Any:
-    """Hand-made forms often carry a list or an object as JSON in one field."""
+    """Parse a form's field if it holds a JSON list or object, as hand-made forms often do."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -77,7 +77,7 @@ def validation_errors() -> Iterator[None]:
 
 
 def refusal(error: pydantic.ValidationError) -> RequestError:
-    """A schema's complaint, naming the field. Of a union's, the one that got furthest."""
+    """Turn a validation error into a `RequestError` that names the deepest field at fault."""
     if (count := error.error_count()) > _MAX_PROBLEMS:
         return RequestError(f"{count} values do not fit the schema.", code="invalid_value")
     problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
@@ -91,7 +91,7 @@ def refusal(error: pydantic.ValidationError) -> RequestError:
 
 
 def describe(error: Exception) -> tuple[int, dict[str, Any]]:
-    """The status and OpenAI's error object for any exception."""
+    """Return the status and OpenAI's error object for any exception."""
     status, code, param, message = 500, None, None, str(error)
     if isinstance(error, RequestError):
         status, code, param = error.status, error.code, error.param

@@ -33,7 +33,7 @@ def is_admin(connection: HTTPConnection, settings: Settings) -> bool:
 
 
 def presented_key(connection: HTTPConnection) -> str:
-    """The bearer token or, from a browser's socket, the key among the subprotocols."""
+    """Return the bearer token or, from a browser's socket, the key among the subprotocols."""
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() in KEY_SCHEMES:
         return token.strip()
@@ -47,7 +47,7 @@ def presented_key(connection: HTTPConnection) -> str:
 
 
 class Access:
-    """Plain ASGI middleware, which leaves a caller's hang-up visible to the route."""
+    """Checks origins and keys. As plain ASGI middleware, it leaves a hang-up visible."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
@@ -90,7 +90,7 @@ class Access:
         return None if self._keys or _cannot_be_rebound(origin) else origin
 
     def _rebound_host(self, connection: HTTPConnection) -> str | None:
-        """A page sends no origin with a GET to its own name, so there only the name betrays it."""
+        """Return the Host of a GET that may come by DNS rebinding, as such a GET has no Origin."""
         scope, host = connection.scope, connection.headers.get("host", "").lower()
         reads = scope.get("method") in ("GET", "HEAD")
         is_local = is_loopback((scope.get("server") or [""])[0])
@@ -102,7 +102,7 @@ class Access:
         return origin if at_risk and not _cannot_be_rebound(origin) else None
 
     def _minter(self, secret: bytes) -> str:
-        """What is done with a client secret counts for the key that asked for it."""
+        """Return the name of the key that minted a client secret, to which its use is counted."""
         keys, names = self._settings.api_keys, self._keys.values()
         return (keys and client_secrets.minter_name(keys, secret.decode(), names)) or ANONYMOUS
 

@@ -1,4 +1,4 @@
-"""The Starlette application, assembled."""
+"""Assembles the Starlette application."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ ROUTE_FAMILIES = (
 
 
 def create_app(**options: Any) -> Starlette:
-    """An ASGI application. Options are the flags of `antiphon serve`, such as `speech_model=`.
+    """Return an ASGI application. Options are `antiphon serve`'s flags, such as `speech_model=`.
 
     As there, each defaults to its variable. The models load in the application's lifespan, so the
     server that runs it must run that too.
@@ -70,7 +70,7 @@ def assemble(
     wyoming: socket.socket | None = None,
     controls: Sequence[Route] = (),
 ) -> Starlette:
-    """The application over a runtime that is `loaded` already, or else over its own."""
+    """Build the application over a runtime that is `loaded` already, or else over its own."""
     if settings.calls.wyoming_port is not None and not wyoming:
         raise StartupError("an ASGI application opens no port; wyoming_port needs `antiphon serve`")
 

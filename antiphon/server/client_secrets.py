@@ -25,7 +25,7 @@ def mint(
     tenant: str = "",
     key_name: str = "",
 ) -> str:
-    """Each is unlike any other, as it also stands for its holder."""
+    """Return a new secret for a session. Each is unique, as it also identifies its holder."""
     fields = [expires_at, session, secrets.token_hex(8)]
     fields += [fingerprint(api_keys, key_name), fingerprint(api_keys, tenant)]
     plain = json.dumps(fields, ensure_ascii=False).encode()
@@ -43,7 +43,7 @@ def mint(
 
 
 def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]:
-    """The session that the secret was minted for."""
+    """Return the session that the secret was minted for, or raise a 401."""
     problem = "is not one of this server's"
     if fields := _fields(api_keys, secret):
         expires_at, session, *_ = fields
@@ -54,23 +54,23 @@ def redeem(api_keys: tuple[str, ...], secret: str, now: float) -> dict[str, Any]
 
 
 def fingerprint(api_keys: tuple[str, ...], who: str) -> str:
-    """Names a tenant or a key to the server alone."""
+    """Return a keyed hash of a tenant or a key's name, which only this server can match."""
     return _signature(api_keys, f"tenant {who}")[:_FINGERPRINT_LENGTH]
 
 
 def minter_fingerprint(api_keys: tuple[str, ...], secret: str) -> str:
-    """The mark of the tenant who asked for a secret that has been redeemed."""
+    """Return the fingerprint of the tenant who minted a secret that has been redeemed."""
     return str(_fields(api_keys, secret)[-1])
 
 
 def minter_name(api_keys: tuple[str, ...], secret: str, names: Iterable[str]) -> str | None:
-    """Which of these is the name of the key that asked for it."""
+    """Return which of these `names` is that of the key that minted the secret."""
     fingerprints = _fields(api_keys, secret)[-2:-1]
     return next((name for name in names if fingerprint(api_keys, name) in fingerprints), None)
 
 
 def _fields(api_keys: tuple[str, ...], secret: str) -> list[Any]:
-    """There are none unless this server signed it."""
+    """Return the secret's fields, or none unless this server signed it."""
     claims, _, signature = secret.removeprefix(PREFIX).partition(".")
     if not hmac.compare_digest(signature.encode(), _signature(api_keys, claims).encode()):
         return []
@@ -83,7 +83,7 @@ def _signature(api_keys: tuple[str, ...], claims: str) -> str:
 
 @functools.cache
 def _signing_key(api_keys: tuple[str, ...]) -> bytes:
-    """Slow to derive, so that a secret is little help in guessing the API keys."""
+    """Derive the key slowly, so that a secret is little help in guessing the API keys."""
     material = json.dumps(sorted(api_keys)).encode()
     return hashlib.scrypt(material, salt=b"antiphon client secrets", n=2**14, r=8, p=1)
 

@@ -104,7 +104,7 @@ def protocols(stall_seconds: float) -> tuple[type[asyncio.Protocol], type[asynci
             super().connection_lost(exc)
 
         def _drop_unless_reading(self) -> None:
-            """Writing resumes only once megabytes have drained, and a slow reader takes long."""
+            """Drop the client unless its queue has moved. A slow reader takes long to drain it."""
             if (unsent := _unsent(self._transport)) != self._last_unsent:
                 self._last_unsent = unsent
                 self._write_deadline.start()

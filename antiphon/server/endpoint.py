@@ -1,4 +1,4 @@
-"""The one frame around every route: read a body, answer it while the caller waits, and write."""
+"""The base of every route: it reads a body, runs a handler, and writes the reply."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
@@ -24,7 +24,7 @@ class Nothing(BaseModel):
 
 
 class Endpoint(Route):
-    """`answer` gives JSON, text, nothing, a generator of events, or a `Response` of its own.
+    """A route whose `answer` gives JSON, text, nothing, a generator of events, or a `Response`.
 
     `reply` sketches that for /openapi.json, as `openapi.schema_of` reads it. A caller that hangs up
     cancels it, unless it has no body or `finishes`: a change to the server is not left half done.

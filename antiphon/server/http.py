@@ -49,7 +49,7 @@ class JsonResponse(Response):
 
 
 async def read_body(request: Request) -> bytes:
-    """A JSON body that is safe to parse. A large one holds its room until the request ends."""
+    """Read a JSON body within the limits. A large one holds its budget until the request ends."""
     admission = runtime_of(request).admission
     limit, timeout = admission.args.max_body_bytes, admission.args.max_stall_seconds
     message = f"The body is larger than {limit} bytes (--max-body-bytes)."
@@ -74,7 +74,7 @@ async def read_body(request: Request) -> bytes:
 
 
 async def read_json(request: Request, schema: type[Schema]) -> Schema:
-    """The body as `schema`. An empty body counts as an empty object."""
+    """Read the body as `schema`. An empty body counts as an empty object."""
     body = await read_body(request) or b"{}"
     with validation_errors():
         if len(body) > _SMALL_BODY:
@@ -83,12 +83,12 @@ async def read_json(request: Request, schema: type[Schema]) -> Schema:
 
 
 async def read_query(request: Request, schema: type[Schema]) -> Schema:
-    """With the parameters in the path."""
+    """Read the query and the path's parameters as `schema`."""
     return parse(schema, {**request.query_params, **request.path_params})
 
 
 class ErrorResponse(JsonResponse):
-    """In OpenAI's shape, but on Deepgram's path in Deepgram's, whichever layer refuses."""
+    """An error in OpenAI's shape, or on Deepgram's path in Deepgram's, whichever layer refuses."""
 
     def __init__(self, error: Exception) -> None:
         status, self._error = describe(error)
@@ -168,7 +168,7 @@ class StreamedResponse(StreamingResponse):
 
 
 def event_stream(events: AsyncGenerator[Any, None]) -> StreamedResponse:
-    """Server-sent events, one JSON object each, then `[DONE]`. A late failure is an error frame."""
+    """Send events as SSE, one JSON object each, then `[DONE]`. A late failure is an error frame."""
 
     async def frames() -> AsyncGenerator[bytes, None]:
         started = False

@@ -55,7 +55,7 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter) or not self._engine.alive
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The port stays open to the last, so that newcomers and probes get a 503."""
+        """Drain and stop. The port stays open meanwhile, so that newcomers and probes get a 503."""
         admission, engine, signals = self._admission, self._engine, self.signals
 
         def skips_drain() -> bool:

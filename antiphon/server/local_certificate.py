@@ -29,7 +29,7 @@ class LocalCertificate(NamedTuple):
 
 
 def local_certificate(host: str) -> LocalCertificate:
-    """The same one at every start, for as long as the machine keeps its names."""
+    """Return this machine's certificate, which is reused for as long as its names stay."""
     names = sorted({"localhost", "127.0.0.1", "::1", *_names_of(host)})
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "antiphon/tls")
     folder = home / hashlib.sha256(" ".join(names).encode()).hexdigest()[:8]

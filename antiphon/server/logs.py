@@ -37,7 +37,7 @@ class TextFormatter(logging.Formatter):
 
 
 def configure(args: ServingArgs) -> None:
-    """For a process that is the server's own: every logger and warning goes the same way.
+    """Send every logger and warning to one log, in a process that is the server's own.
 
     Only our own loggers go below warnings, as other libraries' would show headers and keys.
     """

@@ -88,8 +88,8 @@ def _check_headers(scope: Scope) -> None:
 class Admit:
     """Lets a POST in only if there is room for it. A session is admitted by its own route.
 
-    The `spared` paths always answer, so that a full or draining server can still be steered. The
-    `light` ones need no engine, so its queue is no reason to refuse them.
+    The `exempt` paths always answer, so that a full or draining server can still be steered. The
+    engine's queue is no reason to refuse the `engineless` ones.
     """
 
     def __init__(self, app: ASGIApp, exempt: Collection[str], engineless: Collection[str]) -> None:

@@ -24,7 +24,7 @@ _FILE = {"properties": {"file": {"type": "string", "format": "binary"}}, "requir
 
 
 def schema_of(sketch: Any) -> Json:
-    """A dict is an object, a list an array, and a tuple a choice. `name?` may be absent or null."""
+    """Return a sketch's schema: a list is an array, a tuple a choice, and `name?` is optional."""
     if isinstance(sketch, dict):
         fields = {n.rstrip("?"): schema_of((s, None) if "?" in n else s) for n, s in sketch.items()}
         required = [name for name in sketch if "?" not in name]

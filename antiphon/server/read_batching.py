@@ -1,4 +1,4 @@
-"""When the sockets of a crowd are read."""
+"""Batches the reads of many live sockets."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,26 +6,24 @@ from collections.abc import Callable
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.audio.vad import FRAME
 
-_SOCKETS_PER_FRAME = (
-    6  # talking sockets, for each of which the beat grows by a frame of the voice detector
-)
+_SOCKETS_PER_FRAME = 6  # so many active sockets lengthen the pause by a voice detector frame
 _FRAME_SECONDS = FRAME / SAMPLE_RATE
 _MAX_FRAMES = 3
 
 
 class ReadBatcher:
-    """A crowd's sockets are all read at the same moments, and rest in between.
+    """Pauses busy sockets between reads, and resumes them all at the same moments.
 
-    Hearing several frames costs little more than hearing one, the voice detector gets all streams
-    as one batch, and the engine is interrupted seldom.
+    Several frames cost little more to process than one, the voice detector gets all streams as one
+    batch, and the engine is seldom interrupted.
     """
 
     def __init__(self) -> None:
-        self._frames = 0  # between two beats; none without a crowd
+        self._frames = 0  # the length of a pause; 0 while few sockets are active
         self._active: set[Callable[[], None]] = set()
 
     def should_pause(self, resume: Callable[[], None]) -> bool:
-        """Whether a socket that has just been read is to rest. The next beat calls `resume`."""
+        """Return whether a socket that was just read should pause until `resume` is called."""
         if not self._active:
             delay = max(self._frames, 1) * _FRAME_SECONDS
             asyncio.get_running_loop().call_later(delay, self._resume_all)

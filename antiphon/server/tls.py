@@ -19,7 +19,7 @@ class Certificate:
             raise StartupError(f"cannot serve TLS: {self._problem(error)}") from None
 
     def refresh(self) -> None:
-        """New connections get the new certificate. Until its files agree, the old one stays."""
+        """Load a renewed certificate for new connections. Until its files agree, keep the old."""
         if (stamps := self._stamps()) == self._seen:
             return
         self._seen = stamps

@@ -20,7 +20,7 @@ class Languages:
         return without_script(code) in self.codes
 
     def code(self, name: str, param: str = "language") -> str:
-        """The code for a code or an English name, in any case and with any region.
+        """Return the code for a code or an English name, in any case and with any region.
 
         Chinese keeps its script, as in zh-Hans, if the name tells of one.
         """
@@ -39,7 +39,7 @@ class Languages:
     def to_decode(
         self, name: str | None = None, *, detecting: bool = False, into: str | None = None
     ) -> str | None:
-        """As `code`, but None asks for detection, as "auto" does.
+        """Return the code to decode with, or None to detect the language, as "auto" asks.
 
         No name means the default, unless the request is `detecting` by its other fields, or is for
         a translation `into` that very language.

@@ -13,7 +13,7 @@ _CONVERSIONS = {"Hans": "t2s", "Hant": "s2tw"}
 
 
 def with_script(code: str, subtags: Sequence[str]) -> str:
-    """Whisper's code, with the script that a language tag names or that its region implies."""
+    """Return the code with the script that a language tag names, or that its region implies."""
     script = next((_SCRIPT_OF[tag] for tag in subtags if tag in _SCRIPT_OF), None)
     return f"{code}-{script}" if script and code in ("zh", "yue") else code
 
@@ -23,7 +23,7 @@ def without_script(language: str) -> str:
 
 
 def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
-    """The text is converted whole, as a character's other form may depend on its neighbours."""
+    """Convert words to the language's script, as one text, since a form may depend on others."""
     if not (script := language.partition("-")[2]):
         return words
     convert = _converter(script).convert

@@ -78,7 +78,7 @@ def text_evidence(
 
 
 def is_written_in(text: str, language: str) -> bool:
-    """Whether a text may be in this language, rather than clearly in another."""
+    """Return whether a text may be in this language, rather than clearly in another."""
     probs = text_language.probabilities(text)
     return probs.get(without_script(language), 1) * _CLEAR_ODDS >= max(probs.values())
 

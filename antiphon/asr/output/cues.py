@@ -1,4 +1,4 @@
-"""Words to subtitle cues by broadcasters' rules. web/cues.js does the same in the console."""
+"""Groups words into subtitle cues by broadcasters' rules, as web/cues.js does in the console."""
 
 import math
 import unicodedata
@@ -32,9 +32,9 @@ class Cue(NamedTuple):
 
 
 def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[Cue]:
-    """The cues of a passage, which may use the time from `after` to `until`.
+    """Return the cues of a passage, which may use the time from `after` to `until`.
 
-    The words that were heard decide the times, so a translation has the cues of its original.
+    The spoken words decide the times, so a translation has the cues of its original.
     """
     groups = _grouped(words, rules, until)
     needs = [_reading_time(_columns(_line(group)), rules) for group in groups]
@@ -59,7 +59,7 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
 
 
 def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
-    """The division whose breaks and haste cost least in all."""
+    """Divide words into the cues whose breaks and reading speed cost least in all."""
     costs, ends = [0.0] * (len(words) + 1), [0] * len(words)
     for first in reversed(range(len(words))):
         costs[first], within, sentences = math.inf, 0.0, 0
@@ -89,7 +89,7 @@ def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
 
 
 def _lines(words: Words, rules: CueRules) -> list[str]:
-    """As few as hold the words, about as long as each other, and broken where the sense allows."""
+    """Break words into the fewest lines, of about equal length, where the sense allows."""
     count = next(n for n in range(1, len(words) + 1) if _fitting(words, rules, n) == len(words))
     if count == 1:
         return [_line(words)]
@@ -107,7 +107,7 @@ def _lines(words: Words, rules: CueRules) -> list[str]:
 
 
 def _fitting(words: Words, rules: CueRules, lines: int | None = None) -> int:
-    """How many of the first words fit in a cue, or in so many lines. A word is never cut."""
+    """Return how many leading words fit in a cue, or in so many lines. A word is never cut."""
     left, first = lines or rules.max_line_count, 0
     for index in range(1, len(words)):
         if _columns(_line(words[first : index + 1])) > rules.max_line_width:

@@ -1,4 +1,4 @@
-"""A transcript as OpenAI's verbose and diarized JSON, as lines, and as RTTM."""
+"""Writes a transcript as OpenAI's verbose and diarized JSON, as lines, and as RTTM."""
 
 import math
 from collections.abc import Iterable
@@ -70,7 +70,7 @@ def diarized_segment(id: int, segment: Segment) -> dict[str, Any]:
 
 
 def lines(transcript: Transcript) -> str:
-    """One for each segment, with its speaker if it has one."""
+    """Return a line for each segment, with its speaker if it has one."""
     return "".join(
         f"{each.speaker}: {' '.join(each.text.split())}\n"
         if each.speaker
@@ -80,7 +80,7 @@ def lines(transcript: Transcript) -> str:
 
 
 def rttm(transcript: Transcript, recording: str) -> str:
-    """NIST's format for turns, whose fields hold no spaces."""
+    """Return the speakers' turns in NIST's RTTM format, whose fields hold no spaces."""
 
     def field(text: str) -> str:
         return "_".join(text.split()) or "audio"

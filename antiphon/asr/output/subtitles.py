@@ -1,4 +1,4 @@
-"""A transcript as SubRip or WebVTT."""
+"""Writes a transcript as SubRip or WebVTT."""
 
 import html
 import math

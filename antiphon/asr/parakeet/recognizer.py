@@ -1,4 +1,4 @@
-"""Parakeet behind the recognizer's contract."""
+"""Parakeet's front end, which sends decode jobs to its worker."""
 
 import contextlib
 import dataclasses
@@ -29,7 +29,7 @@ from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import Engine
 from antiphon.engine.messages import Urgency
 
-# Parakeet repeats a word that the audio ends on, or invents a sequel. A little silence stops that.
+# Parakeet repeats a word that the audio ends on, or invents another. A little silence stops that.
 _CLOSING_SILENCE = 3 * STRIDE
 _BEFORE_CONTEXT = 10 * STRIDE  # of room tone, since a word is written before it is spoken
 _EARLY, _LATE = 0.24, 0.32  # seconds by which a word's sound may reach beyond its tokens

@@ -1,4 +1,4 @@
-"""From a head's scores to tokens. One search is greedy, sampled, a beam, or biased towards terms.
+"""Decodes a head's scores into tokens: greedy, sampled, with a beam, or biased towards terms.
 
 Greedy decoding is one path. A beam or a term forks it, and the paths that are furthest behind take
 the next step together.
@@ -30,13 +30,13 @@ Scores = npt.NDArray[np.float32]
 
 
 class Path(NamedTuple):
-    """One path through the frames."""
+    """One hypothesis of the search."""
 
     state: Tensor  # the head's, without `unfed`
     unfed: int | None  # a token that the head has yet to take
     frame: int = 0
     emissions: tuple[Emission, ...] = ()
-    score: float = 0.0  # the logprob of its tokens, and the worth of its terms
+    score: float = 0.0  # the logprob of its tokens, and the bonus of its terms
     match: str = ""
     stalled: int = 0  # tokens at this frame
 
@@ -78,7 +78,7 @@ class Search:
         return due
 
     def extend(self, due: Sequence[Path], logprobs: Scores, skips: Sequence[int]) -> None:
-        """Put those paths back, each one step on in every way that is worth following."""
+        """Extend the `due` paths by each token that is worth following, and put them back."""
         paths = self.paths + [
             self._step(path, token, float(row[token]), skip)
             for path, row, skip in zip(due, logprobs, skips, strict=True)
@@ -91,7 +91,7 @@ class Search:
             row[self._banned] = -np.inf
         first, beams = self._draw(path, row), self.rules.beams
         choices = {first, *(np.argpartition(-row, beams)[:beams].tolist() if beams > 1 else ())}
-        # A term may take a word's place, but does not start where the model hears none.
+        # A term may take a word's place, but does not start where the model finds none.
         if continuations := self._lexicon.continuations(
             path.match, may_start=first != self._head.blank
         ):
@@ -121,7 +121,7 @@ class Search:
         return Path(state, token, frame + skip, emissions, score + logprob + bonus, match, stalled)
 
     def _pruned(self, paths: Sequence[Path]) -> list[Path]:
-        """The best path stays, whatever unfinished terms promise."""
+        """Return the best distinct paths. The top score stays, whatever a term may yet add."""
 
         def priority(path: Path) -> float:
             return path.score + self._lexicon.lookahead(path.match)

@@ -11,18 +11,18 @@ from antiphon.models.parakeet.subsampling import FACTOR
 STRIDE = HOP * FACTOR  # samples for each frame of the encoder: 80 ms
 MAX_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16
 
-# A block is frozen by a pass that also hears what follows it. The model was not trained for this,
-# and with less to hear it drops phrases.
+# A block is frozen by a pass that also encodes what follows it. The model was not trained for this,
+# and with less lookahead it drops phrases.
 BLOCK, LOOKAHEAD = 24, 24  # frames
 
 
 def blocks_in(samples: int) -> int:
-    """How many blocks of so much audio can be frozen."""
+    """Return how many blocks of so much audio can be frozen."""
     return max(0, (samples // STRIDE - LOOKAHEAD) // BLOCK)
 
 
 def samples_for(blocks: int) -> int:
-    """The audio that the pass hears which freezes the last of these."""
+    """Return how many samples it takes to freeze so many blocks."""
     return (blocks * BLOCK + LOOKAHEAD) * STRIDE
 
 
@@ -35,7 +35,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
-    """How tokens are chosen."""
+    """The settings of a search."""
 
     alphabets: frozenset[str] = frozenset()  # as Unicode names them; empty allows all
     terms: tuple[Term, ...] = ()

@@ -1,4 +1,4 @@
-"""Custom vocabulary: the words that a caller expects, and what spelling one is worth.
+"""Word boosting: the terms that a caller expects, and the bonus for spelling one.
 
 Terms are matched letter by letter, in any case, so it does not matter which tokens spell them.
 """
@@ -28,10 +28,9 @@ _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces
 _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
-_LOOKAHEAD_GAIN = (
-    1.5  # a match is promised this many times its share, as a name's start is the hard part
-)
-_IN_A_PROMPT = 0.6  # of a hotword's weight, since a prompt is no promise
+# A prefix gets this many times its share of the bonus, as a name's start is the hard part.
+_LOOKAHEAD_GAIN = 1.5
+_IN_A_PROMPT = 0.6  # of a hotword's weight, since a prompt's words may not be said
 _SHORT_WORD, _LONG_WORD = 3, 7  # letters: most words of the first are everyday, few of the second
 _UNSURE = -0.5  # logprob of a token that a term may have helped
 _MAX_TERMS, _LONGEST_TERM = 1_000, 40
@@ -41,7 +40,7 @@ _SENTENCE_ENDS = re.compile(r"[.?!]\s|\n")
 
 
 def terms_of(hotwords: str, prompt: str) -> tuple[Term, ...]:
-    """Each word of the hotwords; and of a prompt, the names and the long words, last first."""
+    """Return each hotword, and then the prompt's names and long words, last sentence first."""
     hotwords, prompt = (
         text.replace("\u2019", "'") for text in (hotwords[:_HOTWORDS_READ], prompt[-_PROMPT_READ:])
     )
@@ -84,7 +83,7 @@ def _scored(word: Word, logprob: float) -> Word:
 
 
 def with_given_case(words: Words, terms: Sequence[Term]) -> Words:
-    """With the capitals that the caller gave each term, unless it may be an everyday word."""
+    """Give each term the caller's capitals, unless it may be an everyday word."""
     given = {term.spelling.lower(): term for term in terms if not term.spelling.islower()}
 
     def spelling(word: Word, found: re.Match[str]) -> str:
@@ -100,7 +99,7 @@ def with_given_case(words: Words, terms: Sequence[Term]) -> Words:
 
 
 class Lexicon:
-    """A `match` is the start of a term that the last tokens spell, with its leading space."""
+    """Scores tokens against the terms. A `match` is a term's prefix, with its leading space."""
 
     def __init__(self, terms: Sequence[Term], pieces: Pieces) -> None:
         self._pieces = pieces
@@ -121,7 +120,7 @@ class Lexicon:
                     self._continuations.setdefault(term[:start], set()).update(tokens)
 
     def continuations(self, match: str, *, may_start: bool) -> list[int]:
-        """The tokens that go on with a match, or that start one."""
+        """Return the tokens that go on with a match, or that start one."""
         onward = self._continuations.get(match, ()) if match else ()
         return [*onward, *(self._continuations.get("", ()) if may_start else ())]
 
@@ -129,11 +128,11 @@ class Lexicon:
         return self._lookahead.get(match, 0.0)
 
     def bonus(self, match: str) -> float:
-        """If the word ends here."""
+        """Return the bonus of a match if the word ends here."""
         return self._bonus.get(match, 0.0)
 
     def after(self, match: str, token: int) -> tuple[str, float]:
-        """The match once a token is added, and the worth of any term that this has ended."""
+        """Return the match once a token is added, and the bonus of any term that this ends."""
         text = self._pieces.texts[token].lower()
         if match and match + text in self._lookahead:
             return match + text, 0.0

@@ -28,7 +28,7 @@ _FRAME_SECONDS = STRIDE / SAMPLE_RATE
 
 
 class Pieces:
-    """What each token writes. One that is not speech, such as <unk>, writes nothing."""
+    """The text of each token. One that is not speech, such as <unk>, has none."""
 
     def __init__(self, folder: Path) -> None:
         try:
@@ -54,7 +54,7 @@ class Pieces:
         return len(self._tokenizer.encode(word.lower(), add_special_tokens=False).ids)
 
     def words(self, emissions: Sequence[Emission]) -> Words:
-        """A word lasts from its first token to the end of its last that is spoken."""
+        """Group tokens into words. A word lasts until the end of its last spoken token."""
         groups: list[list[Emission]] = []
         for emission in emissions:
             if not (text := self.texts[emission.token]):
@@ -73,12 +73,12 @@ class Pieces:
         return Word("".join(texts), tuple(pieces), start * _FRAME_SECONDS, end * _FRAME_SECONDS)
 
     def _outside(self, alphabets: frozenset[str]) -> npt.NDArray[np.intp]:
-        """The tokens that have a letter of any other alphabet."""
+        """Return the tokens that have a letter of any other alphabet."""
         return np.flatnonzero([not found <= alphabets for found in self._alphabets])
 
 
 def alphabet_of(text: str) -> str | None:
-    """Return that of most of its letters."""
+    """Return the alphabet of most of the text's letters."""
     counts = Counter(alphabet for letter in text for alphabet in alphabets_in(letter))
     return max(counts, key=counts.__getitem__, default=None)
 

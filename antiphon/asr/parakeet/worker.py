@@ -31,13 +31,13 @@ _MAX_WAITING = 2  # blocks
 
 
 class EncoderState(NamedTuple):
-    """What is known of some audio. That of a stream's frozen blocks is kept in its context."""
+    """The encoded frames of some audio and their search. A stream keeps one in its context."""
 
     past: EncoderCache
     frames: Tensor  # as the head takes them
     search: Search  # through those frames
     blocks: int = 0  # that have been tried, whether or not they were frozen
-    ahead: Paths = Paths()  # of all that the last pass heard, which is more than it froze
+    ahead: Paths = Paths()  # of all that the last pass encoded, which is more than it froze
 
 
 class ParakeetWorker(Worker):
@@ -101,7 +101,7 @@ class ParakeetWorker(Worker):
         ]
 
     def _cached_state(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
-        """Under other rules the frames still serve, and only the search starts again."""
+        """Return the stream's state. Under other rules it keeps its frames, with a new search."""
         head, platform = self.model.head, self._platform
         kept: EncoderState | None = state.get("encoder") if state else None
         if kept and kept.search.rules == job.rules:
@@ -111,7 +111,7 @@ class ParakeetWorker(Worker):
         return (kept or EncoderState(EncoderCache(), zeros[:0], search))._replace(search=search)
 
     def _next(self, job: DecodeTask, known: EncoderState) -> EncoderInput | None:
-        """The next block that is lacking, or else the rest."""
+        """Return the input for the next block that is lacking, or else for the rest, if any."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:
             mel = self._features(job.samples[: tasks.samples_for(blocks)], job.peak)
@@ -146,9 +146,9 @@ class ParakeetWorker(Worker):
 
 
 def _frozen(before: EncoderState, after: EncoderState) -> EncoderState:
-    """Now and then Parakeet takes a whole pass for silence, and frozen it would stay so.
+    """Return the state to keep. Now and then Parakeet takes a whole pass for silence.
 
-    So a block without words waits for the next one's pass, which hears more.
+    So a block without words waits for the next one's pass, which has more audio.
     """
     wordless = len(after.search.best) == len(before.search.best)
     waits = wordless and after.past.frames - before.past.frames <= _MAX_WAITING * tasks.BLOCK

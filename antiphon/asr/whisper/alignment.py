@@ -1,4 +1,4 @@
-"""From cross-attention weights to where each token starts, and what sound the tokens came from."""
+"""Finds from cross-attention where each token starts, and which audio the tokens came from."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Alignment(NamedTuple):
 
 
 def align(weights: Matrix, punctuation: Sequence[int]) -> Alignment:
-    """Times alone cannot show what was left out, since every position goes to some token.
+    """Return the tokens' starts and the attended positions, which show what was left out.
 
     Punctuation looks ahead at what follows, and a word that is said twice draws attention to both
     places, so neither counts.
@@ -34,7 +34,7 @@ def align(weights: Matrix, punctuation: Sequence[int]) -> Alignment:
 
 
 def token_starts(weights: Matrix) -> list[int]:
-    """The position at which each token starts, from weights [heads, tokens, positions]."""
+    """Return the position at which each token starts, from weights [heads, tokens, positions]."""
     weights = (weights - weights.mean(1, keepdims=True)) / (weights.std(1, keepdims=True) + 1e-12)
     reach = _SMOOTHING // 2
     if weights.shape[2] > reach:
@@ -46,7 +46,7 @@ def token_starts(weights: Matrix) -> list[int]:
 
 
 def _median(layers: list[Matrix]) -> Matrix:
-    """Elementwise, by bubbling up the larger half: far faster than sorting each tiny window."""
+    """Return the elementwise median. Bubbling is far faster than sorting each tiny window."""
     for _ in range(len(layers) // 2 + 1):
         top = layers.pop()
         for index, layer in enumerate(layers):
@@ -55,7 +55,7 @@ def _median(layers: list[Matrix]) -> Matrix:
 
 
 def _warp(costs: Matrix) -> list[int]:
-    """Dynamic time warping: where the cheapest monotonic path enters each row.
+    """Return where the cheapest monotonic path enters each row, by dynamic time warping.
 
     A row is solved at once: the best way to a cell enters the row at some earlier cell and then
     walks along it, which is a running minimum over prefix sums.

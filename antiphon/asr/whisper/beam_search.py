@@ -58,7 +58,7 @@ def _step(command: Generate, beam: Beam, width: int) -> Generate:
 
 
 def _choices(command: Generate, beam: Beam, output: Tokens, end: int) -> Iterator[TokenScore]:
-    """The tokens that may follow. The engine's alternatives include those that it would mask."""
+    """Yield the tokens that may follow. The engine's alternatives include masked ones."""
     banned = () if beam else command.sampling.banned_openings
     chosen, *others = output.scores[0]
     yield chosen

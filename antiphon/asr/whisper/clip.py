@@ -30,7 +30,7 @@ class Clips:
     def open(self, samples: Samples, urgency: Urgency, *, live: bool = False) -> Iterator["Clip"]:
         """Start encoding up to 30 s of audio. Leaving the block frees all work on it.
 
-        `live` audio is a session's, and so is spared when all requests are aborted.
+        `live` audio is a session's, so its work goes on when all requests are aborted.
         """
         if len(samples) > WINDOW:
             raise ValueError(f"a clip holds at most {WINDOW} samples, not {len(samples)}")
@@ -56,7 +56,7 @@ class Clip:
     live: bool
 
     async def languages(self, among: Sequence[str] = ()) -> dict[str, float]:
-        """The probability of each language, or of each `among` a few."""
+        """Return the probability of each language, or of each `among` a few."""
         vocabulary = self.vocabulary
         codes = list(among or vocabulary.languages)
         if len(codes) == 1:
@@ -73,7 +73,7 @@ class Clip:
         return self.hypothesis(options, await self.run(self.command(options, draft)))
 
     async def align(self, hypothesis: Hypothesis, *, translated: bool = False) -> Hypothesis:
-        """The same words with their times, in seconds from the clip's start."""
+        """Return the same words with their times, in seconds from the clip's start."""
         if not hypothesis.words:
             return hypothesis
         opening = self.vocabulary.opening(hypothesis.language, translated)
@@ -92,7 +92,7 @@ class Clip:
         return dataclasses.replace(hypothesis, words=tuple(words), covered=times)
 
     def command(self, options: Options, draft: Sequence[int] = ()) -> Generate:
-        """The request that `decode` sends, for a search to build on."""
+        """Return the request that `decode` sends, with Whisper's own stop token and rules."""
         vocabulary = self.vocabulary
         hints = vocabulary.hints(options.prompt, options.hotwords)
         prompt = hints + vocabulary.opening(options.language or "en", options.translate)
@@ -109,7 +109,7 @@ class Clip:
         return self._generate(prompt, sampling, probe, draft)
 
     async def run(self, command: Generate) -> Tokens:
-        """The whole output of a request that does not stream."""
+        """Return the whole output of a request that does not stream."""
         async with contextlib.aclosing(self.recognizer.engine.generate(command)) as outputs:
             return await anext(outputs)
 

@@ -1,4 +1,4 @@
-"""The ways in which Whisper goes wrong: it loops, and it makes words out of noise."""
+"""Detects Whisper's hallucinations: loops, and words made out of noise."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def is_looping(hypothesis: Hypothesis) -> bool:
 
 
 def before_repetition(words: Sequence[Word], length: int) -> int:
-    """How many words come before the first return of a phrase of this length."""
+    """Return how many words come before the first repeat of a phrase of this length."""
     texts, seen = normalize_each(words), set()
     for index in range(len(words) - length + 1):
         if (phrase := tuple(texts[index : index + length])) in seen:
@@ -41,12 +41,12 @@ def before_repetition(words: Sequence[Word], length: int) -> int:
 
 
 def _one_byte_letters(text: str) -> str:
-    """With a byte for each letter. In UTF-8, any Hindi or Thai compresses as well as a loop."""
+    """Map each letter to a byte. In UTF-8, any Hindi or Thai compresses as well as a loop."""
     return "".join(chr(ord(c) % 128) if c < _IDEOGRAPHS else c for c in text)
 
 
 def without_loop(hypothesis: Hypothesis) -> Hypothesis:
-    """If it loops, the words up to the end of the loop's first round."""
+    """Cut a looping hypothesis at the end of the loop's first round."""
     if not is_looping(hypothesis):
         return hypothesis
     texts = [word.text for word in hypothesis.words[:-1]]  # the last may be broken off
@@ -61,7 +61,7 @@ def without_loop(hypothesis: Hypothesis) -> Hypothesis:
 
 
 def is_hallucination(hypothesis: Hypothesis, *, certain_voice: bool) -> bool:
-    """Whether this is what Whisper makes of a sound that only passed for a voice."""
+    """Return whether this is what Whisper makes of a sound that only passed for a voice."""
     letters = normalize(hypothesis.text)
     if not letters or certain_voice:  # which music too can seem
         unlikely = -1.5 if letters in _SAID_TO_SILENCE else -2.5

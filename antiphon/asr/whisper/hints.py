@@ -1,4 +1,4 @@
-"""A prompt or a list of names may steer words, but must not cost any."""
+"""Lets a prompt or hotwords change how words are spelled, without losing any."""
 
 import dataclasses
 import difflib
@@ -23,7 +23,7 @@ _RELATED = 1 / 3  # the same for a foreign name and its mishearing
 
 
 def reconcile(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
-    """Where two decodes differ, the hinted words stand if they are a rare term or a respelling.
+    """Merge two decodes. Where they differ, hinted words stand if rare terms or respellings.
 
     Whisper takes hints for what was said just before, so it skips speech that repeats them, and
     goes on with a list. Its own probabilities share that mistake, and so cannot judge it.
@@ -42,7 +42,7 @@ def reconcile(hinted: Hypothesis, plain: Hypothesis, hints: str) -> Hypothesis:
 
 def _prefers_hinted(ours: Words, theirs: Words, terms: set[str]) -> bool:
     one, other = normalize(text_of(ours)), normalize(text_of(theirs))
-    # A name may have been heard as several words, but not as a whole phrase.
+    # A name may have been written as several words, but not as a whole phrase.
     if not ours or _length(other) > 2 * _length(one) + 8:
         return mean_logprob(theirs) < _LIKELY
     spelt = [word for word in ours if normalize(word.text) in terms]
@@ -61,10 +61,10 @@ def _prefers_hinted(ours: Words, theirs: Words, terms: set[str]) -> bool:
 
 
 def _length(text: str) -> int:
-    """As it is spoken, where a digit takes about five letters."""
+    """Return the text's length as it is spoken, where a digit takes about five letters."""
     return len(text) + 4 * sum(map(str.isdigit, text))
 
 
 def _is_rare(word: Word) -> bool:
-    """A common word is one token."""
+    """Return whether a word takes several tokens, which a common one does not."""
     return sum(bool(piece.data.strip(b" .,?!;:\"'")) for piece in word.pieces) > 1

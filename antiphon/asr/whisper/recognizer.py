@@ -1,4 +1,4 @@
-"""Whisper behind the recognizer's contract."""
+"""Whisper's front end, which decodes a stretch and checks the result."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class WhisperRecognizer(Recognizer):
         self.detects = len(self.languages.codes) > 1
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
-        """Its attention shows which speech the words came from, so an omission can be found."""
+        """Decode a stretch, and align it where times are needed or speech may have been skipped."""
         with self.clips.open(
             normalize_level(stretch.samples), options.urgency, live=options.live
         ) as clip:
@@ -63,7 +63,7 @@ class WhisperRecognizer(Recognizer):
 async def _hypotheses(
     clip: Clip, options: Options, draft: Sequence[int]
 ) -> tuple[Hypothesis, Hypothesis]:
-    """Return the best, and the one that tells whether anything was said: hints could fake that."""
+    """Return the best decode, and one without hints, since those can fake speech in noise."""
     found = await (
         beam_search(clip, options, draft) if options.beams > 1 else clip.decode(options, draft)
     )

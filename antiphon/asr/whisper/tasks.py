@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 
 POSITION = 320  # samples for each position of the encoder: 20 ms
-POSITIONS = 1_500  # 30 s, the most that Whisper hears at once
+POSITIONS = 1_500  # 30 s, the most that Whisper encodes at once
 TAIL_POOL = 5  # positions of the silence tail that are averaged into one
 _MARGIN = SAMPLE_RATE // 2  # silence that is encoded with a clip, ahead of the tail
 
 
 def positions_for(samples: int) -> int:
-    """How many positions are encoded for a clip when the silence tail stands for the rest."""
+    """Return how many positions are encoded when the silence tail stands for the rest."""
     pools = -(-(samples + _MARGIN) // (POSITION * TAIL_POOL))
     return min(pools * TAIL_POOL, POSITIONS)
 

@@ -1,4 +1,4 @@
-"""Whisper's tokens: prompts going in, words coming out."""
+"""Turns prompts into Whisper's tokens, and its tokens into words."""
 
 import codecs
 import json
@@ -47,7 +47,7 @@ class Vocabulary:
         return tokens
 
     def hints(self, prompt: str, hotwords: str) -> list[int]:
-        """The tokens before the transcript's start. The prompt gives way, from its beginning."""
+        """Return the tokens before the transcript's start. A long prompt loses its beginning."""
         most_characters = 32 * HINT_TOKENS
         prompt, hotwords = prompt.strip()[-most_characters:], hotwords.strip()[:most_characters]
         earlier = self.encode(f" {prompt}") if prompt else []
@@ -58,13 +58,13 @@ class Vocabulary:
         return [self._special("startofprev"), *tokens] if tokens else []
 
     def opening(self, language: str, translate: bool = False) -> list[int]:
-        """The tokens that start a transcript."""
+        """Return the tokens that start a transcript."""
         task = "translate" if translate else "transcribe"
         names = [without_script(language), task] if self.multilingual else []
         return [self.start, *map(self._special, [*names, "notimestamps"])]
 
     def pieces(self, tokens: Sequence[int], logprobs: Sequence[float]) -> list[Piece]:
-        """The tokens that stand for text, with their bytes."""
+        """Return the tokens that stand for text, with their bytes."""
         return [
             Piece(token, self._bytes(token), logprob)
             for token, logprob in zip(tokens, logprobs, strict=True)

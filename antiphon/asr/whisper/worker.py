@@ -119,11 +119,11 @@ class WhisperWorker(Worker):
             context.length,
             self._alignment_heads,
         )
-        # A token is heard where the one before it attends; the last row marks the end.
+        # A token starts where the one before it attends; the last row marks the end.
         rows = weights[:, len(task.opening) - 1 :, : task.positions]
         return align(rows.cpu().numpy(), task.punctuation)
 
 
 def _hub_id(name: str) -> str:
-    """The id of a model that is named by its folder in the hub's cache, or else the name."""
+    """Return the id of a model that is named by its folder in the hub's cache, or else the name."""
     return name.rpartition("models--")[2].partition("/snapshots/")[0].replace("--", "/")

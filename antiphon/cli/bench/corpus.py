@@ -33,7 +33,7 @@ class Recording:
 
 
 def read_corpus(path: Path) -> list[Recording]:
-    """`path` is a manifest, a folder with a manifest.jsonl, or a folder of LibriSpeech."""
+    """Read a manifest, a folder with a manifest.jsonl, or a folder of LibriSpeech."""
     manifest = path / "manifest.jsonl" if path.is_dir() else path
     if manifest.is_file():
         lines = enumerate(_lines(manifest), 1)

@@ -1,4 +1,4 @@
-"""Turning measurements into figures, and figures into a table."""
+"""Turns measurements into figures, and figures into a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ def percentiles(values: Sequence[float]) -> dict[str, float] | None:
 
 
 def word_error_rate(references: Sequence[str | None], texts: Sequence[str]) -> float | None:
-    """In percent, after Whisper's normalisation of English, over the texts with a reference."""
+    """Return the WER in percent, after Whisper's English normalizer, of texts with a reference."""
     pairs = [(_normal(r), _normal(text)) for r, text in zip(references, texts, strict=True) if r]
     return 100 * jiwer.wer([r for r, _ in pairs], [text for _, text in pairs]) if pairs else None
 

@@ -58,7 +58,7 @@ async def measure(
 
 
 async def final_of(target: Target, clip: Samples, language: str | None) -> str:
-    """Of a clip that is sent at once."""
+    """Return the final transcript of a clip that is sent at once."""
     async with target.session("intent=transcription", _settings(target, language)) as conn:
         await conn.speak(clip, now() - len(clip) / _RATE)
         await conn.send("input_audio_buffer.commit")
@@ -66,7 +66,7 @@ async def final_of(target: Target, clip: Samples, language: str | None) -> str:
 
 
 async def timed_words(target: Target, clip: Samples, language: str | None) -> TimedWords:
-    """From an upload of the clip."""
+    """Upload the clip, and return its words with their times."""
     file = io.BytesIO()
     soundfile.write(file, clip, _RATE, format="WAV")
     fields = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
@@ -79,7 +79,7 @@ async def timed_words(target: Target, clip: Samples, language: str | None) -> Ti
 
 
 def word_delays(timed: TimedWords, spoken: LiveResult) -> list[float]:
-    """For each word: from its end in the audio to the first time that it was shown rightly."""
+    """Return for each word the seconds from its end in the audio until it was shown rightly."""
     delays: dict[int, float] = {}
     for at, text in spoken.shown:
         said = sum(end <= at + PAUSE for _, end in timed)
@@ -149,7 +149,7 @@ async def _until_pause(conn: Connection, clip: Samples) -> LiveResult:
     conn.events.clear()
     start = _next_frame()
     await conn.speak(np.pad(clip, (0, round(2 * PAUSE * _RATE))), start)
-    await conn.send("input_audio_buffer.clear")  # is answered once all before it has been heard
+    await conn.send("input_audio_buffer.clear")  # is answered once all before it has been decoded
     await conn.until("input_audio_buffer.cleared")
     while _count(conn, _COMPLETED) < _count(conn, "input_audio_buffer.committed"):
         await conn.until(_COMPLETED)
@@ -157,7 +157,7 @@ async def _until_pause(conn: Connection, clip: Samples) -> LiveResult:
 
 
 def _next_frame() -> float:
-    """All streams send at the same moments, so that the client wakes seldom."""
+    """Return the next frame's start. All streams send together, so that the client wakes seldom."""
     return -(-now() // FRAME) * FRAME
 
 

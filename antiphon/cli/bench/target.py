@@ -106,7 +106,7 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def talking(self, samples: Samples) -> AsyncIterator[float]:
-        """Send these samples and then silence, as a microphone would. Gives the starting time."""
+        """Send these samples and then silence, as a microphone would, and yield the start time."""
         start = now()
         sending = asyncio.create_task(
             self.speak(np.pad(samples, (0, TIMEOUT_SECONDS * self.rate)), start)
@@ -118,7 +118,7 @@ class Connection:
 
 
 def speech_end(samples: Samples, rate: int) -> float:
-    """Seconds up to the last sound within 30 dB of the loudest and well above the noise."""
+    """Return the time of the last sound within 30 dB of the loudest and well above the noise."""
     frames = samples[: len(samples) // (rate // 100) * (rate // 100)].reshape(-1, rate // 100)
     levels = np.sqrt(np.square(frames).mean(axis=1))
     floor = min(max(levels.max() / 32, 4 * np.percentile(levels, 5)), levels.max())
@@ -128,7 +128,7 @@ def speech_end(samples: Samples, rate: int) -> float:
 async def map_concurrently(
     items: Sequence[T], callers: int, call: Callable[[T], Awaitable[R]]
 ) -> list[R]:
-    """Each item's result, in order, with this many calls open at a time."""
+    """Return each item's result, in order, with this many calls open at a time."""
     places = asyncio.Semaphore(callers)
 
     async def one(item: T) -> R:

@@ -17,7 +17,7 @@ class UploadResult:
 async def measure(
     target: Target, recordings: Sequence[Recording], callers: int
 ) -> tuple[list[UploadResult], float]:
-    """Each upload, and the seconds that all took."""
+    """Upload each recording, and return the results and the seconds that all took."""
     async with target.http() as http:
 
         async def upload(recording: Recording) -> UploadResult:

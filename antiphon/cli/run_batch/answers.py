@@ -36,7 +36,7 @@ _ANSWERS: dict[str, tuple[type[pydantic.BaseModel], Callable[..., Awaitable[Any]
 
 
 class Answerer:
-    """Recordings come as data URLs, or as files under `media`."""
+    """Answers a batch's lines. Recordings come as data URLs, or as files under `media`."""
 
     def __init__(self, runtime: Runtime, media: Path | None) -> None:
         self._runtime = runtime

@@ -91,7 +91,7 @@ def _answer(
     done: int,
     total: int,
 ) -> int:
-    """Returns how many failed."""
+    """Load the models that the remaining lines need, answer those, and return how many failed."""
     if done == total:
         return 0
     needed = {kind for line in remaining() for kind in provenance.kinds_of(line)}

@@ -88,7 +88,7 @@ class Journal:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Journal]:
-    """One run has a file at a time. A pipe or a terminal is only written to."""
+    """Open the output file under a lock. A pipe or a terminal is only written to."""
     with path.open("ab") as file:
         if path.is_file():
             if os.path.samestat(os.fstat(2), path.stat()):
@@ -119,7 +119,7 @@ def _ends_within_a_line(path: Path) -> bool:
 
 
 def _entry(line: bytes, place: str) -> Entry | None:
-    """None for a blank or unfinished line."""
+    """Parse a result, or return None for a blank or unfinished line."""
     try:
         match json.loads(line):
             case {

@@ -24,14 +24,14 @@ class Line:
 
     @property
     def id(self) -> str:
-        """The same for the same request, so that a rerun can tell done from changed."""
+        """A hash of the request, by which a rerun tells a line that is done from a changed one."""
         content = [self.custom_id, self.path, self.body, self.problem and self.number]
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
         return f"batch_req_{digest.hexdigest()[:32]}"
 
 
 def read_lines(file: IO[bytes]) -> Iterator[Line]:
-    """From the start of a file in UTF-8, UTF-16 or UTF-32, one line at a time."""
+    """Yield the lines of a file in UTF-8, UTF-16 or UTF-32, from its start."""
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)

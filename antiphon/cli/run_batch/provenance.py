@@ -25,7 +25,7 @@ _OF_CHAT = ("revision", "tokenizer_revision", "max_model_len", "generation_confi
 
 
 def kinds_of(line: Line, settings: Settings) -> set[str]:
-    """Of the models that it needs."""
+    """Return the kinds of model that a line needs."""
     if line.path.startswith("/v1/audio/"):
         asked = any(map(line.body.get, ("to_language", "translate", "task")))
         writes = tuple(settings.translation.translation_languages) != (NO_MODEL,)
@@ -80,7 +80,7 @@ class Provenance:
         self.kinds_of = functools.partial(kinds_of, settings=settings)
 
     def of(self, line: Line) -> dict[str, Any]:
-        """It reads the whole of any recording."""
+        """Return the digests of a line's settings and of its recording, which this reads whole."""
         settings = {
             k: v for kind in self.kinds_of(line) for k, v in self._settings.get(kind, {}).items()
         }
@@ -91,7 +91,7 @@ class Provenance:
         return {"settings": dict(sorted(settings.items())), "recording": recording}
 
     def done(self, lines: Iterable[Line], entries: Sequence[Entry], *, overwrite: bool) -> set[str]:
-        """The ids that need no run. A result that is other work is never replaced unasked."""
+        """Return the ids that need no run. Refuse to replace a result of other settings unasked."""
         foreign = {entry.custom_id for entry in entries if not entry.ours}
         latest = {entry.custom_id: entry for entry in entries if entry.ours and entry.succeeded}
         done = set()

@@ -26,7 +26,7 @@ async def run_lines(
     bar: Any,
     at_once: int,
 ) -> int:
-    """Returns how many failed."""
+    """Answer `at_once` lines at a time, and return how many failed."""
     failures = 0
 
     async def work() -> None:

@@ -118,7 +118,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 class _Job:
-    """The model is loaded only once a recording needs it."""
+    """Transcribes recordings one by one. It loads the model only once a recording needs it."""
 
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._models = args, stack.enter_context(contextlib.ExitStack())
@@ -144,7 +144,7 @@ class _Job:
     def do(
         self, recording: Path, stem: Path, progress: Callable[[float, float | None], object]
     ) -> list[Path]:
-        """Returns the files that it wrote."""
+        """Write a recording's missing outputs, and return their paths."""
         args = self._args
         stem.parent.mkdir(parents=True, exist_ok=True)  # first, so that it fails early
         with recording.open("rb") as file:
@@ -170,7 +170,7 @@ class _Job:
     def _transcribe(
         self, audio: Path | bytes, progress: Callable[[float, float | None], object]
     ) -> "Transcript":
-        """Raises a `StartupError` if the fault is in the models or flags, and not in this file."""
+        """Transcribe, or raise a `StartupError` if the fault is in the models or the flags."""
         import numpy as np
 
         args = self._args

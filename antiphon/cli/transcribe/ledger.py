@@ -9,7 +9,7 @@ VERSION = 1
 
 
 class Origin(NamedTuple):
-    """All as digests, so that a folder can be passed on without its paths and prompts."""
+    """What an output was made from, as digests, so that a folder reveals no paths or prompts."""
 
     recording: str  # its content
     place: str  # its path

@@ -20,7 +20,7 @@ _MEDIA = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
 
 
 def find_recordings(paths: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
-    """Each recording once, with its path from the folder that was named; and what went wrong."""
+    """Return each recording with its path from the folder that was named, and any problems."""
     found: dict[Path, tuple[Path, Path]] = {}
     problems: list[str] = []
     for path in paths:
@@ -40,7 +40,7 @@ def find_recordings(paths: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]
 
 
 def name_outputs(recordings: Mapping[Path, Path], folder: Path | None) -> dict[Path, Path]:
-    """For each recording a path of its own, to which a format's suffix is added.
+    """Return for each recording a path of its own, to which a format's suffix is added.
 
     `talk.wav` gives `talk`, or `talk.wav` beside a `talk.mp3`. Where names from several folders
     meet in `folder`, those folders are kept. Case does not count, as on some file systems.
@@ -70,7 +70,7 @@ def name_outputs(recordings: Mapping[Path, Path], folder: Path | None) -> dict[P
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader sees the whole file or none of it, even after a crash."""
+    """Write a file so that a reader sees all of it or none, even after a crash."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("x", encoding="utf-8", newline="") as file:
@@ -97,7 +97,7 @@ def _media_under(folder: Path, problems: list[str]) -> Iterator[Path]:
 
 
 def _stems_in(folder: Path) -> Counter[str]:
-    """Of all its recordings, so that a name does not depend on which of them a run is given."""
+    """Count the stems of all a folder's recordings, so that no name depends on a run's paths."""
     return Counter(_folded(file.stem) for file in folder.glob("*") if _is_media(file))
 
 
@@ -106,12 +106,12 @@ def _is_media(file: Path) -> bool:
 
 
 def _is_output(file: Path) -> bool:
-    """Whether a recording is so misnamed that an output could replace it."""
+    """Return whether a recording is so misnamed that an output could replace it."""
     return file.suffix.lower() in (".txt", ".json", ".srt", ".vtt", ".rttm")
 
 
 def _real(path: Path) -> Path:
-    """`Path.resolve` would raise for a link that leads to itself."""
+    """Resolve a path. `Path.resolve` would raise for a link that leads to itself."""
     return Path(os.path.realpath(path))
 
 

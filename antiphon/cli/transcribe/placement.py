@@ -23,7 +23,7 @@ def missing_outputs(
     *,
     overwrite: bool,
 ) -> dict[str, Path]:
-    """For each format that is still to be written, its path: `stem`, or `stem-2` if that is taken.
+    """Return the path of each format still to be written: `stem`, or `stem-2` if that is taken.
 
     A file of which there is no record is this recording's if it has the recording's `text`.
     """

@@ -1,4 +1,4 @@
-"""Text in and an audio file out, streamed as it is spoken; and the list of voices."""
+"""POST /v1/audio/speech, which streams a file as it is synthesised, and GET /v1/audio/voices."""
 
 import contextlib
 import functools

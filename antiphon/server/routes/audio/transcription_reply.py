@@ -1,4 +1,4 @@
-"""The answer to a transcription request, whole or as frames, apart from how the request came."""
+"""Writes the reply to a transcription request, whole or streamed, for HTTP and for batches."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 
 class TranscriptionReply:
-    """The constructor refuses what cannot be done. Then call either `whole` or `frames`."""
+    """Runs one request, `whole` or as `frames`. The constructor refuses what cannot be done."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class TranscriptionReply:
         self._request, self._rules = request, request.cue_rules()
         self._with_speakers, self._translated = options.labels_speakers, options.translates
         self._with_words = "word" in request.timestamp_granularities
-        # Until it is known which one heard it.
+        # The default stands until it is known which model transcribed the recording.
         self.model = models.catalog.resolve(["speech"], request.model).id
         self.headers: dict[str, str] = {}  # for a format that has no fields
         self._envelope = {
@@ -104,7 +104,7 @@ class TranscriptionReply:
         )
 
     async def frames(self) -> AsyncGenerator[Json, None]:
-        """Each frame is both OpenAI's event and vLLM's chunk."""
+        """Yield the streamed reply. Each frame is both OpenAI's event and vLLM's chunk."""
         request, format = self._request, self._request.response_format
         cues = SubtitleWriter(format, self._rules) if format in ("srt", "vtt") else None
         deltas: list[str] = []
@@ -177,7 +177,7 @@ class TranscriptionReply:
         return {"logprobs": logprobs}
 
     def _usage(self, generated: int) -> Json:
-        """Under OpenAI's names and vLLM's. An input token is 20 ms of sound that was decoded."""
+        """Return usage under OpenAI's and vLLM's names. An input token is 20 ms of speech."""
         audio = round(self._transcription.seconds_decoded * TOKENS_PER_SECOND)
         return {
             "type": "tokens",
@@ -195,7 +195,7 @@ def _languages(transcript: Transcript) -> Json:
 
 
 async def _by_segment(reports: AsyncGenerator[Progress, None]) -> AsyncGenerator[Progress, None]:
-    """The same reports, with at most one segment in each."""
+    """Yield the same reports, with at most one segment in each."""
     opening = True
     async with contextlib.aclosing(reports):
         async for report in reports:

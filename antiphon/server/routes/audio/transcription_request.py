@@ -49,7 +49,7 @@ class Chunking(BaseModel):
 
 
 class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # type: ignore[misc]
-    """It adds the reply's shape, and OpenAI's and vLLM's spellings of the options."""
+    """The transcription options, their OpenAI and vLLM spellings, and the reply's format."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -94,7 +94,7 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
 
     @classmethod
     def from_form(cls, fields: Iterable[tuple[str, str]]) -> Self:
-        """Arrays come as `name[]`, `name[0]` or a repeated `name`, and objects as `name[key]`."""
+        """Parse a form. Arrays are `name[]`, `name[0]` or repeats, and objects are `name[key]`."""
         plain: dict[str, list[str]] = {}
         objects: dict[str, dict[str, str]] = {}
         for full_name, value in fields:

@@ -22,7 +22,7 @@ Upload = tuple[TranscriptionRequest, IO[bytes], str]  # with the recording's nam
 
 
 async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> Upload:
-    """The file lasts until the response has been sent."""
+    """Receive the form and its file, which lasts until the response has been sent."""
     spool = runtime_of(request).uploads
     form = await request.scope["held"].enter_async_context(spool.receive(request))
     if not isinstance(file := form.get("file"), UploadFile):

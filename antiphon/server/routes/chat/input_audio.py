@@ -1,4 +1,4 @@
-"""The sound in a conversation's messages."""
+"""Transcribes the audio in a conversation's messages."""
 
 import asyncio
 import base64
@@ -18,7 +18,7 @@ from antiphon.server.routes.chat.spoken import stored_transcript
 async def transcribe_input_audio(
     runtime: Runtime, conversation: Conversation, urgency: Urgency = Urgency.CHAT
 ) -> None:
-    """Replace all sound with its words. The `input_audio` parts together count as one upload."""
+    """Replace all audio with its text. The `input_audio` parts together count as one upload."""
     limit, seconds = runtime.settings.uploads.max_upload_seconds, 0.0
     for message in conversation.messages:
         if message.audio:

@@ -1,4 +1,4 @@
-"""A chat completion in sound, and the transcripts by which such replies come back."""
+"""Speaks a chat completion, and stores its transcript for later requests that refer to it."""
 
 import base64
 import contextlib
@@ -30,7 +30,7 @@ class _Stored(NamedTuple):
 
 
 class SpokenReply:
-    """The constructor refuses what cannot be done. Then call either `whole` or `chunks`."""
+    """Adds audio to a reply, `whole` or in `chunks`. The constructor refuses a bad voice."""
 
     def __init__(self, runtime: Runtime, wanted: AudioOptions, urgency: Urgency) -> None:
         self._runtime, self._format = runtime, wanted.format
@@ -54,7 +54,7 @@ class SpokenReply:
         return reply
 
     async def chunks(self, written: AsyncGenerator[Json, None]) -> AsyncGenerator[Json, None]:
-        """The text turns into sound a clause at a time, and all else passes in its order."""
+        """Replace the text with audio, a clause at a time, and pass all else on in order."""
         opening, is_mute = {"role": "assistant"}, False
         async with contextlib.aclosing(written):
             async for chunk in written:
@@ -106,7 +106,7 @@ class SpokenReply:
 
 
 async def stored_transcript(runtime: Runtime, id: str) -> str:
-    """The transcript of one of this caller's spoken replies."""
+    """Return the transcript of one of this caller's spoken replies."""
     found = [await _find_stored(runtime, runtime.caller.tenant, id)]
     if found == [None]:
         found = await runtime.on_each_replica(_find_stored, runtime.caller.tenant, id)

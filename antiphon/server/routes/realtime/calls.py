@@ -49,7 +49,7 @@ class Offer(NamedTuple):
 
 
 class OpenCall:
-    """`owners` are the marks of the tenants who may watch and end it."""
+    """A running call. `owners` are the fingerprints of the tenants who may watch and end it."""
 
     def __init__(self, runtime: Runtime, setup: Setup, owners: set[str]) -> None:
         self.id, self.owners = new_id("rtc"), owners
@@ -91,7 +91,7 @@ async def read_offer(request: Request, _: Any) -> Offer:
 
 
 async def _fields(request: Request, body: bytes) -> dict[str, str | bytes]:
-    """A browser sends a part as a file if it was given as a Blob."""
+    """Parse the offer's form. A browser sends a part as a file if it was given as a Blob."""
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         yield body

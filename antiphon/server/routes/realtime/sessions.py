@@ -1,4 +1,4 @@
-"""The routes: the sockets for realtime sessions and for translation, and their client secrets."""
+"""The sockets for realtime sessions and for translation, and the routes of client secrets."""
 
 import time
 from collections.abc import Callable
@@ -66,7 +66,7 @@ def _secret(runtime: Runtime, body: SecretRequest, chosen: Event, shown: Event) 
 
 
 def _expiry(models: Models) -> int:
-    """The earliest, as only idleness ends a session."""
+    """Return the earliest time at which a session could end, since only idleness ends one."""
     return int(time.time() + min(models.settings.sessions.max_idle_seconds, 2**31))
 
 
