@@ -276,8 +276,8 @@ async def test_a_looping_decode_is_tried_again_without_its_prompt(hear, monkeypa
 async def test_a_decode_that_stops_early_is_completed(hear, monkeypatch):
     decode = Clip.decode
 
-    async def stop_early_if_long(self, decoding):
-        whole = await decode(self, decoding)
+    async def stop_early_if_long(self, decoding, draft):
+        whole = await decode(self, decoding, draft)
         return dataclasses.replace(whole, words=whole.words[: 3 if whole.seconds > 5 else None])
 
     monkeypatch.setattr(Clip, "decode", stop_early_if_long)
@@ -286,7 +286,7 @@ async def test_a_decode_that_stops_early_is_completed(hear, monkeypatch):
 
 
 async def test_windows_are_joined_by_a_space_where_whisper_gives_none(hear, monkeypatch):
-    async def decode(self, decoding):
+    async def decode(self, decoding, draft):
         return Hypothesis((Word("Yes.", (Piece(1, b"Yes.", 0.0),)),), "en")
 
     monkeypatch.setattr(Clip, "decode", decode)
