@@ -89,7 +89,7 @@ class SpeechHistory:
 def _level(stretch: Stretch) -> float:
     """Return the RMS of its loudest speech, which a bump of the microphone does not raise."""
     voiced = np.flatnonzero(stretch.voice >= stretch.cutting.threshold)
-    levels = [stretch.part(frame, frame + 1).level for frame in voiced]
+    levels = [stretch.part(frame, frame + 1).level for frame in voiced.tolist()]
     return min(stretch.level, _PEAK_TO_MEDIAN * float(np.median(levels or [0])))
 
 
