@@ -52,7 +52,7 @@ class Decoding:
             second = await self._pass(best, stretch, language, prior._replace(context=better))
             lost_words = not second.words and confidence(first.words) >= member.min_confidence
             first = first if lost_words and best is member else second
-        words = to_timed_words(_with_language(first, language), stretch, best.name)
+        words = _timed(first, language, stretch, best)
         if not words or is_in_its_language(words):  # or else naming the language may help
             self._is_new(best, stretch, better)
 
@@ -116,12 +116,8 @@ class Decoding:
             prior = Prior(state, context=context)
             if not self._is_new(member, framed, context) and piece is part:
                 return []
-            hypothesis = _with_language(
-                await self._pass(member, framed, language, prior, True), language
-            )
-            more = [
-                _clamped(piece, word) for word in to_timed_words(hypothesis, framed, member.name)
-            ]
+            hypothesis = await self._pass(member, framed, language, prior, True)
+            more = [_clamped(piece, word) for word in _timed(hypothesis, language, framed, member)]
             words += drop_overlap(words, more) if piece.shares_start else more
         return words
 
@@ -167,8 +163,9 @@ def known_to(member: Recognizer, languages: Sequence[str]) -> tuple[str, ...]:
     return tuple(code for code in languages if member.languages.knows(code))
 
 
-def _with_language(hypothesis: Hypothesis, language: str) -> Hypothesis:
-    return dataclasses.replace(hypothesis, language=without_script(language))
+def _timed(found: Hypothesis, language: str, stretch: Stretch, member: Recognizer) -> Words:
+    found = dataclasses.replace(found, language=without_script(language))
+    return to_timed_words(found, stretch, member.name)
 
 
 def _pieces(part: Stretch) -> list[Stretch]:

@@ -23,18 +23,13 @@ def drop_overlap(earlier: Sequence[TimedWord], words: Sequence[TimedWord]) -> li
     if not earlier or not words:
         return list(words)
     # The last word before a cut may have been stretched over sound that its clip left unsaid.
-    border = min(earlier[-1].end, earlier[-1].start + 2 * _SAME_WORD)
-    shared = [word for word in earlier if word.start + word.end > 2 * words[0].start]
-    if words[0].start - earlier[-1].start < 2 * _SAME_WORD and common_prefix_length(
-        earlier[-1:], words
-    ):
-        shared = shared or [earlier[-1]]  # a word after a pause may be timed within it
-    overlap = aligned_prefix_length(
-        shared, [word for word in words if word.start < border + _SAME_WORD]
-    )
-    if overlap and _letters(words[overlap - 1]) != _letters(
-        earlier[-1]
-    ):  # a guess must not cost a word
+    last, first = earlier[-1], words[0]
+    border = min(last.end, last.start + 2 * _SAME_WORD)
+    shared = [word for word in earlier if word.start + word.end > 2 * first.start]
+    if first.start - last.start < 2 * _SAME_WORD and _letters(last) == _letters(first):
+        shared = shared or [last]  # a word after a pause may be timed within it
+    overlap = aligned_prefix_length(shared, [w for w in words if w.start < border + _SAME_WORD])
+    if overlap and _letters(words[overlap - 1]) != _letters(last):  # a guess must not cost a word
         overlap = min(overlap, sum(word.start + word.end < 2 * border for word in words))
     return [
         dataclasses.replace(w, start=max(w.start, border), end=max(w.end, border))

@@ -175,9 +175,8 @@ class Transcription(BaseTranscription):
 
     def _finish(self, stretch: Stretch, words: list[TimedWord]) -> Progress:
         if stretch.shares_start:
-            words = drop_overlap(
-                [word for each in self._segments[-8:] for word in each.words], words
-            )
+            earlier = [word for each in self._segments[-8:] for word in each.words]
+            words = drop_overlap(earlier, words)
         if self._finder:
             words = assign_speakers(words, self._turns, self._labels)
         segments, opening = segments_of(words), not self._segments

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.transcript import AnyWord, Hypothesis, Piece, text_of, with_leading_space
 
+Span = tuple[float, float]  # a start and an end, in seconds
+
 _PAUSE = 1.0  # seconds between words that end a group of them
 _LONGEST_SEGMENT = 15.0  # seconds
 MIN_GAP_SECONDS = 0.75  # of speech without words; the end of a long word may go uncovered for less
@@ -211,12 +213,10 @@ def is_abbreviation(word: AnyWord) -> bool:
     return _ABBREVIATION.fullmatch(word.text.strip().lstrip("\"'“‘«([")) is not None
 
 
-def _merge_spans(
-    speech: Sequence[tuple[float, float]], max_gap: float = 0.2
-) -> list[tuple[float, float]]:
+def _merge_spans(speech: Sequence[Span], max_gap: float = 0.2) -> list[Span]:
     """Widen spans by the voice detector's lag, and join those less than `max_gap` apart."""
     lag = 0.06
-    runs: list[tuple[float, float]] = []
+    runs: list[Span] = []
     for start, end in speech:
         joined = runs and start - runs[-1][1] < max_gap + lag
         runs.append((runs.pop()[0] if joined else start - lag, end))

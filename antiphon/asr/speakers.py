@@ -57,9 +57,7 @@ class Labels:
 
     def __init__(self, names: Sequence[str] = ()) -> None:
         self._labels = dict(enumerate(names))
-        self._unused = (
-            label for label in map(letter_label, itertools.count()) if label not in names
-        )
+        self._unused = (each for each in map(letter_label, itertools.count()) if each not in names)
         self._unknown = len(names)
 
     def __call__(self, speaker: int | None) -> str:

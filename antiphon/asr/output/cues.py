@@ -74,9 +74,8 @@ def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
             parting = _break_cost(last, following) if following else 0.0
             # Sentences may share a cue, but one should not begin in another's and run on.
             shared = sentences * (_PHRASE if parting else _CLAUSE)
-            if (cost := parting + shared + within + too_fast + emptiness + costs[end]) < costs[
-                first
-            ]:
+            cost = parting + shared + within + too_fast + emptiness + costs[end]
+            if cost < costs[first]:
                 costs[first], ends[first] = cost, end
             sentences += not parting
             if following and (pause := following.start - last.end) >= _PAUSE:

@@ -48,9 +48,8 @@ class SubtitleWriter:
 
     def push(self, segments: Iterable[Segment]) -> str:
         written, self._header = self._header, ""
-        for word in (
-            word for segment in segments for word in segment.source_words if word.text.strip()
-        ):
+        spoken = (word for segment in segments for word in segment.source_words)
+        for word in (word for word in spoken if word.text.strip()):
             if self._passage and self._ends_before(word):
                 written += self._close_before(word)
             self._passage.append(word)

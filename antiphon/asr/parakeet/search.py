@@ -92,11 +92,9 @@ class Search:
         first, beams = self._draw(path, row), self.rules.beams
         choices = {first, *(np.argpartition(-row, beams)[:beams].tolist() if beams > 1 else ())}
         # A term may take a word's place, but does not start where the model finds none.
-        if continuations := self._lexicon.continuations(
-            path.match, may_start=first != self._head.blank
-        ):
-            likeliest = np.argsort(-row[continuations], kind="stable")[:_FORKS]
-            choices.update(continuations[index] for index in likeliest)
+        if tokens := self._lexicon.continuations(path.match, may_start=first != self._head.blank):
+            likeliest = np.argsort(-row[tokens], kind="stable")[:_FORKS]
+            choices.update(tokens[index] for index in likeliest)
         return choices
 
     def _draw(self, path: Path, row: Scores) -> int:

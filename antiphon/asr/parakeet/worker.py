@@ -88,9 +88,8 @@ class ParakeetWorker(Worker):
         pending = list(range(len(jobs)))
         while passes := {i: each for i in pending if (each := self._next(jobs[i], known[i]))}:
             ends = [input.freeze or jobs[i].frames for i, input in passes.items()]
-            decoded = yield from self._decode(
-                list(passes.values()), [known[i] for i in passes], ends
-            )
+            before = [known[i] for i in passes]
+            decoded = yield from self._decode(list(passes.values()), before, ends)
             pending = [i for i, input in passes.items() if input.freeze]
             for i, after in zip(passes, decoded, strict=True):
                 known[i] = after

@@ -31,9 +31,8 @@ class WhisperRecognizer(Recognizer):
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
         """Decode a stretch, and align it where times are needed or speech may have been skipped."""
-        with self.clips.open(
-            normalize_level(stretch.samples), options.urgency, live=options.live
-        ) as clip:
+        samples = normalize_level(stretch.samples)
+        with self.clips.open(samples, options.urgency, live=options.live) as clip:
             probs = await clip.languages(options.wanted)
             state = prior.language.updated(list(probs), sound_evidence(probs, stretch.spoken))
             options = dataclasses.replace(options, language=state.likeliest())
@@ -64,9 +63,10 @@ async def _hypotheses(
     clip: Clip, options: Options, draft: Sequence[int]
 ) -> tuple[Hypothesis, Hypothesis]:
     """Return the best decode, and one without hints, since those can fake speech in noise."""
-    found = await (
-        beam_search(clip, options, draft) if options.beams > 1 else clip.decode(options, draft)
-    )
+    if options.beams > 1:
+        found = await beam_search(clip, options, draft)
+    else:
+        found = await clip.decode(options, draft)
     if hints := f"{options.hotwords} {options.prompt}".strip():
         unhinted = dataclasses.replace(options, prompt="", hotwords="")
         if _is_complete(plain := await clip.decode(unhinted, found.tokens)):
