@@ -1,6 +1,7 @@
 """A Ray cluster of one node, started as an operator would."""
 
 import contextlib
+import functools
 import socket
 import subprocess
 import sys
@@ -10,7 +11,11 @@ from pathlib import Path
 
 import psutil
 
+from tests import support
+
 BIN = Path(sys.executable).parent
+# Ray's driver cleans up in exit handlers, which a fork would not run.
+serve = functools.partial(support.serve, python=[sys.executable])
 
 
 def free_port():

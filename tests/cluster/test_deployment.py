@@ -16,7 +16,7 @@ from antiphon.cluster.proxy import controller_options
 from antiphon.config.settings import Settings
 from antiphon.errors import StartupError
 from tests import support, training
-from tests.cluster.ray_node import BIN, free_port, ray_workers, until
+from tests.cluster.ray_node import BIN, free_port, ray_workers, serve, until
 from tests.realtime.wire import session
 from tests.training import PROMPT, Admin, small_llama
 
@@ -99,7 +99,7 @@ def test_a_rank_that_ray_started_gives_the_same_tokens_and_its_loss_ends_the_ser
 ):
     flags = ["--chat-model", folders / "seed-0", "--quantization", "none"]
     flags += ["--tensor-parallel-size", 2, "--worker-use-ray", "--ray-address", ray_address]
-    with support.serve(*CHAT_ONLY, *flags, env={"OMP_NUM_THREADS": "1"}) as server:
+    with serve(*CHAT_ONLY, *flags, env={"OMP_NUM_THREADS": "1"}) as server:
         body = {"prompt": PROMPT, "temperature": 0, "logprobs": 0, "return_token_ids": True}
         [choice] = httpx.post(f"{server.url}/v1/completions", json=body).json()["choices"]
         expected = training.logprobs(small_llama(0), PROMPT, choice["token_ids"])
@@ -115,7 +115,7 @@ def test_replicas_of_two_ranks_each_take_an_update(ray_address, folders):
     flags = ["--chat-model", folders / "seed-0", "--enable-controls", "--weights-dir", folders]
     flags += ["--tensor-parallel-size", 2, "--data-parallel-size", 2, "--replica-cpus", 1]
     with (
-        support.serve(*CHAT_ONLY, *flags, "--ray-address", ray_address) as server,
+        serve(*CHAT_ONLY, *flags, "--ray-address", ray_address) as server,
         Admin(base_url=server.url, timeout=120) as admin,
     ):
         assert admin.get("/get_world_size").json() == {"world_size": 4}

@@ -9,7 +9,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from tests import support, training
-from tests.cluster.ray_node import ray_workers, until
+from tests.cluster.ray_node import ray_workers, serve, until
 from tests.cluster.test_replicas import REPLICA, SESSIONS, assert_all_serve, by_replica
 from tests.realtime.wire import session
 from tests.training import PROMPT, Admin, small_llama
@@ -42,7 +42,7 @@ async def test_replicas_come_and_go_under_load_and_nobody_is_lost(ray_address, f
     flags += ["--ray-address", ray_address, "--replica-cpus", 1, "--drain-seconds", 1]
     flags += ["--enable-controls", "--enable-lora", "--weights-dir", folders]
     async with contextlib.AsyncExitStack() as stack:
-        server = stack.enter_context(support.serve(*flags))
+        server = stack.enter_context(serve(*flags))
         admin = stack.enter_context(Admin(base_url=server.url, timeout=300))
 
         def scale(size, **more):

@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 
 from antiphon import weight_checksums
 from tests import support, training
-from tests.cluster.ray_node import ray_workers, until
+from tests.cluster.ray_node import ray_workers, serve, until
 from tests.realtime.wire import COMPLETED, listening, session, turn
 from tests.training import PROMPT, Admin, announce, meanwhile, small_llama
 
@@ -36,7 +36,7 @@ def adapter(folders):
 
 @pytest.fixture(scope="module")
 def server(ray_address, folders):
-    with support.serve(
+    with serve(
         *("--data-parallel-size", 2, "--replica-cpus", 1, "--ray-address", ray_address),
         *("--speech-model", support.SPEECH_MODEL, "--chat-model", folders / "seed-0"),
         *("--voice", "none", "--enable-controls", "--enable-lora", "--weights-dir", folders),

@@ -34,7 +34,7 @@ def recording(tmp_path_factory):
 
 @pytest.fixture
 def say(recording):
-    """Sets what the microphone will hear: texts, and pauses in seconds. Silence follows."""
+    """Sets what the browser's microphone will hear, in real time: texts, and pauses in seconds."""
 
     def say(*script):
         parts = [
@@ -109,21 +109,10 @@ def relay(server):
 
 
 @pytest.fixture(scope="package")
-def _equipped():
-    flags = "--chat-model", "none", "--speaker-model", speaker_model()
-    with (
-        scripted_server() as other,
-        support.serve(*support.SMALL_MODELS, *flags, "--chat-url", other.url) as running,
-    ):
-        yield running, other
-
-
-@pytest.fixture
-def scripted(_equipped):
-    """A server that tells speakers apart, and the other server that writes its replies."""
-    _equipped[1].requests.clear()
-    _equipped[1].script = lambda _: says("All right.")
-    return _equipped
+def server():
+    """The real models, with one that tells speakers apart."""
+    with support.serve(*support.SMALL_MODELS, "--speaker-model", speaker_model()) as running:
+        yield running
 
 
 @pytest.fixture(scope="package")

@@ -59,6 +59,11 @@ def button(panel, name):
     return panel.get_by_role("button", name=name, exact=True)
 
 
+def start_listening(panel):
+    panel.locator(".record").click()
+    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+
+
 def expect_words(locator, text):
     """Waits for these words in this order, whatever their case and punctuation."""
     expect(locator).to_contain_text(re.compile(r"\W+".join(text.split()), re.IGNORECASE))

@@ -107,9 +107,9 @@ def test_a_message_that_is_too_long_costs_neither_the_chat_nor_itself(page, visi
 
 
 def test_a_reload_keeps_the_chat_the_draft_and_the_instructions_and_clear_can_be_undone(
-    page, visit, scripted
+    page, visit, fake_url, remote
 ):
-    panel = visit("chat", scripted[0].url)
+    panel = visit("chat", fake_url)
     panel.get_by_label("Instructions").fill("Be brief.")
     ask(panel, "Hello.")
     expect(panel.locator(".assistant")).to_contain_text(
@@ -125,9 +125,9 @@ def test_a_reload_keeps_the_chat_the_draft_and_the_instructions_and_clear_can_be
     expect(panel.locator(".words")).to_have_text(["Hello.", "All right."])
 
 
-def test_a_double_click_sends_and_escape_stops_from_anywhere(page, visit, scripted):
-    scripted[1].script = lambda _: stalls_after("Well")
-    panel = visit("chat", scripted[0].url)
+def test_a_double_click_sends_and_escape_stops_from_anywhere(page, visit, fake_url, remote):
+    remote.script = lambda _: stalls_after("Well")
+    panel = visit("chat", fake_url)
     panel.get_by_label("Message").fill("Hello.")
     button(panel, "Send").dblclick()
     expect(panel.locator(".assistant .words")).to_have_text("Well")
@@ -138,12 +138,12 @@ def test_a_double_click_sends_and_escape_stops_from_anywhere(page, visit, script
 
 
 def test_markdown_is_drawn_with_code_that_scrolls_and_nothing_that_runs_or_loads(
-    page, visit, scripted
+    page, visit, fake_url, remote
 ):
     links = "[run](javascript:alert(1)) ![a picture](http://127.0.0.1:9/a)"
     text = f"**Bold** {links}\n\n```\n{'x' * 300}\n```"
-    scripted[1].script = lambda _: says(text)
-    panel = visit("chat", scripted[0].url)
+    remote.script = lambda _: says(text)
+    panel = visit("chat", fake_url)
     ask(panel, "Hello.")
     expect(panel.locator("pre")).to_have_text("x" * 300)
     expect(panel.locator("strong")).to_have_text("Bold")
@@ -154,9 +154,9 @@ def test_markdown_is_drawn_with_code_that_scrolls_and_nothing_that_runs_or_loads
     assert panel.get_by_role("region").evaluate("sheet => sheet.scrollWidth <= sheet.clientWidth")
 
 
-def test_a_remote_that_breaks_off_is_told_in_words(visit, scripted):
-    scripted[1].script = lambda _: says("Well then")[:-1]
-    panel = visit("chat", scripted[0].url)
+def test_a_remote_that_breaks_off_is_told_in_words(visit, fake_url, remote):
+    remote.script = lambda _: says("Well then")[:-1]
+    panel = visit("chat", fake_url)
     ask(panel, "Hello.")
     expect(panel.get_by_role("alert")).to_contain_text("--chat-url failed")
     expect(panel.locator(".assistant .note")).to_contain_text("Cut off")

@@ -4,6 +4,7 @@ import pytest
 
 from tests import support
 from tests.chat.scripted_server import calls, says, scripted_server
+from tests.web.microphone import RATE, SCRIPTED_STREAM, play_microphone
 
 BUNDLE = support.ROOT / "tests/clients/node_modules/@openai/agents-realtime/dist/bundle"
 STORY = "Once upon a time, " + "a dragon flew over the hills and far away. " * 30 + "The end."
@@ -24,21 +25,6 @@ AGENT = """async (url) => {
   ));
   session.on("error", (error) => seen.errors.push(JSON.stringify(error)));
   session.on("transport_event", (event) => seen.types.push(event.type));
-
-  // A microphone that says what it is told to, when it is told to.
-  const context = new AudioContext();
-  const microphone = context.createMediaStreamDestination();
-  const hush = new ConstantSourceNode(context, { offset: 0 });
-  hush.connect(microphone);
-  hush.start();
-  navigator.mediaDevices.getUserMedia = async () => microphone.stream;
-  window.say = (samples) => {
-    const buffer = context.createBuffer(1, samples.length, 16000);
-    buffer.copyToChannel(Float32Array.from(samples), 0);
-    const source = new AudioBufferSourceNode(context, { buffer });
-    source.connect(microphone);
-    source.start();
-  };
 
   const minted = await fetch("/v1/realtime/client_secrets", {
     method: "POST",
@@ -105,9 +91,10 @@ def test_openai_s_agent_talks_calls_a_tool_and_is_interrupted(page, blank):
         support.unavailable("needs @openai/agents-realtime: make .venv-clients/.ready")
 
     def say_until(text, type, count):
-        page.evaluate("samples => say(samples)", support.speak(text).tolist())
+        play_microphone(page, support.speak(text, RATE))
         page.wait_for_function(f"seen.types.filter(type => type === '{type}').length >= {count}")
 
+    page.add_init_script(SCRIPTED_STREAM)
     with scripted_server() as brain:
         brain.script = reply
         flags = "--chat-model", "none", "--chat-url", brain.url, "--api-key", "key"

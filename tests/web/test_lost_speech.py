@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests import support
 from tests.chat.scripted_server import stalls_after
-from tests.web.helpers import DELAY, button, download, expect_words
+from tests.web.helpers import DELAY, button, download, expect_words, start_listening
 from tests.web.microphone import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, tones
 
 FIRST, SECOND, THIRD = "please turn on kitchen light", "the lazy dog", "quick fox"
@@ -30,8 +30,7 @@ def server(fake_server, page):
 def start(visit, url):
     panel = visit("transcribe", url)
     panel.get_by_label("Language").select_option(label="English")
-    button(panel, "Start listening").click()
-    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+    start_listening(panel)
     return panel
 
 
@@ -127,8 +126,7 @@ def test_a_server_that_is_down_is_not_blamed_on_the_microphone(visit, relay):
 
 def test_stop_in_talk_keeps_the_last_sentence_and_asks_for_no_reply(page, visit, relay):
     panel = visit("talk", relay.url)
-    button(panel, "Start talking").click()
-    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+    start_listening(panel)
     relay.stall()
     feed_microphone(page, tones(0.6, FIRST, 0.1))
     page.keyboard.press("Escape")
@@ -168,8 +166,7 @@ def test_a_translation_that_stalls_does_not_hold_stop_for_ever(page, visit, serv
     page.clock.install()
     panel = visit("transcribe", server.url)
     panel.get_by_label("Translation").select_option(label="Into German")
-    button(panel, "Start listening").click()
-    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+    start_listening(panel)
     feed_microphone(page, tones(0.6, FIRST, 1.0))
     expect(panel.locator(".language")).to_have_text("English")
     button(panel, "Stop").click()

@@ -4,8 +4,16 @@ import httpx
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests import support
-from tests.web.helpers import FOREIGN_HOST, button, download, expect_words, store_work
+from tests import fakes
+from tests.web.helpers import (
+    FOREIGN_HOST,
+    button,
+    download,
+    expect_words,
+    start_listening,
+    store_work,
+)
+from tests.web.microphone import SCRIPTED_MICROPHONE, feed_microphone, tones
 
 KEY = "a key/with=odd,characters"
 
@@ -74,10 +82,9 @@ def test_an_insecure_origin_is_told_how_to_get_a_microphone(visit, server):
     expect(panel.get_by_role("alert")).to_contain_text(advice)
 
 
-def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit, say):
-    say("Please close the door.")
-    flags = (*support.NO_MODELS, "--speech-model", support.SPEECH_MODEL, "--api-key", KEY)
-    with support.serve(*flags) as guarded:
+def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit):
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    with fakes.serve("--api-key", KEY) as guarded:
         page.goto(guarded.url)
         for attempt, sentence in [("wrong", "needs an API key"), (KEY, "did not accept that key")]:
             expect(page.get_by_text(sentence)).to_be_visible()
@@ -90,8 +97,9 @@ def test_a_key_is_asked_for_and_models_that_are_off_name_their_flag(page, visit,
             panel = visit(view, guarded.url)
             expect(panel).to_contain_text("no chat model. Start it with --chat-model")
             expect(button(panel, control)).to_be_disabled()
-        button(visit("transcribe", guarded.url), "Start listening").click()
-        expect_words(panel, "please close the door")
+        start_listening(visit("transcribe", guarded.url))
+        feed_microphone(page, tones(0.6, "the lazy dog", 1.0))
+        expect_words(panel, "the lazy dog")
 
 
 def test_work_in_format_1_opens_and_what_was_unfinished_says_so(page, visit):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests import fakes
 from tests.chat.scripted_server import says
-from tests.web.helpers import Relay, button, download
+from tests.web.helpers import Relay, button, download, start_listening
 from tests.web.microphone import CHUNK, SCRIPTED_MICROPHONE, feed_microphone, tones
 
 FIRST, SECOND = "please turn on kitchen light", "the quick brown fox jumps over the lazy dog"
@@ -23,8 +23,7 @@ def _microphone(page):
 
 def start(visit, url, view="transcribe"):
     panel = visit(view, url)
-    panel.locator(".record").click()
-    expect(panel.get_by_text("Listening", exact=True)).to_be_visible()
+    start_listening(panel)
     return panel
 
 

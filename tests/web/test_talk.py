@@ -6,7 +6,23 @@ from playwright.sync_api import expect
 
 from tests import support
 from tests.chat.scripted_server import says, stalls_after
-from tests.web.helpers import DELAY, Relay, button, download, expect_words, option, sent_events
+from tests.web.helpers import (
+    DELAY,
+    Relay,
+    button,
+    download,
+    expect_words,
+    option,
+    sent_events,
+    start_listening,
+)
+from tests.web.microphone import (
+    SCRIPTED_MICROPHONE,
+    SCRIPTED_STREAM,
+    feed_microphone,
+    play_microphone,
+    tones,
+)
 
 # Holds the loudspeaker's clock soon after its first sound, so that the reply is still playing
 # however long the interruption takes to come.
@@ -77,38 +93,43 @@ def test_a_reply_is_cut_at_what_was_heard_and_a_new_session_is_told_only_that(pa
 @pytest.mark.parametrize(
     "connection", ["WebSocket", pytest.param("WebRTC", marks=pytest.mark.chromium)]
 )
-def test_stop_in_a_reply_records_only_what_was_played(page, visit, say, scripted, connection):
-    server, other = scripted
-    other.script = lambda _: says(STORY)
-    say(1.5, "Tell me about the ocean.")
-    panel = visit("talk", server.url)
+def test_stop_in_a_reply_records_only_what_was_played(page, visit, fake_url, remote, connection):
+    remote.script = lambda _: says(STORY)
+    page.add_init_script(SCRIPTED_MICROPHONE + SCRIPTED_STREAM)
+    page.clock.install()
+    panel = visit("talk", fake_url)
     option(panel, "Connection").select_option(label=connection)
-    button(panel, "Start talking").click()
+    start_listening(panel)
     panel.get_by_label("Instructions").fill(STORYTELLER)  # and it keeps the focus
+    page.clock.fast_forward(1000)  # for which the page waits for more typing
+    play_microphone(page, spoken := tones(0.6, "the quick brown fox", 1.0))
+    feed_microphone(page, spoken)
     expect(panel.locator(".user .note")).to_have_text(re.compile(f"English.*Heard in ({DELAY})"))
     expect(panel.locator(".assistant")).to_contain_text(re.compile("far away.*First sound in"))
     button(panel, "Stop").click()
     expect(button(panel, "Start talking")).to_be_visible()
     expect(panel.locator(".unheard")).to_contain_text("far away")
     question, reply = download(panel, "text")[1].splitlines()
-    assert "ocean" in question and reply.endswith("[Interrupted]") and "The end" not in reply
-    assert other.requests[-1]["messages"][0]["content"] == STORYTELLER
+    assert "fox" in question and reply.endswith("[Interrupted]") and "The end" not in reply
+    assert remote.requests[-1]["messages"][0]["content"] == STORYTELLER
     expect(panel.get_by_role("alert")).to_be_empty()
 
 
-def test_a_question_is_answered_though_the_connection_is_cut_before_the_reply(visit, say, scripted):
-    server, other = scripted
-    say("Tell me about the ocean.")
-    other.script = lambda _: stalls_after("")
-    with contextlib.closing(Relay(server.url)) as relay:
+def test_a_question_is_answered_though_the_connection_is_cut_before_the_reply(
+    page, visit, fake_url, remote
+):
+    remote.script = lambda _: stalls_after("")
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    with contextlib.closing(Relay(fake_url)) as relay:
         panel = visit("talk", relay.url)
-        button(panel, "Start talking").click()
+        start_listening(panel)
+        feed_microphone(page, tones(0.6, "the quick brown fox", 1.0))
         expect(panel.locator(".user .note")).to_contain_text("Heard in")
         relay.cut()
-        other.script = lambda _: says("It is wet.")
+        remote.script = lambda _: says("It is wet.")
         relay.mend()
         expect(panel.locator(".assistant .words")).to_have_text(["It is wet."])
-    assert "ocean" in other.requests[-1]["messages"][-1]["content"]
+    assert "fox" in remote.requests[-1]["messages"][-1]["content"]
 
 
 def test_a_voice_can_be_heard_before_it_is_chosen(page, visit):

@@ -1,13 +1,21 @@
 import re
 
+import numpy as np
 import pytest
-import soundfile
 from playwright.sync_api import expect
 
-from tests import support
 from tests.chat.scripted_server import says
 from tests.diarize.dialogue import dialogue
-from tests.web.helpers import DELAY, button, download, expect_words, option, sent_events
+from tests.web.helpers import (
+    DELAY,
+    button,
+    download,
+    expect_words,
+    option,
+    sent_events,
+    start_listening,
+)
+from tests.web.microphone import CHUNK, RATE, SCRIPTED_MICROPHONE, feed_microphone, tones
 
 WATCH = """() => {
   window.seen = { tentative: false, level: 0 };
@@ -70,31 +78,36 @@ def test_stopping_in_mid_speech_finishes_the_line_at_any_device_rate(page, visit
     server.wait_until_idle()
 
 
-def test_clearing_in_mid_sentence_holds_and_can_be_undone_after_a_reload(page, visit, say):
-    say("Good morning everyone, and welcome to the house by the river, where the weather is nice.")
-    panel = visit("transcribe")
+def test_clearing_in_mid_sentence_holds_and_can_be_undone_after_a_reload(page, visit, fake_url):
+    sentence = tones(0.6, "the quick brown fox jumps over please turn on kitchen light", 1.0)
+    before, after = np.split(sentence, [66 * CHUNK])
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    panel = visit("transcribe", fake_url)
     panel.get_by_label("Language").select_option(label="English")
-    button(panel, "Start listening").click()
-    expect_words(panel, "good morning")
+    start_listening(panel)
+    feed_microphone(page, before)
+    expect_words(panel, "the quick")
     button(panel, "Clear").click()
+    feed_microphone(page, after)
     expect(panel.locator(".latency")).to_have_count(1)
     button(panel, "Stop").click()
     expect(button(panel, "Start listening")).to_be_visible()
     after = panel.get_by_role("list").text_content()
-    assert "nice" in after and "morning" not in after
+    assert "light" in after and "quick" not in after
 
     page.reload()
     expect(panel.get_by_label("Language")).to_have_value("en")
     expect(panel.get_by_role("list")).to_have_text(after)
     button(panel, "Undo").click()
-    assert re.search(r"(?s)morning.*nice", download(panel, "text")[1])
+    assert re.search(r"(?s)quick.*light", download(panel, "text")[1])
 
 
-def test_speakers_have_colours_and_names_that_reach_the_downloads(visit, recording, scripted):
-    soundfile.write(recording, dialogue(pause=0.8, rate=48_000), 48_000)
-    panel = visit("transcribe", scripted[0].url)
+def test_speakers_have_colours_and_names_that_reach_the_downloads(page, visit):
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    panel = visit("transcribe")
     option(panel, "Tell speakers apart").check()
-    button(panel, "Start listening").click()
+    start_listening(panel)
+    feed_microphone(page, np.concatenate([tones(0.6), dialogue(pause=0.8, rate=RATE), tones(1)]))
     button(panel, "Rename Speaker 1").first.click()
     panel.get_by_label("Name", exact=True).fill("<Ann>")
     panel.page.keyboard.press("Enter")
@@ -105,26 +118,28 @@ def test_speakers_have_colours_and_names_that_reach_the_downloads(visit, recordi
     assert "<v &lt;Ann&gt;>Good" in download(panel, "VTT")[1]
 
 
-def test_captions_are_translated_with_the_chosen_model_and_vocabulary(page, visit, say, scripted):
-    server, other = scripted
-    other.script = lambda _: says("Bitte schließen Sie die Tür.")
-    say("Please close the door.")
+def test_captions_are_translated_with_the_chosen_model_and_vocabulary(
+    page, visit, fake_url, remote
+):
+    remote.script = lambda _: says("Bitte schalten Sie das Küchenlicht ein.")
+    page.add_init_script(SCRIPTED_MICROPHONE)
     sent = sent_events(page)
-    panel = visit("transcribe", server.url)
+    panel = visit("transcribe", fake_url)
     panel.get_by_label("Translation").select_option(label="Into German")
-    option(panel, "Speech model").select_option(label="whisper-tiny")
+    option(panel, "Speech model").select_option(label="tones")
     option(panel, "Vocabulary").fill("door, Grafana")
     page.keyboard.press("Escape")
     expect(panel.get_by_label("Vocabulary")).to_be_hidden()
-    button(panel, "Start listening").click()
-    expect_words(panel.locator(".source"), "please close the door")
+    start_listening(panel)
+    feed_microphone(page, tones(0.6, "please turn on kitchen light", 1.0))
+    expect_words(panel.locator(".source"), "please turn on kitchen light")
     expect(panel.locator(".language")).to_have_text("English")
-    assert download(panel, "SRT")[1].endswith("\nBitte schließen Sie die Tür.\n\n")
+    assert download(panel, "SRT")[1].endswith("\nBitte schalten Sie das Küchenlicht ein.\n\n")
     name, text = download(panel, "text")
     assert name == "translation.txt"
-    assert re.fullmatch(r"Bitte .*\n\[Said in English: Please close the door\.?\]\n", text)
+    assert re.fullmatch(r"Bitte .*\n\[Said in English: please turn on kitchen light\]\n", text)
     hints = sent[0]["session"]["audio"]["input"]["transcription"]
-    assert (hints["model"], hints["keywords"]) == (support.SPEECH_MODEL, ["door", "Grafana"])
+    assert (hints["model"], hints["keywords"]) == ("tones", ["door", "Grafana"])
 
 
 @pytest.mark.chromium  # whose permissions can change

@@ -186,9 +186,9 @@ def test_a_word_is_corrected_before_export_and_keeps_its_time(page, visit):
     assert download(panel, "SRT")[1] == before
 
 
-def test_the_speakers_of_a_file_can_be_renamed_and_the_lit_word_is_followed(page, visit, scripted):
+def test_the_speakers_of_a_file_can_be_renamed_and_the_lit_word_is_followed(page, visit):
     page.set_viewport_size({"width": 360, "height": 640})
-    panel = visit("upload", scripted[0].url)
+    panel = visit("upload")
     option(panel, "Tell speakers apart").check()
     page.keyboard.press("Escape")
     transcribed(page, panel, {"meeting.wav": sound_file(np.tile(dialogue(), 3))})
