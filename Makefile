@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/pytest
-WORKERS ?= 2
-# A worker takes whole files, which share their servers, and keeps to one core.
-PARALLEL = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(PYTEST) --numprocesses $(WORKERS) --dist loadfile
+WORKERS = 2
+# A worker keeps to one thread, and takes whole files, whose tests share their servers.
+PARALLEL = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(PYTEST) -n $(WORKERS) --dist loadfile
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE := $(wildcard antiphon/kernels/csrc/*.[ch] antiphon/kernels/csrc/*/*.[ch]) setup.py
 
@@ -29,11 +29,14 @@ talk: .venv/.run
 models: .venv/.test
 	$(BIN)/antiphon download
 
+# One worker or another is always waiting for a call or a time-out.
+test: WORKERS = 3
 test: .venv/.test
 	$(PARALLEL) -m "not slow" --ignore tests/web $(ARGS)
 
+# Some of these files take minutes, so they are split too.
 test-slow: .venv/.test
-	$(PARALLEL) -m slow --ignore tests/web $(ARGS)
+	$(PARALLEL) --dist worksteal -m slow --ignore tests/web $(ARGS)
 
 test-web: .venv/.test
 	$(PARALLEL) tests/web $(ARGS)
@@ -41,8 +44,9 @@ test-web: .venv/.test
 test-firefox: .venv/.test
 	TEST_BROWSER=firefox $(PARALLEL) tests/web -m "not chromium" $(ARGS)
 
+# Its server keeps to one thread, as CI runs the cluster's tests beside it.
 test-clients: .venv/.run .venv-clients/.ready
-	.venv-clients/bin/pytest -q tests/clients
+	OMP_NUM_THREADS=1 .venv-clients/bin/pytest -q tests/clients
 
 # Ray probes other addresses, so it runs where there are none. The models must be fetched first.
 test-cluster: .venv/.test

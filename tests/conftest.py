@@ -40,6 +40,15 @@ def client(server):
         yield sdk
 
 
+@pytest.fixture
+def fake_models():
+    """Lets a command in this process load `fakes.speech_model()`."""
+    from tests import fakes
+
+    with fakes.installed():
+        yield
+
+
 @pytest.fixture(scope="session")
 def recognizer():
     """The small speech model on an engine in this process."""

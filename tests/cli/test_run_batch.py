@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from antiphon.cli.main import main
-from tests import support, training
+from tests import fakes, support, training
 from tests.chat.support import user
 from tests.media import sound_file
 from tests.pooling.support import DOCUMENTS, EMBEDDER, QUERY
@@ -123,11 +123,12 @@ def test_another_model_s_results_are_neither_taken_as_done_nor_replaced(tmp_path
     assert status == 0 and second["a"]["made_with"] != first["a"]["made_with"]
 
 
+@pytest.mark.usefixtures("fake_models")
 def test_a_recording_that_has_changed_is_done_again_and_one_that_has_gone_is_not(tmp_path):
-    flags = "--speech-model", support.SPEECH_MODEL, "--allowed-local-media-path", str(tmp_path)
+    flags = "--speech-model", fakes.speech_model(), "--allowed-local-media-path", str(tmp_path)
     requests = {"a": ("/v1/audio/transcriptions", {"file_url": "talk.wav"})}
-    for text in (SENTENCE, "Please close the door."):
-        (tmp_path / "talk.wav").write_bytes(sound_file(support.speak(text)))
+    for text in ("the quick brown fox", "the lazy dog"):
+        (tmp_path / "talk.wav").write_bytes(sound_file(fakes.hum(text)))
         _, results = run(tmp_path, requests, *flags)
         assert support.words(results["a"]["response"]["body"]["text"]) == support.words(text)
     (tmp_path / "talk.wav").unlink()

@@ -18,12 +18,6 @@ FIRST, SECOND = "Please remember to close the window.", "The weather is lovely t
 FOX, LIGHT = "the quick brown fox jumps over", "please turn on kitchen light"
 
 
-@pytest.fixture
-def _fake_models():
-    with fakes.installed():
-        yield
-
-
 def test_a_folder_is_done_in_one_pass_past_a_bad_file_and_not_again(tmp_path, capsys):
     folder, out = tmp_path / "in", tmp_path / "out"
     (folder / "deep").mkdir(parents=True)
@@ -68,7 +62,7 @@ def test_a_missing_path_and_an_empty_folder_are_failures(tmp_path, capsys):
 
 
 @pytest.fixture
-def days(tmp_path, monkeypatch, _fake_models):
+def days(tmp_path, monkeypatch, fake_models):
     """Runs the command on Monday's or Tuesday's talk.wav; gives its status and all the outputs."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fakes.ToneRecognizer, "translates", True)
@@ -116,7 +110,7 @@ def test_a_namesake_does_not_take_the_other_s_name_in_a_second_format(days):
 
 
 @pytest.fixture
-def folder(tmp_path, _fake_models):
+def folder(tmp_path, fake_models):
     """Three calls, of which the second is mono."""
     for name, channels in (("a", 2), ("b", 1), ("c", 2)):
         sound = np.stack([fakes.hum(FOX), 0 * fakes.hum(FOX)][:channels], 1)

@@ -100,6 +100,7 @@ def test_smollm2_equals_transformers_and_int8_keeps_its_perplexity():
     assert (theirs - ours).exp() == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_int4_takes_fewer_bytes_and_still_knows_the_language():
     folder, sizes, logprobs = hub.fetch(support.CHAT_MODEL), [], []
     text = transformers.AutoTokenizer.from_pretrained(folder).encode(

@@ -6,9 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from starlette.testclient import TestClient
 
-from antiphon import create_app
 from antiphon.audio import pcm
 from antiphon.chat.replies import ReplyEnded
 from antiphon.engine.messages import Urgency
@@ -36,9 +34,8 @@ def test_a_session_has_one_urgent_reply_at_a_time(monkeypatch):
         return until("response.created")["response"]["id"]
 
     monkeypatch.setattr(driver.Replier, "reply", reply)
-    app = create_app(speech_model="none", chat_model="none", chat_url="http://127.0.0.1:1/v1")
     with (
-        TestClient(app) as http,
+        fakes.client(chat_url="http://127.0.0.1:1/v1") as http,
         http.websocket_connect("/v1/realtime?model=gpt-realtime") as socket,
     ):
         ask(output_modalities=["text"])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import time
 
 import pytest
 import uvicorn
@@ -68,9 +69,12 @@ async def test_a_crowd_s_frames_are_read_several_at_a_time_and_in_order_while_so
     async def talk(port, *, leaves):
         url = f"{scheme}://127.0.0.1:{port}"
         async with asyncio.timeout(30), connect(url, ssl=trust if files else None) as line:
+            due = time.monotonic()
             for frame in frames[:20] if leaves else frames:
                 await line.send(frame)
-                await asyncio.sleep(0.005)
+                due += 0.02  # as from a microphone, which does not slow down with the machine
+                if due > time.monotonic():
+                    await asyncio.sleep(due - time.monotonic())
             return None if leaves else json.loads(await line.recv())
 
     frames = [str(number) for number in range(100)]

@@ -6,6 +6,8 @@ import pytest
 
 from tests import support
 
+pytestmark = pytest.mark.slow
+
 # In a process of its own, and on a thread as in the engine, so that the heap is new.
 SPEAK = """
 import json, sys, threading, psutil
@@ -50,14 +52,12 @@ def speak(tmp_path):
     return speak
 
 
-@pytest.mark.slow
 def test_memory_stays_level_after_the_longest_clause_whichever_voice_speaks(speak):
     clauses = [("abc"[n % 3], SENTENCE[: 40 + 20 * (n % 4)]) for n in range(12)]
     megabytes, _, _ = speak(("a", SENTENCE), *clauses)
     assert max(megabytes) - min(megabytes) < 20
 
 
-@pytest.mark.slow
 def test_a_clause_of_numbers_is_said_whole_but_in_parts_of_an_ordinary_size(speak):
     number = "777777"
     clauses = [("a", text) for text in (SENTENCE, number, " ".join([number] * 12))]
