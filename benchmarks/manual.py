@@ -38,23 +38,16 @@ def table(figures: Sequence[Figure], peer: str) -> str:
     return "\n".join(f"| {' | '.join(row[: 4 if peer else 2])} |" for row in rows)
 
 
-def plot(figures: Sequence[Figure]) -> str:
-    """Commit to final against the number of streams."""
-    lines: dict[str, dict[str, int]] = {"median": {}, "p95": {}}
-    for figure in figures:
-        if found := re.fullmatch(r"Commit to final(?:, streams: (\d+))?, (\w+)", figure.name):
-            lines[found[2]][found[1] or "1"] = round(figure.ours)
-    return "\n".join(
-        [
-            "```mermaid",
-            "xychart-beta",
-            '    title "Commit to final: the median, and above it the 95th percentile"',
-            f'    x-axis "Streams" [{", ".join(lines["median"])}]',
-            f'    y-axis "ms" 0 --> {max(lines["p95"].values())}',
-            *(f"    line {list(line.values())}" for line in lines.values()),
-            "```",
-        ]
+def by_way(figures: Sequence[Figure]) -> str:
+    """Lay out the scoreboard with a set's uploaded and live figures side by side."""
+    rows: dict[str, dict[str, str]] = {}
+    for name, value, unit, _ in figures:
+        recordings, way, measure = re.fullmatch(r"(.*), (\w+): (.*)", name).groups()
+        rows.setdefault(f"{recordings}: {measure}", {})[way] = _amount(value, unit)
+    lines = (
+        f"| {name} | {row['uploaded']} | {row.get('live', '')} |" for name, row in rows.items()
     )
+    return "\n".join(["| Recordings | Uploaded | Live |", "| - | - | - |", *lines])
 
 
 def filled(page: str, sections: Mapping[str, str]) -> str:
