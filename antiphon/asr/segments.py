@@ -158,7 +158,10 @@ def to_timed_words(hypothesis: Hypothesis, stretch: Stretch, model: str = "") ->
             if last - first < _SHORTEST_WORD:  # its punctuation has taken its time
                 last = min(following, first + _PAUSE)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
-            first, last = max(shared, key=lambda run: run[1] - run[0], default=(first, last))
+            # A transducer may write a short word whole just before its sound begins.
+            early = [(a, a + _SHORTEST_WORD) for a, _ in runs if 0 < a - last < _SHORTEST_WORD]
+            first, last = max(shared or early or [(first, last)], key=lambda run: run[1] - run[0])
+            first = min(max(first, words[-1].end if words else first), last)
         words.append(TimedWord(word.text, first, last, word.pieces, hypothesis, model))
     return [word for word in words if word.start < seam]
 
