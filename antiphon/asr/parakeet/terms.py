@@ -22,7 +22,7 @@ from antiphon.asr.transcript import (
     with_text,
 )
 
-_BONUS_PER_TOKEN = 3.5  # logprob for each token of a hotword after its first, and at least once
+_BONUS_PER_TOKEN = 3.5  # logprob for each token of a rare hotword, and once for a common one
 _MAX_BONUS = 14.0
 _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces
@@ -109,7 +109,8 @@ class Lexicon:
         alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
-            base = min(_BONUS_PER_TOKEN * max(1, pieces.count(spelling) - 1), _MAX_BONUS)
+            tokens = pieces.count(spelling)
+            base = min(_BONUS_PER_TOKEN * (tokens if tokens > _COMMON_TOKENS else 1), _MAX_BONUS)
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             self._bonus[term] = bonus = base * weight * dilution
             for end in range(1, len(term) + 1):
