@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
 from antiphon.asr.cutting import Stretch, frames
 from antiphon.asr.segments import TimedWord
@@ -105,5 +104,7 @@ def is_short(stretch: Stretch) -> bool:
 @functools.cache
 def _primer() -> Samples:
     """Load a synthesised English sentence, at a level of 1. It stands in for the speaker's own."""
+    import soundfile  # here, so that the GPU tests need no audio libraries
+
     samples, _ = soundfile.read(Path(__file__).with_name("primer.flac"), dtype="float32")
     return samples / np.float32(np.sqrt(np.convolve(samples**2, np.ones(FRAME)).max() / FRAME))

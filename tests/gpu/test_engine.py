@@ -84,7 +84,7 @@ def test_a_model_decodes_to_the_tokens_of_the_reference(
 def test_parakeet_gives_the_tokens_of_the_reference(start, kernels):
     def heard(*how):
         outputs = dummies.run(start(dummies.SMALL_PARAKEET, *how), dummies.hearings(4))
-        return [figure for id in "01" for emission in outputs[id] for figure in emission]
+        return [figure for id in "01" for emission in outputs[id].plain for figure in emission]
 
     expected = heard(Kernels(), torch.device("cpu"))
     assert expected and heard(kernels) == pytest.approx(expected, abs=2e-3)
