@@ -99,18 +99,24 @@ def test_a_prompt_that_is_said_again_is_written(hear):
     assert hear("84-121550-0012", prompt=prompt).startswith(prompt)
 
 
+def single_words_right(transcriber, **hints):
+    return sum(
+        words(transcriber.transcribe(clip["path"], language="en", **hints).text)
+        == words(clip["text"])
+        for clip in clips("_nohash")
+    )
+
+
+@pytest.fixture(scope="module")
+def right_without_hints(transcriber):
+    return single_words_right(transcriber)
+
+
 @pytest.mark.parametrize(
     "hints", [{"hotwords": NAMES}, {"prompt": NAMES}, {"prompt": "Grafana, Siobhan, and Terraform"}]
 )
-def test_a_list_of_names_spoils_no_single_word(transcriber, hints):
-    def right(**hints):
-        return sum(
-            words(transcriber.transcribe(clip["path"], language="en", **hints).text)
-            == words(clip["text"])
-            for clip in clips("_nohash")
-        )
-
-    assert right(**hints) >= right() > 30
+def test_a_list_of_names_spoils_no_single_word(transcriber, right_without_hints, hints):
+    assert single_words_right(transcriber, **hints) >= right_without_hints > 30
 
 
 @pytest.mark.parametrize("lead", [0.02, 0.5])
