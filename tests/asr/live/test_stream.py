@@ -87,6 +87,15 @@ def test_a_turn_s_context_is_the_speech_before_it_without_the_pauses_and_is_boun
     assert max(len(run.prior.history.samples) for run in player.final_passes) == 6 * 16_000
 
 
+def test_the_context_of_a_cut_window_ends_where_the_next_window_begins():
+    player = Player()
+    player.play(fakes.hum(" ".join(fakes.WORDS * 5)), silence(1))
+    run = next(run for run in player.final_passes if run.prior.history.last_word)
+    last = fakes.WORDS.index(run.prior.history.last_word.text.strip())
+    first = fakes.WORDS.index(next(fakes.words_in(run.stretch.samples)).text.strip())
+    assert (first - last) % len(fakes.WORDS) in (0, 1)  # the cut may fall within a word
+
+
 def test_audio_that_was_cleared_is_no_context():
     player = Player(StreamConfig(language="en"))
     player.play(fakes.hum(FOX))
