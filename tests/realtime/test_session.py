@@ -73,6 +73,13 @@ def test_a_run_hears_the_audio_queued_before_it(vllm):
     assert commit == Commit()
 
 
+def test_vllm_s_dialect_heeds_the_delay(vllm):
+    vllm.send("session.update", model="whisper-1", delay="high")
+    vllm.append(0.1)
+    vllm.send(COMMIT)
+    assert [feed.config.stable_after for feed in vllm.commands(Feed)] == [2.5]
+
+
 def test_a_full_queue_starts_the_run_rather_than_lose_audio(vllm):
     assert [vllm.append(0.1) for _ in range(4)] == [[]] * 4
     assert sum(len(feed.audio) for feed in vllm.commands(Feed)) == 4 * 4800

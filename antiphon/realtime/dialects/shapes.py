@@ -43,6 +43,7 @@ class Shape(pydantic.BaseModel):
         return fields
 
 
+_STABLE_AFTER = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
 _SpeechFields: Any = schema_from(SpeechOptions, nullable=True, without="hotwords")
 
 
@@ -74,6 +75,9 @@ class TranscriptionHints(_SpeechFields, Shape):  # type: ignore[misc]
         if options.dictation:
             check_language(options.language)
         sentences = bool(self.sentences or options.to_language)
-        config = dataclasses.replace(config, **options.speech_options, sentences=sentences)
+        stable_after = _STABLE_AFTER[self.delay or "low"]
+        config = dataclasses.replace(
+            config, **options.speech_options, sentences=sentences, stable_after=stable_after
+        )
         capabilities.check_translation(config, param)
         return config

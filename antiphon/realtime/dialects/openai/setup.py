@@ -22,7 +22,6 @@ from antiphon.runtime.wire import parse
 
 # For each eagerness: the longest pause in seconds, and the log odds that are added to a turn's end.
 _EAGERNESS = {"low": (8.0, -0.7), "medium": (4.0, 0.0), "auto": (4.0, 0.0), "high": (2.0, 0.5)}
-STABLE_AFTER = {"minimal": 0.5, "low": 1.0, "medium": 1.5, "high": 2.5, "xhigh": 4.0}  # by delay
 
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
 _AUTO_RETENTION = 0.5
@@ -178,7 +177,6 @@ class Setup:
             diarize=diarize,
             model=name,
             turns=self._turns(),
-            stable_after=STABLE_AFTER[hints.delay or "low"],
             partials=self.transcribes or self.captions,
             word_times=WORD_TIMES in (settings.include or ()),
         )

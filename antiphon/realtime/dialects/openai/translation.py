@@ -11,7 +11,7 @@ from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs, new_id
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
-from antiphon.realtime.dialects.openai.setup import STABLE_AFTER, complete_input, merge
+from antiphon.realtime.dialects.openai.setup import complete_input, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import is_translation_model
 from antiphon.runtime.wire import dumps, parse
@@ -85,7 +85,6 @@ class TranslationSetup:
             turns=reduction.applied(turns) if reduction else turns,
             model=settings.model,
             partials=bool(audio_input.transcription),
-            stable_after=STABLE_AFTER[hints.delay or "low"],
         )
         hints = hints.model_copy(update={"to_language": language_code(target, _LANGUAGE)})
         self.stream_config = hints.applied(config, capabilities, _LANGUAGE)
