@@ -4,7 +4,9 @@ Terms are matched letter by letter, in any case, so it does not matter which tok
 """
 
 import dataclasses
+import difflib
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -22,10 +24,10 @@ from antiphon.asr.transcript import (
     with_text,
 )
 
-_BONUS_PER_TOKEN = 3.5  # logprob for each token of a rare hotword, and once for a common one
-_MAX_BONUS = 14.0
+_COMMON_BONUS, _RARE_BONUS = 3.5, 10.5  # the logprob that a hotword gains
 _COMMON_TOKENS = 2  # of a word that the model knows well
 _SURE = 0.6  # the confidence of a word that no such word replaces
+_CERTAIN = 0.95  # the confidence of words that even a rare term may only respell
 _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
 # A prefix gets this many times its share of the bonus, as a name's start is the hard part.
@@ -72,7 +74,9 @@ def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Piece
         splits_into_terms = is_shorter and found == set(other[c:d])
         if tag == "replace" and found and (d - c <= b - a or splits_into_terms):
             is_rare = max(map(pieces.count, found)) > _COMMON_TOKENS
-            if is_rare or confidence(plain[a:b]) < _SURE:
+            is_respelling = difflib.get_close_matches("".join(one[a:b]), ["".join(other[c:d])])
+            limit = _SURE if not is_rare else math.inf if is_respelling else _CERTAIN
+            if confidence(plain[a:b]) < limit:
                 words[a:b] = (_scored(word, mean_logprob(plain[a:b])) for word in biased[c:d])
     return tuple(words)
 
@@ -110,7 +114,7 @@ class Lexicon:
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
             tokens = pieces.count(spelling)
-            base = min(_BONUS_PER_TOKEN * (tokens if tokens > _COMMON_TOKENS else 1), _MAX_BONUS)
+            base = _COMMON_BONUS if tokens <= _COMMON_TOKENS else _RARE_BONUS
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             self._bonus[term] = bonus = base * weight * dilution
             for end in range(1, len(term) + 1):

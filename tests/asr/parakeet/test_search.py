@@ -110,3 +110,13 @@ def test_a_word_is_split_only_into_terms(biased, taken):
     plain, terms = written("anyone", -2), terms_of("one, ten", "")
     words = with_terms(plain, written(biased), terms, SimpleNamespace(count=lambda _: 1))
     assert "".join(word.text for word in words).strip() == (biased if taken else "anyone")
+
+
+@pytest.mark.parametrize(
+    ("plain", "logprob", "taken"),
+    [("full of disgust", 0, False), ("full of disgust", -1, True), ("fulfil", 0, True)],
+)
+def test_a_rare_term_only_respells_words_that_are_certain(plain, logprob, taken):
+    terms, pieces = terms_of("fulfill", ""), SimpleNamespace(count=lambda _: 4)
+    words = with_terms(written(plain, logprob), written("fulfill"), terms, pieces)
+    assert "".join(word.text for word in words).strip() == ("fulfill" if taken else plain)
