@@ -44,9 +44,8 @@ test-web: .venv/.test
 test-firefox: .venv/.test
 	TEST_BROWSER=firefox $(PARALLEL) tests/web -m "not chromium" $(ARGS)
 
-# Its server keeps to one thread, as CI runs the cluster's tests beside it.
 test-clients: .venv/.run .venv-clients/.ready
-	OMP_NUM_THREADS=1 .venv-clients/bin/pytest -q tests/clients
+	.venv-clients/bin/pytest -q tests/clients
 
 # Ray probes other addresses, so it runs where there are none. The models must be fetched first.
 test-cluster: .venv/.test
