@@ -17,7 +17,7 @@ endif
 export HF_HUB_DISABLE_TELEMETRY = 1
 unexport PYTHONDONTWRITEBYTECODE # the tests start many processes
 
-.PHONY: run talk models test test-slow test-web test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers wheel constraints
+.PHONY: run talk test test-slow test-web test-firefox test-clients test-cluster test-gpu lint bench bench-gpu peers wheel constraints
 
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
@@ -25,31 +25,26 @@ run: .venv/.run
 talk: .venv/.run
 	$(BIN)/python examples/talk.py $(ARGS)
 
-# The default models, which would otherwise be downloaded as they are first needed.
-models: .venv/.test
-	$(BIN)/antiphon download
-
 # One worker or another is always waiting for a call or a time-out.
 test: WORKERS = 3
-test: .venv/.test
+test: .venv/.models
 	$(PARALLEL) -m "not slow" --ignore tests/web $(ARGS)
 
 # Some of these files take minutes, so they are split too.
-test-slow: .venv/.test
+test-slow: .venv/.models
 	$(PARALLEL) --dist worksteal -m slow --ignore tests/web $(ARGS)
 
-test-web: .venv/.test
+test-web: .venv/.models
 	$(PARALLEL) tests/web $(ARGS)
 
-test-firefox: .venv/.test
+test-firefox: .venv/.models
 	TEST_BROWSER=firefox $(PARALLEL) tests/web -m "not chromium" $(ARGS)
 
 test-clients: .venv/.run .venv-clients/.ready
 	.venv-clients/bin/pytest -q tests/clients
 
 # Ray probes other addresses, so it runs where there are none. The models must be fetched first.
-test-cluster: .venv/.test
-	$(BIN)/python -m tests.cluster.fetch
+test-cluster: .venv/.models
 	tests/cluster/isolated $(BIN)/pytest tests/cluster $(ARGS)
 
 # These two install nothing, as a machine with a GPU may have no network.
@@ -111,6 +106,10 @@ endif
 	$(PIP) --editable ".[test,lint]"
 	$(PIP) --no-deps --requirement tests/requirements.txt
 	@touch .venv/.run $@
+
+.venv/.models: tests/fetch.py .venv/.test
+	$(BIN)/python -m tests.fetch
+	@touch $@
 
 .venv-clients/.ready: tests/clients/requirements.txt tests/clients/package.json
 	$(PYTHON) -m venv .venv-clients
