@@ -113,8 +113,8 @@ class Lexicon:
         alike = Counter(term.weight for term in terms)  # a long prompt does not weaken hotwords
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
-            tokens = pieces.count(spelling)
-            base = _COMMON_BONUS if tokens <= _COMMON_TOKENS else _RARE_BONUS
+            is_rare = pieces.count(spelling) > _COMMON_TOKENS
+            base = _RARE_BONUS if is_rare else _COMMON_BONUS
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             self._bonus[term] = bonus = base * weight * dilution
             for end in range(1, len(term) + 1):
