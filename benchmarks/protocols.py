@@ -75,7 +75,9 @@ async def webrtc(server: support.Server, clip: Clip) -> str:
     async with caller.calling(server.url, session) as call:
         call.voice.say(soxr.resample(clip.samples, SAMPLE_RATE, caller.RATE))
         await caller.eventually(lambda: not call.voice.waiting, seconds=600)
-        await asyncio.sleep(3)
+        await asyncio.sleep(2)  # the pause that ends its last turn
+        call.send("antiphon.mark", name="end")
+        await call.until("antiphon.mark")
     return " ".join(e["transcript"] for e in call.events if e["type"].endswith("on.completed"))
 
 
