@@ -88,8 +88,8 @@ class SpeechHistory:
 def _level(stretch: Stretch) -> float:
     """Return the RMS of its loudest speech, which a bump of the microphone does not raise."""
     voiced = np.flatnonzero(stretch.voice >= stretch.cutting.threshold)
-    levels = [stretch.part(frame, frame + 1).level for frame in voiced.tolist()]
-    return min(stretch.level, _PEAK_TO_MEDIAN * float(np.median(levels or [0])))
+    levels = np.append(stretch.frame_levels, 0).take(voiced, mode="clip")  # a partial frame has 0
+    return min(stretch.level, _PEAK_TO_MEDIAN * float(np.median(levels))) if len(voiced) else 0.0
 
 
 def _samples(seconds: float) -> int:

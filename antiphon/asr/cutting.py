@@ -103,7 +103,12 @@ class Stretch:
     @property
     def level(self) -> float:
         """The RMS of its loudest frame."""
-        return float(_levels(self.samples, FRAME).max(initial=0))
+        return float(self.frame_levels.max(initial=0))
+
+    @property
+    def frame_levels(self) -> Samples:
+        """The RMS of each whole frame."""
+        return _levels(self.samples, FRAME)
 
     @property
     def is_surely_voice(self) -> bool:
