@@ -106,6 +106,10 @@ def invalid(param: str, reason: str) -> RequestError:
     return RequestError(f"{param}: {reason}", code="invalid_value", param=param)
 
 
+def unsupported(param: str, reason: str) -> RequestError:
+    return RequestError(f"{param}: {reason}", code="unsupported_value", param=param)
+
+
 def _check_names(names: Sequence[str]) -> None:
     if len(names) > MAX_NAMES:
         raise invalid("known_speaker_names", f"There may be at most {MAX_NAMES}.")

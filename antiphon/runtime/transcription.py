@@ -13,9 +13,8 @@ from antiphon.asr.recordings import BaseTranscription, Progress, Transcription
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio
 from antiphon.caller import UsageMeter
-from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, invalid
+from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, invalid, unsupported
 from antiphon.diarize.diarizer import Diarization
-from antiphon.errors import RequestError
 from antiphon.runtime import metrics
 from antiphon.runtime.models import Models
 from antiphon.translation.plan import ENGLISH, is_in, language_code
@@ -120,6 +119,5 @@ def _decoder_options(options: TranscriptionOptions, base: Options, known: Langua
     )
     decoding = with_language_codes(decoding, known, detecting=per_utterance)
     if decoding.language and per_utterance:
-        message = "language: To detect each utterance's, give `languages` instead."
-        raise RequestError(message, code="unsupported_value", param="language")
+        raise unsupported("language", "To detect each utterance's, give `languages` instead.")
     return decoding

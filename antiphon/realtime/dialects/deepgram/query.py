@@ -11,7 +11,7 @@ from antiphon.asr.language.codes import language_name
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
-from antiphon.errors import RequestError
+from antiphon.config.transcription import unsupported
 from antiphon.realtime.dialects.deepgram.profanity import can_mask
 from antiphon.runtime.models import Models
 from antiphon.runtime.wire import parse
@@ -78,12 +78,12 @@ class ListenQuery(BaseModel):
         given: dict[str, Any] = {}
         for name, value in pairs:
             if name in _UNSUPPORTED and value.lower() not in ("", "false"):
-                raise _refused(name, "This server does not offer it.")
+                raise unsupported(name, "This server does not offer it.")
             if value and (field := cls.model_fields.get(name)):
                 given[name] = [*given.get(name, ()), value] if field.default == [] else value
         query = parse(cls, given)
         if query.encoding in _RAW and not query.sample_rate:
-            raise _refused("sample_rate", f"encoding={query.encoding} needs it.")
+            raise unsupported("sample_rate", f"encoding={query.encoding} needs it.")
         return query
 
     @property
@@ -120,7 +120,7 @@ class ListenQuery(BaseModel):
         languages = tuple(dict.fromkeys(map(known.code, hinted)))
         for code in [language] if language else languages:
             if self.profanity_filter and not can_mask(code):
-                raise _refused("profanity_filter", f"It has no list for {language_name(code)}.")
+                raise unsupported("profanity_filter", f"It has no list for {language_name(code)}.")
         if diarize := self.diarize or bool(self.diarize_model):
             models.diarizer.check()
         return StreamConfig(
@@ -138,9 +138,5 @@ class ListenQuery(BaseModel):
 
 def _without_boost(keyword: str) -> str:
     if re.search(r":-[\d.]+$", keyword):
-        raise _refused("keywords", "A word can be favoured, but not suppressed.")
+        raise unsupported("keywords", "A word can be favoured, but not suppressed.")
     return re.sub(r":[\d.]+$", "", keyword)
-
-
-def _refused(param: str, reason: str) -> RequestError:
-    return RequestError(f"{param}: {reason}", code="unsupported_value", param=param)

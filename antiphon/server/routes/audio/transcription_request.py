@@ -14,7 +14,7 @@ from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.recognizer import UNCAPPED, Options
 from antiphon.audio.files import AudioFile
 from antiphon.config import flags
-from antiphon.config.transcription import MAX_BEAMS, TranscriptionOptions
+from antiphon.config.transcription import MAX_BEAMS, TranscriptionOptions, unsupported
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
@@ -198,7 +198,7 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
             ),
         ):
             if refused:
-                raise _unsupported(param, reason)
+                raise unsupported(param, reason)
 
 
 def _reference(url: str) -> AudioFile:
@@ -212,7 +212,3 @@ def _reference(url: str) -> AudioFile:
         code="invalid_value",
         param="known_speaker_references",
     )
-
-
-def _unsupported(param: str, reason: str) -> RequestError:
-    return RequestError(f"{param}: {reason}", code="unsupported_value", param=param)
