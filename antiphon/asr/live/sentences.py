@@ -14,7 +14,8 @@ from antiphon.audio.pcm import SAMPLE_RATE
 
 # All these are seconds.
 _MIN_LOOKAHEAD = 0.35  # of the next sentence that must have been decoded
-_FULL, _LONG, _TOO_LONG = 7.0, 10.0, 16.0  # from which a breath will do, a clause, and any word
+# The lengths from which a breath will do, a clause, and any word. Half a sentence translates badly.
+_CAPTION_LIMITS, _TRANSLATION_LIMITS = (7.0, 10.0, 16.0), (17.0, 16.0, 18.0)
 _BREATH = 0.22  # of no voice; a shorter pause often lies within a phrase
 _TOLERANCE = 0.15  # by which a word's start may be off; its end is often off by far more
 _LEAD = 0.25  # of a pause that go with the next sentence
@@ -26,8 +27,11 @@ class SentenceEnd(NamedTuple):
     in_pause: bool  # elsewhere a cut of the audio would lose or double a word
 
 
-def sentence_end(job: DecodeJob, utterance: Utterance, onset: int) -> SentenceEnd | None:
+def sentence_end(
+    job: DecodeJob, utterance: Utterance, onset: int, *, translated: bool
+) -> SentenceEnd | None:
     """Find in an aligned pass where the utterance that began at `onset` can end."""
+    full, long, too_long = _TRANSLATION_LIMITS if translated else _CAPTION_LIMITS
     words, stretch, start = job.words, job.stretch, job.start
     starts = [(word.start or 0) - start / SAMPLE_RATE for word in words]
     before = (start - onset) / SAMPLE_RATE  # seconds of the utterance in earlier windows
@@ -50,13 +54,13 @@ def sentence_end(job: DecodeJob, utterance: Utterance, onset: int) -> SentenceEn
         for n in range(utterance.min_words(words), len(words))
         if starts[n] + _MIN_LOOKAHEAD <= stretch.seconds
     ]
-    candidates = [n for n in candidates if before + starts[n] <= _TOO_LONG] or candidates[:1]
+    candidates = [n for n in candidates if before + starts[n] <= too_long] or candidates[:1]
     ends = [n for n in candidates if ends_sentence(words[n - 1], words[n])][:1]
-    if not ends and lasted >= _FULL:  # a model often leaves out the stop between two sentences
+    if not ends and lasted >= full:  # a model often leaves out the stop between two sentences
         ends = [n for n in candidates if pause_length(n) >= _BREATH]
-    if not ends and lasted >= _LONG:
+    if not ends and lasted >= long:
         ends = [n for n in candidates if ends_clause(words[n - 1])]
-    if not ends and lasted >= _TOO_LONG:
+    if not ends and lasted >= too_long:
         ends = sorted(candidates, key=pause_length)
     if not ends:
         return None

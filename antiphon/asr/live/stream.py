@@ -22,7 +22,7 @@ from antiphon.asr.live.foreground import Foreground
 from antiphon.asr.live.interruption import Interjection, has_question
 from antiphon.asr.live.jobs import AsrJob, DecodeJob, Step, TurnModelJob, VadJob
 from antiphon.asr.live.passes import Passes
-from antiphon.asr.live.sentences import sentence_end
+from antiphon.asr.live.sentences import SentenceEnd, sentence_end
 from antiphon.asr.live.smart_turn import INPUT_SAMPLES, TRAINED_PAUSE
 from antiphon.asr.live.turn import Turn
 from antiphon.asr.live.utterance import Utterance
@@ -195,7 +195,8 @@ class StreamState:
     def _on_speech(self) -> Step[None]:
         endpointer, passes, padding = self._endpointer, self._passes, padding_of(self._config.turns)
         self._processed_to, self._turn_job = endpointer.end, None
-        if passes.window.ends_before(endpointer.onset):
+        # A model puts a full stop wherever a window ends, which would split a translation.
+        if passes.window.ends_before(endpointer.onset) and not self._config.to_language:
             yield from self._close_window(endpointer.position)
         self._turn.begin(endpointer.onset - padding, self._config.turns)
         if self._turn.held:
@@ -330,7 +331,7 @@ class StreamState:
                 turn.emit_partial(*words)
         if in_pause:
             turn.pause(text_of(self._utterance.preview(job.words)))
-        if config.sentences and sentence_end(job, self._utterance, turn.onset or 0):
+        if self._sentence_end(job):
             self._inputs.append(self._confirm_sentence(self.window))
 
     def _confirm_sentence(self, window: int) -> Step[None]:
@@ -396,13 +397,17 @@ class StreamState:
     def _settle_sentences(self, job: DecodeJob, words: Words) -> int | None:
         """Commit the pass's whole sentences. Returns where the last ends, if it is safe to cut."""
         cut = None
-        while self._config.sentences and (
-            found := sentence_end(job, self._utterance, self._turn.onset or 0)
-        ):
+        while found := self._sentence_end(job):
             self._settle(words[: found.words], carried=found.words)
             self._end_sentence(found.position)
             cut = found.position if found.in_pause else None
         return cut
+
+    def _sentence_end(self, job: DecodeJob) -> SentenceEnd | None:
+        if not self._config.sentences:
+            return None
+        onset, translated = self._turn.onset or 0, bool(self._config.to_language)
+        return sentence_end(job, self._utterance, onset, translated=translated)
 
     def _settle(self, words: Words, carried: int = 0) -> None:
         if words:
