@@ -1,6 +1,7 @@
 """The failures that Antiphon explains to a person rather than with a traceback."""
 
 import logging
+import math
 
 
 class AntiphonError(Exception):
@@ -9,6 +10,10 @@ class AntiphonError(Exception):
 
 class StartupError(AntiphonError, ValueError):
     """A setting, a model or the machine keeps Antiphon from starting."""
+
+
+class NotOnHub(StartupError):
+    """A model is not in the cache, and the hub is out of reach or does not offer it."""
 
 
 class RequestError(AntiphonError, ValueError):
@@ -22,6 +27,18 @@ class RequestError(AntiphonError, ValueError):
         self.code = code
         self.param = param
         self.headers: dict[str, str] = {}  # for the reply over HTTP
+
+
+class ModelNotReady(RequestError):
+    """A model that a request needs is still on its way, or could not be loaded."""
+
+    def __init__(self, message: str, *, code: str, retry_seconds: float) -> None:
+        super().__init__(message, status=503, code=code)
+        self.headers = {"retry-after": str(max(1, math.ceil(retry_seconds)))}
+
+
+class ModelUnavailable(ModelNotReady):
+    """This host cannot get a default model, so the next best may take its place."""
 
 
 class EngineError(AntiphonError, RuntimeError):

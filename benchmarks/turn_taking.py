@@ -104,7 +104,9 @@ def at_level(samples: Samples, level: float) -> Samples:
 
 
 async def say(runtime: Runtime, text: str, number: int) -> Samples:
-    speaker = Speaker(runtime.voices(), VOICES[number % len(VOICES)], 1, SAMPLE_RATE, Urgency.FINAL)
+    speaker = Speaker(
+        await runtime.voices(), VOICES[number % len(VOICES)], 1, SAMPLE_RATE, Urgency.FINAL
+    )
     sounds = [sound async for sound in speaker.synthesize(text.strip())]
     return np.trim_zeros(np.concatenate(sounds))
 

@@ -22,7 +22,7 @@ from antiphon.engine.client import new_id
 from antiphon.engine.messages import Compute
 from antiphon.engine.worker import Interim, Worker
 from antiphon.runtime.runtime import Runtime
-from antiphon.runtime.specs import ModelSpec
+from antiphon.runtime.specs import ModelSpec, speaker_specs
 from antiphon.server.app import assemble
 from antiphon.tts.synthesizer import JobSynthesizer
 from tests import support
@@ -150,7 +150,7 @@ def serve(*flags):
 def runtime(*specs, **options):
     specs = specs or (spec("speech", "tones"), spec("voice", "hum"))
     settings = Settings.from_options({"max_live_streams": 64, "turn_model": "none"} | options)
-    with contextlib.closing(Runtime(settings, specs)) as loaded:
+    with contextlib.closing(Runtime(settings, [*specs, *speaker_specs(settings)])) as loaded:
         loaded.voice_detector = Loudness()
         yield loaded
 

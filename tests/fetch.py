@@ -12,4 +12,6 @@ from tests.pooling.support import CLASSIFIER, EMBEDDER, RERANKER
 for name in (support.SPEECH_MODEL, support.CHAT_MODEL, CLASSIFIER, EMBEDDER, RERANKER):
     hub.fetch(name)
 dialogue()  # which takes both of Piper's voices
-sys.exit(main(["download", "--diarization", "eager", "--speaker-model", speaker_model()]))
+sys.exit(
+    main(["download", "--usual", "--diarization", "eager", "--speaker-model", speaker_model()])
+)

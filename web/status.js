@@ -2,32 +2,35 @@
 
 import { element, modelName, partsOf, setText } from "./dom.js";
 import { hasKey, json, useKey } from "./server.js";
+import { isKnown } from "./voices.js";
 
 const POLL_MS = 2000;
 const TIMEOUT_MS = 8000;
+const STATES = ["failed", "downloading", "loading", "ready", "unavailable", "unloaded"];
 
 const strip = partsOf(document.getElementById("status"));
 const gate = document.getElementById("key");
 const { key, reason } = partsOf(gate);
 
-/** Calls `onModels` with each kind's model cards, at first and whenever the server comes back. */
+/** Calls `onModels` with each kind's model cards, at first and whenever they offer something else. */
 export function watchServer(onModels) {
-  let known = false;
+  let offered = null;
   let timer;
 
   async function poll() {
     clearTimeout(timer);
     try {
       const signal = AbortSignal.timeout(TIMEOUT_MS);
-      if (!known) {
-        const { data } = await json("v1/models", { signal });
-        showModels(data);
+      const { data } = await json("v1/models", { signal });
+      showModels(data);
+      const offer = JSON.stringify(data.map((card) => [card.id, card.to_languages, isKnown(card)]));
+      if (offer !== offered) {
         await onModels(Object.groupBy(data, (card) => card.kind));
-        known = gate.hidden = true;
+        [offered, gate.hidden] = [offer, true];
       }
       showLoad(await json("load", { signal }));
     } catch (error) {
-      known = false;
+      offered = null;
       if (error.status === 401) return askForKey();
       const refused = error.status === 403; // its message names the flag that lets this page in
       showState("down", refused ? error.message : "No answer from the server. Trying again…");
@@ -64,12 +67,20 @@ function showState(state, text) {
 }
 
 function showModels(cards) {
-  const name = ({ id }) => element("span", { title: id }, modelName(id));
-  strip.models.replaceChildren(...cards.map(name));
+  // What is on its way comes first, since the strip may be cut short.
+  const rank = ({ status }) => STATES.indexOf(status?.state);
+  const name = ({ id, status }) =>
+    element("span", { title: status?.message ?? id }, modelName(id) + remarkOn(status));
+  strip.models.replaceChildren(...cards.toSorted((a, b) => rank(a) - rank(b)).map(name));
   const { device, quantization } = cards.find((card) => card.device) ?? {};
   strip.device.textContent = [device?.toUpperCase(), quantization]
     .filter((fact) => fact && fact !== "none")
     .join(" ");
+}
+
+function remarkOn({ state = "ready", progress = null } = {}) {
+  if (progress !== null) return ` (${Math.round(100 * progress)}% downloaded)`;
+  return state === "ready" ? "" : ` (${state === "unloaded" ? "on demand" : state})`;
 }
 
 function showLoad({ sessions, waiting }) {

@@ -15,12 +15,19 @@ const COUNTING = "1, 2, 3, 4, 5."; // which any voice reads in its own language
 
 const player = new Audio();
 
-export async function offerVoices(view, hasVoices) {
+/** Whether the server can list this model's voices without loading it first. */
+export function isKnown({ kind, voices, status }) {
+  return kind !== "voice" || Boolean(voices) || status.state === "unavailable";
+}
+
+export async function offerVoices(view, cards) {
   const { voice, sample } = view.parts;
-  const { data: voices } = hasVoices ? await json("v1/audio/voices") : { data: [] };
+  const hasVoices = cards.length > 0;
+  const isListed = cards.some((card) => card.voices) && cards.every(isKnown);
+  const { data: voices } = isListed ? await json("v1/audio/voices") : { data: [] };
   const options = voices.map(({ id, language }) => [id, `${id} (${languageName(language)})`]);
   fillSelect(voice, [["", hasVoices ? "Automatic voice" : "No voice"], ...options]);
-  voice.disabled = sample.disabled = !hasVoices;
+  voice.disabled = sample.disabled = !isListed;
 
   sample.onclick = async () => {
     const { id, language } = voices.find((each) =>

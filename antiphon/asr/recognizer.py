@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from antiphon.audio.vad import FRAME
 from antiphon.config.transcription import SpeechOptions
 from antiphon.engine.client import Engine, new_id
 from antiphon.engine.messages import Compute, Sampling, Urgency
+from antiphon.engine.residency import Residency
 
 UNCAPPED = 2**16  # tokens; more than any stretch has
 TOKENS_PER_SECOND = 50  # of audio, as usage is reported
@@ -75,12 +76,18 @@ class Recognizer(ABC):
     break_in_speech = 0.0  # seconds; at a shorter pause, it needs audio beyond the cut
     retry_silence = 0.0  # seconds around a phrase that it has skipped, which may help a retry
     min_confidence = 0.0  # of its words, below which they are worth a retry
+    residency = Residency()  # callers of `decode` and `detect` use it
 
     def __init__(self, engine: Engine, key: str) -> None:
-        self.engine, self.key, self.facts = engine, key, engine.models[key]
+        self.engine, self.key, self.residency = engine, key, engine.residency[key]
         self.name: str = self.facts["name"]
         self.languages = Languages(self.facts["languages"], self.facts.get("default_language"))
         self.passes_open, self.passes_made = Counter[Urgency](), Counter[Urgency]()
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """What the worker says of itself. Before its first load, only what its spec knows."""
+        return self.engine.models[self.key]
 
     @contextlib.contextmanager
     def counting(self, urgency: Urgency) -> Iterator[None]:

@@ -36,7 +36,7 @@ class Retry(NamedTuple):
     context: bool = False
     pieces: bool = False  # a model that has skipped speech may do so again in anything long
     reach: float = 0.0  # seconds by which a gap may be widened, so that it is cut in pauses
-    fallback: bool = False  # whether it goes to the next model, and not to the best one
+    fallback: bool = False  # whether it goes to the quickest model, and not to the best one
 
 
 RETRIES = (

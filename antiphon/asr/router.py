@@ -1,25 +1,21 @@
 """Routes each stretch to the first of several speech models that knows its language."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Self, TypeVar
 
 from antiphon.asr.cutting import Stretch
+from antiphon.asr.decoding import Decoded as Decoded
 from antiphon.asr.decoding import Decoding, first_for, known_to
 from antiphon.asr.dictation import apply_dictation, check_language
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior, Recognizer
-from antiphon.asr.segments import TimedWord
 from antiphon.engine.messages import Urgency
-from antiphon.errors import RequestError, StartupError
+from antiphon.errors import ModelUnavailable, RequestError, StartupError
 from antiphon.models import text_language
 
-
-class Decoded(NamedTuple):
-    words: list[TimedWord]
-    language: LanguageState  # at the stretch's end
-    sure: bool = False  # of both
+T = TypeVar("T")
 
 
 class Router:
@@ -76,7 +72,7 @@ class Router:
 
     def expected_language(self, options: Options, state: LanguageState) -> str:
         """Return the next utterance's likeliest language, of those that the request allows."""
-        return Decoding(self._capable(options), options, Prior(state)).expected
+        return Decoding(self._capable(options), self.members[0], options, Prior(state)).expected
 
     def checkpoint(self, samples: int, options: Options, state: LanguageState) -> int:
         """Return `Recognizer.checkpoint` of the member that will decode first."""
@@ -87,9 +83,10 @@ class Router:
         """Turn up to 30 s of speech into words on the stretch's clock."""
         if prior.history.is_line_noise(stretch):
             return Decoded([], prior.language)
-        decoding = Decoding(self._capable(options), options, prior)
-        words, language = await decoding.run(stretch)
-        sure = bool(words) and language.sure and not decoding.is_doubtful(words)
+        members = self._capable(options)
+        words, language, sure = await with_available(
+            members, lambda able: Decoding(able, self.members[0], options, prior).run(stretch)
+        )
         if options.dictation:
             words = apply_dictation(words, translated=options.translate)
         return Decoded(words, language, sure)
@@ -102,3 +99,16 @@ class Router:
             if (member.translates or not options.translate)
             and (not options.wanted or known_to(member, options.wanted))
         ]
+
+
+async def with_available(
+    members: Sequence[Recognizer], work: Callable[[Sequence[Recognizer]], Awaitable[T]]
+) -> T:
+    """Do the work with the models that this host has or can get, which it may learn on the way."""
+    while able := [member for member in members if member.residency.is_available]:
+        try:
+            return await work(able)
+        except ModelUnavailable:
+            if all(member.residency.is_available for member in able):
+                raise
+    return await work(members)

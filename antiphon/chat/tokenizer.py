@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import llguidance.hf
+import llguidance
 import tokenizers
 import transformers
 
@@ -44,14 +44,16 @@ class Tokenizer:
             load: Any = transformers.AutoTokenizer.from_pretrained
             self.pretrained = load(folder, trust_remote_code=trust_remote_code)
             self._backend = copy.copy(self.pretrained.backend_tokenizer)
-            self.guidance = llguidance.hf.from_tokenizer(
-                self.pretrained, max(vocab_size, len(self.pretrained)), list(eos_tokens) or None
+            self._backend.no_truncation()
+            self._backend.no_padding()
+            self.guidance = llguidance.LLTokenizer(
+                self._backend.to_str(),
+                max(vocab_size, len(self.pretrained)),
+                list(eos_tokens) or self.pretrained.eos_token_id,
             )
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise StartupError(f"cannot load the tokenizer in {folder}: {cause}") from None
-        self._backend.no_truncation()
-        self._backend.no_padding()
         self._vocab_size, self._eos_tokens = vocab_size, eos_tokens
         self._max_model_len = max_model_len
         added = self._backend.get_added_tokens_decoder()

@@ -3,8 +3,8 @@
 import argparse
 import warnings
 
-from antiphon.config.models import SpeechArgs
-from antiphon.config.settings import AUTO_MODEL, NO_MODEL, Settings
+from antiphon.config.models import AUTO_MODEL, NO_MODEL, SpeechArgs
+from antiphon.config.settings import Settings
 from antiphon.config.vllm import flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 

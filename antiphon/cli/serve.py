@@ -8,20 +8,25 @@ import os
 import signal
 import socket
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from antiphon.cli.download import fetch_all
 from antiphon.cli.interrupts import INTERRUPTED, exit_at_once
+from antiphon.cli.lasting import lasting_objects
 from antiphon.cli.main_model import settings_of
 from antiphon.config.server import ServingArgs
 from antiphon.config.settings import Settings, is_loopback
 from antiphon.config.version import __version__
 from antiphon.errors import AntiphonError, StartupError
-from antiphon.runtime.catalog import KINDS
 from antiphon.server import logs
 from antiphon.server.tls import Certificate
 
+if TYPE_CHECKING:
+    from antiphon.runtime.runtime import Runtime
+
 logger = logging.getLogger(__name__)
+
+_LABELS = {"translation": "Translator", "speakers": "Speakers"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +61,7 @@ def _serve(settings: Settings) -> int:
     if settings.cluster.enabled:
         return _run_replicas(settings)
     with _bind(settings.host, settings.port) as listener, _bind_wyoming(settings) as wyoming:
-        with exit_at_once():
+        with exit_at_once(), lasting_objects():
             from antiphon.runtime.runtime import Runtime
             from antiphon.server.app import assemble
             from antiphon.server.lifecycle import Server
@@ -67,7 +72,7 @@ def _serve(settings: Settings) -> int:
             server = Server(app, runtime, certificate)
             with _listen_errors(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
-            banner = _banner(settings, listener.getsockname()[1], runtime.engine.models)
+            banner = _banner(settings, listener.getsockname()[1], _model_rows(runtime))
             if wyoming:
                 host, port, *_ = wyoming.getsockname()
                 with _listen_errors(host, port, "--wyoming-"):
@@ -75,10 +80,11 @@ def _serve(settings: Settings) -> int:
                 banner += f"\n  {'Wyoming':<17}{host}, port {port}, for anyone who can reach it"
             print(banner, flush=True)
             server.run(sockets=[listener])
-    if server.failed:
+    status = 1 if server.failed else INTERRUPTED if signal.SIGINT in server.signals else 0
+    if server.failed or runtime.manager.is_loading:
         logging.shutdown()
-        os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
-    return INTERRUPTED if signal.SIGINT in server.signals else 0
+        os._exit(status)  # a stuck thread could hang or crash the interpreter on its way out
+    return status
 
 
 def _with_local_certificate(settings: Settings) -> Settings:
@@ -98,10 +104,10 @@ def _run_replicas(settings: Settings) -> int:
             return listener.getsockname()[1]
 
     def announce(port: int) -> None:
-        print(_banner(settings, port, {}), flush=True)
+        print(_banner(settings, port, []), flush=True)
 
     if not settings.engine.ray_address and settings.engine.load_format != "dummy":
-        list(fetch_all(settings))  # once, and with progress
+        list(fetch_all(settings, on_demand=False))  # once, and with progress
     run_replicas(settings, free_port, announce)
     return 0
 
@@ -145,18 +151,30 @@ def _listen_errors(host: str, port: int, flag: str = "--") -> Iterator[None]:
         ) from None
 
 
-def _banner(settings: Settings, port: int, models: Mapping[str, Mapping[str, Any]]) -> str:
+def _banner(settings: Settings, port: int, models: list[tuple[str, str]]) -> str:
     s = "s" if settings.serving.ssl_certfile else ""
     name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-    rows, kind = [], ""
-    for key, facts in models.items():
-        kind = key if key in KINDS else kind  # a further model of a kind has its id as its key
-        rows.append((f"{kind.title()} model", _described(facts)))
-    rows += [("OpenAI base URL", f"http{s}://{address}/v1")]
+    rows = [*models, ("OpenAI base URL", f"http{s}://{address}/v1")]
     rows += [("Realtime socket", f"ws{s}://{address}/v1/realtime")]
     lines = (f"  {label:<17}{text}" for label, text in rows)
     return "\n".join([f"Antiphon is ready. Open http{s}://{address}", *lines])
+
+
+def _model_rows(runtime: "Runtime") -> list[tuple[str, str]]:
+    from antiphon.runtime.specs import LoadPolicy
+
+    rows = []
+    for model in runtime.catalog.models:
+        slot = runtime.manager.slots[model.key]
+        when = "on demand" if slot.spec.policy is LoadPolicy.ON_DEMAND else "in the background"
+        text = (
+            _described(runtime.engine.models[model.key])
+            if slot.is_loaded
+            else f"{model.id}, {when}"
+        )
+        rows.append((_LABELS.get(model.kind, f"{model.kind.title()} model"), text))
+    return rows
 
 
 def _described(facts: Mapping[str, Any]) -> str:

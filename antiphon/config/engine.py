@@ -14,6 +14,10 @@ DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # What a default model's card advises, if its generation_config.json does not say so.
 ADVISED_SAMPLING = {"HuggingFaceTB/SmolLM2-360M-Instruct": {"temperature": 0.2, "top_p": 0.9}}
 SUGGESTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_OF_EVERY_MODEL = (
+    *("download_dir", "load_format", "device", "dtype", "quantization", "kv_cache_dtype"),
+    *("enforce_eager", "block_size", "max_num_batched_tokens", "max_num_seqs"),
+)
 
 
 @dataclass
@@ -127,6 +131,21 @@ class EngineArgs:
     def world_size(self) -> int:
         """Returns the number of ranks in all stages."""
         return self.tensor_parallel_size * self.pipeline_parallel_size
+
+    @property
+    def is_tuned(self) -> bool:
+        """Returns whether a setting is given that can be checked only with the model's files."""
+        given = (
+            self.revision,
+            self.tokenizer_revision,
+            self.max_model_len,
+            self.kv_cache_memory_bytes,
+        )
+        return any(given) or bool(self.override_generation_config) or self.tokenizer != self.model
+
+    def for_model(self, model: str, **own: Any) -> "EngineArgs":
+        """Returns the arguments for another text model beside the chat model."""
+        return EngineArgs(model, **{name: getattr(self, name) for name in _OF_EVERY_MODEL} | own)
 
     @classmethod
     def from_keywords(cls, **given: Any) -> Self:

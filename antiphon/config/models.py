@@ -11,6 +11,9 @@ from antiphon.config import flags
 from antiphon.config.flags import option
 from antiphon.errors import StartupError
 
+NO_MODEL, AUTO_MODEL = "none", "auto"
+
+_AUTO_SPEECH = ["nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-base"]  # the first and the last
 _SIZES = r"(tiny|base|small|medium)(\.en)?|large-v[23]|large-v3-turbo"
 _OTHER_NAMES = {"large": "large-v3", "turbo": "large-v3-turbo"}
 _AUTO_VOICES = ["kokoro", "en_US-ljspeech-medium"]
@@ -30,13 +33,35 @@ def whisper_id(name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LoadingArgs:
+    """Loading and unloading models."""
+
+    eager_models: bool = option(False, "load the usual default models before the port opens")
+    max_model_wait_seconds: float = option(
+        45.0, "how long a request waits for its model before it gets a 503", ge=0
+    )
+    unload_idle_seconds: float | None = option(
+        None, "unload a model, but for the first, once it has been idle for this long", ge=0
+    )
+    max_model_memory_bytes: int | None = option(
+        None,
+        "most memory for all weights, such as 3G (default: fitted to the machine)",
+        ge=1,
+    )
+
+    def __post_init__(self) -> None:
+        flags.check(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class SpeechArgs:
     """Speech recognition."""
 
     speech_model: str = option(
-        "nvidia/parakeet-tdt-0.6b-v3,openai/whisper-base",
+        AUTO_MODEL,
         "Parakeet or Whisper hub ids, sizes such as large-v3, or folders, joined by commas; the "
-        "first that can do a job takes it. Or none",
+        "first that can do a job takes it. auto is Parakeet, with Whispers for other languages. "
+        "Or none",
     )
     default_language: str | None = option(
         None, "the language of requests that name none, or auto (default: the model's, or auto)"
@@ -55,20 +80,24 @@ class SpeechArgs:
 
     def __post_init__(self) -> None:
         flags.check(self)
+        if self.speech_model == AUTO_MODEL:
+            return
         names = [name if Path(name).is_dir() else whisper_id(name) for name in self.models]
-        if not all(names) or ("none" in names and len(names) > 1):
-            raise StartupError("--speech-model takes models joined by commas, or none alone")
+        if not all(names) or ({NO_MODEL, AUTO_MODEL} & {*names} and len(names) > 1):
+            raise StartupError(
+                "--speech-model takes models joined by commas, or auto or none alone"
+            )
         object.__setattr__(self, "speech_model", ",".join(dict.fromkeys(names)))
 
     @property
     def models(self) -> list[str]:
-        """Returns the models' names. A folder is one model, even with a comma in its name."""
-        text = str(self.speech_model)
-        return [text] if Path(text).is_dir() else [name.strip() for name in text.split(",")]
+        """Returns the models' names, but for those that `auto` loads on demand.
 
-    def each(self) -> list["SpeechArgs"]:
-        """Returns the same settings for each model alone."""
-        return [dataclasses.replace(self, speech_model=name) for name in self.models]
+        A folder is one model, even with a comma in its name.
+        """
+        if (text := str(self.speech_model)) == AUTO_MODEL:
+            return _AUTO_SPEECH
+        return [text] if Path(text).is_dir() else [name.strip() for name in text.split(",")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,11 +220,17 @@ class RemoteChatArgs:
 class TranslationArgs:
     """Translation."""
 
+    translation_model: str = option(
+        AUTO_MODEL,
+        "a chat model that only translates, by hub id or folder, or none; beside the default "
+        "speech models, auto is SmolLM3-3B, unless the chat model or --chat-url translates",
+    )
     translation_languages: tuple[str, ...] = option(
         ("auto",),
-        "codes of the languages between which the chat model or --chat-url translates, or all, or "
-        "none; auto is all for --chat-url, and else those for which the chat model has been scored",
+        "codes of the languages between which that model, the chat model or --chat-url translates, "
+        "or all, or none; auto is all for --chat-url, and else those that have been scored",
     )
+    chat_translates: bool = True  # False leaves it to `translation_model`, whatever chat knows
 
 
 # The kinds of model, as the engine and the catalog name them.

@@ -13,7 +13,10 @@ from antiphon.config.calls import CallArgs
 from antiphon.config.engine import ADVISED_SAMPLING, DEFAULT_CHAT_MODEL, AsyncEngineArgs
 from antiphon.config.flags import option
 from antiphon.config.models import (
+    AUTO_MODEL,
+    NO_MODEL,
     ChatArgs,
+    LoadingArgs,
     PoolingArgs,
     RemoteChatArgs,
     SpeakerArgs,
@@ -26,7 +29,6 @@ from antiphon.config.team import TeamArgs
 from antiphon.config.vllm import add_vllm_flags
 from antiphon.errors import StartupError
 
-NO_MODEL, AUTO_MODEL = "none", "auto"
 _COMMON = ("host", "port", "api_key", "speech_model", "chat_model", "voice", "device", "tls")
 
 
@@ -66,6 +68,7 @@ class Settings:
 
     team: TeamArgs = field(default_factory=TeamArgs)
     serving: ServingArgs = field(default_factory=ServingArgs)
+    loading: LoadingArgs = field(default_factory=LoadingArgs)
     speech: SpeechArgs = field(default_factory=SpeechArgs)
     speakers: SpeakerArgs = field(default_factory=SpeakerArgs)
     voices: VoiceArgs = field(default_factory=VoiceArgs)
@@ -127,6 +130,11 @@ class Settings:
             for kind, keys in unnamed.items()
             for place, key in enumerate(keys, 1)
         } | self.team.names
+
+    @property
+    def loads_eagerly(self) -> bool:
+        """Returns whether the usual models load before the port opens, as a trainer expects."""
+        return self.loading.eager_models or self.controls.enable_controls or self.cluster.enabled
 
     @property
     def has_speech(self) -> bool:

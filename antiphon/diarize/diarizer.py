@@ -7,14 +7,11 @@ the `Diarization` or `LiveDiarization` that made it.
 import asyncio
 import contextlib
 import functools
-import logging
-import os
-import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import torch
 
@@ -23,19 +20,17 @@ from antiphon.audio.pcm import Samples
 from antiphon.audio.reading import read_with
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.audio.vad import VoiceDetector
-from antiphon.config.models import SpeakerArgs
-from antiphon.diarize.models import Embedder, Floats, Network, Segmenter
+from antiphon.diarize.models import Floats, Network, SpeakerNetworks
 from antiphon.diarize.phrases import AudioExcerpt, Phrase, excerpts, phrases_of
 from antiphon.diarize.turns import Phrases, SpeakerTracker, embeddings_of, recording_turns
 from antiphon.diarize.voices import SpeakerEmbedding, cluster
-from antiphon.errors import RequestError, StartupError
-
-logger = logging.getLogger(__name__)
+from antiphon.engine.residency import Residency
+from antiphon.errors import RequestError
+from antiphon.models.device.background import lower_priority
 
 REFERENCE_SECONDS = 60  # at most, for an upload
 
 _MAX_THREADS = 8
-_NICENESS = 10  # a recording's thread gets a tenth of a core that live work wants too
 _MAX_WAIT = 0.25  # seconds for live finals, before each pass of a network over a recording
 _REFERENCE_SPEECH = 1.0  # seconds, at least
 
@@ -43,44 +38,35 @@ _REFERENCE_SPEECH = 1.0  # seconds, at least
 class Diarizer:
     def __init__(
         self,
-        args: SpeakerArgs,
+        networks: Residency | None,
         detector: VoiceDetector,
-        cache: str | None,
         must_wait: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`must_wait` says whether live finals need the cores."""
-        self._args, self._detector, self._cache = args, detector, cache
-        self.must_wait = must_wait
+        """`networks` gives the `SpeakerNetworks`. `must_wait` says if finals need the cores."""
+        self._networks, self._detector, self.must_wait = networks, detector, must_wait
         self._threads = min(torch.get_num_threads(), _MAX_THREADS)
         self._live = ThreadPoolExecutor(self._threads, "speakers-live")
-        self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=_lower_priority)
-        self._loading: Future[tuple[Segmenter, Embedder]] | None = None
-        if args.diarization == "eager":
-            self._loading = self._live.submit(self._load)
-            self._loading.result()
+        self._bulk = ThreadPoolExecutor(self._threads, "speakers", initializer=lower_priority)
 
-    def check(self) -> None:
-        if self._args.diarization == "off":
+    def check(self) -> Residency:
+        if not self._networks:
             message = "This server does not tell speakers apart, as it has --diarization off."
             raise RequestError(message, code="unsupported_value", param="diarize")
+        return self._networks
 
-    async def load(self) -> None:
-        """Loads the models once for all callers. After a failure, the next caller tries again."""
-        if not self._loading or (self._loading.done() and self._loading.exception()):
-            self._loading = self._live.submit(self._load)
-        try:
-            await asyncio.shield(asyncio.wrap_future(self._loading))
-        except StartupError as error:
-            message = f"Speakers cannot be told apart: {error}."
-            raise RequestError(message, status=503, code="model_not_found") from None
+    async def load(self) -> SpeakerNetworks:
+        """Waits for the networks, which work for as long as the caller holds on to them."""
+        async with self.check().use() as networks:
+            return cast(SpeakerNetworks, networks)
 
     async def phrases(self, audio: Audio) -> Phrases:
         """Returns a recording's phrases. It queues one excerpt a thread, so callers take turns."""
         found, jobs = [], deque[asyncio.Future[list[Phrase]]]()
+        networks = await self.load()
         with contextlib.closing(excerpts(audio.blocks())) as unread:
             try:
                 while excerpt := await read_with(next, unread, None):
-                    jobs.append(self._start(excerpt, self._bulk))
+                    jobs.append(self._start(excerpt, networks, self._bulk))
                     if len(jobs) > self._threads:
                         found.append(await jobs.popleft())
                 return found + await asyncio.gather(*jobs)
@@ -89,24 +75,18 @@ class Diarizer:
                     job.cancel()
 
     async def live_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Phrases:
-        pool = self._live if urgent else self._bulk
-        return await asyncio.gather(*(self._start(e, pool) for e in excerpts([samples], first)))
+        networks, pool = await self.load(), self._live if urgent else self._bulk
+        jobs = (self._start(excerpt, networks, pool) for excerpt in excerpts([samples], first))
+        return await asyncio.gather(*jobs)
 
     def close(self) -> None:
         for pool in (self._live, self._bulk):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _load(self) -> tuple[Segmenter, Embedder]:
-        args = self._args
-        logger.info("Loading the models that tell speakers apart")
-        segmenter = Segmenter(args.segmentation_model, self._cache)
-        return segmenter, Embedder(args.speaker_model, self._cache)
-
     def _start(
-        self, excerpt: AudioExcerpt, pool: ThreadPoolExecutor
+        self, excerpt: AudioExcerpt, loaded: SpeakerNetworks, pool: ThreadPoolExecutor
     ) -> asyncio.Future[list[Phrase]]:
-        assert self._loading
-        networks: Sequence[Network] = self._loading.result()
+        networks: Sequence[Network] = loaded.segmenter, loaded.embedder
         if pool is self._bulk:
             networks = [functools.partial(self._after_finals, network) for network in networks]
         return asyncio.wrap_future(pool.submit(phrases_of, excerpt, self._detector, *networks))
@@ -181,14 +161,7 @@ class LiveDiarization:
     async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Phrases:
         if not self._failure:
             try:
-                await self._diarizer.load()
                 return await self._diarizer.live_phrases(samples, first, urgent=urgent)
             except RequestError as error:
                 self._failure = error
         raise self._failure.with_traceback(None)
-
-
-def _lower_priority() -> None:
-    if sys.platform == "linux":  # elsewhere a priority is the whole process's
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), os.nice(0) + _NICENESS)

@@ -1,12 +1,17 @@
 """The two networks: speaker segmentation of 10 s windows, and speaker embedding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 import kaldi_native_fbank as kaldi
 import numpy as np
 import numpy.typing as npt
 
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import SpeakerArgs
+from antiphon.engine.worker import Worker
 from antiphon.errors import StartupError
 from antiphon.models.files.onnx_files import fetch_model, single_thread_session
 
@@ -64,3 +69,21 @@ class Embedder(_OnnxNetwork):
         features = np.array([bank.get_frame(i) for i in range(bank.num_frames_ready)])
         vector = self._run(features - features.mean(axis=0))
         return vector / np.linalg.norm(vector)
+
+
+class SpeakerNetworks(Worker):
+    """Both networks, as one model to load and unload. They run on the diarizer's threads."""
+
+    NAME = "diarization"
+
+    def __init__(self, args: SpeakerArgs, engine: EngineArgs) -> None:
+        self.segmenter = Segmenter(args.segmentation_model, engine.download_dir)
+        self.embedder = Embedder(args.speaker_model, engine.download_dir)
+
+    def describe(self) -> Mapping[str, Any]:
+        return {"name": self.NAME}
+
+
+def fetch_networks(args: SpeakerArgs, cache: str | None) -> list[Path]:
+    names = {Segmenter.flag: args.segmentation_model, Embedder.flag: args.speaker_model}
+    return [fetch_model(name, flag, cache) for flag, name in names.items()]

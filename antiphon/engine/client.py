@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -17,6 +17,7 @@ from antiphon.config.engine import EngineArgs
 from antiphon.engine.core import EngineCore
 from antiphon.engine.messages import (
     Abort,
+    Attach,
     Call,
     Command,
     Compute,
@@ -26,9 +27,12 @@ from antiphon.engine.messages import (
     Load,
     Output,
     Result,
+    Start,
     Tokens,
+    Urgency,
 )
-from antiphon.engine.worker import Loader
+from antiphon.engine.residency import Residency
+from antiphon.engine.worker import Loader, Worker
 from antiphon.errors import EngineError, RequestError
 
 logger = logging.getLogger(__name__)
@@ -97,17 +101,19 @@ class OutputCollector:
 class Engine:
     """Runs an `EngineCore` on a thread. A caller that leaves, in any way, frees its work.
 
-    The constructor returns once the models are loaded and warm.
+    The constructor returns once the models of `loaders` are loaded and warm.
     """
 
-    models: Mapping[str, Mapping[str, Any]]  # what each worker says of itself
+    models: dict[str, Mapping[str, Any]]  # what each worker says, or last said, of itself
+    first_workers: dict[str, Worker]  # those of the `loaders`
     load: Load  # as of the last step
 
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         # Each caller has one command here and perhaps its abort, so admission bounds the queue.
         self._inbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._collectors: dict[str, OutputCollector] = {}
-        self._futures: dict[str, Future[Any]] = {}  # the controls that await an answer
+        self._futures: dict[str, Future[Any]] = {}  # the commands that threads wait for
+        self.residency = defaultdict[str, Residency](Residency)  # by model
         self._ended: str | None = None
         self._step: int | None = None  # the number of the step in progress
         self._stuck = False
@@ -145,7 +151,7 @@ class Engine:
 
     async def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
         """Yield tokens as they come. Close it (`contextlib.aclosing`) when leaving early."""
-        with self.open(command) as collector:
+        async with self._opened(command) as collector:
             while True:
                 output = await collector.get()
                 assert isinstance(output, Tokens)
@@ -160,7 +166,7 @@ class Engine:
 
     async def results(self, command: Compute) -> AsyncGenerator[Any, None]:
         """Yield a job's values as they come. Close it when leaving early."""
-        with self.open(command) as collector:
+        async with self._opened(command) as collector:
             while True:
                 output = await collector.get()
                 assert isinstance(output, Result)
@@ -170,13 +176,25 @@ class Engine:
 
     def control(self, call: Call[Any]) -> Future[Any]:
         """Sends a control from any thread. It runs whether or not anyone waits for it."""
-        command, future = Control(new_id(), call), Future[Any]()
-        future.set_running_or_notify_cancel()
-        self._futures[command.id] = future
-        self._inbox.put(command)
-        if self._ended:
-            self.end(self._ended)
-        return future
+        return self._send(Control(new_id(), call))
+
+    def attach(self, model: str, worker: Worker) -> None:
+        """Adds a model while others run. Blocks until it is warm, and closes it if it fails."""
+        try:
+            self._send(Attach(new_id(), model, worker)).result()
+            start = Compute(id=new_id(), model=model, task=Start(), urgency=Urgency.CHAT)
+            self.describe(model, self._send(start).result())
+        except BaseException:
+            self.detach(model)
+            worker.close()
+            raise
+
+    def detach(self, model: str) -> Future[Worker | None]:
+        """Takes a model out, unless it has work. The caller gets its worker, and closes it."""
+        return self._send(Attach(new_id(), model, None))
+
+    def describe(self, model: str, facts: Mapping[str, Any]) -> None:
+        self.models[model] = facts
 
     def abort(self, id: str) -> None:
         """End a request early. Its caller gets the output so far, with finish reason "abort"."""
@@ -184,7 +202,7 @@ class Engine:
 
     @contextlib.contextmanager
     def open(self, command: Generate | Compute) -> Iterator[OutputCollector]:
-        """Send a command, and free all that it holds on leaving the block."""
+        """Send a command to a loaded model, and free all that it holds on leaving the block."""
         if command.id in self._collectors:
             raise RequestError(f"A request with the id {command.id!r} is already running.")
         collector = self._collectors[command.id] = OutputCollector()
@@ -198,12 +216,27 @@ class Engine:
             if not self._ended:
                 self.abort(command.id)
 
+    @contextlib.asynccontextmanager
+    async def _opened(self, command: Generate | Compute) -> AsyncIterator[OutputCollector]:
+        async with self.residency[command.model].use():
+            with self.open(command) as collector:
+                yield collector
+
+    def _send(self, command: Control | Attach | Compute) -> Future[Any]:
+        future = Future[Any]()
+        future.set_running_or_notify_cancel()
+        self._futures[command.id] = future
+        self._inbox.put(command)
+        if self._ended:
+            self.end(self._ended)
+        return future
+
     def _run(self, args: EngineArgs, loaders: Mapping[str, Loader], started: Future[None]) -> None:
-        # Models load here too: OpenMP keeps a team of threads for every thread that uses it.
+        # The first models load here: OpenMP keeps a team of threads for each thread that uses it.
         try:
             core = EngineCore(args, loaders)
             self.models, self.load = core.describe(), core.load()
-            self._controls = core.controls
+            self._controls, self.first_workers = core.controls, dict(core.workers)
         except BaseException as error:
             started.set_exception(error)
             return
@@ -255,6 +288,7 @@ class Engine:
             outputs = core.step(interrupted=lambda: not self._inbox.empty())
             self._step, self.load = None, core.load()
             self._deliver(outputs)
+            del outputs  # it may hold a worker that has been taken out
 
     def _deliver(self, outputs: list[Output]) -> None:
         by_loop = defaultdict(list)

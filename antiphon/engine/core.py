@@ -1,5 +1,6 @@
 """The engine's loop, without a thread: submit commands, then step until it is not busy."""
 
+import collections
 import itertools
 import logging
 import random
@@ -11,10 +12,11 @@ import torch
 
 from antiphon.config.engine import EngineArgs
 from antiphon.engine.control.controls import Controls
-from antiphon.engine.execution.runner import Sampled
+from antiphon.engine.execution.runner import Runner, Sampled
 from antiphon.engine.jobs import Job, JobBatch
 from antiphon.engine.messages import (
     Abort,
+    Attach,
     Command,
     Compute,
     Control,
@@ -23,6 +25,7 @@ from antiphon.engine.messages import (
     Load,
     Output,
     Result,
+    Start,
     Tokens,
     Urgency,
     failure_of,
@@ -32,7 +35,7 @@ from antiphon.engine.scheduling.scheduler import STEP_SECONDS, Decode, Plan, Sch
 from antiphon.engine.stats import StatsLog, snapshot
 from antiphon.engine.structured.matcher_fork import MatcherState
 from antiphon.engine.validation import validate
-from antiphon.engine.worker import Assignment, Loader, Worker
+from antiphon.engine.worker import Assignment, Loader, Steps, Worker
 from antiphon.errors import RequestError
 from antiphon.models.device.allocator import trim
 from antiphon.models.device.platform import configure_process
@@ -49,14 +52,16 @@ class EngineCore:
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         self.args = args
         configure_process()
+        self.workers: dict[str, Worker] = {}
+        self.runners: dict[str, Runner] = {}
+        self.scheduler = Scheduler({})
+        self._seconds: dict[Urgency, dict[str, float]] = {urgency: {} for urgency in Urgency}
         with torch.inference_mode():
-            self.workers = {name: _load_worker(name, load, args) for name, load in loaders.items()}
+            for name, load in loaders.items():
+                self._attach(name, _started_worker(name, load, args))
         trim()  # loading leaves float copies of the weights behind
-        self.runners = {name: w.runner for name, w in self.workers.items() if w.runner}
-        self.scheduler = Scheduler({n: w.capacity for n, w in self.workers.items() if w.capacity})
         self.controls = Controls(args, self.workers, self.scheduler, self._abort_by_control)
         self._outputs: list[Output] = []
-        self._seconds = {urgency: dict.fromkeys(self.workers, 0.0) for urgency in Urgency}
         self._serials = itertools.count()
         apart = args.seed is not None and args.seed_stream
         self._seeds = random.Random(f"{args.seed} {args.seed_stream}" if apart else args.seed)
@@ -79,6 +84,10 @@ class EngineCore:
                 self._abort(command.id)
             elif isinstance(command, Control):
                 self._outputs.extend(self.controls.submit(command))
+            elif isinstance(command, Attach):
+                self._outputs.append(
+                    Result(command.id, self._attach(command.model, command.worker))
+                )
             else:
                 self.scheduler.add(self._accept(command), time.monotonic())
         except Exception as error:
@@ -102,6 +111,22 @@ class EngineCore:
             self._stats.tick(started, self.load)
         outputs, self._outputs = self._outputs, []
         return outputs
+
+    def _attach(self, model: str, worker: Worker | None) -> Worker | None:
+        if self.scheduler.has_work(model):
+            raise RequestError(f"The {model} model has work in progress.", status=409)
+        detached = self.workers.pop(model, None)
+        self.runners.pop(model, None)
+        self.scheduler.by_model.pop(model, None)
+        if worker:
+            self.workers[model] = worker
+            if worker.runner:
+                self.runners[model] = worker.runner
+            if worker.capacity:
+                self.scheduler.add_model(model, worker.capacity)
+            for seconds in self._seconds.values():
+                seconds.setdefault(model, 0.0)
+        return detached
 
     def _execute(self, plan: Plan, started: float, interrupted: Callable[[], bool]) -> None:
         if isinstance(plan, Decode):
@@ -234,7 +259,8 @@ class EngineCore:
                 if job.command.advances and job.command.context:
                     job.irreversible = self.scheduler.jobs[job.command.context].irreversible = True
             assignments = [Assignment(job.command.task, job.context) for job in batch.jobs]
-            batch.steps = self.workers[batch.model].compute(assignments)
+            worker, is_start = self.workers[batch.model], isinstance(assignments[0].task, Start)
+            batch.steps = _start(worker) if is_start else worker.compute(assignments)
         try:
             while True:
                 if interim := next(batch.steps):
@@ -257,11 +283,22 @@ class EngineCore:
             self._remove(work)
 
 
-def _load_worker(name: str, load: Loader, args: EngineArgs) -> Worker:
+def _started_worker(name: str, load: Loader, args: EngineArgs) -> Worker:
     logger.info("Loading the %s model", name)
     started, worker = time.monotonic(), load(args)
+    try:
+        with worker.computing():
+            collections.deque(worker.start())
+    except BaseException:
+        worker.close()
+        raise
     logger.info("Loaded %s in %.1f s", worker.describe().get("name"), time.monotonic() - started)
     return worker
+
+
+def _start(worker: Worker) -> Steps:
+    yield from worker.start()
+    return [worker.describe()]
 
 
 def _urgency_shares(plan: Plan) -> list[tuple[Urgency, float]]:

@@ -4,9 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.config.engine import EngineArgs
+from antiphon.models.device.background import at_low_priority
 from antiphon.models.device.platform import Platform, choose_platform
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import Source, checkpoint_source, random_source
+from antiphon.models.files.packed import load_packed
+from antiphon.models.layers import Weights
 from antiphon.models.llama import Llama
 from antiphon.models.qwen3_moe import Qwen3Moe
 from antiphon.models.weights.shard import Shard
@@ -25,6 +28,18 @@ def fetch(name: str, args: EngineArgs, revision: str | None = None) -> tuple[Pat
     dummy = args.load_format == "dummy"
     folder = hub.fetch(name, revision=revision, cache=args.download_dir, weights=not dummy)
     return folder, random_source(args.seed) if dummy else checkpoint_source(folder)
+
+
+def load_weights(
+    weights: Weights, source: Source, folder: Path, args: EngineArgs, *, mapped: bool = False
+) -> None:
+    """Fills a whole model's weights from what `fetch` gave, through the cache of packed ones."""
+    if args.load_format == "dummy":
+        weights.load(source)
+    else:
+        at_low_priority(
+            lambda: load_packed(weights, source, folder, args.download_dir, mapped=mapped)
+        )
 
 
 def chat_model(config: Any, platform: Platform, shard: Shard) -> Llama:

@@ -139,7 +139,23 @@ class Control:
     call: Call[Any]  # it calls a method of `Controls`
 
 
-Command = Generate | Compute | Abort | Control
+@dataclass(frozen=True, slots=True)
+class Attach:
+    """Give the engine a worker for `model`, or None to take away one that has no work.
+
+    Answered by a `Result` with the worker that was there. A new worker's first job is `Start`.
+    """
+
+    id: str
+    model: str
+    worker: Any
+
+
+class Start:
+    """The task that runs `Worker.start`. Its value is what the worker then says of itself."""
+
+
+Command = Generate | Compute | Abort | Control | Attach
 
 
 class TokenScore(NamedTuple):

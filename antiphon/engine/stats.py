@@ -45,8 +45,8 @@ class StatsLog:
         if now - then > 2 * _LOG_SECONDS:  # it was idle for much of that
             return
         for name, model in self._last[1].models.items():
-            earlier = before.models[name]
-            if generated := model.generated_tokens - earlier.generated_tokens:
+            earlier = before.models.get(name, model)  # which may have been loaded since
+            if (generated := model.generated_tokens - earlier.generated_tokens) > 0:
                 logger.info(
                     "%s: %.0f tokens/s in, %.0f out; %d running, %d waiting; cache %.0f%%",
                     name,

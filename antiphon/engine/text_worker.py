@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +36,7 @@ class TextWorker(Worker):
         folder, source = loading.fetch(args.model, args, args.revision)
         config = read_config(folder)
         check_divisible(config, args.tensor_parallel_size, args.pipeline_parallel_size)
-        tokenizer_folder = folder
-        if args.tokenizer != args.model or args.tokenizer_revision:
-            tokenizer_folder = hub.fetch(
-                str(args.tokenizer),
-                revision=args.tokenizer_revision,
-                cache=args.download_dir,
-                weights=False,
-            )
+        tokenizer_folder = _own_tokenizer(args) or folder
         tokenizer = _tokenizer(tokenizer_folder, args)
         ends = _end_tokens(folder, config, tokenizer)
 
@@ -60,9 +53,8 @@ class TextWorker(Worker):
                 followers.call("start", [capacity.blocks], lambda: model.weights.load(source))
                 self.runner = LeadRunner(model, capacity, grammars, adapters, followers)
             else:
-                model.weights.load(source)
+                loading.load_weights(model.weights, source, folder, args)
                 self.runner = Runner(model, capacity, grammars, adapters)
-            self.runner.warm()
             on_failure.pop_all()
         self._facts = {
             "name": args.model,
@@ -79,6 +71,10 @@ class TextWorker(Worker):
     def describe(self) -> Mapping[str, Any]:
         return self._facts
 
+    def start(self) -> Iterator[None]:
+        yield
+        self.runner.warm()
+
     def on_loss(self, tell: Callable[[str], None]) -> None:
         if self._followers:
             self._followers.lost.add_done_callback(lambda lost: tell(lost.result()))
@@ -88,6 +84,19 @@ class TextWorker(Worker):
             self.runner.grammars.close()
         if self._followers:
             self._followers.close()
+
+
+def fetch_chat(args: EngineArgs) -> list[Path]:
+    """Returns the model's folder, and its tokenizer's if that is another."""
+    folder, _ = loading.fetch(args.model, args, args.revision)
+    return [folder, *filter(None, [_own_tokenizer(args)])]
+
+
+def _own_tokenizer(args: EngineArgs) -> Path | None:
+    if args.tokenizer == args.model and not args.tokenizer_revision:
+        return None
+    name, revision = str(args.tokenizer), args.tokenizer_revision
+    return hub.fetch(name, revision=revision, cache=args.download_dir, weights=False)
 
 
 def _tokenizer(folder: Path, args: EngineArgs) -> Any:

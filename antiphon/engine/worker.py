@@ -1,7 +1,7 @@
 """What the loop needs of a model."""
 
 import contextlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Concatenate, NamedTuple, TypeVar
 
@@ -33,7 +33,7 @@ Steps = Generator[Interim | None, None, Sequence[Any]]
 
 
 class Worker:
-    """One model in the engine. It is made and used on the engine's thread alone."""
+    """One model in the engine. It may be made on any thread, and then runs on the engine's."""
 
     runner: Runner | None = None  # set by a model that generates tokens
 
@@ -66,6 +66,10 @@ class Worker:
         """Returns plain facts about the model, for callers outside the loop."""
         return {}
 
+    def start(self) -> Iterator[None]:
+        """Do the computing that comes before the first job. Yield where other work may cut in."""
+        yield from ()
+
     def warm(self) -> None:
         """Get ready to serve from memory that has just been allocated. No block may be held."""
         if self.runner:
@@ -85,5 +89,5 @@ class Worker:
         raise TypeError(f"{type(self).__name__} runs no jobs")
 
 
-# Loads and warms a model. It must be picklable, so that a loop can live in another process.
+# Loads a model. It must be picklable, so that a loop can live in another process.
 Loader = Callable[[EngineArgs], Worker]

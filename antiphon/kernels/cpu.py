@@ -76,11 +76,11 @@ class CpuKernels(Kernels):
         """Limits torch to the calling thread meanwhile. threads.c says why."""
         threads = torch.get_num_threads()
         self._c.use_own_threads(threads)
-        _set_torch_threads(1)
+        set_torch_threads(1)
         try:
             yield
         finally:
-            _set_torch_threads(threads)
+            set_torch_threads(threads)
             self._c.use_own_threads(0)
 
     def record(self, work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Tape | None:
@@ -267,7 +267,7 @@ def _library(instruction_set: str) -> ctypes.CDLL | None:
     return ctypes.CDLL(spec.origin) if spec else None
 
 
-def _set_torch_threads(count: int) -> None:
+def set_torch_threads(count: int) -> None:
     """Sets them for this thread alone. `torch.set_num_threads` is slow, and reaches others."""
     for name in ("omp_set_num_threads", "MKL_Set_Num_Threads_Local"):
         if function := _torch_function(name):

@@ -4,9 +4,12 @@ import copy
 import functools
 import io
 import lzma
+import threading
 from typing import Any
 
 import numpy as np
+
+_lock = threading.Lock()
 
 
 def probabilities(text: str) -> dict[str, float]:
@@ -24,8 +27,14 @@ def identifier(languages: tuple[str, ...]) -> Any:
     return narrowed
 
 
-@functools.cache
 def load() -> Any:
+    """Returns the identifier. A second caller waits for the first, and does not unpack it too."""
+    with _lock:
+        return _unpacked()
+
+
+@functools.cache
+def _unpacked() -> Any:
     """Unpacks the model in memory, where py3langid's own loader would need 65 MiB in TMPDIR."""
     from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
 

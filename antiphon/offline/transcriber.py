@@ -30,12 +30,13 @@ from antiphon.audio.pcm import SAMPLE_RATE, PcmReader, Resampler, Samples
 from antiphon.config import flags
 from antiphon.config.engine import AsyncEngineArgs
 from antiphon.config.models import (
+    NO_MODEL,
     RemoteChatArgs,
     SpeakerArgs,
     SpeechArgs,
     TranslationArgs,
 )
-from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.settings import Settings
 from antiphon.config.transcription import SpeechOptions, TranscriptionOptions
 from antiphon.diarize.diarizer import LiveDiarization
 from antiphon.errors import EngineError, RequestError

@@ -5,6 +5,7 @@ from antiphon.asr.live.events import StreamConfig
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_vendor_name
 from antiphon.runtime.models import Models
+from antiphon.tts.voices import DEFAULT_ALIAS
 
 
 class Capabilities:
@@ -44,4 +45,6 @@ class Capabilities:
         return self._models.recognizer(model).languages if model or needed else Languages(())
 
     def voice(self, name: str | None) -> str:
-        return self._models.voices().find(name).name
+        """Return the voice's own name. While the voices load, it is the reply that checks it."""
+        voices = self._models.known_voices()
+        return voices.find(name).name if voices else name or DEFAULT_ALIAS

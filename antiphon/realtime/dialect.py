@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from antiphon.asr.live.events import Failed, Final
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import Event, Progress
+from antiphon.runtime.waiting import ModelStatus
 from antiphon.translation.live import StreamEvent
 
 _APPEND, _MARGIN = 'input_audio_buffer.append"', 120  # a type, and how near an end it is looked for
@@ -50,6 +51,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None: ...
+
+    def on_model_status(self, status: ModelStatus) -> None:  # noqa: B027
+        """Tell the client that its audio or its reply waits for a model, or no longer does."""
 
     def on_caught_up(self) -> None:  # noqa: B027
         """The driver calls this once it has carried out all the `asr_commands` so far."""

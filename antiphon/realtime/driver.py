@@ -25,6 +25,7 @@ from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
 from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.waiting import ModelScope, ModelStatus
 from antiphon.runtime.wire import dumps
 from antiphon.translation.dubbing import Dubber
 from antiphon.translation.live import MAX_PENDING, StreamEvent, TranslationStage
@@ -46,7 +47,7 @@ class Driver:
         self._runtime = runtime
         self._args = runtime.settings.sessions
         self._replier = Replier(runtime.replier, runtime.voices)
-        voices = runtime.voices() if runtime.catalog.find(["voice"]) else None
+        voices = runtime.voices if runtime.catalog.find(["voice"]) else None
         dubber = Dubber(voices) if session.dialect.dubs else None
         self._translation = TranslationStage(
             runtime.translation_plan, dubber, self._spawn, self._on_translated
@@ -70,6 +71,10 @@ class Driver:
 
     async def run(self, lost: asyncio.Future[Any] | None = None) -> None:
         """Serve until either side ends the session, or the link is `lost`. Nothing outlives it."""
+        with ModelScope(on_wait=self._on_model_status).entered():
+            await self._run(lost)
+
+    async def _run(self, lost: asyncio.Future[Any] | None) -> None:
         self.dispatch()
         leaving = self._watch_shutdown(reader=self._spawn(self._read()))
         writer = self._spawn(self._write())
@@ -189,7 +194,8 @@ class Driver:
         limit = self._args.max_idle_seconds
         while (left := self._active_at + limit - time.monotonic()) > 0:
             await asyncio.sleep(left)
-            awaits_a_model = any(not job.done() for job in self._jobs.values())
+            awaits_a_model = self._working.locked() and self._runtime.manager.is_loading
+            awaits_a_model |= any(not job.done() for job in self._jobs.values())
             if awaits_a_model and not self._outbox.size and not self._holds:
                 self._active_at = time.monotonic()
         message = f"The session was idle for {limit:g} s (--max-idle-seconds)."
@@ -303,6 +309,10 @@ class Driver:
         live, urgent = meter.keeps_pace, not meter.is_recording
         if now := self._translation.process(event, dialect.to_language, live=live, urgent=urgent):
             dialect.on_asr_event(now, channel)
+
+    def _on_model_status(self, status: ModelStatus) -> None:
+        self._session.dialect.on_model_status(status)
+        self.dispatch()
 
     async def _on_translated(self, event: StreamEvent) -> None:
         await self._outbox.shrunk_to(0)

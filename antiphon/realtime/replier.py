@@ -26,7 +26,11 @@ _Events = AsyncGenerator[ReplyEvent, None]
 class Replier:
     """Serves one session. The models are asked for late, so that a missing one fails one reply."""
 
-    def __init__(self, backend: Callable[[], ReplyBackend], voices: Callable[[], Voices]) -> None:
+    def __init__(
+        self,
+        backend: Callable[[], Awaitable[ReplyBackend]],
+        voices: Callable[[], Awaitable[Voices]],
+    ) -> None:
         self._backend = backend
         self._voices = voices
         self._truncation = Truncation()
@@ -41,7 +45,7 @@ class Replier:
         """Replace the text with speech. The backend writes on while a clause is synthesised."""
         rate, encoding = voice.format
         urgency = Urgency.VOICE if urgency is Urgency.REPLY else urgency
-        speaker = Speaker(self._voices(), voice.name, voice.speed, rate, urgency)
+        speaker = Speaker(await self._voices(), voice.name, voice.speed, rate, urgency)
         async with contextlib.aclosing(events):
             async for event in events:
                 text = event.text if isinstance(event, TextDelta) else ""
@@ -63,7 +67,7 @@ class Replier:
             request = dataclasses.replace(
                 request, messages=[*request.messages, begun], continues=True
             )
-        async with contextlib.aclosing(self._backend().reply(request)) as events:
+        async with contextlib.aclosing((await self._backend()).reply(request)) as events:
             async for event in events:
                 yield event
 
@@ -74,13 +78,14 @@ class Replier:
             turns = [*turns, NEXT_TURN]
         request = await self._fit(dataclasses.replace(spec, turns=turns), Urgency.CHAT, 1.5)
         request = dataclasses.replace(request, max_tokens=1)
-        async with contextlib.aclosing(self._backend().reply(request)) as events:
+        async with contextlib.aclosing((await self._backend()).reply(request)) as events:
             async for _ in events:
                 pass
 
     async def _fit(self, spec: ReplySpec, urgency: Urgency, headroom: float = 1.0) -> ReplyRequest:
-        def room(request: ReplyRequest) -> Awaitable[int]:
-            return self._backend().remaining_tokens(dataclasses.replace(request, urgency=urgency))
+        async def room(request: ReplyRequest) -> int:
+            backend = await self._backend()
+            return await backend.remaining_tokens(dataclasses.replace(request, urgency=urgency))
 
         truncation = Truncation()
         if spec.retention is not None:

@@ -15,6 +15,8 @@ KINDS = {
     "embedding": ("--embedding-model", r"text-embedding-.*|embed-.*"),
     "rerank": ("--rerank-model", r"rerank-.*"),
     "classify": ("--classify-model", r"(?!)"),
+    "translation": ("--translation-model", r"(?!)"),
+    "speakers": ("--diarization", r"(?!)"),
 }
 # OpenAI's names for models that do what none here does, by the word that says so.
 _NOT_OFFERED = {
@@ -90,8 +92,11 @@ class Catalog:
             model.id in (name, whisper_id(name))
             or (name, model.key) in self._aliases
             or is_vendor_name(model.kind, name)
-            or name == ",".join(each.id for each in self.models if each.kind == model.kind)
+            or ("," in name and {*name.split(",")} <= self._ids_of(model.kind))
         )
+
+    def _ids_of(self, kind: str) -> set[str]:
+        return {model.id for model in self.models if model.kind == kind}
 
     @property
     def _listing(self) -> str:

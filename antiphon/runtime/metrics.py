@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -85,10 +86,13 @@ class MeteredEngine(Engine):
     ) -> None:
         """`names` replace those of the models with these keys, which become their `source`."""
         super().__init__(args, loaders)
-        self.models = {
-            key: {**facts, "name": names[key], "source": facts["name"]} if key in names else facts
-            for key, facts in self.models.items()
-        }
+        self._names = names
+        for key, facts in self.models.items():
+            self.describe(key, facts)
+
+    def describe(self, model: str, facts: Mapping[str, Any]) -> None:
+        name = self._names.get(model)
+        super().describe(model, {**facts, "name": name, "source": facts["name"]} if name else facts)
 
     def generate(self, command: Generate) -> AsyncGenerator[Tokens, None]:
         outputs = super().generate(command)

@@ -1,11 +1,15 @@
-"""The loaded models, which the server and the Python API both use."""
+"""The served models, which the server and the Python API both use."""
 
 import contextlib
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from antiphon.asr.language.codes import EVERY_LANGUAGE
 from antiphon.asr.live.events import StreamConfig
 from antiphon.asr.live.listener import Listener
 from antiphon.asr.live.smart_turn import SmartTurn, find_turn_model
+from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.router import Router
 from antiphon.asr.speakers import SpeakerFollower
 from antiphon.audio.vad import VoiceDetector
@@ -16,19 +20,23 @@ from antiphon.chat.replies import ReplyBackend
 from antiphon.config.settings import Settings
 from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.messages import Urgency
-from antiphon.errors import RequestError
+from antiphon.errors import ModelUnavailable, RequestError, StartupError
+from antiphon.models import text_language
 from antiphon.pooling.model import PoolingModel
 from antiphon.runtime.catalog import Catalog, ServedModel, is_vendor_name
+from antiphon.runtime.manager import ModelManager
 from antiphon.runtime.metrics import MeteredEngine
-from antiphon.runtime.specs import NO_PIPER, ModelSpec, lacks_piper, specs_of
-from antiphon.translation.plan import TranslationPlan, trusted_languages
+from antiphon.runtime.slots import ModelSlot
+from antiphon.runtime.specs import NO_PIPER, LoadPolicy, ModelSpec, lacks_piper, specs_of
+from antiphon.translation.plan import EVALUATED, TextTranslator, TranslationPlan, trusted_languages
 from antiphon.tts.voices import Voices, realtime_first
 
 
 class Models(PerCaller):
-    """Loads the models and hands them out. The constructor returns once all are warm.
+    """Hands out the models. The constructor returns once those that load at the start are warm.
 
-    Asking for a model that is off raises a `RequestError` that names the flag to load it.
+    Asking for a model that is off raises a `RequestError` that names the flag to load it, and
+    asking for one that is not loaded waits for it.
     """
 
     def __init__(self, settings: Settings, specs: Iterable[ModelSpec] | None = None) -> None:
@@ -39,23 +47,27 @@ class Models(PerCaller):
             keyed[spec.id if spec.kind in keyed else spec.kind] = spec
         main = settings.main_kind if settings.main_kind in keyed else next(iter(keyed), "")
         names = {main: settings.served_model_name[0]} if settings.served_model_name else {}
-        loaders, cache = {key: s.load for key, s in keyed.items()}, settings.engine.download_dir
+        loaders = {key: s.load for key, s in keyed.items() if s.policy is LoadPolicy.AT_START}
+        self._recognizers: list[Recognizer] = []
+        self._voices: dict[tuple[str | None, ...], Voices] = {}  # by the default, and all keys
         with contextlib.ExitStack() as stack:
+            if "speech" in keyed:
+                threading.Thread(target=text_language.load).start()  # beside the first models
             self.engine = MeteredEngine(settings.engine, loaders, names)
             stack.callback(self.engine.close)
-            self.catalog = self._catalog(keyed)
-            self._clients = {key: spec.client(self.engine, key) for key, spec in keyed.items()}
-            self._recognizers = [self._clients[k] for k, s in keyed.items() if s.kind == "speech"]
+            self.manager = ModelManager(settings, self.engine, keyed, self._in_finals)
+            stack.callback(self.manager.close)
+            self.catalog, slots = self._catalog(keyed), self.manager.slots
+            self._recognizers += [slot.client for slot in self._slots_of("speech")]
             self.voice_detector = stack.enter_context(contextlib.closing(VoiceDetector()))
-            self.diarizer = Diarizer(settings.speakers, self.voice_detector, cache, self._in_finals)
+            self.diarizer = Diarizer(slots.get("speakers"), self.voice_detector, self._in_finals)
             stack.callback(self.diarizer.close)
             self._turn_model = None
             if self._recognizers:
                 self._router = Router(self._recognizers, settings.speech.default_language)
-                if path := find_turn_model(settings.sessions, cache):
+                if path := find_turn_model(settings.sessions, settings.engine.download_dir):
                     self._turn_model = stack.enter_context(contextlib.closing(SmartTurn(path)))
-            self._voices = self._voices_by_default()
-            self._trusted = trusted_languages(self._translator(), settings.translation)
+            self._trusted = self._trusted_languages()
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -65,6 +77,7 @@ class Models(PerCaller):
         """Fail all that is still open with a 503, here and at --chat-url."""
         reason = "The server is shutting down."
         self.engine.end(reason)
+        self.manager.call_off()
         if self._remote:
             self._remote.end(reason)
 
@@ -75,16 +88,24 @@ class Models(PerCaller):
     def listener(self, config: StreamConfig, follower: SpeakerFollower | None = None) -> Listener:
         return Listener(self.recognizer(), self.voice_detector, config, follower, self._turn_model)
 
-    def voices(self, model: str | None = None) -> Voices:
+    async def voices(self, model: str | None = None) -> Voices:
         """Return all voices. A `model` that names one synthesizer makes its voice the default."""
-        if not self._voices and lacks_piper(self.settings):
-            raise RequestError(NO_PIPER, status=404, code="model_not_found")
-        key = self.catalog.resolve(["voice"], model).key
-        voices = self._voices[key if model and not is_vendor_name("voice", model) else None]
-        return voices.for_caller(self.caller)
+        named, slots = self._named_voice(model), self._slots_of("voice")
+        for slot in slots:
+            is_optional = slot.key != named and any(s.is_available for s in slots if s is not slot)
+            if not slot.client and (slot.is_available or not is_optional):
+                with contextlib.suppress(*[ModelUnavailable] * is_optional):
+                    await slot.loaded_client()
+        return self._voices_so_far(named)
 
-    def chat(self, model: str | None = None) -> ChatModel:
-        return self._clients[self.catalog.resolve(["chat"], model).key].for_caller(self.caller)
+    def known_voices(self) -> Voices | None:
+        """Return what `voices` would, if that takes no waiting."""
+        self._named_voice(None)
+        slots = [slot for slot in self._slots_of("voice") if slot.is_available]
+        return self._voices_so_far(None) if slots and all(s.client for s in slots) else None
+
+    async def chat(self, model: str | None = None) -> ChatModel:
+        return await self._client(["chat"], model)
 
     def remote(self, model: str | None = None) -> RemoteChat | None:
         """Return the server at --chat-url, for any name that means the default chat model."""
@@ -95,17 +116,25 @@ class Models(PerCaller):
             return remote.for_caller(self.caller)
         return None
 
-    def replier(self) -> ReplyBackend:
-        return self.remote() or self.chat()
+    async def replier(self) -> ReplyBackend:
+        return self.remote() or await self.chat()
+
+    async def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
+        return await self._client(kinds, model)
 
     def translation_plan(self, speech_model: str | None = None) -> TranslationPlan:
-        return TranslationPlan(self.recognizer(speech_model), self._translator(), self._trusted)
+        own = self.manager.slots.get("translation")
+        backend: TextTranslator = (lambda: self._client(["translation"])) if own else self.replier
+        languages = self._trusted if not own or own.is_available else frozenset()
+        is_optional = bool(own and own.spec.policy is LoadPolicy.ON_DEMAND)
+        return TranslationPlan(self.recognizer(speech_model), backend, languages, is_optional)
 
-    def pooler(self, kinds: Sequence[str], model: str | None = None) -> PoolingModel:
-        return self._clients[self.catalog.resolve(kinds, model).key].for_caller(self.caller)
+    async def _client(self, kinds: Sequence[str], model: str | None = None) -> Any:
+        slot = self.manager.slots[self.catalog.resolve(kinds, model).key]
+        return (await slot.loaded_client()).for_caller(self.caller)
 
-    def _translator(self) -> ReplyBackend | None:
-        return self.replier() if self._remote or self.catalog.find(["chat"]) else None
+    def _slots_of(self, kind: str) -> list[ModelSlot]:
+        return [slot for slot in self.manager.slots.values() if slot.spec.kind == kind]
 
     def _in_finals(self) -> bool:
         return any(each.passes_open[Urgency.FINAL] for each in self._recognizers)
@@ -117,13 +146,39 @@ class Models(PerCaller):
             if source := facts.get("source"):
                 aliases = [alias.replace(f"={source}", f"={key}") for alias in aliases]
                 aliases += [f"{name}={key}" for name in (*self.settings.served_model_name, source)]
-        served = [ServedModel(models[key]["name"], spec.kind, key) for key, spec in specs.items()]
+        served = [
+            ServedModel(models[key]["name"] if key in models else spec.id, spec.kind, key)
+            for key, spec in specs.items()
+        ]
         return Catalog(served, aliases, self._remote.name if self._remote else None)
 
-    def _voices_by_default(self) -> dict[str | None, Voices]:
-        """Map each synthesizer's key to the voices as they are when it comes first."""
-        every = [self._clients[m.key] for m in self.catalog.models if m.kind == "voice"]
-        if every and "auto" in self.settings.voices.voice[:1]:
-            every = realtime_first(every)
-        named = {first.key: Voices([first, *every]) for first in every}
-        return named | ({None: Voices(every)} if every else {})
+    def _trusted_languages(self) -> frozenset[str]:
+        slots, args = self.manager.slots, self.settings.translation
+        slot = slots.get("translation")
+        if not slot and self._remote:
+            return trusted_languages(EVERY_LANGUAGE.codes, args)
+        if not (slot := slot or (slots.get("chat") if args.chat_translates else None)):
+            return trusted_languages(None, args)
+        model_type = slot.client.model_type if slot.client else slot.spec.model_type
+        languages = trusted_languages(EVALUATED.get(model_type, ()), args)
+        if slot.spec.kind == "translation" and not languages:
+            raise StartupError(f"--translation-languages must say which ones {slot.spec.id} knows")
+        return languages
+
+    def _named_voice(self, model: str | None) -> str | None:
+        """Return the key of the synthesizer that a request names. It refuses an unknown name."""
+        if not self._slots_of("voice") and lacks_piper(self.settings):
+            raise RequestError(NO_PIPER, status=404, code="model_not_found")
+        key = self.catalog.resolve(["voice"], model).key
+        return key if model and not is_vendor_name("voice", model) else None
+
+    def _voices_so_far(self, named: str | None) -> Voices:
+        every = {slot.key: slot.client for slot in self._slots_of("voice") if slot.client}
+        if (keys := (named, *every)) not in self._voices:
+            order = list(every.values())
+            if named:
+                order.insert(0, every[named])
+            elif "auto" in self.settings.voices.voice[:1]:
+                order = realtime_first(order)
+            self._voices[keys] = Voices(order)
+        return self._voices[keys].for_caller(self.caller)

@@ -60,6 +60,8 @@ class Runtime(Models):
                 except RequestError as error:
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
             self.admission = self._admission()
+            if settings.loads_eagerly:
+                self.manager.preload().join()
             self.engine.watch(settings.serving.max_step_seconds)
             self._resources = stack.pop_all()
 
@@ -75,10 +77,10 @@ class Runtime(Models):
         """Return what `work`, a module's function, gives with each replica's runtime."""
         return [await work(self, *arguments)]
 
-    def chat(self, model: str | None = None) -> ChatModel:
+    async def chat(self, model: str | None = None) -> ChatModel:
         """Return the chat model, with an adapter if `model` names one."""
         lora = self.controls.loras.get(model) if model else None
-        return super().chat().with_lora(lora) if lora else super().chat(model)
+        return (await super().chat()).with_lora(lora) if lora else await super().chat(model)
 
     async def load_lora(self, name: str, folder: Path) -> None:
         """Serve an adapter as a chat model of this name, in the place of any that has it."""

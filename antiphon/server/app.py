@@ -77,6 +77,7 @@ def assemble(
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         app.state.runtime = loaded or await asyncio.to_thread(Runtime, settings)
+        app.state.runtime.manager.preload()
         try:
             async with contextlib.AsyncExitStack() as others:
                 if wyoming:

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from antiphon.errors import RequestError
 from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.waiting import ModelScope
 from antiphon.server import logs
 from antiphon.server.connections import MAX_HEADER_BYTES
 from antiphon.server.http import CALLER_LEFT, ErrorResponse, path_of, runtime_of
@@ -118,6 +119,8 @@ class Admit:
             except RequestError as refusal:
                 await ErrorResponse(refusal)(scope, receive, send)
                 return
+            patience = runtime.settings.loading.max_model_wait_seconds
+            held.enter_context(ModelScope(patience).entered())
             scope["held"] = held  # what a route puts here is let go with the request
             await self._app(scope, receive, send)
 

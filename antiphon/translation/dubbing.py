@@ -1,7 +1,7 @@
 """Speaks a live translation, and keeps it from falling ever further behind its source."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 import soxr
 
@@ -24,7 +24,7 @@ _MAX_SPEED = 1.5
 class Dubber:
     """Speaks one sentence at a time. Times are seconds on the clock of the source."""
 
-    def __init__(self, voices: Voices | None) -> None:
+    def __init__(self, voices: Callable[[], Awaitable[Voices]] | None) -> None:
         self._voices = voices
         self.played_to = 0.0
         self._warned: str | None = None  # the language whose lack of a voice has been reported
@@ -48,8 +48,10 @@ class Dubber:
         if sentence.audio and is_in(sentence.language or "", target):
             self.played_to += sentence.audio.seconds
             yield soxr.resample(sentence.audio.samples, SAMPLE_RATE, RATE)
-        elif self._voices and (voice := self._voices.for_language(without_script(target))):
-            speaker = Speaker(self._voices, voice.name, speed, RATE, urgency, LONGEST // 2)
+            return
+        voices = await self._voices() if self._voices else None
+        if voices and (voice := voices.for_language(without_script(target))):
+            speaker = Speaker(voices, voice.name, speed, RATE, urgency, LONGEST // 2)
             async with contextlib.aclosing(speaker.speak(sentence.text, flush=True)) as speech:
                 async for _, samples, _ in speech:
                     self.played_to += len(samples) / RATE

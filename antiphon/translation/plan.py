@@ -1,36 +1,38 @@
 """Decides which pairs of languages the loaded models translate, and which model takes each."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from antiphon.asr.language.codes import EVERY_LANGUAGE, language_name
 from antiphon.asr.language.scripts import without_script
 from antiphon.asr.router import Router
-from antiphon.chat.model import ChatModel
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.models import TranslationArgs
-from antiphon.errors import RequestError, StartupError
+from antiphon.errors import ModelUnavailable, RequestError, StartupError
 from antiphon.translation.speech import ENGLISH as ENGLISH
 from antiphon.translation.speech import TranslatingRouter
 
+TextTranslator = Callable[[], Awaitable[ReplyBackend]]  # it waits for the model to load
+
 # By a checkpoint's model_type. One that does not know a language writes nonsense without a sign.
-_EVALUATED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
+EVALUATED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
 _ADVICE = (
-    "Give --chat-url, or a --chat-model that knows both languages, such as "
+    "Give --chat-url, or a --translation-model that knows both languages, such as "
     "HuggingFaceTB/SmolLM3-3B. --translation-languages says which ones a model knows."
 )
 
 
-def trusted_languages(chat: ReplyBackend | None, args: TranslationArgs) -> frozenset[str]:
-    """Return the languages between which the chat model is trusted to translate."""
+def trusted_languages(evaluated: Sequence[str] | None, args: TranslationArgs) -> frozenset[str]:
+    """Return the languages between which a text model translates. Without one, give None."""
     names = [name.strip() for each in args.translation_languages for name in each.split(",")]
-    if names == ["none"] or (names == ["auto"] and not chat):
-        return frozenset()
-    if not chat:
-        raise StartupError("--translation-languages needs a chat model or --chat-url")
-    if names == ["auto"] and isinstance(chat, ChatModel):
-        return frozenset(_EVALUATED.get(chat.model_type, ()))
-    if names in (["auto"], ["all"]):
+    if names in (["none"], ["auto"]):
+        return frozenset(evaluated or () if names == ["auto"] else ())
+    if evaluated is None:
+        raise StartupError(
+            "--translation-languages needs a chat model, --translation-model or --chat-url"
+        )
+    if names == ["all"]:
         return frozenset(EVERY_LANGUAGE.codes)
     try:
         return frozenset(without_script(language_code(name)) for name in names)
@@ -55,11 +57,18 @@ class TranslationPlan:
     """A chat model that knows both languages scores far above Whisper, and so goes first."""
 
     router: Router
-    chat: ReplyBackend | None = None
+    chat: TextTranslator | None = None
     chat_languages: frozenset[str] = frozenset()
+    is_optional: bool = False  # whether it may yet turn out that this host cannot get `chat`
 
     def via_text(self, source: str, target: str) -> bool:
         return {without_script(source), without_script(target)} <= self.chat_languages
+
+    async def text_model(self, source: str, target: str) -> ReplyBackend | None:
+        """Return the model for this pair once it is loaded, unless this host cannot get it."""
+        with contextlib.suppress(ModelUnavailable):
+            return await self.chat() if self.chat and self.via_text(source, target) else None
+        return None
 
     def via_speech(self, target: str) -> bool:
         return target == ENGLISH and self.router.translates
@@ -95,11 +104,14 @@ class TranslationPlan:
     def router_for(self, target: str, sources: Sequence[str]) -> Router:
         """Return a router that translates from audio what the chat model cannot from text."""
         self.check(target, sources)
-        codes = self.router.languages.codes
-        passthrough = {c for c in codes if self.via_text(c, target) or is_in(c, target)}
-        needs_speech = any(without_script(code) not in passthrough for code in sources or codes)
-        if needs_speech and self.via_speech(target):
-            return TranslatingRouter(self.router, passthrough)
+
+        async def passes_through(language: str) -> bool:
+            return is_in(language, target) or bool(await self.text_model(language, target))
+
+        codes = sources or self.router.languages.codes
+        is_all_text = all(self.via_text(code, target) or is_in(code, target) for code in codes)
+        if self.via_speech(target) and (self.is_optional or not is_all_text):
+            return TranslatingRouter(self.router, passes_through)
         return self.router
 
 

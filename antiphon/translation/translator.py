@@ -9,7 +9,7 @@ from antiphon.asr.cutting import Stretch
 from antiphon.asr.recognizer import Options
 from antiphon.asr.transcript import text_of
 from antiphon.chat.remote.client import RemoteChat
-from antiphon.chat.replies import ReplyEnded, ReplyRequest, TextDelta
+from antiphon.chat.replies import ReplyBackend, ReplyEnded, ReplyRequest, TextDelta
 from antiphon.engine.messages import Urgency
 from antiphon.errors import RequestError
 from antiphon.translation.plan import TranslationPlan, is_in, name_of
@@ -57,8 +57,6 @@ class Translator:
         self.target, self._plan = target, plan
         self._context: _Pairs = []
         self._temperature: float | None = 0.0
-        # This server's own model may wait its turn, but it never stalls.
-        self._timeout = _TIMEOUT if isinstance(plan.chat, RemoteChat) else None
 
     async def translate(
         self, text: str, language: str, urgency: Urgency, audio: Stretch | None = None
@@ -69,11 +67,12 @@ class Translator:
         plan, translation = self._plan, ""
         message = f"The model gave no translation into {name_of(self.target)} for a sentence."
         failure = RequestError(message, status=502, code="translation_failed")
-        if not (plan.via_text(language, self.target) or plan.via_speech(self.target)):
+        chat = await plan.text_model(language, self.target)
+        if not (chat or plan.via_speech(self.target)):
             failure = plan.refusal(language, self.target)
-        if plan.via_text(language, self.target):
+        if chat:
             try:
-                translation = await self._from_text(text.strip(), language, urgency)
+                translation = await self._from_text(chat, text.strip(), language, urgency)
             except RequestError as error:
                 failure = error
         if audio and not translation and plan.via_speech(self.target):
@@ -84,10 +83,12 @@ class Translator:
             raise Untranslatable(str(failure), status=failure.status, code=failure.code)
         return translation
 
-    async def _from_text(self, text: str, language: str, urgency: Urgency) -> str:
+    async def _from_text(
+        self, chat: ReplyBackend, text: str, language: str, urgency: Urgency
+    ) -> str:
         """Translate with the chat model. After a bad result it tries again without context."""
         for context in [self._context, []] if self._context else [[]]:
-            translation = _unquoted(await self._request(text, context, urgency), text)
+            translation = _unquoted(await self._request(chat, text, context, urgency), text)
             if is_translation(translation, text, language, self.target):
                 break
         else:
@@ -98,13 +99,17 @@ class Translator:
         self._context = kept[-_MIN_CONTEXT:] if is_full else kept
         return translation
 
-    async def _request(self, text: str, context: _Pairs, urgency: Urgency) -> str:
+    async def _request(
+        self, chat: ReplyBackend, text: str, context: _Pairs, urgency: Urgency
+    ) -> str:
         request = ReplyRequest(messages=self._messages(text, context), urgency=urgency)
         max_chars = round(_GROWTH * len(text.encode())) + _SLACK
+        # This server's own model may wait its turn, but it never stalls.
+        timeout = _TIMEOUT if isinstance(chat, RemoteChat) else None
         for delay in (*_BACKOFF, None):
             try:
-                async with asyncio.timeout(self._timeout):
-                    return await self._generate(request, max_chars)
+                async with asyncio.timeout(timeout):
+                    return await self._generate(chat, request, max_chars)
             except TimeoutError:
                 message = f"The server at --chat-url took over {_TIMEOUT:g} s for a sentence."
                 raise RequestError(message, status=504, code="upstream_error") from None
@@ -119,11 +124,10 @@ class Translator:
                     raise
         return ""
 
-    async def _generate(self, request: ReplyRequest, max_chars: int) -> str:
+    async def _generate(self, chat: ReplyBackend, request: ReplyRequest, max_chars: int) -> str:
         """Return the reply, or "" if it runs on: it is then an answer or a loop."""
-        assert self._plan.chat
         text, request = "", dataclasses.replace(request, temperature=self._temperature)
-        async with contextlib.aclosing(self._plan.chat.reply(request)) as events:
+        async with contextlib.aclosing(chat.reply(request)) as events:
             async for event in events:
                 text += event.text if isinstance(event, TextDelta) else ""
                 is_cut = isinstance(event, ReplyEnded) and event.finish_reason != "stop"

@@ -16,6 +16,7 @@ OPENAI_VOICES = frozenset(
     {"alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"}
     | {"marin", "nova", "onyx", "sage", "shimmer", "verse"}
 )
+DEFAULT_ALIAS = "marin"  # which every synthesizer gives its first voice
 # Seconds of work for one of speech. A reply is written meanwhile, and the caller is listened to.
 MAX_REAL_TIME_FACTOR = 0.3
 _LANGUAGES = (

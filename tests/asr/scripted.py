@@ -9,6 +9,7 @@ from antiphon.asr.cutting import Cutting, Stretch
 from antiphon.asr.recognizer import Recognizer
 from antiphon.asr.transcript import Hypothesis, Piece, Word
 from antiphon.audio.vad import FRAME
+from antiphon.engine.residency import Residency
 from tests import fakes
 
 FOX = "the quick brown fox jumps over the lazy dog"
@@ -34,7 +35,7 @@ class Scripted(Recognizer):
 
     def __init__(self, name, languages, fault=lambda words, _: words, sound=None, **abilities):
         facts = {"name": name, "languages": languages}
-        super().__init__(SimpleNamespace(models={name: facts}), name)
+        super().__init__(SimpleNamespace(models={name: facts}, residency={name: Residency()}), name)
         self.fault, self.sound, self.detects, self.passes = fault, sound, bool(sound), []
         vars(self).update(abilities)
 

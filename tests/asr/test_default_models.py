@@ -23,7 +23,7 @@ FOX = "The quick brown fox jumps over the lazy dog."
 @pytest.fixture(scope="module")
 def server():
     flags = "--chat-model", "none", "--chat-url", "http://127.0.0.1:1/v1", "--voice", "none"
-    flags += "--translation-languages", "none"
+    flags += "--translation-languages", "none", "--speech-model", f"{PARAKEET},{WHISPER}"
     with support.serve(*flags, "--enable-controls") as running:
         yield running
 

@@ -1,5 +1,7 @@
 import base64
+import contextlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +10,12 @@ from antiphon import Transcriber
 from antiphon.audio.files import AudioArray
 from antiphon.cli.main import main
 from antiphon.cli.transcribe import ledger
+from antiphon.config.engine import EngineArgs
 from antiphon.config.models import SpeakerArgs
 from antiphon.diarize.diarizer import Diarizer
+from antiphon.diarize.models import SpeakerNetworks
 from antiphon.errors import RequestError, StartupError
+from tests import fakes
 from tests.diarize.dialogue import LINES, dialogue, expected, runs
 from tests.diarize.models import speaker_model
 from tests.media import sound_file
@@ -59,19 +64,23 @@ def test_a_batch_s_line_gets_speakers(tmp_path):
     assert runs((each["speaker"], each["text"]) for each in segments) == expected()
 
 
-def test_off_refuses_and_eager_finds_a_wrong_model_at_the_start(voice_detector):
-    with pytest.raises(RequestError, match="--diarization off"):
-        Diarizer(SpeakerArgs(diarization="off"), voice_detector, None).check()
-    swapped = SpeakerArgs(diarization="eager", segmentation_model=speaker_model())
-    with pytest.raises(StartupError, match="not a model for --segmentation-model"):
-        Diarizer(swapped, voice_detector, None)
+def test_off_refuses_and_eager_finds_a_wrong_model_at_the_start():
+    with (
+        fakes.runtime(diarization="off") as off,
+        pytest.raises(RequestError, match="--diarization off"),
+    ):
+        off.diarizer.check()
+    swapped = fakes.runtime(diarization="eager", segmentation_model=speaker_model())
+    with pytest.raises(StartupError, match="not a model for --segmentation-model"), swapped:
+        pass
 
 
 async def test_a_recording_stands_aside_for_finals_but_not_for_ever(voice_detector):
-    diarizer = Diarizer(SpeakerArgs(speaker_model=speaker_model()), voice_detector, None)
+    networks = SpeakerNetworks(SpeakerArgs(speaker_model=speaker_model()), EngineArgs())
+    loaded = SimpleNamespace(use=lambda: contextlib.nullcontext(networks))
+    diarizer = Diarizer(loaded, voice_detector)
     asked = []
     diarizer.must_wait = lambda: asked.append(None) is None
-    await diarizer.load()
     live = await diarizer.live_phrases(speak("Hello there."), 0, urgent=True)
     assert live[0] and not asked
     assert len((await diarizer.phrases(AudioArray(speak("Hello there."))))[0]) == len(live[0])

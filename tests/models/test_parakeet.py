@@ -148,7 +148,8 @@ def test_a_variant_without_code_is_refused_by_name(tmp_path):
 
 class TestPackedWeights:
     @pytest.fixture
-    def start(self, tmp_path):
+    def start(self, tmp_path, monkeypatch):
+        monkeypatch.setattr("antiphon.models.files.packed._MIN_BYTES", 0)
         random_parakeet(tmp_path)
         task = DecodeTask(speak(SENTENCES[0]), Rules())
         return lambda **settings: hear(load(tmp_path, quantization="int8", **settings), task)
@@ -168,8 +169,9 @@ class TestPackedWeights:
         path.write_bytes(damaged := damage(path.read_bytes()))
         assert start() == first and path.read_bytes() != damaged
 
-    def test_a_changed_checkpoint_gets_its_own_and_few_are_kept(self, start, tmp_path):
-        results = [start()]
+    def test_a_changed_checkpoint_gets_its_own_and_few_are_kept(self, start, tmp_path, monkeypatch):
+        results, [path] = [start()], tmp_path.glob("cache/*/*")
+        monkeypatch.setattr("antiphon.models.files.packed._MAX_BYTES", 4.5 * path.stat().st_size)
         for _ in range(5):
             model = transformers.ParakeetForTDT.from_pretrained(tmp_path)
             model.encoder_projector.weight.data.neg_()

@@ -1,6 +1,7 @@
 """Fitting a conversation to the context, against a model whose tokens are words."""
 
 import dataclasses
+from unittest import mock
 
 import pytest
 
@@ -18,7 +19,7 @@ from tests.realtime.wire import message
 class WordCounter:
     def __init__(self):
         self.prompts = []
-        self.replier = Replier(lambda: self, None)
+        self.replier = Replier(mock.AsyncMock(return_value=self), None)
 
     async def remaining_tokens(self, request):
         return 2000 - sum(len(message["content"].split()) for message in request.messages)

@@ -40,6 +40,7 @@ def test_each_model_is_listed_by_its_id(http):
         ("soft", "speech"),
         ("loud", "speech"),
         ("hum", "voice"),
+        ("diarization", "speakers"),
     ]
     assert http.get("/v1/models/loud").json()["id"] == "loud"
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -103,7 +104,7 @@ def test_refusals_name_what_would_help(upload, server):
     assert upload(include="logprobs").json()["error"]["param"] == "include"
 
 
-@pytest.mark.parametrize(("writer", "names"), [(None, ("de", "en")), (object(), ("Klingon",))])
+@pytest.mark.parametrize(("writer", "names"), [(None, ("de", "en")), (["en"], ("Klingon",))])
 def test_languages_that_cannot_be_meant_end_the_start(writer, names):
     with pytest.raises(StartupError, match="--translation-languages"):
         trusted_languages(writer, TranslationArgs(translation_languages=names))
@@ -150,7 +151,10 @@ async def test_a_server_that_stalls_while_it_sends_bytes_is_given_up(other, monk
     monkeypatch.setattr(translator, "_TIMEOUT", 0.2)
     other.script = lambda _: stalls_after("Das")
     async with contextlib.aclosing(RemoteChat(RemoteChatArgs(chat_url=other.url))) as remote:
-        german = translator.Translator(TranslationPlan(None, remote, frozenset(["en", "de"])), "de")
+        german = translator.Translator(
+            TranslationPlan(None, mock.AsyncMock(return_value=remote), frozenset(["en", "de"])),
+            "de",
+        )
         with pytest.raises(translator.Untranslatable, match="took over"):
             await german.translate("Hello.", "en", Urgency.REPLY)
 

@@ -19,7 +19,7 @@ def synthesizer(request):
     options = {"speech_model": "none", "chat_model": "none", "voice": request.param}
     specs = () if request.param == "tones" else specs_of(Settings.from_options(options))
     with fakes.runtime(*specs) as runtime:
-        yield runtime.voices().find(None).synthesizer
+        yield runtime.known_voices().find(None).synthesizer
 
 
 def say(synthesizer, speed=1.0, rate=16_000):

@@ -13,7 +13,7 @@ TEXT = "The quick brown fox. Please turn on the kitchen light, lazy dog."
 @pytest.fixture(scope="module")
 def voices():
     with fakes.runtime(fakes.spec("voice", "hum")) as runtime:
-        yield runtime.voices()
+        yield runtime.known_voices()
 
 
 async def spoken(voices, pieces):

@@ -7,9 +7,8 @@ import pytest
 import soundfile
 
 from antiphon.config.settings import Settings
-from antiphon.errors import StartupError
+from antiphon.errors import NotOnHub, StartupError
 from antiphon.runtime.specs import specs_of
-from antiphon.tts.kokoro import files
 from antiphon.tts.voices import OPENAI_VOICES, realtime_first
 from tests import fakes, support
 
@@ -94,10 +93,14 @@ def test_a_voice_that_is_too_slow_to_talk_with_is_not_the_default(caplog):
 
 def test_without_kokoro_only_auto_goes_on(monkeypatch, caplog):
     def refuse(*_):
-        raise StartupError("the hub cannot be reached")
+        raise NotOnHub("the hub cannot be reached")
 
-    monkeypatch.setattr(files, "fetch_kokoro", refuse)
-    assert [spec.id for spec in specs("auto")] == [support.VOICE]
-    assert "in Kokoro's place" in caplog.text
-    with pytest.raises(StartupError, match="cannot be reached"):
-        specs("af_heart")
+    for module in ("runtime.specs", "tts.kokoro.worker"):
+        monkeypatch.setattr(f"antiphon.{module}.fetch_kokoro", refuse)
+    with fakes.installed(), fakes.client(*specs("auto")) as http:
+        assert [voice["id"] for voice in http.get("/v1/audio/voices").json()["data"]] == ["hum"]
+        assert speak(http, "the dog").status_code == 200
+        assert speak(http, "the dog", model="kokoro").status_code == 503
+    assert "Piper speaks in its place" in caplog.text
+    with pytest.raises(StartupError, match="cannot be reached"), fakes.runtime(*specs("af_heart")):
+        pass

@@ -125,7 +125,7 @@ export async function offer({ speech, chat, voice: voices }) {
   view.limit(lack ?? INSECURE ?? (voices ? null : NO_VOICE));
   recorder.available = !lack;
   offerHearing(view, speech ?? []);
-  await offerVoices(view, Boolean(voices));
+  await offerVoices(view, voices ?? []);
 }
 
 function write({ item_id, delta }) {

@@ -9,6 +9,7 @@ from antiphon.asr.transcript import Word, text_of, with_text
 
 _SCRIPT_OF = {"hans": "Hans", "cn": "Hans", "sg": "Hans", "my": "Hans"}
 _SCRIPT_OF |= {"hant": "Hant", "tw": "Hant", "hk": "Hant", "mo": "Hant"}
+_USUAL_SCRIPT = {"zh": "Hans"}
 _CONVERSIONS = {"Hans": "t2s", "Hant": "s2tw"}
 
 
@@ -24,7 +25,7 @@ def without_script(language: str) -> str:
 
 def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
     """Convert words to the language's script, as one text, since a form may depend on others."""
-    if not (script := language.partition("-")[2]):
+    if not (script := language.partition("-")[2] or _USUAL_SCRIPT.get(language)):
         return words
     convert = _converter(script).convert
     text = text_of(words)

@@ -21,7 +21,6 @@ from antiphon.engine.control.memory import ModelMemory
 from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.models.files.checkpoint import read_settings
-from antiphon.models.files.packed import load_packed
 from antiphon.models.parakeet.conformer import EncoderCache, EncoderInput
 from antiphon.models.parakeet.model import Parakeet
 
@@ -47,10 +46,7 @@ class ParakeetWorker(Worker):
         config = read_settings(folder, "config.json")
         self._pieces = Pieces(folder)
         self.model = model = Parakeet(config, platform, MAX_FRAMES)
-        if args.load_format == "dummy":
-            model.weights.load(source)
-        else:
-            load_packed(model.weights, source, folder, args.download_dir)
+        loading.load_weights(model.weights, source, folder, args, mapped=True)
         self._mel = NormalizedLogMel(config["encoder_config"]["num_mel_bins"], platform.device)
         streams = speech.encoder_cache_windows
         self.capacity = Capacity(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from antiphon.asr.language.scripts import in_script, without_script
 from antiphon.asr.recognizer import Options, Recognizer
 from antiphon.asr.transcript import Hypothesis, pieces_of
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, Align, Encode, positions_for
-from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary, group_words
+from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary, group_words, vocabulary_of
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.client import new_id
 from antiphon.engine.messages import Generate, Probe, Sampling, Tokens, Urgency
@@ -24,18 +25,25 @@ _POSITION_SECONDS = POSITION / SAMPLE_RATE
 class Clips:
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
-        self.vocabulary = Vocabulary(Path(recognizer.facts["folder"]))
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return vocabulary_of(Path(self._recognizer.facts["folder"]))
 
     @contextlib.contextmanager
-    def open(self, samples: Samples, urgency: Urgency, *, live: bool = False) -> Iterator["Clip"]:
+    def open(
+        self, samples: Samples, urgency: Urgency, *, live: bool = False, naming: bool = False
+    ) -> Iterator["Clip"]:
         """Start encoding up to 30 s of audio. Leaving the block frees all work on it.
 
-        `live` audio is a session's, so its work goes on when all requests are aborted.
+        `live` audio is a session's, so its work goes on when all requests are aborted. `naming`
+        says that its language will be asked for, which the silence tail spoils in some models.
         """
         if len(samples) > WINDOW:
             raise ValueError(f"a clip holds at most {WINDOW} samples, not {len(samples)}")
         recognizer, mode = self._recognizer, self._recognizer.facts["encoder_input"]
-        tail = mode == "tail" or (mode == "tail-for-partials" and urgency is Urgency.PARTIAL)
+        suffices = recognizer.facts["tail_holds"] or urgency is Urgency.PARTIAL
+        tail = mode != "padded" and (suffices or (mode == "tail" and not naming))
         positions = positions_for(len(samples)) if tail else POSITIONS
         cost = positions / recognizer.facts["batch_positions"]
         encode = recognizer.job(Encode(samples), urgency, cost=cost, context_tokens=positions)

@@ -26,13 +26,16 @@ class WhisperRecognizer(Recognizer):
     def __init__(self, engine: Engine, key: str) -> None:
         super().__init__(engine, key)
         self.clips = Clips(self)
-        self.translates = self.clips.vocabulary.translates
+        self.translates = self.facts["translates"]
         self.detects = len(self.languages.codes) > 1
 
     async def decode(self, stretch: Stretch, options: Options, prior: Prior) -> Hypothesis:
         """Decode a stretch, and align it where times are needed or speech may have been skipped."""
-        samples = normalize_level(stretch.samples)
-        with self.clips.open(samples, options.urgency, live=options.live) as clip:
+        samples, naming = (
+            normalize_level(stretch.samples),
+            self.detects and len(options.wanted) != 1,
+        )
+        with self.clips.open(samples, options.urgency, live=options.live, naming=naming) as clip:
             probs = await clip.languages(options.wanted)
             state = prior.language.updated(list(probs), sound_evidence(probs, stretch.spoken))
             options = dataclasses.replace(options, language=state.likeliest())
@@ -51,7 +54,7 @@ class WhisperRecognizer(Recognizer):
     async def detect(
         self, samples: Samples, among: Sequence[str], urgency: Urgency
     ) -> LanguageProbs:
-        with self.clips.open(normalize_level(samples), urgency) as clip:
+        with self.clips.open(normalize_level(samples), urgency, naming=True) as clip:
             return await clip.languages(among)
 
     async def calibrate(self, silence: Samples) -> None:

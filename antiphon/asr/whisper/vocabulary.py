@@ -1,6 +1,7 @@
 """Turns prompts into Whisper's tokens, and its tokens into words."""
 
 import codecs
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -79,6 +80,10 @@ class Vocabulary:
         if token is None:
             raise StartupError(f"the speech model's tokenizer lacks Whisper's <|{name}|>")
         return token
+
+
+# A model's worker reads it first, since that takes too long for the event loop.
+vocabulary_of = functools.lru_cache(16)(Vocabulary)
 
 
 def group_words(pieces: Iterable[Piece], language: str) -> tuple[Word, ...]:

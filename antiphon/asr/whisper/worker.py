@@ -1,14 +1,14 @@
 """Whisper in the engine: its decoder takes requests, and its encoder and aligner take jobs."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from antiphon.asr.whisper.alignment import Alignment, align
 from antiphon.asr.whisper.tasks import POSITION, POSITIONS, TAIL_POOL, Align, Encode, positions_for
-from antiphon.asr.whisper.vocabulary import MAX_TOKENS, Vocabulary
+from antiphon.asr.whisper.vocabulary import MAX_TOKENS, vocabulary_of
 from antiphon.audio.mel import HOP, LogMel
 from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.config.engine import EngineArgs
@@ -22,7 +22,7 @@ from antiphon.models.decoder import slots_of
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.whisper import Whisper
 
-# Checkpoints whose accuracy with the silence tail has been measured; see docs/performance.md.
+# Checkpoints that are as accurate with the silence tail as with padding; see docs/performance.md.
 TAIL_HOLDS = ("openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small")
 
 _MAX_ALIGNMENT_HEADS = 32
@@ -38,10 +38,10 @@ class WhisperWorker(Worker):
         folder, source = loading.fetch(name, args)
         config = read_settings(folder, "config.json")
         generation = config | read_settings(folder, "generation_config.json")
-        vocabulary = Vocabulary(folder)
+        vocabulary = vocabulary_of(folder)
 
         self.model = model = Whisper(config, platform, args.block_size, TAIL_POOL)
-        model.weights.load(source)
+        loading.load_weights(model.weights, source, folder, args)
         # Times come from alignment, so no special token but the last is ever wanted.
         model.suppressed = torch.zeros(model.vocab_size, device=platform.device)
         model.suppressed[vocabulary.end + 1 :] = -torch.inf
@@ -67,17 +67,15 @@ class WhisperWorker(Worker):
             max_context_length=POSITIONS,
         )
         self.runner = Runner(model, capacity)
-        self.warm()
 
-        encoder_input = speech.encoder_input
-        if encoder_input == "auto":
-            encoder_input = "tail" if _hub_id(name) in TAIL_HOLDS else "tail-for-partials"
         self._facts = {
             "name": name,
             "folder": str(folder),
-            "encoder_input": encoder_input,
+            "encoder_input": speech.encoder_input,
+            "tail_holds": _hub_id(name) in TAIL_HOLDS,
             "batch_positions": _BATCH_POSITIONS.get(platform.device.type, _BATCH_POSITIONS["cpu"]),
             "languages": list(vocabulary.languages),
+            "translates": vocabulary.translates,
             "default_language": None if speech.default_language else generation.get("language"),
             **platform.describe(),
         }
@@ -85,17 +83,19 @@ class WhisperWorker(Worker):
     def describe(self) -> Mapping[str, Any]:
         return self._facts
 
+    def start(self) -> Iterator[None]:
+        """Run each part once."""
+        yield from self._encode_silence()
+        context = Context(range(self.runner.capacity.context_blocks), positions_for(0))
+        for _ in self.compute([Assignment(Encode(NO_SAMPLES), context)]):
+            yield
+        self.runner.warm(context._replace(blocks=context.blocks[:2]))
+
     def refresh(self) -> None:
-        """Compute the silence tail from the weights."""
-        silence = self._mel(torch.zeros(0), POSITIONS * POSITION // HOP)
-        collections.deque(self.model.encode_silence(silence))
+        collections.deque(self._encode_silence())
 
     def warm(self) -> None:
-        """Run each part once, while idle."""
-        self.refresh()
-        context = Context(range(self.runner.capacity.context_blocks), positions_for(0))
-        collections.deque(self.compute([Assignment(Encode(NO_SAMPLES), context)]))
-        self.runner.warm(context._replace(blocks=context.blocks[:2]))
+        collections.deque(self.start())
 
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         work = [(task, context) for task, context in assignments if context]
@@ -110,6 +110,9 @@ class WhisperWorker(Worker):
         mels = self._mel.batch(clips, frames)
         yield from self.model.encode(mels, self.runner.contexts, places)
         return [None] * len(work)
+
+    def _encode_silence(self) -> Iterator[None]:
+        return self.model.encode_silence(self._mel(torch.zeros(0), POSITIONS * POSITION // HOP))
 
     def _align(self, task: Align, context: Context) -> Alignment:
         weights = self.model.cross_attention(

@@ -16,14 +16,23 @@ from antiphon.cli.run_batch.lines import Line, read_lines
 from antiphon.cli.run_batch.provenance import Provenance
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import ChatArgs, PoolingArgs, SpeakerArgs, SpeechArgs, VoiceArgs
-from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.models import (
+    AUTO_MODEL,
+    NO_MODEL,
+    ChatArgs,
+    PoolingArgs,
+    SpeakerArgs,
+    SpeechArgs,
+    VoiceArgs,
+)
+from antiphon.config.settings import Settings
 from antiphon.config.vllm import add_vllm_flags, flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
 
 _OPTIONS = {
     "chat_model",
     "model_alias",
+    "translation_model",
     "served_model_name",
     "lora_modules",
     "max_upload_seconds",
@@ -32,6 +41,7 @@ _OPTIONS = {
 _GROUPS = SpeechArgs, SpeakerArgs, VoiceArgs, ChatArgs, PoolingArgs, EngineArgs
 _OPTIONS = _OPTIONS.union(*map(flags.names, _GROUPS))
 _OPTIONS -= {"model", "weight_staging_dir", "weight_transfer_timeout", "profile_dir"}
+_NOT_BY_CHAT = [NO_MODEL]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--translation-languages",
         nargs="+",
-        default=[NO_MODEL],
-        help="auto, or the languages between which the chat model translates (default: none)",
+        default=_NOT_BY_CHAT,
+        help="auto, or the languages between which the chat model translates (default: it does "
+        "not, and --translation-model does)",
     )
     add("--model", dest="chat_model", default=argparse.SUPPRESS, help="as --chat-model")
     add_vllm_flags(parser, server=True)
@@ -97,7 +108,10 @@ def _answer(
     needed = {kind for line in remaining() for kind in provenance.kinds_of(line)}
     unused: dict[str, Any] = {f"{kind}_model": NO_MODEL for kind in {"chat", "speech"} - needed}
     unused |= {"turn_model": NO_MODEL} | ({} if "voice" in needed else {"voice": NO_MODEL})
-    unused |= {} if "chat" in needed else {"lora_modules": (), "translation_languages": NO_MODEL}
+    unused |= {} if "chat" in needed else {"lora_modules": ()}
+    if args.translation_languages is _NOT_BY_CHAT or "chat" not in needed:
+        languages = AUTO_MODEL if args.translation_languages is _NOT_BY_CHAT else NO_MODEL
+        unused |= {"translation_languages": languages, "chat_translates": False}
     # With --seed, a resumed run must not draw again what the first one drew.
     stream = str(len(output.entries) or "")
     settings = Settings.from_options(vars(args) | unused | {"seed_stream": stream})

@@ -10,7 +10,8 @@ from typing import Any
 from antiphon.cli.run_batch.journal import Entry
 from antiphon.cli.run_batch.lines import Line
 from antiphon.cli.run_batch.recordings import open_recording
-from antiphon.config.settings import NO_MODEL, Settings
+from antiphon.config.models import AUTO_MODEL, NO_MODEL
+from antiphon.config.settings import Settings
 from antiphon.errors import RequestError, StartupError
 from antiphon.models.files.provenance import (
     digests,
@@ -57,6 +58,9 @@ class Provenance:
             },
             "speech": {
                 "speech_model": identities(speech.models),
+                # Results from before there were models on demand lack these two, and still count.
+                "speech-model": speech.speech_model == AUTO_MODEL,
+                "translation_model": identity(settings.translation.translation_model),
                 "default_language": speech.default_language,
                 "translation_languages": settings.translation.translation_languages,
                 "encoder_input": speech.encoder_input,

@@ -12,12 +12,19 @@ from typing import TYPE_CHECKING
 
 from antiphon.asr.output.cue_rules import CueRules
 from antiphon.cli.interrupts import exit_at_once
+from antiphon.cli.lasting import lasting_objects
 from antiphon.cli.transcribe.ledger import Ledger, Origin
 from antiphon.cli.transcribe.outputs import find_recordings, name_outputs, write_atomically
 from antiphon.cli.transcribe.placement import FORMATS, missing_outputs
 from antiphon.config import flags
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import RemoteChatArgs, SpeakerArgs, SpeechArgs, TranslationArgs
+from antiphon.config.models import (
+    AUTO_MODEL,
+    RemoteChatArgs,
+    SpeakerArgs,
+    SpeechArgs,
+    TranslationArgs,
+)
 from antiphon.config.transcription import TranscriptionOptions
 from antiphon.errors import AntiphonError, EngineError, RequestError, StartupError
 from antiphon.models.files.provenance import digest, digests, file_digest, identities, identity
@@ -31,7 +38,13 @@ _ENGINE_OPTIONS = ("device", "dtype", "quantization", "download_dir")
 _SPEECH_OPTIONS = ("default_language", "encoder_input")
 _OPTIONS = (*sorted(flags.names(TranscriptionOptions)), "audio_track")
 _SPEAKER_MODELS = ("segmentation_model", "speaker_model")
-_TRANSLATOR = ("chat_model", "chat_url", "chat_url_model", "translation_languages")
+_TRANSLATOR = (
+    "chat_model",
+    "chat_url",
+    "chat_url_model",
+    "translation_languages",
+    "translation_model",
+)
 # An output whose record is older than an option was made with that option's default.
 _DEFAULTS = {name: getattr(TranscriptionOptions(), name) for name in _OPTIONS}
 _DEFAULTS |= {"chat_model": None, "chat_url": None}
@@ -123,9 +136,13 @@ class _Job:
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._models = args, stack.enter_context(contextlib.ExitStack())
         self._ledger = Ledger(assumed=digests(_DEFAULTS))
-        model = identities(flags.build(SpeechArgs, vars(args)).models)
+        speech = flags.build(SpeechArgs, vars(args))
         deciding = (*_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
-        settings = {"model": model} | {name: getattr(args, name) for name in deciding}
+        settings = {
+            "model": identities(speech.models),
+            "speech_model": args.speech_model == AUTO_MODEL,
+        }
+        settings |= {name: getattr(args, name) for name in deciding}
         del settings["allow_damaged"]  # which only lets a file through
         self._translator = {name: getattr(args, name) for name in _TRANSLATOR if _translates(args)}
         settings |= self._translator | (
@@ -196,7 +213,8 @@ class _Job:
         if self._translator:
             options |= self._translator | {"chat_url_key": self._args.chat_url_key}
         with exit_at_once():
-            from antiphon.offline.transcriber import Transcriber
+            with lasting_objects():
+                from antiphon.offline.transcriber import Transcriber
 
             return self._models.enter_context(Transcriber(self._args.speech_model, **options))
 

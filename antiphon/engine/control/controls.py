@@ -38,7 +38,7 @@ class Controls:
         abort: Callable[[Request], None],
     ) -> None:
         self._args = args
-        self._workers = {name: worker for name, worker in workers.items() if worker.memory}
+        self._attached = workers  # they come and go
         self._scheduler = scheduler
         self._abort = abort
         self._paused = False
@@ -58,6 +58,10 @@ class Controls:
         if isinstance(value, Generator):
             return self._advance(command.id, value)
         return [Result(command.id, value)]
+
+    @property
+    def _workers(self) -> dict[str, Worker]:
+        return {name: worker for name, worker in self._attached.items() if worker.memory}
 
     @property
     def waiting(self) -> bool:
@@ -124,6 +128,8 @@ class Controls:
         self, asleep: Sequence[str], level: int, weights: Mapping[str, Mapping[str, Any]]
     ) -> Waiting:
         for model, info in weights.items():
+            if model not in self._workers:  # another replica has loaded it on demand
+                continue
             if info["folder"] != self._folders.get(model):
                 self.load_weights(model, info["folder"], info["version"])
             elif info != self.weight_info(model):

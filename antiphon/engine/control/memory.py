@@ -54,6 +54,11 @@ class ModelMemory:
             self._released[tag] = Released([tensor for pages in self._cache for tensor in pages])
         trim()
 
+    def discard(self) -> None:
+        """Gives all memory back for good."""
+        for tag in ("weights", "kv_cache"):
+            self.release(tag, offload=False)
+
     def restore(self, tag: str) -> None:
         if tag not in self._released:
             return

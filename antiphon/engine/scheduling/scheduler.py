@@ -40,7 +40,7 @@ Plan = Decode | JobBatch
 
 class Scheduler:
     def __init__(self, capacities: Mapping[str, Capacity]) -> None:
-        self.by_model = {model: ModelScheduler(capacity) for model, capacity in capacities.items()}
+        self.by_model: dict[str, ModelScheduler] = {}
         self.requests: dict[str, Request] = {}
         self.jobs: dict[str, Job] = {}  # by arrival
         self.paused = False  # new work is held
@@ -48,7 +48,15 @@ class Scheduler:
         self._served: list[_Queue] = []
         self._planned_at = 0.0
         self._live_until = -math.inf
-        self._token_budgets = dict.fromkeys(capacities, 64.0)  # tokens that fit in STEP_SECONDS
+        self._token_budgets: dict[str, float] = {}  # tokens that fit in STEP_SECONDS
+        for model, capacity in capacities.items():
+            self.add_model(model, capacity)
+
+    def add_model(self, model: str, capacity: Capacity) -> None:
+        self.by_model[model], self._token_budgets[model] = ModelScheduler(capacity), 64.0
+
+    def has_work(self, model: str) -> bool:
+        return any(work.command.model == model for work in self._all_work())
 
     def add(self, work: Request | Job, now: float) -> None:
         """Queue new work. The context that it names, if any, must be among the jobs."""

@@ -27,13 +27,24 @@ _servers = weakref.WeakValueDictionary[tuple[str, int, tuple[int, ...]], ForkSer
 
 def matcher_server(tokenizer: Any, vocab_size: int, end_tokens: Sequence[int]) -> ForkServer:
     """Returns the server for a tokenizer of transformers. An engine and its front end share one."""
-    backend = copy.copy(tokenizer.backend_tokenizer)
-    backend.no_padding()
-    backend.no_truncation()
-    vocabulary = backend.to_str(), max(vocab_size, len(tokenizer)), tuple(end_tokens)
+    vocabulary = (
+        _plain_backend(tokenizer).to_str(),
+        max(vocab_size, len(tokenizer)),
+        tuple(end_tokens),
+    )
     setup = functools.partial(matcher_fork.load, *vocabulary)
     server = ForkServer("llguidance", "import llguidance", _CPU_SECONDS, setup)
     return _servers.setdefault(vocabulary, server)
+
+
+def _plain_backend(tokenizer: Any) -> Any:
+    """Returns the back end of a tokenizer of transformers, with no padding and no truncation."""
+    backend = tokenizer.backend_tokenizer
+    if backend.padding or backend.truncation:  # a copy holds the GIL for long
+        backend = copy.copy(backend)
+        backend.no_padding()
+        backend.no_truncation()
+    return backend
 
 
 class Matcher:

@@ -1,6 +1,7 @@
 """A checkpoint's files, read as plain tensors and settings."""
 
 import json
+import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from antiphon.errors import StartupError
+from antiphon.models.device.background import give_way
 from antiphon.models.files import hub
 
 Shape = tuple[int, ...]
@@ -30,6 +32,7 @@ def checkpoint_source(folder: Path) -> Source:
     weight_map = {name: path for path in hub.weight_files(folder) for name in _open(path).keys()}  # noqa: SIM118
 
     def read(name: str, shape: Shape) -> Tensor:
+        give_way()
         # A checkpoint saved without its task head lacks the prefix.
         stored = name if name in weight_map else name.removeprefix("model.")
         if stored not in weight_map:
@@ -44,6 +47,12 @@ def checkpoint_source(folder: Path) -> Source:
         return tensor
 
     return read
+
+
+def count_weights(folder: Path) -> int:
+    """Returns the number of weights in those of a checkpoint's files that are there."""
+    files = [_open(path) for path in hub.weight_files(folder) if path.exists()]
+    return sum(math.prod(f.get_slice(name).get_shape()) for f in files for name in f.keys())  # noqa: SIM118
 
 
 def random_source(seed: int | None) -> Source:

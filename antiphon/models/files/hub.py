@@ -5,11 +5,13 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
 
-from antiphon.errors import StartupError
+from antiphon.errors import NotOnHub, StartupError
+from antiphon.models.files.progress import current_download
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +84,7 @@ def fetch_files(
                 cache_dir=cache,
                 allow_patterns=list(patterns),
                 local_files_only=offline,
+                tqdm_class=_bar_class(),
             )
         )
 
@@ -109,7 +112,7 @@ def fetch_files(
                 logger.info("Fetching %s from the hub", name)
                 folder = download()
         except Exception as error:
-            raise StartupError(f"cannot load {name}: {_cause(error, revision)}") from None
+            raise _explained(name, error, revision) from None
     if not complete(folder):
         raise StartupError(f"cannot load {name}: it lacks {wanted}")
     return folder
@@ -139,7 +142,7 @@ def _download_each(
         return False
     for file in (file for pattern in patterns for file in fnmatch.filter(files, pattern)):
         huggingface_hub.hf_hub_download(
-            name, file, repo_type=kind, revision=revision, cache_dir=cache
+            name, file, repo_type=kind, revision=revision, cache_dir=cache, tqdm_class=_bar_class()
         )
     return True
 
@@ -153,18 +156,32 @@ def _is_listed(name: str, revision: str | None, cache: str | None) -> bool:
     return True
 
 
-def _cause(error: BaseException, revision: str | None) -> str:
-    if isinstance(error, errors.HFValidationError):
-        return "it is neither a folder nor a hub id such as openai/whisper-base"
-    if isinstance(error, errors.GatedRepoError):
-        return "it is gated; accept its terms on huggingface.co and set HF_TOKEN"
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"it has no revision {revision!r}"
-    if isinstance(error, errors.IncompleteSnapshotError):
-        return "its download was cut short, and the hub cannot be reached; check the network"
+def _bar_class() -> Any:
+    progress = current_download.get()
+    return progress.bar_class() if progress else None
+
+
+def _explained(name: str, error: Exception, revision: str | None) -> StartupError:
+    """Returns a `NotOnHub` if the hub is out of reach or lacks the model, and not merely faulty."""
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-    if getattr(response, "status_code", None) in (401, 403, 404):
-        return "there is no such folder, and the hub offers no such model; check the name"
-    if isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
-        return error.strerror
-    return "it is not in the cache and the hub cannot be reached; check the network"
+    status = getattr(response, "status_code", None)
+    kind: type[StartupError] = NotOnHub
+    if isinstance(error, errors.HFValidationError):
+        cause = "it is neither a folder nor a hub id such as openai/whisper-base"
+    elif isinstance(error, errors.GatedRepoError):
+        cause = "it is gated; accept its terms on huggingface.co and set HF_TOKEN"
+    elif isinstance(error, errors.RevisionNotFoundError):
+        cause = f"it has no revision {revision!r}"
+    elif status in (401, 403, 404):
+        cause = "there is no such folder, and the hub offers no such model; check the name"
+    elif status:
+        kind, cause = StartupError, f"the hub answers with the status {status}"
+    elif isinstance(error, errors.IncompleteSnapshotError):
+        cause = "its download was cut short, and the hub cannot be reached; check the network"
+    elif isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
+        kind, cause = StartupError, error.strerror
+    elif (progress := current_download.get()) and progress.total:
+        kind, cause = StartupError, "its download broke off; check the network"
+    else:
+        cause = "it is not in the cache and the hub cannot be reached; check the network"
+    return kind(f"cannot load {name}: {cause}")

@@ -25,7 +25,7 @@ def fetch_model(name: str, flag: str, cache: str | None = None) -> Path:
             "/".join(repository), [file], lambda at: (at / file).exists(), file, cache=cache
         )
     except StartupError as error:
-        raise StartupError(f"{error}. {advice}, in the place of {file}") from None
+        raise type(error)(f"{error}. {advice}, in the place of {file}") from None
     return folder / file
 
 

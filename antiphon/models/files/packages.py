@@ -58,7 +58,7 @@ def fetch_or_unpack(from_hub: Callable[[], Path], package: Package, cache: str |
         try:
             _unpack(package, folder)
         except (OSError, ValueError) as error:
-            raise StartupError(f"{refusal}; fetching {source} failed too: {error}") from None
+            raise type(refusal)(f"{refusal}; fetching {source} failed too: {error}") from None
     return folder
 
 

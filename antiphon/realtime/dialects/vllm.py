@@ -13,6 +13,7 @@ from antiphon.realtime.commands import Commit, Event, Feed, Outputs, PcmFormat
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.shapes import TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import is_diarization_model
+from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import describe, parse
 from antiphon.translation.live import SourceText, StreamEvent
 from antiphon.translation.timing import spaced
@@ -122,6 +123,9 @@ class VllmDialect(Dialect):
             self._out.asr_commands.append(Feed(audio, _FORMAT, self._config))
         else:
             self._buffered += audio
+
+    def on_model_status(self, status: ModelStatus) -> None:
+        self._out.emit_model_status(status)
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         # Nothing on the wire says which run an event belongs to, so runs must not overlap.

@@ -8,7 +8,7 @@ from antiphon.runtime.runtime import Runtime
 PROGRAM = "antiphon"
 
 
-def describe(runtime: Runtime) -> info.Info:
+async def describe(runtime: Runtime) -> info.Info:
     def about(name: str, description: str) -> tuple[str, info.Attribution, bool, str, str]:
         return name, info.Attribution("Antiphon", ""), True, description, __version__
 
@@ -25,7 +25,7 @@ def describe(runtime: Runtime) -> info.Info:
     if runtime.catalog.find(["voice"]):
         voices = [
             info.TtsVoice(*about(name, name), [voice.locale] if voice.locale else [])
-            for name, voice in runtime.voices().all.items()
+            for name, voice in (await runtime.voices()).all.items()
         ]
         offered.tts = [
             info.TtsProgram(*about(PROGRAM, "Antiphon"), voices, supports_synthesize_streaming=True)

@@ -114,7 +114,7 @@ class WyomingConnection:
         """Answer one event. As the protocol asks, events of other services are ignored."""
         match event.type:
             case "describe":
-                await self._send(info.describe(self._runtime))
+                await self._send(await info.describe(self._runtime))
             case "ping":
                 await self._send(Pong(_parsed(Pong, event).text))
             case "transcribe":
@@ -149,7 +149,7 @@ class WyomingConnection:
 
     async def _open_tts(self, request: tts.Synthesize | tts.SynthesizeStart) -> TextToSpeech:
         self._close_tts()
-        self._tts = TextToSpeech(self._runtime, request, self._send)
+        self._tts = TextToSpeech(self._runtime, await self._runtime.voices(), request, self._send)
         await self._tts.start()
         return self._tts
 

@@ -93,12 +93,16 @@ class TextToSpeech:
     """Speaks one text, plain or in SSML, a clause at a time as it arrives."""
 
     def __init__(
-        self, runtime: Runtime, request: tts.Synthesize | tts.SynthesizeStart, send: Send
+        self,
+        runtime: Runtime,
+        voices: Voices,
+        request: tts.Synthesize | tts.SynthesizeStart,
+        send: Send,
     ) -> None:
         if request.text_format not in (None, "text", "ssml"):
             message = f"text_format is text or ssml, not {str(request.text_format)[:40]!r}."
             raise RequestError(message, code="unsupported_value")
-        self._voices, self._send = runtime.voices(), send
+        self._voices, self._send = voices, send
         self._name = _voice_name(request.voice, self._voices)
         locale = self._voices.find(self._name).locale
         self._ssml = SsmlReader(locale) if request.text_format == "ssml" else None

@@ -1,8 +1,10 @@
 """Kokoro's voices, on the CPU's kernels."""
 
 import contextlib
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
+from antiphon.models.device.background import at_low_priority
 from antiphon.models.device.platform import choose_platform
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.files.onnx_graph import OnnxGraph
@@ -54,12 +57,23 @@ class KokoroWorker(VoiceWorker):
             self._tokens = read_settings(files.tokenizer.parent, files.tokenizer.name)["model"][
                 "vocab"
             ]
-            graph = OnnxGraph(files.model)
-            self.acoustic = AcousticModel(graph, self._platform)
-            self.vocoder = Vocoder(graph, self._platform)
-            self._real_time_factor = min(self._measure_speed() for _ in range(2))
+            self.acoustic, self.vocoder = at_low_priority(lambda: self._networks(files.model))
         except Exception as error:
             raise StartupError(f"cannot load {args.kokoro_model} as Kokoro: {error!r}") from None
+        voice = next(iter(self._voices))
+        self._trial = espeak_voice(voice).phonemize(_TEST_SENTENCE), voice
+        self._real_time_factor = math.inf
+
+    def start(self) -> Iterator[None]:
+        """Times two trials, without the time that other work takes between their steps."""
+        for _ in range(2):
+            seconds, samples, resumed = 0.0, 0, time.monotonic()
+            for sound in self._say(*self._trial, 1.0):
+                seconds += time.monotonic() - resumed
+                samples += 0 if sound is None else len(sound)
+                yield
+                resumed = time.monotonic()
+            self._real_time_factor = min(self._real_time_factor, seconds * RATE / samples)
 
     def describe(self) -> Mapping[str, Any]:
         return self._platform.describe() | {
@@ -100,9 +114,6 @@ class KokoroWorker(VoiceWorker):
             for span in chunk_ranges(start, end, _FIRST_CHUNK, _MAX_CHUNK):
                 yield (yield from self.vocoder.decode(signal, *span)).numpy()
 
-    def _measure_speed(self) -> float:
-        voice = next(iter(self._voices))
-        ipa, started = espeak_voice(voice).phonemize(_TEST_SENTENCE), time.monotonic()
-        with self.computing():
-            sounds = list(self._say(ipa, voice, 1.0))
-        return (time.monotonic() - started) * RATE / sum(len(s) for s in sounds if s is not None)
+    def _networks(self, path: Path) -> tuple[AcousticModel, Vocoder]:
+        graph = OnnxGraph(path)
+        return AcousticModel(graph, self._platform), Vocoder(graph, self._platform)

@@ -7,6 +7,7 @@ from antiphon.config.models import VoiceArgs
 from antiphon.errors import StartupError
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import read_settings
+from antiphon.tts.piper.pinyin import fetch_pinyin
 
 REPOSITORY = "rhasspy/piper-voices"
 _HUB_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+)-(?P<quality>\w+)")
@@ -21,6 +22,12 @@ def fetch_voices(args: VoiceArgs, cache: str | None) -> dict[str, Path]:
         if voices.setdefault(model.stem, model) != model:
             raise StartupError(f"two voices are called {model.stem}; rename one")
     return voices
+
+
+def fetch_piper(args: VoiceArgs, cache: str | None) -> list[Path]:
+    """Returns all that the voices need."""
+    models = list(fetch_voices(args, cache).values())
+    return [*models, *(fetch_pinyin(cache) if any(map(reads_pinyin, models)) else ())]
 
 
 def config_of(model: Path) -> Path:
@@ -50,5 +57,5 @@ def _models(name: str, cache: str | None) -> list[Path]:
             REPOSITORY, [model, f"{model}.json"], cache, wanted="that voice"
         )
     except StartupError as error:
-        raise StartupError(f"--voice {name}: {error}") from None
+        raise type(error)(f"--voice {name}: {error}") from None
     return [folder / model]

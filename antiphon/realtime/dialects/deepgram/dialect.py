@@ -15,6 +15,7 @@ from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
+from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import describe, parse
 from antiphon.translation.live import StreamEvent
 
@@ -96,6 +97,12 @@ class DeepgramDialect(Dialect):
         self._emit("Metadata", **facts)
 
     # From the listeners
+
+    def on_model_status(self, status: ModelStatus) -> None:
+        """Send an interim result, since Deepgram's SDKs misread a message of an unknown type."""
+        state = self._channels[0]
+        self._result(0, state.stable, state.final_end)
+        self._out.events[-1]["model_status"] = status._asdict()
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         state = self._channels[channel]

@@ -28,6 +28,7 @@ from antiphon.realtime.dialects.openai.reference import EchoReference
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio
+from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import describe, dumps, parse
 from antiphon.translation.live import SourceText, StreamEvent
 
@@ -258,6 +259,9 @@ class OpenAIDialect(Dialect):
             raise RequestError(message, code="invalid_value", param=what)
 
     # From the models
+
+    def on_model_status(self, status: ModelStatus) -> None:
+        self._out.emit_model_status(status)
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         match event:

@@ -14,6 +14,7 @@ from antiphon.realtime.dialects.openai.schema import AudioFormat, NoiseReduction
 from antiphon.realtime.dialects.openai.setup import complete_input, merge
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints, decode_audio
 from antiphon.runtime.catalog import is_translation_model
+from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import dumps, parse
 from antiphon.translation import live as translated
 from antiphon.translation.dubbing import RATE
@@ -22,7 +23,7 @@ from antiphon.translation.timing import spaced
 
 MODEL = "gpt-realtime-translate"
 # A speaker who hesitates has not finished, and half a sentence translates badly.
-_PAUSE = 0.7  # seconds
+_PAUSE, _UNFINISHED_PAUSE = 0.7, 1.4  # seconds
 _FRAME_MS = 200  # on which OpenAI's `elapsed_ms` lies
 _PIECE_BYTES = 2 * RATE
 _MAX_SETTINGS = 2**16  # characters
@@ -80,7 +81,8 @@ class TranslationSetup:
         if not is_translation_model(settings.model):
             capabilities.check_model(settings.model)
         capabilities.check_speech_model()
-        turns, reduction = live.TurnDetection(silence=_PAUSE), audio_input.noise_reduction
+        turns = live.TurnDetection(silence=_PAUSE, max_silence=_UNFINISHED_PAUSE)
+        reduction = audio_input.noise_reduction
         config = live.StreamConfig(
             turns=reduction.applied(turns) if reduction else turns,
             model=settings.model,
@@ -142,6 +144,9 @@ class TranslationDialect(Dialect):
         format = self._setup.settings.audio.input.format.raw
         self._input_seconds += format.seconds(audio)
         self._out.asr_commands.append(Feed(audio, format, self._setup.stream_config))
+
+    def on_model_status(self, status: ModelStatus) -> None:
+        self._out.emit_model_status(status)
 
     def on_asr_event(self, event: translated.StreamEvent, channel: int = 0) -> None:
         match event:

@@ -34,7 +34,7 @@ class SpeechRequest(BaseModel):
 
 
 async def create_speech(models: Models, body: SpeechRequest) -> StreamedResponse:
-    voices, format = models.voices(body.model), body.response_format or "mp3"
+    voices, format = await models.voices(body.model), body.response_format or "mp3"
     speaker = Speaker(voices, body.voice, body.speed or 1.0, RATE, Urgency.CHAT, _OPENING)
     chunks = audio_file(speaker.speak(body.input, flush=True), format, speaker.urgency)
     if body.stream_format == "sse":
@@ -47,7 +47,7 @@ async def create_speech(models: Models, body: SpeechRequest) -> StreamedResponse
 
 
 async def list_voices(models: Models, _: Nothing) -> dict[str, Any]:
-    voices = models.voices()
+    voices = await models.voices()
     data = [
         {
             "id": name,

@@ -35,7 +35,7 @@ async def answer(
     aliases: Sequence[str] = (),
 ) -> Answer:
     """Answers from the model here or at --chat-url, and in speech if that is wanted."""
-    speech = SpokenReply(runtime, body.audio, urgency) if body.audio else None
+    speech = body.audio and SpokenReply(runtime, await runtime.voices(), body.audio, urgency)
     id = f"chatcmpl-{body.request_id or new_request_id()}"
     if remote := runtime.remote(body.model):
         await transcribe_input_audio(runtime, body, urgency)
@@ -50,7 +50,7 @@ async def answer(
 async def _generate(
     runtime: Runtime, body: ChatRequest, id: str, urgency: Urgency, aliases: Sequence[str]
 ) -> Answer:
-    model = runtime.chat(body.model)
+    model = await runtime.chat(body.model)
     envelope = Envelope(id, model)
     chat = await render(runtime, body, urgency, [envelope.id, *aliases])
     generation = await model.prepare(envelope.id, chat, urgency, priority=body.priority)
@@ -69,7 +69,7 @@ async def render(
     urgency: Urgency = Urgency.CHAT,
     names: Sequence[str] = (),
 ) -> Rendered:
-    model = runtime.chat(body.model)
+    model = await runtime.chat(body.model)
     params = body.params(model.frontend.default_sampling)
     await transcribe_input_audio(runtime, body, urgency)
     return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)

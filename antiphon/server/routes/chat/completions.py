@@ -72,7 +72,7 @@ class CompletionRequest(GenerationRequest):
 async def answer(
     models: Models, body: CompletionRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = models.chat(body.model)
+    model = await models.chat(body.model)
     envelope = Envelope(f"cmpl-{body.request_id or new_request_id()}", model)
 
     def prepare() -> list[Generation]:

@@ -17,6 +17,7 @@ from antiphon.server.routes.audio.speech import RATE, audio_file
 from antiphon.server.routes.chat.generation import Json
 from antiphon.server.routes.chat.request import AudioOptions
 from antiphon.tts.speaker import Speaker, Speech
+from antiphon.tts.voices import Voices
 
 KEPT_SECONDS = 3600
 MAX_WHOLE_CHARACTERS = 16_384  # about 20 minutes, all of which is held until the reply is sent
@@ -32,9 +33,11 @@ class _Stored(NamedTuple):
 class SpokenReply:
     """Adds audio to a reply, `whole` or in `chunks`. The constructor refuses a bad voice."""
 
-    def __init__(self, runtime: Runtime, wanted: AudioOptions, urgency: Urgency) -> None:
+    def __init__(
+        self, runtime: Runtime, voices: Voices, wanted: AudioOptions, urgency: Urgency
+    ) -> None:
         self._runtime, self._format = runtime, wanted.format
-        self._speaker = Speaker(runtime.voices(), wanted.voice, 1.0, RATE, urgency)
+        self._speaker = Speaker(voices, wanted.voice, 1.0, RATE, urgency)
         self._id, self._transcript = f"audio_{secrets.token_hex(16)}", ""
         self._unsent = pcm.NO_SAMPLES  # at most two
 

@@ -32,7 +32,7 @@ class DetokenizeRequest(Schema):
 
 
 async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
-    frontend = runtime.chat(body.model).frontend
+    frontend = (await runtime.chat(body.model)).frontend
     if (body.prompt is None) == ("messages" not in (body.model_extra or {})):
         raise RequestError("Send either prompt or messages.", param="prompt")
     tokenizer = frontend.tokenizer
@@ -51,7 +51,7 @@ async def tokenize(runtime: Runtime, body: TokenizeRequest) -> Json:
 
 
 async def detokenize(models: Models, body: DetokenizeRequest) -> Json:
-    tokenizer = models.chat(body.model).frontend.tokenizer
+    tokenizer = (await models.chat(body.model)).frontend.tokenizer
     tokenizer.check(body.tokens, "tokens")
     return {"prompt": await asyncio.to_thread(tokenizer.decode, body.tokens)}
 

@@ -85,7 +85,7 @@ async def abort_requests(runtime: Runtime, body: AbortRequest) -> Json:
 
 
 async def _abort(runtime: Runtime, ids: set[str]) -> int:
-    return runtime.chat().abort(*ids)
+    return (await runtime.chat()).abort(*ids)
 
 
 class Sleep(BaseModel):

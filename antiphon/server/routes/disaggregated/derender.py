@@ -128,7 +128,7 @@ class CompletionDerender(DerenderBody):
 
 async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
     responses, request = body.responses, body.chat_request
-    model = runtime.chat(body.model or (request.model if request else None))
+    model = await runtime.chat(body.model or (request.model if request else None))
     if request:
         await transcribe_input_audio(runtime, request)
         params = request.params(model.frontend.default_sampling)
@@ -153,7 +153,7 @@ async def for_chat(runtime: Runtime, body: ChatDerender) -> Json:
 
 async def for_completion(models: Models, body: CompletionDerender) -> Json:
     responses, request = body.responses, body.completion_request
-    model = models.chat(body.model or (request.model if request else None))
+    model = await models.chat(body.model or (request.model if request else None))
     envelope = Envelope(f"cmpl-{responses[0].request_id}", model)
 
     def write() -> Json:

@@ -59,7 +59,7 @@ class GenerateRequest(GenerationRequest):
 async def generate(
     models: Models, body: GenerateRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = models.chat(body.model)
+    model = await models.chat(body.model)
     envelope = Envelope(body.request_id or new_request_id(), model)
     params = body.params(model)
     generation = await asyncio.to_thread(
@@ -97,14 +97,14 @@ async def generate(
 
 
 async def render_chat(runtime: Runtime, body: ChatRequest) -> Json:
-    model, rendered = runtime.chat(body.model), await chat.render(runtime, body)
+    model, rendered = await runtime.chat(body.model), await chat.render(runtime, body)
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
 
 async def render_text(models: Models, body: completions.CompletionRequest) -> list[Json]:
     if body.prompt_embeds:
         raise RequestError("prompt_embeds has no token ids to render.", param="prompt_embeds")
-    model = models.chat(body.model)
+    model = await models.chat(body.model)
     prompts, params = await asyncio.to_thread(completions.render, model.frontend, body)
     return await asyncio.to_thread(lambda: [_rendered(model, body, p, params) for p in prompts])
 

@@ -40,7 +40,7 @@ _PROMPTS = {"search_query": ("query",), "search_document": ("document", "passage
 
 
 async def embed(models: Models, body: EmbeddingRequest, urgency: Urgency) -> Json:
-    model = models.pooler([EMBEDDING], body.model)
+    model = await models.pooler([EMBEDDING], body.model)
     if (body.model or "").startswith("text-embedding-") and not isinstance(body.input[0], str):
         raise RequestError(
             "Token ids for one of OpenAI's models mean other words to this one; send text. "
@@ -56,13 +56,13 @@ async def pool(models: Models, body: PoolingRequest, urgency: Urgency) -> Json:
         "token_embed": [EMBEDDING, RERANK],
         "classify": [CLASSIFY, RERANK],
     }
-    model = models.pooler(able[body.task] if body.task else KINDS, body.model)
+    model = await models.pooler(able[body.task] if body.task else KINDS, body.model)
     per_token = body.task == "token_embed" if body.task else model.frontend.config.late_interaction
     return await _vectors(model, body, urgency, "pool", "pooling", "data", per_token=per_token)
 
 
 async def classify(models: Models, body: ClassifyRequest, urgency: Urgency) -> Json:
-    model = models.pooler([CLASSIFY], body.model)
+    model = await models.pooler([CLASSIFY], body.model)
     inputs, rows = await _run(model, body.input, body.options(), urgency, body.use_activation)
     labels = model.frontend.config.labels
     data = [
@@ -93,7 +93,7 @@ async def rerank(models: Models, body: RerankRequest, urgency: Urgency) -> Json:
 
 
 async def cohere_embed(models: Models, body: CohereEmbedRequest, urgency: Urgency) -> Json:
-    model = models.pooler([EMBEDDING], body.model)
+    model = await models.pooler([EMBEDDING], body.model)
     prompts, purpose = model.frontend.config.prompts, body.input_type or ""
     names = (purpose, *_PROMPTS.get(purpose, ()))
     options = TokenizeOptions(
@@ -169,7 +169,7 @@ async def _scores(
     documents: Sequence[str],
     urgency: Urgency,
 ) -> tuple[PoolingModel, list[Input], list[float]]:
-    model = models.pooler([RERANK, EMBEDDING], body.model)
+    model = await models.pooler([RERANK, EMBEDDING], body.model)
     if body.task == "token_embed" and not model.frontend.config.late_interaction:
         raise RequestError("Only a ColBERT model scores by late interaction.", param="task")
     options = body.options(document_tokens=body.max_tokens_per_doc or None)

@@ -52,7 +52,7 @@ class Query(Named):
 async def answer(
     store: ResponseStore, runtime: Runtime, body: ResponseRequest, urgency: Urgency = Urgency.CHAT
 ) -> Answer:
-    model = runtime.remote(body.model) or runtime.chat(body.model)
+    model = runtime.remote(body.model) or await runtime.chat(body.model)
     if runtime.replicated:
         if body.background or (body.store and "store" in body.model_fields_set):
             raise RequestError(NOT_STORED, param="background" if body.background else "store")
@@ -171,7 +171,7 @@ async def count_tokens(runtime: Runtime, body: ResponseRequest) -> Json:
     if runtime.remote(body.model):
         message = "The tokens of the model at --chat-url cannot be counted here."
         raise RequestError(message, code="unsupported_value", param="model")
-    frontend = runtime.chat(body.model).frontend
+    frontend = (await runtime.chat(body.model)).frontend
 
     async def count(conversation: ChatRequest) -> int:
         await transcribe_input_audio(runtime, conversation)

@@ -58,10 +58,14 @@ async def load(runtime: Runtime, _: Nothing) -> dict[str, Any]:
 
 
 def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
-    facts = runtime.engine.models[model.key]
+    facts, status = (
+        runtime.engine.models.get(model.key, {}),
+        runtime.manager.slots[model.key].status,
+    )
     shown = ["device", "kernels", "quantization", "max_model_len"]
     shown += ["languages", "default_language", "voices"]
     card = _base_card(runtime, model.id, model.kind) | {n: facts[n] for n in shown if n in facts}
+    card["status"] = {"state": status.state, "progress": status.progress, "message": status.message}
     if model.kind == "speech":
         card["to_languages"] = runtime.translation_plan(model.id).targets
     return card
