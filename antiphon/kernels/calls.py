@@ -24,6 +24,7 @@ SIGNATURES = {
     "relative_bias": "ppi ppiii ii spp",
     "sample": "piipp",
     "score": "piippp",
+    "greedy_search": "pppppii ppiiiii pi",
 }
 CODES = [signature.replace(" ", "") for signature in SIGNATURES.values()]
 _PACKERS = {

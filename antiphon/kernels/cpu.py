@@ -14,6 +14,7 @@ from torch import Tensor
 from antiphon.kernels.calls import Tape, pack
 from antiphon.kernels.operands import (
     Activation,
+    GreedyPaths,
     Modulation,
     Norm,
     Pages,
@@ -113,18 +114,10 @@ class CpuKernels(Kernels):
     ) -> Tensor:
         if not isinstance(weight, PackedWeight):
             return super().linear(x, weight, bias, before, residual)
-        if isinstance(before, Norm):
-            how = _NORM, before.weight.data_ptr(), _address(before.bias), before.epsilon
-        else:
-            how = before or 0, 0, 0, 0.0
         x, rows = x if x.is_contiguous() else x.contiguous(), len(x)
         out = self._result(rows, weight.outputs)
-        self._call(
-            "linear",
-            *(x.data_ptr(), out.data_ptr(), rows, weight.inputs, weight.outputs),
-            *(weight.values.data_ptr(), weight.scales.data_ptr(), weight.group, weight.bits),
-            *(_address(bias), _address(residual), *how),
-        )
+        arguments = _linear_arguments(weight, bias, before, residual)
+        self._call("linear", x.data_ptr(), out.data_ptr(), rows, *arguments)
         return out
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
@@ -224,6 +217,28 @@ class CpuKernels(Kernels):
         self._call("score", logits.data_ptr(), *logits.shape, 0, tokens.data_ptr(), out.data_ptr())
         return out
 
+    def greedy_search(
+        self,
+        paths: GreedyPaths,
+        steps: int,
+        embedding: Tensor,
+        linears: Sequence[tuple[PackedWeight, Tensor | None, Norm | Activation | None]],
+        blank: int,
+        max_symbols: int,
+        durations: Tensor,
+    ) -> Tensor:
+        """Does a transducer's `Head.greedy_search`. transducer.c gives the order of `linears`."""
+        calls = b"".join(pack("linear", (0, 0, 0, *_linear_arguments(*each))) for each in linears)
+        packed, count = torch.frombuffer(bytearray(calls), dtype=torch.int64), len(paths.cursors)
+        out = torch.empty(steps, count, 3, dtype=torch.float32)
+        self._call(
+            "greedy_search",
+            *(*map(_address, paths), out.data_ptr(), count, steps),
+            *(embedding.data_ptr(), packed.data_ptr(), len(linears) // 2 - 1, embedding.shape[1]),
+            *(paths.penalties.shape[1], blank, max_symbols, durations.data_ptr(), len(durations)),
+        )
+        return out
+
     def _result(self, tokens: int, width: int) -> Tensor:
         if self._tape:
             return self._tape.allocate(tokens, width)
@@ -247,6 +262,24 @@ def warn_once(message: str) -> None:
 
 def _address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
+
+
+def _linear_arguments(
+    weight: PackedWeight,
+    bias: Tensor | None,
+    before: Norm | Activation | None,
+    residual: Tensor | None = None,
+) -> tuple[float, ...]:
+    """Returns the arguments of `linear` that follow its input, its output and their rows."""
+    if isinstance(before, Norm):
+        how = _NORM, before.weight.data_ptr(), _address(before.bias), before.epsilon
+    else:
+        how = before or 0, 0, 0, 0.0
+    return (
+        *(weight.inputs, weight.outputs),
+        *(weight.values.data_ptr(), weight.scales.data_ptr(), weight.group, weight.bits),
+        *(_address(bias), _address(residual), *how),
+    )
 
 
 def _cache_arguments(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:

@@ -77,3 +77,14 @@ class Draw(NamedTuple):
     top_p: float
     min_p: float
     uniform: float  # the random number, from 0 up to 1
+
+
+class GreedyPaths(NamedTuple):
+    """The places of some greedy searches through a batch's frames."""
+
+    frames: Tensor  # as the head takes them
+    # int32 [paths, 4]: the next frame, the end, a token that the state has yet to take or -1, and
+    # the number of tokens so far at that frame
+    cursors: Tensor
+    states: Tensor  # [paths, state size]
+    penalties: Tensor  # float32 [paths, tokens]: 0, or -inf for a token that may not be chosen

@@ -33,11 +33,13 @@ class Crossings(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.counts = Counter()
+        self.numbers_out = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, kwargs or {}
         if name in _READS and args[0].is_meta:
             self.counts["out"] += 1
+            self.numbers_out += args[0].numel()
             return function(torch.ones(args[0].shape, dtype=args[0].dtype))
         places = {x.device for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)}
         assert len(places) < 2 or name == "copy_", f"{name} mixes devices"

@@ -55,8 +55,8 @@ def test_every_kernel_compiles_at_start_and_none_while_serving(
 
     assert set(kernels.compiled) == at_start
     names = {binary.name for binary in kernels.compiled.values()}
-    own = {"convolve"} if config is meta.PARAKEET else {"merge", "scatter", "sample", "score"}
-    assert names == {"attend", "norm", "activate", "store", *own}
+    own = {"convolve"} if config is meta.PARAKEET else {"merge", "scatter", "score"}
+    assert names == {"attend", "norm", "activate", "store", "sample", *own}
 
 
 def attend(kernels, size, queries, dtype, cached, block_size=16):

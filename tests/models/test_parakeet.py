@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from antiphon.asr.parakeet import tasks
+from antiphon.asr.parakeet.search import Search
 from antiphon.asr.parakeet.tasks import DecodeTask, Rules
 from antiphon.asr.parakeet.worker import ParakeetWorker
 from antiphon.audio.mel import NormalizedLogMel
@@ -14,7 +15,9 @@ from antiphon.config.models import SpeechArgs
 from antiphon.engine.scheduling.blocks import Context
 from antiphon.engine.worker import Assignment
 from antiphon.errors import StartupError
+from antiphon.kernels import cpu
 from antiphon.models.parakeet.conformer import EncoderInput
+from antiphon.models.parakeet.model import Head, Transducer
 from tests.models.tiny import random_parakeet
 from tests.support import speak
 
@@ -100,6 +103,25 @@ def test_each_head_gives_the_tokens_of_transformers(tmp_path, head):
         tokens = [token for token in tokens if token != worker.model.head.blank]
         assert [each.token for each in emissions] == tokens
     assert len({each.token for each in ours[0]}) > 2
+
+
+@pytest.mark.parametrize("head", ["TDT", "RNNT", "CTC"])
+@pytest.mark.parametrize("kernels", cpu.available())
+def test_the_greedy_search_takes_the_steps_of_the_general_one(tmp_path, monkeypatch, head, kernels):
+    """In int8 the greedy search of a transducer runs in C, and the head's own is its reference."""
+    monkeypatch.setenv("ANTIPHON_KERNELS", kernels)
+    random_parakeet(tmp_path, head)
+    worker, latin = load(tmp_path, quantization="int8"), Rules(alphabets=frozenset(["LATIN"]))
+    jobs = [DecodeTask(speak(text), rules) for text in SENTENCES[1:] for rules in (Rules(), latin)]
+
+    def figures():
+        return [figure for path in hear(worker, *jobs) for emission in path for figure in emission]
+
+    fast = figures()
+    monkeypatch.setattr(Transducer, "greedy_search", Head.greedy_search)
+    assert fast and fast == pytest.approx(figures(), abs=0.02)
+    monkeypatch.setattr(Search, "is_greedy", False)
+    assert fast == pytest.approx(figures(), abs=0.02)
 
 
 @torch.no_grad()

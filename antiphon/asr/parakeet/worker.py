@@ -22,7 +22,7 @@ from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.parakeet.conformer import EncoderCache, EncoderInput
-from antiphon.models.parakeet.model import Parakeet
+from antiphon.models.parakeet.model import Head, Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
 _SILENT = 1e-4
@@ -53,6 +53,9 @@ class ParakeetWorker(Worker):
             block_size=MAX_FRAMES, context_blocks=streams, max_context_length=MAX_FRAMES
         )
         self.memory = ModelMemory(model.weights, [], None)
+        self._zeros = torch.zeros(
+            model.head.state_size, dtype=platform.dtype, device=platform.device
+        )
         self.warm()
         self._facts = {
             "name": speech.speech_model,
@@ -71,9 +74,11 @@ class ParakeetWorker(Worker):
 
     def warm(self) -> None:
         self.refresh()
-        for seconds in (1, 2):  # a GPU has one kernel for few frames, and another for many
+        # A GPU has one kernel for few frames and another for many, and a beam has its own.
+        for seconds, beams in (1, 2), (2, 1):
             silence = np.zeros(seconds * SAMPLE_RATE, np.float32)
-            collections.deque(self.compute([Assignment(DecodeTask(silence, Rules()), None)]))
+            task = DecodeTask(silence, Rules(beams=beams))
+            collections.deque(self.compute([Assignment(task, None)]))
 
     def compute(self, assignments: Sequence[Assignment]) -> Steps:
         if isinstance(assignments[0].task, Open):
@@ -97,11 +102,10 @@ class ParakeetWorker(Worker):
 
     def _cached_state(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
         """Return the stream's state. Under other rules it keeps its frames, with a new search."""
-        head, platform = self.model.head, self._platform
+        head, zeros = self.model.head, self._zeros
         kept: EncoderState | None = state.get("encoder") if state else None
         if kept and kept.search.rules == job.rules:
             return kept
-        zeros = torch.zeros(head.state_size, dtype=platform.dtype, device=platform.device)
         search = Search(head, self._pieces, job.rules, zeros)
         return (kept or EncoderState(EncoderCache(), zeros[:0], search))._replace(search=search)
 
@@ -127,8 +131,10 @@ class ParakeetWorker(Worker):
     ) -> Generator[None, None, list[EncoderState]]:
         encoded = yield from self.model.encoder.encode(inputs)
         head, decoded, whole = self.model.head, [], []
-        for input, before, end, (new, past) in zip(inputs, known, ends, encoded, strict=True):
-            frames = torch.cat([before.frames, head.project(new)])
+        joined = _appended(head, [before.frames for before in known], [new for new, _ in encoded])
+        for input, before, end, frames, (_, past) in zip(
+            inputs, known, ends, joined, encoded, strict=True
+        ):
             whole.append(frames if input.freeze else frames[:end])
             decoded.append(EncoderState(past, frames[:end], before.search.fork()))
         yield from advance(head, [(each.search, each.frames) for each in decoded])
@@ -138,6 +144,17 @@ class ParakeetWorker(Worker):
             (_frozen(before, after) if input.freeze else after)._replace(ahead=search.result)
             for input, before, after, search in zip(inputs, known, decoded, onwards, strict=True)
         ]
+
+
+def _appended(head: Head, earlier: Sequence[Tensor], encoded: Sequence[Tensor]) -> list[Tensor]:
+    """Return each clip's frames for the head, in memory of its own, as a stream may keep them."""
+    projected = head.project(torch.cat(list(encoded))).split(list(map(len, encoded)))
+    pairs = list(zip(earlier, projected, strict=True))
+    sizes = [len(old) + len(new) for old, new in pairs]
+    joined = torch.cat([part for pair in pairs for part in pair])
+    apart = [joined.new_empty((size, joined.shape[1])) for size in sizes]
+    torch.split_with_sizes_copy(joined, sizes, out=apart)
+    return apart
 
 
 def _frozen(before: EncoderState, after: EncoderState) -> EncoderState:

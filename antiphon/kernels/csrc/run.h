@@ -13,5 +13,6 @@ typedef struct {
 
 typedef bool Kernel(const void *arguments);
 Kernel embed, linear, convolve, conv1d, store, attend, relative_bias, sample, score;
+Kernel greedy_search;
 
 bool run(const Call *calls, int64_t count);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "run.h"
+#include "sample.h"
 #include "threads.h"
 #include "vector.h"
 
@@ -94,18 +95,21 @@ bool sample(const void *arguments) {
     return true;
 }
 
-static void score_row(const void *problem, int64_t row) {
-    const Problem *p = problem;
-    const float *logits = p->logits + row * p->width;
-    float peak = max_of(logits, p->width), chosen = logits[MAX(p->tokens[row], 0)];
+void score_logits(const float *logits, int64_t width, int32_t token, float out[3]) {
+    float peak = max_of(logits, width), chosen = logits[MAX(token, 0)];
     Floats sum = {0};
     Ints above = {0};
-    for (int64_t i = 0; i < p->width; i += LANES) {
-        Floats x = load_some(logits + i, p->width - i, -INFINITY);
+    for (int64_t i = 0; i < width; i += LANES) {
+        Floats x = load_some(logits + i, width - i, -INFINITY);
         sum += exponential(x - peak), above -= x > chosen;
     }
-    float *out = p->out + 3 * row, divisor = peak + logf(total(sum));
+    float divisor = peak + logf(total(sum));
     out[0] = chosen - divisor, out[1] = total(to_floats(above)) + 1, out[2] = divisor;
+}
+
+static void score_row(const void *problem, int64_t row) {
+    const Problem *p = problem;
+    score_logits(p->logits + row * p->width, p->width, p->tokens[row], p->out + 3 * row);
 }
 
 bool score(const void *arguments) {

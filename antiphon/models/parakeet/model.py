@@ -1,13 +1,17 @@
 """Parakeet: a Conformer, and one of three heads that score the next token at a frame."""
 
+import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from antiphon.errors import StartupError
-from antiphon.kernels.operands import Activation
+from antiphon.kernels.cpu import CpuKernels
+from antiphon.kernels.operands import Activation, GreedyPaths
+from antiphon.kernels.quantization import PackedWeight
 from antiphon.models.device.platform import Platform
 from antiphon.models.layers import Linear, Weights
 from antiphon.models.parakeet.conformer import Conformer
@@ -23,23 +27,61 @@ _SUPPORTED = {
 }
 
 
-class Head(Protocol):
+class Head(ABC):
     """A decoder head. Its state is one row for the tokens so far, and starts as zeros."""
 
-    blank: int
-    state_size: int
-    durations: Sequence[int]  # the frames that a step may skip, if the model chooses them
-    max_symbols_per_step: int  # tokens
-    collapses: bool  # whether a token that lasts for several frames is one token
+    state_size = 0
+    max_symbols_per_step = 1  # tokens
+    collapses = False  # whether a token that lasts for several frames is one token
 
+    def __init__(
+        self, platform: Platform, vocab_size: int, blank: int, durations: Sequence[int] = ()
+    ) -> None:
+        """`durations` are the frames that a step may skip, if the model chooses them."""
+        self.platform, self.vocab_size, self.blank = platform, vocab_size, blank
+        self._durations = torch.tensor(durations, dtype=torch.int32, device=platform.device)
+
+    @abstractmethod
     def project(self, encoded: Tensor) -> Tensor:
         """Returns the encoder's frames as `logits` takes them."""
 
     def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
         """Returns each state once its token is added. Blank starts a transcript."""
+        return states
 
     def logits(self, frames: Tensor, states: Tensor) -> Tensor:
         """Returns the logits of each token, and then of each duration."""
+        return frames
+
+    def scores(self, frames: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each row's logprobs of the tokens, and its likeliest duration or 0."""
+        logits = self.logits(frames, states).float()
+        logprobs = logits[:, : self.vocab_size].log_softmax(1)
+        if not len(self._durations):
+            return logprobs, self._durations.new_zeros(len(logits))
+        return logprobs, self._durations[logits[:, self.vocab_size :].argmax(1)]
+
+    def greedy_search(self, paths: GreedyPaths, steps: int) -> Tensor:
+        """Takes so many steps on each path, updates the states, and never waits for the device.
+
+        Returns [steps, paths, 3]: a token, its duration and its logprob. The token is -1 once a
+        path has reached its end.
+        """
+        frames, cursors, states, penalties = paths
+        (frame, end, unfed, stalled), taken = cursors.unbind(1), []
+        for _ in range(steps):
+            active = frame < end
+            predicted = self.predict(unfed.clamp(min=0), states)
+            states.copy_(predicted.where((active & (unfed >= 0))[:, None], states))
+            logprobs, duration = self.scores(frames[frame.minimum(end - 1)], states)
+            token = (logprobs + penalties).argmax(1)
+            is_blank = token == self.blank
+            skip = duration.maximum(is_blank | (stalled + 1 >= self.max_symbols_per_step))
+            frame, stalled = frame + skip, (stalled + 1) * (skip == 0)
+            unfed = token.masked_fill(is_blank, -1)
+            logprob = logprobs.gather(1, token[:, None])[:, 0]
+            taken.append(torch.stack([token.where(active, -1), duration, logprob], 1))
+        return torch.stack(taken)
 
 
 class Parakeet:
@@ -58,16 +100,15 @@ class Parakeet:
 class Transducer(Head):
     """RNN-T, or with durations TDT. A state is the prediction, then each LSTM layer's two rows."""
 
-    collapses = False
-
     def __init__(self, weights: Weights, config: Mapping[str, Any], inputs: int) -> None:
         if config.get("hidden_act", "relu") != "relu":
             raise StartupError(f"a Parakeet's joint must use relu, not {config['hidden_act']}")
-        self.blank, self.durations = config["blank_token_id"], config.get("durations", ())
+        size, durations = config["vocab_size"], config.get("durations", ())
+        super().__init__(weights.platform, size, config["blank_token_id"], durations)
         self.max_symbols_per_step = config.get("max_symbols_per_step", 10)
         self._width = width = config["decoder_hidden_size"]
         self._project = Linear(weights, {"encoder_projector": width}, inputs, bias=True)
-        self._embedding = weights.tensor("decoder.embedding.weight", config["vocab_size"], width)
+        self._embedding = weights.tensor("decoder.embedding.weight", size, width)
         names = "decoder.lstm.{kind}_{name}"
         self._lstm = [
             [
@@ -77,7 +118,7 @@ class Transducer(Head):
             for i in range(config["num_decoder_layers"])
         ]
         self._predict = Linear(weights, {"decoder.decoder_projector": width}, width, bias=True)
-        outputs = config["vocab_size"] + len(self.durations)
+        outputs = size + len(durations)
         self._joint = Linear(
             weights, {"joint.head": outputs}, width, bias=True, before=Activation.RELU
         )
@@ -103,21 +144,23 @@ class Transducer(Head):
     def logits(self, frames: Tensor, states: Tensor) -> Tensor:
         return self._joint(frames + states[:, : self._width])
 
+    def greedy_search(self, paths: GreedyPaths, steps: int) -> Tensor:
+        linears = [*itertools.chain(*self._lstm), self._predict, self._joint]
+        packed = [(w, e.bias, e.before) for e in linears if isinstance(w := e.weight, PackedWeight)]
+        if len(packed) < len(linears) or not isinstance(self.platform.kernels, CpuKernels):
+            return super().greedy_search(paths, steps)
+        rules = self.blank, self.max_symbols_per_step, self._durations
+        return self.platform.kernels.greedy_search(paths, steps, self._embedding, packed, *rules)
+
 
 class Ctc(Head):
     """The CTC head. It scores each frame by itself, so it has no state."""
 
-    state_size, durations, max_symbols_per_step, collapses = 0, (), 1, True
+    collapses = True
 
     def __init__(self, weights: Weights, config: Mapping[str, Any], inputs: int) -> None:
-        self.blank = config["pad_token_id"]
+        super().__init__(weights.platform, config["vocab_size"], config["pad_token_id"])
         self._head = Linear(weights, {"ctc_head": config["vocab_size"]}, (inputs, 1), bias=True)
 
     def project(self, encoded: Tensor) -> Tensor:
         return self._head(encoded)
-
-    def predict(self, tokens: Tensor, states: Tensor) -> Tensor:
-        return states
-
-    def logits(self, frames: Tensor, states: Tensor) -> Tensor:
-        return frames

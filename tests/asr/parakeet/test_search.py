@@ -13,17 +13,18 @@ from antiphon.asr.parakeet.tasks import Rules
 from antiphon.asr.parakeet.terms import terms_of, with_given_case, with_terms
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Piece, Word
+from antiphon.models.device.platform import choose_platform
+from antiphon.models.parakeet.model import Head
 from tests.asr.scripted import written
 from tests.models.tiny import PIECES, random_parakeet
 
-HEAD = SimpleNamespace(
-    blank=len(PIECES),
-    durations=(),
-    max_symbols_per_step=1,
-    collapses=False,
-    predict=lambda tokens, states: states,
-    logits=lambda frames, states: frames,
-)
+
+class WrittenOut(Head):
+    def project(self, encoded):
+        return encoded
+
+
+HEAD = WrittenOut(choose_platform("cpu"), len(PIECES) + 1, blank=len(PIECES))
 
 
 @pytest.fixture(scope="module")
