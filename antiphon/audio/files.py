@@ -1,11 +1,13 @@
 """Decodes any ordinary recording, judged by its content, into mono blocks at 16 kHz."""
 
+import collections
 import contextlib
 import copy
 import functools
 import io
 import itertools
 import math
+import wave
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import IO, Any, Protocol, Self, TypeVar
 
@@ -43,8 +45,16 @@ _MAX_CHANNELS = 16  # channels
 _READ_AHEAD = 2**17  # bytes that a fork asks for at once
 _OPPOSED = -0.5  # the correlation below which a channel counts as wired backwards
 
+
+def _decode_silence() -> None:
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        writer.writeframes(bytes(BLOCK))
+    collections.deque(AudioFile(file).decode())
+
+
 # FFmpeg believes an index, so an MP4 of 2 kB can make it take gigabytes. It opens files in forks.
-FORKS = ForkServer("FFmpeg", "import antiphon.audio.streams", cpu_seconds=10.0)
+FORKS = ForkServer("FFmpeg", "import antiphon.audio.streams", 10.0, warm_up=_decode_silence)
 FORK_MEMORY = 2**28  # bytes; a file's fork gets the file's size on top
 TOO_COSTLY = "It is damaged: reading it fails, or takes far too much memory or time."
 

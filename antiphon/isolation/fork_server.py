@@ -25,6 +25,7 @@ T = TypeVar("T")
 Callback = Callable[..., Any]
 
 _START_SECONDS = 60.0
+_SPARE_SECONDS = 1.0  # for which a call waits for a fork that is still warming up
 
 
 class ForkDied(Exception):
@@ -63,15 +64,24 @@ class ForkServer:
     """Starts when it is first needed, and again if it has died. Any thread may use it."""
 
     def __init__(
-        self, name: str, preload: str, cpu_seconds: float, setup: Callable[[], None] | None = None
+        self,
+        name: str,
+        preload: str,
+        cpu_seconds: float,
+        setup: Callable[[], None] | None = None,
+        *,
+        warm_up: Callable[[], None] | None = None,
     ) -> None:
         """`cpu_seconds` bounds each step of a call.
 
         The server runs the code `preload`, and then `setup`, which is pickled and so can carry
-        data. Neither may start a thread.
+        data. Neither may start a thread. With `warm_up`, each call's fork is made ahead of time
+        and runs that meanwhile, since forking and its page faults can outlast a short call.
         """
         self._name, self._preload, self._setup = name, preload, setup
         self._cpu_seconds = cpu_seconds
+        self._warm_up = warm_up
+        self._spare: tuple[Connection, int] | None = None  # and the process that it belongs to
         self._lock = threading.RLock()
         self._running: tuple[socket.socket, Callable[[], None]] | None = None  # and what stops it
 
@@ -81,8 +91,12 @@ class ForkServer:
 
     def fork(self, function: Callable[[Callback], Iterable[Any]], memory_bytes: int) -> Fork:
         """Begins a call as `iterate` does, for a caller that cannot wait for its steps."""
-        fork = Fork(self._name, self._connect())
+        fork = Fork(self._name, self._take_spare() or self._connect())
         fork.send((function, self._cpu_seconds, memory_bytes))
+        with self._lock, contextlib.suppress(OSError, EngineError):  # the next call can do without
+            if self._warm_up and not self._spare:
+                self._spare = self._connect(), os.getpid()
+                self._spare[0].send(self._warm_up)
         return fork
 
     def iterate(
@@ -105,9 +119,27 @@ class ForkServer:
     def close(self) -> None:
         """Stops the server. Calls that have begun go on to their end."""
         with self._lock:
+            if self._spare:
+                self._spare[0].close()
+                self._spare = None
             if self._running:
                 (_, stop), self._running = self._running, None
                 stop()
+
+    def _take_spare(self) -> Connection | None:
+        """Returns the fork that was made ahead of time, if it answers."""
+        with self._lock:
+            taken, self._spare = self._spare, None
+        if not taken:
+            return None
+        spare, owner = taken
+        with contextlib.suppress(OSError, EOFError):
+            if owner == os.getpid():
+                spare.send(None)
+                if spare.poll(_SPARE_SECONDS) and spare.recv() is None:
+                    return spare
+        spare.close()
+        return None
 
     def _connect(self) -> Connection:
         with self._lock:

@@ -44,7 +44,11 @@ def serve() -> None:
 
 def _run(caller: Connection) -> None:
     os.dup2(1, 2)  # what a library prints must not reach the server's log
-    function, cpu_seconds, memory_bytes = caller.recv()
+    if callable(call := caller.recv()):  # a warm-up, after which the fork shows that it is alive
+        call()
+        caller.send(caller.recv())
+        call = caller.recv()
+    function, cpu_seconds, memory_bytes = call
 
     def set_timers(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)  # counts work, so a busy machine is no matter

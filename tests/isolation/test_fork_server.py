@@ -73,6 +73,27 @@ def test_a_fork_server_that_was_killed_costs_no_call():
         assert len([next(begun) for _ in range(2000)]) == 2000
 
 
+def test_a_fork_that_is_made_ahead_serves_one_call_and_its_death_costs_none():
+    def pids():
+        with contextlib.closing(forks.iterate(faults.pids, MEMORY)) as call:
+            return next(call)
+
+    def only_fork():
+        deadline = time.monotonic() + 30
+        while len(children := psutil.Process(server).children()) != 1 or children[0].pid == used:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return children[0].pid
+
+    with contextlib.closing(ForkServer("A library", "pass", 60, warm_up=os.getpid)) as forks:
+        server, used = pids()
+        spare = only_fork()
+        _, used = pids()
+        assert used == spare
+        os.kill(only_fork(), signal.SIGKILL)
+        assert echoed(forks) == ["a", "b"]
+
+
 def test_a_library_that_cannot_be_loaded_is_named(capfd):
     with pytest.raises(EngineError, match="A library cannot be started"):
         echoed(ForkServer("A library", "import no_such_library", 1))
