@@ -26,6 +26,8 @@ _LEVEL_STEP = 16 * FRAME
 _NEARLY_AS_LOUD = 0.2
 _LEVEL = 0.3  # the peak to which quiet sound is raised
 _MAX_GAIN = 50.0
+_SILENCE = 10 ** (-30 / 20)  # of the loudest frame's level
+_MIN_TRIMMED_SECONDS = 1.0  # of speech; a word or two are recognised better with silence around
 
 
 def frames(seconds: float) -> int:
@@ -167,7 +169,7 @@ class Stretch:
 class Cutter:
     """Turns audio and its voice activity into stretches of speech, in order.
 
-    A recording of up to 30 s with no long pause comes out whole.
+    A recording of up to 30 s with no long pause comes out in one piece.
     """
 
     def __init__(self, cutting: Cutting) -> None:
@@ -186,7 +188,13 @@ class Cutter:
         return [stretch for stretch in iter(self._cut, None) if stretch.voiced()]
 
     def flush(self) -> list[Stretch]:
-        return [self._held] if self._held.voiced() else []
+        """Return the last stretch without its closing silence. Any sound may be a soft word."""
+        held = self._held
+        if held.spoken >= _MIN_TRIMMED_SECONDS:
+            levels = held.frame_levels
+            sound_end = int(np.flatnonzero(levels >= _SILENCE * levels.max())[-1]) + 1
+            held = held.part(0, max(held.voiced()[-1][1], sound_end) + self._padding)
+        return [held] if held.voiced() else []
 
     def _cut(self) -> Stretch | None:
         self._skip_pause()

@@ -69,7 +69,9 @@ async def repair(
     if stretch.seam:
         stretch = stretch.part(0, frames(stretch.seam - stretch.start))
     for retry in RETRIES:
-        for doubt in reversed(find_doubts(words, stretch, is_doubtful, frames(retry.reach))):
+        if not (doubts := find_doubts(words, stretch, is_doubtful, frames(retry.reach))):
+            break
+        for doubt in reversed(doubts):
             words = await _retried(words, stretch, doubt, functools.partial(attempt, retry))
     return words
 

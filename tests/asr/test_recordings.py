@@ -139,11 +139,12 @@ def test_each_word_comes_once_and_on_time_wherever_the_pauses_fall(phrases):
     assert [word.start for word in work.transcript.words] == pytest.approx(starts, abs=0.001)
 
 
-async def test_a_clip_of_thirty_seconds_is_decoded_once_and_untouched():
-    lengths = []
+@pytest.mark.parametrize(("level", "seconds"), [(0.001, 29), (0.02, 30)], ids=["silent", "soft"])
+async def test_a_clip_of_thirty_seconds_is_decoded_once_without_its_closing_silence(level, seconds):
+    lengths, end = [], silence(1.5) + np.float32(level)
     whisper = Whisper(lambda heard, seconds, _: lengths.append(seconds) or heard)
-    await transcription(whisper, silence(1.5), counting(0, 72), silence(1.5)).run()
-    assert lengths == [30]
+    await transcription(whisper, end, counting(0, 72), end).run()
+    assert lengths == [pytest.approx(seconds, abs=0.05)]
 
 
 async def test_a_loop_is_decoded_again_without_the_prompt():
