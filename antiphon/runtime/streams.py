@@ -17,8 +17,8 @@ from antiphon.engine.messages import Load
 from antiphon.models.device.machine import usable_cores
 
 _LIVE_SHARE = 0.85  # of the engine's time; nearer to all of it, passes queue behind each other
-_PARTIAL_SECONDS = 1.9  # of audio from one partial to the next, in a full server
-_MIN_STREAMS = 4  # are let in if they fit at all, as a busy moment distorts the measure
+_PARTIAL_SECONDS = 2.2  # of audio for each partial in a full server; a final follows the last
+_MIN_STREAMS = 4  # are let in if they fitted at the start, as a busy moment distorts the measure
 _MIN_COST = 1e-4
 _QUIET_SECONDS = 30.0  # after which a stream in which nobody speaks gives up its place
 _MEMORY_SECONDS = 300.0  # of audio, over which an old cost is forgotten
@@ -28,7 +28,7 @@ _TRIAL_SECONDS, _SENTENCE_SECONDS = 4, 6  # of audio in an average pass; from on
 _FRAMES_COST = 0.015  # of a core, for a stream's frames, with the time that they stall the engine
 _TRIALS = 4  # the first may have to wait for its memory, and any for the machine
 _TRIALS_SECONDS = 1.5  # after which a long trial is steady enough
-_SLOW = 0.5  # a stream's cost at which a final comes about a second after the speech
+_SLOW = 0.4  # a stream's cost at which a final comes about a second after the speech
 _NEARLY_FULL = 0.75  # of the capacity
 _LATE_SECONDS, _RECENT_SECONDS = 1.0, 10.0  # a wait for a final; how long it says anything
 
@@ -133,7 +133,7 @@ class LiveStreams:
 
     @property
     def _min_capacity(self) -> int:
-        return min(_MIN_STREAMS, max(1, int(1 / self._guess)))
+        return min(_MIN_STREAMS, max(1, int(_LIVE_SHARE / self._guess)))
 
     def _is_late(self, now: float) -> bool:
         """Return whether most streams have just had to wait for a final, whatever the cause."""

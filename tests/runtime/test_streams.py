@@ -43,7 +43,7 @@ def test_room_is_kept_for_enough_partials_however_many_there_are_now(partials_a_
     streams = LiveStreams(0.01)
     for turn in range(1, 500):
         partials = turn * partials_a_turn
-        streams.learn(8.0, 0, spent(8 * 0.02 * turn, partials=0.095 * partials), partials)
+        streams.learn(8.0, 0, spent(8 * 0.02 * turn, partials=0.11 * partials), partials)
     assert streams.capacity(0, spent()) == capacity(0.02 + 0.05)
 
 

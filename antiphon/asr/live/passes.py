@@ -4,6 +4,7 @@ A window is decoded again and again as it grows, for partials, and once more whe
 """
 
 import dataclasses
+import math
 from typing import Any
 
 from antiphon.asr.context import SpeechHistory
@@ -20,7 +21,10 @@ from antiphon.audio.vad import FRAME
 from antiphon.engine.messages import Urgency
 
 _FIRST_PARTIAL = samples_in(0.25)  # of speech
-_CONTENDED_PARTIAL = samples_in(1.25)  # of new audio, while other streams wait for the engine
+_OVERDUE = samples_in(1.7)  # of new audio, after which a partial joins other streams' queue
+_NEAR_CHECKPOINT = samples_in(0.7)  # within which a partial on a shared engine would only delay it
+_SHARED_SECONDS = 10.0  # for which another stream's pass marks the engine as shared
+_LIVE = Urgency.FINAL, Urgency.PARTIAL
 
 
 class Passes:
@@ -36,13 +40,22 @@ class Passes:
         self._draft: list[int] = []
         self._timer: Timer | None = None
         self._decoded_to = self._checkpoint = self._cached = 0
-        self._partial_began = 0.0
+        self._partial_began, self._shared_until = 0.0, -math.inf
 
     @property
     def jobs(self) -> list[AsrJob[Any]]:
         speakers = self.final.speakers if self.final else None
         jobs = self.partial, self.final, speakers, self._timer
         return [job for job in jobs if job and not job.done]
+
+    @property
+    def may_speculate(self) -> bool:
+        """Whether a final is worth a guess. Without turn detection, few pauses are the last."""
+        return not (self._router.contended if self.config.turns else self._others_decode)
+
+    @property
+    def _others_decode(self) -> bool:
+        return sum(map(self._router.passes_open, _LIVE)) > bool(self.partial)
 
     def open(self, window: Window) -> None:
         """Drop all work on the present window, and go on with this one."""
@@ -56,8 +69,7 @@ class Passes:
             self._decoded_to = max(endpointer.onset, self.window.start) + _FIRST_PARTIAL
         self.final, self.window.speech_end = None, endpointer.end
         self.window.certain |= endpointer.certain
-        length = endpointer.position - self.window.start
-        self._checkpoint = self._router.checkpoint(length, self._options(), self._language)
+        self._checkpoint = self._checkpoint_by(endpointer.position)
 
     def start_partial(self, position: int, now: float) -> None:
         """Start a partial if one is due. One to a new checkpoint always is, as finals need it."""
@@ -65,7 +77,7 @@ class Passes:
             return
         if self._checkpoint > self._cached:
             position, self._cached = self.window.start + self._checkpoint, self._checkpoint
-        elif not self._is_worth_a_partial(position):
+        elif not self._is_worth_a_partial(position, now):
             return
         elif (delay := self.pacing.delay(now)) > 0:
             if not self._timer or self._timer.done:
@@ -119,10 +131,21 @@ class Passes:
         cutting = Cutting(threshold=threshold_of(self.config.turns))
         return Stretch(0, self._audio.read(start, end), self._audio.voice(start, end), cutting)
 
-    def _is_worth_a_partial(self, position: int) -> bool:
+    def _is_worth_a_partial(self, position: int, now: float) -> bool:
+        """Partials between checkpoints fill the engine's idle time, until words are overdue."""
+        if others := self._others_decode:
+            self._shared_until = now + _SHARED_SECONDS
         wanted = self.window.certain and (self.config.partials or self.config.sentences)
-        interval = _CONTENDED_PARTIAL if self._router.contended else FRAME
-        return wanted and position - self._decoded_to >= interval and not self._router.crowded
+        if not wanted or position - self._decoded_to < (_OVERDUE if others else FRAME):
+            return False
+        if now < self._shared_until:
+            soon = self._checkpoint_by(position + _NEAR_CHECKPOINT)
+            return soon == self._checkpoint and not self._router.crowded
+        return True
+
+    def _checkpoint_by(self, position: int) -> int:
+        length = position - self.window.start
+        return self._router.checkpoint(length, self._options(), self._language)
 
     def _pass(self, end: int, *, final: bool, times: bool) -> DecodeJob:
         config, window = self.config, self.window

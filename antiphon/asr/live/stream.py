@@ -55,7 +55,7 @@ class StreamState:
         self.awaited: AsrJob[Any] | None = None
         self._inputs: deque[Step[None]] = deque()
         self._config, self._follower, self._has_turn_model = config, follower, has_turn_model
-        self._audio, self._router = AudioBuffer(), router
+        self._audio = AudioBuffer()
         self._passes = Passes(self._audio, config, router)
         self._endpointer, self._vad_state = Endpointer(), VoiceState()
         self._gate, self._ungated_state = EchoGate(), VoiceState()
@@ -217,7 +217,7 @@ class StreamState:
             window.skip_to(endpointer.position - _MAX_PADDING)
         elif window.is_over(endpointer.position):
             yield from self._close_window(endpointer.position)
-        elif not self._router.contended:
+        elif self._passes.may_speculate:
             self._passes.start_speculative_final(endpointer)
         yield from self._detect_turn()
 

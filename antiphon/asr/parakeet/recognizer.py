@@ -39,6 +39,7 @@ _LAST_WORD_SECONDS = 0.2, 0.4
 _MAX_SECONDS_WITH_CONTEXT = 20.0  # the encoder takes 30 in all
 # At this level the spectrogram's floor hides digital silence, which would skew its statistics.
 _PEAK = 0.1
+_LIVE_FRAMES = 42  # in an average live pass: a block with its lookahead, or a little less
 _LIVE_SHARE = 0.4  # of a whole batch, since all who are in one wait for its end
 
 
@@ -77,15 +78,16 @@ class ParakeetRecognizer(Recognizer):
         return tasks.samples_for(blocks) if blocks else 0
 
     async def calibrate(self, silence: Samples) -> None:
-        await self.run(DecodeTask(silence, Rules()), Urgency.FINAL)
+        await self.run(DecodeTask(silence[: _LIVE_FRAMES * STRIDE], Rules()), Urgency.FINAL)
 
     async def _words(self, stretch: Stretch, rules: Rules, options: Options, prior: Prior) -> Words:
         if any(prior.context.lengths) and stretch.seconds < _MAX_SECONDS_WITH_CONTEXT:
             return await self._in_context(stretch, prior.context, rules, options.urgency)
-        async with prior.cache.lock if prior.cache else contextlib.nullcontext():
-            # Blocks cost a word now and then, so a final does without them while that is quick.
-            in_blocks = prior.checkpoint and (options.partial or not is_short(stretch))
-            cached = self._cached(prior.cache) if prior.cache and in_blocks else None
+        # Blocks cost a word now and then, so a final does without them while that is quick.
+        in_blocks = prior.checkpoint and (options.partial or not is_short(stretch))
+        cache = prior.cache if in_blocks else None
+        async with cache.lock if cache else contextlib.nullcontext():
+            cached = self._cached(cache) if cache else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
             task = DecodeTask(_with_end_silence(stretch), rules, blocks, rest, peak=_PEAK)

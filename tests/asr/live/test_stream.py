@@ -14,8 +14,9 @@ from antiphon.asr.live.jobs import DecodeJob, VadJob
 from antiphon.asr.live.stream import StreamState
 from antiphon.asr.router import Router
 from antiphon.asr.transcript import text_of
+from antiphon.engine.messages import Urgency
 from tests import fakes
-from tests.asr.scripted import FOX, Scripted
+from tests.asr.scripted import FOX, Scripted, written
 from tests.support import silence
 
 TURNS = StreamConfig(TurnDetection(), language="en")
@@ -85,6 +86,27 @@ def test_a_turn_s_context_is_the_speech_before_it_without_the_pauses_and_is_boun
     assert text_of(list(fakes.words_in(contexts[1].before))).strip() == FOX
     assert len(contexts[0].before) == 0 and len(contexts[1].before) < 4 * 16_000
     assert max(len(run.prior.history.samples) for run in player.final_passes) == 6 * 16_000
+
+
+@pytest.mark.parametrize(("logprob", "contexts"), [(-0.01, [False]), (-0.15, [False, True])])
+def test_a_sentence_gets_its_context_only_if_it_is_unsure_alone(logprob, contexts):
+    player = Player(fault=lambda words, _: written(text_of(words), logprob))
+    player.play(fakes.hum(FOX), silence(2))
+    earlier = len(player.final_passes)
+    player.play(fakes.hum(FOX), silence(2))
+    assert [any(run.prior.context.lengths) for run in player.final_passes[earlier:]] == contexts
+
+
+def test_beside_other_streams_partials_come_only_at_checkpoints_or_when_words_are_overdue():
+    def partials(others):
+        player = Player(checkpoint=lambda samples: samples // 30_720 * 30_720 * (samples >= 61_440))
+        player.model.passes_open[Urgency.PARTIAL] = others
+        player.random.random = lambda: 0  # so each job is finished at once
+        player.play(fakes.hum(" ".join(fakes.WORDS * 2)), chunk=1_024)
+        return [run.stretch.seconds for run in player.model.passes]
+
+    assert partials(others=1) == pytest.approx([2, 3.84, 5.76, 7.68], abs=0.1)
+    assert len(partials(others=0)) > 20
 
 
 def test_the_context_of_a_cut_window_ends_where_the_next_window_begins():
