@@ -23,6 +23,7 @@ RUNS = {
     "voice": ("voice", "P"),
     "kokoro": ("kokoro", "ONNX Runtime"),
     "chat": ("chat", "llama.cpp"),
+    "loading": ("loading", ""),
     "footprint": ("footprint", ""),
 }
 

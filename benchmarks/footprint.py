@@ -30,11 +30,11 @@ async def load(target: Target) -> None:
 def main() -> None:
     with support.serve(*sys.argv[1:]):  # the first start packs the weights
         pass
-    started = time.monotonic()
     with support.serve(*sys.argv[1:]) as server:
-        common.report("A second start, until healthy", time.monotonic() - started, "s")
         process = psutil.Process(server.process.pid)
-        common.report("Resident memory at the start", process.memory_info().rss / 1e6, "MB")
+        common.report(
+            "Resident memory with the usual models", process.memory_info().rss / 1e6, "MB"
+        )
         asyncio.run(load(Target(server.url)))
         time.sleep(2)
         common.report("Resident memory after load", process.memory_info().rss / 1e6, "MB")

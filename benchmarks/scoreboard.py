@@ -177,7 +177,6 @@ ROWS = {
         thinned=2,
     ),
     "Meetings": Row(_kinds("ami-meetings"), [wer], thinned=2),
-    "Other languages": Row(_kinds("other-languages"), [mistagged], {}, [uploaded], 4),
     "Music and noise": Row(sets.noises, [with_text]),
     "Music and noise, with terms": Row(sets.noises, [with_text], _TERMS),
 }

@@ -33,6 +33,7 @@ from tests import support
 from tests.realtime import wire
 
 WAYS = {
+    "default": ("auto", "SmolLM3-3B, in int4"),
     "whisper-base": (common.WHISPER, None),
     "whisper-small": ("openai/whisper-small", None),
     "SmolLM2-360M": (common.PARAKEET, "HuggingFaceTB/SmolLM2-360M-Instruct"),
@@ -60,7 +61,8 @@ def score_ways(names: Sequence[str]) -> None:
     for name in names:
         speech, chat = WAYS[name]
         languages = ["all" if chat else "none"]
-        with Transcriber(speech, chat_model=chat, translation_languages=languages) as models:
+        chosen = {"chat_model": chat, "translation_languages": languages}
+        with Transcriber(speech, **{} if name == "default" else chosen) as models:
             for title, pairs in sets.items():
                 if chat or pairs[0].target == "en":
                     texts = [_translated(models, pair) for pair in pairs]

@@ -100,7 +100,10 @@ def serve(*flags, env=None, python=None, within=contextlib.nullcontext):
     arguments = ["serve", "--port", "0", *map(str, flags)]
     forks = "PYTEST_CURRENT_TEST" in os.environ and not (python or env)
     # A busy machine must not make the server refuse a test's streams.
-    env = os.environ | {"ANTIPHON_MAX_LIVE_STREAMS": "256"} | (env or {})
+    usual = {"ANTIPHON_MAX_LIVE_STREAMS": "256"}
+    if "PYTEST_CURRENT_TEST" not in os.environ:  # nor may a benchmark meet a model that loads
+        usual |= {"ANTIPHON_EAGER_MODELS": "1", "ANTIPHON_MAX_MODEL_WAIT_SECONDS": "3600"}
+    env = os.environ | usual | (env or {})
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "server.log")
         with log_path.open("w") as log:
