@@ -6,8 +6,9 @@ from typing import Self, TypeVar
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.decoding import Decoded as Decoded
-from antiphon.asr.decoding import Decoding, first_for, known_to
+from antiphon.asr.decoding import Decoding, first_for
 from antiphon.asr.dictation import apply_dictation, check_language
+from antiphon.asr.identification import known_to
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.recognizer import Options, Prior, Recognizer

@@ -13,15 +13,17 @@ from antiphon import Transcriber
 from antiphon.asr.language.tracker import is_written_in
 from antiphon.audio.files import AudioFile
 from antiphon.config.models import SpeechArgs
+from antiphon.runtime.defaults import SMALL
 from tests.support import corpus, silence, words
 
 pytestmark = pytest.mark.slow
 
+PAIR = ",".join(SpeechArgs().models)  # the defaults that do not load on demand
 NAMES = "Kubernetes, Grafana, Anneliese, PostgreSQL, Terraform, Siobhan"
 KINDS = "librispeech-clean", "multilingual", "telephone", "short", "nonspeech"
 
 
-@pytest.fixture(scope="module", params=[SpeechArgs.speech_model, "openai/whisper-base"])
+@pytest.fixture(scope="module", params=[PAIR, "openai/whisper-base"])
 def transcriber(request):
     corpus()
     with Transcriber(request.param) as loaded:
@@ -140,7 +142,7 @@ def fault(name):
         return np.concatenate([*AudioFile(file).blocks(), silence(1)])
 
 
-by_default = pytest.mark.parametrize("transcriber", [SpeechArgs.speech_model], indirect=True)
+by_default = pytest.mark.parametrize("transcriber", [PAIR], indirect=True)
 
 
 @by_default
@@ -199,3 +201,16 @@ def test_loud_sound_without_words_is_marked(transcriber):
     transcript = transcriber.transcribe(joined("6241-61943-0019", music, "2428-83705-0031", 9))
     [(start, end)], first = transcript.untranscribed, len(load("6241-61943-0019")) / 16_000
     assert (start, end) == pytest.approx((first, first + 20), abs=1.5)
+
+
+def test_a_foreign_sentence_goes_to_the_large_model_and_english_beside_it_does_not():
+    hindi, (first, quick) = recording("languages/common_voice_hi_23901989.mp3"), SpeechArgs().models
+    with Transcriber(f"{first},{SMALL},{quick}") as transcriber:
+        for language in (None, "hi"):
+            heard = transcriber.transcribe(hindi, language=language)
+            assert (heard.language, heard.model) == ("hi", SMALL)
+            assert re.search("[\u0900-\u097f]{3}", heard.text) and not re.search(
+                "[a-z]", heard.text
+            )
+        both = transcriber.transcribe(fault("english-then-mandarin"))
+    assert {(each.language, each.model) for each in both.segments} == {("en", first), ("zh", SMALL)}

@@ -107,3 +107,52 @@ async def test_only_a_brief_sound_far_below_the_voice_is_line_noise(loudness, bu
     prior = Prior(history=SpeechHistory().after(stretch_of(samples), words))
     decoded = await router.decode(stretch_of(fakes.hum(text)), Options(), prior)
     assert [word.text.strip() for word in decoded.words] == (text.split() if kept else [])
+
+
+class TestWithALargeModel:
+    """The quick model names the language, and the large one writes what the first cannot."""
+
+    @staticmethod
+    def trio(quick, large, **narrow):
+        codes = ["en", "de", "ja"]
+        wide = Scripted("large", codes, sound=large), Scripted("quick", codes, sound=quick)
+        return Router([Scripted("narrow", ["en", "de"], **narrow), *wide])
+
+    async def test_sure_english_never_reaches_it(self):
+        router = self.trio(sounds_like("en"), sounds_like("ja"), fault=lambda *_: GARBLED)
+        [(_, language)] = await decode(router)
+        assert language == "en" and not router.members[1].passes
+
+    @pytest.mark.parametrize("spoken", ["ja", "en"])
+    async def test_it_settles_a_doubt_with_the_pass_that_writes(self, spoken):
+        router = self.trio(sounds_like("en", 0.4), sounds_like(spoken), fault=lambda *_: GARBLED)
+        large = router.members[1]
+        large.fault = lambda *_: written("今日は とても 良い 天気 です ね そう 思い ます")
+        large.hypothesis = in_language(large, spoken)
+        [(writer, language)] = await decode(router)
+        assert (language, writer == "large", len(large.passes)) == (spoken, spoken == "ja", 1)
+
+    async def test_the_quick_model_never_fills_its_gaps(self):
+        router = self.trio(sounds_like("ja"), sounds_like("ja"))
+        router.members[1].fault = lambda *_: ()
+        assert not await decode(router, language="ja") and not router.members[2].passes
+
+    async def test_a_partial_does_not_load_it_on_a_guess_and_stays_tentative(self):
+        router = self.trio(sounds_like("ja"), sounds_like("ja"), fault=lambda *_: GARBLED)
+        guess = await router.decode(STRETCH, Options(partial=True), Prior())
+        assert guess.words and not guess.sure and not router.members[1].passes
+        assert await decode(router, held="ja", partial=True) == [("large", "ja")]
+
+    async def test_english_beside_a_foreign_passage_stays_with_the_first(self):
+        def by_words(samples):
+            said = {word.text.strip() for word in fakes.words_in(samples)}
+            return sounds_like("ja" if "kitchen" in said else "en", 0.998)(samples)
+
+        router = self.trio(by_words, by_words)
+        both = stretch_of(fakes.tones("please turn on kitchen light", 0.5, FOX))
+        assert await decode(router, "ja", both) == [("large", "ja"), ("narrow", "en")]
+
+
+def in_language(member, language):
+    hypothesis = member.hypothesis
+    return lambda *pass_: dataclasses.replace(hypothesis(*pass_), language=language)

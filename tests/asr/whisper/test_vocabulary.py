@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.language.scripts import in_script
 from antiphon.asr.transcript import Hypothesis, Piece
 from antiphon.asr.whisper.hallucinations import is_looping, without_loop
 from antiphon.asr.whisper.vocabulary import group_words
@@ -67,3 +68,11 @@ def test_a_loop_of_a_long_period_is_one_too_though_its_rounds_differ():
     pieces = [Piece(0, f" {w}".encode(), 0.0) for w in f"{sentence} {sentence} and so".split()]
     hurried = Hypothesis(group_words(pieces, "en"), "en", seconds=8)
     assert without_loop(hurried).text == f" {sentence}"
+
+
+@pytest.mark.parametrize(
+    ("language", "text"), [("zh", "汉语"), ("zh-Hant", "漢語"), ("ja", "漢语")]
+)
+def test_chinese_is_simplified_unless_traditional_is_asked_for(language, text):
+    words = group_words(bytewise("漢语".encode()), "zh")
+    assert "".join(word.text for word in in_script(words, language)) == text
