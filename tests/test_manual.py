@@ -12,6 +12,7 @@ from antiphon.chat.grammars import MAX_CALLS, MAX_GRAMMAR_CHARACTERS
 from antiphon.chat.params import MAX_CHOICES
 from antiphon.cli.main import main
 from antiphon.config.transcription import MAX_BEAMS
+from antiphon.engine.messages import Load
 from antiphon.runtime.streams import LiveStreams, slow_machine_warning
 from benchmarks import manual
 from tests.support import ROOT, speak
@@ -104,8 +105,11 @@ def test_streams_are_admitted_as_stated():
     percent = int(re.search(r"would take (\d+)% of the engine", page)[1])
     assert LiveStreams(cost=0.00999).idle_capacity == percent
     fewest = int(re.search(r"always admits (\d+) streams if", page)[1])
-    costs = (1 / fewest, 1 / fewest + 0.01, 2)
-    assert [LiveStreams(cost).idle_capacity for cost in costs] == [fewest, fewest - 1, 1]
+    share = percent / 100
+    for cost, admitted in (0.01, fewest), (share / fewest + 0.01, fewest - 1), (2, 1):
+        streams = LiveStreams(cost)
+        streams.learn(3600, 0, Load({}, 0, {"speech": 3600 * 5}))  # the machine has slowed down
+        assert streams.idle_capacity == admitted
 
 
 def test_a_run_replaces_the_last_one_s_table_and_keeps_the_prose():

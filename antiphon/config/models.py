@@ -32,6 +32,9 @@ def whisper_id(name: str) -> str:
     return name
 
 
+CACHE_WINDOWS = 16  # a Whisper's by default, and the fewest that Parakeet has by default
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadingArgs:
     """Loading and unloading models."""
@@ -72,9 +75,10 @@ class SpeechArgs:
         "auto pads the finals of any model on which the tail has not been measured",
         choices=("auto", "tail", "padded"),
     )
-    encoder_cache_windows: int = option(
-        16,
-        "each model's room for encoded audio, in windows of 30 s; uploads may take half",
+    encoder_cache_windows: int | None = option(
+        None,
+        "the first speech model's room for encoded audio: Whisper's windows of 30 s (default: 16), "
+        "or Parakeet's live streams (default: what fits in a tenth of the memory)",
         ge=2,
     )
 

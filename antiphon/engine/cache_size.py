@@ -1,6 +1,7 @@
 """Sizes the chat model's KV cache, and the context that it allows."""
 
 import logging
+import weakref
 from typing import NamedTuple
 
 import psutil
@@ -19,6 +20,9 @@ _MIN_BYTES = 320 * 2**20  # on a CPU, however short the context or tight the mem
 _CONTEXT_SHARE, _PREFIX_SHARE = 0.5, 0.125
 _ROUND_TOKENS = 1024  # so that a context does not differ by a few tokens from start to start
 
+# By its owner, the GPU memory that a model takes only as it serves, such as its streams' state.
+set_aside = weakref.WeakKeyDictionary[object, int]()
+
 
 class CacheSize(NamedTuple):
     length: int  # tokens in a context
@@ -34,7 +38,11 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
     free, total = torch.cuda.mem_get_info()
     allowed = int(args.gpu_memory_utilization * total) - torch.cuda.memory_reserved()
     working = _WORKING_BYTES + args.max_num_batched_tokens * vocab_size * _BYTES_PER_LOGIT
-    return max(min(allowed, free) - working, 0)
+    return max(min(allowed, free) - working - sum(set_aside.values()), 0)
+
+
+def memory_of(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else usable_memory()
 
 
 def fit_cache(

@@ -106,7 +106,6 @@ class Engine:
 
     models: dict[str, Mapping[str, Any]]  # what each worker says, or last said, of itself
     first_workers: dict[str, Worker]  # those of the `loaders`
-    load: Load  # as of the last step
 
     def __init__(self, args: EngineArgs, loaders: Mapping[str, Loader]) -> None:
         # Each caller has one command here and perhaps its abort, so admission bounds the queue.
@@ -123,6 +122,11 @@ class Engine:
         )
         self._thread.start()
         started.result()
+
+    @property
+    def load(self) -> Load:
+        """The engine's load as of its last step."""
+        return self._load
 
     @property
     def alive(self) -> bool:
@@ -235,7 +239,7 @@ class Engine:
         # The first models load here: OpenMP keeps a team of threads for each thread that uses it.
         try:
             core = EngineCore(args, loaders)
-            self.models, self.load = core.describe(), core.load()
+            self.models, self._load = core.describe(), core.load()
             self._controls, self.first_workers = core.controls, dict(core.workers)
         except BaseException as error:
             started.set_exception(error)
@@ -278,7 +282,7 @@ class Engine:
         while True:
             while not (self._inbox.empty() and core.busy):  # `busy` looks at all the work
                 if self._inbox.empty():
-                    self.load = core.load()
+                    self._load = core.load()
                 if (command := self._inbox.get()) is None:
                     return
                 self._step = next(steps)
@@ -286,7 +290,7 @@ class Engine:
                 self._step = None
             self._step = next(steps)
             outputs = core.step(interrupted=lambda: not self._inbox.empty())
-            self._step, self.load = None, core.load()
+            self._step, self._load = None, core.load()
             self._deliver(outputs)
             del outputs  # it may hold a worker that has been taken out
 

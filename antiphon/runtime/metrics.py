@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from antiphon.config.engine import EngineArgs
-from antiphon.engine.client import Engine
 from antiphon.engine.messages import Generate, Tokens
+from antiphon.engine.split import SplitEngine
 from antiphon.engine.worker import Loader
 
 REGISTRY = CollectorRegistry()  # apart from that of an application which mounts this one
@@ -78,14 +78,18 @@ _WRITTEN = _histogram(
 )
 
 
-class MeteredEngine(Engine):
+class MeteredEngine(SplitEngine):
     """Times the requests of the chat model. Passes over speech are not requests, and go untimed."""
 
     def __init__(
-        self, args: EngineArgs, loaders: Mapping[str, Loader], names: Mapping[str, str]
+        self,
+        args: EngineArgs,
+        loaders: Mapping[str, Loader],
+        names: Mapping[str, str],
+        apart: Collection[str] = (),
     ) -> None:
         """`names` replace those of the models with these keys, which become their `source`."""
-        super().__init__(args, loaders)
+        super().__init__(args, loaders, apart)
         self._names = names
         for key, facts in self.models.items():
             self.describe(key, facts)

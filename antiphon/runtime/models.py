@@ -19,6 +19,7 @@ from antiphon.chat.remote.client import RemoteChat
 from antiphon.chat.replies import ReplyBackend
 from antiphon.config.settings import Settings
 from antiphon.diarize.diarizer import Diarizer
+from antiphon.engine.loading import platform_for
 from antiphon.engine.messages import Urgency
 from antiphon.errors import ModelUnavailable, RequestError, StartupError
 from antiphon.models import text_language
@@ -53,7 +54,7 @@ class Models(PerCaller):
         with contextlib.ExitStack() as stack:
             if "speech" in keyed:
                 threading.Thread(target=text_language.load).start()  # beside the first models
-            self.engine = MeteredEngine(settings.engine, loaders, names)
+            self.engine = MeteredEngine(settings.engine, loaders, names, _on_cpu(settings, keyed))
             stack.callback(self.engine.close)
             self.manager = ModelManager(settings, self.engine, keyed, self._in_finals)
             stack.callback(self.manager.close)
@@ -182,3 +183,9 @@ class Models(PerCaller):
                 order = realtime_first(order)
             self._voices[keys] = Voices(order)
         return self._voices[keys].for_caller(self.caller)
+
+
+def _on_cpu(settings: Settings, specs: Mapping[str, ModelSpec]) -> list[str]:
+    """Return the keys of the models that stay on the CPU while the others are on a GPU."""
+    voices = [key for key, spec in specs.items() if spec.kind == "voice"]
+    return voices if voices and platform_for(settings.engine).device.type != "cpu" else []

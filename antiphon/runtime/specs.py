@@ -13,7 +13,7 @@ from antiphon.asr.language.codes import EVERY_LANGUAGE
 from antiphon.asr.registry import FAMILIES, family_of
 from antiphon.chat.model import ChatModel
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import AUTO_MODEL, NO_MODEL, ChatArgs, VoiceArgs
+from antiphon.config.models import AUTO_MODEL, CACHE_WINDOWS, NO_MODEL, ChatArgs, VoiceArgs
 from antiphon.config.settings import Settings
 from antiphon.diarize.models import SpeakerNetworks, fetch_networks
 from antiphon.engine.client import Engine
@@ -108,7 +108,11 @@ def _speech_specs(settings: Settings, runs: Callable[[str], bool]) -> Iterator[M
     def spec(id: str, policy: LoadPolicy = LoadPolicy.AT_START) -> ModelSpec:
         is_named = policy is LoadPolicy.AT_START
         worker, recognizer = family_of(id, engine) if is_named else FAMILIES["whisper"]
-        load = partial(worker, dataclasses.replace(args, speech_model=id))
+        windows = args.encoder_cache_windows
+        if windows and id != args.models[0]:  # it takes only a share of the streams
+            windows = min(windows, CACHE_WINDOWS)
+        own = dataclasses.replace(args, speech_model=id, encoder_cache_windows=windows)
+        load = partial(worker, own)
         fetch = partial(_fetch_checkpoint, id, engine)
         facts = None if is_named else _whisper_facts(id)
         size = _weight_bytes(engine)

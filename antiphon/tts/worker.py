@@ -1,6 +1,7 @@
 """What the voices' workers share: short steps in the engine, and sound as soon as there is any.
 
-They run on the engine's thread, where they cannot fight the other models for cores.
+They run on the engine's thread, where they cannot fight the other models for cores. Beside a GPU
+they have a thread of their own.
 """
 
 from collections.abc import Iterator, Sequence

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import types
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import torch
 from antiphon.asr.whisper.tasks import Align
 from antiphon.audio.mel import LogMel
 from antiphon.config.engine import EngineArgs
+from antiphon.engine import cache_size
 from antiphon.engine.cache_size import spare_bytes
 from antiphon.engine.messages import Compute
 from antiphon.errors import StartupError
@@ -97,6 +99,7 @@ def gpu(monkeypatch):
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, answer)
     monkeypatch.setattr(platform, "check", check)
+    cache_size.set_aside.clear()  # of other tests' models that are not yet collected
     monkeypatch.delenv("ANTIPHON_KERNELS", raising=False)
     yield state
     platform._triton_kernels.cache_clear()
@@ -139,3 +142,17 @@ def test_mps_runs_the_reference_in_float16(monkeypatch):
 def test_the_cache_takes_what_the_share_and_other_processes_leave(gpu, utilization, free, spare):
     gpu.free, args = free * GIB, EngineArgs(gpu_memory_utilization=utilization)
     assert round(spare_bytes(torch.device("cuda"), args, vocab_size=1000) / GIB) == spare
+
+
+def test_the_cache_leaves_room_for_parakeet_s_streams(gpu, monkeypatch, tmp_path):
+    def spare():
+        return spare_bytes(torch.device("cuda"), EngineArgs(), vocab_size=1000)
+
+    before, config = spare(), dummies.SMALL_PARAKEET
+    monkeypatch.setattr(
+        dummies, "engine_for", partial(dummies.engine_for, speech={"encoder_cache_windows": 1000})
+    )
+    with meta.Crossings():
+        core = meta.engine(monkeypatch, tmp_path, config, meta.Unlaunched())
+    keys_and_values = 2 * 240 * config["encoder_config"]["hidden_size"] * 2  # bytes
+    assert core.workers and 1 <= (before - spare()) / (1000 * keys_and_values) <= 2

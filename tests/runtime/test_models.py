@@ -1,12 +1,18 @@
 """Routes and sessions over models that the server has never heard of."""
 
 import base64
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from antiphon import Transcriber
 from antiphon.asr.registry import FAMILIES, Family
 from antiphon.audio import pcm
+from antiphon.config.settings import Settings
+from antiphon.runtime.specs import LoadPolicy, specs_of
 from tests import fakes
 from tests.media import sound_file
 from tests.realtime.wire import COMPLETED, listening
@@ -68,3 +74,34 @@ def test_one_registration_serves_a_new_kind_of_checkpoint(tmp_path, monkeypatch)
     monkeypatch.setattr("antiphon.runtime.models.VoiceDetector", fakes.Loudness)
     with Transcriber(tmp_path) as transcriber:
         assert transcriber.transcribe(sound_file(fakes.hum(FOX))).text == FOX
+
+
+@pytest.mark.parametrize("policy", [LoadPolicy.AT_START, LoadPolicy.ON_DEMAND])
+def test_beside_a_gpu_a_clause_holds_up_no_other_model(monkeypatch, policy):
+    class Slow(fakes.ToneWorker):
+        def compute(self, assignments):
+            begun.set()
+            assert transcribed.wait(30)
+            return super().compute(assignments)
+
+    begun, transcribed = threading.Event(), threading.Event()
+    gpu = SimpleNamespace(device=torch.device("cuda"))
+    monkeypatch.setattr("antiphon.runtime.models.platform_for", lambda _: gpu)
+    voice = fakes.spec("voice", "hum")._replace(load=lambda _: Slow("hum"), policy=policy)
+    with fakes.client(fakes.spec("speech", "tones"), voice) as http, ThreadPoolExecutor() as pool:
+        order = {"input": FOX, "voice": "hum", "model": "tts-1", "response_format": "wav"}
+        speech = pool.submit(http.post, "/v1/audio/speech", json=order)
+        assert begun.wait(30)
+        for sound in (lambda: sound_file(fakes.hum(FOX)), lambda: speech.result().content):
+            assert (
+                http.post("/v1/audio/transcriptions", files={"file": sound()}).json()["text"] == FOX
+            )
+            transcribed.set()
+
+
+def test_room_for_many_streams_is_the_first_speech_model_s_alone(monkeypatch):
+    monkeypatch.setattr("antiphon.runtime.specs.family_of", lambda *_: FAMILIES["parakeet_tdt"])
+    options = {"encoder_cache_windows": 1000, "chat_model": "none", "voice": ["none"]}
+    specs = [spec for spec in specs_of(Settings.from_options(options)) if spec.kind == "speech"]
+    first, *others = (spec.load.args[0].encoder_cache_windows for spec in specs)
+    assert first == 1000 and set(others) == {16}

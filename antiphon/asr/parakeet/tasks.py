@@ -14,11 +14,12 @@ MAX_FRAMES = 30 * SAMPLE_RATE // STRIDE + 16
 # A block is frozen by a pass that also encodes what follows it. The model was not trained for this,
 # and with less lookahead it drops phrases.
 BLOCK, LOOKAHEAD = 24, 24  # frames
+MAX_BLOCKS = 10  # of a stream, which bounds its state; its window is cut before it has more
 
 
 def blocks_in(samples: int) -> int:
     """Return how many blocks of so much audio can be frozen."""
-    return max(0, (samples // STRIDE - LOOKAHEAD) // BLOCK)
+    return min(max(0, (samples // STRIDE - LOOKAHEAD) // BLOCK), MAX_BLOCKS)
 
 
 def samples_for(blocks: int) -> int:

@@ -15,16 +15,19 @@ from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.audio.mel import NormalizedLogMel
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import SpeechArgs
+from antiphon.config.models import CACHE_WINDOWS, SpeechArgs
 from antiphon.engine import loading
+from antiphon.engine.cache_size import memory_of, set_aside
 from antiphon.engine.control.memory import ModelMemory
 from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.worker import Assignment, Steps, Worker
+from antiphon.models.device.platform import Platform
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.parakeet.conformer import EncoderCache, EncoderInput
 from antiphon.models.parakeet.model import Head, Parakeet
 
 _BATCH_FRAMES = {"cpu": 400, "cuda": 8_000}  # beyond which batching gains nothing
+_STREAMS_SHARE, _MAX_STREAMS = 0.1, 4096  # of the memory, for streams' state by default
 _SILENT = 1e-4
 _MAX_WAITING = 2  # blocks
 
@@ -48,7 +51,11 @@ class ParakeetWorker(Worker):
         self.model = model = Parakeet(config, platform, MAX_FRAMES)
         loading.load_weights(model.weights, source, folder, args, mapped=True)
         self._mel = NormalizedLogMel(config["encoder_config"]["num_mel_bins"], platform.device)
-        streams = speech.encoder_cache_windows
+        each = _stream_bytes(config, platform)
+        fitting = int(_STREAMS_SHARE * memory_of(platform.device) / each)
+        streams = speech.encoder_cache_windows or min(max(fitting, CACHE_WINDOWS), _MAX_STREAMS)
+        if platform.device.type != "cpu":
+            set_aside[self] = streams * each
         self.capacity = Capacity(
             block_size=MAX_FRAMES, context_blocks=streams, max_context_length=MAX_FRAMES
         )
@@ -144,6 +151,13 @@ class ParakeetWorker(Worker):
             (_frozen(before, after) if input.freeze else after)._replace(ahead=search.result)
             for input, before, after, search in zip(inputs, known, decoded, onwards, strict=True)
         ]
+
+
+def _stream_bytes(config: Mapping[str, Any], platform: Platform) -> int:
+    """Return the most that a stream keeps: each layer's keys and values, and a little more."""
+    encoder = config["encoder_config"]
+    rows = (2 * encoder["num_hidden_layers"] + 2) * tasks.MAX_BLOCKS * tasks.BLOCK
+    return rows * encoder["hidden_size"] * platform.cache_dtype.itemsize
 
 
 def _appended(head: Head, earlier: Sequence[Tensor], encoded: Sequence[Tensor]) -> list[Tensor]:

@@ -12,7 +12,7 @@ from antiphon.asr.whisper.vocabulary import MAX_TOKENS, vocabulary_of
 from antiphon.audio.mel import HOP, LogMel
 from antiphon.audio.pcm import NO_SAMPLES
 from antiphon.config.engine import EngineArgs
-from antiphon.config.models import SpeechArgs
+from antiphon.config.models import CACHE_WINDOWS, SpeechArgs
 from antiphon.engine import loading
 from antiphon.engine.execution.runner import Runner
 from antiphon.engine.scheduling.blocks import Context
@@ -63,7 +63,7 @@ class WhisperWorker(Worker):
             block_size=size,
             max_length=MAX_TOKENS,
             max_step_tokens=args.max_num_batched_tokens,
-            context_blocks=speech.encoder_cache_windows * -(-POSITIONS // size),
+            context_blocks=(speech.encoder_cache_windows or CACHE_WINDOWS) * -(-POSITIONS // size),
             max_context_length=POSITIONS,
         )
         self.runner = Runner(model, capacity)
