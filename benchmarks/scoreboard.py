@@ -32,6 +32,8 @@ from benchmarks.speech_sets import CALLER, CLERK, DIGITS, FORMS, Clip, Turn
 from tests.support import serve
 
 _CALLERS = 4
+# The models' own words are scored, and each digit of a list keeps its turn. See figures.py.
+_UNFORMATTED = {"numbers": "unchanged"}
 _normalize = EnglishTextNormalizer({})
 
 
@@ -84,13 +86,13 @@ async def live(target: Target, clip: Clip, hints: dict[str, Any]) -> Heard:
     )
 
 
-def _spoken(text: str) -> str:
+def spoken_form(text: str) -> str:
     """Each digit counts as a word, and "a.m." as one, however a code or a time is written."""
     text = re.sub(r"\b([ap]) m\b", r"\1m", _normalize(re.sub(r"(?<=\d)[.:]00\b", "", text)))
     return " ".join(re.findall(r"\d|[^\W\d]+", text.replace("one", "1").replace("$", " ")))
 
 
-def _letters(text: str) -> str:
+def letters_of(text: str) -> str:
     return "".join(filter(str.isalnum, _normalize(text).replace("one", "1")))
 
 
@@ -100,12 +102,15 @@ def wer(results: Results) -> tuple[str, float, str]:
 
 
 def call_wer(results: Results) -> tuple[str, float, str]:
-    texts = [_spoken(clip.text) for clip, _ in results], [_spoken(h.text) for _, h in results]
+    texts = (
+        [spoken_form(clip.text) for clip, _ in results],
+        [spoken_form(h.text) for _, h in results],
+    )
     return "WER", 100 * jiwer.wer(*texts), "%"
 
 
 def cer(results: Results) -> tuple[str, float, str]:
-    texts = [_letters(clip.text) for clip, _ in results], [_letters(h.text) for _, h in results]
+    texts = [letters_of(clip.text) for clip, _ in results], [letters_of(h.text) for _, h in results]
     return "CER", 100 * jiwer.cer(*texts), "%"
 
 
@@ -116,7 +121,7 @@ def right(results: Results) -> tuple[str, float, str]:
         for turn in clip.turns or [Turn(0, np.inf, clip.text)]:
             middle = turn.start - 0.4, turn.end + 0.4
             own = [t.text for t in heard.turns if middle[0] < (t.start + t.end) / 2 < middle[1]]
-            verdicts.append(_spoken(" ".join(own)) == _spoken(turn.text))
+            verdicts.append(spoken_form(" ".join(own)) == spoken_form(turn.text))
     return "right", 100 * float(np.mean(verdicts)), "%"
 
 
@@ -184,7 +189,7 @@ ROWS = {
 
 def served(url: str, row: Row, clips: Sequence[Clip]) -> Iterator[tuple[str, list[Heard]]]:
     for way in row.ways:
-        call = functools.partial(way, Target(url), hints=row.hints)
+        call = functools.partial(way, Target(url), hints=row.hints | _UNFORMATTED)
         yield way.__name__, asyncio.run(map_concurrently(clips, _CALLERS, call))
 
 

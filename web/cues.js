@@ -5,15 +5,16 @@ const [LINE_WIDTH, LINE_COUNT] = [42, 2];
 const [SHORTEST, LONGEST, CHARACTERS_PER_SECOND] = [1, 7, 20];
 const [SLACK, FLICKER, PAUSE, PASSAGE_PAUSE] = [0.5, 0.5, 1, 3]; // seconds
 const [PASSAGE_WORDS, MAX_WORDS] = [100, 400];
-const COST = { phrase: 3, clause: 1, shortWord: 5, abbreviation: 50, haste: 4 };
+const COST = { phrase: 3, clause: 1, shortWord: 5, abbreviation: 50, haste: 4, loneWord: 5 };
 const SENTENCE_END = /[.?!…。？！؟।]["'”’»)\]」』]*$/u;
 const CLAUSE_END = /[,;:，、；：،]["'”’»)\]」』]*$/u;
 const TITLE = "Mr|Mrs|Ms|Dr|St|Prof|Sr|Sra|Mme|Mlle|Gen|Gov|Sen|Rep|Rev|Capt|Col|Lt|Sgt|Mt|vs";
 const ABBREVIATION = new RegExp(`^["'“‘«([]*((${TITLE}|[A-HJ-Z])\\.|(\\p{L}\\.){2,})$`, "u");
 const WIDE = /[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{sc=Hangul}\uff01-\uff60]/gu;
 
-/** Each is `{start, end, lines, speaker}`, in milliseconds, in order and apart. */
-export function cuesOf(words) {
+/** Each is `{start, end, lines, speaker}`, in milliseconds, in order and apart. If they are `named`,
+ * a speaker's first cue opens with the name. */
+export function cuesOf(words, { named = false } = {}) {
   const passages = [];
   for (const word of words.filter(({ text }) => text.trim())) {
     if (!passages.length || endsPassage(passages.at(-1), word)) passages.push([]);
@@ -22,10 +23,12 @@ export function cuesOf(words) {
   let written = 0;
   return passages.flatMap((passage, index) => {
     const until = passages[index + 1]?.[0].start ?? Infinity;
-    return timed(grouped(passage, until), written / 1000, until).map((cue) => {
+    const { speaker } = passage[0];
+    const name = named && speaker && speaker !== passages[index - 1]?.[0].speaker ? `${speaker}: ` : "";
+    return timed(grouped(passage, until, name), written / 1000, until, name).map((cue) => {
       const start = Math.max(Math.round(1000 * cue.start), written);
       written = Math.max(Math.round(1000 * cue.end), start + 1);
-      return { start, end: written, lines: cue.lines, speaker: passage[0].speaker };
+      return { start, end: written, lines: cue.lines, speaker };
     });
   });
 }
@@ -36,7 +39,11 @@ function endsPassage(passage, word) {
   return isOver || word.speaker !== passage[0].speaker;
 }
 
-function timed(groups, after, until) {
+function withName([first, ...rest], name) {
+  return [{ ...first, text: name + first.text.trimStart() }, ...rest];
+}
+
+function timed(groups, after, until, name) {
   const needs = groups.map((group) => readingTime(columns(group)));
   const [starts, latest] = [[until], [until]];
   for (let index = groups.length - 1; index >= 0; index--) {
@@ -50,16 +57,16 @@ function timed(groups, after, until) {
     let end = Math.max(start + needs[index], Math.min(group.at(-1).end, due));
     if (end < due && due < end + FLICKER) end = due;
     after = Math.max(start, Math.min(end, latest[index + 1], start + LONGEST));
-    return { start, end: after, lines: lines(group) };
+    return { start, end: after, lines: lines(withName(group, index ? "" : name)) };
   });
 }
 
 /** The division whose breaks and haste cost least in all. */
-function grouped(words, until) {
+function grouped(words, until, name) {
   const [costs, ends] = [[...words.map(() => Infinity), 0], []];
   for (let first = words.length - 1; first >= 0; first--) {
     let [within, sentences] = [0, 0];
-    const furthest = first + fitting(words.slice(first), LINE_COUNT);
+    const furthest = first + fitting(withName(words.slice(first), first ? "" : name), LINE_COUNT);
     for (let end = first + 1; end <= furthest; end++) {
       const [last, following] = [words[end - 1], words[end]];
       if (end > first + 1 && last.end - words[first].start > LONGEST) break;
@@ -69,7 +76,8 @@ function grouped(words, until) {
       const emptiness = (1 - Math.min(1, width / LINE_WIDTH / LINE_COUNT)) ** 2 / 2;
       const parting = following ? breakCost(last, following) : 0;
       const shared = sentences * (parting ? COST.phrase : COST.clause);
-      const cost = parting + shared + within + haste + emptiness + costs[end];
+      const lone = end === first + 1 ? COST.loneWord : 0;
+      const cost = parting + shared + within + haste + emptiness + lone + costs[end];
       if (cost < costs[first]) [costs[first], ends[first]] = [cost, end];
       if (!parting) sentences += 1;
       const pause = following ? following.start - last.end : 0;

@@ -43,10 +43,8 @@ export function txt(passages) {
 export function srt(passages) {
   // SubRip has no escapes, but players see no tag or timing in what a word joiner breaks up.
   const defuse = (text) => text.replace(/[<{\\]|-(?=->)/g, "$&\u2060");
-  return cues(passages)
-    .map(
-      (cue, index) => `${index + 1}\n${timing(cue, ",")}\n${defuse(labelOf(cue) + cue.text)}\n\n`,
-    )
+  return cues(passages, { named: true })
+    .map((cue, index) => `${index + 1}\n${timing(cue, ",")}\n${defuse(cue.text)}\n\n`)
     .join("");
 }
 
@@ -99,12 +97,12 @@ function labelOf({ speaker }) {
   return speaker ? `${speaker}: ` : "";
 }
 
-function cues(passages) {
+function cues(passages, options) {
   const words = passages.flatMap(([first, ...rest]) => [
     { ...first, text: first.text.replace(NEEDS_A_SPACE, " $&") },
     ...rest,
   ]);
-  return cuesOf(words).map((cue) => ({ ...cue, text: cue.lines.join("\n") }));
+  return cuesOf(words, options).map((cue) => ({ ...cue, text: cue.lines.join("\n") }));
 }
 
 function timing({ start, end }, point) {

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import AsyncGenerator, Callable, Sequence
 
-from antiphon.asr.recordings import BaseTranscription, Progress, Transcription, most_spoken
+from antiphon.asr.recordings import BaseTranscription, Progress, most_spoken
 from antiphon.asr.segments import LabelledTurn, Segment, Transcript
 from antiphon.asr.speakers import Labels
 from antiphon.audio.files import Audio
@@ -19,7 +19,10 @@ class SeparateChannels(BaseTranscription):
     """Transcribes each channel as one speaker. `names` label the first channels."""
 
     def __init__(
-        self, transcription_of: Callable[[Audio], Transcription], audio: Audio, names: Sequence[str]
+        self,
+        transcription_of: Callable[[Audio], BaseTranscription],
+        audio: Audio,
+        names: Sequence[str],
     ) -> None:
         self.audio = audio
         self._transcription_of, self._names = transcription_of, names

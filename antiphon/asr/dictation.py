@@ -1,10 +1,10 @@
-"""Dictation: spoken punctuation takes effect, and numbers, dates and money become figures."""
+"""Dictation: spoken punctuation takes effect."""
 
 import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from text_to_num import alpha2digit
 
@@ -19,8 +19,6 @@ from antiphon.asr.transcript import (
     with_text,
 )
 from antiphon.errors import RequestError
-
-_Rules = dict[str, str | Callable[[re.Match[str]], str]]
 
 # What each mark is called. The longest name that fits is taken.
 _NAMES = {
@@ -52,31 +50,6 @@ _ARTICLES = {
     "fr": {"un", "une", "le", "la"},
 }
 _MARKS = ",.?!:;"
-_SPELT_OUT = 3  # a lone number below this stays a word, as in "one of them"
-_MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
-_AMOUNT = r"\b(\d+(?:[.,]\d+)*)"
-_SCALE = r"(?i:[mb]ill(?:ion|iard|[oó]n)\w*)"  # as in "1.5 million", which stays a word
-_COUNTED = re.compile(
-    rf"\b(?!{_SCALE})\w+(?= (?i:dollars?|euros?|dólar(?:es)?|cents?|percent)\b)"
-    rf"|{_MONTH} (?:first|second)\b|(?:first|second) of {_MONTH}"
-)
-_ENGLISH: _Rules = {
-    r"\b(1[1-9]|20) oh (\d)\b": r"\g<1>0\2",
-    r"\b(1[89]|20) ([1-9]\d)\b(?! \d| ?[ap]\.?m\b| dollar| euro)": r"\1\2",
-    rf"((?i:{_MONTH}) \d\d?)(?:st|nd|rd|th)?,? (\d{{4}})\b": lambda m: f"{m[1].title()}, {m[2]}",
-    r"\b(\d\d?) ([0-5]\d)(?= ?[apAP]\.?[mM]\b)": r"\1:\2",
-    r"\ba (?=1\d\d+ (?:dollars|euros|percent))": "",
-    rf"\$?{_AMOUNT}( {_SCALE})? dollars?\b": r"$\1\2",
-    rf"€?{_AMOUNT}( {_SCALE})? euros?\b": r"€\1\2",
-    r"([$€][\d,]+),? (?:and )?(\d) cents?\b": r"\1.0\2",
-    r"([$€][\d,]+),? (?:and )?(\d\d) cents\b": r"\1.\2",
-    rf"{_AMOUNT} per ?cent\b": r"\1%",
-}
-_CONTINENTAL: _Rules = {
-    rf"{_AMOUNT} [Ee]uros? (?:und |et |con )?(\d\d)(?: c[eé]nt\w*| Cent\b|\b(?! \w))": r"\1,\2 €",
-    rf"{_AMOUNT} [Ee]uros?\b": r"\1 €",
-    rf"{_AMOUNT} (?:Prozent|pour cent|por ciento)\b": r"\1 %",
-}
 
 
 def check_language(language: str | None) -> None:
@@ -86,27 +59,25 @@ def check_language(language: str | None) -> None:
 
 
 def apply_dictation(words: Sequence[TimedWord], *, translated: bool = False) -> list[TimedWord]:
-    """Apply spoken punctuation and write figures, in those languages that have rules here."""
+    """Apply spoken punctuation, in those languages that have rules here."""
     result = []
     for language, group in itertools.groupby(words, lambda word: word.decode.language):
         spoken, language = list(group), "en" if translated else language
         if language in _NAMES:
             # The model ends a sentence at any long pause, and the speaker's own mark may yet come.
-            spoken = _rewritten(spoken, to_written_form(_strip_marks(text_of(spoken)), language))
+            spoken = _rewritten(spoken, with_marks(_strip_marks(text_of(spoken)), language))
         result += spoken
     return result
 
 
-def to_written_form(text: str, language: str) -> str:
-    """Return the text with figures and marks. Figures come first, as they have decimal marks."""
+def with_marks(text: str, language: str) -> str:
+    """Return the text with marks in the place of their names."""
     marks = _marks(language)
-    kept = re.split(r"(?i)\b(deux points|dos puntos)\b", text)
-    kept[::2] = (_with_figures(part, language) for part in kept[::2])
     # The model's own marks beside a spoken one are for the speaker's pauses.
     spoken = rf"(?i)\b({'|'.join(marks)})\b(?![-'\u2019])([{_MARKS}]*)"
-    done, (words, *rest) = "", re.split(spoken, "".join(kept))
+    done, (words, *rest) = "", re.split(spoken, text)
     for name, pause, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        if _ends_in_article(words, language):
+        if _ends_in_article(words, language) or _is_decimal_point(words, name, after, language):
             words += name + pause + after
             continue
         mark = next(mark for form, mark in marks.items() if re.fullmatch(form, name, re.IGNORECASE))
@@ -132,21 +103,10 @@ def _strip_marks(text: str, mark: str = "") -> str:
     return text if mark != "." and re.search(r"\w\.\w\.$", text) else text.rstrip(f" {_MARKS}")
 
 
-def _with_figures(text: str, language: str) -> str:
-    def figures(text: str) -> str:
-        return alpha2digit(text, language, 0)
-
-    done, start = "", 0
-    for scale in re.finditer(rf" {_SCALE}(?=(?: and)?( \w+)?)", text):
-        if not any(map(str.isdigit, figures(scale[1] or ""))):  # no smaller number goes on from it
-            number = alpha2digit(text[start : scale.start()], language, _SPELT_OUT)
-            done += re.sub(r"\w+$", lambda last: figures(last[0]), number) + scale[0]
-            start = scale.end()
-    text = done + alpha2digit(text[start:], language, _SPELT_OUT)
-    text = _COUNTED.sub(lambda found: figures(found[0]), text)
-    for pattern, figure in (_ENGLISH if language == "en" else _CONTINENTAL).items():
-        text = re.sub(pattern, figure, text)
-    return text
+def _is_decimal_point(before: str, name: str, after: str, language: str) -> bool:
+    """Return whether the mark's name joins two numbers into one, as in "drei Komma fünf"."""
+    said = " ".join([*before.split()[-1:], name, *re.findall(r"^ ([\w-]+)", after)])
+    return bool(re.fullmatch(r"\d+,\d+", alpha2digit(said, language, 0)))
 
 
 @functools.cache

@@ -13,7 +13,8 @@ from antiphon.asr.transcript import AnyWord, Hypothesis, Piece, text_of, with_le
 
 Span = tuple[float, float]  # a start and an end, in seconds
 
-_PAUSE = 1.0  # seconds between words that end a group of them
+LONG_PAUSE = 3.0  # seconds between words that end a segment, even within a sentence
+_LONGEST_WORD = 1.0  # seconds
 _LONGEST_SEGMENT = 15.0  # seconds
 MIN_GAP_SECONDS = 0.75  # of speech without words; the end of a long word may go uncovered for less
 _SHORTEST_WORD = 0.05  # seconds
@@ -48,7 +49,7 @@ class TimedWord:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """A sentence, or as much of one as one speaker said without a pause."""
+    """A sentence, or as much of one as one speaker said without a long pause."""
 
     words: tuple[TimedWord, ...]
     source: tuple[TimedWord, ...] = field(default=(), repr=False)  # if its text was translated
@@ -156,7 +157,7 @@ def to_timed_words(hypothesis: Hypothesis, stretch: Stretch, model: str = "") ->
         if word.end is not None:
             last = min(start + word.end, end)
             if last - first < _SHORTEST_WORD:  # its punctuation has taken its time
-                last = min(following, first + _PAUSE)
+                last = min(following, first + _LONGEST_WORD)
             shared = [(max(first, a), min(last, b)) for a, b in runs if a <= last and first <= b]
             # A transducer may write a short word whole just before its sound begins.
             early = [(a, a + _SHORTEST_WORD) for a, _ in runs if 0 < a - last < _SHORTEST_WORD]
@@ -195,9 +196,13 @@ def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
 
 
 def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
-    paused = following.start - word.end >= _PAUSE
-    changed = following.decode is not word.decode or following.speaker != word.speaker
-    return ends_sentence(word, following) or paused or changed
+    paused = following.start - word.end >= LONG_PAUSE
+    return ends_sentence(word, following) or paused or _origin(word) != _origin(following)
+
+
+def _origin(word: TimedWord) -> tuple[object, ...]:
+    """Return what all the words of a segment share."""
+    return word.speaker, word.model, word.language, word.decode.translated
 
 
 def ends_sentence(word: AnyWord, following: AnyWord) -> bool:

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+NO_TOKEN = -1  # the id of a piece that stands for tokens which are not to be shown
+
 
 class Piece(NamedTuple):
     """One token of a transcript. Its bytes may be part of a character."""
@@ -119,6 +121,10 @@ def with_leading_space(words: Sequence[Word]) -> tuple[Word, ...]:
     if opening.isspace() or unicodedata.east_asian_width(opening) in "WF":
         return tuple(words)
     return (replace(words[0], text=f" {words[0].text}"), *words[1:])
+
+
+def without_leading_space(words: Sequence[Word]) -> Words:
+    return (replace(words[0], text=words[0].text.lstrip(" ")), *words[1:]) if words else ()
 
 
 def shift_times(words: Sequence[Word], seconds: float) -> Words:

@@ -5,10 +5,11 @@ Each field is declared here alone. It is a field of an upload and of a batch's l
 """
 
 import dataclasses
+import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from antiphon.config.flags import option
 from antiphon.errors import RequestError
@@ -17,6 +18,18 @@ MAX_BEAMS = 16
 MAX_SPEAKERS = 32
 MAX_NAMES = 16
 _MAX_NAME_LENGTH = 64
+MAX_REPLACEMENTS = 1000
+_MAX_PHRASE_LENGTH = 200
+REDACTIONS = (
+    *("credit_card", "credit_card_expiration", "cvv", "pci", "ssn", "phone_number"),
+    *("email_address", "long_numbers", "numbers", "aggressive_numbers"),
+)
+
+
+class Replacement(NamedTuple):
+    source: str
+    target: str  # nothing removes the words
+    exact: bool  # the case must match too
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,8 +44,37 @@ class SpeechOptions:
     )
     prompt: str = option("", "text whose style and spelling to follow")
     hotwords: str = option("", "names and terms to expect")
-    dictation: bool = option(False, "obey spoken punctuation, and write figures")
+    dictation: bool = option(False, "obey spoken punctuation")
     diarize: bool = option(False, "say who speaks")
+    numbers: str = option(
+        "written",
+        "as an editor writes them, all in words, or as the model gives them",
+        choices=("written", "spoken", "unchanged"),
+    )
+    numerals: bool = option(False, "write even small numbers in digits")
+    replace: tuple[str, ...] = option((), "FROM=TO, for whole words in any case")
+    redact: tuple[str, ...] = option((), f"what to hide: {', '.join(REDACTIONS)}")
+    remove_fillers: bool = option(False, "leave out fillers, such as um, and stutters")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            choices = field.metadata.get("choices")
+            if choices and getattr(self, field.name) not in choices:
+                raise invalid(field.name, f"It must be {' or '.join(choices)}.")
+        object.__setattr__(self, "replace", replacement_texts(self.replace))
+        object.__setattr__(self, "redact", _redactions(self.redact))
+        _parse_replacements(self.replace)
+        if self.numerals and self.numbers == "spoken":
+            raise invalid("numerals", "It contradicts numbers=spoken.")
+
+    @property
+    def replacements(self) -> tuple[Replacement, ...]:
+        return _parse_replacements(self.replace)
+
+    @property
+    def formatting(self) -> tuple[object, ...]:
+        """The options that bear only on how the words are written."""
+        return self.numbers, self.numerals, self.replace, self.redact, self.remove_fillers
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -66,10 +108,7 @@ class TranscriptionOptions(SpeechOptions):
     known_speaker_names: tuple[str, ...] = ()  # of samples of voices, or of separate channels
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            choices = field.metadata.get("choices")
-            if choices and getattr(self, field.name) not in choices:
-                raise invalid(field.name, f"It must be {' or '.join(choices)}.")
+        SpeechOptions.__post_init__(self)
         if not 0 <= self.temperature <= 2:
             raise invalid("temperature", "It must be from 0 to 2.")
         if not 1 <= self.beam_size <= MAX_BEAMS:
@@ -110,12 +149,67 @@ def unsupported(param: str, reason: str) -> RequestError:
     return RequestError(f"{param}: {reason}", code="unsupported_value", param=param)
 
 
+def replacement_texts(given: Any) -> tuple[str, ...]:
+    """Return FROM=TO for a mapping, or for each of such texts or of `{"from": …, "to": …}`."""
+    if isinstance(given, Mapping) and given.keys() != {"from", "to"}:
+        given = [{"from": source, "to": target} for source, target in given.items()]
+    texts = []
+    for each in given if isinstance(given, list | tuple) else [given] if given else []:
+        match each:
+            case str():
+                texts.append(each)
+            case {"from": str(source), "to": str(target)} if "=" not in source:
+                texts.append(f"{source}={target}")
+            case _:
+                raise invalid("replace", 'Each is FROM=TO, or an object with "from" and "to".')
+    return tuple(texts)
+
+
+def refuse_other_redaction(fields: Mapping[str, Any]) -> None:
+    """Refuse other servers' fields for redaction, which a caller must not believe to be heeded."""
+    for name, value in fields.items():
+        is_off = not value or str(value).lower() in ("false", "0")
+        if name != "redact" and "redact" in name.lower() and not is_off:
+            reason = f"Use `redact`, which cannot hide names, with any of {', '.join(REDACTIONS)}."
+            raise unsupported(name[:64], reason)
+
+
+@functools.lru_cache(maxsize=16)  # since options are copied for each pass of a model
+def _parse_replacements(texts: tuple[str, ...]) -> tuple[Replacement, ...]:
+    if len(texts) > MAX_REPLACEMENTS:
+        raise invalid("replace", f"There may be at most {MAX_REPLACEMENTS}.")
+    replacements = []
+    for text in texts:
+        source, sign, target = (" ".join(part.split()) for part in text.partition("="))
+        if not sign or not any(map(str.isalnum, source)):
+            raise invalid("replace", f"{text[:40]!r} must be FROM=TO, with a word in FROM.")
+        if max(len(source), len(target)) > _MAX_PHRASE_LENGTH or _breaks_line(source + target):
+            raise invalid(
+                "replace", f"Each side is at most {_MAX_PHRASE_LENGTH} characters of text."
+            )
+        replacements.append(Replacement(source, target, source[0] == source[-1] == '"'))
+    return tuple(replacements)
+
+
+def _redactions(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str | bool) else given or ()
+    kinds = {kind.strip().lower(): None for text in texts for kind in str(text).split(",")}
+    for kind in kinds:
+        if kind not in (*REDACTIONS, "", "false"):
+            reason = f"This server cannot hide {kind[:40]!r}, but only {', '.join(REDACTIONS)}."
+            raise unsupported("redact", reason)
+    return tuple(kind for kind in REDACTIONS if kind in kinds)
+
+
+def _breaks_line(text: str) -> bool:
+    return any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in text)
+
+
 def _check_names(names: Sequence[str]) -> None:
     if len(names) > MAX_NAMES:
         raise invalid("known_speaker_names", f"There may be at most {MAX_NAMES}.")
     for name in names:
-        breaks_line = any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in name)
-        if breaks_line or not name.strip() or len(name) > _MAX_NAME_LENGTH:
+        if _breaks_line(name) or not name.strip() or len(name) > _MAX_NAME_LENGTH:
             reason = f"Each is 1 to {_MAX_NAME_LENGTH} characters in a line."
             raise invalid("known_speaker_names", reason)
     if len(set(names)) < len(names):

@@ -22,6 +22,7 @@ from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.loading import platform_for
 from antiphon.engine.messages import Urgency
 from antiphon.errors import ModelUnavailable, RequestError, StartupError
+from antiphon.formatting.live import LiveFormatter
 from antiphon.models import text_language
 from antiphon.pooling.model import PoolingModel
 from antiphon.runtime.catalog import Catalog, ServedModel, is_vendor_name
@@ -87,7 +88,8 @@ class Models(PerCaller):
         return self._router.only(self.catalog.speech_model(model))
 
     def listener(self, config: StreamConfig, follower: SpeakerFollower | None = None) -> Listener:
-        return Listener(self.recognizer(), self.voice_detector, config, follower, self._turn_model)
+        router, detector = self.recognizer(), self.voice_detector
+        return Listener(router, detector, config, follower, self._turn_model, LiveFormatter(config))
 
     async def voices(self, model: str | None = None) -> Voices:
         """Return all voices. A `model` that names one synthesizer makes its voice the default."""

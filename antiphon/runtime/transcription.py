@@ -15,6 +15,8 @@ from antiphon.audio.files import Audio
 from antiphon.caller import UsageMeter
 from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, invalid, unsupported
 from antiphon.diarize.diarizer import Diarization
+from antiphon.formatting.formatter import check_formatting
+from antiphon.formatting.recordings import FormattedTranscription
 from antiphon.runtime import metrics
 from antiphon.runtime.models import Models
 from antiphon.translation.plan import ENGLISH, is_in, language_code
@@ -51,8 +53,9 @@ def transcribe(
         # All formats get times, so that they have the same segments.
         decoding = dataclasses.replace(decoding, times=True, translate=router is not plan.router)
 
-    def of_channel(channel: Audio, diarization: Diarization | None = None) -> Transcription:
-        return Transcription(router, models.voice_detector, channel, decoding, diarization)
+    def of_channel(channel: Audio, diarization: Diarization | None = None) -> BaseTranscription:
+        work = Transcription(router, models.voice_detector, channel, decoding, diarization)
+        return FormattedTranscription(work, decoding)
 
     work: BaseTranscription
     if options.channels == "separate":
@@ -72,7 +75,9 @@ def with_language_codes(options: S, known: Languages, *, detecting: bool = False
     detecting |= bool(options.languages)
     language = known.to_decode(options.language, detecting=detecting, into=target)
     languages = tuple({known.code(name, "languages"): None for name in options.languages})
-    return dataclasses.replace(options, language=language, languages=languages, to_language=target)
+    coded = dataclasses.replace(options, language=language, languages=languages, to_language=target)
+    check_formatting(coded)
+    return coded
 
 
 class MeteredTranscription(BaseTranscription):

@@ -11,6 +11,7 @@ import pydantic
 from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 
+from antiphon.config.transcription import replacement_texts
 from antiphon.engine.client import EngineEnded
 from antiphon.errors import AntiphonError, RequestError
 
@@ -45,6 +46,8 @@ def schema_from(options: type, *, nullable: bool = False, without: str = "") -> 
         hint, default = hints[field.name], field.default
         if choices := field.metadata.get("choices"):
             hint = Literal[choices]
+        elif field.name == "replace":
+            hint, default = Annotated[list[str], BeforeValidator(_replacements)], []
         elif default == ():
             hint, default = Annotated[list[str], Listed], []
         if field.name != without:
@@ -68,6 +71,12 @@ def _listed(value: Any) -> Any:
 Listed = BeforeValidator(_listed)
 
 
+def _replacements(value: Any) -> list[str]:
+    """Read replacements, which commas do not separate, as they may be a part of one."""
+    items = [from_json(each) for each in (value if isinstance(value, list) else [value])]
+    return [text for item in items for text in replacement_texts(item)]
+
+
 @contextlib.contextmanager
 def validation_errors() -> Iterator[None]:
     try:
@@ -81,6 +90,8 @@ def refusal(error: pydantic.ValidationError) -> RequestError:
     if (count := error.error_count()) > _MAX_PROBLEMS:
         return RequestError(f"{count} values do not fit the schema.", code="invalid_value")
     problem = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
+    if isinstance(cause := problem.get("ctx", {}).get("error"), RequestError) and cause.param:
+        return cause
     # Pydantic puts the names of a union's types among those of the fields.
     path = [str(part) for part in problem["loc"]]
     param = ".".join(p for p in path if (p.islower() and p.isidentifier()) or p.isdigit())

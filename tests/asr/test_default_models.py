@@ -139,7 +139,7 @@ def test_it_hears_the_same_after_a_sleep(client, server, level):
 @pytest.mark.parametrize(
     ("name", "asked", "ending"),
     [
-        ("slow-digits", "Can you repeat that ZIP code?", "seven zero zero two three"),
+        ("slow-digits", "Can you repeat that ZIP code?", "70023"),
         ("surname", "How can I help you?", "rodriguez i would like to schedule an appointment"),
     ],
 )

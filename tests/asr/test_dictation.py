@@ -1,14 +1,15 @@
 import itertools
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.dictation import apply_dictation, to_written_form
+from antiphon.asr.dictation import apply_dictation, with_marks
 from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Hypothesis, Piece, text_of
-
-SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"]
+from antiphon.asr.transcript import Hypothesis, Piece, Word, text_of
+from antiphon.config.transcription import SpeechOptions
+from antiphon.formatting.formatter import format_words
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,7 @@ SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"
         ("en", "It was a period of calm.", "It was a period of calm."),
         ("en", "One of them paid twenty five dollars and five cents.", "One of them paid $25.05."),
         ("en", "On March third nineteen eighty four.", "On March 3, 1984."),
-        ("en", "Two percent by ten thirty a.m.", "2% by 10:30 a.m."),
+        ("en", "Two percent by ten thirty a.m.", "2% by 10:30 AM."),
         ("en", "It was a period. Then plan A comma please", "It was a period. Then plan A, please"),
         ("en", "Dear Tom, comma, new line, thank you, period.", "Dear Tom,\nThank you."),
         (
@@ -28,14 +29,14 @@ SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"
             "one point five million dollars or $5 million dollars",
             "$1.5 million or $5 million",
         ),
-        ("en", "two million people, two million three hundred", "2 million people, 2000300"),
+        ("en", "two million people, two million three hundred", "2 million people, 2,000,300"),
         (
             "en",
             "One central issue: you may second two European",
             "One central issue: you may second two European",
         ),
         ("en", "on march third nineteen eighty four", "on March 3, 1984"),
-        ("en", "at 5 p.m. comma yes period iPhone new l\u0131ne", "at 5 p.m., yes. iPhone\n"),
+        ("en", "at 5 p.m. comma yes period iPhone new l\u0131ne", "at 5 PM, yes. iPhone\n"),
         ("fr", "Oui point d\u2019interrogation", "Oui?"),
         ("de", "fünf Euro zwanzig Leute, fünf Euro zwanzig.", "5 € 20 Leute, 5,20 €."),
         ("de", "Es kostet zwanzig Euro Komma sagt sie Punkt", "Es kostet 20 €, sagt sie."),
@@ -45,22 +46,15 @@ SAID = ["a", "dog", "comma", "period", "new", "line", "two", "twenty", "dollars"
     ],
 )
 def test_what_is_dictated_is_written(language, said, text):
-    assert to_written_form(said, language) == text
+    parts = re.findall(r"\s*\S+\s*$|\s*\S+", with_marks(said, language))
+    words = [Word(part, (), language=language) for part in parts]
+    assert text_of(format_words(words, SpeechOptions())) == text
 
 
 def timed(text, language="en"):
     return [
         TimedWord(f" {w}", i, i + 1, (Piece(i, f" {w}".encode(), -0.1),), Hypothesis((), language))
         for i, w in enumerate(text.split())
-    ]
-
-
-def test_a_figure_lasts_as_long_as_the_words_that_it_stands_for():
-    words = apply_dictation(timed("pay twenty five dollars now"))
-    assert [(w.text, w.start, w.end) for w in words] == [
-        (" pay", 0, 1),
-        (" $25", 1, 4),
-        (" now", 4, 5),
     ]
 
 
@@ -81,6 +75,6 @@ def test_a_language_without_rules_is_left_alone():
 )
 def test_words_stay_in_order_and_their_tokens_spell_them(said):
     words = apply_dictation(spoken := timed(" ".join(said)))
-    assert text_of(words).strip() == to_written_form(text_of(spoken), "en").strip()
+    assert text_of(words).strip() == with_marks(text_of(spoken), "en").strip()
     assert all(a.start <= b.start for a, b in itertools.pairwise(words))
     assert all(b"".join(p.data for p in w.pieces).decode() == w.text for w in words)

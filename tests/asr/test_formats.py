@@ -1,12 +1,15 @@
+import dataclasses
 import html
 import itertools
 import re
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.output.cue_rules import CueRules
+from antiphon.asr.output.paragraphs import plain_text
 from antiphon.asr.output.subtitles import SubtitleWriter
 from antiphon.asr.output.subtitles import subtitles as write
 from antiphon.asr.segments import Transcript, segments_of, to_timed_words
@@ -111,9 +114,49 @@ def test_a_long_file_comes_in_parts_and_is_the_same_as_a_whole_one():
     assert "".join(parts) == subtitles(spoken, "srt") and len(list(filter(None, parts))) > 2
 
 
-def test_segments_end_with_sentences_and_pauses_but_not_with_titles():
-    spoken = transcript(said("Ask Mr. Smith. He knows") + said("or did", 5))
+def test_segments_end_with_sentences_and_long_pauses_but_not_with_titles():
+    spoken = transcript(said("Ask Mr. Smith. He") + said("knows", 4.5) + said("or did", 9))
     assert [s.text for s in spoken.segments] == [" Ask Mr. Smith.", " He knows", " or did"]
+
+
+def dialogue(*turns):
+    """Each turn is a speaker, a start and a text."""
+    segments = [
+        segment
+        for speaker, start, text in turns
+        for segment in segments_of(
+            [dataclasses.replace(w, speaker=speaker) for w in transcript(said(text, start)).words]
+        )
+    ]
+    return Transcript(tuple(sorted(segments, key=lambda segment: segment.start)), "en", 99)
+
+
+def test_plain_text_has_a_paragraph_for_each_turn_and_keeps_sentences_whole():
+    spoken = dialogue(
+        ("Ann", 61, "Yes. It is on Main,"),
+        ("Bo", 64, "Okay."),
+        ("Ann", 65, "Street."),
+        ("Bo", 70, "Thanks."),
+    )
+    assert plain_text(spoken) == "Ann: Yes. It is on Main, Street.\n\nBo: Okay. Thanks.\n"
+    assert plain_text(spoken, times=True).startswith("[00:01:01] Ann: Yes.")
+    alone = transcript(said("One. Two,") + said("three.", 5) + said("Four.", 9))
+    assert plain_text(alone) == "One.\nTwo, three.\nFour.\n"
+    assert plain_text(alone, times=True) == "[00:00:00] One. Two, three.\n\n[00:00:09] Four.\n"
+
+
+@pytest.mark.parametrize("reply", [9, 50])
+def test_a_speaker_is_named_when_they_change_and_the_name_fits_the_line(reply):
+    spoken = dialogue(("Mrs. Okafor", 0, " ".join(NEWS.split())), ("Bo", reply, "Is it so?"))
+    found = [lines for *_, lines in cues(subtitles(spoken, "srt"))]
+    names = [name for lines in found for name in re.findall("^(Mrs. Okafor|Bo): ", lines[0])]
+    assert names == ["Mrs. Okafor", "Bo", "Mrs. Okafor"][: 3 if reply == 9 else 2]
+    assert len(found) > 5 and max(len(line) for lines in found for line in lines) <= 42
+
+
+def test_a_word_gets_no_cue_of_its_own_after_a_short_pause():
+    spoken = transcript(said("I live on Main") + said("Street.", 3.3) + said("Yes.", 4.2))
+    assert all(" " in " ".join(lines) for *_, lines in cues(subtitles(spoken, "srt")))
 
 
 def test_a_word_does_not_reach_into_the_silence_beside_it():

@@ -151,7 +151,7 @@ by_default = pytest.mark.parametrize("transcriber", [PAIR], indirect=True)
     [
         ("zero", "three", "zero"),
         ("send-me-a-new-one", "", "send me a new one"),
-        ("slow-digits", "", "seven zero zero two three"),
+        ("slow-digits", "", "70023"),
         ("surname", "", "rodriguez i would like to schedule an appointment"),
     ],
 )
@@ -182,7 +182,10 @@ def test_faint_sound_between_a_call_s_turns_gives_no_phrase(transcriber):
 def test_the_digits_as_hotwords_add_no_word_to_any_call(transcriber):
     digits = "zero, one, two, three, four, five, six, seven, eight, nine"
     for call in sorted(recording("calls").glob("*.flac"))[:3]:
-        plain, hinted = (transcriber.transcribe(call, hotwords=h).words for h in ("", digits))
+        plain, hinted = (
+            transcriber.transcribe(call, hotwords=h, numbers="unchanged").words
+            for h in ("", digits)
+        )
         assert len(hinted) <= len(plain)
 
 

@@ -48,7 +48,7 @@ def test_the_command_does_not_take_an_old_plain_output_for_a_diarised_one(tmp_pa
     command += ["--diarize", "--speaker-model", speaker_model(), "--format", "txt,rttm"]
     assert main(command) == 1 and "another --diarize" in capsys.readouterr().err
     assert main([*command, "--overwrite"]) == 0
-    lines = (tmp_path / "talk.txt").read_text().splitlines()
+    lines = (tmp_path / "talk.txt").read_text().split("\n\n")
     assert runs(line.split(": ", 1) for line in lines) == expected()
     assert (tmp_path / "talk.rttm").read_text().startswith("SPEAKER talk 1 ")
 

@@ -61,12 +61,13 @@ def test_the_sdk_gets_the_speakers_and_the_same_words_whole_or_streamed(server, 
     ("format", "pattern"),
     [
         ("text", r"^(\w): (.*)"),
-        ("srt", r"(?s)\d\n([AB]): (.*?)\n\n"),
+        ("srt", r"(?s)^([AB]): (.*?)(?=^[AB]: |\Z)"),
         ("vtt", r"(?s)\n<v (\w)>(.*?)\n\n"),
     ],
 )
 def test_text_and_subtitles_name_the_speakers(server, format, pattern):
     text = post(server, dialogue(), diarize="true", response_format=format).text
+    text = re.sub(r"(?m)^\d+\n.* --> .*\n", "", text)  # SubRip's numbers and times
     assert runs(re.findall(pattern, text, re.M)) == expected()
 
 

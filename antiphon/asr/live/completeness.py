@@ -95,6 +95,11 @@ def silence_share(text: str, turns: TurnDetection, turn_probability: float | Non
     return 0.0 if odds >= 0 else min(1.0, _MIN_SHARE - _SHARE_PER_ODDS * odds)
 
 
+def ends_with_whole_number(text: str, turns: TurnDetection) -> bool:
+    """Return whether the text ends in a number that is as long as the one that was asked for."""
+    return _odds_by_digits(text.lower(), _last_question(turns.agent_text.lower())) == _LIKELY
+
+
 def _last_question(said: str) -> str:
     """Return the text's last question, or else its last sentence."""
     sentences = re.split(r"(?<=[.!?]) +(?=\w)", said)

@@ -8,8 +8,9 @@ of one never come after a later one's `Final`. An utterance runs:
 or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.transcript import Word
@@ -43,6 +44,7 @@ class StreamConfig(SpeechOptions):
     word_times: bool = False
     sentences: bool = False  # an utterance also ends with its sentence, though speech goes on
     revise: bool = True  # False: a final is exactly its utterance's stable words
+    waits_for_numbers: bool = True  # a short pause within a number ends no turn
     urgent: bool = True  # False: it is a recording, whose finals wait their turn with uploads
 
     @property
@@ -72,6 +74,7 @@ class Paused:
 
     utterance: int
     text: str
+    words: tuple[Word, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,3 +141,21 @@ AsrEvent = (
     | Cleared
     | NothingToCommit
 )
+
+
+class EventFormatter(Protocol):
+    """Rewrites the words of one stream's events."""
+
+    def configure(self, config: StreamConfig) -> None: ...
+
+    def process(self, event: AsrEvent) -> list[AsrEvent]: ...
+
+    def min_pause(self, words: Sequence[Word]) -> float:
+        """Return the seconds of silence for which a number at the end of these may yet go on."""
+
+    def is_within_number(self, words: Sequence[Word], count: int) -> bool:
+        """Return whether a cut after so many words would divide a number."""
+
+    @property
+    def joins_numbers(self) -> bool:
+        """Whether those two depend on the words at all."""

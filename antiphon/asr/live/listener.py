@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Any, Self
 
-from antiphon.asr.live.events import AsrEvent, StreamConfig
+from antiphon.asr.live.events import AsrEvent, EventFormatter, StreamConfig
 from antiphon.asr.live.jobs import AsrJob, DecodeJob, SpeakerJob, Timer, TurnModelJob, VadJob
 from antiphon.asr.live.smart_turn import SmartTurn
 from antiphon.asr.live.stream import StreamState
@@ -33,10 +33,13 @@ class Listener:
         config: StreamConfig,
         follower: SpeakerFollower | None = None,
         turn_model: SmartTurn | None = None,
+        formatter: EventFormatter | None = None,
     ) -> None:
         self._router, self._detector = router, detector
         self._follower, self._turn_model = follower, turn_model
-        self._state = StreamState(config, router, follower, has_turn_model=bool(turn_model))
+        self._state = StreamState(
+            config, router, follower, formatter, has_turn_model=bool(turn_model)
+        )
         self._tasks: dict[AsrJob[Any], asyncio.Task[None]] = {}
         self._window, self._cache = 0, WindowCache()
         self._readable, self._read = asyncio.Event(), asyncio.Event()

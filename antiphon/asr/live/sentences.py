@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from antiphon.asr.cutting import FRAME_SECONDS
 from antiphon.asr.live.buffer import samples_in
+from antiphon.asr.live.events import EventFormatter
 from antiphon.asr.live.jobs import DecodeJob
 from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.segments import ends_clause, ends_sentence
@@ -28,7 +29,12 @@ class SentenceEnd(NamedTuple):
 
 
 def sentence_end(
-    job: DecodeJob, utterance: Utterance, onset: int, *, translated: bool
+    job: DecodeJob,
+    utterance: Utterance,
+    onset: int,
+    formatter: EventFormatter | None,
+    *,
+    translated: bool,
 ) -> SentenceEnd | None:
     """Find in an aligned pass where the utterance that began at `onset` can end."""
     full, long, too_long = _TRANSLATION_LIMITS if translated else _CAPTION_LIMITS
@@ -54,6 +60,8 @@ def sentence_end(
         for n in range(utterance.min_words(words), len(words))
         if starts[n] + _MIN_LOOKAHEAD <= stretch.seconds
     ]
+    if formatter and lasted < too_long:
+        candidates = [n for n in candidates if not formatter.is_within_number(words, n)]
     candidates = [n for n in candidates if before + starts[n] <= too_long] or candidates[:1]
     ends = [n for n in candidates if ends_sentence(words[n - 1], words[n])][:1]
     if not ends and lasted >= full:  # a model often leaves out the stop between two sentences

@@ -14,10 +14,10 @@ import numpy as np
 from antiphon.asr.cutting import WINDOW
 from antiphon.asr.live import events
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
-from antiphon.asr.live.completeness import silence_share
+from antiphon.asr.live.completeness import ends_with_whole_number, silence_share
 from antiphon.asr.live.echo import EchoGate
 from antiphon.asr.live.endpointer import Endpointer, padding_of, threshold_of
-from antiphon.asr.live.events import AsrEvent, StreamConfig, TurnDetection
+from antiphon.asr.live.events import AsrEvent, EventFormatter, StreamConfig, TurnDetection
 from antiphon.asr.live.foreground import Foreground
 from antiphon.asr.live.interruption import Interjection, has_question
 from antiphon.asr.live.jobs import AsrJob, DecodeJob, Step, TurnModelJob, VadJob
@@ -48,6 +48,7 @@ class StreamState:
         config: StreamConfig,
         router: Router,
         follower: SpeakerFollower | None = None,
+        formatter: EventFormatter | None = None,
         *,
         has_turn_model: bool = False,
     ) -> None:
@@ -55,14 +56,14 @@ class StreamState:
         self.awaited: AsrJob[Any] | None = None
         self._inputs: deque[Step[None]] = deque()
         self._config, self._follower, self._has_turn_model = config, follower, has_turn_model
-        self._audio = AudioBuffer()
+        self._audio, self._formatter = AudioBuffer(), formatter
         self._passes = Passes(self._audio, config, router)
         self._endpointer, self._vad_state = Endpointer(), VoiceState()
         self._gate, self._ungated_state = EchoGate(), VoiceState()
         self._foreground = Foreground()
         self._now = 0.0
         self._processed_to = 0  # the end of what has been marked as speech, or was cleared
-        self._turn = Turn(0, 0, self.events.append)
+        self._turn = Turn(0, 0, self._emit)
         self._utterance = Utterance(revise=config.revise)
         self._interjection: Interjection | None = None  # of the turn, if it was held
         self._turn_job: TurnModelJob | None = None  # on the present pause
@@ -111,6 +112,9 @@ class StreamState:
         if not self._inputs:
             self._passes.start_partial(self._endpointer.position, self._now)
 
+    def _emit(self, event: AsrEvent) -> None:
+        self.events += self._formatter.process(event) if self._formatter else [event]
+
     # Inputs
 
     def _configure(self, config: StreamConfig) -> Step[None]:
@@ -118,6 +122,8 @@ class StreamState:
             self._passes.open(self._passes.window)
             self._turn.resume()
         self._config = self._passes.config = config
+        if self._formatter:
+            self._formatter.configure(config)
         yield from ()
 
     def _feed(self, samples: Samples) -> Step[None]:
@@ -138,7 +144,7 @@ class StreamState:
 
     def _clear(self) -> Step[None]:
         self._turn.resume()
-        self.events.append(events.Cleared(self._turn.number))
+        self._emit(events.Cleared(self._turn.number))
         self._next_turn(self._audio.end, self._audio.end)
         yield from ()
 
@@ -269,12 +275,26 @@ class StreamState:
                 text = text_of(self._utterance.preview(passes.final.words if passes.final else ()))
                 probability = (yield from self._turn_job.result()) if self._turn_job else None
                 ends = endpointer.ends_turn(turns, silence_share(text, turns, probability))
+        ends = ends and not (yield from self._is_within_number(turns))
         if ends and not self._turn.confirmed:
             yield from self._close_window(endpointer.position, ends_turn=True)
         if ends and self._turn.confirmed:
             yield from self._end_turn(endpointer.position, by_pause=True)
         elif ends:  # it was only a noise
             self._begin(self._turn.number, self._turn.start, passes.window.start)
+
+    def _is_within_number(self, turns: TurnDetection) -> Step[bool]:
+        """Return whether the pause follows a number that may yet go on."""
+        passes, formatter = self._passes, self._formatter
+        if not (formatter and formatter.joins_numbers):
+            return False
+        if passes.window.has_speech and not passes.final:
+            passes.start_final(min(self._endpointer.position, passes.window.end))
+        if passes.final and not passes.final.done:
+            yield passes.final
+        words = self._utterance.preview(passes.final.words if passes.final else ())
+        is_short = self._endpointer.pause < samples_in(formatter.min_pause(words))
+        return is_short and not ends_with_whole_number(text_of(words), turns)
 
     def _end_turn(self, end: int, *, by_pause: bool) -> Step[None]:
         if self._config.sentences:  # earlier sentences are committed first
@@ -292,7 +312,7 @@ class StreamState:
         """Commit what is settled as an utterance. The rest of the window opens the next one."""
         self._keep_audio(end := max(end, self._turn.start))
         self._turn.split(end)
-        self._turn = Turn(self._turn.number + 1, end, self.events.append)
+        self._turn = Turn(self._turn.number + 1, end, self._emit)
         self._utterance.begin_next()
         if self._passes.window.has_speech:
             self._turn.begin(end, self._config.turns)
@@ -309,7 +329,7 @@ class StreamState:
 
     def _begin(self, number: int, start: int, window_start: int) -> None:
         """Drop whatever is unfinished, and begin a new utterance."""
-        self._turn = Turn(number, start, self.events.append)
+        self._turn = Turn(number, start, self._emit)
         self._utterance = Utterance(revise=self._config.revise)
         self._interjection = self._turn_job = None
         self._passes.open(Window(window_start))
@@ -330,7 +350,7 @@ class StreamState:
                 words = self._utterance.update(job.words, position, confident=job.outcome.sure)
                 turn.emit_partial(*words)
         if in_pause:
-            turn.pause(text_of(self._utterance.preview(job.words)))
+            turn.pause(self._utterance.preview(job.words))
         if self._sentence_end(job):
             self._inputs.append(self._confirm_sentence(self.window))
 
@@ -407,7 +427,7 @@ class StreamState:
         if not self._config.sentences:
             return None
         onset, translated = self._turn.onset or 0, bool(self._config.to_language)
-        return sentence_end(job, self._utterance, onset, translated=translated)
+        return sentence_end(job, self._utterance, onset, self._formatter, translated=translated)
 
     def _settle(self, words: Words, carried: int = 0) -> None:
         if words:

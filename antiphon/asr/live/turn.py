@@ -6,7 +6,7 @@ from collections.abc import Callable
 from antiphon.asr.cutting import Stretch
 from antiphon.asr.live import events
 from antiphon.asr.live.events import AsrEvent, TurnDetection
-from antiphon.asr.transcript import Words
+from antiphon.asr.transcript import Words, text_of
 from antiphon.audio.pcm import SAMPLE_RATE
 
 
@@ -54,11 +54,11 @@ class Turn:
         else:
             self._held_words += stable
 
-    def pause(self, text: str) -> None:
-        """Report a pause, with the text that the final will have unless speech resumes."""
+    def pause(self, words: Words) -> None:
+        """Report a pause, with the words that the final will have unless speech resumes."""
         if self._detected and self.confirmed and not self.failure:
             self._paused = True
-            self._emit(events.Paused(self.number, text))
+            self._emit(events.Paused(self.number, text_of(words), words))
 
     def resume(self) -> None:
         if self._paused:

@@ -1,10 +1,9 @@
 """The words of one utterance, as successive decodes of successive windows reveal them."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from antiphon.asr.joining import aligned_prefix_length, common_prefix_length
-from antiphon.asr.transcript import Word, Words
+from antiphon.asr.transcript import Word, Words, without_leading_space
 from antiphon.audio.pcm import SAMPLE_RATE
 
 # A word is stable once it has stood through some further audio and others follow it. One
@@ -45,7 +44,7 @@ class Utterance:
 
     def preview(self, decoded: Sequence[Word]) -> Words:
         """Return the whole utterance as it would be if `decoded` settled the window."""
-        return _trimmed((*self.settled, *self._best(decoded)))
+        return without_leading_space((*self.settled, *self._best(decoded)))
 
     def settle(self, decoded: Sequence[Word], carried: int = 0) -> Words:
         """Close the window and return new stable words. The next decodes `carried` words again."""
@@ -81,12 +80,6 @@ class Utterance:
         return tuple(decoded[aligned_prefix_length((*self.carried, *self._stable), decoded) :])
 
     def _shown(self, words: Words, stable: int) -> Words:
-        shown = words if self._opened else _trimmed(words)
+        shown = words if self._opened else without_leading_space(words)
         self._opened |= stable > 0
         return shown
-
-
-def _trimmed(words: Words) -> Words:
-    return (
-        (dataclasses.replace(words[0], text=words[0].text.lstrip(" ")), *words[1:]) if words else ()
-    )

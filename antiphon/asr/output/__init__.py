@@ -1,1 +1,1 @@
-"""Writes a transcript as JSON, lines, RTTM or subtitles."""
+"""Writes a transcript as JSON, paragraphs, RTTM or subtitles."""

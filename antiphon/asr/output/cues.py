@@ -1,5 +1,6 @@
 """Groups words into subtitle cues by broadcasters' rules, as web/cues.js does in the console."""
 
+import dataclasses
 import math
 import unicodedata
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ _PAUSE = 1.0  # seconds that a cue should not span
 # What a break costs: within a phrase, after a clause, after a word like "the", and after "Mr.".
 _PHRASE, _CLAUSE, _SHORT_WORD, _ABBREVIATION = 3.0, 1.0, 5.0, 50.0
 _TOO_FAST = 4.0  # the cost of each second that a cue lacks to be read
+_LONE_WORD = 5.0  # the cost of a cue with one word
 
 
 class Cue(NamedTuple):
@@ -31,12 +33,26 @@ class Cue(NamedTuple):
     lines: list[str]
 
 
-def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[Cue]:
+class NameTag(NamedTuple):
+    """A speaker's name, for which there must be room before the words."""
+
+    text: str = ""
+    in_every_cue: bool = False  # and not only in the first
+
+    def before(self, words: Words, first: int) -> Words:
+        """Return a cue's words with the name, if one that opens with word `first` may need it."""
+        if not (self.text and words and (self.in_every_cue or not first)):
+            return words
+        return [dataclasses.replace(words[0], text=self.text + words[0].text.lstrip()), *words[1:]]
+
+
+def cues_of(words: Words, rules: CueRules, after: float, until: float, name: NameTag) -> list[Cue]:
     """Return the cues of a passage, which may use the time from `after` to `until`.
 
-    The spoken words decide the times, so a translation has the cues of its original.
+    The spoken words decide the times, so a translation has the cues of its original. The
+    lines leave room for the `name`, but do not hold it.
     """
-    groups = _grouped(words, rules, until)
+    groups = _grouped(words, rules, until, name)
     needs = [_reading_time(_columns(_line(group)), rules) for group in groups]
     # When each cue would best start, and the latest that leaves it the time that its speech has.
     starts, latest, following = [until], [until], until
@@ -46,7 +62,7 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
         latest.insert(0, min(spoken + _SLACK, latest[0] - min(need, following - spoken)))
         following = spoken
 
-    cues = []
+    cues: list[Cue] = []
     for index, group in enumerate(groups):
         start, due = max(starts[index], after), starts[index + 1]
         end = max(start + needs[index], min(group[-1].end, due))
@@ -54,16 +70,19 @@ def cues_of(words: Words, rules: CueRules, after: float, until: float) -> list[C
             end = due
         after = max(start, min(end, latest[index + 1], start + rules.max_cue_seconds))
         if shown := displayed_words(group):
-            cues.append(Cue(start, after, _lines(shown, rules)))
+            first, *rest = _lines(named := name.before(shown, len(cues)), rules)
+            first = first if named is shown else first.removeprefix(name.text)
+            cues.append(Cue(start, after, [first, *rest]))
     return cues
 
 
-def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
+def _grouped(words: Words, rules: CueRules, until: float, name: NameTag) -> list[Words]:
     """Divide words into the cues whose breaks and reading speed cost least in all."""
     costs, ends = [0.0] * (len(words) + 1), [0] * len(words)
     for first in reversed(range(len(words))):
         costs[first], within, sentences = math.inf, 0.0, 0
-        for end in range(first + 1, first + _fitting(words[first:], rules) + 1):
+        fitting = _fitting(name.before(words[first:], first), rules)
+        for end in range(first + 1, first + fitting + 1):
             last, following = words[end - 1], words[end] if end < len(words) else None
             if end > first + 1 and last.end - words[first].start > rules.max_cue_seconds:
                 break
@@ -74,7 +93,8 @@ def _grouped(words: Words, rules: CueRules, until: float) -> list[Words]:
             parting = _break_cost(last, following) if following else 0.0
             # Sentences may share a cue, but one should not begin in another's and run on.
             shared = sentences * (_PHRASE if parting else _CLAUSE)
-            cost = parting + shared + within + too_fast + emptiness + costs[end]
+            lone = _LONE_WORD * (end == first + 1)
+            cost = parting + shared + within + too_fast + emptiness + lone + costs[end]
             if cost < costs[first]:
                 costs[first], ends[first] = cost, end
             sentences += not parting

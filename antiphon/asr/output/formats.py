@@ -1,4 +1,4 @@
-"""Writes a transcript as OpenAI's verbose and diarized JSON, as lines, and as RTTM."""
+"""Writes a transcript as OpenAI's verbose and diarized JSON, and as RTTM."""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Any
 
 from antiphon.asr.language.codes import language_name
 from antiphon.asr.segments import Segment, TimedWord, Transcript
-from antiphon.asr.transcript import compression_ratio, mean_logprob, pieces_of, text_of
+from antiphon.asr.transcript import NO_TOKEN, compression_ratio, mean_logprob, pieces_of, text_of
 
 
 def heading(transcript: Transcript, translated: bool) -> dict[str, Any]:
@@ -69,16 +69,6 @@ def diarized_segment(id: int, segment: Segment) -> dict[str, Any]:
     }
 
 
-def lines(transcript: Transcript) -> str:
-    """Return a line for each segment, with its speaker if it has one."""
-    return "".join(
-        f"{each.speaker}: {' '.join(each.text.split())}\n"
-        if each.speaker
-        else f"{each.text.strip()}\n"
-        for each in transcript.segments
-    )
-
-
 def rttm(transcript: Transcript, recording: str) -> str:
     """Return the speakers' turns in NIST's RTTM format, whose fields hold no spaces."""
 
@@ -100,7 +90,7 @@ def _segment_object(id: int, segment: Segment) -> dict[str, Any]:
         "start": round(segment.start, 3),
         "end": round(segment.end, 3),
         "text": segment.text,
-        "tokens": [piece.token for piece in pieces_of(segment.source_words)],
+        "tokens": [p.token for p in pieces_of(segment.source_words) if p.token != NO_TOKEN],
         "temperature": decode.temperature,
         "avg_logprob": mean_logprob(segment.source_words),
         "compression_ratio": compression_ratio(segment.text),

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from antiphon.asr.output.cue_rules import CueRules
-from antiphon.asr.output.cues import cues_of
+from antiphon.asr.output.cues import NameTag, cues_of
 from antiphon.asr.segments import Segment, TimedWord, Transcript, ends_sentence
 
 SubtitleFormat = Literal["srt", "vtt"]
@@ -42,6 +42,7 @@ class SubtitleWriter:
         self._passage: list[TimedWord] = []
         self._planned: list[_Shown] = []  # cues that another speaker's may yet come before
         self._count = 0
+        self._named: str | None = None  # the speaker of the last cue that was written
         self._free_ms = 0  # from when the passage may be shown
         self._shown_ms = dict[str | None, int]()  # until when each speaker has a cue
         self._spoken = dict[str | None, float]()  # until when each has spoken
@@ -57,7 +58,7 @@ class SubtitleWriter:
         return written
 
     def flush(self, until: float) -> str:
-        self._plan(until)
+        self._plan(until, is_overlapped=False)
         return self._write(math.inf)
 
     def _ends_before(self, word: TimedWord) -> bool:
@@ -69,15 +70,19 @@ class SubtitleWriter:
     def _close_before(self, word: TimedWord) -> str:
         if all(end <= word.start for who, end in self._spoken.items() if who != word.speaker):
             return self.flush(word.start)
-        self._plan(max(word.start, self._passage[-1].end))
+        self._plan(max(word.start, self._passage[-1].end), is_overlapped=True)
         self._free_ms = round(1000 * word.start)
         return self._write(self._free_ms)
 
-    def _plan(self, until: float) -> None:
+    def _plan(self, until: float, *, is_overlapped: bool) -> None:
         words, self._passage = self._passage, []
         speaker = words[0].speaker if words else None
         self._free_ms = max(self._free_ms, self._shown_ms.get(speaker, 0))
-        for cue in cues_of(words, self._rules, self._free_ms / 1e3, until):
+        # Where speakers overlap, any cue may come to follow the other one's.
+        interleaves, name = is_overlapped or bool(self._planned), NameTag()
+        if speaker and self._format == "srt" and (interleaves or speaker != self._named):
+            name = NameTag(f"{' '.join(speaker.split())}: ", interleaves)
+        for cue in cues_of(words, self._rules, self._free_ms / 1e3, until, name):
             start_ms = max(round(1000 * cue.start), self._free_ms)
             self._free_ms = max(round(1000 * cue.end), start_ms + 1)
             text = "\n".join(cue.lines)
@@ -99,7 +104,8 @@ class SubtitleWriter:
             voice = voice.replace("-->", "-- >")  # a name that ends in "--" would start a cue
             times = f"{_clock(start_ms, '.')} --> {_clock(end_ms, '.')}"
             return f"{times}\n{voice}{html.escape(text, False)}\n\n"
-        text = f"{speaker}: {text}" if speaker else text
+        text = f"{speaker}: {text}" if speaker and speaker != self._named else text
+        self._named = speaker
         # SubRip has no escapes, but players see no tag or timing in what is broken up.
         text = re.sub(r"[<{\\]|-(?=->)", rf"\g<0>{_JOINER}", text)
         return f"{self._count}\n{_clock(start_ms, ',')} --> {_clock(end_ms, ',')}\n{text}\n\n"

@@ -47,7 +47,7 @@ _TRANSLATOR = (
 )
 # An output whose record is older than an option was made with that option's default.
 _DEFAULTS = {name: getattr(TranscriptionOptions(), name) for name in _OPTIONS}
-_DEFAULTS |= {"chat_model": None, "chat_url": None}
+_DEFAULTS |= {"chat_model": None, "chat_url": None, "paragraph_times": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a few seconds of someone's voice, to name them by; implies --diarize",
     )
     add("--channel-name", action="append", default=[], help="for each separate channel in turn")
+    add("--paragraph-times", action="store_true", help="in txt, open each paragraph with its time")
     flags.add_flags(parser, CueRules)
     flags.add_flags(parser, SpeakerArgs, without=["diarization"], env=True)
     flags.add_flags(parser, SpeechArgs, env=True)
@@ -135,7 +136,9 @@ class _Job:
 
     def __init__(self, args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         self._args, self._models = args, stack.enter_context(contextlib.ExitStack())
-        self._ledger = Ledger(assumed=digests(_DEFAULTS))
+        # An output from before `numbers` has them unchanged, which was the default then.
+        earlier = {"numbers": "unchanged"} if args.numbers != _DEFAULTS["numbers"] else {}
+        self._ledger = Ledger(assumed=digests(_DEFAULTS | earlier))
         speech = flags.build(SpeechArgs, vars(args))
         deciding = (*_OPTIONS, *_SPEECH_OPTIONS, "dtype", "quantization")
         settings = {
@@ -153,10 +156,9 @@ class _Job:
         elif args.diarize:
             settings |= {name: identity(getattr(args, name)) for name in _SPEAKER_MODELS}
             settings["known_speaker"] = {name: identity(file) for name, file in args.known_speaker}
-        self._settings = {
-            format: digests(settings | (vars(args.cue_rules) if format in ("srt", "vtt") else {}))
-            for format in args.format or ["txt"]
-        }
+        own = dict.fromkeys(("srt", "vtt"), vars(args.cue_rules))
+        own["txt"] = {"paragraph_times": args.paragraph_times}
+        self._settings = {f: digests(settings | own.get(f, {})) for f in args.format or ["txt"]}
 
     def do(
         self, recording: Path, stem: Path, progress: Callable[[float, float | None], object]
@@ -239,10 +241,11 @@ def _render(
     transcript: "Transcript", format: str, recording: Path, args: argparse.Namespace
 ) -> str:
     from antiphon.asr.output import formats
+    from antiphon.asr.output.paragraphs import plain_text
     from antiphon.asr.output.subtitles import subtitles
 
     if format == "txt":
-        return formats.lines(transcript)
+        return plain_text(transcript, times=args.paragraph_times)
     if format == "rttm":
         return formats.rttm(transcript, recording.stem.encode(errors="replace").decode())
     if format == "json":

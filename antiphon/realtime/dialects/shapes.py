@@ -10,7 +10,7 @@ from pydantic import Field
 from antiphon.asr.dictation import check_language
 from antiphon.asr.live.events import StreamConfig
 from antiphon.config import flags
-from antiphon.config.transcription import SpeechOptions
+from antiphon.config.transcription import SpeechOptions, refuse_other_redaction
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.runtime.transcription import with_language_codes
@@ -37,6 +37,7 @@ class Shape(pydantic.BaseModel):
         if not isinstance(given, dict):
             return given
         fields = {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
+        refuse_other_redaction(fields)
         for name in sorted(fields.keys() & cls.unsupported.keys()):
             if fields[name] not in ("", {}):
                 raise ValueError(f"{name} is not supported; {cls.unsupported[name]}")

@@ -126,7 +126,7 @@ def test_finalize_is_always_answered(server):
 def test_configure_and_bad_messages_leave_the_stream_open(server):
     messages = {
         '{"type": "Configure", "keyterms": ["door"]}': "ConfigureSuccess",
-        '{"type": "Configure", "features": {"numerals": true}}': "ConfigureFailure",
+        '{"type": "Configure", "features": {"sentiment": true}}': "ConfigureFailure",
         '{"type": "Dance", "not": "CloseStream"}': "Error",
         '{"type": "CloseStream"': "Error",
     }
@@ -222,7 +222,7 @@ def test_a_broken_container_ends_its_stream_and_loses_no_word(server, sound_firs
     [
         ("encoding=g729&sample_rate=8000", 400, "encoding"),
         ("encoding=linear16", 400, "sample_rate"),
-        ("redact=pci", 400, "redact"),
+        ("redact=pii", 400, "redact"),
         ("profanity_filter=true&language=cy", 400, "profanity_filter"),
         ("keywords=door:-2", 400, "keywords"),
         ("endpointing=soon", 400, "endpointing"),

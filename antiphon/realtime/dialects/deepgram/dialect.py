@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from antiphon.asr.live import events as live
 from antiphon.asr.transcript import Word, Words
 from antiphon.errors import RequestError
+from antiphon.formatting.formatter import check_formatting
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs
 from antiphon.realtime.dialect import Dialect
-from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
+from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter, unnumbered
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
 from antiphon.runtime.waiting import ModelStatus
@@ -75,11 +76,17 @@ class DeepgramDialect(Dialect):
                 raise RequestError(f"Unknown message type {unknown!r:.100}. Known: {_TYPES}.")
 
     def _configure(self, request: Configure) -> None:
-        if features := [name for name, on in (request.features or {}).items() if on]:
-            problem = f"This server does not offer {', '.join(features)[:200]}."
-            about = {"code": "UNSUPPORTED_FEATURE", "description": problem}
+        features = request.features or {}
+        numerals = features.pop("numerals", self._config.numerals)
+        try:
+            if others := [name for name, on in features.items() if on]:
+                raise RequestError(f"This server does not offer {', '.join(others)[:200]}.")
+            check_formatting(config := dataclasses.replace(self._config, numerals=numerals))
+        except RequestError as error:
+            about = {"code": "UNSUPPORTED_FEATURE", "description": str(error)}
             self._emit("ConfigureFailure", request_id=self.formatter.id, **about)
             return
+        self._config = config
         if request.keyterms is not None:
             hotwords = ", ".join(request.keyterms)
             self._config = dataclasses.replace(self._config, hotwords=hotwords)
@@ -176,6 +183,7 @@ class DeepgramDialect(Dialect):
         from_finalize: bool = False,
     ) -> None:
         state, formatter = self._channels[channel], self.formatter
+        words = formatter.numbered(words) if final else unnumbered(words)
         guessed = not (final or self._config.language)
         self._emit(
             "Results",

@@ -12,6 +12,7 @@ from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
 from antiphon.config.transcription import unsupported
+from antiphon.formatting.formatter import check_formatting
 from antiphon.realtime.dialects.deepgram.profanity import can_mask
 from antiphon.runtime.models import Models
 from antiphon.runtime.wire import parse
@@ -23,8 +24,7 @@ _DEEPGRAM_MODELS = re.compile(
 _RAW = {"linear16": "pcm", "linear32": "float", "mulaw": "pcmu", "alaw": "pcma"}
 _UNSUPPORTED = (
     *("callback", "custom_intent", "custom_topic", "detect_entities", "detect_topics", "intents"),
-    *("measurements", "numerals", "redact", "replace", "search", "sentiment"),
-    *("summarize", "topics"),
+    *("measurements", "search", "sentiment", "summarize", "topics"),
 )
 # A shorter pause is not told from the gap between two words. A longer one holds no words back.
 MIN_PAUSE, MAX_PAUSE = 0.3, 0.5  # seconds
@@ -59,6 +59,10 @@ class ListenQuery(BaseModel):
 
     punctuate: bool = False
     smart_format: bool = False
+    numerals: bool = False
+    no_delay: bool = False
+    replace: list[str] = []
+    redact: list[str] = []
     filler_words: bool = False
     profanity_filter: bool = False
     tag: list[str] = []
@@ -123,7 +127,7 @@ class ListenQuery(BaseModel):
                 raise unsupported("profanity_filter", f"It has no list for {language_name(code)}.")
         if diarize := self.diarize or bool(self.diarize_model):
             models.diarizer.check()
-        return StreamConfig(
+        config = StreamConfig(
             turns=TurnDetection(silence=min(self.pause or MAX_PAUSE, MAX_PAUSE)),
             model=models.catalog.speech_model(name),
             language=language,
@@ -133,7 +137,22 @@ class ListenQuery(BaseModel):
             partials=self.interim_results,
             word_times=True,
             diarize=diarize,
+            numbers="written" if self.smart_format or self.dictation else "unchanged",
+            numerals=self.numerals,
+            replace=tuple(map(_replacement, self.replace)),
+            redact=tuple("numbers" if kind.lower() == "true" else kind for kind in self.redact),
+            waits_for_numbers=not self.no_delay,
         )
+        check_formatting(config)
+        return config
+
+
+def _replacement(pair: str) -> str:
+    """Turn FIND:REPLACEMENT into FROM=TO. A capital in what to find makes the case count."""
+    source, _, target = pair.partition(":")
+    if "=" in source:
+        raise unsupported("replace", "Give FIND:REPLACEMENT, with no = in FIND.")
+    return f"{source}={target}" if source == source.lower() else f'"{source}"={target}'
 
 
 def _without_boost(keyword: str) -> str:

@@ -1,18 +1,13 @@
 """Builds Deepgram's response for a whole recording."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
-from antiphon.asr.segments import Segment, TimedWord, Transcript
+from antiphon.asr.output.paragraphs import paragraphs_of, runs_of, sentences_of
+from antiphon.asr.segments import Segment, Transcript
 from antiphon.realtime.commands import new_id
 from antiphon.realtime.dialects.deepgram.formatter import Json, ResultFormatter
 from antiphon.realtime.dialects.deepgram.query import ListenQuery
-
-T = TypeVar("T", TimedWord, Segment)
-
-_PARAGRAPH_PAUSE, _MAX_SENTENCES = 1.5, 5  # seconds; and in one paragraph
 
 
 @dataclasses.dataclass
@@ -21,6 +16,7 @@ class RecordingReply:
     formatter: ResultFormatter
 
     def of(self, channels: Sequence[Transcript], sha256: str) -> Json:
+        channels = list(map(self._numbered, channels))
         results: Json = {"channels": list(map(self._channel, channels))}
         if self.query.utterances:
             found = [u for at, each in enumerate(channels) for u in self._utterances(at, each)]
@@ -28,6 +24,10 @@ class RecordingReply:
         seconds = max(each.duration for each in channels)
         metadata = self.formatter.metadata(sha256, seconds, len(channels))
         return {"metadata": metadata, "results": results}
+
+    def _numbered(self, transcript: Transcript) -> Transcript:
+        segments = (Segment(tuple(self.formatter.numbered(s.words))) for s in transcript.segments)
+        return dataclasses.replace(transcript, segments=tuple(segments))
 
     def _channel(self, transcript: Transcript) -> Json:
         alternative = self.formatter.alternative(transcript.words)
@@ -37,14 +37,14 @@ class RecordingReply:
         return {"alternatives": [alternative], **(detected if transcript.language else {})}
 
     def _utterances(self, channel: int, transcript: Transcript) -> Iterator[Json]:
-        for run in _runs(transcript.words, self.query.utt_split):
+        for run in runs_of(transcript.words, self.query.utt_split):
             said = self.formatter.alternative(run)
             if said["words"]:
                 yield said | _span(said["words"]) | {"channel": channel, "id": new_id("utt")}
 
     def _paragraphs(self, transcript: Transcript) -> Json:
         paragraphs, text = [], ""
-        for group in _runs(transcript.segments, _PARAGRAPH_PAUSE, _MAX_SENTENCES):
+        for group in paragraphs_of(sentences_of(transcript.segments)):
             every = [self.formatter.alternative(each.words) for each in group]
             if said := [each for each in every if each["words"]]:
                 words = [word for each in said for word in each["words"]]
@@ -57,17 +57,6 @@ class RecordingReply:
                 label = f"Speaker {words[0]['speaker']}: " if "speaker" in words[0] else ""
                 text += f"\n{label}{' '.join(each['transcript'] for each in said)}\n"
         return {"transcript": text.rstrip(), "paragraphs": paragraphs}
-
-
-def _runs(items: Iterable[T], pause: float, max_items: float = math.inf) -> list[list[T]]:
-    """Split at each longer pause, and wherever the speaker changes."""
-    runs: list[list[T]] = []
-    for item in items:
-        last = runs[-1][-1] if runs and len(runs[-1]) < max_items else None
-        if last is None or item.start - last.end > pause or item.speaker != last.speaker:
-            runs.append([])
-        runs[-1].append(item)
-    return runs
 
 
 def _span(words: Sequence[Json]) -> Json:

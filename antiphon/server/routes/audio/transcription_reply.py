@@ -11,6 +11,7 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from antiphon.asr.output import formats
+from antiphon.asr.output.paragraphs import plain_text
 from antiphon.asr.output.subtitles import SubtitleWriter, subtitles
 from antiphon.asr.recognizer import TOKENS_PER_SECOND
 from antiphon.asr.recordings import Progress
@@ -81,7 +82,9 @@ class TranscriptionReply:
     def _render(self, transcript: Transcript) -> Json | str:
         format = self._request.response_format
         if format == "text":
-            return formats.lines(transcript) if self._with_speakers else f"{transcript.text}\n"
+            times = self._request.paragraph_times
+            is_plain = not (self._with_speakers or times)
+            return f"{transcript.text}\n" if is_plain else plain_text(transcript, times=times)
         if format == "rttm":
             return formats.rttm(transcript, self._name)
         if format in ("srt", "vtt"):

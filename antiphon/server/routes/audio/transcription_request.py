@@ -7,14 +7,19 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from antiphon.asr.cutting import Cutting
 from antiphon.asr.output.cue_rules import CueRules
 from antiphon.asr.recognizer import UNCAPPED, Options
 from antiphon.audio.files import AudioFile
 from antiphon.config import flags
-from antiphon.config.transcription import MAX_BEAMS, TranscriptionOptions, unsupported
+from antiphon.config.transcription import (
+    MAX_BEAMS,
+    TranscriptionOptions,
+    refuse_other_redaction,
+    unsupported,
+)
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
@@ -86,11 +91,19 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
     min_cue_seconds: float = CueRules.min_cue_seconds
     max_characters_per_second: float = CueRules.max_characters_per_second
 
+    paragraph_times: bool = False
+
     known_speaker_names: Annotated[list[str], UnsplitList] = []
     known_speaker_references: Annotated[list[str], UnsplitList] = []
 
     watermarking: bool = False
     task: Literal["transcribe", "translate"] | None = None  # as other Whisper servers take it
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_other_redaction(cls, given: Any) -> Any:
+        refuse_other_redaction(given if isinstance(given, dict) else {})
+        return given
 
     @classmethod
     def from_form(cls, fields: Iterable[tuple[str, str]]) -> Self:
@@ -134,7 +147,7 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
                 long_pause=chunking.silence_duration_ms / 1000,
                 padding=chunking.prefix_padding_ms / 1000,
             ),
-            times=self.response_format in ("verbose_json", "srt", "vtt"),
+            times=self.response_format in ("verbose_json", "srt", "vtt") or self.paragraph_times,
         )
 
     def references(self) -> list[AudioFile]:
@@ -167,6 +180,11 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
                 "stream",
                 self.stream and self.response_format == "rttm",
                 "RTTM comes whole; stream diarized_json instead.",
+            ),
+            (
+                "paragraph_times",
+                self.paragraph_times and (self.response_format != "text" or self.stream),
+                "It needs response_format=text, and no stream.",
             ),
             ("watermarking", self.watermarking, "Transcripts cannot be watermarked."),
             ("n", (self.n or 1) > 1 and not self.use_beam_search, "It needs use_beam_search."),

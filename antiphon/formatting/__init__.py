@@ -1,0 +1,1 @@
+"""Rewrites recognised words for readers: figures, replacements, redaction and fillers."""

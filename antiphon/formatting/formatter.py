@@ -1,0 +1,125 @@
+"""The one stage from recognised words to written words. It does no I/O."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Generic, Self, TypeVar, cast
+
+from antiphon.asr.language.codes import language_name
+from antiphon.asr.language.scripts import without_script
+from antiphon.asr.transcript import Word
+from antiphon.config.transcription import SpeechOptions, unsupported
+from antiphon.formatting import edits, figures
+from antiphon.formatting.redaction import HIDDEN, Redactor, has_digits
+from antiphon.formatting.scanner import Scanner
+from antiphon.formatting.tokens import SourceWord, Token, merged
+
+W = TypeVar("W", bound=SourceWord)
+
+
+def check_formatting(options: SpeechOptions) -> None:
+    """Refuse what cannot be done in the languages that the options name by their codes."""
+    if options.redact and options.to_language:
+        raise unsupported("redact", "A translation cannot be redacted reliably.")
+    for code in [options.to_language] if options.to_language else options.wanted:
+        name, language = language_name(code), without_script(code)
+        for param, refused in (
+            ("redact", options.redact and language not in figures.LANGUAGES),
+            ("numerals", options.numerals and language not in figures.LANGUAGES),
+            ("numbers", options.numbers == "spoken" and language != "en"),
+        ):
+            if refused:
+                raise unsupported(param, f"It has no rules for the numbers of {name}.")
+
+
+def format_words(words: Sequence[W], options: SpeechOptions) -> list[W]:
+    return WordFormatter[W](options).feed(words, final=True)
+
+
+class WordFormatter(Generic[W]):
+    """Formats one speaker's or one channel's words as they come, and holds back what may change.
+
+    The result is the same however the words are divided among the calls.
+    """
+
+    def __init__(self, options: SpeechOptions) -> None:
+        self._scanners = _scanners(options)
+        self._redacts = bool(options.redact)
+        self._last: SourceWord | None = None
+
+    @property
+    def held_from(self) -> float | None:
+        """The start of the first word that is held back, if one is."""
+        return (held[0].words[0].start or 0.0) if (held := self._held) else None
+
+    @property
+    def _held(self) -> list[Token]:
+        return [token for scanner in reversed(self._scanners) for token in scanner.held]
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other._scanners = [scanner.copy() for scanner in self._scanners]
+        return other
+
+    def feed(
+        self, words: Sequence[W], *, final: bool = False, expected: Sequence[W] = ()
+    ) -> list[W]:
+        """Return the words that are settled. After `final` ones, nothing is held or joined.
+
+        The words that are `expected` next let an ordinary word go at once.
+        """
+        if not self._scanners:
+            return list(words)
+        tokens = self._tokens([*words, *expected])
+        tokens, ahead = tokens[: len(words)], tokens[len(words) :]
+        self._last = None if final else words[-1] if words else self._last
+        for scanner in self._scanners:
+            tokens = scanner.feed(tokens, final=final, expected=ahead)
+            ahead = [*scanner.held, *ahead]
+        return self._words(tokens)
+
+    def preview(self, tentative: Sequence[W]) -> list[W]:
+        """Return what is held and what may follow it, as far as that is safe to show."""
+        trial = self.copy()
+        shown = trial.feed(tentative, final=not self._redacts)
+        if any(map(has_digits, held := trial._held)):
+            shown += self._words([merged(held, HIDDEN, "hidden")._replace(trail="")])
+        return shown
+
+    def _tokens(self, words: Sequence[W]) -> list[Token]:
+        return list(map(Token.of, words, [self._last, *words]))
+
+    def _words(self, tokens: Sequence[Token]) -> list[W]:
+        words = [word for token in tokens for word in token.to_words()]
+        return cast(list[W], list(map(_without_decode, words)) if self._redacts else words)
+
+
+def _scanners(options: SpeechOptions) -> list[Scanner]:
+    scanners, replacer = [], edits.replacer(options.replacements)
+    if options.remove_fillers:
+        scanners.append(Scanner(functools.partial(edits.omit, unwanted=edits.disfluency)))
+    if any(not each.target for each in options.replacements):
+        scanners.append(Scanner(functools.partial(edits.omit, unwanted=replacer.removal)))
+    if options.replace:
+        scanners.append(Scanner(replacer.replace))
+    if options.numbers == "written" or options.redact:
+        scanners.append(Scanner(figures.address, figures.written, hasty=figures.address))
+    if options.redact:
+        scanners.append(Scanner(Redactor(options.redact).redact))
+        if options.numbers != "written":
+            scanners.append(Scanner(figures.as_said))
+    if options.numbers == "spoken":
+        scanners.append(Scanner(figures.spelled))
+    if options.numerals:
+        scanners.append(Scanner(figures.numeral))
+    if options.replace and (options.numbers != "unchanged" or options.numerals):
+        scanners.append(Scanner(replacer.replace))  # a phrase may be given with its figures
+    return scanners
+
+
+def _without_decode(word: SourceWord) -> SourceWord:
+    """Drop the other words of its decode, among which may be those that were hidden."""
+    if isinstance(word, Word):
+        return word
+    return dataclasses.replace(word, decode=dataclasses.replace(word.decode, words=()))

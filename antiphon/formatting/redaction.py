@@ -1,0 +1,238 @@
+"""Hides numbers and e-mail addresses. In doubt it hides more.
+
+It reads the tokens after figures were written, but counts digits itself, so that a number which
+stayed in words, or which the recognizer has garbled, is hidden too.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+
+from antiphon.formatting import figures, other_languages
+from antiphon.formatting.english import cues
+from antiphon.formatting.english.addresses import LEADS, PROVIDERS, SIGNS
+from antiphon.formatting.english.numbers import read_number
+from antiphon.formatting.english.words import (
+    DASHES,
+    FILLER,
+    MONTHS,
+    SCALES,
+    ZEROS,
+    may_be_counted,
+)
+from antiphon.formatting.scanner import Cursor, Rewrite
+from antiphon.formatting.tokens import Token, word_set
+
+HIDDEN = "[REDACTED]"  # for what is of no known kind
+
+_CARD = ("credit_card", "credit_card_expiration", "cvv")
+_NUMBERS = (*_CARD, "ssn", "phone_number", "long_numbers", "numbers")
+_IMPLIED = {"pci": _CARD, "numbers": _NUMBERS, "aggressive_numbers": _NUMBERS}
+_ANNOUNCED = {
+    "card": "credit_card",
+    "expiration": "credit_card_expiration",
+    "cvv": "cvv",
+    "ssn": "ssn",
+    "phone": "phone_number",
+}
+_LENGTHS = {"ssn": range(9, 10), "credit_card": range(13, 999), "phone_number": range(7, 16)}
+# The lengths of the parts into which a long pause may divide such a number.
+_PARTS = {"credit_card": (4, 8, 12), "ssn": (3, 4, 5, 6), "phone_number": (3, 4, 6)}
+_MIN_LONG, _MIN_NUMBER, _MIN_GARBLED = 4, 3, 7  # digits
+# These come between a number's parts, or are digits that were misheard.
+_BRIDGES = word_set("and then okay ok yes yeah sorry slash for to too won ate")
+_AMOUNT = re.compile(r"[$€£%]|^\d{1,3}([,.\u202f]\d{3})+$|^\d+[.,]\d\d?$")
+_TIME = re.compile(r"\d\d?(:\d\d)? [ap]m|\d\d?:\d\d")
+_YEAR = re.compile(r"(19|20)\d\d")
+PLACEHOLDER = re.compile(r"\[[A-Z_]+\]")
+_AT = word_set("at arroba arobase chiocciola apenstaartje snabel-a ät")
+_DOTS = word_set("dot punkt punto point ponto punt punktum")
+_EMAIL_IS = re.compile(r"\be-?mail(?: address)?(?: is|'s)(?: u[hm])?$")
+_MAX_NAMES = 3  # words before the "at" that no sign joins
+
+
+class Redactor:
+    def __init__(self, kinds: Collection[str]) -> None:
+        self._kinds = {each for kind in kinds for each in (kind, *_IMPLIED.get(kind, ()))}
+
+    def redact(self, cursor: Cursor) -> Rewrite | None:
+        if PLACEHOLDER.fullmatch(cursor[0].core):
+            return None
+        if cursor[0].language not in figures.LANGUAGES:
+            return _sentence(cursor)
+        if "email_address" in self._kinds and (end := _email_end(cursor)):
+            return cursor.rewrite(end, "[EMAIL_ADDRESS]", "hidden")
+        return self._number(cursor) if self._kinds != {"email_address"} else None
+
+    def _number(self, cursor: Cursor) -> Rewrite | None:
+        key = cursor[0].key
+        if key in MONTHS:
+            return self._date(cursor)
+        if not (count := _read_digits(cursor, 0)[0]) or figures.is_pronoun(cursor):
+            return None
+        is_time = _TIME.fullmatch(key) or (count <= 2 and cursor.key(1) in ("am", "pm", "o'clock"))
+        if is_time or (_AMOUNT.search(key) and count < 12):
+            return self._measure(cursor, count, bool(is_time))
+        count, end = _read_run(cursor, bridged=True)
+        if count < _MIN_GARBLED:
+            count, end = _read_run(cursor, bridged=False)
+        label = next(filter(None, self._labels(cursor, count, end)), None)
+        return cursor.rewrite(end, label, "hidden") if label else cursor.keep(end)
+
+    def _labels(self, cursor: Cursor, count: int, end: int) -> Iterator[str | None]:
+        """Yield what to write for a number, by each reason that there may be to hide it."""
+        kinds, announced = self._kinds, _ANNOUNCED.get(cues.announced_kind(cursor) or "", "")
+        is_counting = count <= 2 and may_be_counted(cursor, end)
+        is_year = end == 1 and _YEAR.fullmatch(cursor[0].key)
+        if not is_counting:
+            yield _continued(cursor)
+        is_sure = count >= _MIN_NUMBER or cues.follows_name(cursor) or "expir" in announced
+        if announced in kinds and is_sure and not is_counting:
+            yield _label(announced) if count <= 6 or announced not in _CARD[1:] else None
+        for kind, lengths in _LENGTHS.items():
+            is_other = cues.announced_kind(cursor) == "other" and "long_numbers" in kinds
+            yield _label(kind) if kind in kinds and count in lengths and not is_other else None
+        if is_year and "numbers" in kinds:
+            yield HIDDEN
+        is_part = not cursor.key(end) and any(count in _PARTS.get(kind, ()) for kind in kinds)
+        if is_part and not (is_year and cursor.previous):
+            yield HIDDEN
+        if (
+            "long_numbers" in kinds
+            and count >= _MIN_LONG
+            and not (is_year and cursor.previous and not cues.follows_name(cursor))
+        ):
+            yield HIDDEN
+        if "aggressive_numbers" in kinds or ("numbers" in kinds and count >= _MIN_NUMBER):
+            yield HIDDEN
+
+    def _measure(self, cursor: Cursor, count: int, is_time: bool) -> Rewrite | None:
+        """Hide an amount or a time, which an expiry date or a code may have been taken for."""
+        key, announced = cursor[0].key, _ANNOUNCED.get(cues.announced_kind(cursor) or "", "")
+        is_money = bool(re.search("[$€£]", key))
+        is_asked = announced in self._kinds and (
+            cues.follows_name(cursor) or announced in _CARD[1:]
+        )
+        if is_asked and not is_money and "%" not in key and count >= _MIN_NUMBER:
+            return cursor.rewrite(1, _label(announced), "hidden")
+        if "numbers" not in self._kinds:
+            return cursor.keep(1)
+        if is_time or is_money:
+            end = 1 + (cursor.key(1) in (("am", "pm", "o'clock") if is_time else SCALES))
+            return cursor.rewrite(end, "[TIME]" if is_time else "[MONEY]", "hidden")
+        is_hidden = count >= _MIN_NUMBER or "aggressive_numbers" in self._kinds
+        return cursor.rewrite(1, HIDDEN, "hidden") if is_hidden else cursor.keep(1)
+
+    def _date(self, cursor: Cursor) -> Rewrite | None:
+        is_expiry = cues.announced_kind(cursor) == "expiration" and _CARD[1] in self._kinds
+        if not (is_expiry or "numbers" in self._kinds):
+            return None
+        at = 1 + (cursor.key(1) in ("of", "the"))
+        if not cursor.key(at) or not _read_digits(cursor, at)[0]:
+            return None
+        end = at + _read_run(cursor.after(at), bridged=False)[1]
+        return cursor.rewrite(end, _label(_CARD[1] if is_expiry else "date"), "hidden")
+
+
+def has_digits(token: Token) -> bool:
+    return bool(_read_digits(Cursor([token], (), True), 0)[0])
+
+
+def _label(kind: str) -> str:
+    return f"[{kind.upper()}]"
+
+
+def _read_digits(cursor: Cursor, at: int) -> tuple[int, int]:
+    """Count the digits of the figure or the number in words at this index, and return its end."""
+    token = cursor[at]
+    if count := sum(map(str.isdigit, token.core)):
+        return count, at + 1
+    if token.language in other_languages.CONVENTIONS:
+        return len(other_languages.figure_of(token.key, token.language) or ""), at + 1
+    if token.key in ZEROS and not at and (token.trail or not _read_digits(cursor, 1)[0]):
+        return 0, at + 1
+    number = read_number(cursor, at)
+    if number and number.form != "ordinal":
+        return len(number.digits), number.end
+    return 2 * (at > 0 and token.key in SCALES), at + 1
+
+
+def _read_run(cursor: Cursor, *, bridged: bool) -> tuple[int, int]:
+    """Count the digits that follow one another across any punctuation, and return their end."""
+    (total, end), at = _read_digits(cursor, 0), 0
+    while (at := max(at + 1, end)) < end + 3:
+        key = cursor[at].key
+        count, after = _read_digits(cursor, at)
+        if count and (_AMOUNT.search(key) or _TIME.fullmatch(key)):
+            break
+        is_alone = count == 1 and cursor[at - 1].trail and not _read_digits(cursor, after)[0]
+        if is_alone and may_be_counted(cursor, after):  # as in "…, one moment"
+            break
+        if count:
+            total, end = total + count, after
+        elif not (key in DASHES or FILLER.fullmatch(key) or (bridged and key in _BRIDGES)):
+            break
+    return total, end
+
+
+def _continued(cursor: Cursor) -> str | None:
+    """Return the placeholder of a number that a pause or another speaker has interrupted."""
+    for token in reversed(cursor.history[-4:]):
+        if PLACEHOLDER.fullmatch(token.core):
+            return token.core if token.core[1:-1].lower() in (*_NUMBERS, "redacted") else None
+        if token.key not in _BRIDGES and not FILLER.fullmatch(token.key):
+            break
+    return None
+
+
+def _email_end(cursor: Cursor) -> int:
+    """Return the end of an address that begins at the cursor, written or in words, or 0."""
+    at = names = 0
+    is_announced = bool(_EMAIL_IS.search(cursor.context))
+    while (token := cursor[at]).key and (token.key not in LEADS or _is_joined(cursor, at)):
+        if "@" in token.key:
+            return at + 1
+        if token.key in _AT:
+            break
+        is_sign = token.key in SIGNS or token.key in _DOTS or has_digits(token)
+        names += len(token.key) > 1 and not (is_sign or _is_joined(cursor, at))
+        if names > _MAX_NAMES:
+            return at if is_announced else 0
+        at += 1
+        if token.has_stop and len(token.key) > 1 and cursor[at].key not in _AT:
+            break
+    end = _host_end(cursor, at + 1) if cursor[at].key in _AT else 0
+    if not at:  # a pause has parted the host from the name
+        return end if cursor[0].apart or _continues_address(cursor) else 0
+    return end or (at if is_announced else 0)
+
+
+def _is_joined(cursor: Cursor, at: int) -> bool:
+    """Whether the token is a spelt letter, or follows a sign."""
+    if at and (cursor[at - 1].key in SIGNS or cursor[at - 1].key in _DOTS):
+        return cursor[at].key not in _AT
+    return len(cursor[at].key) == 1 and len(cursor[at - 1 if at else 1].key) == 1
+
+
+def _continues_address(cursor: Cursor) -> bool:
+    return bool(cursor.history) and cursor.history[-1].core == "[EMAIL_ADDRESS]"
+
+
+def _host_end(cursor: Cursor, start: int) -> int:
+    end = 0
+    for at in range(start, start + _MAX_NAMES):
+        key = cursor[at].key
+        if key in PROVIDERS or re.search(r"\w\.[a-z]{2,}$", key) or cursor[at + 1].key in _DOTS:
+            end = at + 1
+        if end or not key or key in LEADS:
+            break
+    while end and cursor[end].key in _DOTS and cursor[end + 1].key:
+        end += 2
+    return end
+
+
+def _sentence(cursor: Cursor) -> Rewrite:
+    """Hide a whole sentence, in whose language no number can be recognised."""
+    end = 1
+    while not cursor[end - 1].has_stop and cursor[end].text:
+        end += 1
+    return cursor.rewrite(end, HIDDEN, "hidden")

@@ -1,0 +1,126 @@
+"""Replacements, fillers and redaction."""
+
+import pytest
+
+from antiphon.config.transcription import SpeechOptions
+from antiphon.errors import RequestError
+from tests.formatting.support import formatted, mistakes
+
+CARD = "four five three nine one four eight eight zero three four three six four six seven"
+
+
+def test_replacements_take_whole_words_and_the_longest_phrase():
+    replace = {
+        "jon": "John",
+        "Jon Smyth": "Jon Smith, Jr",
+        "acme": "Acme Inc",
+        "twenty one pilots": "Twenty One Pilots",
+        "route 66": "the Mother Road",
+        '"Will"': "William",
+        "e mail": "email",
+        "you know": "",
+        "北京": "Beijing",
+    }
+    table = """
+Ask JON, or jon's son, not Jonas. > Ask John, or John's son, not Jonas.
+It is acme. > It is Acme Inc.
+We heard twenty one pilots on route sixty six. > We heard Twenty One Pilots on the Mother Road.
+Will will e-mail. > William will email.
+You know, it is, you know, late. > It is late.
+"""
+    assert mistakes(table, replace=replace) == []
+    assert formatted("jon smyth", replace=replace) == "Jon Smith, Jr"
+    assert formatted("cat dog", replace=["cat=dog", "dog=cat"]) == "dog cat"
+
+
+def test_fillers_and_stutters_go_with_their_commas():
+    table = """
+Um, I, I, I think the the price was, uh, twenty um five dollars. > I think the price was $25.
+So, um, we were we were th- there, uh. > So, we were there.
+Uh. Hmm. It is in the in the ER. > It is in the ER.
+He had had it, and knew that that was very very bad. No, no.
+It is five five two, A A R O N. > It is 552, AARON.
+Uh-huh, mm-hmm.
+"""
+    assert mistakes(table, remove_fillers=True) == []
+    assert formatted("Äh, er geht um acht.", "de", remove_fillers=True) == "Er geht um acht."
+    assert formatted("Um.", remove_fillers=True) == ""
+
+
+REDACTED = {
+    "credit_card": f"""
+It is {CARD}, thanks. > It is [CREDIT_CARD], thanks.
+4539-1488-0343-6467. > [CREDIT_CARD].
+Forty five thirty nine, 1488, then oh three for three. Um, 64 67. > [CREDIT_CARD].
+4,539,148,803,436,467 > [CREDIT_CARD]
+Four five three nine. | One four eight eight. | Okay, zero | three. > [REDACTED]. [REDACTED]. Okay, [REDACTED] [REDACTED].
+My card number is four | five. > My card number is [CREDIT_CARD] [CREDIT_CARD].
+My card was charged $132 at 8:15 AM, two days ago.
+In 1984 my ZIP was 70023, and my phone was 715-139-0787.
+""",  # noqa: E501
+    "pci": """
+It expires oh five twenty seven and the CVV is one two three. > It expires [CREDIT_CARD_EXPIRATION] and the CVV is [CVV].
+It expires in March twenty twenty seven. > It expires in [CREDIT_CARD_EXPIRATION].
+""",  # noqa: E501
+    "phone_number": """
+Seven one five, one three nine, zero seven eight seven. One moment. > [PHONE_NUMBER]. One moment.
+It is (715) 139-0787 now. > It is ([PHONE_NUMBER] now.
+A: Seven one five. B: Okay. A: One three nine. > [REDACTED]. Okay. [REDACTED].
+It costs $1,500,000 and 120 people came.
+""",
+    "ssn": "It is one two three four five six seven eight nine. > It is [SSN].",
+    "long_numbers": """
+Account 88231907 has $2,500 since 2019. > Account [REDACTED] has $2,500 since 2019.
+My PIN is nineteen eighty four. > My PIN is [REDACTED].
+It is AB12345 in room 214. > It is [REDACTED] in room 214.
+""",
+    "numbers": """
+Two of 250 paid $25 at 11 AM on March 3rd. > Two of [REDACTED] paid [MONEY] at [TIME] on [DATE].
+That's four fifty. > That's [REDACTED].
+""",
+    "aggressive_numbers": "No one has two, or 15. > No one has [REDACTED], or [REDACTED].",
+    "email_address": """
+It is ann dot lee at example dot com. > It is [EMAIL_ADDRESS].
+Write to Ann Lee at gmail.com, or bo@example.org. > Write to [EMAIL_ADDRESS], or [EMAIL_ADDRESS].
+It's L, E, E, at blue sky dot net today. > It's [EMAIL_ADDRESS] today.
+My email is ann lee. | At example dot com. > My email is [EMAIL_ADDRESS]. [EMAIL_ADDRESS].
+Look at me at 5 PM, on example.com.
+""",
+}
+
+
+@pytest.mark.parametrize("kind", REDACTED)
+def test_each_kind_is_hidden_however_it_was_heard(kind):
+    assert mistakes(REDACTED[kind], redact=kind) == []
+
+
+def test_redaction_needs_no_figures_and_leaves_the_other_words():
+    said = f"Pay twenty dollars at two p.m. with {CARD}."
+    expected = "Pay twenty dollars at two p.m. with [CREDIT_CARD]."
+    assert formatted(said, redact="pci", numbers="unchanged") == expected
+    assert formatted(said, redact="pci", numbers="spoken") == expected
+
+
+def test_other_languages_are_redacted_or_else_hidden_whole():
+    said = "Es ist null eins sieben eins, zwölf vierunddreißig, fünf sechs."
+    assert formatted(said, "de", redact="phone_number") == "Es ist [PHONE_NUMBER]."
+    assert formatted("Se on nolla neljä. Kiitos!", "fi", redact="pci") == "[REDACTED]. [REDACTED]!"
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"redact": ["pci", "name"]}, "'name'"),
+        ({"redact": True}, "'true'"),
+        ({"replace": "cat"}, "FROM=TO"),
+        ({"replace": "=dog"}, "FROM=TO"),
+        ({"replace": [{"from": "a"}]}, '"to"'),
+        ({"replace": "a=b\0"}, "of text"),
+        ({"replace": ["a=b"] * 1001}, "at most 1000"),
+        ({"numbers": "roman"}, "written or spoken"),
+        ({"numbers": "spoken", "numerals": True}, "numerals"),
+    ],
+)
+def test_bad_options_are_refused_by_name(options, named):
+    with pytest.raises(RequestError, match=named):
+        SpeechOptions(**options)
