@@ -63,15 +63,28 @@ class NormalizedLogMel:
 
     def __call__(self, samples: Tensor) -> Tensor:
         """Returns [frames, bins]. The samples must fill at least two frames."""
-        wave = samples.to(self._window.device)
-        wave = torch.cat([wave[:1], wave[1:] - self._PREEMPHASIS * wave[:-1]])
+        return self._batched([samples])[0]
+
+    def batch(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """Returns each clip's spectrogram. A CPU would only lose by padding them to one length."""
+        return list(map(self, clips)) if self._window.is_cpu else self._batched(clips)
+
+    def _batched(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        device, counts = self._window.device, [len(samples) // HOP for samples in clips]
+        waves = torch.zeros(len(clips), max(map(len, clips)))
+        for wave, samples in zip(waves, clips, strict=True):
+            wave[: len(samples)] = samples
+            wave[1 : len(samples)] -= self._PREEMPHASIS * samples[:-1]
+        waves, frames = waves.to(device), torch.tensor(counts, device=device)[:, None, None]
         spectra = torch.stft(
-            wave, self._FFT, HOP, FFT, self._window, pad_mode="constant", return_complex=True
-        ).T[:-1]
+            waves, self._FFT, HOP, FFT, self._window, pad_mode="constant", return_complex=True
+        ).mT[:, :-1]
         power = spectra.real.square() + spectra.imag.square()
-        logs = (power @ self._filters).add_(self._GUARD).log_()
-        logs -= logs.mean(0)
-        return logs.div_(logs.square().sum(0).div_(len(logs) - 1).sqrt_() + 1e-5)
+        real = torch.arange(max(counts), device=device)[:, None] < frames
+        logs = (power @ self._filters).add_(self._GUARD).log_().mul_(real)
+        logs.sub_(logs.sum(1, keepdim=True) / frames).mul_(real)
+        logs.div_(logs.square().sum(1, keepdim=True).div_(frames - 1).sqrt_() + 1e-5)
+        return [clip[:count] for clip, count in zip(logs, counts, strict=True)]
 
 
 def _filters(fft: int, bins: int, device: torch.device) -> Tensor:

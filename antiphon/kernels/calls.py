@@ -1,9 +1,10 @@
 """Calls of the C kernels as bytes, and tapes that repeat many of them at once."""
 
+import itertools
 import struct
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,18 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-WORDS = 26  # of a `Call` in run.h
+WORDS = 28  # of a `Call` in run.h
 
 # Each kernel's arguments: pointers, integers, floats, and the numbers of tokens and of sequences.
 SIGNATURES = {
     "embed": "pptii pp",
-    "linear": "pptii ppii pp ippf",
-    "convolve": "ppiii ppp",
+    "linear": "pptii ppiii ppf ippf",
+    "convolve": "pptii ppp",
     "conv1d": "ppiiiii pp pp pppf",
     "store": "ptipp ppiiii",
-    "attend": "ppii ppiiii sppppiii pppf pii",
-    "relative_bias": "ppi ppiii ii spp",
+    "attend": "ppii ppiiii sppppiii pppf pii pp",
+    "prepare": "ppti ippf",
+    "downsample": "ppiii ppp ppp",
     "sample": "piipp",
     "score": "piippp",
     "greedy_search": "pppppii ppiiiii pi",
@@ -44,13 +46,12 @@ def pack(kernel: str, arguments: Sequence[float]) -> bytes:
 
 
 class Tape:
-    """The calls of a pass, to be made again for other inputs of up to `MAX_TOKENS` tokens.
+    """The calls of a pass, to be made again for other inputs, with any number of tokens.
 
     Between two small kernels Python takes about as long as they do, and must win the GIL back.
-    Every address that is not an input's must stay as it was. Each pass overwrites the last result.
+    Every address that is not an input's must stay as it was. A pass has steps, between which other
+    passes may run, so each has its own memory for the kernels' results.
     """
-
-    MAX_TOKENS = 128
 
     def __init__(self, run: Run) -> None:
         self.calls: list[bytes] = []  # as they are recorded
@@ -62,23 +63,26 @@ class Tape:
         """Allocates a result while recording. Its memory is reused once Python drops it."""
         computed = self._watch.computed
         if not (free := self._free[width]):
-            self._buffers.append(torch.empty(self.MAX_TOKENS, width, dtype=torch.float32))
+            self._buffers.append(torch.empty(tokens, width, dtype=torch.float32))
             free.append(self._buffers[-1])
         result, self._watch.computed = free[-1][:tokens], computed
         weakref.finalize(result, free.append, free.pop())
         return result
 
-    def record(self, work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> bool:
-        """Returns whether the kernels did all of `work`, so that it can be repeated."""
+    def record(self, steps: Iterator[Tensor], inputs: Sequence[Tensor]) -> bool:
+        """Returns whether the kernels did all of the steps, so that they can be repeated."""
         with self._watch:
-            result = work()
+            ends = [(len(self.calls), result.data_ptr()) for result in steps]
         if self._watch.computed:
             return False
-        [self._result] = (each for each in self._buffers if each.data_ptr() == result.data_ptr())
+        buffers = [buffer.data_ptr() for buffer in self._buffers]
+        self._widths = [buffer.shape[1] for buffer in self._buffers]
+        self._ends = [(WORDS * calls, buffers.index(result)) for calls, result in ends]
         self._words = np.frombuffer(bytearray().join(self.calls), np.int64)
         # What changes between passes, by its index among the values that `replay` gathers.
         counts = {"t": 0, "s": 1}
-        addresses = {tensor.data_ptr(): index for index, tensor in enumerate(inputs, len(counts))}
+        moving = itertools.chain(buffers, map(Tensor.data_ptr, inputs))
+        addresses = {address: index for index, address in enumerate(moving, len(counts))}
         holes = []
         for start in range(0, len(self._words), WORDS):
             for place, code in enumerate(CODES[self._words[start]], start + 1):
@@ -87,13 +91,19 @@ class Tape:
                 elif code == "p" and self._words[place] in addresses:
                     holes.append((place, addresses[self._words[place]]))
         self._places, self._sources = np.array(holes).T
+        self._buffers, self._free = [], defaultdict(list)
         return True
 
-    def replay(self, tokens: int, sequences: int, inputs: Sequence[Tensor]) -> Tensor:
-        values = np.array([tokens, sequences, *map(Tensor.data_ptr, inputs)])
-        self._words[self._places] = values[self._sources]
-        self._run(self._words.tobytes(), len(self.calls))
-        return self._result[:tokens]
+    def replay(self, tokens: int, sequences: int, inputs: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yields each step's result, which a later step may overwrite."""
+        buffers = [torch.empty(tokens, width, dtype=torch.float32) for width in self._widths]
+        values = np.array([tokens, sequences, *map(Tensor.data_ptr, (*buffers, *inputs))])
+        words, start = self._words.copy(), 0
+        words[self._places] = values[self._sources]
+        for end, result in self._ends:
+            self._run(words[start:end].tobytes(), (end - start) // WORDS)
+            start = end
+            yield buffers[result]
 
 
 class _TorchWatch(TorchFunctionMode):

@@ -6,7 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.kernels.operands import Activation, Draw, Norm, Pages, RelativeBias, SharedKeys, Spans
+from antiphon.kernels.operands import (
+    Activation,
+    Draw,
+    Norm,
+    Pages,
+    RelativeBias,
+    SharedKeys,
+    Spans,
+    input_factor,
+)
 from antiphon.kernels.reference import Kernels
 
 _TOLERANCE = 0.05  # far above rounding in bfloat16, far below a wrong index or mask
@@ -59,7 +68,7 @@ class _Cases:
         yield "scatter", self._scatter
 
     def _linear(self, how: Norm | Activation) -> Case:
-        x, residual = self._random(3, 192 if how is Activation.SWIGLU else 96), self._random(3, 32)
+        x, residual = self._random(3, 96 * input_factor(how)), self._random(3, 32)
         weight = self._random(32, 96) / 16
         return lambda kernels: kernels.linear(x, weight, None, how, residual)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from antiphon.kernels.calls import Tape, pack
 from antiphon.kernels.operands import (
     Activation,
+    DistanceKeys,
     GreedyPaths,
     Modulation,
     Norm,
@@ -21,8 +22,10 @@ from antiphon.kernels.operands import (
     RelativeBias,
     SharedKeys,
     Spans,
+    Strided,
+    input_factor,
 )
-from antiphon.kernels.quantization import PackedWeight
+from antiphon.kernels.quantization import PART, PackedWeight
 from antiphon.kernels.reference import Kernels
 
 logger = logging.getLogger(__name__)
@@ -30,12 +33,11 @@ logger = logging.getLogger(__name__)
 # The fastest comes first.
 INSTRUCTION_SETS = ("amx", "avx512", "avx512bw", "avxvnni", "avx2", "i8mm", "neon", "portable")
 
-CONV_CHANNELS = 128  # `conv1d` takes a multiple of these
+CONV_CHANNELS = 128  # `conv1d` takes a multiple of these, and weights in groups of as many
 
-_NORM = 5  # follows the activations, as in prepare.h
+_NORM = 6  # follows the activations, as in prepare.h
 _CAUSAL, _INT16 = 1, 2  # as in attention.h
 _MAX_LANES = 16  # floats
-_MAX_TILE_KEYS = 4 * _MAX_LANES  # keys
 _HEAD_SIZES = range(_MAX_LANES, 257, _MAX_LANES)
 _CACHE_TYPES = (torch.float32, torch.bfloat16)
 
@@ -84,12 +86,27 @@ class CpuKernels(Kernels):
             set_torch_threads(threads)
             self._c.use_own_threads(0)
 
-    def record(self, work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Tape | None:
+    def record(self, steps: Iterator[Tensor], inputs: Sequence[Tensor]) -> Tape | None:
         self._tape = tape = Tape(self._run)
         try:
-            return tape if tape.record(work, inputs) else None
+            return tape if tape.record(steps, inputs) else None
         finally:
             self._tape = None
+
+    def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
+        width = x.shape[-1] // input_factor(how)
+        if how is None or x.ndim != 2 or width % PART:
+            return super().prepare(x, how)
+        x, out = x if x.is_contiguous() else x.contiguous(), self._result(len(x), width)
+        self._call("prepare", x.data_ptr(), out.data_ptr(), len(x), width, *_preparation(how))
+        return out
+
+    def glu(self, x: Tensor, out: Tensor) -> None:
+        if (width := out.shape[1]) % PART:
+            super().glu(x, out)
+        else:
+            how = _preparation(Activation.GLU)
+            self._call("prepare", x.data_ptr(), out.data_ptr(), len(x), width, *how)
 
     def embed(self, table: Tensor | PackedWeight, tokens: Tensor) -> Tensor:
         if isinstance(table, Tensor) or table.bits != 8 or tokens.dtype is not torch.int32:
@@ -111,23 +128,36 @@ class CpuKernels(Kernels):
         bias: Tensor | None = None,
         before: Norm | Activation | None = None,
         residual: Tensor | None = None,
+        gain: float = 1.0,
     ) -> Tensor:
         if not isinstance(weight, PackedWeight):
-            return super().linear(x, weight, bias, before, residual)
+            return super().linear(x, weight, bias, before, residual, gain)
         x, rows = x if x.is_contiguous() else x.contiguous(), len(x)
         out = self._result(rows, weight.outputs)
-        arguments = _linear_arguments(weight, bias, before, residual)
+        arguments = _linear_arguments(weight, bias, before, residual, gain)
         self._call("linear", x.data_ptr(), out.data_ptr(), rows, *arguments)
         return out
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
         if (width := x.shape[1]) % _MAX_LANES:
             return super().convolve(x, weight, bias, taps)
-        x, out = x.contiguous(), x.new_empty((len(taps), width))
+        x, out = x if x.is_contiguous() else x.contiguous(), self._result(len(taps), width)
         self._call(
             "convolve",
             *(x.data_ptr(), out.data_ptr(), *taps.shape, width),
             *(weight.data_ptr(), bias.data_ptr(), taps.data_ptr()),
+        )
+        return out
+
+    def downsample(self, x: Tensor, last: Strided, first: Strided | None = None) -> Tensor:
+        if (channels := len(last.bias)) % _MAX_LANES:
+            return super().downsample(x, last, first)
+        x, times, bins = x.contiguous(), len(last.taps), x.shape[1]
+        out = x.new_empty((times, -(-bins // (4 if first else 2)), channels))
+        self._call(
+            "downsample",
+            *(x.data_ptr(), out.data_ptr(), times, bins, channels),
+            *map(_address, (*(first or [None] * 3), *last)),
         )
         return out
 
@@ -141,7 +171,7 @@ class CpuKernels(Kernels):
         residual: Tensor | None = None,
     ) -> Tensor:
         rows, channels = x.shape
-        if not isinstance(weight, PackedWeight) or weight.bits != 8 or channels % CONV_CHANNELS:
+        if isinstance(weight, Tensor) or (weight.bits, weight.group) != (8, CONV_CHANNELS):
             return super().conv1d(x, weight, bias, dilation, before, residual)
         x, out = x.contiguous(), x.new_empty((rows, weight.outputs))
         self._call(
@@ -173,39 +203,25 @@ class CpuKernels(Kernels):
     ) -> Tensor:
         if (cache := _cache_arguments(pages)) is None:
             return super().attend(qkv, heads, pages, spans, shared, relative)
-        tokens, width = qkv.shape
-        out = self._result(tokens, heads * cache[3])
-        extra, distances = (0, 0, 0, 0.0), (0, 0, 0)
+        extra, scores = (0, 0, 0, 0.0), (0, 0, 0, 0, 0)
         if shared is not None:
             keys, values = shared.pages
             extra = keys.data_ptr(), values.data_ptr(), shared.lengths.data_ptr(), shared.bias
         if relative is not None:
-            distances = relative.scores.data_ptr(), relative.scores.shape[2], relative.own
-        mode = _CAUSAL if spans.causal else _INT16 * spans.allow_int16
-        self._call(
-            "attend",
-            *(qkv.data_ptr(), out.data_ptr(), width, heads, *cache, len(spans.rows)),
-            *(spans.starts.data_ptr(), spans.lengths.data_ptr(), spans.rows.data_ptr()),
-            *(spans.blocks.data_ptr(), spans.blocks.stride(0), mode, spans.window),
-            *(*extra, *distances),
-        )
-        return out
+            scores = relative.scores.data_ptr(), relative.scores.shape[2], relative.own, 0, 0
+        mode = _CAUSAL if spans.causal else _INT16 * (spans.allow_int16 and relative is None)
+        return self._attend(qkv, heads, cache, spans, mode, *extra, *scores)
 
-    def relative_bias(
-        self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, max_keys: int
-    ) -> RelativeBias:
-        heads, size, stride = keys.shape
-        if size not in _HEAD_SIZES or stride < 2 * _MAX_TILE_KEYS:
-            return super().relative_bias(qkv, bias, keys, spans, max_keys)
-        own = max(max_keys, _MAX_TILE_KEYS) - 1
-        out = qkv.new_empty((heads, len(qkv), own + spans.max_query_len))
-        self._call(
-            "relative_bias",
-            *(qkv.data_ptr(), out.data_ptr(), qkv.shape[1], bias.data_ptr(), keys.data_ptr()),
-            *(heads, size, stride, out.shape[2], own),
-            *(len(spans.rows), spans.starts.data_ptr(), spans.lengths.data_ptr()),
-        )
-        return RelativeBias(out, own)
+    def attend_by_distance(
+        self, qkv: Tensor, pages: Pages, spans: Spans, distances: DistanceKeys, max_keys: int
+    ) -> Tensor:
+        if not spans.allow_int16 or (cache := _cache_arguments(pages)) is None:
+            return super().attend_by_distance(qkv, pages, spans, distances, max_keys)
+        keys, bias = distances
+        heads, _, count = keys.shape
+        assert keys.dtype is pages.keys.dtype and max_keys <= count // 2
+        scores = 0, count, count // 2, keys.data_ptr(), bias.data_ptr()
+        return self._attend(qkv, heads, cache, spans, _INT16, 0, 0, 0, 0.0, *scores)
 
     def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
         tokens = torch.empty(len(logits), dtype=torch.int32)
@@ -239,6 +255,19 @@ class CpuKernels(Kernels):
         )
         return out
 
+    def _attend(
+        self, qkv: Tensor, heads: int, cache: Sequence[int], spans: Spans, mode: int, *rest: float
+    ) -> Tensor:
+        tokens, width = qkv.shape
+        out = self._result(tokens, heads * cache[3])
+        self._call(
+            "attend",
+            *(qkv.data_ptr(), out.data_ptr(), width, heads, *cache, len(spans.rows)),
+            *(spans.starts.data_ptr(), spans.lengths.data_ptr(), spans.rows.data_ptr()),
+            *(spans.blocks.data_ptr(), spans.blocks.stride(0), mode, spans.window, *rest),
+        )
+        return out
+
     def _result(self, tokens: int, width: int) -> Tensor:
         if self._tape:
             return self._tape.allocate(tokens, width)
@@ -269,17 +298,20 @@ def _linear_arguments(
     bias: Tensor | None,
     before: Norm | Activation | None,
     residual: Tensor | None = None,
+    gain: float = 1.0,
 ) -> tuple[float, ...]:
     """Returns the arguments of `linear` that follow its input, its output and their rows."""
-    if isinstance(before, Norm):
-        how = _NORM, before.weight.data_ptr(), _address(before.bias), before.epsilon
-    else:
-        how = before or 0, 0, 0, 0.0
     return (
-        *(weight.inputs, weight.outputs),
-        *(weight.values.data_ptr(), weight.scales.data_ptr(), weight.group, weight.bits),
-        *(_address(bias), _address(residual), *how),
+        *(weight.inputs, weight.outputs, weight.values.data_ptr(), weight.scales.data_ptr()),
+        *(weight.group, weight.span, weight.bits),
+        *(_address(bias), _address(residual), gain, *_preparation(before)),
     )
+
+
+def _preparation(how: Norm | Activation | None) -> tuple[int, int, int, float]:
+    if isinstance(how, Norm):
+        return _NORM, how.weight.data_ptr(), _address(how.bias), how.epsilon
+    return how or 0, 0, 0, 0.0
 
 
 def _cache_arguments(pages: Pages) -> tuple[int, int, int, int, int, bool] | None:

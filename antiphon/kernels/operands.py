@@ -19,6 +19,12 @@ class Activation(IntEnum):
     SWIGLU = 2  # silu of the first half of the features, times the second half
     SILU = 3
     RELU = 4
+    GLU = 5  # the first half of the features, times the sigmoid of the second half
+
+
+def input_factor(how: Norm | Activation | None) -> int:
+    """Returns how many features it takes for each that it gives."""
+    return 2 if how is Activation.SWIGLU or how is Activation.GLU else 1
 
 
 class Modulation(NamedTuple):
@@ -67,6 +73,21 @@ class RelativeBias(NamedTuple):
 
     scores: Tensor  # [heads, tokens, distances], contiguous; a later key has a later column
     own: int  # the column of the key at the query's own position
+
+
+class DistanceKeys(NamedTuple):
+    """Relative positions: a key for each distance, which meets each query plus `bias`."""
+
+    keys: Tensor  # [heads, head size, distances], a multiple of 32 with distance 0 in the middle
+    bias: Tensor  # [heads, head size]
+
+
+class Strided(NamedTuple):
+    """A 3 by 3 convolution of each channel by itself, at every other time and bin."""
+
+    weight: Tensor  # [9, channels]
+    bias: Tensor
+    taps: Tensor  # int32 [times, 3]: the times that each output reads, with -1 for padding
 
 
 class Draw(NamedTuple):

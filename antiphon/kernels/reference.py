@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,12 +11,14 @@ from torch.nn import functional
 from antiphon.kernels.calls import Tape
 from antiphon.kernels.operands import (
     Activation,
+    DistanceKeys,
     Modulation,
     Norm,
     Pages,
     RelativeBias,
     SharedKeys,
     Spans,
+    Strided,
 )
 from antiphon.kernels.quantization import PackedWeight, fake_quantize
 
@@ -24,6 +26,7 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     Activation.GELU: functional.gelu,
     Activation.SILU: functional.silu,
     Activation.RELU: functional.relu,
+    Activation.GLU: functional.glu,
 }
 
 
@@ -34,8 +37,8 @@ class Kernels:
         """Gives the cores to these kernels, for a block in which torch does little of the work."""
         return contextlib.nullcontext()
 
-    def record(self, work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Tape | None:
-        """Records `work` on a tape, if these kernels can. Only `inputs` may move afterwards."""
+    def record(self, steps: Iterator[Tensor], inputs: Sequence[Tensor]) -> Tape | None:
+        """Records `steps` on a tape, if these kernels can. Only `inputs` may move afterwards."""
         return None
 
     def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
@@ -52,6 +55,10 @@ class Kernels:
             return how.weight * unit.to(x.dtype)
         return functional.layer_norm(x, how.weight.shape, how.weight, how.bias, how.epsilon)
 
+    def glu(self, x: Tensor, out: Tensor) -> None:
+        """Writes `Activation.GLU` of each row to the first rows of `out`."""
+        out[: len(x)] = self.prepare(x, Activation.GLU)
+
     def embed(self, table: Tensor | PackedWeight, tokens: Tensor) -> Tensor:
         """Looks up each token's row of the table."""
         return table.index_select(0, tokens) if isinstance(table, Tensor) else table.rows(tokens)
@@ -63,13 +70,16 @@ class Kernels:
         bias: Tensor | None = None,
         before: Norm | Activation | None = None,
         residual: Tensor | None = None,
+        gain: float = 1.0,
     ) -> Tensor:
-        """`residual + prepare(x, before) @ weight.T + bias`. Packed weights round `x` too."""
+        """`residual + gain * (prepare(x, before) @ weight.T + bias)`. Packed weights round `x`."""
         x = self.prepare(x, before)
         if isinstance(weight, PackedWeight):
-            x, weight = fake_quantize(x, weight.group), weight.unpack()
+            x, weight = fake_quantize(x, weight.group, weight.span), weight.unpack()
         y = functional.linear(x, weight, bias)
-        return y if residual is None else y.add_(residual)
+        if residual is not None:
+            return torch.add(residual, y, alpha=gain, out=y)
+        return y if gain == 1 else y.mul_(gain)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
         """A depthwise convolution over any layout of rows, such as a ragged batch or an image.
@@ -81,6 +91,20 @@ class Kernels:
         for rows, factors in zip(taps.T, weight.float(), strict=True):
             out = out.addcmul(padded[rows], factors)
         return out.to(x.dtype)
+
+    def downsample(self, x: Tensor, last: Strided, first: Strided | None = None) -> Tensor:
+        """Applies a ReLU and then `last` to an image [times, bins, channels].
+
+        With `first`, the image has one channel, from which that convolution makes them all.
+        """
+        if first is not None:
+            points = functional.pad(x.flatten(), (0, 1))
+            patches = points[_image_taps(first.taps, x.shape[1])]
+            x = functional.linear(patches, first.weight.T, first.bias)
+        taps = _image_taps(last.taps, x.shape[1])
+        rectified = (x.relu() if first is None else x.relu_()).flatten(0, 1)
+        out = self.convolve(rectified, last.weight, last.bias, taps.flatten(0, 1))
+        return out.unflatten(0, taps.shape[:2])
 
     def conv1d(
         self,
@@ -102,7 +126,7 @@ class Kernels:
         else:
             x = x + (x * before.frequency).sin().square() / before.frequency
         if isinstance(weight, PackedWeight):
-            x, weight = fake_quantize(x, weight.group), weight.unpack()
+            x, weight = fake_quantize(x, weight.group, weight.span), weight.unpack()
         taps = weight.unflatten(1, (-1, x.shape[1])).unbind(1)
         padded = functional.pad(x, (0, 0, *[len(taps) // 2 * dilation] * 2))
         y = x.new_zeros(len(x), len(weight)) if residual is None else residual.clone()
@@ -167,18 +191,16 @@ class Kernels:
             )[0].transpose(0, 1)
         return out.flatten(1)
 
-    def relative_bias(
-        self, qkv: Tensor, bias: Tensor, keys: Tensor, spans: Spans, max_keys: int
-    ) -> RelativeBias:
-        """Computes what each distance adds to the scores of sequences of up to `max_keys` keys.
-
-        `keys` is [heads, head size, distances], with distance 0 in the middle, and meets each query
-        plus `bias`. A distance that a query has to none of its keys may get any score.
-        """
-        own, middle = max_keys - 1, keys.shape[2] // 2
-        queries = qkv[:, : bias.numel()].unflatten(1, bias.shape) + bias
-        near = keys[:, :, middle - own : middle + spans.max_query_len]
-        return RelativeBias(queries.transpose(0, 1) @ near, own)
+    def attend_by_distance(
+        self, qkv: Tensor, pages: Pages, spans: Spans, distances: DistanceKeys, max_keys: int
+    ) -> Tensor:
+        """Attention with relative positions, for sequences of up to `max_keys` keys."""
+        keys, bias = distances
+        (heads, size), own, middle = bias.shape, max_keys - 1, keys.shape[2] // 2
+        queries = (qkv[:, : bias.numel()].unflatten(1, bias.shape) + bias).mul_(size**-0.5)
+        near = keys[:, :, middle - own : middle + spans.max_query_len].to(qkv.dtype)
+        relative = RelativeBias(queries.transpose(0, 1) @ near, own)
+        return self.attend(qkv, heads, pages, spans, relative=relative)
 
     def sample(self, logits: Tensor, draws: Tensor) -> Tensor:
         """Draws an int32 token from each row of float32 logits, or -1 if none is possible.
@@ -211,6 +233,14 @@ class Kernels:
     def scatter(self, table: Tensor, places: Tensor, values: Tensor) -> None:
         """Apply staged writes to a flat table. No place appears twice."""
         table[places] = values
+
+
+def _image_taps(times: Tensor, bins: int) -> Tensor:
+    """Returns the points around every other bin of these times, as [times, bins, 9], or -1."""
+    columns = torch.arange(-1, bins + 1, dtype=torch.int32, device=times.device).unfold(0, 3, 2)
+    times, columns = times[:, None, :, None], columns[:, None]
+    padding = (times < 0) | (columns < 0) | (columns >= bins)
+    return (times * bins + columns).masked_fill_(padding, -1).flatten(2)
 
 
 def gather_kv(pages: Pages, length: int, blocks: Tensor | None = None) -> tuple[Tensor, Tensor]:

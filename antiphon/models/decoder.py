@@ -1,7 +1,8 @@
 """What the engine needs of a model that generates tokens."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -61,16 +62,18 @@ class Batch(NamedTuple):
 
     def through(self, layers: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
         """Runs `layers`, taped if it can. They read only `inputs`, batch, weights and caches."""
-        if not self.taped_layers or self.adapters or len(self.tokens) > Tape.MAX_TOKENS:
+        if not self.taped_layers or self.adapters:
             return layers()
         inputs += (self.slots,)
         for spans in filter(None, (self.spans, self.context)):
             inputs += spans.starts, spans.lengths, spans.rows
-        return self.taped_layers.play(layers, len(self.tokens), len(self.spans.rows), inputs)
+        counts = len(self.tokens), len(self.spans.rows)
+        [hidden] = self.taped_layers.play(lambda: map(operator.call, [layers]), *counts, inputs)
+        return hidden
 
 
 class TapedLayers:
-    """A decoder's layers on a tape, if the kernels make one. Weights and caches must not move."""
+    """A model's layers on a tape, if the kernels make one. Weights and caches must not move."""
 
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
@@ -78,11 +81,15 @@ class TapedLayers:
         self._tried = False
 
     def play(
-        self, layers: Callable[[], Tensor], tokens: int, sequences: int, inputs: Sequence[Tensor]
-    ) -> Tensor:
+        self,
+        steps: Callable[[], Iterator[Tensor]],
+        tokens: int,
+        sequences: int,
+        inputs: Sequence[Tensor],
+    ) -> Iterator[Tensor]:
         if not self._tried:
-            self.tape, self._tried = self._kernels.record(layers, inputs), True
-        return self.tape.replay(tokens, sequences, inputs) if self.tape else layers()
+            self.tape, self._tried = self._kernels.record(steps(), inputs), True
+        return self.tape.replay(tokens, sequences, inputs) if self.tape else steps()
 
 
 class Decoder(Protocol):

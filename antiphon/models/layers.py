@@ -64,7 +64,8 @@ class Weights:
         if not self.platform.bits or inputs % PART:
             return self.allocate((outputs, inputs))
         bits = bits_for(name, self.platform.bits, self.layers)
-        return PackedWeight.empty(outputs, inputs, bits, self.allocate)
+        long_spans = takes_long_spans(name, bits)
+        return PackedWeight.empty(outputs, inputs, bits, self.allocate, long_spans=long_spans)
 
     def load(self, source: Source, names: Collection[str] | None = None) -> None:
         """Copy in every weight, or those of `names`. The source must hold the others too."""
@@ -117,6 +118,7 @@ class Linear:
         bias: bool = False,
         without_bias: str = "",
         before: Norm | Activation | None = None,
+        gain: float = 1.0,
         name_format: str = "{name}.{kind}",
     ) -> None:
         """`parts` maps each projection's name to its outputs. A kernel's `inputs` is a shape.
@@ -126,7 +128,7 @@ class Linear:
         self._kernels = weights.platform.kernels
         weights.linears.append(self)
         self.parts = parts
-        self.before = before
+        self.before, self.gain = before, gain
         tail = inputs if isinstance(inputs, tuple) else (inputs,)
         shape = sum(parts.values()), torch.Size(tail).numel()
         self.weight = weights.matrix(next(iter(parts)), *shape)
@@ -147,11 +149,11 @@ class Linear:
     def __call__(
         self, x: Tensor, residual: Tensor | None = None, adapters: Sequence[Adapted] = ()
     ) -> Tensor:
-        y = self._kernels.linear(x, self.weight, self.bias, self.before, residual)
+        y = self._kernels.linear(x, self.weight, self.bias, self.before, residual, self.gain)
         for _, factors, tokens in adapters:
             if pair := factors.get(self):
                 inputs = self._kernels.prepare(x.index_select(0, tokens), self.before)
-                y.index_add_(0, tokens, inputs @ pair.down.T @ pair.up.T)
+                y.index_add_(0, tokens, inputs @ pair.down.T @ pair.up.T, alpha=self.gain)
         return y
 
 
@@ -181,6 +183,11 @@ def bits_for(name: str, min_bits: int, layers: int) -> int:
         return 8
     from_edge = min(int(found[1]), layers - 1 - int(found[1]))
     return 8 if found[2] == "down" and from_edge < layers / 8 else min_bits
+
+
+def takes_long_spans(name: str, bits: int) -> bool:
+    """Returns whether a matrix bears the coarser rounding, as int4 and speech encoders do."""
+    return bits == 4 or name.removeprefix("model.").startswith("encoder.layers.")
 
 
 def tied_heads(names: Collection[str]) -> dict[str, str]:

@@ -69,9 +69,7 @@ class Whisper:
         at = "model.encoder"
         mels = config["num_mel_bins"]
         self._conv1 = Linear(weights, {f"{at}.conv1": width}, (mels, 3), bias=True)
-        self._conv2 = Linear(
-            weights, {f"{at}.conv2": width}, (width, 3), bias=True, before=Activation.GELU
-        )
+        self._conv2 = Linear(weights, {f"{at}.conv2": width}, (width, 3), bias=True)
         self._audio_positions = weights.tensor(
             f"{at}.embed_positions.weight", self.positions, width
         )
@@ -195,8 +193,8 @@ class Whisper:
         x = mel.to(self._platform.device, self._platform.dtype)
         for conv, stride in ((self._conv1, 1), (self._conv2, 2)):
             windows = functional.pad(x, (0, 0, 1, 1)).unfold(0, 3, stride)
-            x = conv(windows.flatten(1))
-        return functional.gelu(x).add_(self._audio_positions[: len(x)])
+            x = self._platform.kernels.prepare(conv(windows.flatten(1)), Activation.GELU)
+        return x.add_(self._audio_positions[: len(x)])
 
     def _scratch(self, shape: CacheShape, lengths: Sequence[int]) -> tuple[Pages, Tensor, Spans]:
         """Returns one layer's cache for a pass that keeps nothing. Every layer uses it in turn."""

@@ -6,7 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from antiphon.kernels import cpu
-from antiphon.kernels.operands import Activation, Draw, Modulation, Norm, Pages
+from antiphon.kernels.operands import (
+    Activation,
+    DistanceKeys,
+    Draw,
+    Modulation,
+    Norm,
+    Pages,
+    Strided,
+    input_factor,
+)
 from antiphon.kernels.quantization import PackedWeight, fake_quantize, hadamard
 from antiphon.kernels.reference import Kernels
 from tests.kernels.cases import attention_case, distance_case, ints, random_pages
@@ -76,49 +85,83 @@ def test_packing_errs_little_even_beside_an_outlier_or_an_offset(bits, most, inp
     assert not packed.unpack()[69].any()
 
 
+@pytest.mark.parametrize(("long_spans", "most"), [(False, 0.0105), (True, 0.012)])
+def test_the_largest_groups_err_little_more(long_spans, most):
+    weight = torch.randn(70, 1024, generator=torch.Generator().manual_seed(0))
+    packed = PackedWeight.pack(weight, long_spans=long_spans)
+    for rounded in (packed.unpack(), fake_quantize(weight, packed.group, packed.span)):
+        assert (rounded - weight).norm() < most * weight.norm()
+
+
 @given(
-    rows=st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 13, 32, 37, 141]),
-    inputs=st.sampled_from([32, 96, 192, 1024]),
+    rows=st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 13, 32, 37, 141, 200]),
+    inputs=st.sampled_from([32, 96, 192, 640, 768, 1024]),
     outputs=st.sampled_from([1, 16, 33, 200]),
     before=st.sampled_from([None, "rms", "layer", *Activation]),
     extras=st.booleans(),
     bits=st.sampled_from([8, 4]),
+    long_spans=st.booleans(),
 )
 def test_linear_equals_the_reference_and_ignores_the_batch(
-    kernels, rows, inputs, outputs, before, extras, bits
+    kernels, rows, inputs, outputs, before, extras, bits, long_spans
 ):
     torch.manual_seed(0)
-    weight = PackedWeight.pack(torch.randn(outputs, inputs) / inputs**0.5, bits)
-    x = torch.randn(rows, inputs * (2 if before is Activation.SWIGLU else 1)) + 0.3
+    weight = PackedWeight.pack(
+        torch.randn(outputs, inputs) / inputs**0.5, bits, long_spans=long_spans
+    )
+    x = torch.randn(rows, inputs * input_factor(before)) + 0.3
     if before in ("rms", "layer"):
         before = Norm(torch.randn(inputs), torch.randn(inputs) if before == "layer" else None, 1e-5)
     bias, residual = (torch.randn(outputs), torch.randn(rows, outputs)) if extras else (None, None)
 
-    y = kernels.linear(x, weight, bias, before, residual)
+    gain = 0.5 if extras else 1.0
+
+    y = kernels.linear(x, weight, bias, before, residual, gain)
 
     # An input at the edge of two int8 levels may round either way, but few are.
-    error = (y - reference.linear(x, weight, bias, before, residual)).abs()
+    error = (y - reference.linear(x, weight, bias, before, residual, gain)).abs()
     assert error.max() < 2e-2 and error.median() < 1e-5
-    alone = kernels.linear(x[-1:], weight, bias, before, residual[-1:] if extras else None)
+    alone = kernels.linear(x[-1:], weight, bias, before, residual[-1:] if extras else None, gain)
     assert torch.equal(alone, y[-1:])
 
 
 @pytest.mark.parametrize(
     "pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 31, [1, 1] + [0] * 30]
 )
+@pytest.mark.parametrize(("inputs", "long_spans"), [(128, False), (512, False), (512, True)])
 @pytest.mark.parametrize("bits", [8, 4])
-def test_no_sum_overflows_when_inputs_and_weights_agree_wholly(kernels, pattern, bits):
+def test_no_sum_overflows_when_inputs_and_weights_agree_wholly(
+    kernels, pattern, inputs, long_spans, bits
+):
     """The patterns are what the two sides are once rotated."""
-    rows = torch.tensor(pattern * (256 // len(pattern))) * torch.tensor([[3.0], [-3.0]])
+    rows = torch.tensor(pattern * (inputs // len(pattern))) * torch.tensor([[3.0], [-3.0]])
     group = PackedWeight.pack(rows, bits).group
     rows = (rows.view(-1, group) @ hadamard(torch.eye(group))).view(2, -1)
-    weight = PackedWeight.pack(rows, bits)
+    weight = PackedWeight.pack(rows, bits, long_spans=long_spans)
     y = kernels.linear(rows, weight)
     torch.testing.assert_close(y, rows @ weight.unpack().T, atol=0, rtol=0.015)
     torch.testing.assert_close(y, rows @ rows.T, atol=0, rtol=0.03 if bits == 8 else 0.15)
 
 
-@pytest.mark.parametrize("width", [96, 192, 256])
+@pytest.mark.parametrize("bits", [8, 4])
+def test_no_sum_overflows_when_a_few_rotated_inputs_hold_a_whole_group(kernels, bits):
+    rotated = torch.zeros(1, 512).index_fill(1, torch.arange(64), 1)
+    rows = rotated @ hadamard(torch.eye(512))
+    weight = PackedWeight.pack(rows, bits, long_spans=True)
+    expected = rows @ weight.unpack().T
+    torch.testing.assert_close(kernels.linear(rows, weight), expected, atol=0, rtol=0.015)
+
+
+@pytest.mark.parametrize("how", ["rms", "layer", *Activation])
+def test_norms_and_activations_equal_the_reference(kernels, how):
+    torch.manual_seed(0)
+    x = torch.randn(11, 96 * input_factor(how)) * torch.logspace(-3, 2, 11)[:, None]
+    if isinstance(how, str):
+        how = Norm(torch.randn(96), torch.randn(96) if how == "layer" else None, 1e-5)
+    torch.testing.assert_close(kernels.prepare(x, how), reference.prepare(x, how))
+
+
+@pytest.mark.parametrize("width", [96, 192, 256, 1024])
 def test_embed_equals_the_reference(kernels, width):
     table, tokens = PackedWeight.pack(torch.randn(70, width)), ints([69, 0, 33, 0])
     assert torch.equal(kernels.embed(table, tokens), reference.embed(table, tokens))
@@ -135,6 +178,19 @@ def test_convolve_equals_the_reference(kernels, width, rows, count):
 
 
 @given(
+    bins=st.sampled_from([1, 5, 10, 16]), channels=st.sampled_from([16, 48]), first=st.booleans()
+)
+def test_downsample_equals_the_reference(kernels, bins, channels, first):
+    torch.manual_seed(0)
+    last, before = (
+        Strided(torch.randn(9, channels), torch.randn(channels), torch.randint(-1, 6, (6, 3)).int())
+        for _ in range(2)
+    )
+    case = torch.randn(6, bins, 1 if first else channels), last, before if first else None
+    torch.testing.assert_close(kernels.downsample(*case), reference.downsample(*case))
+
+
+@given(
     rows=st.sampled_from([1, 7, 50, 1030]),
     channels=st.sampled_from([128, 256]),
     taps=st.sampled_from([1, 3]),
@@ -148,7 +204,14 @@ def test_conv1d_equals_the_reference_and_torch(kernels, rows, channels, taps, di
     weight = torch.randn(40, taps, channels) / (taps * channels) ** 0.5
     scale, shift, frequency = torch.randn(3, channels)
     before = Modulation(scale, shift, frequency) if snake else Modulation(slope=0.1)
-    case = x, PackedWeight.pack(weight.flatten(1)), bias, dilation, before, residual
+    case = (
+        x,
+        PackedWeight.pack(weight.flatten(1), max_group=cpu.CONV_CHANNELS),
+        bias,
+        dilation,
+        before,
+        residual,
+    )
     found = kernels.conv1d(*case)
     torch.testing.assert_close(found, reference.conv1d(*case), atol=0.02, rtol=0)
 
@@ -170,27 +233,28 @@ def test_attention_by_distance_equals_the_reference(kernels, sequences, group):
     torch.testing.assert_close(kernels.attend(*case), reference.attend(*case), atol=2e-5, rtol=0)
 
 
+@settings(max_examples=15)
 @given(
     sequences=st.lists(
-        st.tuples(st.integers(1, 20), st.sampled_from([0, 1, 60, 80])), min_size=1, max_size=3
-    )
+        st.tuples(st.integers(1, 20) | st.just(64), st.sampled_from([0, 1, 32])),
+        min_size=1,
+        max_size=3,
+    ),
+    dtype=cache_types,
 )
-def test_distances_add_to_the_scores_as_in_the_reference(kernels, sequences):
+def test_int16_attention_by_distance_is_near_the_reference_and_ignores_the_batch(
+    kernels, sequences, dtype
+):
     torch.manual_seed(0)
     sequences = [(new, new + past) for new, past in sequences]
-    qkv, heads, pages, spans, *_ = distance_case(sequences)
-    case = (
-        qkv,
-        torch.randn(heads, 32),
-        torch.randn(heads, 32, 199) / 8,
-        spans,
-        int(spans.lengths.max()),
-    )
-    ours, theirs = (
-        reference.attend(qkv, heads, pages, spans, relative=each.relative_bias(*case))
-        for each in (kernels, reference)
-    )
-    torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
+    qkv, heads, pages, spans, *_ = distance_case(sequences, dtype=dtype)
+    spans = spans._replace(allow_int16=True)
+    rest = DistanceKeys(torch.randn(heads, 32, 192).to(dtype), torch.randn(heads, 32)), 96
+    found = kernels.attend_by_distance(qkv, pages, spans, *rest)
+    expected = reference.attend_by_distance(qkv, pages, spans, *rest)
+    torch.testing.assert_close(found, expected, atol=3e-3, rtol=0)
+    first, count = spans._replace(rows=spans.rows[:1]), sequences[0][0]
+    assert torch.equal(kernels.attend_by_distance(qkv[:count], pages, first, *rest), found[:count])
 
 
 @given(size=sizes, dtype=cache_types, rotate=st.booleans(), tokens=st.sampled_from([1, 5, 70]))
@@ -238,16 +302,12 @@ def test_attention_equals_the_reference(kernels, sequences, options):
     group=st.integers(1, 2),
     size=sizes,
     dtype=cache_types,
-    extra=st.sampled_from([None, "shared", "relative"]),
+    shared=st.booleans(),
 )
-def test_int16_attention_is_near_the_reference(kernels, sequences, group, size, dtype, extra):
+def test_int16_attention_is_near_the_reference(kernels, sequences, group, size, dtype, shared):
     torch.manual_seed(0)
-    options = {"group": group, "dtype": dtype}
-    if extra == "relative":
-        case = distance_case([(new, new + past) for new, past in sequences], **options)
-    else:
-        options |= {"size": size, "block_size": 32, "causal": False, "shared": bool(extra)}
-        case = attention_case(sequences, **options)
+    options = {"group": group, "size": size, "dtype": dtype, "shared": shared}
+    case = attention_case(sequences, block_size=32, causal=False, **options)
     in_int16 = kernels.attend(*case[:3], case[3]._replace(allow_int16=True), *case[4:])
     torch.testing.assert_close(in_int16, reference.attend(*case), atol=3e-3, rtol=0)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from antiphon.asr.whisper.tasks import Align
-from antiphon.audio.mel import LogMel
+from antiphon.audio.mel import LogMel, NormalizedLogMel
 from antiphon.config.engine import EngineArgs
 from antiphon.engine import cache_size
 from antiphon.engine.cache_size import spare_bytes
@@ -77,6 +77,12 @@ def test_spectrograms_are_the_same_in_a_batch_as_alone():
     click = torch.zeros(1600).index_fill(0, torch.tensor(1599), 1)  # loudest beyond its last frame
     clips = [click, torch.tensor(dummies.noise(0.3)), torch.zeros(0)]
     torch.testing.assert_close(mel._batched(clips, frames), list(map(mel, clips, frames)))
+
+
+def test_parakeets_spectrograms_are_the_same_in_a_batch_as_alone():
+    mel = NormalizedLogMel(80, torch.device("cpu"))
+    clips = [torch.tensor(dummies.noise(seconds)) for seconds in (0.1, 0.517, 0.3)]
+    torch.testing.assert_close(mel._batched(clips), list(map(mel, clips)), atol=1e-4, rtol=0)
 
 
 @pytest.fixture

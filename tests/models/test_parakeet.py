@@ -1,4 +1,5 @@
 import collections
+import itertools
 
 import numpy as np
 import pytest
@@ -130,6 +131,23 @@ def test_a_frozen_past_gives_the_frames_that_the_whole_clip_gave(worker, long_cl
     [(frames, past)] = finished(encode([EncoderInput(whole, freeze=37)]))
     _, (rest, _) = finished(encode([EncoderInput(whole[:99]), EncoderInput(whole, past)]))
     torch.testing.assert_close(rest, frames[37:], atol=1e-3, rtol=0)
+
+
+def test_taped_passes_that_interleave_give_what_single_calls_do(tmp_path, long_clip):
+    random_parakeet(tmp_path)
+    taped, plain = (load(tmp_path, quantization="int8").model.encoder for _ in range(2))
+    assert taped._taped.tape
+    plain._taped.tape, whole = None, mel(long_clip)
+
+    def frames(encoder):
+        [(_, past)] = finished(encoder.encode([EncoderInput(whole[:400], freeze=24)]))
+        long = encoder.encode([EncoderInput(whole[:99]), EncoderInput(whole, past, 48)])
+        collections.deque(itertools.islice(long, 8))
+        cutting_in = finished(encoder.encode([EncoderInput(whole[:99])]))
+        return [x for x, _ in cutting_in + finished(long)]
+
+    alone, batched, _ = found = frames(taped)
+    assert torch.equal(alone, batched) and all(map(torch.equal, found, frames(plain)))
 
 
 def test_a_context_saves_work_and_changes_no_token(worker, long_clip, monkeypatch):

@@ -95,10 +95,13 @@ class ParakeetWorker(Worker):
         known = [self._cached_state(job, state) for job, state in zip(jobs, states, strict=True)]
         pending = list(range(len(jobs)))
         while passes := {i: each for i in pending if (each := self._next(jobs[i], known[i]))}:
-            ends = [input.freeze or jobs[i].frames for i, input in passes.items()]
+            mels = self._mel.batch([_scaled(passes[i][0], jobs[i].peak) for i in passes])
+            freezes = {i: freeze for i, (_, freeze) in passes.items()}
             before = [known[i] for i in passes]
-            decoded = yield from self._decode(list(passes.values()), before, ends)
-            pending = [i for i, input in passes.items() if input.freeze]
+            inputs = list(map(EncoderInput, mels, [each.past for each in before], freezes.values()))
+            ends = [freeze or jobs[i].frames for i, freeze in freezes.items()]
+            decoded = yield from self._decode(inputs, before, ends)
+            pending = [i for i, freeze in freezes.items() if freeze]
             for i, after in zip(passes, decoded, strict=True):
                 known[i] = after
                 if i in pending and (state := states[i]) is not None:
@@ -116,19 +119,14 @@ class ParakeetWorker(Worker):
         search = Search(head, self._pieces, job.rules, zeros)
         return (kept or EncoderState(EncoderCache(), zeros[:0], search))._replace(search=search)
 
-    def _next(self, job: DecodeTask, known: EncoderState) -> EncoderInput | None:
-        """Return the input for the next block that is lacking, or else for the rest, if any."""
+    def _next(self, job: DecodeTask, known: EncoderState) -> tuple[Samples, int] | None:
+        """Return the audio and the frames to freeze of the next missing block, or of the rest."""
         blocks = known.blocks + 1
         if blocks <= job.blocks:
-            mel = self._features(job.samples[: tasks.samples_for(blocks)], job.peak)
-            return EncoderInput(mel, known.past, blocks * tasks.BLOCK)
+            return job.samples[: tasks.samples_for(blocks)], blocks * tasks.BLOCK
         if job.rest and len(job.samples) >= (known.past.frames + 1) * tasks.STRIDE:
-            return EncoderInput(self._features(job.samples, job.peak), known.past)
+            return job.samples, 0
         return None
-
-    def _features(self, samples: Samples, peak: float | None) -> Tensor:
-        gain = peak / max(float(np.abs(samples).max()), _SILENT) if peak else 1.0
-        return self._mel(torch.tensor(samples).mul_(gain))
 
     def _decode(
         self,
@@ -158,6 +156,11 @@ def _stream_bytes(config: Mapping[str, Any], platform: Platform) -> int:
     encoder = config["encoder_config"]
     rows = (2 * encoder["num_hidden_layers"] + 2) * tasks.MAX_BLOCKS * tasks.BLOCK
     return rows * encoder["hidden_size"] * platform.cache_dtype.itemsize
+
+
+def _scaled(samples: Samples, peak: float | None) -> Tensor:
+    gain = peak / max(float(np.abs(samples).max()), _SILENT) if peak else 1.0
+    return torch.tensor(samples).mul_(gain)
 
 
 def _appended(head: Head, earlier: Sequence[Tensor], encoded: Sequence[Tensor]) -> list[Tensor]:

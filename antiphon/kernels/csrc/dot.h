@@ -4,7 +4,7 @@
 // `dot4` does that for four weights and four int8 inputs. A weight is stored with 128 added, and
 // passes through `ready`. If that leaves the 128 in, sums start at `offset`, which cancels it given
 // the totals of the inputs' first and second pairs.
-// With `NARROW_SUMS`, a sum takes at most 32 inputs and must then pass through `summed`.
+// With `NARROW_SUMS`, a sum takes one span of inputs at most, and must then pass through `summed`.
 // `look_up` replaces each byte, a number below 16, with that entry of a table.
 #pragma once
 
@@ -35,6 +35,8 @@ INLINE Ints dot4(Ints sums, Ints a, Ints b) {
 
 #elif defined(__AVX2__)
 
+#define WITHOUT_VNNI
+
 // Each lane is two sums of 16 bits, which halves the instructions. They may wrap around on the way,
 // but `group_scales` in quantization.py rounds both sides so that they end within range.
 enum { NARROW_SUMS = true };
@@ -47,13 +49,11 @@ INLINE Ints in_register(Ints sums) {
     __asm__ volatile("" : "+v"(sums));
     return sums;
 }
-INLINE Ints dot2(Ints sums, Ints a, Ints b) {
-    return in_register(sums + (Ints)X86(madd_epi16)((Register)a, (Register)b));
-}
-INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
-    Register pairs = X86(maddubs_epi16)((Register)weights, (Register)inputs);
-    return in_register((Ints)X86(add_epi16)((Register)sums, pairs));
-}
+INLINE Ints short_products(Ints a, Ints b) { return (Ints)X86(madd_epi16)((Register)a, (Register)b); }
+INLINE Ints byte_products(Ints a, Ints b) { return (Ints)X86(maddubs_epi16)((Register)a, (Register)b); }
+INLINE Ints add_narrow(Ints a, Ints b) { return in_register((Ints)((ShortBits)a + (ShortBits)b)); }
+INLINE Ints dot2(Ints sums, Ints a, Ints b) { return in_register(sums + short_products(a, b)); }
+INLINE Ints dot4(Ints sums, Ints a, Ints b) { return add_narrow(sums, byte_products(a, b)); }
 
 #else
 
@@ -106,20 +106,45 @@ INLINE Ints look_up(Table table, Ints indexes) {
 
 #endif
 
-// `dot4` of two quads of one row, for several vectors of outputs.
-INLINE void dot8(Ints *sums, Ints weights[][2], const int32_t *quads, const int vectors) {
-    UNROLL for (int i = 0; i < 2; i++)
-        UNROLL for (int v = 0; v < vectors; v++)
-            sums[v] = dot4(sums[v], weights[v][i], splat_int(quads[i]));
+// A tile multiplies `DOT_QUADS` quads of each row at a time, for two vectors of outputs.
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+enum { DOT_QUADS = 2 };
+#else
+enum { DOT_QUADS = 1 };
+#endif
+
+// These two multiply one row's lane by several vectors. Without VNNI, the products of two vectors
+// go ahead of their additions, with which a Zen keeps its multipliers busier.
+INLINE void dot2_row(Ints *sums, const Ints *vectors, int32_t pair, const int count) {
+    int v = 0;
+#if defined(WITHOUT_VNNI)
+    UNROLL for (; v + 1 < count; v += 2) {
+        Ints products[2];
+        UNROLL for (int i = 0; i < 2; i++) products[i] = in_register(short_products(vectors[v + i], splat_int(pair)));
+        UNROLL for (int i = 0; i < 2; i++) sums[v + i] = in_register(sums[v + i] + products[i]);
+    }
+#endif
+    UNROLL for (; v < count; v++) sums[v] = dot2(sums[v], vectors[v], splat_int(pair));
 }
 
-// The same for two rows, whose sums may be interleaved until they pass through `deinterleave`.
+INLINE void dot_row(Ints sums[2], Ints weights[2][DOT_QUADS], const int32_t *quads) {
+#if defined(WITHOUT_VNNI)
+    Ints products[2];
+    UNROLL for (int v = 0; v < 2; v++) products[v] = in_register(byte_products(weights[v][0], splat_int(*quads)));
+    UNROLL for (int v = 0; v < 2; v++) sums[v] = add_narrow(sums[v], products[v]);
+#else
+    UNROLL for (int i = 0; i < DOT_QUADS; i++)
+        UNROLL for (int v = 0; v < 2; v++) sums[v] = dot4(sums[v], weights[v][i], splat_int(quads[i]));
+#endif
+}
+
+// The sums of two rows may be interleaved until they pass through `deinterleave`.
 #if defined(__ARM_FEATURE_MATMUL_INT8)
 
-INLINE void dot8_twice(Ints *upper, Ints *lower, Ints weights[][2], const int32_t *upper_quads,
-                       const int32_t *lower_quads, const int vectors) {
+INLINE void dot_two_rows(Ints upper[2], Ints lower[2], Ints weights[2][DOT_QUADS],
+                         const int32_t *upper_quads, const int32_t *lower_quads) {
     int8x16_t inputs = (int8x16_t)vcombine_s32(vld1_s32(upper_quads), vld1_s32(lower_quads));
-    UNROLL for (int v = 0; v < vectors; v++) {
+    UNROLL for (int v = 0; v < 2; v++) {
         upper[v] = vmmlaq_s32(upper[v], inputs, (int8x16_t)vzip1q_s32(weights[v][0], weights[v][1]));
         lower[v] = vmmlaq_s32(lower[v], inputs, (int8x16_t)vzip2q_s32(weights[v][0], weights[v][1]));
     }
@@ -131,9 +156,9 @@ INLINE void deinterleave(Ints *upper, Ints *lower) {
 
 #else
 
-INLINE void dot8_twice(Ints *upper, Ints *lower, Ints weights[][2], const int32_t *upper_quads,
-                       const int32_t *lower_quads, const int vectors) {
-    dot8(upper, weights, upper_quads, vectors), dot8(lower, weights, lower_quads, vectors);
+INLINE void dot_two_rows(Ints upper[2], Ints lower[2], Ints weights[2][DOT_QUADS],
+                         const int32_t *upper_quads, const int32_t *lower_quads) {
+    dot_row(upper, weights, upper_quads), dot_row(lower, weights, lower_quads);
 }
 INLINE void deinterleave(Ints *upper, Ints *lower) {}
 

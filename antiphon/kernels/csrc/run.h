@@ -5,14 +5,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_ARGUMENTS = 25 };
+enum { MAX_ARGUMENTS = 27 };
 
 typedef struct {
     int64_t kernel, arguments[MAX_ARGUMENTS];
 } Call;
 
 typedef bool Kernel(const void *arguments);
-Kernel embed, linear, convolve, conv1d, store, attend, relative_bias, sample, score;
+Kernel embed, linear, convolve, conv1d, store, attend, prepare, downsample, sample, score;
 Kernel greedy_search;
 
 bool run(const Call *calls, int64_t count);

@@ -21,6 +21,7 @@ enum { LANES = 4, REGISTERS = 16 };
 #endif
 
 enum { CACHE_LINE = 64 };
+#define LOG2_E 1.44269504f
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -38,7 +39,6 @@ typedef bfloat16 Halves VECTOR(2 * LANES);
 typedef int8_t Bytes VECTOR(LANES);
 typedef uint16_t ShortBits VECTOR(4 * LANES);
 typedef int16_t Shorts VECTOR(4 * LANES);
-typedef float Quad VECTOR(16);
 
 INLINE Floats splat(float x) { return x - (Floats){0}; }
 INLINE Ints splat_int(int32_t x) { return x + (Ints){0}; }
@@ -66,19 +66,18 @@ INLINE Floats swapped(Floats x, const int distance) {
 #endif
 }
 
-// The total of every fourth lane.
-INLINE Quad fold(Floats x) {
-    Quad sum = {0};
-    UNROLL for (int i = 0; i < LANES / 4; i++) sum += ((const Quad *)&x)[i];
-    return sum;
-}
-
 // The first `count` floats, then `filler`.
 INLINE Floats load_some(const float *from, int64_t count, float filler) {
     if (count >= LANES) return load(from);
     Floats x = splat(filler);
     memcpy(&x, from, count * sizeof(float));
     return x;
+}
+
+INLINE void save_some(float *to, int64_t count, Floats x) {
+    if (count >= LANES) return save(to, x);
+    Floats copy = x;
+    memcpy(to, &copy, count * sizeof(float));
 }
 
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
@@ -108,6 +107,7 @@ INLINE float largest(Floats x) {
 #if defined(__AVX2__)
 INLINE Floats fmadd(Floats a, Floats b, Floats c) { return X86(fmadd_ps)(a, b, c); }
 INLINE Floats larger(Floats a, Floats b) { return X86(max_ps)(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return X86(min_ps)(a, b); }
 #else
 #if defined(__ARM_FEATURE_DOTPROD)
 INLINE Floats fmadd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
@@ -115,6 +115,7 @@ INLINE Floats fmadd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE Floats fmadd(Floats a, Floats b, Floats c) { return a * b + c; }
 #endif
 INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return choose(a < b, a, b); }
 INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
 INLINE float largest(Floats x) {
     float best = x[0];
@@ -131,15 +132,16 @@ INLINE float total(Floats x) {
 }
 #endif
 
-INLINE Bytes to_bytes(Ints x) {  // on x86, GCC would go lane by lane
+// Saves 32 integers that each fit in a byte. On x86, GCC would go lane by lane.
+INLINE void save_32_bytes(void *to, const Ints *x) {
 #if defined(__AVX512BW__)
-    return (Bytes)_mm512_cvtepi32_epi8((__m512i)x);
+    UNROLL for (int v = 0; v < 2; v++) ((Bytes *)to)[v] = (Bytes)_mm512_cvtepi32_epi8((__m512i)x[v]);
 #elif defined(__AVX2__)
-    __m128i low = _mm256_castsi256_si128((__m256i)x);
-    __m128i shorts = _mm_packs_epi32(low, _mm256_extracti128_si256((__m256i)x, 1));
-    return (Bytes)_mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts));
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                       _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+    *(Ints *)to = (Ints)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 #else
-    return __builtin_convertvector(x, Bytes);
+    UNROLL for (int v = 0; v < 32 / LANES; v++) ((Bytes *)to)[v] = __builtin_convertvector(x[v], Bytes);
 #endif
 }
 
@@ -160,9 +162,19 @@ INLINE Halves to_bf16(Floats x) {  // to nearest, ties to even
     return low_halves((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+// 2^x for x up to 125, in fewer steps than `exponential`. It takes an x below -125 for -125.
+INLINE Floats power_of_two(Floats x) {
+    const float shift = 0x1.8p23f + 127;  // leaves a power's exponent in the low bits
+    x = larger(splat(-125), x);
+    Floats shifted = x + shift, rest = x - (shifted - shift), series = splat(1.32647272e-3f);
+    const float terms[] = {9.67151264e-3f, 5.55073374e-2f, 0.240222421f, 0.693146978f, 1.f};
+    UNROLL for (int i = 0; i < 5; i++) series = fmadd(series, rest, splat(terms[i]));
+    return series * (Floats)((Bits)shifted << 23);
+}
+
 // e^x for x up to 88. It is exactly 1 at 0, and exactly 0 below -80, well short of denormals.
 INLINE Floats exponential(Floats x) {
-    Ints power = nearest(x * 1.44269504f);
+    Ints power = nearest(x * LOG2_E);
     Floats rest = fmadd(to_floats(power), splat(-0.693359375f), x);
     rest = fmadd(to_floats(power), splat(2.12194440e-4f), rest);
     Floats series = splat(1.f / 720);

@@ -31,8 +31,8 @@ class TritonKernels(Kernels):
         kernel[grid](*operands, **constants, enable_fp_fusion=True)
 
     def prepare(self, x: Tensor, how: Norm | Activation | None) -> Tensor:
-        if how is None:
-            return x
+        if how is None or how is Activation.GLU:
+            return super().prepare(x, how)
         x, width = x.contiguous(), x.shape[-1]
         rows = x.numel() // width
         if isinstance(how, Norm):
@@ -57,10 +57,11 @@ class TritonKernels(Kernels):
         bias: Tensor | None = None,
         before: Norm | Activation | None = None,
         residual: Tensor | None = None,
+        gain: float = 1.0,
     ) -> Tensor:
         if residual is None or bias is not None or isinstance(weight, PackedWeight):
-            return super().linear(x, weight, bias, before, residual)
-        return torch.addmm(residual, self.prepare(x, before), weight.T)
+            return super().linear(x, weight, bias, before, residual, gain)
+        return torch.addmm(residual, self.prepare(x, before), weight.T, alpha=gain)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor, taps: Tensor) -> Tensor:
         (rows, count), width = taps.shape, x.shape[1]

@@ -20,7 +20,7 @@ from antiphon.models.layers import Weights
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 2  # raise it when `PackedWeight` packs other values into the same shapes
+_FORMAT = 3  # raise it when `PackedWeight` packs other values into the same shapes
 _MAX_BYTES = 16 * 2**30  # of the cache, which keeps the files that were used last
 _MIN_BYTES = 2**24  # fewer are packed as quickly as they are read
 _BLOCK_BYTES = 2**20

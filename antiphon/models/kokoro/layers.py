@@ -36,7 +36,9 @@ class Conv:
     ) -> None:
         """`weight` is [outputs, channels, taps]."""
         matrix = pad_channels(weight.mT).flatten(1).contiguous()
-        self._weight = PackedWeight.pack(matrix) if platform.bits else matrix
+        self._weight = (
+            PackedWeight.pack(matrix, max_group=CONV_CHANNELS) if platform.bits else matrix
+        )
         self._kernels, self._bias, self._dilation = platform.kernels, bias, dilation
 
     @classmethod

@@ -1,29 +1,29 @@
 """FastConformer's subsampling: strided convolutions from 10 ms mel frames to 80 ms frames.
 
 An image is held as rows of channels, time after time and bin after bin. So the pointwise
-convolutions are matmuls, and the depthwise ones look their rows up.
+convolutions are matmuls. Clips are laid end to end, and the other convolutions look their times up.
 """
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from antiphon.kernels.operands import Activation
+from antiphon.kernels.operands import Activation, Strided
+from antiphon.models.device.transfer import upload
 from antiphon.models.layers import Linear, Weights
 
 FACTOR = 8  # frames of the spectrogram in one of the encoder
-_CPU_CHUNK = 16  # frames at a time, whose 4 MB of activations stay in the processor's cache
+_CPU_CHUNK = 32  # frames at a time, whose 4 MB of activations stay in the processor's cache
 
 
 class Subsampling:
     def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
         self._platform = weights.platform
         at, channels = "encoder.subsampling", config["subsampling_conv_channels"]
-        self._first = Linear(weights, {f"{at}.layers.0": channels}, (1, 3, 3), bias=True)
+        self._first = Depthwise(weights, f"{at}.layers.0", channels, (3, 3), bias=True)
         self._stages = [
             (
                 Depthwise(weights, f"{at}.layers.{i}", channels, (3, 3), bias=True),
@@ -31,38 +31,47 @@ class Subsampling:
             )
             for i in (2, 5)
         ]
-        inputs = channels * config["num_mel_bins"] // FACTOR
-        self.out = Linear(
+        width = config["hidden_size"]
+        self._out = Linear(
             weights,
-            {f"{at}.linear": config["hidden_size"]},
-            inputs,
+            {f"{at}.linear": width},
+            channels * config["num_mel_bins"] // FACTOR,
             bias=True,
             before=Activation.RELU,
+            gain=width**0.5 if config.get("scale_input", True) else 1.0,
         )
 
     def refresh(self) -> None:
+        self._first.refresh()
         for depthwise, _ in self._stages:
             depthwise.refresh()
 
-    def __call__(self, mel: Tensor, start: int) -> Tensor:
-        """Returns the input of `out` for the frames from `start` on."""
-        mel, end = mel.to(self._platform.dtype), frames_of(len(mel))
-        step = _CPU_CHUNK if mel.is_cpu else end
-        chunks = []
-        for first in range(start, end, step):
-            lead = min(first, 1)  # a frame reaches back into the one before it
-            chunks.append(
-                self._convolve(mel[(first - lead) * FACTOR : (first + step) * FACTOR])[lead:]
-            )
-        return torch.cat(chunks)
+    def __call__(self, clips: Sequence[tuple[Tensor, int]]) -> Generator[None, None, Tensor]:
+        """Returns the frames of each spectrogram from its given frame on, as one ragged batch."""
+        on_cpu, excerpts, parts = self._platform.device.type == "cpu", [], []
+        for mel, start in clips:
+            end = frames_of(len(mel))
+            step = _CPU_CHUNK if on_cpu else end
+            for first in range(start, end, step):
+                lead = min(first, 1)  # a frame reaches back into the one before it
+                excerpts.append((mel[(first - lead) * FACTOR : (first + step) * FACTOR], lead))
+        for batch in ([each] for each in excerpts) if on_cpu else [excerpts]:
+            parts.append(self._convolve(*zip(*batch, strict=True)))
+            yield
+        return self._out(torch.cat(parts).flatten(1))
 
-    def _convolve(self, mel: Tensor) -> Tensor:
-        patches = _patches(mel, 0)
-        x, (times, bins, _) = self._first(patches.flatten(0, 1)), patches.shape
-        for depthwise, pointwise in self._stages:
-            taps = _image_taps(times, bins, x.device)
-            x, (times, bins, _) = pointwise(depthwise(x.relu_(), taps.flatten(0, 1))), taps.shape
-        return x.view(times, bins, -1).mT.flatten(1)
+    def _convolve(self, mels: Sequence[Tensor], leads: Sequence[int]) -> Tensor:
+        """Returns [frames, channels, bins], without the leading frames of each spectrogram."""
+        platform, lengths, taps = self._platform, [len(mel) for mel in mels], []
+        for skipped in ([0] * len(mels), [0] * len(mels), leads):
+            taps.append(upload(_strided_taps(lengths, skipped), platform.device))
+            lengths = [-(-length // 2) for length in lengths]
+        x = torch.cat(list(mels)).to(platform.dtype)[:, :, None]
+        firsts = self._first.strided(taps[0]), None
+        for (depthwise, pointwise), first, own in zip(self._stages, firsts, taps[1:], strict=True):
+            x = platform.kernels.downsample(x, depthwise.strided(own), first)
+            x = pointwise(x.flatten(0, 1)).view(x.shape)
+        return x.mT
 
 
 class Depthwise:
@@ -99,18 +108,19 @@ class Depthwise:
     def __call__(self, x: Tensor, taps: Tensor) -> Tensor:
         return self._kernels.convolve(x, self._factors, self._offsets, taps)
 
+    def strided(self, taps: Tensor) -> Strided:
+        return Strided(self._factors, self._offsets, taps)
+
 
 def frames_of(mel_frames: int) -> int:
     return -(-mel_frames // FACTOR)
 
 
-def _patches(image: Tensor, padding: int) -> Tensor:
-    """Returns the 3 by 3 patch around every other point, as [times, bins, 9]."""
-    padded = functional.pad(image, (1, 1, 1, 1), value=padding)
-    return padded.unfold(0, 3, 2).unfold(1, 3, 2).flatten(2)
-
-
-@functools.lru_cache(128)
-def _image_taps(times: int, bins: int, device: torch.device) -> Tensor:
-    rows = torch.arange(times * bins, dtype=torch.int32, device=device)
-    return _patches(rows.view(times, bins), -1).contiguous()
+def _strided_taps(lengths: Sequence[int], skipped: Sequence[int]) -> Tensor:
+    """Returns the three times around every other one of each clip, but for its `skipped` first."""
+    taps, start = [], 0
+    for length, count in zip(lengths, skipped, strict=True):
+        times = np.arange(2 * count, length, 2)[:, None] + np.arange(-1, 2)
+        taps.append(np.where((times >= 0) & (times < length), start + times, -1))
+        start += length
+    return torch.from_numpy(np.concatenate(taps, dtype=np.int32))

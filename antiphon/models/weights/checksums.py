@@ -10,7 +10,7 @@ from torch import Tensor
 from antiphon.errors import EngineError
 from antiphon.kernels.quantization import PART, PackedWeight
 from antiphon.models.device.platform import BITS
-from antiphon.models.layers import Weights, bits_for, tied_heads
+from antiphon.models.layers import Weights, bits_for, takes_long_spans, tied_heads
 from antiphon.models.weights.experts import unfused
 from antiphon.models.weights.shard import Shard, layer_of
 
@@ -52,7 +52,8 @@ def weight_checksums(
         value = shard.cut(name, tensor.detach().cpu())
         if quantization in BITS and _is_packed(name, value):
             bits = bits_for(name, BITS[quantization], layers)
-            value = PackedWeight.pack(value.flatten(1), bits).unpack()
+            long_spans = takes_long_spans(name, bits)
+            value = PackedWeight.pack(value.flatten(1), bits, long_spans=long_spans).unpack()
         else:
             value = value.to(getattr(torch, str(dtype).removeprefix("torch.")))
         digests[_key(shard, name)] = _digest(value)

@@ -1,6 +1,7 @@
 """What a pass would ask of a GPU, counted on meta tensors."""
 
 import collections
+from unittest import mock
 
 import pytest
 import torch
@@ -8,10 +9,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from antiphon.asr.parakeet.search import Search, advance
-from antiphon.asr.parakeet.tasks import Rules
+from antiphon.asr.parakeet.tasks import STRIDE, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
+from antiphon.audio.mel import NormalizedLogMel
+from antiphon.models.device.platform import Platform
+from antiphon.models.layers import Weights
+from antiphon.models.parakeet.conformer import Conformer, EncoderCache, EncoderInput
 from tests.gpu import dummies
 from tests.kernels import meta
+from tests.models.test_parakeet import finished
 
 
 class Launches(TorchDispatchMode):
@@ -56,3 +62,21 @@ def test_a_beam_waits_once_a_step_and_copies_only_its_candidates(search):
     rules = Rules(beams=2)
     (few, waits, numbers), (many, *_) = search(2, 3, rules), search(50, 3, rules)
     assert few == many and waits == 3 and numbers < 2 * 3 * 20
+
+
+def test_the_launches_of_the_spectrogram_and_the_encoder_do_not_grow_with_the_streams():
+    kernels, mel = meta.Unlaunched(), NormalizedLogMel(128, meta.META)
+    weights = Weights(Platform(kernels, meta.META, torch.bfloat16, torch.bfloat16, bits=0))
+    encoder = Conformer(weights, meta.PARAKEET["encoder_config"], 100)
+
+    def launches(streams):
+        """Each stream freezes a block, and then another after it."""
+        pasts = [EncoderCache()] * streams
+        with Launches() as counted, mock.patch.object(kernels, "launch") as triton:
+            for frames in (24, 48):
+                waves = [torch.zeros((frames + 20 + i) * STRIDE) for i in range(streams)]
+                inputs = list(map(EncoderInput, mel.batch(waves), pasts, [frames] * streams))
+                pasts = [past for _, past in finished(encoder.encode(inputs))]
+        return counted.count, triton.call_count
+
+    assert all(few := launches(2)) and launches(7) == few

@@ -142,6 +142,13 @@ INLINE int64_t tasks_of(const Attention *p, int64_t sequence) {
     return CEIL_DIV(queries_of(p, sequence), TILE_ROWS) * p->layout.heads;
 }
 
+// Returns what each of a sequence's own keys adds to this query's score, or NULL.
+INLINE const float *relative_bias_of(const Attention *p, int64_t sequence, int64_t token, int64_t head) {
+    int64_t line = head * p->starts[p->sequences] + token;
+    if (!p->relative) return NULL;
+    return p->relative + line * p->distances + p->own - position_of(p, sequence, token);
+}
+
 static void attend_tile(const void *problem, int64_t task) {
     const Attention *p = problem;
     int64_t s = 0, size = p->layout.size, group = p->heads / p->layout.heads;

@@ -23,8 +23,10 @@ typedef struct {
     const void *shared_keys, *shared_values;
     const int32_t *shared_lengths;
     double shared_bias;
-    const float *relative;
+    const float *relative;  // in float32 alone
     int64_t distances, own;
+    const void *distance_keys;  // in int16 alone, in the place of `relative`
+    const float *distance_bias;
 } Attention;
 
 INLINE int32_t shared_length(const Attention *p, int64_t sequence) {
@@ -33,13 +35,6 @@ INLINE int32_t shared_length(const Attention *p, int64_t sequence) {
 
 INLINE int64_t position_of(const Attention *p, int64_t sequence, int64_t token) {
     return p->lengths[sequence] - (p->starts[sequence + 1] - token);
-}
-
-// Returns what each of a sequence's own keys adds to this query's score, or NULL.
-INLINE const float *relative_bias_of(const Attention *p, int64_t sequence, int64_t token, int64_t head) {
-    int64_t line = head * p->starts[p->sequences] + token;
-    if (!p->relative) return NULL;
-    return p->relative + line * p->distances + p->own - position_of(p, sequence, token);
 }
 
 bool attend_int16(const Attention *p);

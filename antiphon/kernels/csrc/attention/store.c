@@ -3,7 +3,7 @@
 #include "../run.h"
 #include "../threads.h"
 
-enum { TASK_TOKENS = 32 };
+enum { TASK_TOKENS = 16 };
 
 typedef struct {
     float *qkv;

@@ -5,7 +5,11 @@
 #include "linear.h"
 #include "../run.h"
 
-enum { TASK_ROWS = 32, SLAB_ROWS = 1024 };  // a slab's gathered taps stay in the cache
+enum {
+    GROUP = 128,  // as `CONV_CHANNELS` in cpu.py
+    ROUNDED_ROWS = 32,  // in a task
+    GATHERED_ROWS = 1024,  // at a time, so that their taps stay in the cache
+};
 
 typedef struct {
     const float *x;
@@ -37,13 +41,13 @@ INLINE Floats modulated(const Convolution *c, Floats x, int64_t channel) {
 
 static void round_rows(const void *problem, int64_t task) {
     const Convolution c = *(const Convolution *)problem;
-    float group[MAX_GROUP];
-    for (int64_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, c.rows); row++)
-        for (int64_t first = 0; first < c.channels; first += MAX_GROUP) {
+    float group[GROUP];
+    for (int64_t row = task * ROUNDED_ROWS; row < MIN((task + 1) * ROUNDED_ROWS, c.rows); row++)
+        for (int64_t first = 0; first < c.channels; first += GROUP) {
             int64_t place = row * c.channels + first;
-            for (int i = 0; i < MAX_GROUP; i += LANES)
+            for (int i = 0; i < GROUP; i += LANES)
                 save(group + i, modulated(&c, load(c.x + place + i), first + i));
-            quantize_group(group, c.rounded + place / PART, 1, MAX_GROUP);
+            quantize(group, GROUP, GROUP, PART, c.rounded + place / PART, 1);
         }
 }
 
@@ -53,20 +57,22 @@ bool conv1d(const void *arguments) {
     InputPart *padded = calloc((c.rows + 2 * padding) * parts, sizeof(InputPart));
     if (!padded) return false;
     c.rounded = padded + padding * parts;
-    run_tasks(round_rows, &c, CEIL_DIV(c.rows, TASK_ROWS));
+    run_tasks(round_rows, &c, CEIL_DIV(c.rows, ROUNDED_ROWS));
     bool done = true;
-    for (int64_t top = 0; done && top < c.rows; top += SLAB_ROWS)
+    for (int64_t top = 0; done && top < c.rows; top += GATHERED_ROWS)
         done = multiply_all((Problem){
             .out = c.out + top * c.outputs,
-            .rows = MIN(SLAB_ROWS, c.rows - top),
+            .rows = MIN(GATHERED_ROWS, c.rows - top),
             .inputs = c.taps * c.channels,
             .outputs = c.outputs,
             .weights = c.weights,
             .scales = c.scales,
-            .group = MAX_GROUP,
+            .group = GROUP,
+            .span = PART,
             .bits = 8,
             .bias = c.bias,
             .residual = c.residual ? c.residual + top * c.outputs : NULL,
+            .gain = 1,
             .taps = {padded + top * parts, c.channels, c.dilation},
         });
     free(padded);

@@ -16,12 +16,10 @@ bool embed(const void *arguments) {
         for (int64_t first = 0; first < p->inputs; first += p->group) {
             int64_t start = p->tokens[t] / PANEL * p->inputs + first, place = p->tokens[t] % PANEL;
             const uint8_t *bytes = p->weights + start * PANEL + place * 4;
-            Floats x[MAX_GROUP / LANES];
-            for (int i = 0; i < p->group; i++) x[i / LANES][i % LANES] = bytes[i / 4 * 4 * PANEL + i % 4] - 128;
-            hadamard(x, p->group / LANES);
+            float *x = p->out + t * p->inputs + first;
+            for (int i = 0; i < p->group; i++) x[i] = bytes[i / 4 * 4 * PANEL + i % 4] - 128;
             Floats scale = (Floats)splat_int(p->scales[start / p->group * PANEL + place] << 16);
-            for (int v = 0; v < p->group / LANES; v++)
-                save(p->out + t * p->inputs + first + v * LANES, negated(x[v], v) * scale);
+            rotate_back(x, p->group, scale[0]);
         }
     return true;
 }

@@ -3,7 +3,7 @@
 
 #include "../vector.h"
 
-enum { AS_IS, GELU, SWIGLU, SILU, RELU, NORM };
+enum { AS_IS, GELU, SWIGLU, SILU, RELU, GLU, NORM };
 
 typedef struct {
     int64_t kind;
@@ -12,33 +12,40 @@ typedef struct {
 } Preparation;
 
 INLINE int64_t input_width(Preparation how, int64_t width) {
-    return how.kind == SWIGLU ? 2 * width : width;
+    return how.kind == SWIGLU || how.kind == GLU ? 2 * width : width;
 }
 
-// x * Phi(x), with erfc from Abramowitz and Stegun's formula 7.1.26 (error below 1.5e-7).
+// x / (1 + 2^exponent). The exponent is capped, as a denormal result would slow all that follows.
+INLINE Floats damped(Floats x, Floats exponent) {
+    return x / (1.f + power_of_two(smaller(splat(40), exponent)));
+}
+
+INLINE Floats silu(Floats x) { return damped(x, x * -LOG2_E); }
+
+// x * Phi(x), as max(x, 0) - |x| * Phi(-|x|). The series is fitted to the last factor's log 2,
+// and the result errs by about 1e-7.
 INLINE Floats gelu(Floats x) {
-    Floats z = absolute(x) * 0.70710678f;
-    Floats t = 1.f / fmadd(z, splat(0.3275911f), splat(1));
-    Floats series = splat(1.061405429f);
-    const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-    UNROLL for (int i = 0; i < 4; i++) series = fmadd(series, t, splat(terms[i]));
-    Floats tail = 0.5f * series * t * exponential(-z * z);
-    return x * choose(x < 0.f, tail, 1.f - tail);
-}
-
-INLINE Floats silu(Floats x) {
-    Floats decay = exponential(-absolute(x));
-    return x * choose(x < 0.f, decay, splat(1)) / (1.f + decay);
+    Floats size = smaller(splat(6), absolute(x)), series = splat(2.92872744e-5f);
+    const float terms[] = {-7.34419229e-4f, 7.96019623e-3f, -5.32132365e-2f,
+                           -0.458931886f,   -1.15114338f,   -1.f};
+    UNROLL for (int i = 0; i < 6; i++) series = fmadd(series, size, splat(terms[i]));
+    return fmadd(-size, power_of_two(series), larger(splat(0), x));
 }
 
 INLINE void normalize(Preparation how, const float *x, float *out, int64_t width) {
-    Floats sum = {0}, squares = {0};
-    if (how.bias)
-        for (int64_t i = 0; i < width; i += LANES) sum += load(x + i);
-    float mean = total(sum) / width;
-    for (int64_t i = 0; i < width; i += LANES)
-        squares = fmadd(load(x + i) - mean, load(x + i) - mean, squares);
-    float scale = 1 / sqrtf(total(squares) / width + (float)how.epsilon);
+    enum { CHAINS = 32 / LANES };  // sums that do not wait for one another
+    Floats sums[CHAINS] = {0}, squares[CHAINS] = {0};
+    for (int64_t i = 0; how.bias && i < width; i += 32)
+        UNROLL for (int v = 0; v < CHAINS; v++) sums[v] += load(x + i + v * LANES);
+    UNROLL for (int v = 1; v < CHAINS; v++) sums[0] += sums[v];
+    float mean = total(sums[0]) / width;
+    for (int64_t i = 0; i < width; i += 32)
+        UNROLL for (int v = 0; v < CHAINS; v++) {
+            Floats centred = load(x + i + v * LANES) - mean;
+            squares[v] = fmadd(centred, centred, squares[v]);
+        }
+    UNROLL for (int v = 1; v < CHAINS; v++) squares[0] += squares[v];
+    float scale = 1 / sqrtf(total(squares[0]) / width + (float)how.epsilon);
     for (int64_t i = 0; i < width; i += LANES) {
         Floats scaled = (load(x + i) - mean) * scale * load(how.weight + i);
         if (how.bias) scaled += load(how.bias + i);
@@ -59,5 +66,8 @@ INLINE const float *prepare_row(Preparation how, const float *x, float *out, int
     if (how.kind == SWIGLU)
         for (int64_t i = 0; i < width; i += LANES)
             save(out + i, silu(load(x + i)) * load(x + width + i));
+    if (how.kind == GLU)
+        for (int64_t i = 0; i < width; i += LANES)
+            save(out + i, damped(load(x + i), load(x + width + i) * -LOG2_E));
     return out;
 }
