@@ -39,7 +39,7 @@ class Tally:
 
     def add_call(self, task: dict[str, Any], said: str, written: str) -> None:
         for value in values_of(task):
-            heard = len(re.findall(rf"(?<!\d ){spoken_form(value)}(?! \d)", spoken_form(said)))
+            heard = len(re.findall(rf"(?<!\d ){_read(value)}(?! \d)", _read(said)))
             usual = len(re.findall(rf"(?<![\d$-]){re.escape(value)}(?![\d-])", written))
             self.add(heard, usual, f"{value} in {written}")
 
@@ -48,6 +48,15 @@ class Tally:
         letters, digits = re.match(r"(\D*)(\d*)", letters_of(_COMMANDS.sub("", reference))).groups()
         heard = bool(digits) and letters_of(said).endswith(letters + digits)
         self.add(heard, bool(re.search(rf"\b{letters.upper()} ?{digits}\b", written)), written)
+
+
+def _read(text: str) -> str:
+    """Read a text with Whisper's normalizer, which alone would drop zeros and take O for one."""
+    text = re.sub(r"(?<=\b[A-Z])-(?=[A-Z]\b)", "", text)
+    text = re.sub(
+        r"(?<![:.,\d])0\d+", lambda found: " ".join(sets.DIGITS[int(d)] for d in found[0]), text
+    )
+    return spoken_form(text.replace("-", " "))
 
 
 def values_of(task: dict[str, Any]) -> Iterator[str]:
@@ -64,8 +73,7 @@ def changes(words: Sequence[Word], written: Sequence[Word]) -> Iterator[tuple[st
 
 
 def is_same_value(said: str, written: str) -> bool:
-    """Whisper's normalizer is the second reader."""
-    return re.findall(r"\d", spoken_form(said)) == re.findall(r"\d", spoken_form(written))
+    return re.findall(r"\d", _read(said)) == re.findall(r"\d", _read(written))
 
 
 def uploads(models: Transcriber, every: int) -> None:

@@ -1,5 +1,6 @@
 """The caller's replacements, and leaving out fillers and stutters."""
 
+import bisect
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -40,7 +41,7 @@ class Replacer:
             phrase = _phrase(each.target).casefold()
             if phrase.startswith(f"{_phrase(each.source).casefold()} "):
                 self._by_phrase.setdefault(phrase, [Replacement(each.target, each.target, False)])
-        self._prefixes = {p[:end] for p in self._by_phrase for end in range(1, len(p))}
+        self._phrases = sorted(self._by_phrase)
 
     def replace(self, cursor: Cursor) -> Rewrite | None:
         found = self._longest(cursor, 0)
@@ -60,9 +61,13 @@ class Replacer:
                 for each in self._by_phrase.get(stem.casefold(), ()):
                     if (not each.exact or _phrase(each.source) == stem) and (best or (0,))[0] < at:
                         best = at, each.target and each.target + text[len(stem) :]
-            if text.casefold() not in self._prefixes or (token.has_stop and len(token.core) > 3):
+            if not self._may_go_on(text.casefold()) or (token.has_stop and len(token.core) > 3):
                 break
         return best
+
+    def _may_go_on(self, text: str) -> bool:
+        at = bisect.bisect_right(self._phrases, text)
+        return at < len(self._phrases) and self._phrases[at].startswith(text)
 
 
 @functools.lru_cache(maxsize=16)

@@ -20,17 +20,18 @@ W = TypeVar("W", bound=SourceWord)
 
 def check_formatting(options: SpeechOptions) -> None:
     """Refuse what cannot be done in the languages that the options name by their codes."""
-    if options.redact and options.to_language:
-        raise unsupported("redact", "A translation cannot be redacted reliably.")
-    for code in [options.to_language] if options.to_language else options.wanted:
-        name, language = language_name(code), without_script(code)
-        for param, refused in (
-            ("redact", options.redact and language not in figures.LANGUAGES),
-            ("numerals", options.numerals and language not in figures.LANGUAGES),
-            ("numbers", options.numbers == "spoken" and language != "en"),
-        ):
-            if refused:
-                raise unsupported(param, f"It has no rules for the numbers of {name}.")
+    for param, is_asked, known in (
+        ("redact", options.redact, figures.LANGUAGES),
+        ("numerals", options.numerals, figures.LANGUAGES),
+        ("numbers", options.numbers == "spoken", ("en",)),
+    ):
+        if is_asked and options.to_language:
+            raise unsupported(param, "It cannot be done reliably in a translation.")
+        for code in options.wanted if is_asked else ():
+            if without_script(code) not in known:
+                raise unsupported(
+                    param, f"It has no rules for the numbers of {language_name(code)}."
+                )
 
 
 def format_words(words: Sequence[W], options: SpeechOptions) -> list[W]:

@@ -16,6 +16,7 @@ _SYMBOLS = {"euro": "€", "euros": "€"} | dict.fromkeys(
     word_set("dollar dollars dólar dólares dollaro dollari"), "$"
 )
 _NATIONALITY = re.compile(r"[ck]anad|am[eé]ri|austral|estad|statun")  # of dollars
+_HOURS = ("uhr", "uur", "heure", "heures")
 _CENTS = re.compile(r"c[eéê]nt(?:s|imes?|imos?|avos?|esim[oi])?")
 
 
@@ -90,6 +91,13 @@ def figures(cursor: Cursor) -> Rewrite | None:
     is_small = figure.isdecimal() and int(figure[:9]) < _MIN_FIGURE
     is_homonym = (language, cursor[0].key) in (("it", "venti"), ("de", "elf"))
     is_homonym &= cursor.previous in ("i", "dei", "ai", "die", "der", "ein")
+    # The minutes of "acht Uhr dreißig" stay as their hour does.
+    is_linked = cursor.previous in (conventions.conjunction, *_HOURS) and len(cursor.history) > 1
+    is_small |= (
+        is_linked
+        and bool(figure_of(cursor.history[-2].key, language))
+        and cursor.history[-2].key.isalpha()
+    )
     is_kept = is_written or is_prose or is_small or is_homonym
     return cursor.keep(end) if is_kept else cursor.rewrite(end, figure)
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator
+import math
+from collections.abc import AsyncGenerator, Sequence
 
 from antiphon.asr.recordings import BaseTranscription, Progress
-from antiphon.asr.segments import Segment, TimedWord, Transcript, segments_of
+from antiphon.asr.segments import Segment, TimedWord, Transcript, has_stop, segments_of
 from antiphon.config.transcription import SpeechOptions
+from antiphon.errors import AntiphonError
 from antiphon.formatting.formatter import WordFormatter
 
 
@@ -28,24 +30,32 @@ class FormattedTranscription(BaseTranscription):
         return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
 
     async def progress(self) -> AsyncGenerator[Progress, None]:
-        done = reached = 0.0
-        async with contextlib.aclosing(self._original.progress()) as reports:
-            async for report in reports:
-                self.audio, reached = self._original.audio, report.seconds_done
-                words = [word for segment in report.segments for word in segment.words]
-                segments = segments_of(self._open + self._formatter.feed(words))
-                held_from = self._formatter.held_from
-                self._open = (
-                    list(segments.pop().words) if segments and held_from is not None else []
-                )
-                # No later report may have a word from before `done`.
-                starts = [reached, held_from, *(word.start for word in self._open)]
-                done = max(done, min(start for start in starts if start is not None))
-                yield self._report(done, segments)
-        if done < reached or self._formatter.held_from is not None:
-            yield self._report(
-                reached, segments_of(self._open + self._formatter.feed([], final=True))
-            )
+        done, reached, failure = 0.0, 0.0, None
+        try:
+            async with contextlib.aclosing(self._original.progress()) as reports:
+                async for report in reports:
+                    self.audio, reached = self._original.audio, report.seconds_done
+                    segments, held_from = self._settled(report.segments)
+                    done = max(done, min(reached, held_from))  # no later word may start earlier
+                    yield self._report(done, segments)
+        except AntiphonError as error:  # the words before it are still reported
+            failure = error
+        if rest := self._open + self._formatter.feed([], final=True):
+            yield self._report(reached, segments_of(rest))
+        elif done < reached:
+            yield Progress(reached)
+        if failure:
+            raise failure
+
+    def _settled(self, more: Sequence[Segment]) -> tuple[list[Segment], float]:
+        """Return the segments that are now whole, and the time from which words are held back."""
+        words = [word for segment in more for word in segment.words]
+        segments, self._open = segments_of(self._open + self._formatter.feed(words)), []
+        if (held_from := self._formatter.held_from) is None:
+            return segments, math.inf
+        if segments and not has_stop(segments[-1].words[-1]):
+            self._open = list(segments.pop().words)
+        return segments, self._open[0].start if self._open else held_from
 
     def _report(self, seconds_done: float, segments: list[Segment]) -> Progress:
         words, opening = [word for each in segments for word in each.words], not self._segments

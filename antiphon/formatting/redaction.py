@@ -17,6 +17,8 @@ from antiphon.formatting.english.words import (
     MONTHS,
     SCALES,
     ZEROS,
+    is_plural,
+    is_street,
     may_be_counted,
 )
 from antiphon.formatting.scanner import Cursor, Rewrite
@@ -24,12 +26,14 @@ from antiphon.formatting.tokens import Token, word_set
 
 HIDDEN = "[REDACTED]"  # for what is of no known kind
 
-_CARD = ("credit_card", "credit_card_expiration", "cvv")
+_EXPIRATION = "credit_card_expiration"
+_SHORT = (_EXPIRATION, "cvv")
+_CARD = ("credit_card", *_SHORT)
 _NUMBERS = (*_CARD, "ssn", "phone_number", "long_numbers", "numbers")
 _IMPLIED = {"pci": _CARD, "numbers": _NUMBERS, "aggressive_numbers": _NUMBERS}
 _ANNOUNCED = {
     "card": "credit_card",
-    "expiration": "credit_card_expiration",
+    "expiration": _EXPIRATION,
     "cvv": "cvv",
     "ssn": "ssn",
     "phone": "phone_number",
@@ -80,38 +84,28 @@ class Redactor:
 
     def _labels(self, cursor: Cursor, count: int, end: int) -> Iterator[str | None]:
         """Yield what to write for a number, by each reason that there may be to hide it."""
-        kinds, announced = self._kinds, _ANNOUNCED.get(cues.announced_kind(cursor) or "", "")
-        is_counting = count <= 2 and may_be_counted(cursor, end)
-        is_year = end == 1 and _YEAR.fullmatch(cursor[0].key)
+        kinds, announced, is_named = self._kinds, _announced(cursor), cues.follows_name(cursor)
+        is_counting = may_be_counted(cursor, end) and count <= 2 + is_plural(cursor.key(end))
         if not is_counting:
             yield _continued(cursor)
-        is_sure = count >= _MIN_NUMBER or cues.follows_name(cursor) or "expir" in announced
-        if announced in kinds and is_sure and not is_counting:
-            yield _label(announced) if count <= 6 or announced not in _CARD[1:] else None
-        for kind, lengths in _LENGTHS.items():
-            is_other = cues.announced_kind(cursor) == "other" and "long_numbers" in kinds
-            yield _label(kind) if kind in kinds and count in lengths and not is_other else None
-        if is_year and "numbers" in kinds:
-            yield HIDDEN
-        is_part = not cursor.key(end) and any(count in _PARTS.get(kind, ()) for kind in kinds)
-        if is_part and not (is_year and cursor.previous):
-            yield HIDDEN
-        if (
-            "long_numbers" in kinds
-            and count >= _MIN_LONG
-            and not (is_year and cursor.previous and not cues.follows_name(cursor))
-        ):
+            is_sure = count >= _MIN_NUMBER or is_named or announced == _EXPIRATION
+            if announced in kinds and is_sure and (count <= 6 or announced not in _SHORT):
+                yield _label(announced)
+        if not (cues.announced_kind(cursor) == "other" and "long_numbers" in kinds):
+            yield from (_label(k) for k, each in _LENGTHS.items() if k in kinds and count in each)
+        is_year = end == 1 and _YEAR.fullmatch(cursor[0].key) and cursor.previous and not is_named
+        is_part = any(count in _PARTS.get(kind, ()) for kind in kinds)
+        is_part &= not (may_be_counted(cursor, end) or is_street(cursor, end))
+        if not is_year and (is_part or ("long_numbers" in kinds and count >= _MIN_LONG)):
             yield HIDDEN
         if "aggressive_numbers" in kinds or ("numbers" in kinds and count >= _MIN_NUMBER):
             yield HIDDEN
 
     def _measure(self, cursor: Cursor, count: int, is_time: bool) -> Rewrite | None:
         """Hide an amount or a time, which an expiry date or a code may have been taken for."""
-        key, announced = cursor[0].key, _ANNOUNCED.get(cues.announced_kind(cursor) or "", "")
+        key, announced = cursor[0].key, _announced(cursor)
         is_money = bool(re.search("[$€£]", key))
-        is_asked = announced in self._kinds and (
-            cues.follows_name(cursor) or announced in _CARD[1:]
-        )
+        is_asked = announced in self._kinds and (cues.follows_name(cursor) or announced in _SHORT)
         if is_asked and not is_money and "%" not in key and count >= _MIN_NUMBER:
             return cursor.rewrite(1, _label(announced), "hidden")
         if "numbers" not in self._kinds:
@@ -123,18 +117,22 @@ class Redactor:
         return cursor.rewrite(1, HIDDEN, "hidden") if is_hidden else cursor.keep(1)
 
     def _date(self, cursor: Cursor) -> Rewrite | None:
-        is_expiry = cues.announced_kind(cursor) == "expiration" and _CARD[1] in self._kinds
+        is_expiry = _announced(cursor) == _EXPIRATION and _EXPIRATION in self._kinds
         if not (is_expiry or "numbers" in self._kinds):
             return None
         at = 1 + (cursor.key(1) in ("of", "the"))
         if not cursor.key(at) or not _read_digits(cursor, at)[0]:
             return None
         end = at + _read_run(cursor.after(at), bridged=False)[1]
-        return cursor.rewrite(end, _label(_CARD[1] if is_expiry else "date"), "hidden")
+        return cursor.rewrite(end, _label(_EXPIRATION if is_expiry else "date"), "hidden")
 
 
 def has_digits(token: Token) -> bool:
     return bool(_read_digits(Cursor([token], (), True), 0)[0])
+
+
+def _announced(cursor: Cursor) -> str:
+    return _ANNOUNCED.get(cues.announced_kind(cursor) or "", "")
 
 
 def _label(kind: str) -> str:

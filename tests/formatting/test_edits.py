@@ -55,6 +55,9 @@ Forty five thirty nine, 1488, then oh three for three. Um, 64 67. > [CREDIT_CARD
 4,539,148,803,436,467 > [CREDIT_CARD]
 Four five three nine. | One four eight eight. | Okay, zero | three. > [REDACTED]. [REDACTED]. Okay, [REDACTED] [REDACTED].
 My card number is four | five. > My card number is [CREDIT_CARD] [CREDIT_CARD].
+It is 4539 and | 1488 and | so on. > It is [REDACTED] and [REDACTED] and so on.
+I lost my card where 150 people saw it.
+I live at 1204 Oak Street.
 My card was charged $132 at 8:15 AM, two days ago.
 In 1984 my ZIP was 70023, and my phone was 715-139-0787.
 """,  # noqa: E501

@@ -23,6 +23,8 @@ Two and a half per cent, or one percent. > 2.5%, or 1%.
 It takes five to ten days. > It takes 5 to 10 days.
 Five or six percent. > 5 or 6%.
 Between one hundred and two hundred came. > Between 100 and 200 came.
+Between five hundred and six thousand came. > Between 500 and 6,000 came.
+One hundred, two hundred, five thousand. > 100, 200, 5,000.
 She came twenty first, on her hundred and first try. > She came 21st, on her 101st try.
 It is on the twenty second floor. > It is on the 22nd floor.
 Go to room five, or press one. > Go to room 5, or press 1.
@@ -33,6 +35,7 @@ Ten, twenty, thirty. > 10, 20, 30.
 It is one hundred thirty-five dollars. > It is $135.
 It is one hundred and uh sixty two dollars. > It is $162.
 It is one hundred. And eight dollars. > It is $108.
+It is one hundred, thirty five dollars. > It is $135.
 Send ninety dollars, and five cents. > Send $90.05.
 That's two dollars fifty. > That's $2.50.
 That's a dollar twenty five. > That's $1.25.
@@ -57,6 +60,8 @@ We are open nine to five PM. > We are open 9 to 5 PM.
 Eight thirty to five PM. > 8:30 to 5 PM.
 Ten fifteen in the morning, or three o'clock. > 10:15 in the morning, or 3 o'clock.
 What time? Four forty five. > What time? 4:45.
+Ten. Forty five, AM. > 10:45 AM.
+Nine, ten PM or five o'clock PM. > Nine, 10 PM or 5 PM.
 Twelve PM. > 12 PM.
 """,
     "dates": """
@@ -98,6 +103,10 @@ Nine four one one two. Nine four one one two. > 94112. 94112.
 Nine four one. Nine four one. > 941. 941.
 It is nine four one one two, oh, I'm sorry. > It is 94112, oh, I'm sorry.
 Oh, nine four one one two. > Oh, 94112.
+Oh one two, three four five, six seven eight nine. > 012-345-6789.
+312-555. 0199. > 312-555-0199.
+It is 419, one two. > It is 41912.
+Seven, eight, nine, Oak Street. > 789, Oak Street.
 Call nine one one. > Call 911.
 """,
     "letters": """
@@ -119,6 +128,7 @@ Use j underscore k at mail.example.org today. > Use j_k@mail.example.org today.
 It's Bob at gmail dot com and that's all. > It's bob@gmail.com and that's all.
 Go to example dot com slash help. > Go to example.com/help.
 See w w w dot blue sky dot org. > See www.bluesky.org.
+Use a dot b at g mail dot com. > Use a.b@gmail.com.
 I work at example dot com. > I work at example.com.
 """,
     "what stays": """
@@ -134,6 +144,9 @@ He was five and fifty.
 It costs nineteen ninety nine a month.
 It was priced at four fifty.
 That's four fifty.
+How can I help on Monday? The amount is one thirty five.
+Oh oh oh, a polka dot in red.
+But I w I haven't, in a 4-4-2.
 We are open twenty four seven, and it's fifty fifty.
 I have two twenty dollar bills.
 Twenty to thirty thousand came, or two or three hundred.
@@ -173,6 +186,7 @@ def test_english_is_written_as_an_editor_would(kind):
         ("de", "Drei Komma fünf Prozent, fünf Euro zwanzig. > 3,5 %, 5,20 €."),
         ("de", "Tausend Dank, gib acht auf eine Million."),
         ("de", "Zwei Millionen und, fünfzehntausend. > 2 Millionen und, 15.000."),
+        ("de", "Um acht Uhr dreißig."),
         ("de", "Null eins sieben eins vier. > 01714."),
         ("fr", "Vingt et un euros, quatre-vingt-dix pour cent. > 21 €, 90 %."),
         ("fr", "Un chien tout neuf, mille mercis."),

@@ -103,6 +103,13 @@ def test_what_cannot_be_done_is_refused_by_name(http, fields, param):
     assert param in error["message"]
 
 
+@pytest.mark.parametrize("url", ["/v1/realtime?redact=pci", f"/v1/listen?{RAW}&redact_pii=true"])
+def test_redaction_is_not_ignored_where_it_does_not_belong(http, url):
+    with pytest.raises(WebSocketDenialResponse) as refusal, http.websocket_connect(url):
+        pass
+    assert "redact" in refusal.value.text
+
+
 def test_a_short_pause_ends_a_turn_but_not_within_a_number(http):
     events = session(http, "the fox", 0.9, *PHONE, "twenty", 0.8, "five dollars", 0.9, "dog", 1)
     finals = ["the fox", "please 715-139-0787", "$25", "dog"]

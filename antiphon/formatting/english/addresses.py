@@ -53,11 +53,9 @@ def _read_host(cursor: Cursor, at: int, words: int) -> tuple[str, int] | None:
     best, name = None, _read_name(cursor, at, words, stop=".")
     text, at = name or ("", at)
     while name:
-        if (
-            "." in text
-            and text.rpartition(".")[2] in _ENDINGS
-            and text.count(".") > text.startswith("www.")
-        ):
+        labels = text.removeprefix("www.").split(".")
+        is_word = labels[-1] in FUNCTION_WORDS and cursor.key(at)  # as in "a polka dot in red"
+        if len(labels) > 1 and labels[-1] in _ENDINGS and not is_word:
             best = text, at
         if cursor.key(at) != "dot":
             break
@@ -72,7 +70,8 @@ def _read_name(cursor: Cursor, at: int, words: int, stop: str = "") -> tuple[str
     while part := _read_part(cursor, at):
         key = cursor[at].key
         is_word = len(key) > 1 and not may_start_number(key)
-        if key in SIGNS or key == "slash" or (is_word and not is_signed and key in LEADS):
+        is_lead = key in LEADS and text + key not in PROVIDERS  # as "mail" is, but not in "g mail"
+        if key in SIGNS or key == "slash" or (is_word and not is_signed and is_lead):
             break
         if is_word and not (is_signed and text) and (words := words - 1) < 0:
             break

@@ -91,7 +91,9 @@ def _is_code(cursor: Cursor, groups: Groups) -> bool:
         return False
     if cursor[0].key in ZEROS and (cursor[0].trail or not groups[1].is_digit_by_digit):
         return False  # an exclamation
-    if is_plural(following) and len(digits) <= 4 and not named:
+    if all(cursor[group.start].key in ZEROS for group in groups):
+        return False
+    if is_plural(following) and len(digits) <= (2 if named else 4):
         return False
     is_unbroken = not any(group.gap in (",", ".") for group in groups)
     is_likely = named or digits[0] == "0" or is_street(cursor, last.end)
@@ -106,19 +108,22 @@ def _is_code(cursor: Cursor, groups: Groups) -> bool:
     singles = sum(len(group.digits) for group in groups if group.is_digit_by_digit)
     if is_unbroken and (is_likely or singles >= 3 or (singles == 2 and len(digits) < _LONG_CODE)):
         return True
-    return len(digits) >= _LONG_CODE and named and all(group.gap != "." for group in groups)
+    is_zip = len(digits) == _LONG_CODE and singles >= 2 and len(_blocks(groups)) == 2
+    is_long = len(digits) >= _LONG_CODE and named
+    return (is_zip or is_long) and all(group.gap != "." for group in groups)
 
 
 def _is_enumeration(cursor: Cursor, groups: Groups) -> bool:
     """Whether the speaker counts, or lists several numbers."""
-    end, has_pauses = groups[-1].end, any(group.gap for group in groups)
+    end, gaps = groups[-1].end, {group.gap for group in groups[1:]}
     steps = {b.value - a.value for a, b in itertools.pairwise(groups)}
     if len(groups) > 2 and len(steps) == 1 and steps != {0}:
         if max(group.value for group in groups) > 9:
             return True
-        if steps <= {1, -1} and has_pauses and not cues.follows_name(cursor):
+        is_named = cues.follows_name(cursor) or is_street(cursor.after(end), 0)
+        if steps <= {1, -1} and gaps <= {",", "."} and not is_named:
             return True
-    if not has_pauses or not all(group.gap == "," for group in groups[1:]):
+    if gaps != {","}:
         return False
     is_open = cursor[end].key in ("and", "or") and may_start_number(cursor.key(end + 1))
     return (is_open or is_plural(cursor.previous)) and not cues.follows_name(cursor)
@@ -150,6 +155,8 @@ def _fits_layout(cursor: Cursor, groups: Groups) -> bool:
     ends = set(itertools.accumulate(len(group.digits) for group in groups))
     is_round = all(len(group.digits) > 1 and group.digits[-1] == "0" for group in groups)
     is_grouped = len(layout) == 1 or ends >= set(itertools.accumulate(layout))
+    if any("-" in cursor[group.start].key and group.form == "figure" for group in groups):
+        is_grouped |= ends <= set(itertools.accumulate(layout))
     pauses = set(itertools.accumulate(len(_digits(block)) for block in _blocks(groups)))
     is_listed = all(len(group.digits) == 2 for group in groups) and pauses == ends
     return is_grouped and not is_round and not (is_listed and not cues.announced_kind(cursor))

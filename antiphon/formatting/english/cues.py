@@ -16,7 +16,9 @@ _LABELS = (
 _LINK = r"(?: (?:is|was|it's|that's|in|with|be|will|would|should|u[hm]))*"
 _NAMED = re.compile(rf"\b(?:(?:{_CODES}){_LINK}|{_LABELS})$")
 _LABEL = re.compile(rf"(?:{_LABELS})")
-_PRICE = re.compile(r"\b(?:cost|price|pa(?:y|id)|charge|fee|owe|total|worth|sell|sold|only)|[$€£]")
+_PRICE = re.compile(
+    r"\b(?:cost|price|pa(?:y|id)|charge|fees?\b|owe|total|amount|balance|bill\b|worth|sell|sold|only)|[$€£]"
+)
 # The kinds of long number. If several were named, the last one counts.
 _KINDS = re.compile(
     r"\b(?:(?P<expiration>expir\w*|valid (?:thr\w+|until))"
@@ -44,7 +46,7 @@ def _follows_letters(cursor: Cursor) -> bool:
 
 
 def may_be_price(cursor: Cursor) -> bool:
-    return bool(_PRICE.search(" ".join(token.key for token in cursor.history[-5:])))
+    return bool(_PRICE.search(" ".join(token.key for token in cursor.history[-7:])))
 
 
 def announced_kind(cursor: Cursor) -> str | None:

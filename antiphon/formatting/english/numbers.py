@@ -1,6 +1,7 @@
 """Reads one number, or the groups in which a longer one is said, from words and figures alike."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from antiphon.formatting.english.words import (
@@ -17,6 +18,7 @@ from antiphon.formatting.scanner import Cursor
 
 Gap = Literal["", ",", ".", "-"]
 
+_MAX_GROUPS = 32  # since each way to end a code is tried
 _FIGURE = re.compile(r"[0-9]+(-[0-9]+)*")
 _SCALE_ORDINALS = {f"{word}th": value for word, value in SCALES.items()}
 _GAPS: dict[str, Gap] = {"": "", ",": ",", ".": ".", "...": ",", "…": ",", "-": ""}
@@ -76,7 +78,8 @@ def read_groups(cursor: Cursor) -> list[DigitGroup]:
     found = read_number(cursor, 0)
     while found:
         groups.append(found)
-        if found.form == "ordinal" or not (after := next_group(cursor, found.end)):
+        is_last = found.form == "ordinal" or len(groups) == _MAX_GROUPS
+        if is_last or not (after := next_group(cursor, found.end)):
             break
         found = read_number(cursor, after[0]) if may_start_number(cursor[after[0]].key) else None
         found = found and found._replace(gap=after[1])
@@ -135,31 +138,38 @@ def _below_100(cursor: Cursor, at: int, *, joined: bool = True) -> tuple[int, in
 
 
 def _cardinal(cursor: Cursor, start: int) -> DigitGroup:
-    """Read on while each scale is smaller than the last, and end where no scale follows."""
+    """Take the longest reading after which no scale follows, as in "one hundred, two hundred"."""
+    readings = list(_readings(cursor, start))
+    value, end = next((r for r in readings[::-1] if cursor.key(r[1]) not in SCALES), readings[0])
+    if not start and cursor.previous == "between" and cursor.key(end) != "and":
+        value, end = next((r for r in readings if cursor.key(r[1]) == "and"), (value, end))
+    return DigitGroup(str(value), start, end, "ordinal" if _is_ordinal(cursor, end) else "cardinal")
+
+
+def _readings(cursor: Cursor, start: int) -> Iterator[tuple[int, int]]:
+    """Yield each value and end that the number may have, while its scales become smaller."""
     key, total, limit = cursor[start].key, 0, 10**15
     part, at = _below_100(cursor, start, joined=False) or (1, start + (key == "a"))
-    whole = last_scale = part, at  # the best reading, and the one that ends with a scale
-    paused = False  # within the number, which may instead have ended there
-    while at == start or cursor[at - 1].key not in ORDINALS.keys() | _SCALE_ORDINALS:
+    if at > start:
+        yield part, at
+    while at == start or not _is_ordinal(cursor, at):
         key = cursor.key(at) if at > start else key
-        if not (scale := SCALES.get(key) or _SCALE_ORDINALS.get(key)):
-            break
-        if not part or part * scale >= limit or (scale == 100 and part >= 100):
-            whole = last_scale  # as in "one hundred and two hundred", which are two numbers
-            break
-        total, part, limit = (total, part * 100, limit) if scale == 100 else (
-            total + part * scale, 0, scale
-        )  # fmt: skip
-        at, paused = at + 1, False
-        whole = last_scale = total + part, at
-        if key in SCALES and (found := _after_scale(cursor, at, scale)):
-            paused = bool(cursor[at - 1].trail)
-            part, at = part + found[0], found[1]
-            if not paused or cursor.key(at) in MEASURES or _ends_after_and(cursor, whole[1], at):
-                whole = total + part, at
-    value, end = whole
-    is_ordinal = cursor[end - 1].key in ORDINALS or cursor[end - 1].key in _SCALE_ORDINALS
-    return DigitGroup(str(value), start, end, "ordinal" if is_ordinal else "cardinal")
+        scale = SCALES.get(key) or _SCALE_ORDINALS.get(key, 0)
+        if not 0 < part * scale < limit or (scale == 100 and part >= 100):
+            return
+        part, at = part * scale, at + 1
+        if scale > 100:
+            total, part, limit = total + part, 0, scale
+        yield total + part, at
+        if _is_ordinal(cursor, at) or not (found := _after_scale(cursor, at, scale)):
+            continue
+        # After a pause, the rest must show that it is no number of its own.
+        is_paused, has_and = bool(cursor[at - 1].trail), cursor[at].key == "and"
+        part, at = part + found[0], found[1]
+        if not is_paused or cursor.key(at) in MEASURES or (has_and and not cursor.key(at)):
+            yield total + part, at
+        if is_paused and scale == 100:
+            return
 
 
 def _after_scale(cursor: Cursor, at: int, scale: int) -> tuple[int, int] | None:
@@ -169,12 +179,12 @@ def _after_scale(cursor: Cursor, at: int, scale: int) -> tuple[int, int] | None:
     at, gap = after
     if cursor[at].key == "and":
         at = (next_group(cursor, at + 1) or (at, ""))[0]
-    elif gap and (gap == "." or scale == 100):
+    elif gap == ".":
         return None
     elif scale == 100 and _digit(cursor[at].key) and _digit(cursor.key(at + 1)):
         return None  # as in "eight hundred five five five", which goes on digit by digit
     return None if cursor[at].change else _below_100(cursor, at, joined=False)
 
 
-def _ends_after_and(cursor: Cursor, start: int, end: int) -> bool:
-    return cursor[start].key == "and" and not cursor.key(end)
+def _is_ordinal(cursor: Cursor, end: int) -> bool:
+    return cursor[end - 1].key in ORDINALS or cursor[end - 1].key in _SCALE_ORDINALS

@@ -3,7 +3,7 @@
 import re
 
 from antiphon.formatting.english import cues
-from antiphon.formatting.english.numbers import read_joined, read_number
+from antiphon.formatting.english.numbers import read_groups, read_joined, read_number
 from antiphon.formatting.english.words import (
     MEASURES,
     MONTHS,
@@ -21,19 +21,22 @@ _BEFORE = word_set("by until till til before after around about from for between
 _AFTER = WEEKDAYS | word_set("today tomorrow tonight yesterday sharp o'clock")
 _PARTS_OF_DAY = word_set("morning afternoon evening night")
 _TOPIC = re.compile(
-    r"\b(?:time|appointment|meeting|hours|open\w*|clos\w+|schedul\w+|today|tomorrow|tonight"
-    r"|\w+day|[ap]m|\d+:\d\d)\b"
+    r"\b(?:time|appointment|meeting|hours|open\w*|clos\w+|schedul\w+"
+    rf"|{'|'.join(sorted(WEEKDAYS))}|[ap]m|\d+:\d\d)\b"
 )
 # A capital after "a.m." shows that its point also ends a sentence, unless it is one of these.
 _ALWAYS_CAPITALS = WEEKDAYS | MONTHS | word_set("i eastern central mountain pacific")
 
 
 def time_of_day(cursor: Cursor) -> Rewrite | None:
+    if paused := _paused_time(cursor):
+        return paused
     if not (clock := _read_clock(cursor, 0)):
         return None
     text, end = clock
     if (written := _WRITTEN.fullmatch(cursor[0].key)) and written[3]:  # as in "8am"
         return Rewrite(1, [_with_stop(cursor, 0, 1, f"{text} {written[3].upper()}M")])
+    end += cursor.key(end) == "o'clock" and bool(read_meridiem(cursor, end + 1))
     if meridiem := read_meridiem(cursor, end):
         suffix = _with_stop(cursor, end, meridiem[1], meridiem[0])
         return Rewrite(meridiem[1], [cursor.merge(0, end, text), suffix])
@@ -55,6 +58,25 @@ def read_meridiem(cursor: Cursor, at: int) -> tuple[str, int] | None:
     if token.key in ("a", "p") and token.trail in ("", ".") and cursor[at + 1].key == "m":
         return f"{token.key.upper()}M", at + 2
     return None
+
+
+def _paused_time(cursor: Cursor) -> Rewrite | None:
+    """Write "Ten. Forty five, AM", whose punctuation shows only where the speaker paused."""
+    groups = read_groups(cursor)
+    if not 0 < len(groups) <= 2 or groups[0].form == "ordinal" or groups[-1].form == "ordinal":
+        return None
+    text, end = ":".join(group.digits for group in groups), groups[-1].end
+    is_paused = cursor[end - 1].trail in (",", ".")
+    if not (is_paused or groups[-1].gap) or not re.fullmatch(r"(1[0-2]|[1-9])(:[1-5]\d)?", text):
+        return None
+    meridiem = read_meridiem(cursor.after(end), 0) if is_paused else None
+    if meridiem and cursor[end].core in ("Am", "am"):
+        return None
+    meridiem = (meridiem[0], end + meridiem[1]) if meridiem else read_meridiem(cursor, end)
+    if not meridiem or text.endswith((":10", ":11", ":12")):  # as in "nine, ten AM"
+        return None
+    hour = cursor.merge(0, end, text)._replace(trail="")
+    return Rewrite(meridiem[1], [hour, _with_stop(cursor, end, meridiem[1], meridiem[0])])
 
 
 def _read_clock(cursor: Cursor, at: int) -> tuple[str, int] | None:

@@ -38,6 +38,8 @@ class Shape(pydantic.BaseModel):
             return given
         fields = {k: v for k, v in given.items() if v is not None or k == "turn_detection"}
         refuse_other_redaction(fields)
+        if fields.get("redact") and "redact" not in cls.model_fields:
+            raise ValueError("redact belongs in audio.input.transcription")
         for name in sorted(fields.keys() & cls.unsupported.keys()):
             if fields[name] not in ("", {}):
                 raise ValueError(f"{name} is not supported; {cls.unsupported[name]}")

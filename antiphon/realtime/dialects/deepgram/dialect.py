@@ -13,7 +13,7 @@ from antiphon.errors import RequestError
 from antiphon.formatting.formatter import check_formatting
 from antiphon.realtime.commands import Commit, End, Event, Feed, Outputs
 from antiphon.realtime.dialect import Dialect
-from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter, unnumbered
+from antiphon.realtime.dialects.deepgram.formatter import ResultFormatter
 from antiphon.realtime.dialects.deepgram.link import DecodingLink
 from antiphon.realtime.dialects.deepgram.query import MAX_PAUSE, ListenQuery
 from antiphon.runtime.waiting import ModelStatus
@@ -183,7 +183,7 @@ class DeepgramDialect(Dialect):
         from_finalize: bool = False,
     ) -> None:
         state, formatter = self._channels[channel], self.formatter
-        words = formatter.numbered(words) if final else unnumbered(words)
+        words = formatter.numbered(words) if final else formatter.unnumbered(words)
         guessed = not (final or self._config.language)
         self._emit(
             "Results",

@@ -46,6 +46,10 @@ class ResultFormatter:
 
         return _relabelled(words, number) if self._query.redact else list(words)
 
+    def unnumbered(self, words: Sequence[W]) -> list[W]:
+        """Make every placeholder the generic one, as in an interim result."""
+        return _relabelled(words, lambda _: HIDDEN) if self._query.redact else list(words)
+
     def alternative(self, words: Sequence[Word | TimedWord], *, guessed: bool = False) -> Json:
         """Format the words. If their language is `guessed`, all profanity lists apply."""
         query = self._query
@@ -100,11 +104,6 @@ class ResultFormatter:
         if word.speaker:
             described["speaker"] = self._speakers.setdefault(word.speaker, len(self._speakers))
         return described
-
-
-def unnumbered(words: Sequence[W]) -> list[W]:
-    """Make every placeholder the generic one, as in an interim result."""
-    return _relabelled(words, lambda _: HIDDEN)
 
 
 def _relabelled(words: Sequence[W], label: Callable[[re.Match[str]], str]) -> list[W]:

@@ -11,7 +11,7 @@ from antiphon.asr.language.codes import language_name
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.audio.files import RATES
 from antiphon.audio.streams import RawStream
-from antiphon.config.transcription import unsupported
+from antiphon.config.transcription import refuse_other_redaction, unsupported
 from antiphon.formatting.formatter import check_formatting
 from antiphon.realtime.dialects.deepgram.profanity import can_mask
 from antiphon.runtime.models import Models
@@ -83,6 +83,7 @@ class ListenQuery(BaseModel):
         for name, value in pairs:
             if name in _UNSUPPORTED and value.lower() not in ("", "false"):
                 raise unsupported(name, "This server does not offer it.")
+            refuse_other_redaction({name: value} if name != "redact_usage" else {})
             if value and (field := cls.model_fields.get(name)):
                 given[name] = [*given.get(name, ()), value] if field.default == [] else value
         query = parse(cls, given)

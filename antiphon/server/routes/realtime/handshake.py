@@ -49,10 +49,9 @@ def presented_secret(connection: HTTPConnection) -> str | None:
 def given_session(connection: HTTPConnection, runtime: Runtime) -> dict[str, Any]:
     query, offers = connection.query_params, connection.scope.get("subprotocols", ())
 
-    # The session's setup refuses `language` and `to_language` by name.
-    given: dict[str, Any] = {
-        name: query[name] for name in ("model", "language", "to_language") if query.get(name)
-    }
+    # The session's setup refuses all but the model by name.
+    names = "model", "language", "to_language", "redact", "redact_pii"
+    given: dict[str, Any] = {name: query[name] for name in names if query.get(name)}
     if query.get("intent") == "transcription":
         given["type"] = "transcription"
     if secret := presented_secret(connection):
