@@ -12,8 +12,16 @@ class StartupError(AntiphonError, ValueError):
     """A setting, a model or the machine keeps Antiphon from starting."""
 
 
-class NotOnHub(StartupError):
-    """A model is not in the cache, and the hub is out of reach or does not offer it."""
+class Unobtainable(StartupError):
+    """A model is not in the cache, and this host cannot get it, as when it has no network."""
+
+
+class NotOnHub(Unobtainable):
+    """The hub answers that it does not offer the model."""
+
+
+class CacheUnwritable(Unobtainable):
+    """The cache is full or read-only, so another download would end the same way."""
 
 
 class RequestError(AntiphonError, ValueError):

@@ -17,7 +17,7 @@ const player = new Audio();
 
 /** Whether the server can list this model's voices without loading it first. */
 export function isKnown({ kind, voices, status }) {
-  return kind !== "voice" || Boolean(voices) || status.state === "unavailable";
+  return kind !== "voice" || Boolean(voices) || ["failed", "unavailable"].includes(status.state);
 }
 
 export async function offerVoices(view, cards) {

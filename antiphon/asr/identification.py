@@ -14,9 +14,11 @@ from antiphon.asr.language.tracker import (
 from antiphon.asr.recognizer import Options, Recognizer
 from antiphon.asr.repair import Words, utterance_pauses
 from antiphon.asr.transcript import Hypothesis, confidence, text_of
+from antiphon.errors import ModelNotReady
 
 _EXCERPT_SECONDS = 6.0  # from which the quick model names the language
 _PHRASE_SECONDS = 0.8  # of speech; a lone word leaves every model in doubt
+_FOREIGN_WORD = 0.8  # how sure the quick model must be of one, for the large one to be asked
 _DOUBT = 0.03  # the probability of a language that the primary model lacks, which is worth a check
 
 _Span = tuple[int, int]  # frames
@@ -73,13 +75,22 @@ class Identifier:
             return state
         goes_on = before.sure and state.sure and before.likeliest() == state.likeliest()
         is_unsure = is_phrase and (is_garbled or not state.sure)
-        if goes_on or not (is_unsure or self._lacking(sound) > 0.5):
+        if goes_on or not (
+            is_unsure or self._lacking(sound) > (0.5 if is_phrase else _FOREIGN_WORD)
+        ):
             return state
         if (span := _span(stretch)) not in self._verdicts:
             leaning = before.updated(among, *text)
-            self._verdicts[span] = await self._large_pass(self.large, stretch, leaning)
+            try:
+                self._verdicts[span] = await self._large_pass(self.large, stretch, leaning)
+            except ModelNotReady as error:  # a failed load must not fail the primary's languages
+                is_failed = error.code != "model_loading" and self.large.residency.is_available
+                if not is_failed or self._lacking(state.probs) > 0.5:
+                    raise
+                return state
         verdict = self._verdicts[span].language_probs or sound
-        return before.updated(among, *text, *_weighed(verdict, stretch))
+        # It is asked only when there is cause, so it counts in full even for a word.
+        return before.updated(among, *text, sound_evidence(verdict, _EXCERPT_SECONDS))
 
     def verdict(self, stretch: Stretch, language: str) -> Hypothesis | None:
         """Return the large model's words, if it has been asked and chose this language."""

@@ -4,7 +4,9 @@ import argparse
 import faulthandler
 import importlib
 import logging
+import os
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
@@ -14,12 +16,22 @@ from antiphon.config.file import with_file
 from antiphon.config.version import __version__
 from antiphon.config.vllm import normalize_flags
 from antiphon.errors import AntiphonError
+from antiphon.models.device.background import LOADING_THREAD
 
 # Each has a docstring, `add_arguments(parser)` and `run(args)`, and loads torch only in `run`.
 COMMANDS = ("serve", "transcribe.command", "run_batch.command", "download", "bench.command")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    status = _run(argv)
+    if argv is None and any(t.name.startswith(LOADING_THREAD) for t in threading.enumerate()):
+        sys.stdout.flush()
+        logging.shutdown()
+        os._exit(status)  # Python would wait for a download that has stalled
+    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
     if not faulthandler.is_enabled():  # a crash in native code then writes each thread's stack
         faulthandler.enable(2)
     logging.basicConfig(format="%(message)s")

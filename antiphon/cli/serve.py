@@ -80,11 +80,10 @@ def _serve(settings: Settings) -> int:
                 banner += f"\n  {'Wyoming':<17}{host}, port {port}, for anyone who can reach it"
             print(banner, flush=True)
             server.run(sockets=[listener])
-    status = 1 if server.failed else INTERRUPTED if signal.SIGINT in server.signals else 0
-    if server.failed or runtime.manager.is_loading:
+    if server.failed:
         logging.shutdown()
-        os._exit(status)  # a stuck thread could hang or crash the interpreter on its way out
-    return status
+        os._exit(1)  # a stuck thread could hang or crash the interpreter on its way out
+    return INTERRUPTED if signal.SIGINT in server.signals else 0
 
 
 def _with_local_certificate(settings: Settings) -> Settings:
@@ -107,7 +106,7 @@ def _run_replicas(settings: Settings) -> int:
         print(_banner(settings, port, []), flush=True)
 
     if not settings.engine.ray_address and settings.engine.load_format != "dummy":
-        list(fetch_all(settings, on_demand=False))  # once, and with progress
+        list(fetch_all(settings, [], on_demand=False))  # once, and with progress
     run_replicas(settings, free_port, announce)
     return 0
 

@@ -74,6 +74,7 @@ class EngineArgs:
     kv_cache_memory_bytes: int | None = option(
         None, "bound on the chat model's cache (default: fitted to the memory)", ge=1
     )
+    on_demand_bytes: int = 0  # that the cache leaves on a GPU, for models that may load later
     max_num_batched_tokens: int = option(512, "most tokens in one step", ge=1)
     max_num_seqs: int = option(64, "most requests that run at once on one model", ge=1)
     max_logprobs: int = option(20, "most alternatives that a request may ask for", ge=0)
@@ -141,7 +142,8 @@ class EngineArgs:
             self.max_model_len,
             self.kv_cache_memory_bytes,
         )
-        return any(given) or bool(self.override_generation_config) or self.tokenizer != self.model
+        is_sampled = self.override_generation_config or self.generation_config != "auto"
+        return any(given) or bool(is_sampled) or self.tokenizer != self.model
 
     def for_model(self, model: str, **own: Any) -> "EngineArgs":
         """Returns the arguments for another text model beside the chat model."""

@@ -133,8 +133,10 @@ class Settings:
 
     @property
     def loads_eagerly(self) -> bool:
-        """Returns whether the usual models load before the port opens, as a trainer expects."""
-        return self.loading.eager_models or self.controls.enable_controls or self.cluster.enabled
+        """Returns whether the usual models load before the port opens, as some callers expect."""
+        is_listed = self.calls.wyoming_port is not None  # Home Assistant asks for the voices first
+        is_trained = self.controls.enable_controls
+        return self.loading.eager_models or is_listed or is_trained or self.cluster.enabled
 
     @property
     def has_speech(self) -> bool:

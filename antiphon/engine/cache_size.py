@@ -38,7 +38,8 @@ def spare_bytes(device: torch.device, args: EngineArgs, vocab_size: int) -> int 
     free, total = torch.cuda.mem_get_info()
     allowed = int(args.gpu_memory_utilization * total) - torch.cuda.memory_reserved()
     working = _WORKING_BYTES + args.max_num_batched_tokens * vocab_size * _BYTES_PER_LOGIT
-    return max(min(allowed, free) - working - sum(set_aside.values()), 0)
+    spare = max(min(allowed, free) - working - sum(set_aside.values()), 0)
+    return max(spare - args.on_demand_bytes, spare // 2)
 
 
 def memory_of(device: torch.device) -> int:

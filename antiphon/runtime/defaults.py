@@ -43,4 +43,5 @@ def memory_limit(settings: Settings) -> float:
     if (device := platform_for(settings.engine).device).type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
         return _WEIGHTS_SHARE * settings.engine.gpu_memory_utilization * total
-    return _WEIGHTS_SHARE * usable_memory() - _PROCESS_BYTES
+    replicas = 1 if settings.engine.ray_address else settings.cluster.replica_limit  # on this host
+    return _WEIGHTS_SHARE * usable_memory() / replicas - _PROCESS_BYTES

@@ -2,19 +2,19 @@
 
 import contextlib
 import logging
-import math
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
+import huggingface_hub
 import torch
 
 from antiphon.chat.model import ChatModel
 from antiphon.config.settings import Settings
 from antiphon.engine.client import Engine, EngineEnded
-from antiphon.errors import AntiphonError, NotOnHub, StartupError
+from antiphon.errors import AntiphonError, StartupError, Unobtainable, explained
 from antiphon.kernels.cpu import set_torch_threads
 from antiphon.models.device import background
 from antiphon.models.device.allocator import trim
@@ -26,7 +26,6 @@ from antiphon.runtime.specs import LoadPolicy, ModelSpec
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS, _LOG_SECONDS = 0.5, 10.0
-_MAX_BACKOFF_SECONDS = 600.0
 _POLL_SECONDS, _MAX_PAUSE_SECONDS = 0.01, 0.5  # of a load, at each of its steps, for live finals
 _SWITCH_SECONDS = 2e-4
 _CLOSE_SECONDS = 3.0  # for a load to reach a step at which it can stop
@@ -49,6 +48,7 @@ class ModelManager:
         """`must_wait` says whether live finals need the cores."""
         self._settings, self._engine, self._must_wait = settings, engine, must_wait
         self._limit, self._threads = memory_limit(settings), torch.get_num_threads()
+        self._is_strict = bool(settings.loading.max_model_memory_bytes)
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._changing = threading.Lock()  # one model at a time takes or gives back memory
         self._loaders: set[threading.Thread] = set()
@@ -71,10 +71,18 @@ class ModelManager:
 
         def run() -> None:
             for slot in self.slots.values():
-                if slot.spec.policy is LoadPolicy.BACKGROUND and not slot.failures:
+                is_usual = slot.spec.policy is LoadPolicy.BACKGROUND
+                if (is_usual or _is_known_to_lack(slot.spec)) and not slot.failures:
                     self.load(slot).result()
 
         return self._spawn(run, "preload")
+
+    def load_usual(self) -> None:
+        """Loads them now. A failure ends the start, unless another model can stand in."""
+        self.preload().join()
+        for slot in self.slots.values():
+            if slot.error and not slot.spec.stand_in:
+                raise StartupError(f"cannot load {slot.spec.id}: {slot.error}")
 
     def load(self, slot: ModelSlot) -> Future[None]:
         """Returns a future that is done once the slot is ready, or its load has failed."""
@@ -89,7 +97,7 @@ class ModelManager:
             slot.attempt, slot.began = attempt, time.monotonic()
             if slot.is_available:  # or else its stand-in serves until bytes come
                 slot.state = ModelState.LOADING
-            self._spawn(lambda: self._attempt(slot, attempt), "load")
+            self._spawn(lambda: self._attempt(slot, attempt), background.LOADING_THREAD)
             return attempt
 
     def call_off(self) -> None:
@@ -110,36 +118,28 @@ class ModelManager:
 
     def _attempt(self, slot: ModelSlot, attempt: Future[None]) -> None:
         background.checkpoint.set(self._give_way)
-        state, error, is_retried = ModelState.FAILED, "the server is shutting down", True
-        had_begun = slot.state is ModelState.LOADING and slot.download.total > 0
+        failure: BaseException | None = None
+        is_fetched, before = False, (slot.is_available, slot.error)
         try:
             self._download(slot)
-            slot.state, is_retried = ModelState.LOADING, False
+            slot.state, is_fetched = ModelState.LOADING, True
+            while self._engine.load.sleep_level:  # a trainer has asked for that memory
+                self._give_way()
+                time.sleep(_TICK_SECONDS)
             with self._changing, _quick_switches():
                 self._make_room(slot)
                 self._bring_in(slot)
-            state, error = ModelState.READY, ""
         except (_CalledOff, EngineEnded):
-            is_retried = False
-        except AntiphonError as failure:
-            error = str(failure).removeprefix(f"cannot load {slot.spec.id}: ").rstrip(".")
-            if isinstance(failure, NotOnHub) and not (had_begun or slot.download.total):
-                state = ModelState.UNAVAILABLE
-        except Exception:
-            logger.exception("%s cannot be loaded", slot.spec.id)
-            error = "the server's log says why"
-        is_news = (state, error) != (slot.state, slot.error)
+            failure = AntiphonError("the server is shutting down")
+        except Exception as error:
+            failure = explained(error, f"{slot.spec.id} cannot be loaded")
         with self._lock:
-            slot.failures = slot.failures + 1 if error else 0
-            backoff = min(2.0 ** min(slot.failures, 10), _MAX_BACKOFF_SECONDS)
-            slot.retry_at = time.monotonic() + backoff if error and is_retried else math.inf
-            slot.state, slot.error, slot.attempt = state, error, None
-            slot.last_used = time.monotonic()
+            slot.end_attempt(failure, is_fetched=is_fetched)
         attempt.set_result(None)
-        if not error:
+        if not failure:
             logger.info("Loaded %s in %.1f s", slot.spec.id, time.monotonic() - slot.began)
-        elif is_news and not self._closed.is_set():
-            stand_in = slot.spec.stand_in * (state is ModelState.UNAVAILABLE)
+        elif (slot.is_available, slot.error) != before and not self._closed.is_set():
+            stand_in = "" if slot.is_available else slot.spec.stand_in
             logger.warning("%s %s", slot.status.message, stand_in)
 
     def _download(self, slot: ModelSlot) -> None:
@@ -178,19 +178,29 @@ class ModelManager:
     # Unloading
 
     def _check_named(self, slot: ModelSlot) -> None:
-        if self._settings.loading.max_model_memory_bytes and self._resident() > self._limit:
+        if self._is_strict and self._resident() > self._limit:
             raise StartupError(f"cannot load {slot.spec.id}: {self._lack_of_room(slot)}")
 
     def _make_room(self, wanted: ModelSlot) -> None:
-        """Unloads idle models, the least recently used first, but none if that is of no use."""
+        """Unloads idle models, the least recently used first, but none if that is of no use.
+
+        The default limit is only an estimate. So it displaces no model that the operator named,
+        and refuses only a large default, for which a smaller one can stand in.
+        """
+
+        def may_go(slot: ModelSlot) -> bool:
+            return self._is_idle(slot) and (self._is_strict or not slot.spec.is_named)
+
         with self._lock:
-            idle = sorted(filter(self._is_idle, self.slots.values()), key=lambda s: s.last_used)
+            idle = sorted(filter(may_go, self.slots.values()), key=lambda slot: slot.last_used)
             excess, evicted = self._resident() + wanted.size - self._limit, []
-            while excess > 0 and idle and wanted.users:  # a mere preload displaces nothing
+            while excess > 0 and idle and wanted.is_requested:  # a preload displaces nothing
                 evicted.append(idle.pop(0))
                 excess -= evicted[-1].size
-            if excess > 0:
-                raise StartupError(self._lack_of_room(wanted))
+            if excess > 0 and (self._is_strict or wanted.spec.is_large_default):
+                named = sum(slot.size for slot in self.slots.values() if slot.spec.is_named)
+                never_fits = not self._is_strict and named + wanted.size > self._limit
+                raise (Unobtainable if never_fits else StartupError)(self._lack_of_room(wanted))
             for slot in evicted:
                 slot.state = ModelState.UNLOADED
         for slot in evicted:
@@ -266,6 +276,16 @@ class ModelManager:
         self._loaders.add(thread := threading.Thread(target=run, name=name, daemon=True))
         thread.start()
         return thread
+
+
+def _is_known_to_lack(spec: ModelSpec) -> bool:
+    """Returns whether a host that is set to be offline lacks a default, to say so early."""
+    if spec.is_large_default and huggingface_hub.constants.HF_HUB_OFFLINE:
+        try:
+            spec.fetch()
+        except StartupError:
+            return True
+    return False
 
 
 @contextlib.contextmanager

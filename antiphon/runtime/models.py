@@ -21,7 +21,7 @@ from antiphon.config.settings import Settings
 from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.loading import platform_for
 from antiphon.engine.messages import Urgency
-from antiphon.errors import ModelUnavailable, RequestError, StartupError
+from antiphon.errors import ModelNotReady, RequestError, StartupError
 from antiphon.formatting.live import LiveFormatter
 from antiphon.models import text_language
 from antiphon.pooling.model import PoolingModel
@@ -94,17 +94,20 @@ class Models(PerCaller):
     async def voices(self, model: str | None = None) -> Voices:
         """Return all voices. A `model` that names one synthesizer makes its voice the default."""
         named, slots = self._named_voice(model), self._slots_of("voice")
-        for slot in slots:
-            is_optional = slot.key != named and any(s.is_available for s in slots if s is not slot)
-            if not slot.client and (slot.is_available or not is_optional):
-                with contextlib.suppress(*[ModelUnavailable] * is_optional):
+        for slot in [slot for slot in slots if not slot.client and named in (None, slot.key)]:
+            is_optional = not named and any(not other.error for other in slots if other is not slot)
+            try:
+                if not (is_optional and slot.error):
                     await slot.loaded_client()
+            except ModelNotReady:
+                if not (is_optional and slot.error):
+                    raise
         return self._voices_so_far(named)
 
     def known_voices(self) -> Voices | None:
         """Return what `voices` would, if that takes no waiting."""
         self._named_voice(None)
-        slots = [slot for slot in self._slots_of("voice") if slot.is_available]
+        slots = [slot for slot in self._slots_of("voice") if slot.client or not slot.error]
         return self._voices_so_far(None) if slots and all(s.client for s in slots) else None
 
     async def chat(self, model: str | None = None) -> ChatModel:

@@ -61,7 +61,7 @@ class Runtime(Models):
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
             self.admission = self._admission()
             if settings.loads_eagerly:
-                self.manager.preload().join()
+                self.manager.load_usual()
             self.engine.watch(settings.serving.max_step_seconds)
             self._resources = stack.pop_all()
 

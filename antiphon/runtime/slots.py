@@ -12,7 +12,7 @@ from typing import Any
 
 from antiphon.engine.residency import Residency
 from antiphon.engine.worker import Worker
-from antiphon.errors import ModelNotReady, ModelUnavailable
+from antiphon.errors import CacheUnwritable, ModelNotReady, ModelUnavailable, Unobtainable
 from antiphon.models.files.progress import DownloadProgress
 from antiphon.runtime.specs import ModelSpec
 from antiphon.runtime.waiting import ModelScope, ModelStatus, current_scope
@@ -20,6 +20,7 @@ from antiphon.runtime.waiting import ModelScope, ModelStatus, current_scope
 _REPORT_SECONDS = 2.0  # between reports to a caller that waits
 _QUICK_SECONDS = 0.5  # of a load that is over too soon to tell of
 _RETRY_AFTER_SECONDS = 5.0, 60.0  # the least and the most that a waiting caller is told
+_MAX_BACKOFF_SECONDS = 600
 _PATIENT_FAILURES = 4  # of a download in a row, before even a live session gives up
 
 
@@ -29,7 +30,7 @@ class ModelState(StrEnum):
     LOADING = "loading"
     READY = "ready"
     FAILED = "failed"
-    UNAVAILABLE = "unavailable"  # neither the cache nor the hub has it
+    UNAVAILABLE = "unavailable"  # this host cannot get it
 
 
 class ModelSlot(Residency):
@@ -51,6 +52,7 @@ class ModelSlot(Residency):
         self.users, self.last_used = 0, time.monotonic()
         self.download, self.began = DownloadProgress(), 0.0
         self.attempt: Future[None] | None = None  # the load in progress
+        self.is_requested = False  # since it was last loaded
         self.error, self.failures, self.retry_at = "", 0, math.inf
 
     @property
@@ -79,11 +81,28 @@ class ModelSlot(Residency):
         self._acquire()
         try:
             if not self.is_loaded:
-                await self._wait(scope)
+                with scope.waiting() as deadline:
+                    await self._wait(scope, deadline)
             scope.hold(self, self._acquire, self._release)
             yield self.worker
         finally:
             self._release()
+
+    def end_attempt(self, failure: BaseException | None, *, is_fetched: bool) -> None:
+        """Records how a load has ended. Only a download is tried again unasked."""
+        self.attempt, self.last_used, self.retry_at = None, time.monotonic(), math.inf
+        if not failure:
+            self.state, self.error, self.failures = ModelState.READY, "", 0
+            self.is_requested = False
+            return
+        # A hub that has once sent bytes may be back soon, so nothing stands in meanwhile.
+        is_lasting = is_fetched or isinstance(failure, CacheUnwritable)
+        is_lacking = isinstance(failure, Unobtainable) and (is_lasting or not self.download.total)
+        self.state = ModelState.UNAVAILABLE if is_lacking else ModelState.FAILED
+        self.error = str(failure).removeprefix(f"cannot load {self.spec.id}: ").rstrip(".")
+        self.failures += 1
+        if not is_lasting:
+            self.retry_at = self.last_used + min(2 ** min(self.failures, 10), _MAX_BACKOFF_SECONDS)
 
     async def loaded_client(self) -> Any:
         async with self.use():
@@ -98,8 +117,8 @@ class ModelSlot(Residency):
             self.users -= 1
             self.last_used = time.monotonic()
 
-    async def _wait(self, scope: ModelScope) -> None:
-        deadline, delay = time.monotonic() + scope.timeout, _QUICK_SECONDS
+    async def _wait(self, scope: ModelScope, deadline: float) -> None:
+        self.is_requested, delay = True, _QUICK_SECONDS
         attempt, was_told = asyncio.wrap_future(self._load(self)), False
         while not self.is_loaded:
             if (left := deadline - time.monotonic()) <= 0:

@@ -37,7 +37,8 @@ logger = logging.getLogger(__name__)
 NO_PIPER = "Spoken output needs packages that are not installed: pip install 'antiphon[voice]'"
 
 _TRANSLATOR_TOKENS, _TRANSLATOR_CACHE_BYTES = 2048, 2**30  # a sentence and its context need no more
-_SMALLER = "A smaller Whisper takes its place, if there is one, and makes more errors."
+_SMALLER = "A smaller Whisper takes its place, and makes more errors."
+_ON_DEMAND_GPU_BYTES = 12 * 10**9  # the three Whispers and the translator, with their caches
 _INT4_BYTES = 0.7  # for each weight, since some stay in int8
 
 
@@ -59,6 +60,14 @@ class ModelSpec(NamedTuple):
     stand_in: str = ""  # says what happens on a host that cannot get it
     pinned: bool = False  # it is never unloaded
     model_type: str = ""  # of the default translator
+
+    @property
+    def is_named(self) -> bool:
+        return self.policy is LoadPolicy.AT_START
+
+    @property
+    def is_large_default(self) -> bool:
+        return self.policy is LoadPolicy.ON_DEMAND and bool(self.stand_in)
 
     def resident_bytes(self, paths: Iterable[Path]) -> int:
         """Estimates the memory that its weights take, from what `fetch` gave."""
@@ -116,7 +125,8 @@ def _speech_specs(settings: Settings, runs: Callable[[str], bool]) -> Iterator[M
         fetch = partial(_fetch_checkpoint, id, engine)
         facts = None if is_named else _whisper_facts(id)
         size = _weight_bytes(engine)
-        return ModelSpec("speech", id, load, recognizer, fetch, policy, facts, size, _SMALLER)
+        stand_in = _SMALLER if policy is LoadPolicy.ON_DEMAND else ""
+        return ModelSpec("speech", id, load, recognizer, fetch, policy, facts, size, stand_in)
 
     if args.speech_model != AUTO_MODEL:
         yield from map(spec, args.models)
@@ -138,6 +148,8 @@ def _chat_spec(settings: Settings) -> ModelSpec:
     engine, controls = settings.engine, settings.controls
     if controls.enable_controls and engine.quantization == "auto":  # for a trainer's logprobs
         engine = dataclasses.replace(engine, quantization="none")
+    if settings.speech.speech_model == AUTO_MODEL:
+        engine = dataclasses.replace(engine, on_demand_bytes=_ON_DEMAND_GPU_BYTES)
     client = partial(ChatModel, engine_args=settings.engine, chat_args=settings.chat)
     spec = _text_spec("chat", engine, client)
     # A mistake in any of these must end the start.
@@ -173,10 +185,11 @@ def _needs_translator(settings: Settings) -> bool:
     engine, languages = settings.engine, tuple(settings.translation.translation_languages)
     if settings.speech.speech_model != AUTO_MODEL or settings.remote_chat.chat_url:
         return False
+    is_named = settings.has_chat and not engine.advised_sampling
+    if languages == (NO_MODEL,) or not (is_named and settings.translation.chat_translates):
+        return languages != (NO_MODEL,)
     if languages != (AUTO_MODEL,):
-        return languages != (NO_MODEL,) and not settings.has_chat
-    if not (settings.has_chat and settings.translation.chat_translates) or engine.advised_sampling:
-        return True
+        return False
     folder = hub.fetch(
         engine.model, revision=engine.revision, cache=engine.download_dir, weights=False
     )

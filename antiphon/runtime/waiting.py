@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,9 +21,10 @@ class ModelScope:
     def __init__(
         self, timeout: float = math.inf, on_wait: Callable[[ModelStatus], None] = lambda _: None
     ) -> None:
-        """A caller with a `timeout` is refused after so many seconds, and at any failure."""
+        """A caller with a `timeout` is refused after so much waiting in all, or at a failure."""
         self.timeout, self._on_wait = timeout, on_wait
         self._held: dict[Any, Callable[[], None]] | None = None  # each with what releases it
+        self._waiters, self._waited, self._since = 0, 0.0, 0.0
         self._told: dict[str, ModelStatus] = {}
 
     @contextlib.contextmanager
@@ -37,6 +39,19 @@ class ModelScope:
             current_scope.reset(token)
             for release in held.values():
                 release()
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[float]:
+        """Yields the time at which to give up. Waits that overlap count once."""
+        if not self._waiters:
+            self._since = time.monotonic()
+        self._waiters += 1
+        try:
+            yield self._since + self.timeout - self._waited
+        finally:
+            self._waiters -= 1
+            if not self._waiters:
+                self._waited += time.monotonic() - self._since
 
     def hold(self, model: Any, acquire: Callable[[], None], release: Callable[[], None]) -> None:
         if self._held is not None and model not in self._held:

@@ -1,6 +1,5 @@
 """Decides which pairs of languages the loaded models translate, and which model takes each."""
 
-import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -52,7 +51,7 @@ def is_in(language: str, target: str) -> bool:
     return target in (language, without_script(language))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class TranslationPlan:
     """A chat model that knows both languages scores far above Whisper, and so goes first."""
 
@@ -66,9 +65,11 @@ class TranslationPlan:
 
     async def text_model(self, source: str, target: str) -> ReplyBackend | None:
         """Return the model for this pair once it is loaded, unless this host cannot get it."""
-        with contextlib.suppress(ModelUnavailable):
+        try:
             return await self.chat() if self.chat and self.via_text(source, target) else None
-        return None
+        except ModelUnavailable:
+            self.chat_languages = frozenset()
+            return None
 
     def via_speech(self, target: str) -> bool:
         return target == ENGLISH and self.router.translates
@@ -94,9 +95,12 @@ class TranslationPlan:
         whisper = (
             " A multilingual Whisper in --speech-model can too, unless it is turbo or distilled."
         )
+        advice = _ADVICE
+        if self.is_optional and not self.chat_languages:
+            advice = "This host cannot get the default one; `antiphon download` fetches it."
         return RequestError(
             f"{self.router.name} cannot translate {pair} {name_of(target)}, and no chat model that "
-            f"can is loaded. {_ADVICE}" + whisper * (target == ENGLISH),
+            f"can is loaded. {advice}" + whisper * (target == ENGLISH),
             code="unsupported_value",
             param=param,
         )

@@ -1,8 +1,10 @@
 """Models that load in the background or on demand, and that are unloaded again."""
 
 import base64
+import errno
 import threading
 import time
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -154,6 +156,53 @@ def test_a_host_that_cannot_get_a_default_keeps_the_old_one(hub, large, cause, m
     assert caplog.text.count("The small one stands in.") == 1
 
 
+def test_so_does_one_whose_cache_is_full(hub, large):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with (
+        mock.patch("huggingface_hub.snapshot_download", side_effect=full),
+        serving(large, whisper("small")) as http,
+    ):
+        assert upload(http).json()["model"] == "small"
+        assert "No space left" in status(http, "large")["message"]
+
+
+def test_a_hub_that_never_answers_is_out_of_reach(hub, large, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 0.1)
+    hub.shutdown()  # its socket still takes connections
+    with serving(large, whisper("small")) as http:
+        assert upload(http).json()["model"] == "small"
+
+
+def test_a_voice_that_fails_leaves_the_other_but_ends_an_eager_start():
+    def fail():
+        raise StartupError("its file is damaged")
+
+    broken = fakes.spec("voice", "fine")._replace(policy=LoadPolicy.BACKGROUND, fetch=fail)
+    with serving(broken, fakes.spec("voice", "hum")) as http:
+        for model, code in (("tts-1", 200), ("hum", 200), ("fine", 503)):
+            assert (
+                http.post("/v1/audio/speech", json={"input": FOX, "model": model}).status_code
+                == code
+            )
+    with pytest.raises(StartupError, match="damaged"), serving(broken, eager_models=True):
+        pass
+
+
+def test_the_default_limit_never_displaces_a_named_model(sized, monkeypatch):
+    monkeypatch.setattr(defaults, "usable_memory", lambda: 4 * GB)
+    named = sized("named", 3 * GB, policy=LoadPolicy.AT_START)
+    with serving(sized("large", GB, stand_in="So be it."), sized("small", GB // 10), named) as http:
+        assert upload(http).json()["model"] == "small"
+        assert [states(http)[id] for id in ("large", "named")] == ["unavailable", "ready"]
+
+
+def test_room_is_made_even_if_the_request_has_given_up(sized):
+    limits = {"max_model_memory_bytes": GB, "max_model_wait_seconds": 0}
+    with serving(sized("a", GB, policy=LoadPolicy.AT_START), sized("b", GB), **limits) as http:
+        assert upload(http, "b").status_code == 503
+        until(lambda: states(http) == {"tones": "ready", "a": "unloaded", "b": "ready"})
+
+
 def test_an_idle_model_is_unloaded_and_comes_back():
     with serving(whisper("rare"), fakes.spec("voice", "hum"), unload_idle_seconds=0) as http:
         for _ in range(2):
@@ -242,7 +291,7 @@ class TestDefaults:
         [
             {"translation_model": "none"},
             {"translation_languages": ["none"]},
-            {"translation_languages": ["en", "de"]},
+            {"translation_languages": ["en", "de"], "chat_model": support.CHAT_MODEL},
             {"chat_url": "http://127.0.0.1:1/v1"},
         ],
     )

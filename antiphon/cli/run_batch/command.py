@@ -41,7 +41,6 @@ _OPTIONS = {
 _GROUPS = SpeechArgs, SpeakerArgs, VoiceArgs, ChatArgs, PoolingArgs, EngineArgs
 _OPTIONS = _OPTIONS.union(*map(flags.names, _GROUPS))
 _OPTIONS -= {"model", "weight_staging_dir", "weight_transfer_timeout", "profile_dir"}
-_NOT_BY_CHAT = [NO_MODEL]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +54,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--translation-languages",
         nargs="+",
-        default=_NOT_BY_CHAT,
         help="auto, or the languages between which the chat model translates (default: it does "
         "not, and --translation-model does)",
     )
@@ -65,6 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     without_vllm_arguments(flags_of_vllm(args), set())
+    args.chat_translates = bool(args.translation_languages)
+    args.translation_languages = args.translation_languages or [AUTO_MODEL]
     try:
         with _rereadable(args.input_file) as file:
             return _run(file, args)
@@ -109,9 +109,8 @@ def _answer(
     unused: dict[str, Any] = {f"{kind}_model": NO_MODEL for kind in {"chat", "speech"} - needed}
     unused |= {"turn_model": NO_MODEL} | ({} if "voice" in needed else {"voice": NO_MODEL})
     unused |= {} if "chat" in needed else {"lora_modules": ()}
-    if args.translation_languages is _NOT_BY_CHAT or "chat" not in needed:
-        languages = AUTO_MODEL if args.translation_languages is _NOT_BY_CHAT else NO_MODEL
-        unused |= {"translation_languages": languages, "chat_translates": False}
+    if args.chat_translates and "chat" not in needed:
+        unused |= {"translation_languages": [NO_MODEL]}
     # With --seed, a resumed run must not draw again what the first one drew.
     stream = str(len(output.entries) or "")
     settings = Settings.from_options(vars(args) | unused | {"seed_stream": stream})

@@ -29,7 +29,7 @@ def kinds_of(line: Line, settings: Settings) -> set[str]:
     """Return the kinds of model that a line needs."""
     if line.path.startswith("/v1/audio/"):
         asked = any(map(line.body.get, ("to_language", "translate", "task")))
-        writes = tuple(settings.translation.translation_languages) != (NO_MODEL,)
+        writes = _chat_languages(settings) != [NO_MODEL]
         return (
             {"speech", "chat"} if writes and (asked or "translations" in line.path) else {"speech"}
         )
@@ -41,10 +41,15 @@ def kinds_of(line: Line, settings: Settings) -> set[str]:
     return {"classify"} if line.path == "/classify" else {"embedding", "rerank", "classify"}
 
 
+def _chat_languages(settings: Settings) -> list[str]:
+    args = settings.translation
+    return list(args.translation_languages) if args.chat_translates else [NO_MODEL]
+
+
 class Provenance:
     def __init__(self, settings: Settings, media: Path | None) -> None:
         engine, chat, speech = settings.engine, settings.chat, settings.speech
-        adapters = settings.controls.adapters
+        adapters, translation = settings.controls.adapters, settings.translation
         by_kind: dict[str, dict[str, Any]] = {
             "chat": {
                 "chat_model": identity(engine.model),
@@ -59,10 +64,13 @@ class Provenance:
             "speech": {
                 "speech_model": identities(speech.models),
                 # Results from before there were models on demand lack these two, and still count.
-                "speech-model": speech.speech_model == AUTO_MODEL,
-                "translation_model": identity(settings.translation.translation_model),
+                "speech_model (auto or named)": speech.speech_model == AUTO_MODEL,
+                "translation_model": [
+                    identity(translation.translation_model),
+                    translation.chat_translates,
+                ],
                 "default_language": speech.default_language,
-                "translation_languages": settings.translation.translation_languages,
+                "translation_languages": _chat_languages(settings),
                 "encoder_input": speech.encoder_input,
                 "segmentation_model": identity(settings.speakers.segmentation_model),
                 "speaker_model": identity(settings.speakers.speaker_model),

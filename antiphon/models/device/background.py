@@ -11,6 +11,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+LOADING_THREAD = "loading"  # how the name of each such thread begins
 _NICENESS = 10  # such a thread gets a tenth of a core that another wants too
 
 # Set by a thread that loads beside a running engine. It returns once the load may go on.
@@ -33,7 +34,7 @@ def at_low_priority(work: Callable[[], T]) -> T:
         return work()
     import torch
 
-    with ThreadPoolExecutor(1, "loading", initializer=lower_priority) as pool:
+    with ThreadPoolExecutor(1, LOADING_THREAD, initializer=lower_priority) as pool:
         return pool.submit(contextvars.copy_context().run, torch.inference_mode()(work)).result()
 
 

@@ -1,8 +1,11 @@
 """Finds a model's files: in a folder, in the cache, or on the Hugging Face Hub."""
 
+import contextlib
+import errno
 import fnmatch
 import json
 import logging
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +13,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors
 
-from antiphon.errors import NotOnHub, StartupError
+from antiphon.errors import CacheUnwritable, NotOnHub, StartupError, Unobtainable
 from antiphon.models.files.progress import current_download
 
 logger = logging.getLogger(__name__)
@@ -19,6 +22,8 @@ _SETTINGS = ("*.json", "*.jinja", "merges.txt", "vocab.txt", "*.model")
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _TOKENIZERS = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model")
 _RECIPES = ("generation_config.json", "modules.json")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM)
+_ABANDONED_SECONDS = 3600
 
 
 def fetch(
@@ -89,6 +94,9 @@ def fetch_files(
         )
 
     def download() -> Path:
+        if not _answers(name, revision, kind):
+            return snapshot(offline=True)
+        _remove_abandoned_parts(name, cache, kind)
         # A snapshot is listed by commit, and a mirror may know its copy by the branch alone.
         try:
             folder = snapshot(offline=False)
@@ -130,12 +138,31 @@ def fetch_matching(
     return fetch_files(name, patterns, complete, wanted, cache=cache, kind=kind)
 
 
+def _answers(name: str, revision: str | None, kind: str) -> bool:
+    """Returns whether the hub can be reached. Its client's other calls would wait for ever."""
+    try:
+        timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+        huggingface_hub.repo_info(name, revision=revision, repo_type=kind, timeout=timeout)
+    except Exception as error:
+        return isinstance(error, errors.HfHubHTTPError)
+    return True
+
+
+def _remove_abandoned_parts(name: str, cache: str | None, kind: str) -> None:
+    """Deletes what a killed download has left, which the hub's client never resumes."""
+    root = Path(cache or huggingface_hub.constants.HF_HUB_CACHE).expanduser()
+    for part in root.glob(f"{kind}s--{name.replace('/', '--')}/blobs/*.incomplete"):
+        with contextlib.suppress(OSError):
+            if time.time() - part.stat().st_mtime > _ABANDONED_SECONDS:
+                part.unlink()
+
+
 def _download_each(
     name: str, patterns: Sequence[str], revision: str | None, cache: str | None, kind: str
 ) -> bool:
     """Downloads the files one by one. Returns False if the hub does not list them."""
     try:
-        # Without a network this fails at once, where the listing would try again and again.
+        # This fails at once for a refusal, where the listing would try again and again.
         huggingface_hub.repo_info(name, revision=revision, repo_type=kind)
         files = huggingface_hub.list_repo_files(name, revision=revision, repo_type=kind)
     except Exception:
@@ -162,7 +189,7 @@ def _bar_class() -> Any:
 
 
 def _explained(name: str, error: Exception, revision: str | None) -> StartupError:
-    """Returns a `NotOnHub` if the hub is out of reach or lacks the model, and not merely faulty."""
+    """Returns an `Unobtainable`, unless the hub or the connection was merely faulty."""
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     status = getattr(response, "status_code", None)
     kind: type[StartupError] = NotOnHub
@@ -177,11 +204,13 @@ def _explained(name: str, error: Exception, revision: str | None) -> StartupErro
     elif status:
         kind, cause = StartupError, f"the hub answers with the status {status}"
     elif isinstance(error, errors.IncompleteSnapshotError):
-        cause = "its download was cut short, and the hub cannot be reached; check the network"
+        kind, cause = Unobtainable, "its download was cut short, and the hub cannot be reached"
     elif isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
-        kind, cause = StartupError, error.strerror
+        kind, cause = CacheUnwritable if error.errno in _NO_ROOM else StartupError, error.strerror
     elif (progress := current_download.get()) and progress.total:
         kind, cause = StartupError, "its download broke off; check the network"
     else:
-        cause = "it is not in the cache and the hub cannot be reached; check the network"
-    return kind(f"cannot load {name}: {cause}")
+        kind, cause = Unobtainable, "it is not in the cache and the hub cannot be reached"
+    return kind(
+        f"cannot load {name}: {cause}" + ("; check the network" if kind is Unobtainable else "")
+    )

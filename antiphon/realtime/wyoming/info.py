@@ -8,7 +8,7 @@ from antiphon.runtime.runtime import Runtime
 PROGRAM = "antiphon"
 
 
-async def describe(runtime: Runtime) -> info.Info:
+def describe(runtime: Runtime) -> info.Info:
     def about(name: str, description: str) -> tuple[str, info.Attribution, bool, str, str]:
         return name, info.Attribution("Antiphon", ""), True, description, __version__
 
@@ -22,10 +22,10 @@ async def describe(runtime: Runtime) -> info.Info:
         offered.asr = [
             info.AsrProgram(*about(PROGRAM, "Antiphon"), models, supports_transcript_streaming=True)
         ]
-    if runtime.catalog.find(["voice"]):
+    if runtime.catalog.find(["voice"]) and (known := runtime.known_voices()):
         voices = [
             info.TtsVoice(*about(name, name), [voice.locale] if voice.locale else [])
-            for name, voice in (await runtime.voices()).all.items()
+            for name, voice in known.all.items()
         ]
         offered.tts = [
             info.TtsProgram(*about(PROGRAM, "Antiphon"), voices, supports_synthesize_streaming=True)

@@ -20,6 +20,7 @@ from antiphon.realtime.wyoming import info
 from antiphon.realtime.wyoming.services import SpeechToText, TextToSpeech
 from antiphon.runtime import wire
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.waiting import ModelScope
 
 E = TypeVar("E", bound=Eventable)
 
@@ -84,9 +85,10 @@ class WyomingConnection:
         if len(self._all) > self._limit:
             message = f"Wyoming already has its {self._limit} connections. Try again shortly."
             raise RequestError(message, status=503, code="too_many_requests")
-        while event := await self._read():
-            await self._handle(event)
-            await asyncio.sleep(0)  # a full buffer must not starve other callers
+        with ModelScope(self._runtime.settings.loading.max_model_wait_seconds).entered():
+            while event := await self._read():
+                await self._handle(event)
+                await asyncio.sleep(0)  # a full buffer must not starve other callers
 
     async def _read(self) -> Event | None:
         with contextlib.suppress(AttributeError, KeyError, TypeError, RecursionError):
@@ -114,7 +116,7 @@ class WyomingConnection:
         """Answer one event. As the protocol asks, events of other services are ignored."""
         match event.type:
             case "describe":
-                await self._send(await info.describe(self._runtime))
+                await self._send(info.describe(self._runtime))
             case "ping":
                 await self._send(Pong(_parsed(Pong, event).text))
             case "transcribe":

@@ -42,7 +42,8 @@ class ServerCollector:
 
     def collect(self) -> Iterator[Metric]:
         load, admission, streams = self._engine.load, self._admission, self._admission.streams
-        models = {self._engine.models[kind]["name"]: model for kind, model in load.models.items()}
+        known = self._engine.models  # which lacks one that is still warming up
+        models = {known[key]["name"]: model for key, model in load.models.items() if key in known}
         for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (field, meaning) in table.items():
                 family = kind(name, meaning, labels=MODEL_LABELS)
