@@ -1,4 +1,4 @@
-"""Who spoke when: in real meetings, among readers who take turns, live, and over hours.
+"""Who spoke when: in meetings and calls, among readers, live, over hours, and by voice prints.
 
 python -m benchmarks.speakers [PART ...] [--seed N]
 """
@@ -15,6 +15,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import httpx
 import numpy as np
@@ -27,8 +28,10 @@ from antiphon.cli.bench.corpus import Recording
 from antiphon.cli.bench.target import Target, now
 from antiphon.config.models import SpeakerArgs
 from antiphon.diarize.models import Segmenter
+from antiphon.diarize.prints import KnownVoices, VoicePrint
+from antiphon.diarize.voices import SpeakerEmbedding
 from antiphon.models.files.onnx_files import fetch_model
-from benchmarks import common
+from benchmarks import common, speech_sets
 from benchmarks.common import report
 from tests import support
 from tests.diarize.models import speaker_model
@@ -49,6 +52,32 @@ class Readers:
 
     def at(self, start: float, end: float) -> str:
         return self.speakers[min(bisect.bisect(self._ends, (start + end) / 2), len(self._ends) - 1)]
+
+
+class Call:
+    """A call's channels mixed to mono. A word is the side's whose turn it lies in, or nearest."""
+
+    def __init__(self, channels: Samples, turns: Sequence[dict[str, Any]]) -> None:
+        self.samples, self._turns = channels.mean(axis=0), turns
+
+    @classmethod
+    def crossed(cls, caller: dict[str, Any], clerk: dict[str, Any]) -> "Call":
+        """One call's caller and another's clerk, who say two of their turns at a time."""
+        said = []
+        for channel, call in enumerate((caller, clerk)):
+            own = (turn for turn in call["turns"] if turn["channel"] == channel)
+            for index, turn in enumerate(own):
+                first, last = (round(SAMPLE_RATE * t) for t in (turn["start"], turn["end"] + 0.3))
+                said.append((index // 2, channel, call["channels"][channel][first:last]))
+        _, channels, sounds = zip(*sorted(said, key=lambda each: each[0]), strict=True)
+        times = itertools.pairwise(np.cumsum([0, *map(len, sounds)]) / SAMPLE_RATE)
+        pairs = zip(channels, times, strict=True)
+        turns = [{"channel": channel, "start": a, "end": b} for channel, (a, b) in pairs]
+        return cls(np.concatenate(sounds)[None], turns)
+
+    def at(self, start: float, end: float) -> str:
+        turn = max(self._turns, key=lambda turn: min(turn["end"], end) - max(turn["start"], start))
+        return str(turn["channel"])
 
 
 def reader_of(clip: Recording) -> str:
@@ -124,27 +153,96 @@ def readers(server: support.Server, seed: int) -> None:
     report("Time added to the transcription", 100 * (times[1] / times[0] - 1), "%")
 
 
-def live(server: support.Server, seed: int) -> None:
+def uploaded_words(server: support.Server, talk: Readers | Call) -> Counter[tuple[str, str]]:
+    words = upload(server, talk.samples, diarize="true", **WORDS)[0].json()["words"]
+    return Counter((talk.at(word["start"], word["end"]), word["speaker"]) for word in words)
+
+
+def live_words(server: support.Server, talk: Readers | Call) -> Counter[tuple[str, str]]:
     """Sent at once, which gives the same finals as at speaking pace."""
 
-    async def heard(mix: Readers) -> Counter[tuple[str, str]]:
+    async def session() -> list[dict[str, Any]]:
         hints = {"transcription": {"language": "en", "diarize": True}}
         settings = {"audio": {"input": hints}, "include": ["antiphon.word_times"]}
         async with Target(server.url).session("intent=transcription", settings) as line:
-            samples = soxr.resample(np.pad(mix.samples, (0, SAMPLE_RATE)), SAMPLE_RATE, line.rate)
+            samples = soxr.resample(np.pad(talk.samples, (0, SAMPLE_RATE)), SAMPLE_RATE, line.rate)
             await line.speak(samples, now() - len(samples) / line.rate)
             await line.send("session.update", session={})
             await line.until("session.updated")
-        events = [event for _, event in line.events]
-        segments = [event for event in events if event["type"] == f"{TRANSCRIPTION}.segment"]
-        labels = (each["speaker"] for each in segments for _ in each["text"].split())
-        words = (word for event in events if event.get("final") for word in event["stable"])
-        timed = (mix.at(w["start"], w["end"]) for w in words for _ in w["text"].split())
-        return Counter(zip(timed, labels, strict=True))
+        return [event for _, event in line.events]
 
-    each = [asyncio.run(heard(mix)) for mix in mixes([2, 3, 4] * 3, seed + 1)]
-    share = sum(map(rightly_given, each)) / sum(words.total() for words in each)
-    report("Live, 2 to 4 readers: words given to the right one", 100 * share, "%")
+    events = asyncio.run(session())
+    segments = [event for event in events if event["type"] == f"{TRANSCRIPTION}.segment"]
+    labels = (each["speaker"] for each in segments for _ in each["text"].split())
+    words = (word for event in events if event.get("final") for word in event["stable"])
+    timed = (talk.at(w["start"], w["end"]) for w in words for _ in w["text"].split())
+    return Counter(zip(timed, labels, strict=True))
+
+
+def report_words(name: str, files: Sequence[Counter[tuple[str, str]]]) -> None:
+    share = sum(map(rightly_given, files)) / sum(words.total() for words in files)
+    counted = sum(len({w[0] for w in words}) == len({w[1] for w in words}) for words in files)
+    report(f"{name}: words given to the right one", 100 * share, "%")
+    report(f"{name}: the right number of speakers", counted, f"of {len(files)}")
+
+
+def live(server: support.Server, seed: int) -> None:
+    talks = mixes([2, 3, 4] * 3, seed + 1)
+    report_words("Live, 2 to 4 readers", [live_words(server, talk) for talk in talks])
+
+
+def telephone(server: support.Server, seed: int) -> None:
+    """No request says how many speak."""
+    lines = speech_sets.manifest("calls")
+    calls = [Call(line["channels"], line["turns"]) for line in lines]
+    sides = [Call(side[None], line["turns"][:1]) for line in lines for side in line["channels"]]
+    crossed = list(itertools.starmap(Call.crossed, itertools.pairwise([*lines, lines[0]])))
+    narrow = list(mixes([1, 2, 3] * 4, seed + 2))
+    for mix in narrow:
+        mix.samples = speech_sets.in_mu_law(mix.samples)
+    report_words("Calls in mono", [uploaded_words(server, call) for call in calls])
+    report_words("Calls in mono, live", [live_words(server, call) for call in calls])
+    report_words("One side of a call", [uploaded_words(server, side) for side in sides])
+    report_words("Another call's clerk", [uploaded_words(server, call) for call in crossed])
+    report_words("1 to 3 readers in µ-law", [uploaded_words(server, mix) for mix in narrow])
+
+
+def voices(server: support.Server, seed: int) -> None:
+    """Each recording is uploaded once for its print. Prints are then matched as the server does."""
+
+    def voice_in(samples: Samples) -> SpeakerEmbedding | None:
+        prints = upload(server, samples, voice_prints="true", language="en")[0].json()
+        found = [VoicePrint.decode(text).voice for text in prints["voice_prints"].values()]
+        return max((v for v in found if v.seconds >= 3), key=lambda v: v.seconds, default=None)
+
+    def match(voice: SpeakerEmbedding, known: Sequence[SpeakerEmbedding]) -> int | None:
+        return KnownVoices(list(map(str, range(len(known)))), known).identify([voice])[0]
+
+    chapters, chance = defaultdict(list), random.Random(seed)
+    for clip in common.sentences():
+        chapters[tuple(clip.path.name.split("-")[:2])].append(clip.samples())
+    sounds = {key: np.concatenate(own)[: 15 * SAMPLE_RATE] for key, own in chapters.items()}
+    bands = {
+        band: {key: voice for key, sound in sounds.items() if (voice := voice_in(form(sound)))}
+        for band, form in (("wide", np.asarray), ("µ-law", speech_sets.in_mu_law))
+    }
+    for kept, heard in itertools.product(bands, repeat=2):
+        prints, own, strangers = bands[kept], [], defaultdict(list)
+        for (reader, chapter), voice in bands[heard].items():
+            others = list({r: v for (r, _), v in prints.items() if r != reader}.values())
+            for same in (v for (r, c), v in prints.items() if r == reader and c != chapter):
+                own.append(match(voice, [same, *chance.sample(others, 9)]) == 0)
+            for count in [1, 10] * 20:
+                strangers[count].append(match(voice, chance.sample(others, count)) is not None)
+        name = f"Prints {kept}, speech {heard}"
+        report(f"{name}: named in another chapter", sum(own), f"of {len(own)}")
+        for count, named in strangers.items():
+            report(f"{name}: strangers named, of {count} known", 100 * np.mean(named), "%")
+    # The corpus does not say who is who, and some people are in several calls.
+    sides = (side for call in speech_sets.manifest("calls") for side in call["channels"])
+    pairs = list(itertools.combinations(filter(None, map(voice_in, sides)), 2))
+    matches = sum(match(one, [other]) == 0 for one, other in pairs)
+    report("Pairs of calls' sides that are taken for one person", matches, f"of {len(pairs)}")
 
 
 def hours(server: support.Server, seed: int) -> None:
@@ -179,7 +277,7 @@ def hours(server: support.Server, seed: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (meetings, readers, live, hours)}
+    parts = {part.__name__: part for part in (meetings, readers, live, telephone, voices, hours)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--seed", type=int, default=0, help="chooses the readers")

@@ -113,7 +113,10 @@ class Transcription(BaseTranscription):
         turns = tuple(LabelledTurn(start, end, self._labels(who)) for start, end, who in found)
         spoken = [(segment.start, segment.end) for segment in self._segments]
         skipped = tuple(loud_spans(self._reader.levels, spoken)) if self._reader.ended else ()
-        return Transcript(tuple(self._segments), language, self._seconds_done, turns, skipped)
+        prints = self._labels.of_prints(self._finder, self._segments)
+        return Transcript(
+            tuple(self._segments), language, self._seconds_done, turns, skipped, prints
+        )
 
     async def progress(self) -> AsyncGenerator[Progress, None]:
         """Report each stretch in order.

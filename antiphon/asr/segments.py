@@ -102,6 +102,7 @@ class Transcript:
     duration: float
     turns: tuple[LabelledTurn, ...] = ()  # if speakers are told apart; they may overlap
     untranscribed: tuple[tuple[float, float], ...] = ()  # loud sound without words, such as song
+    voice_prints: dict[str, str] = field(default_factory=dict, repr=False, hash=False)  # by label
 
     @property
     def text(self) -> str:

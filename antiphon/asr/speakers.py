@@ -3,15 +3,17 @@
 import dataclasses
 import itertools
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from antiphon.asr.segments import TimedWord, ends_clause, ends_sentence
+from antiphon.asr.segments import Segment, TimedWord, ends_clause, ends_sentence
 from antiphon.asr.transcript import Word
+from antiphon.audio.files import Audio
 from antiphon.audio.pcm import Samples
 from antiphon.audio.turns import SpeakerTurn
+from antiphon.config.transcription import SpeechOptions
 
 W = TypeVar("W", Word, TimedWord)
 PhraseAnalysis = Any  # what a follower makes of some audio; only it looks inside
@@ -27,23 +29,25 @@ class TurnFinder(Protocol):
     """Diarizes one recording."""
 
     names: Sequence[str]  # of the first speakers
+    prints: dict[int, str]  # the speakers' voice prints, once found and if they were asked for
 
     async def prepare(self) -> None:
         """Check all inputs but the recording, and raise a `RequestError` for a bad one."""
 
     async def turns(self) -> list[SpeakerTurn]: ...
 
+    async def channel_speakers(self, channels: Sequence[Audio]) -> list[int]:
+        """Return the speaker who talks most on each channel. No two channels get the same."""
+
 
 class SpeakerFollower(Protocol):
     """Diarizes one live session."""
 
-    last_speaker: int
-
     async def find_phrases(self, samples: Samples, first: int, *, urgent: bool) -> PhraseAnalysis:
         """Analyse audio. This is slow but changes no state, so it may run speculatively."""
 
-    def turns(self, analysis: PhraseAnalysis) -> list[SpeakerTurn]:
-        """Return the speakers' turns in analysed audio, and learn their voices from it."""
+    def turns(self, analysis: PhraseAnalysis, options: SpeechOptions) -> list[SpeakerTurn]:
+        """Return at least one turn of analysed audio, and learn the speakers' voices from it."""
 
 
 def letter_label(number: int) -> str:
@@ -52,19 +56,31 @@ def letter_label(number: int) -> str:
     return (letter_label(rest - 1) if rest else "") + string.ascii_uppercase[last]
 
 
+def label_of(speaker: int | None, names: Sequence[str]) -> str:
+    """Return the name of one of the first speakers. The rest have the letters that are no name."""
+    if (speaker := len(names) if speaker is None else speaker) < len(names):
+        return names[speaker]
+    unused = (each for each in map(letter_label, itertools.count()) if each not in names)
+    return next(itertools.islice(unused, speaker - len(names), None))
+
+
 class Labels:
     """Labels speakers. Those without a name get letters, in the order in which they are met."""
 
     def __init__(self, names: Sequence[str] = ()) -> None:
-        self._labels = dict(enumerate(names))
-        self._unused = (each for each in map(letter_label, itertools.count()) if each not in names)
-        self._unknown = len(names)
+        self._names, self._labels = names, dict(enumerate(names))
 
     def __call__(self, speaker: int | None) -> str:
-        speaker = self._unknown if speaker is None else speaker
+        speaker = len(self._names) if speaker is None else speaker
         if speaker not in self._labels:
-            self._labels[speaker] = next(self._unused)
+            self._labels[speaker] = label_of(len(self._labels), self._names)
         return self._labels[speaker]
+
+    def of_prints(self, finder: TurnFinder | None, said: Iterable[Segment]) -> dict[str, str]:
+        """Return the voice prints of those who said these segments, by their labels."""
+        prints = finder.prints if finder else {}
+        labelled = {self._labels.get(speaker): text for speaker, text in prints.items()}
+        return {s.speaker: labelled[s.speaker] for s in said if s.speaker and s.speaker in labelled}
 
 
 def assign_speakers(

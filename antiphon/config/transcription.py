@@ -16,8 +16,10 @@ from antiphon.errors import RequestError
 
 MAX_BEAMS = 16
 MAX_SPEAKERS = 32
-MAX_NAMES = 16
+MAX_NAMES = 1000
+_MAX_SAMPLES = 16  # of voices, each of which has to be diarized
 _MAX_NAME_LENGTH = 64
+SPEAKER_NAME_RULE = f"Each name is 1 to {_MAX_NAME_LENGTH} characters in a line."
 MAX_REPLACEMENTS = 1000
 _MAX_PHRASE_LENGTH = 200
 REDACTIONS = (
@@ -46,6 +48,9 @@ class SpeechOptions:
     hotwords: str = option("", "names and terms to expect")
     dictation: bool = option(False, "obey spoken punctuation")
     diarize: bool = option(False, "say who speaks")
+    known_speaker_names: tuple[str, ...] = ()  # of the references, or else of separate channels
+    # Each is a voice print or, for a recording, a sample of the voice as an `Audio`.
+    known_speaker_references: tuple[Any, ...] = dataclasses.field(default=(), repr=False)
     numbers: str = option(
         "written",
         "as an editor writes them, all in words, or as the model gives them",
@@ -76,6 +81,21 @@ class SpeechOptions:
         """The options that bear only on how the words are written."""
         return self.numbers, self.numerals, self.replace, self.redact, self.remove_fillers
 
+    def check_known_speakers(self, *, name_channels: bool = False) -> None:
+        names, references = self.known_speaker_names, self.known_speaker_references
+        if len(names) > MAX_NAMES:
+            raise invalid("known_speaker_names", f"There may be at most {MAX_NAMES}.")
+        if not all(map(is_speaker_name, names)):
+            raise invalid("known_speaker_names", SPEAKER_NAME_RULE)
+        if name_channels and not references:
+            if len(set(names)) < len(names):
+                raise invalid("known_speaker_names", "No two channels may have the same.")
+        elif len(names) != len(references):
+            raise invalid("known_speaker_references", "Each of known_speaker_names needs one.")
+        if sum(not isinstance(each, str) for each in references) > _MAX_SAMPLES:
+            reason = f"At most {_MAX_SAMPLES} may be samples. Send voice prints for more."
+            raise invalid("known_speaker_references", reason)
+
     @property
     def wanted(self) -> tuple[str, ...]:
         """The languages that the speech may be in; empty means all."""
@@ -105,7 +125,9 @@ class TranscriptionOptions(SpeechOptions):
     )
     min_speakers: int | None = option(None, "the fewest people who speak; implies --diarize")
     max_speakers: int | None = option(None, "the most people who speak; implies --diarize")
-    known_speaker_names: tuple[str, ...] = ()  # of samples of voices, or of separate channels
+    voice_prints: bool = option(
+        False, "put each speaker's voice print in the JSON; implies --diarize"
+    )
 
     def __post_init__(self) -> None:
         SpeechOptions.__post_init__(self)
@@ -124,7 +146,7 @@ class TranscriptionOptions(SpeechOptions):
                 raise invalid(name, "With channels=separate, each channel is one speaker.")
         if self.speaker_range[0] > self.speaker_range[1]:
             raise invalid("min_speakers", "It is more than max_speakers.")
-        _check_names(self.known_speaker_names)
+        self.check_known_speakers(name_channels=self.channels == "separate")
 
     @property
     def speaker_range(self) -> tuple[int, int]:
@@ -134,7 +156,7 @@ class TranscriptionOptions(SpeechOptions):
     def labels_speakers(self) -> bool:
         """Any hint about the speakers implies `diarize`."""
         hinted = self.min_speakers or self.max_speakers or self.known_speaker_names
-        return bool(self.diarize or hinted or self.channels == "separate")
+        return bool(self.diarize or hinted or self.voice_prints or self.channels == "separate")
 
     @property
     def translates(self) -> bool:
@@ -205,12 +227,5 @@ def _breaks_line(text: str) -> bool:
     return any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in text)
 
 
-def _check_names(names: Sequence[str]) -> None:
-    if len(names) > MAX_NAMES:
-        raise invalid("known_speaker_names", f"There may be at most {MAX_NAMES}.")
-    for name in names:
-        if _breaks_line(name) or not name.strip() or len(name) > _MAX_NAME_LENGTH:
-            reason = f"Each is 1 to {_MAX_NAME_LENGTH} characters in a line."
-            raise invalid("known_speaker_names", reason)
-    if len(set(names)) < len(names):
-        raise invalid("known_speaker_names", "No two may be the same.")
+def is_speaker_name(name: str) -> bool:
+    return bool(name.strip()) and len(name) <= _MAX_NAME_LENGTH and not _breaks_line(name)

@@ -14,6 +14,7 @@ from antiphon.config.models import SpeakerArgs
 from antiphon.engine.worker import Worker
 from antiphon.errors import StartupError
 from antiphon.models.files.onnx_files import fetch_model, single_thread_session
+from antiphon.models.files.provenance import file_digest
 
 WINDOW = 10 * SAMPLE_RATE  # samples that the segmenter was trained to hear at once
 FRAMES, HOP = 589, 270  # the frames that it makes of them, and the samples of each
@@ -31,11 +32,11 @@ class _OnnxNetwork:
     flag: str  # the flag that names the model
 
     def __init__(self, name: str, cache: str | None) -> None:
-        path = fetch_model(name, self.flag, cache)
+        self._path = path = fetch_model(name, self.flag, cache)
         try:
             self._session = single_thread_session(path)
             self._input = self._session.get_inputs()[0].name
-            self(np.zeros(SAMPLE_RATE, np.float32))
+            self.size = len(self(np.zeros(SAMPLE_RATE, np.float32)))  # of its output
         except Exception as error:
             raise StartupError(f"{name} is not a model for {self.flag}: {error}") from None
 
@@ -58,6 +59,11 @@ class Segmenter(_OnnxNetwork):
 
 class Embedder(_OnnxNetwork):
     flag = "--speaker-model"
+
+    def __init__(self, name: str, cache: str | None) -> None:
+        super().__init__(name, cache)
+        with self._path.open("rb") as file:
+            self.id = file_digest(file)[:12]  # voice prints name their model by it
 
     def __call__(self, samples: Samples) -> Floats:
         """Returns a speaker embedding of length 1."""

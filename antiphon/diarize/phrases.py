@@ -1,6 +1,6 @@
 """Cuts audio into phrases: a few seconds of one speaker, with their embedding."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from antiphon.audio.pcm import NO_SAMPLES, SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceDetector, VoiceState
-from antiphon.diarize.models import FRAMES, HOP, LEAD, WINDOW, Network
+from antiphon.diarize.models import FRAMES, HOP, LEAD, WINDOW, Floats, Network
 from antiphon.diarize.voices import SpeakerEmbedding
 
 # These count the segmenter's frames, of which a second has 59.
@@ -20,6 +20,7 @@ _MIN_CLEAN = 20  # with fewer free of overlap, a speaker's embeddings carry no w
 
 _EXTRA_SPEAKER = 0.35  # probability that adds a speaker; the model misses more than it invents
 _VOICE, _LEVEL = 0.5, 0.5  # the detector's threshold, and the peak at which it hears an excerpt
+_LINE_HZ, _EMPTY = 4400, 3e-5  # narrowband speech has less than this share of its power above that
 
 Frames = npt.NDArray[np.intp]
 
@@ -37,6 +38,9 @@ class Phrase(NamedTuple):
     end: float
     slot: int  # which of its excerpt's speakers the segmenter takes it for
     voice: SpeakerEmbedding
+
+
+Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
 
 
 def excerpts(blocks: Iterable[Samples], first: int = 0) -> Generator[AudioExcerpt, None, None]:
@@ -71,15 +75,25 @@ def phrases_of(
         if not voiced[spoken * HOP // FRAME].any():  # the segmenter takes much noise for a voice
             continue
         source = clean if len(clean) >= _MIN_CLEAN else spoken
+        narrowband = is_narrowband(sound[source])
         for frames in _divided(spoken[np.isin(spoken, excerpt.own)]):
             within = int(np.isin(source, frames).sum())
             embedded = _nearest(source, frames, max(within, _MIN_EMBEDDED))
             seconds = within * HOP / SAMPLE_RATE if source is clean else 0.0
+            speech = sound[embedded].ravel()
             voice = SpeakerEmbedding.of(
-                embedder(sound[embedded].ravel()), len(embedded) * HOP / SAMPLE_RATE, seconds
+                embedder(speech), len(speech) / SAMPLE_RATE, seconds, narrowband
             )
             phrases.append(Phrase(time(frames[0]), time(frames[-1] + 1), slot, voice))
     return phrases
+
+
+def is_narrowband(frames: Floats) -> bool:
+    """Returns whether [frames, HOP] of speech have next to nothing above a telephone's band."""
+    power = (np.abs(np.fft.rfft(frames * np.hanning(HOP))) ** 2).sum(axis=0)
+    return bool(
+        power[np.fft.rfftfreq(HOP, 1 / SAMPLE_RATE) > _LINE_HZ].sum() < _EMPTY * power.sum()
+    )
 
 
 def _voiced(samples: Samples, detector: VoiceDetector) -> npt.NDArray[np.bool_]:

@@ -6,54 +6,58 @@ import numpy as np
 
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.config.transcription import MAX_SPEAKERS
-from antiphon.diarize.phrases import Phrase
-from antiphon.diarize.voices import SpeakerEmbedding, closest, cluster, similarity
-
-Phrases = Sequence[Sequence[Phrase]]  # of each excerpt
+from antiphon.diarize.counting import find_voices
+from antiphon.diarize.phrases import Phrase, Phrases
+from antiphon.diarize.prints import KnownVoices
+from antiphon.diarize.voices import SpeakerEmbedding, closest, similarity
 
 _SLOT_SECONDS = 1.25  # a phrase of this length counts as much as its slot's other phrases
 _OVERLAP = 0.3  # share of a phrase that must be under another for the two to be two people's
 _MAX_PAUSE = 0.5  # seconds of pause that do not end a turn
-_KNOWN_THRESHOLD = 0.45  # the similarity from which a voice is a known speaker's
+_SAME_THRESHOLD = 0.45  # the similarity from which a live voice is an earlier speaker's
 _MIN_NEW_SPEECH = 1.0  # seconds of live speech that can introduce a speaker
 _MIN_OVERLAPPED_SHARE = 0.02  # share of all speech that a voice needs if it is never heard alone
-
-
-def embeddings_of(phrases: Phrases) -> list[SpeakerEmbedding]:
-    return [phrase.voice for own in phrases for phrase in own]
+_DOUBLE_THRESHOLD = 0.85  # the similarity from which such a voice is a speaker, counted twice
 
 
 def recording_turns(
-    phrases: Phrases, known: Sequence[SpeakerEmbedding], min_speakers: int, max_speakers: int
-) -> list[SpeakerTurn]:
-    voices = cluster(embeddings_of(phrases), min_speakers, max_speakers)
+    phrases: Phrases, min_speakers: int, max_speakers: int
+) -> tuple[list[SpeakerTurn], list[SpeakerEmbedding]]:
+    """Returns the turns, and their speakers' voices. One who is never heard alone has none."""
+    voices = find_voices(phrases, min_speakers, max_speakers)
     turns = [turn for own in phrases for turn in _attributed(own, voices)]
     unvoiced = [turn for turn in turns if turn.speaker == len(voices)]
     if len(voices) == max_speakers or _seconds(unvoiced) < _MIN_OVERLAPPED_SHARE * _seconds(turns):
         turns = [turn for turn in turns if turn.speaker < len(voices)]
-    names = [*(closest(voice, known, _KNOWN_THRESHOLD) for voice in voices), None]
-    numbers = [len(known) + index if name is None else name for index, name in enumerate(names)]
-    return _joined(turn._replace(speaker=numbers[turn.speaker]) for turn in turns)
+    return _joined(turns), voices
 
 
 class SpeakerTracker:
     """Tracks the speakers of one live session, so that each keeps its number."""
 
     def __init__(self) -> None:
-        self._voices: list[SpeakerEmbedding] = []
+        self.known = KnownVoices()
+        self.voices: list[SpeakerEmbedding] = []
 
     def turns(self, phrases: Phrases) -> list[SpeakerTurn]:
-        voices = self._voices
-        for voice in cluster(embeddings_of(phrases)):
-            can_be_new = voice.seconds >= _MIN_NEW_SPEECH and len(voices) < MAX_SPEAKERS
-            index = closest(voice, voices, _KNOWN_THRESHOLD if can_be_new else -np.inf)
-            if index is None:
-                index = len(voices)
-                voices.append(voice)
+        for voice in find_voices(phrases):
+            if (index := self._speaker_of(voice)) is None:
+                self.voices.append(voice)
             else:
-                voices[index] = voices[index].joined(voice)
-        turns = (turn for own in phrases for turn in _attributed(own, voices))
-        return _joined(turn for turn in turns if turn.speaker < len(voices))
+                self.voices[index] = self.voices[index].joined(voice)
+        turns = (turn for own in phrases for turn in _attributed(own, self.voices))
+        return _joined(turn for turn in turns if turn.speaker < len(self.voices))
+
+    def _speaker_of(self, voice: SpeakerEmbedding) -> int | None:
+        if voice.seconds < _MIN_NEW_SPEECH or len(self.voices) == MAX_SPEAKERS:
+            return closest(voice, self.voices, -np.inf)
+        # Two known people stay two, however alike they are.
+        [name], names = self.known.identify([voice]), self.known.identify(self.voices)
+        if name is not None and name in names:
+            return names.index(name)
+        free = [index for index, other in enumerate(names) if name is None or other is None]
+        index = closest(voice, [self.voices[index] for index in free], _SAME_THRESHOLD)
+        return None if index is None else free[index]
 
 
 def _attributed(phrases: Sequence[Phrase], voices: Sequence[SpeakerEmbedding]) -> list[SpeakerTurn]:
@@ -70,13 +74,15 @@ def _attributed(phrases: Sequence[Phrase], voices: Sequence[SpeakerEmbedding]) -
     ]
     turns: list[SpeakerTurn] = []
     for index in sorted(range(len(phrases)), key=lambda index: -scores[index].max()):
-        start, end, *_ = phrases[index]
+        start, end, _, voice = phrases[index]
         over = (
             t for t in turns if min(end, t.end) - max(start, t.start) > _OVERLAP * (end - start)
         )
         busy = {turn.speaker for turn in over}
         free = (speaker for speaker in np.argsort(-scores[index]).tolist() if speaker not in busy)
-        turns.append(SpeakerTurn(start, end, next(free, len(voices))))
+        speaker = next(free, len(voices))
+        if speaker < len(voices) or closest(voice, voices, _DOUBLE_THRESHOLD) is None:
+            turns.append(SpeakerTurn(start, end, speaker))
     return turns
 
 

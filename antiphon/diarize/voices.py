@@ -10,9 +10,10 @@ from antiphon.config.transcription import MAX_SPEAKERS
 from antiphon.diarize.models import Floats
 
 MERGE_THRESHOLD = 0.5  # the similarity from which two groups are one speaker
+MIN_SPEECH = 2.0  # seconds of speech that make a speaker
 
 _NOISE = 1.0  # seconds of speech whose embedding is half voice and half noise
-_MIN_SPEECH = 2.0  # seconds of speech that make a speaker
+_LINE = 0.3  # the similarity that a telephone's band alone gives to two people's voices
 # Someone who laughs or mimics is less like their usual self. So a voice with no more than these
 # seconds, and this share of those of one that it resembles, is taken for that one.
 _MINOR_SECONDS, _MINOR_SHARE, _MINOR_THRESHOLD = 60.0, 0.05, 0.3
@@ -24,21 +25,37 @@ class SpeakerEmbedding(NamedTuple):
 
     vector: Floats
     seconds: float  # of clean speech, which is its weight in a group
+    narrowband: float = 0.0  # the share of that speech that has a telephone's band
 
     @classmethod
-    def of(cls, embedding: Floats, duration: float, seconds: float) -> Self:
+    def of(
+        cls, embedding: Floats, duration: float, seconds: float, narrowband: bool = False
+    ) -> Self:
         """Scales an embedding up, as noise shrinks the similarities of a short `duration`."""
-        return cls(embedding * (1 + _NOISE / duration) ** 0.5, seconds)
+        return cls(embedding * (1 + _NOISE / duration) ** 0.5, seconds, float(narrowband))
+
+    def normalized(self) -> "SpeakerEmbedding":
+        """Returns it scaled so that the voice in it, without the noise, has a length of 1."""
+        power = float((self.vector**2).sum()) - _NOISE / max(self.seconds, 1.0)
+        return self._replace(vector=self.vector / max(power, 0.5) ** 0.5)
 
     def joined(self, other: "SpeakerEmbedding") -> "SpeakerEmbedding":
         seconds = self.seconds + other.seconds
         share = other.seconds / seconds if seconds else 0.5
-        return SpeakerEmbedding(self.vector + share * (other.vector - self.vector), seconds)
+        vector = self.vector + share * (other.vector - self.vector)
+        narrowband = self.narrowband + share * (other.narrowband - self.narrowband)
+        return SpeakerEmbedding(vector, seconds, narrowband)
 
 
 def similarity(these: Sequence[SpeakerEmbedding], those: Sequence[SpeakerEmbedding]) -> Floats:
     # einsum, because a matrix product would wake the BLAS threads and take the engine's cores.
     return np.einsum("ad,bd->ab", [p.vector for p in these], [p.vector for p in those])
+
+
+def without_line(alike: float, one: SpeakerEmbedding, other: SpeakerEmbedding) -> float:
+    """Returns a similarity less the part that two voices owe to being both on a telephone."""
+    line = _LINE * one.narrowband * other.narrowband
+    return (alike - line) / (1 - line)
 
 
 def closest(
@@ -47,8 +64,9 @@ def closest(
     """Returns the index of the most similar embedding, if it reaches the threshold."""
     if not others:
         return None
-    similarities = similarity([voice], others)[0]
-    return int(similarities.argmax()) if similarities.max() >= threshold else None
+    pairs = zip(similarity([voice], others)[0], others, strict=True)
+    scores = [without_line(alike, voice, other) for alike, other in pairs]
+    return int(np.argmax(scores)) if max(scores) >= threshold else None
 
 
 def cluster(
@@ -63,7 +81,7 @@ def cluster(
     voices: list[SpeakerEmbedding] = []
     for merged, nearest in _merges(groups):
         ranked = sorted(merged, key=lambda group: -group.seconds)
-        found = [group for group in ranked if group.seconds >= _MIN_SPEECH] or ranked[:1]
+        found = [group for group in ranked if group.seconds >= MIN_SPEECH] or ranked[:1]
         if len(found) >= min(min_speakers, len(voices)):
             voices = found
         if nearest < MERGE_THRESHOLD:

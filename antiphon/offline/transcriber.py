@@ -39,6 +39,7 @@ from antiphon.config.models import (
 from antiphon.config.settings import Settings
 from antiphon.config.transcription import SpeechOptions, TranscriptionOptions
 from antiphon.diarize.diarizer import LiveDiarization
+from antiphon.diarize.prints import is_print
 from antiphon.errors import EngineError, RequestError
 from antiphon.offline.background import BackgroundLoop
 from antiphon.offline.live import LiveWords
@@ -48,6 +49,7 @@ from antiphon.runtime.transcription import transcribe, with_language_codes
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Recording = str | os.PathLike[str] | bytes | npt.NDArray[Any]
+KnownSpeakers = Mapping[str, Recording] | Iterable[tuple[str, Recording]]
 Chunk = bytes | npt.NDArray[Any]
 
 _CHAT_TOKENS = 2048  # a sentence to translate and its context need no more room
@@ -63,7 +65,7 @@ def _with_keywords(*classes: type) -> Callable[[F], F]:
             inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
             for options in classes
             for field in dataclasses.fields(options)
-            if field.name != "known_speaker_names"
+            if not field.name.startswith("known_speaker_")
         ]
         method.__signature__ = inspect.Signature([*named, rest])  # type: ignore[attr-defined]
         return method
@@ -113,7 +115,7 @@ class Transcriber:
         *,
         sample_rate: int = SAMPLE_RATE,
         language_per_utterance: bool = False,
-        known_speakers: Mapping[str, Recording] | None = None,
+        known_speakers: KnownSpeakers | None = None,
         channel_names: Sequence[str] = (),
         progress: Callable[[float, float | None], object] | None = None,
         **options: Any,
@@ -121,21 +123,25 @@ class Transcriber:
         """Transcribe a file's path, a file's bytes, or an array of samples at `sample_rate`.
 
         `options` are those of `TranscriptionOptions`, such as `language=` and `diarize=`.
-        `known_speakers` has a sample of each named voice, in any of the recording's forms.
+        `known_speakers` has for each name a voice print, or a sample in any of a recording's forms.
         `progress` is called, on this thread, with the seconds done and those expected in all.
         """
-        known = known_speakers or {}
-        if known if options.get("channels") == "separate" else channel_names:
-            raise RequestError(
-                "Separate channels take channel_names, and mixed ones known_speakers."
-            )
+        names, references = _unzipped(known_speakers)
+        if channel_names and (names or options.get("channels") != "separate"):
+            raise RequestError("channel_names need channels='separate', and no known_speakers.")
         options |= {"language_detection": "utterance"} if language_per_utterance else {}
-        chosen = TranscriptionOptions(**options, known_speaker_names=(*known, *channel_names))
         with contextlib.ExitStack() as stack:
+            chosen = TranscriptionOptions(
+                **options,
+                known_speaker_names=(*names, *channel_names),
+                known_speaker_references=tuple(
+                    each if is_print(each) else stack.enter_context(_opened(each, sample_rate))
+                    for each in references
+                ),
+            )
             reading = {"track": chosen.audio_track, "allow_damaged": chosen.allow_damaged}
             source = stack.enter_context(_opened(audio, sample_rate, **reading))
-            references = [stack.enter_context(_opened(r, sample_rate)) for r in known.values()]
-            work = transcribe(self._models, source, chosen, Options(times=True), references)
+            work = transcribe(self._models, source, chosen, Options(times=True))
             reports = work.progress()
             try:
                 while report := self._loop.run(_next(reports)):
@@ -147,17 +153,24 @@ class Transcriber:
 
     @_with_keywords(SpeechOptions)
     def listen(
-        self, chunks: Iterable[Chunk], *, sample_rate: int = SAMPLE_RATE, **options: Any
+        self,
+        chunks: Iterable[Chunk],
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        known_speakers: KnownSpeakers | None = None,
+        **options: Any,
     ) -> Iterator[Partial | Final]:
         """Recognise live audio: arrays of samples, or bytes of 16-bit mono PCM cut anywhere.
 
         Yields partials while someone speaks and a final after each pause. `chunks` is read on
         another thread, so it may block, as a microphone does. `options` are those of
-        `SpeechOptions`, but for `to_language`.
+        `SpeechOptions`, but for `to_language`. `known_speakers` has a voice print for each name.
         """
         if isinstance(chunks, str | bytes | os.PathLike) or getattr(chunks, "ndim", None) == 1:
             raise RequestError("`listen` takes chunks: give a whole recording to `transcribe`.")
-        models, given = self._models, SpeechOptions(**options)
+        models, (names, prints) = self._models, _unzipped(known_speakers)
+        options |= {"diarize": True} if names else {}
+        given = SpeechOptions(**options, known_speaker_names=names, known_speaker_references=prints)
         if given.to_language:
             raise RequestError("`listen` does not translate; `transcribe` does.")
         given = with_language_codes(given, models.recognizer(given.model).languages)
@@ -167,6 +180,7 @@ class Transcriber:
             check_language(config.language)
         if config.diarize:
             self._loop.run(models.diarizer.load())
+            models.diarizer.known_voices(config)  # refuses a bad print before any audio is read
         follower = LiveDiarization(models.diarizer)
         live = self._loop.run(LiveWords.start(lambda: models.listener(config, follower)))
         feeding = functools.partial(self._feed, live, _samples(chunks, sample_rate))
@@ -198,6 +212,11 @@ class Transcriber:
                 live.fed.set_exception(error)
         else:
             live.fed.set_result(None)
+
+
+def _unzipped(known: KnownSpeakers | None) -> tuple[tuple[str, ...], tuple[Recording, ...]]:
+    pairs = list(known.items() if isinstance(known, Mapping) else known or ())
+    return tuple(name for name, _ in pairs), tuple(reference for _, reference in pairs)
 
 
 async def _next(items: AsyncIterator[T]) -> T | None:

@@ -2,6 +2,7 @@
 
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.live.events import StreamConfig
+from antiphon.config.transcription import SpeechOptions
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_vendor_name
 from antiphon.runtime.models import Models
@@ -30,8 +31,9 @@ class Capabilities:
         if not (name and is_vendor_name("speech", name)):
             self._catalog.resolve(["speech"], name)
 
-    def check_diarization(self) -> None:
+    def check_diarization(self, options: SpeechOptions) -> None:
         self._models.diarizer.check()
+        self._models.diarizer.known_voices(options)
 
     def check_translation(self, config: StreamConfig, param: str = "to_language") -> None:
         if config.to_language:

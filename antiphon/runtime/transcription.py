@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 
 from antiphon.asr.channels import SeparateChannels
@@ -13,7 +13,7 @@ from antiphon.asr.recordings import BaseTranscription, Progress, Transcription
 from antiphon.asr.segments import Transcript
 from antiphon.audio.files import Audio
 from antiphon.caller import UsageMeter
-from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, invalid, unsupported
+from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, unsupported
 from antiphon.diarize.diarizer import Diarization
 from antiphon.formatting.formatter import check_formatting
 from antiphon.formatting.recordings import FormattedTranscription
@@ -25,27 +25,17 @@ from antiphon.translation.translator import Translator
 
 S = TypeVar("S", bound=SpeechOptions)
 
-_REFERENCES = "known_speaker_references"
-
 
 def transcribe(
-    models: Models,
-    audio: Audio,
-    options: TranscriptionOptions,
-    decoding: Options,
-    references: Sequence[Audio] = (),
+    models: Models, audio: Audio, options: TranscriptionOptions, decoding: Options
 ) -> "MeteredTranscription":
     """Return a transcription that is ready to run, or refuse what the models cannot do.
 
     `decoding` has what the interface itself decides, such as the urgency and whether words need
-    times. `references` are samples of the voices in `known_speaker_names`.
+    times.
     """
     plan, names = models.translation_plan(options.model), options.known_speaker_names
     decoding = _decoder_options(options, decoding, plan.router.languages)
-    if options.channels == "separate" and references:
-        raise invalid(_REFERENCES, "With channels=separate, each channel is one speaker.")
-    if options.channels == "mixed" and len(names) != len(references):
-        raise invalid(_REFERENCES, "Each of known_speaker_names needs one.")
 
     router, target, translator = plan.router, decoding.to_language, None
     if target and not all(is_in(c, target) for c in decoding.wanted or router.languages.codes):
@@ -59,10 +49,11 @@ def transcribe(
 
     work: BaseTranscription
     if options.channels == "separate":
-        work = SeparateChannels(of_channel, audio, names)
+        by_voice = options.known_speaker_references or options.voice_prints
+        finder = Diarization(models.diarizer, audio, options) if by_voice else None
+        work = SeparateChannels(of_channel, audio, names, finder)
     elif options.labels_speakers:
-        known = list(zip(names, references, strict=True))
-        work = of_channel(audio, Diarization(models.diarizer, audio, known, options.speaker_range))
+        work = of_channel(audio, Diarization(models.diarizer, audio, options))
     else:
         work = of_channel(audio)
     work = Translation(work, translator, decoding.urgency) if translator else work

@@ -97,6 +97,14 @@ def test_a_known_voice_gets_its_name_as_text_and_a_stranger_a_letter(server, cli
     assert "<v Li, &lt;b&gt;--&gt;>" in vtt
 
 
+def test_a_voice_print_names_its_speaker_in_other_words(client):
+    first = speak("This is what my voice sounds like when I read from a book.", voice=HIM)
+    prints = diarized(client, first, extra_body={"voice_prints": True}).voice_prints
+    known = {"known_speaker_names": ["Bo"], "known_speaker_references": [prints["A"]]}
+    reply = diarized(client, dialogue(), **known)
+    assert runs((s.speaker, s.text) for s in reply.segments) == expected(him="Bo")
+
+
 def test_an_absent_speaker_s_name_is_given_to_nobody(client):
     known = {"known_speaker_references": [reference(speak(LINES[1][1], voice=HIM))]}
     reply = diarized(client, speak(LINES[0][1]), known_speaker_names=["A"], **known)

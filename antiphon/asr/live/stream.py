@@ -29,7 +29,7 @@ from antiphon.asr.live.utterance import Utterance
 from antiphon.asr.live.windows import Window, overlap
 from antiphon.asr.router import Decoded, Router
 from antiphon.asr.segments import has_stop
-from antiphon.asr.speakers import SpeakerFollower, assign_speakers, letter_label
+from antiphon.asr.speakers import SpeakerFollower, assign_speakers, label_of
 from antiphon.asr.transcript import Words, text_of
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceState
@@ -402,16 +402,12 @@ class StreamState:
             self._turn.failure = str(error)
         if job.words and job.speakers and (follower := self._follower):
             try:
-                turns = follower.turns((yield from job.speakers.result()))
+                turns = follower.turns((yield from job.speakers.result()), self._config)
             except AntiphonError as error:
                 self._turn.speaker_failure = str(error)
             else:
-                last = follower.last_speaker
-                return tuple(
-                    assign_speakers(
-                        job.words, turns, lambda who: letter_label(last if who is None else who)
-                    )
-                )
+                names = self._config.known_speaker_names
+                return tuple(assign_speakers(job.words, turns, lambda who: label_of(who, names)))
         return job.words
 
     def _settle_sentences(self, job: DecodeJob, words: Words) -> int | None:

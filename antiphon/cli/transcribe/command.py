@@ -6,7 +6,7 @@ import functools
 import io
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ from antiphon.models.files.provenance import digest, digests, file_digest, ident
 
 if TYPE_CHECKING:
     from antiphon.asr.segments import Transcript
+    from antiphon.cli.transcribe.speakers_file import SpeakersFile
     from antiphon.offline.transcriber import Transcriber
 
 _API_NAMES = {"text": "txt", "verbose_json": "json"}
@@ -47,7 +48,12 @@ _TRANSLATOR = (
 )
 # An output whose record is older than an option was made with that option's default.
 _DEFAULTS = {name: getattr(TranscriptionOptions(), name) for name in _OPTIONS}
-_DEFAULTS |= {"chat_model": None, "chat_url": None, "paragraph_times": False}
+_DEFAULTS |= {
+    "chat_model": None,
+    "chat_url": None,
+    "paragraph_times": False,
+    "speakers_file": False,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +78,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=FILE",
         help="a few seconds of someone's voice, to name them by; implies --diarize",
     )
+    add(
+        "--speakers-file",
+        type=Path,
+        metavar="FILE",
+        help="names and voice prints, to which new voices are added; implies --diarize",
+    )
     add("--channel-name", action="append", default=[], help="for each separate channel in turn")
     add("--paragraph-times", action="store_true", help="in txt, open each paragraph with its time")
     flags.add_flags(parser, CueRules)
@@ -90,9 +102,14 @@ def run(args: argparse.Namespace) -> int:
     args.cue_rules = flags.build(CueRules, vars(args))
     if len(dict(args.known_speaker)) < len(args.known_speaker):
         raise RequestError("Each --known-speaker needs a name of its own.")
-    if args.known_speaker if args.channels == "separate" else args.channel_name:
-        raise RequestError("--channels separate takes --channel-name, and mixed --known-speaker.")
-    hinted = args.min_speakers or args.max_speakers or args.known_speaker
+    by_voice = args.known_speaker or args.speakers_file
+    if args.channel_name and (by_voice or args.channels != "separate"):
+        raise RequestError(
+            "--channel-name needs --channels separate, and no --known-speaker or --speakers-file."
+        )
+    if args.voice_prints and "json" not in (args.format or ()):
+        raise RequestError("--voice-prints needs --format json.")
+    hinted = args.min_speakers or args.max_speakers or args.voice_prints or by_voice
     args.diarize = bool(args.diarize or hinted or "rttm" in (args.format or ()))
     recordings, problems = find_recordings(args.paths)
     for problem in problems:
@@ -151,9 +168,12 @@ class _Job:
         settings |= self._translator | (
             {"chat_model": identity(args.chat_model)} if self._translator else {}
         )
+        self._file = _speakers_file(args.speakers_file) if args.speakers_file else None
+        settings["speakers_file"] = bool(self._file)
         if args.channels == "separate":
             settings["channel_name"] = args.channel_name
-        elif args.diarize:
+        by_voice = args.known_speaker or args.voice_prints or self._file
+        if by_voice or (args.diarize and args.channels != "separate"):
             settings |= {name: identity(getattr(args, name)) for name in _SPEAKER_MODELS}
             settings["known_speaker"] = {name: identity(file) for name, file in args.known_speaker}
         own = dict.fromkeys(("srt", "vtt"), vars(args.cue_rules))
@@ -170,31 +190,47 @@ class _Job:
             piped = None if file.seekable() else file.read()
             content = file_digest(file if piped is None else io.BytesIO(piped))
         place = digest(str(recording.resolve()))
-        origins = {f: Origin(content, place, settings) for f, settings in self._settings.items()}
+        listed = self._file.speakers() if self._file else []
+
+        def origins(speakers: Iterable[tuple[str, str]]) -> dict[str, Origin]:
+            """Each voice's name is a setting of its own, so that a new voice outdates nothing."""
+            names = digests({f"speakers_file:{digest(text)}": name for name, text in speakers})
+            return {f: Origin(content, place, own | names) for f, own in self._settings.items()}
 
         @functools.cache
         def transcript() -> "Transcript":
-            return self._transcribe(recording if piped is None else piped, progress)
+            made = self._transcribe(recording if piped is None else piped, listed, progress)
+            if not self._file:
+                return made
+            # New voices are saved before any output names them, in case the run is interrupted.
+            return self._file.enroll(made, listed, dict(args.known_speaker), recording)
 
         outputs = missing_outputs(
-            stem, origins, self._ledger, lambda: transcript().text, overwrite=args.overwrite
+            stem, origins(listed), self._ledger, lambda: transcript().text, overwrite=args.overwrite
         )
         for format, output in outputs.items():
             write_atomically(output, _render(transcript(), format, recording, args))
-            self._ledger.record(output, origins[format])
+            heard = {turn.speaker for turn in transcript().turns}
+            named = [*transcript().voice_prints.items(), *listed] if self._file else []
+            self._ledger.record(output, origins(pair for pair in named if pair[0] in heard)[format])
         if outputs:
             _note_omissions(transcript(), recording)
         return list(outputs.values())
 
     def _transcribe(
-        self, audio: Path | bytes, progress: Callable[[float, float | None], object]
+        self,
+        audio: Path | bytes,
+        listed: list[tuple[str, str]],
+        progress: Callable[[float, float | None], object],
     ) -> "Transcript":
         """Transcribe, or raise a `StartupError` if the fault is in the models or the flags."""
         import numpy as np
 
         args = self._args
         options = {name: getattr(args, name) for name in _OPTIONS}
-        options |= {"known_speakers": dict(args.known_speaker), "channel_names": args.channel_name}
+        options["known_speakers"] = [*listed, *((n, Path(f)) for n, f in args.known_speaker)]
+        options["channel_names"] = args.channel_name
+        options["voice_prints"] |= bool(self._file)
         with _as_startup_error():
             transcriber = self._transcriber
         try:
@@ -219,6 +255,12 @@ class _Job:
                 from antiphon.offline.transcriber import Transcriber
 
             return self._models.enter_context(Transcriber(self._args.speech_model, **options))
+
+
+def _speakers_file(path: Path) -> "SpeakersFile":
+    from antiphon.cli.transcribe.speakers_file import SpeakersFile
+
+    return SpeakersFile(path)
 
 
 @contextlib.contextmanager
@@ -250,6 +292,7 @@ def _render(
         return formats.rttm(transcript, recording.stem.encode(errors="replace").decode())
     if format == "json":
         body = formats.verbose(transcript, translated=_translates(args), words=True)
+        body |= {"voice_prints": transcript.voice_prints} if args.voice_prints else {}
         return json.dumps(body, ensure_ascii=False) + "\n"
     return subtitles(transcript, "srt" if format == "srt" else "vtt", args.cue_rules)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import stat
 import unicodedata
 import uuid
@@ -74,6 +75,8 @@ def write_atomically(path: Path, text: str) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("x", encoding="utf-8", newline="") as file:
+            with contextlib.suppress(OSError):  # a private file stays private
+                shutil.copymode(path, partial)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

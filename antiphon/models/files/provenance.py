@@ -42,8 +42,11 @@ def digests(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def first_difference(old: Mapping[str, str], new: Mapping[str, str]) -> str | None:
-    """Returns the first flag that differs. One that only a later version knows does not count."""
-    names = (name for name in new if old.get(name, new[name]) != new[name])
+    """Returns the first flag that differs. One that only a later version knows does not count.
+
+    A flag that stands for several settings has each under the name `flag:detail`.
+    """
+    names = (name.partition(":")[0] for name in new if old.get(name, new[name]) != new[name])
     return next((f"--{name.replace('_', '-')}" for name in names), None)
 
 

@@ -51,13 +51,22 @@ _SpeechFields: Any = schema_from(SpeechOptions, nullable=True, without="hotwords
 
 
 class TranscriptionHints(_SpeechFields, Shape):  # type: ignore[misc]
-    unsupported: ClassVar = {"translate": "use to_language"}
+    unsupported: ClassVar = {
+        "translate": "use to_language",
+        "voice_prints": "only an upload returns them",
+    }
 
     task: Literal["transcribe"] | None = Field(default=None, exclude=True)
     languages: list[str] | None = Field(default=None, max_length=128)
     keywords: list[str] | None = None
+    known_speaker_names: list[str] | None = None  # a comma does not separate these
+    known_speaker_references: list[str] | None = None
     sentences: bool | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
+
+    @property
+    def knows_speakers(self) -> bool:
+        return bool(self.known_speaker_names or self.known_speaker_references)
 
     def applied(
         self, config: StreamConfig, capabilities: Capabilities, param: str = "to_language"
@@ -75,6 +84,8 @@ class TranscriptionHints(_SpeechFields, Shape):  # type: ignore[misc]
         given = self.model_dump(exclude_none=True) | {"hotwords": ", ".join(self.keywords or ())}
         given |= {"model": model, "diarize": config.diarize}
         options = with_language_codes(flags.build(SpeechOptions, given), known)
+        if options.diarize:
+            capabilities.check_diarization(options)
         if options.dictation:
             check_language(options.language)
         sentences = bool(self.sentences or options.to_language)

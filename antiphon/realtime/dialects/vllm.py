@@ -93,7 +93,7 @@ class VllmDialect(Dialect):
             raise RequestError("Missing required field: model", code="invalid_event")
         self._capabilities.check_speech_model()
         hints = parse(TranscriptionHints, event)
-        if hints.diarize or is_diarization_model(model):
+        if hints.diarize or hints.knows_speakers or is_diarization_model(model):
             message = "diarize: vLLM's events have no place for speakers; use OpenAI's protocol."
             raise RequestError(message, code="unsupported_value")
         if hints.sentences and not hints.to_language:

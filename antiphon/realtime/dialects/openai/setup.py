@@ -171,10 +171,9 @@ class Setup:
             message = "include: A translation has no logprobs."
             raise RequestError(message, code="unsupported_value", param="include")
         name = hints.model or settings.model
-        if diarize := is_diarization_model(name) if hints.diarize is None else hints.diarize:
-            capabilities.check_diarization()
+        diarize = is_diarization_model(name) if hints.diarize is None else hints.diarize
         config = StreamConfig(
-            diarize=diarize,
+            diarize=diarize or hints.knows_speakers,
             model=name,
             turns=self._turns(),
             partials=self.transcribes or self.captions,

@@ -33,7 +33,10 @@ _LANGUAGE = "audio.output.language"
 class SourceHints(TranscriptionHints):
     unsupported: ClassVar = TranscriptionHints.unsupported | {
         "to_language": f"use {_LANGUAGE}",
-        "diarize": "these events have no place for speakers",
+        **dict.fromkeys(
+            ["diarize", "known_speaker_names", "known_speaker_references"],
+            "these events have no place for speakers",
+        ),
     }
 
     sentences: Literal[True] | None = None

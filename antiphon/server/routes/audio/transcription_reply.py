@@ -49,7 +49,7 @@ class TranscriptionReply:
             track=options.audio_track,
             allow_damaged=options.allow_damaged,
         )
-        work = transcribe(models, audio, options, request.decoding(), request.references())
+        work = transcribe(models, audio, options, request.decoding())
         if request.include and (target := work.options.to_language):
             plan = models.translation_plan(options.model)
             if plan.any_via_text(work.options.wanted or plan.router.languages.codes, target):
@@ -102,6 +102,7 @@ class TranscriptionReply:
             body
             | _languages(transcript)
             | formats.omissions(transcript)
+            | self._voice_prints(transcript)
             | self._logprobs(pieces_of(transcript.words))
             | {"usage": usage, "model": self.model}
         )
@@ -145,6 +146,7 @@ class TranscriptionReply:
             **(formats.heading(transcript, self._translated) if format == "verbose_json" else {}),
             **_languages(transcript),
             **formats.omissions(transcript),
+            **self._voice_prints(transcript),
             **self._logprobs(pieces),
             "usage": usage,
             **self._envelope,
@@ -169,6 +171,9 @@ class TranscriptionReply:
         }
         words = {"words": formats.word_objects(report.segments)} if self._with_words else {}
         return times | words
+
+    def _voice_prints(self, transcript: Transcript) -> Json:
+        return {"voice_prints": transcript.voice_prints} if self._request.voice_prints else {}
 
     def _logprobs(self, pieces: Iterable[Piece]) -> Json:
         if not self._request.include:

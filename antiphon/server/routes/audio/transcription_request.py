@@ -21,6 +21,7 @@ from antiphon.config.transcription import (
     unsupported,
 )
 from antiphon.diarize.diarizer import REFERENCE_SECONDS
+from antiphon.diarize.prints import is_print
 from antiphon.engine.messages import Sampling
 from antiphon.errors import RequestError, StartupError
 from antiphon.runtime.catalog import is_diarization_model
@@ -133,6 +134,7 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
             "translate": translate or self.translate or self.task == "translate",
             "beam_size": (self.n or 5) if self.use_beam_search else self.beam_size,
             "diarize": self.diarize or by_name or format in ("diarized_json", "rttm"),
+            "known_speaker_references": list(map(_reference, self.known_speaker_references)),
         }
         return flags.build(TranscriptionOptions, vars(self) | respelled)
 
@@ -149,9 +151,6 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
             ),
             times=self.response_format in ("verbose_json", "srt", "vtt") or self.paragraph_times,
         )
-
-    def references(self) -> list[AudioFile]:
-        return list(map(_reference, self.known_speaker_references))
 
     def cue_rules(self) -> CueRules:
         try:
@@ -209,6 +208,11 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
                 "Logprobs need response_format=json or verbose_json.",
             ),
             (
+                "voice_prints",
+                self.voice_prints and not (is_json or self.stream),
+                "Voice prints need response_format=json, verbose_json or diarized_json.",
+            ),
+            (
                 "stream_include_usage",
                 (self.stream_include_usage or self.stream_continuous_usage_stats)
                 and not self.stream,
@@ -219,14 +223,17 @@ class TranscriptionRequest(schema_from(TranscriptionOptions), BaseModel):  # typ
                 raise unsupported(param, reason)
 
 
-def _reference(url: str) -> AudioFile:
+def _reference(url: str) -> AudioFile | str:
+    if is_print(url):
+        return url
     heading, _, encoded = url.partition(";base64,")
     with contextlib.suppress(ValueError):
         if heading.startswith("data:") and encoded:
             data = base64.b64decode("".join(encoded.split()), validate=True)
             return AudioFile(io.BytesIO(data), REFERENCE_SECONDS)
     raise RequestError(
-        "Each of known_speaker_references must be a data URL, as in data:audio/wav;base64,…",
+        "Each of known_speaker_references must be a voice print, "
+        "or a data URL as in data:audio/wav;base64,…",
         code="invalid_value",
         param="known_speaker_references",
     )

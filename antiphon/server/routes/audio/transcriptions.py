@@ -61,6 +61,7 @@ _TEXT = {
     "words?": [_TIMED | {"word": str, "speaker?": str}],
     "untranscribed?": [_TIMED],
     "untranslated?": [_TIMED],
+    "voice_prints?": dict,
 }
 _translate = functools.partial(transcribe, translate=True)
 routes = [
