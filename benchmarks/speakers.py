@@ -215,17 +215,28 @@ def voices(server: support.Server, seed: int) -> None:
         found = [VoicePrint.decode(text).voice for text in prints["voice_prints"].values()]
         return max((v for v in found if v.seconds >= 3), key=lambda v: v.seconds, default=None)
 
-    def match(voice: SpeakerEmbedding, known: Sequence[SpeakerEmbedding]) -> int | None:
-        return KnownVoices(list(map(str, range(len(known)))), known).identify([voice])[0]
-
-    chapters, chance = defaultdict(list), random.Random(seed)
+    chapters = defaultdict(list)
     for clip in common.sentences():
         chapters[tuple(clip.path.name.split("-")[:2])].append(clip.samples())
-    sounds = {key: np.concatenate(own)[: 15 * SAMPLE_RATE] for key, own in chapters.items()}
+    sounds = {key: np.concatenate(own)[: 40 * SAMPLE_RATE] for key, own in chapters.items()}
     bands = {
         band: {key: voice for key, sound in sounds.items() if (voice := voice_in(form(sound)))}
         for band, form in (("wide", np.asarray), ("µ-law", speech_sets.in_mu_law))
     }
+    sides = (side for call in speech_sets.manifest("calls") for side in call["channels"])
+    report_matches(bands, list(filter(None, map(voice_in, sides))), random.Random(seed))
+
+
+def report_matches(
+    bands: dict[str, dict[Any, SpeakerEmbedding]],
+    sides: Sequence[SpeakerEmbedding],
+    chance: random.Random,
+) -> None:
+    """Each band has a voice for each reader and chapter."""
+
+    def match(voice: SpeakerEmbedding, known: Sequence[SpeakerEmbedding]) -> int | None:
+        return KnownVoices(list(map(str, range(len(known)))), known).identify([voice])[0]
+
     for kept, heard in itertools.product(bands, repeat=2):
         prints, own, strangers = bands[kept], [], defaultdict(list)
         for (reader, chapter), voice in bands[heard].items():
@@ -239,8 +250,7 @@ def voices(server: support.Server, seed: int) -> None:
         for count, named in strangers.items():
             report(f"{name}: strangers named, of {count} known", 100 * np.mean(named), "%")
     # The corpus does not say who is who, and some people are in several calls.
-    sides = (side for call in speech_sets.manifest("calls") for side in call["channels"])
-    pairs = list(itertools.combinations(filter(None, map(voice_in, sides)), 2))
+    pairs = list(itertools.combinations(sides, 2))
     matches = sum(match(one, [other]) == 0 for one, other in pairs)
     report("Pairs of calls' sides that are taken for one person", matches, f"of {len(pairs)}")
 

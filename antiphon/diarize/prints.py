@@ -24,7 +24,7 @@ _MAX_LENGTH = 2**13  # characters; an embedding of 192 numbers takes 552
 _MAX_SECONDS = 60_000  # about the most that a 16-bit float holds
 # The similarity from which a voice is a known one, by whether each of the two is narrowband. A
 # telephone's band makes strangers alike, and makes a voice less like its own wideband self.
-_THRESHOLDS = np.array([[0.6, 0.5], [0.5, 0.78]])
+_THRESHOLDS = np.array([[0.6, 0.5], [0.5, 0.75]])
 
 
 class VoicePrint(NamedTuple):

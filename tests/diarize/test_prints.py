@@ -4,6 +4,7 @@ import base64
 import json
 import logging
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ Speaker 1\t{PRINT_1}\tmonday.wav
 """
 
 
-class Embedder:
+class Embedder(models.Embedder):
     id, size = "0123456789ab", 8
 
     def __init__(self, *_):
@@ -44,14 +45,19 @@ class Embedder:
         return np.eye(self.size, dtype="f4")[round(10 * np.abs(samples).max())]
 
 
-def segment(samples):
-    frames = samples[LEAD : LEAD + max(0, len(samples) - LEAD) // HOP * HOP].reshape(-1, HOP)
-    return np.outer(np.abs(frames).max(axis=1) > 0.02, [1, 0, 0]).astype("f4")
+class Segmenter(models.Segmenter):
+    def __init__(self, *_):
+        pass
+
+    def __call__(self, samples):
+        frames = samples[LEAD : LEAD + max(0, len(samples) - LEAD) // HOP * HOP].reshape(-1, HOP)
+        return np.outer(np.abs(frames).max(axis=1) > 0.02, [1, 0, 0]).astype("f4")
 
 
 @pytest.fixture(autouse=True)
 def networks(monkeypatch, fake_models):
-    monkeypatch.setattr(models, "Segmenter", lambda *_: segment)
+    monkeypatch.setattr(models, "fetch_model", lambda *_: Path(__file__))
+    monkeypatch.setattr(models, "Segmenter", Segmenter)
     monkeypatch.setattr(models, "Embedder", Embedder)
 
 
