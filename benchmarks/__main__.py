@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 
+from antiphon.runtime.defaults import TURBO
 from benchmarks import common, manual
 
 # Each section's command, and the peer whose figures stand beside ours.
@@ -18,6 +19,10 @@ RUNS = {
     "turns": ("turn_taking calls", ""),
     "clips": ("clips --count 40", "faster-whisper"),
     "onnx": ("clips --count 40 --peer onnx-asr", "ONNX Runtime"),
+    "sherpa": ("clips --count 40 --peer sherpa-onnx", "sherpa-onnx"),
+    "base": ("clips --count 40 --model openai/whisper-base --same-weights", "faster-whisper"),
+    "turbo": (f"clips --count 8 --model {TURBO} --same-weights", "faster-whisper"),
+    "interfaces": ("interfaces", "Peer"),
     "live": ("live commit pause --count 8", "P"),
     "crowd": ("crowd --runs 3", "P"),
     "voice": ("voice", "P"),

@@ -21,8 +21,12 @@ from benchmarks import common
 from benchmarks.speech_sets import chapters, joined
 from tests import support
 
-PEERS = {"faster-whisper": common.peer_passes, "onnx-asr": common.onnx_asr}
 Peer = Callable[[list[Recording]], list[common.Pass]]
+PEERS: dict[str, Peer] = {
+    "faster-whisper": common.peer_passes,
+    "onnx-asr": lambda clips: common.parakeet("onnx-asr", [each.path for each in clips]),
+    "sherpa-onnx": lambda clips: common.parakeet("sherpa-onnx", [each.path for each in clips]),
+}
 
 
 def race(target: Target, peer: Peer, name: str, clips: list[Recording], *crowds: int) -> float:
@@ -62,13 +66,8 @@ def main() -> None:
     with support.serve("--speech-model", args.model, *common.SPEECH_ONLY, *flags) as server:
         target = Target(server.url)
         if args.same_weights:
-            race(
-                target,
-                functools.partial(common.peer_passes, model=args.model),
-                "sentences",
-                sentences,
-                1,
-            )
+            peer = functools.partial(common.peer_passes, model=args.model)
+            race(target, peer, "sentences", sentences, 1, 16)
             return
         pace = race(target, PEERS[args.peer], "sentences", sentences, 1, 16)
         race(target, PEERS[args.peer], "short commands", commands, 1)

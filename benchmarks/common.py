@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from antiphon.cli.bench.corpus import Recording, read_corpus
 from antiphon.cli.bench.figures import percentile as percentile
@@ -54,16 +55,17 @@ def faster_whisper(
     `mode` is sequential, vad (sequential behind its voice filter) or batched.
     """
     order = {"folder": str(hub.fetch(model)), "mode": mode, "task": task, "clips": clips}
-    return _peer("whisper", order)
+    return [Pass(**line) for line in ask_peer("whisper", order)]
 
 
-def onnx_asr(recordings: list[Recording]) -> list[Pass]:
-    """One pass of Parakeet over each: ONNX Runtime in int8, all cores."""
-    clips = [(each.path, each.language) for each in recordings]
-    return _peer("parakeet", {"folder": str(hub.fetch(PARAKEET)), "clips": clips})
+def parakeet(program: str, paths: Sequence[Path]) -> list[Pass]:
+    """One pass of Parakeet over each file, with onnx-asr or sherpa-onnx: int8, all cores."""
+    order = {"program": program, "folder": str(hub.fetch(PARAKEET)), "clips": paths}
+    return [Pass(**line) for line in ask_peer("parakeet", order)]
 
 
-def _peer(script: str, order: dict[str, object]) -> list[Pass]:
+def ask_peer(script: str, order: dict[str, object]) -> Any:
+    """Run one of benchmarks/peers in the peers' environment, and return its answer."""
     time.sleep(0.5)  # lets our own threads stop spinning
     done = subprocess.run(
         [PEERS / "bin/python", ROOT / f"benchmarks/peers/{script}.py"],
@@ -72,7 +74,7 @@ def _peer(script: str, order: dict[str, object]) -> list[Pass]:
         text=True,
         check=True,
     )
-    return [Pass(**line) for line in json.loads(done.stdout)]
+    return json.loads(done.stdout)
 
 
 def peer_passes(recordings: list[Recording], model: str = WHISPER) -> list[Pass]:

@@ -9,7 +9,8 @@ import functools
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import soxr
@@ -33,6 +34,12 @@ def chunks(clip: Clip) -> Iterator[bytes]:
     return (data[at : at + 3200] for at in range(0, len(data), 3200))
 
 
+async def _send(send: Callable[[Any], Awaitable[None]], messages: Iterable[Any]) -> None:
+    """Runs beside the reading, as a server stops taking audio while its answers lie unread."""
+    for message in messages:
+        await send(message)
+
+
 async def vllm(server: support.Server, clip: Clip) -> str:
     commit = {"type": "input_audio_buffer.commit"}
     appends = (
@@ -50,9 +57,13 @@ async def vllm(server: support.Server, clip: Clip) -> str:
 
 async def deepgram(server: support.Server, clip: Clip) -> str:
     query = f"listen?encoding=linear16&sample_rate={SAMPLE_RATE}&language=en&punctuate=true"
-    async with connect(server.socket_url.replace("realtime", query)) as socket:
-        for frame in (*chunks(clip), json.dumps({"type": "CloseStream"})):
-            await socket.send(frame)
+    url = server.socket_url.replace("realtime", query)
+    # A ping would wait behind the audio.
+    async with (
+        connect(url, ping_interval=None, compression=None) as socket,
+        asyncio.TaskGroup() as tasks,
+    ):
+        tasks.create_task(_send(socket.send, [*chunks(clip), json.dumps({"type": "CloseStream"})]))
         finals = [event async for frame in socket if (event := json.loads(frame)).get("is_final")]
     return " ".join(final["channel"]["alternatives"][0]["transcript"] for final in finals)
 
@@ -61,9 +72,9 @@ async def wyoming(server: support.Server, clip: Clip) -> str:
     port, format = re.findall(r"Wyoming +127.0.0.1, port (\d+)", server.log)[0], (SAMPLE_RATE, 2, 1)
     start = asr.Transcribe(language="en"), audio.AudioStart(*format)
     sound = (audio.AudioChunk(*format, chunk) for chunk in chunks(clip))
-    async with AsyncTcpClient("127.0.0.1", int(port)) as client:
-        for each in (*start, *sound, audio.AudioStop()):
-            await client.write_event(each.event())
+    events = (each.event() for each in (*start, *sound, audio.AudioStop()))
+    async with AsyncTcpClient("127.0.0.1", int(port)) as client, asyncio.TaskGroup() as tasks:
+        tasks.create_task(_send(client.write_event, events))
         while (event := await client.read_event()).type != "transcript":
             assert event.type != "error", event
     return event.data["text"]

@@ -1,18 +1,23 @@
-"""Runs Parakeet on ONNX Runtime with onnx-asr: an order on stdin, the passes on stdout."""
+"""Runs Parakeet with onnx-asr or sherpa-onnx: an order on stdin, the passes on stdout."""
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import onnx
 import onnx_asr
 import onnxruntime
+import sherpa_onnx
 import torch
 from faster_whisper import decode_audio
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import nn
+
+CORES = len(os.sched_getaffinity(0))
 
 
 class Pointwise(nn.Module):
@@ -114,22 +119,71 @@ def converted(folder: Path) -> Path:
     return target
 
 
-def main() -> None:
-    order, options = json.load(sys.stdin), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+def with_onnx_asr(folder: Path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = CORES
     # With few cores, the idle threads of one session would spin against the next one's.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    folder = converted(Path(order["folder"]))
-    model = onnx_asr.load_model(
+    return onnx_asr.load_model(
         "nemo-conformer-tdt", folder, quantization="int8", sess_options=options
-    )
+    ).recognize
+
+
+def split_for_sherpa(folder: Path, to: Path) -> None:
+    """The same graphs as sherpa-onnx takes them: described, and with decoder and joiner apart."""
+    step = onnx.shape_inference.infer_shapes(onnx.load(folder / "decoder_joint-model.int8.onnx"))
+    graph, helper, int32 = step.graph, onnx.helper, onnx.TensorProto.INT32
+    layers, _, width = (size.dim_value for size in graph.input[-1].type.tensor_type.shape.dim)
+    makers = {name: node for node in graph.node for name in node.output}
+    [relu] = (node for node in graph.node if node.op_type == "Relu")
+    [prediction] = (name for name in makers[relu.input[0]].input if "projector" in name)
+    graph.value_info.append(helper.make_tensor_value_info(prediction, 1, [1, 1, width]))
+    makers["lengths"].CopyFrom(helper.make_node("Identity", ["target_length"], ["lengths"]))
+    for value in (*graph.input, *graph.output):
+        if value.name in ("targets", "target_length", "lengths"):
+            value.type.tensor_type.elem_type = int32
+    inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
+    part = onnx.utils.Extractor(step).extract_model
+    onnx.save(part(inputs[1:], [prediction, *outputs[1:]]), to / "decoder.onnx")
+    onnx.save(part([inputs[0], prediction], outputs[:1]), to / "joiner.onnx")
+
+    facts = {"pred_rnn_layers": layers, "pred_hidden": width, "subsampling_factor": 8, "url": "tdt"}
+    facts["vocab_size"] = len((folder / "vocab.txt").read_text().splitlines()) - 1
+    facts["feat_dim"] = json.loads((folder / "config.json").read_text())["features_size"]
+    facts["normalize_type"] = "per_feature"
+    helper.set_model_props(described := onnx.ModelProto(), {k: str(v) for k, v in facts.items()})
+    with Path(shutil.copy(folder / "encoder-model.int8.onnx", to / "encoder.onnx")).open("ab") as f:
+        f.write(described.SerializeToString())  # a message that follows another adds to it
+
+
+def with_sherpa_onnx(folder: Path):
+    with tempfile.TemporaryDirectory() as scratch:
+        split_for_sherpa(folder, Path(scratch))
+        parts = (f"{scratch}/{part}.onnx" for part in ("encoder", "decoder", "joiner"))
+        model = sherpa_onnx.OfflineRecognizer.from_transducer(
+            *parts, str(folder / "vocab.txt"), num_threads=CORES, model_type="nemo_transducer"
+        )
+
+    def recognize(audio) -> str:
+        stream = model.create_stream()
+        stream.accept_waveform(16_000, audio)
+        model.decode_stream(stream)
+        return stream.result.text.strip()
+
+    return recognize
+
+
+def main() -> None:
+    order = json.load(sys.stdin)
+    load = {"onnx-asr": with_onnx_asr, "sherpa-onnx": with_sherpa_onnx}[order["program"]]
+    recognize = load(converted(Path(order["folder"])))
 
     def run(path: str) -> dict[str, object]:
         audio, started = decode_audio(path), time.perf_counter()
-        return {"text": model.recognize(audio), "seconds": time.perf_counter() - started}
+        return {"text": recognize(audio), "seconds": time.perf_counter() - started}
 
-    run(order["clips"][0][0])  # warms it
-    json.dump([run(path) for path, _ in order["clips"]], sys.stdout)
+    run(order["clips"][0])  # warms it
+    json.dump(list(map(run, order["clips"])), sys.stdout)
 
 
 main()

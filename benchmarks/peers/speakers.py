@@ -59,7 +59,7 @@ def main():
                 model=described(order["embedder"], EMBEDDER, folder), num_threads=cores
             ),
         )
-        for threshold in THRESHOLDS:
+        for threshold in order.get("thresholds", THRESHOLDS):
             config.clustering = sherpa_onnx.FastClusteringConfig(threshold=threshold)
             diarizer, started = sherpa_onnx.OfflineSpeakerDiarization(config), time.perf_counter()
             results = [diarizer.process(sound).sort_by_start_time() for sound in sounds]

@@ -52,7 +52,10 @@ class Target:
         self, query: str, settings: dict[str, Any], encoding: Encoding = "pcm"
     ) -> AsyncIterator["Connection"]:
         url = f"{self.url.replace('http', 'ws', 1)}/v1/realtime?{query}"
-        async with connect(url, additional_headers=self._headers, compression=None) as socket:
+        # A ping would wait behind audio that is sent ahead of time.
+        async with connect(
+            url, additional_headers=self._headers, compression=None, ping_interval=None
+        ) as socket:
             conn = Connection(socket, encoding)
             reader = asyncio.create_task(conn.read_events())
             try:
