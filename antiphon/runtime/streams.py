@@ -26,6 +26,7 @@ _MEMORY_PARTIALS = 150
 _REPLY_MEMORY_SECONDS = 60.0  # on the clock
 _TRIAL_SECONDS, _SENTENCE_SECONDS = 4, 6  # of audio in an average pass; from one final to the next
 _FRAMES_COST = 0.015  # of a core, for a stream's frames, with the time that they stall the engine
+_TRIAL_FACTOR = 1.1  # a trial has no words to search and no state to copy
 _TRIALS = 4  # the first may have to wait for its memory, and any for the machine
 _TRIALS_SECONDS = 1.5  # after which a long trial is steady enough
 _SLOW = 0.4  # a stream's cost at which a final comes about a second after the speech
@@ -42,7 +43,7 @@ async def measure_stream_cost(recognizer: Recognizer) -> float:
         await recognizer.calibrate(samples)
         took.append(_final_seconds(recognizer.engine.load, [recognizer.key]) - before)
     passes = 1 / _PARTIAL_SECONDS + 1 / _SENTENCE_SECONDS
-    return min(took) * passes + _FRAMES_COST / usable_cores()
+    return min(took) * _TRIAL_FACTOR * passes + _FRAMES_COST / usable_cores()
 
 
 def slow_machine_warning(model: str, cost: float) -> str | None:

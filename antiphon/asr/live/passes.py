@@ -31,7 +31,8 @@ class Passes:
     """Makes the decode jobs. It asks the `router` only about its models and their load."""
 
     def __init__(self, audio: AudioBuffer, config: StreamConfig, router: Router) -> None:
-        self.config, self.pacing = config, Pacing()
+        self.configure(config)
+        self.pacing = Pacing()
         self.window, self.number = Window(0), 0
         self.partial: DecodeJob | None = None
         self.final: DecodeJob | None = None
@@ -56,6 +57,11 @@ class Passes:
     @property
     def _others_decode(self) -> bool:
         return sum(map(self._router.passes_open, _LIVE)) > bool(self.partial)
+
+    def configure(self, config: StreamConfig) -> None:
+        urgency = Urgency.FINAL if config.urgent else Urgency.BULK
+        self.config = config
+        self._options = Options(**config.speech_options, urgency=urgency, live=True)
 
     def open(self, window: Window) -> None:
         """Drop all work on the present window, and go on with this one."""
@@ -121,7 +127,7 @@ class Passes:
 
     def side_decode(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
         """Make a decode that belongs to no utterance. An `interjection` is a syllable or two."""
-        options, prior = self._options(), Prior(self._language, certain_voice=interjection or None)
+        options, prior = self._options, Prior(self._language, certain_voice=interjection or None)
         if interjection:  # which are too short to tell a language by
             language = self._router.expected_language(options, self._language)
             options = dataclasses.replace(options, language=language, dictation=False)
@@ -145,11 +151,11 @@ class Passes:
 
     def _checkpoint_by(self, position: int) -> int:
         length = position - self.window.start
-        return self._router.checkpoint(length, self._options(), self._language)
+        return self._router.checkpoint(length, self._options, self._language)
 
     def _pass(self, end: int, *, final: bool, times: bool) -> DecodeJob:
         config, window = self.config, self.window
-        options = self._options()
+        options = self._options
         options = dataclasses.replace(
             options,
             times=times or config.word_times or (final and config.diarize),
@@ -158,7 +164,3 @@ class Passes:
         )
         prior = Prior(self._language, self._history, self._draft, window.certain, self._checkpoint)
         return DecodeJob(window.start, self.stretch(window.start, end), options, prior, self.number)
-
-    def _options(self) -> Options:
-        urgency = Urgency.FINAL if self.config.urgent else Urgency.BULK
-        return Options(**self.config.speech_options, urgency=urgency, live=True)

@@ -121,7 +121,8 @@ class StreamState:
         if config.decoding != self._config.decoding:
             self._passes.open(self._passes.window)
             self._turn.resume()
-        self._config = self._passes.config = config
+        self._config = config
+        self._passes.configure(config)
         if self._formatter:
             self._formatter.configure(config)
         yield from ()
