@@ -25,7 +25,10 @@ class Pacing:
         took = now - started
         self._ready_at = now + max(took, min(took * _COOLDOWN, _MAX_COOLDOWN))
 
+    @property
+    def is_racing(self) -> bool:
+        return self.lead.level > _RACING_LEAD
+
     def delay(self, now: float) -> float:
-        racing = self.lead.level > _RACING_LEAD
-        stalled = self.lead.added_at + _STALL if racing else -math.inf
+        stalled = self.lead.added_at + _STALL if self.is_racing else -math.inf
         return max(self._ready_at, stalled) - now

@@ -52,7 +52,9 @@ class Passes:
     @property
     def may_speculate(self) -> bool:
         """Whether a final is worth a guess. Without turn detection, few pauses are the last."""
-        return not (self._router.contended if self.config.turns else self._others_decode)
+        if self.config.turns:
+            return not self._router.contended
+        return not (self._others_decode or self.pacing.is_racing)
 
     @property
     def _others_decode(self) -> bool:

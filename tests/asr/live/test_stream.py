@@ -109,6 +109,17 @@ def test_beside_other_streams_partials_come_only_at_checkpoints_or_when_words_ar
     assert len(partials(others=0)) > 20
 
 
+@pytest.mark.parametrize(("speed", "guesses"), [(1, 1), (100, 0)])
+def test_a_recording_that_is_sent_ahead_gets_no_guessed_final_at_its_pauses(speed, guesses):
+    player, samples = Player(StreamConfig(language="en")), fakes.tones(FOX, 0.6)
+    for at in range(0, len(samples), 4_000):
+        player.state.feed(samples[at : at + 4_000], at / 16_000 / speed)
+        while job := player.state.awaited:
+            player.state.finish(job, player._outcome(job), at / 16_000 / speed)
+    jobs = player.state.background_jobs
+    assert sum(isinstance(job, DecodeJob) and job.speculative for job in jobs) == guesses
+
+
 def test_the_context_of_a_cut_window_ends_where_the_next_window_begins():
     player = Player()
     player.play(fakes.hum(" ".join(fakes.WORDS * 5)), silence(1))
