@@ -76,7 +76,7 @@ class Whisper(WhisperRecognizer):
         self.open = self.most_open = 0
 
     @contextlib.contextmanager
-    def clip(self, samples, urgency, live=False):
+    def clip(self, samples, urgency, live=False, naming=False):
         assert 0 < len(samples) <= 30 * 16_000
         self.open += 1
         self.most_open = max(self.most_open, self.open)
