@@ -120,7 +120,8 @@ INLINE void dot2_row(Ints *sums, const Ints *vectors, int32_t pair, const int co
 #if defined(WITHOUT_VNNI)
     UNROLL for (; v + 1 < count; v += 2) {
         Ints products[2];
-        UNROLL for (int i = 0; i < 2; i++) products[i] = in_register(short_products(vectors[v + i], splat_int(pair)));
+        UNROLL for (int i = 0; i < 2; i++)
+            products[i] = in_register(short_products(vectors[v + i], splat_int(pair)));
         UNROLL for (int i = 0; i < 2; i++) sums[v + i] = in_register(sums[v + i] + products[i]);
     }
 #endif
@@ -130,7 +131,8 @@ INLINE void dot2_row(Ints *sums, const Ints *vectors, int32_t pair, const int co
 INLINE void dot_row(Ints sums[2], Ints weights[2][DOT_QUADS], const int32_t *quads) {
 #if defined(WITHOUT_VNNI)
     Ints products[2];
-    UNROLL for (int v = 0; v < 2; v++) products[v] = in_register(byte_products(weights[v][0], splat_int(*quads)));
+    UNROLL for (int v = 0; v < 2; v++)
+        products[v] = in_register(byte_products(weights[v][0], splat_int(*quads)));
     UNROLL for (int v = 0; v < 2; v++) sums[v] = add_narrow(sums[v], products[v]);
 #else
     UNROLL for (int i = 0; i < DOT_QUADS; i++)

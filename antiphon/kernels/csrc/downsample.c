@@ -52,8 +52,10 @@ static void downsample_line(const void *problem, int64_t time) {
         }
         for (int64_t bin = 0; bin < out_bins; bin++) {
             Floats sum = load(p.last.bias + channel);
-            UNROLL for (int t = 0; t < SIDE * SIDE; t++)
-                sum = fmadd(lines[t / SIDE][2 * bin + t % SIDE], load(p.last.weight + t * p.channels + channel), sum);
+            UNROLL for (int t = 0; t < SIDE * SIDE; t++) {
+                Floats weight = load(p.last.weight + t * p.channels + channel);
+                sum = fmadd(lines[t / SIDE][2 * bin + t % SIDE], weight, sum);
+            }
             save(p.out + (time * out_bins + bin) * p.channels + channel, sum);
         }
     }

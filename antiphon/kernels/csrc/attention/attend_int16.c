@@ -90,9 +90,10 @@ static void pack_distances(const Problem *p, int64_t h) {
     layout.block_size = p->a->distances;
     for (int64_t at = 0; at < p->distances[h].count; at += LANES) {
         int64_t column = p->first_column + at, index = h * layout.size * layout.block_size + column;
-        Run run = {element(p->a->distance_keys, index, layout.bf16), .real = column < layout.block_size ? LANES : 0};
+        const char *keys = element(p->a->distance_keys, index, layout.bf16);
+        Run run = {keys, .real = column < layout.block_size ? LANES : 0};
         for (int64_t d = 0; d < layout.size; d++)
-            __builtin_prefetch((const char *)element(run.keys, d * layout.block_size, layout.bf16) + CACHE_LINE);
+            __builtin_prefetch(element(keys + CACHE_LINE, d * layout.block_size, layout.bf16));
         pack_keys(&p->distances[h], run, at, layout);
     }
 }
@@ -129,7 +130,8 @@ typedef struct {
 } Queries;
 
 // Rounds one head of these tokens' queries to int16, after adding any bias.
-static void round_queries(const Attention *a, const int64_t *tokens, int64_t h, const float *bias, Queries *to) {
+static void round_queries(const Attention *a, const int64_t *tokens, int64_t h, const float *bias,
+                          Queries *to) {
     int64_t size = a->layout.size;
     for (int r = 0; r < TILE_ROWS; r++) {
         Floats query[MAX_HEAD_SIZE / LANES], squares = {0};
@@ -193,7 +195,7 @@ INLINE float softmax(const float *scores, Weights *weights, int r, int64_t count
         peaks = larger(peaks, larger(load(scores + at), load(scores + at + LANES)));
     float peak = largest(peaks);
     Ints sum = {0};
-    for (uint64_t at = 0; at < count; at += 2 * LANES) {
+    for (uint64_t at = 0; at < (uint64_t)count; at += 2 * LANES) {
         Ints pairs = paired(weight_of(load(scores + at) - peak), weight_of(load(scores + at + LANES) - peak));
         *(Ints *)&weights[at / CHUNK][r][at % CHUNK / 2] = pairs;
         sum = dot2(sum, pairs, splat_int(0x00010001));
@@ -285,7 +287,8 @@ bool attend_int16(const Attention *a) {
     int64_t keys = 0, tasks = 0, max_keys = 0, max_queries = 0;
     for (int64_t s = 0; s < a->sequences; s++) {
         keys += keys_of(a, s) * a->layout.heads, tasks += tasks_per_head(a, s) * a->heads;
-        max_keys = MAX(max_keys, a->lengths[s]), max_queries = MAX(max_queries, a->starts[s + 1] - a->starts[s]);
+        max_keys = MAX(max_keys, a->lengths[s]);
+        max_queries = MAX(max_queries, a->starts[s + 1] - a->starts[s]);
     }
     int64_t first_column = (a->own + 1 - max_keys) / LANES * LANES;
     int64_t columns = round_up(a->own + max_queries + LANES - first_column, TILE_KEYS);

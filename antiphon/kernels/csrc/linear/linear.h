@@ -105,8 +105,8 @@ INLINE Ints levels_at(const uint8_t *weights, int64_t quad, int v, const int bit
 // Gives a slab 8 bits, so that many rows need not each look its levels up.
 INLINE void unpack(Slab *slab, uint8_t *buffer) {
     if (slab->bits == 8) return;
-    const uint8_t *from = slab->weights;
-    for (Ints *to = (Ints *)buffer; (uint8_t *)to < buffer + (slab->end - slab->first) * PANEL; from += 4 * PANEL)
+    const uint8_t *from = slab->weights, *end = from + (slab->end - slab->first) * PANEL / 2;
+    for (Ints *to = (Ints *)buffer; from < end; from += 4 * PANEL)
         UNROLL for (int quad = 0; quad < 2; quad++)
             UNROLL for (int v = 0; v < PANEL / LANES; v++) *to++ = levels_at(from, quad, v, 4);
     slab->weights = buffer, slab->bits = 8;
