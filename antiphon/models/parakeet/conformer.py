@@ -120,6 +120,7 @@ class _Layout:
         device, lengths = platform.device, [clip.frames for clip in clips]
         self.counts = [clip.frames - clip.past.frames for clip in clips]
         self.max_keys = max(lengths)
+        assert self.max_keys <= max_frames  # a tape's kernels would read past the distances' keys
         rows = [0, *itertools.accumulate(self.counts)]
         ends = [0, *itertools.accumulate(map(_blocks_for, lengths))]
         width = _blocks_for(max_frames)  # a tape needs it to stay the same
