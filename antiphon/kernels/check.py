@@ -16,10 +16,12 @@ from antiphon.kernels.operands import (
     Spans,
     input_factor,
 )
+from antiphon.kernels.quantization import PackedWeight
 from antiphon.kernels.reference import Kernels
 
 _TOLERANCE = 0.05  # far above rounding in bfloat16, far below a wrong index or mask
 _BLOCK, _BLOCKS = 16, 40
+_FEW_ROWS, _MANY_ROWS = 3, 41  # only many take AMX's tiles, or have int4 unpacked for them
 
 Case = Callable[[Kernels], Any]
 
@@ -32,6 +34,22 @@ def check(kernels: Kernels, device: torch.device, dtype: torch.dtype, cached: to
     """Raises `MismatchError`, or whatever compiling and running the kernels raises."""
     for name, case in _Cases(device, dtype, cached):
         compare(name, case(kernels), case(Kernels()))
+
+
+def check_packed(kernels: Kernels) -> None:
+    """Raises `MismatchError` if the quantised matmul is wrong. It takes some milliseconds.
+
+    The inputs fill more than one slab, and the rows and the outputs end within a tile.
+    """
+    generator = torch.Generator().manual_seed(0)
+    x, matrix = torch.randn(2, _MANY_ROWS, 640, generator=generator, dtype=torch.float32)
+    for bits in (8, 4):
+        weight = PackedWeight.pack(matrix / 32, bits, long_spans=bits == 4)
+        expected = Kernels().linear(x, weight)
+        for rows in (_FEW_ROWS, _MANY_ROWS):
+            error = (kernels.linear(x[:rows], weight) - expected[:rows]).abs().max()
+            if not error < _TOLERANCE:
+                raise MismatchError(f"linear in int{bits} errs by {error:.3g} with {rows} rows")
 
 
 def compare(name: str, actual: Any, expected: Any) -> None:

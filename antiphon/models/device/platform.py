@@ -1,6 +1,7 @@
 """Where and how models compute: the device, the number types and the kernels."""
 
 import functools
+import itertools
 import logging
 import os
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import torch
 
 from antiphon.errors import StartupError
 from antiphon.kernels import cpu
-from antiphon.kernels.check import check
+from antiphon.kernels.check import MismatchError, check, check_packed
 from antiphon.kernels.reference import Kernels
 from antiphon.models.device.allocator import keep_freed_memory
 from antiphon.models.device.machine import usable_cores
@@ -126,7 +127,27 @@ def _cpu_kernels() -> Kernels:
         cpu.warn_once(f"ANTIPHON_KERNELS chooses {wanted}, though {fastest} is faster here.")
     elif wanted == "portable":
         cpu.warn_once("This processor lacks AVX2 and Arm's dot product, so slow kernels run.")
-    return Kernels() if wanted in (None, Kernels.name) else cpu.CpuKernels(str(wanted))
+    candidates = itertools.dropwhile(lambda name: name != wanted, cpu.available())
+    name = next(filter(_passes_check, candidates), None)
+    return cpu.CpuKernels(name) if name else Kernels()
+
+
+@functools.cache
+def _passes_check(instruction_set: str) -> bool:
+    """Returns whether these kernels are right here, as each install has its own compiler."""
+    kernels = cpu.CpuKernels(instruction_set)
+    try:
+        with kernels.own_thread_pool():
+            check_packed(kernels)
+    except MismatchError as error:
+        logger.warning(
+            "The %s kernels are wrong on this machine, so slower ones run instead: %s. "
+            "Please report this, with the processor and the C compiler.",
+            instruction_set,
+            error,
+        )
+        return False
+    return True
 
 
 @functools.cache
