@@ -232,7 +232,7 @@ class TranslationArgs:
     translation_languages: tuple[str, ...] = option(
         ("auto",),
         "codes of the languages between which that model, the chat model or --chat-url translates, "
-        "or all, or none; auto is all for --chat-url, and else those that have been scored",
+        "or all, or none; auto is all for --chat-url, and else SmolLM3's",
     )
     chat_translates: bool = True  # False leaves it to `translation_model`, whatever chat knows
 

@@ -30,7 +30,12 @@ from antiphon.runtime.manager import ModelManager
 from antiphon.runtime.metrics import MeteredEngine
 from antiphon.runtime.slots import ModelSlot
 from antiphon.runtime.specs import NO_PIPER, LoadPolicy, ModelSpec, lacks_piper, specs_of
-from antiphon.translation.plan import EVALUATED, TextTranslator, TranslationPlan, trusted_languages
+from antiphon.translation.plan import (
+    KNOWN_LANGUAGES,
+    TextTranslator,
+    TranslationPlan,
+    trusted_languages,
+)
 from antiphon.tts.voices import Voices, realtime_first
 
 
@@ -166,7 +171,7 @@ class Models(PerCaller):
         if not (slot := slot or (slots.get("chat") if args.chat_translates else None)):
             return trusted_languages(None, args)
         model_type = slot.client.model_type if slot.client else slot.spec.model_type
-        languages = trusted_languages(EVALUATED.get(model_type, ()), args)
+        languages = trusted_languages(KNOWN_LANGUAGES.get(model_type, ()), args)
         if slot.spec.kind == "translation" and not languages:
             raise StartupError(f"--translation-languages must say which ones {slot.spec.id} knows")
         return languages

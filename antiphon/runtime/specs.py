@@ -25,7 +25,7 @@ from antiphon.models.files.checkpoint import count_weights, read_settings
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.worker import PoolingWorker
 from antiphon.runtime.defaults import SMALL, TRANSLATOR, TURBO, can_run
-from antiphon.translation.plan import EVALUATED
+from antiphon.translation.plan import KNOWN_LANGUAGES
 from antiphon.tts.kokoro.files import fetch_kokoro
 from antiphon.tts.kokoro.worker import KokoroWorker
 from antiphon.tts.piper.voices import fetch_piper
@@ -193,7 +193,7 @@ def _needs_translator(settings: Settings) -> bool:
     folder = hub.fetch(
         engine.model, revision=engine.revision, cache=engine.download_dir, weights=False
     )
-    return read_settings(folder, "config.json").get("model_type") not in EVALUATED
+    return read_settings(folder, "config.json").get("model_type") not in KNOWN_LANGUAGES
 
 
 def _text_spec(kind: str, args: EngineArgs, client: Callable[[Engine, str], Any]) -> ModelSpec:

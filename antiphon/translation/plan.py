@@ -15,19 +15,19 @@ from antiphon.translation.speech import TranslatingRouter
 TextTranslator = Callable[[], Awaitable[ReplyBackend]]  # it waits for the model to load
 
 # By a checkpoint's model_type. One that does not know a language writes nonsense without a sign.
-EVALUATED = {"smollm3": ("en", "de", "es", "fr", "it", "pt")}
+KNOWN_LANGUAGES = {"smollm3": ("en", "de", "es", "fr", "it", "pt", "ar", "ru", "zh")}
 _ADVICE = (
     "Give --chat-url, or a --translation-model that knows both languages, such as "
     "HuggingFaceTB/SmolLM3-3B. --translation-languages says which ones a model knows."
 )
 
 
-def trusted_languages(evaluated: Sequence[str] | None, args: TranslationArgs) -> frozenset[str]:
+def trusted_languages(known: Sequence[str] | None, args: TranslationArgs) -> frozenset[str]:
     """Return the languages between which a text model translates. Without one, give None."""
     names = [name.strip() for each in args.translation_languages for name in each.split(",")]
     if names in (["none"], ["auto"]):
-        return frozenset(evaluated or () if names == ["auto"] else ())
-    if evaluated is None:
+        return frozenset(known or () if names == ["auto"] else ())
+    if known is None:
         raise StartupError(
             "--translation-languages needs a chat model, --translation-model or --chat-url"
         )

@@ -6,6 +6,7 @@ import dataclasses
 import json
 
 from antiphon.asr.cutting import Stretch
+from antiphon.asr.language.scripts import text_in_script
 from antiphon.asr.recognizer import Options
 from antiphon.asr.transcript import text_of
 from antiphon.chat.remote.client import RemoteChat
@@ -81,7 +82,7 @@ class Translator:
             translation = text_of(words).strip()
         if not translation:
             raise Untranslatable(str(failure), status=failure.status, code=failure.code)
-        return translation
+        return text_in_script(translation, self.target)
 
     async def _from_text(
         self, chat: ReplyBackend, text: str, language: str, urgency: Urgency

@@ -172,3 +172,9 @@ def test_a_reply_in_the_source_language_or_a_scrap_is_tried_again_and_then_marke
     assert upload().json()["untranslated"] == reply["untranslated"]
     header = upload(response_format="srt").headers["x-antiphon-untranslated"]
     assert header == f"{left['start']}-{left['end']}"
+
+
+@pytest.mark.parametrize(("target", "text"), [("zh", "天气很好"), ("zh-TW", "天氣很好")])
+def test_chinese_comes_in_the_script_that_was_asked_for(upload, other, target, text):
+    other.script = lambda _: says("今天天气很好，我们去车站见面吧，请记得关上窗户。")
+    assert text in upload(to_language=target).json()["text"]

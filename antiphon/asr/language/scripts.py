@@ -25,14 +25,18 @@ def without_script(language: str) -> str:
 
 def in_script(words: tuple[Word, ...], language: str) -> tuple[Word, ...]:
     """Convert words to the language's script, as one text, since a form may depend on others."""
-    if not (script := language.partition("-")[2] or _USUAL_SCRIPT.get(language)):
-        return words
-    convert = _converter(script).convert
     text = text_of(words)
-    if len(converted := convert(text)) != len(text):
-        return tuple(with_text(word, convert(word.text)) for word in words)
+    if (converted := text_in_script(text, language)) == text:
+        return words
+    if len(converted) != len(text):
+        return tuple(with_text(word, text_in_script(word.text, language)) for word in words)
     letters = iter(converted)
     return tuple(with_text(w, "".join(itertools.islice(letters, len(w.text)))) for w in words)
+
+
+def text_in_script(text: str, language: str) -> str:
+    script = language.partition("-")[2] or _USUAL_SCRIPT.get(language)
+    return _converter(script).convert(text) if script else text
 
 
 @functools.cache
