@@ -42,6 +42,7 @@ class Passes:
         self._timer: Timer | None = None
         self._decoded_to = self._checkpoint = self._cached = 0
         self._partial_began, self._shared_until = 0.0, -math.inf
+        self._dropped = False  # a final, which the router counts until the listener cancels it
 
     @property
     def jobs(self) -> list[AsrJob[Any]]:
@@ -58,7 +59,7 @@ class Passes:
 
     @property
     def _others_decode(self) -> bool:
-        return sum(map(self._router.passes_open, _LIVE)) > bool(self.partial)
+        return sum(map(self._router.passes_open, _LIVE)) > bool(self.partial) + self._dropped
 
     def configure(self, config: StreamConfig) -> None:
         urgency = Urgency.FINAL if config.urgent else Urgency.BULK
@@ -75,14 +76,18 @@ class Passes:
         """Take in a frame of speech."""
         if self.final or not self.window.has_speech:
             self._decoded_to = max(endpointer.onset, self.window.start) + _FIRST_PARTIAL
+        self._dropped |= bool(self.final and not self.final.done)
         self.final, self.window.speech_end = None, endpointer.end
         self.window.certain |= endpointer.certain
         self._checkpoint = self._checkpoint_by(endpointer.position)
 
     def start_partial(self, position: int, now: float) -> None:
         """Start a partial if one is due. One to a new checkpoint always is, as finals need it."""
-        if not self.window.has_speech or self.final or self.partial:
-            return
+        if self.window.has_speech and not (self.final or self.partial):
+            self._start_if_due(position, now)
+        self._dropped = False
+
+    def _start_if_due(self, position: int, now: float) -> None:
         if self._checkpoint > self._cached:
             position, self._cached = self.window.start + self._checkpoint, self._checkpoint
         elif not self._is_worth_a_partial(position, now):

@@ -109,6 +109,21 @@ def test_beside_other_streams_partials_come_only_at_checkpoints_or_when_words_ar
     assert len(partials(others=0)) > 20
 
 
+def test_a_stream_does_not_take_its_own_dropped_final_for_a_crowd():
+    player = Player()
+
+    def feed(samples):
+        player.state.feed(samples, 0)
+        while job := player.state.awaited:
+            player.state.finish(job, player._outcome(job), 0)
+        return [job for job in player.state.background_jobs if isinstance(job, DecodeJob)]
+
+    [guess] = feed(fakes.tones("the quick", 0.35))
+    player.model.passes_open[Urgency.FINAL] = 1
+    [partial] = feed(fakes.hum("brown fox"))
+    assert guess.speculative and partial.options.partial
+
+
 @pytest.mark.parametrize(("speed", "guesses"), [(1, 1), (100, 0)])
 def test_a_recording_that_is_sent_ahead_gets_no_guessed_final_at_its_pauses(speed, guesses):
     player, samples = Player(StreamConfig(language="en")), fakes.tones(FOX, 0.6)
