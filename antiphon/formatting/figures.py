@@ -4,7 +4,12 @@ import re
 
 from antiphon.formatting import other_languages
 from antiphon.formatting.english import addresses, rules
-from antiphon.formatting.english.numbers import ordinal, read_decimals, read_number
+from antiphon.formatting.english.numbers import (
+    may_start_number,
+    ordinal,
+    read_decimals,
+    read_number,
+)
 from antiphon.formatting.english.words import DETERMINERS, MONTHS, SCALES, ZEROS
 from antiphon.formatting.scanner import Cursor, Rewrite
 from antiphon.tts.normalization.verbalize import verbalize
@@ -44,8 +49,10 @@ def numeral(cursor: Cursor) -> Rewrite | None:
         return cursor.rewrite(1, token.key.replace(",", ""))
     if not (number := read_number(cursor, 0)) or token.key[0].isdigit() or is_pronoun(cursor):
         return None
-    if token.key in ZEROS and not (cursor.previous.isdecimal() or cursor.key(1) in ZEROS):
-        return None
+    if token.key in ZEROS and cursor.key(1) not in ZEROS:
+        opens_clause = cursor.joined(1).core.islower() and not may_start_number(cursor.key(1))
+        if opens_clause or not cursor.previous.isdecimal():
+            return None
     if number.form == "ordinal":
         is_noun = token.key == "second" and cursor.previous in ("a", "1", "per")
         return None if is_noun else cursor.rewrite(number.end, ordinal(number.value))

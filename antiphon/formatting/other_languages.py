@@ -17,6 +17,9 @@ _SYMBOLS = {"euro": "€", "euros": "€"} | dict.fromkeys(
 )
 _NATIONALITY = re.compile(r"[ck]anad|am[eé]ri|austral|estad|statun")  # of dollars
 _HOURS = ("uhr", "uur", "heure", "heures")
+_RANGE = word_set("bis oder und à ou et a o y e tot of en til eller og")
+_POINTS = word_set("punkt punto ponto point punt")
+_VAGUE = word_set("paar einige mehrere quelques plusieurs qualche par enkele nogle flere")
 _CENTS = re.compile(r"c[eéê]nt(?:s|imes?|imos?|avos?|esim[oi])?")
 
 
@@ -76,6 +79,8 @@ def figures(cursor: Cursor) -> Rewrite | None:
         return _millions(cursor)
     if read_figure(cursor, end):
         return _sequence(cursor)
+    if longer := _unsafe_end(cursor, figure, end):
+        return cursor.keep(longer)
     is_written = cursor[0].key[0].isdigit()
     if figure.isdecimal() and len(figure) > 4 and not is_written and figure[0] != "0":
         figure = f"{int(figure):,}".replace(",", conventions.thousands)
@@ -100,6 +105,25 @@ def figures(cursor: Cursor) -> Rewrite | None:
     )
     is_kept = is_written or is_prose or is_small or is_homonym
     return cursor.keep(end) if is_kept else cursor.rewrite(end, figure)
+
+
+def _unsafe_end(cursor: Cursor, figure: str, end: int) -> int:
+    """Return the end of an expression whose value a figure for its start would change, or 0."""
+    link = cursor.key(end)
+    if cursor.previous in _VAGUE and figure in ("100", "1000"):  # as in "ein paar hundert Euro"
+        return end
+    if link == "et" and cursor.key(end + 1).endswith(("unième", "onzième")):
+        return end
+    if (link not in _RANGE and link not in _POINTS) or not (second := read_figure(cursor, end + 1)):
+        return 0
+    if link in _POINTS:  # as in "doce punto cinco"
+        return second[1]
+    if not (figure.isdecimal() and second[0].isdecimal()) or cursor[end + 1].key[0].isdigit():
+        return 0
+    # In "deux ou trois cents", the first number may be 200.
+    low, high = int(figure[:12]), int(second[0])
+    scale = next((each for each in (1000, 100) if high % each == 0 and high < 10**6), 0)
+    return second[1] if scale and low < high // scale else 0
 
 
 def _millions(cursor: Cursor) -> Rewrite:

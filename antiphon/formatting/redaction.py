@@ -14,6 +14,7 @@ from antiphon.formatting.english.numbers import read_number
 from antiphon.formatting.english.words import (
     DASHES,
     FILLER,
+    FUNCTION_WORDS,
     MONTHS,
     SCALES,
     ZEROS,
@@ -40,18 +41,27 @@ _ANNOUNCED = {
 }
 _LENGTHS = {"ssn": range(9, 10), "credit_card": range(13, 999), "phone_number": range(7, 16)}
 # The lengths of the parts into which a long pause may divide such a number.
-_PARTS = {"credit_card": (4, 8, 12), "ssn": (3, 4, 5, 6), "phone_number": (3, 4, 6)}
+# A security code is among them, as the question for it may be on another channel.
+_PARTS = {"credit_card": (4, 8, 12), "cvv": (3, 4), "ssn": (3, 4, 5, 6), "phone_number": (3, 4, 6)}
 _MIN_LONG, _MIN_NUMBER, _MIN_GARBLED = 4, 3, 7  # digits
 # These come between a number's parts, or are digits that were misheard.
-_BRIDGES = word_set("and then okay ok yes yeah sorry slash for to too won ate")
+_BRIDGES = word_set(
+    "and then next followed by okay ok yes yeah sorry slash space gap dot point for to too won ate"
+)
+_MAX_ASIDE = 8  # words between two parts of a number, such as "hold on a second"
+_SYMBOL = re.compile(r"[$€£%]")
 _AMOUNT = re.compile(r"[$€£%]|^\d{1,3}([,.\u202f]\d{3})+$|^\d+[.,]\d\d?$")
 _TIME = re.compile(r"\d\d?(:\d\d)? [ap]m|\d\d?:\d\d")
+_AFTER_TIME = ("am", "pm", "o'clock")
 _YEAR = re.compile(r"(19|20)\d\d")
 PLACEHOLDER = re.compile(r"\[[A-Z_]+\]")
-_AT = word_set("at arroba arobase chiocciola apenstaartje snabel-a ät")
+_AT = word_set("@ at arroba arobase chiocciola apenstaartje snabel-a ät")
 _DOTS = word_set("dot punkt punto point ponto punt punktum")
 _EMAIL_IS = re.compile(r"\be-?mail(?: address)?(?: is|'s)(?: u[hm])?$")
 _MAX_NAMES = 3  # words before the "at" that no sign joins
+_MAX_HOST = 6  # words, as in "first national bank of ohio dot com"
+_LEADS = LEADS - {"will"}  # which is also a name
+_NO_HOST = LEADS - word_set("my the of")
 
 
 class Redactor:
@@ -73,9 +83,13 @@ class Redactor:
             return self._date(cursor)
         if not (count := _read_digits(cursor, 0)[0]) or figures.is_pronoun(cursor):
             return None
-        is_time = _TIME.fullmatch(key) or (count <= 2 and cursor.key(1) in ("am", "pm", "o'clock"))
+        if key == "a" and "numbers" not in self._kinds:  # "a million" is no code
+            return None
+        is_time = _TIME.fullmatch(key) or (count <= 2 and cursor.key(1) in _AFTER_TIME)
         if is_time or (_AMOUNT.search(key) and count < 12):
-            return self._measure(cursor, count, bool(is_time))
+            total, end = _read_run(cursor, bridged=False)
+            if _is_surely_measure(cursor, 0) or end == 1 or total < _MIN_GARBLED:
+                return self._measure(cursor, count, bool(is_time))
         count, end = _read_run(cursor, bridged=True)
         if count < _MIN_GARBLED:
             count, end = _read_run(cursor, bridged=False)
@@ -84,18 +98,25 @@ class Redactor:
 
     def _labels(self, cursor: Cursor, count: int, end: int) -> Iterator[str | None]:
         """Yield what to write for a number, by each reason that there may be to hide it."""
-        kinds, announced, is_named = self._kinds, _announced(cursor), cues.follows_name(cursor)
-        is_counting = may_be_counted(cursor, end) and count <= 2 + is_plural(cursor.key(end))
-        if not is_counting:
-            yield _continued(cursor)
+        kinds, announced = self._kinds, _announced(cursor)
+        is_named = cues.follows_name(cursor) or cursor.context.endswith("card is")
+        has_noun = may_be_counted(cursor, end) and cursor.key(end) not in _BRIDGES
+        if not (has_noun and count <= 2 + is_plural(cursor.key(end))):
+            yield _continued(cursor, end)
             is_sure = count >= _MIN_NUMBER or is_named or announced == _EXPIRATION
             if announced in kinds and is_sure and (count <= 6 or announced not in _SHORT):
                 yield _label(announced)
         if not (cues.announced_kind(cursor) == "other" and "long_numbers" in kinds):
             yield from (_label(k) for k, each in _LENGTHS.items() if k in kinds and count in each)
-        is_year = end == 1 and _YEAR.fullmatch(cursor[0].key) and cursor.previous and not is_named
-        is_part = any(count in _PARTS.get(kind, ()) for kind in kinds)
-        is_part &= not (may_be_counted(cursor, end) or is_street(cursor, end))
+        # A number that runs into the next one, or is repeated, is too long for its kind.
+        is_other = (end == 1 and not cursor[0].change) or count in _LENGTHS.get(announced, ())
+        if not is_other and any(count >= _LENGTHS[kind].stop for kind in kinds & _LENGTHS.keys()):
+            yield HIDDEN
+        is_year = end == 1 and _YEAR.fullmatch(cursor[0].key) and not is_named
+        is_year = is_year and cursor.previous not in ("", "is", "it's")
+        lengths = {count, *(sum(map(str.isdigit, token.core)) for token in cursor.span(0, end))}
+        is_part = any(lengths.intersection(_PARTS.get(kind, ())) for kind in kinds)
+        is_part &= not (has_noun or is_street(cursor, end))
         if not is_year and (is_part or ("long_numbers" in kinds and count >= _MIN_LONG)):
             yield HIDDEN
         if "aggressive_numbers" in kinds or ("numbers" in kinds and count >= _MIN_NUMBER):
@@ -105,13 +126,16 @@ class Redactor:
         """Hide an amount or a time, which an expiry date or a code may have been taken for."""
         key, announced = cursor[0].key, _announced(cursor)
         is_money = bool(re.search("[$€£]", key))
-        is_asked = announced in self._kinds and (cues.follows_name(cursor) or announced in _SHORT)
-        if is_asked and not is_money and "%" not in key and count >= _MIN_NUMBER:
-            return cursor.rewrite(1, _label(announced), "hidden")
+        if not _SYMBOL.search(key) and count >= _MIN_NUMBER:
+            is_named = cues.follows_name(cursor)
+            if announced in self._kinds and (is_named or announced in _SHORT):
+                return cursor.rewrite(1, _label(announced), "hidden")
+            if is_named and "long_numbers" in self._kinds and count >= _MIN_LONG:
+                return cursor.rewrite(1, HIDDEN, "hidden")
         if "numbers" not in self._kinds:
             return cursor.keep(1)
         if is_time or is_money:
-            end = 1 + (cursor.key(1) in (("am", "pm", "o'clock") if is_time else SCALES))
+            end = 1 + (cursor.key(1) in (_AFTER_TIME if is_time else SCALES))
             return cursor.rewrite(end, "[TIME]" if is_time else "[MONEY]", "hidden")
         is_hidden = count >= _MIN_NUMBER or "aggressive_numbers" in self._kinds
         return cursor.rewrite(1, HIDDEN, "hidden") if is_hidden else cursor.keep(1)
@@ -144,6 +168,8 @@ def _read_digits(cursor: Cursor, at: int) -> tuple[int, int]:
     token = cursor[at]
     if count := sum(map(str.isdigit, token.core)):
         return count, at + 1
+    if at and (token.language, token.key) == ("pt", "meia"):  # a six, but also "half"
+        return 1, at + 1
     if token.language in other_languages.CONVENTIONS:
         return len(other_languages.figure_of(token.key, token.language) or ""), at + 1
     if token.key in ZEROS and not at and (token.trail or not _read_digits(cursor, 1)[0]):
@@ -160,7 +186,9 @@ def _read_run(cursor: Cursor, *, bridged: bool) -> tuple[int, int]:
     while (at := max(at + 1, end)) < end + 3:
         key = cursor[at].key
         count, after = _read_digits(cursor, at)
-        if count and (_AMOUNT.search(key) or _TIME.fullmatch(key)):
+        # Right beside other digits, "6,467" or "5:55" is a group that was taken for a measure.
+        is_measure = count and (_AMOUNT.search(key) or _TIME.fullmatch(key))
+        if is_measure and (at > end or _is_surely_measure(cursor, at)):
             break
         is_alone = count == 1 and cursor[at - 1].trail and not _read_digits(cursor, after)[0]
         if is_alone and may_be_counted(cursor, after):  # as in "…, one moment"
@@ -172,12 +200,17 @@ def _read_run(cursor: Cursor, *, bridged: bool) -> tuple[int, int]:
     return total, end
 
 
-def _continued(cursor: Cursor) -> str | None:
-    """Return the placeholder of a number that a pause or another speaker has interrupted."""
-    for token in reversed(cursor.history[-4:]):
+def _is_surely_measure(cursor: Cursor, at: int) -> bool:
+    return bool(_SYMBOL.search(cursor[at].key)) or cursor.key(at + 1) in _AFTER_TIME
+
+
+def _continued(cursor: Cursor, end: int) -> str | None:
+    """Return the placeholder of a number that a pause, an aside or a speaker has interrupted."""
+    is_alone = not cursor.previous and not cursor.key(end)
+    for token in reversed(cursor.history[-_MAX_ASIDE:]):
         if PLACEHOLDER.fullmatch(token.core):
             return token.core if token.core[1:-1].lower() in (*_NUMBERS, "redacted") else None
-        if token.key not in _BRIDGES and not FILLER.fullmatch(token.key):
+        if not (is_alone or token.key in _BRIDGES or FILLER.fullmatch(token.key)):
             break
     return None
 
@@ -186,11 +219,9 @@ def _email_end(cursor: Cursor) -> int:
     """Return the end of an address that begins at the cursor, written or in words, or 0."""
     at = names = 0
     is_announced = bool(_EMAIL_IS.search(cursor.context))
-    while (token := cursor[at]).key and (token.key not in LEADS or _is_joined(cursor, at)):
+    while (token := cursor[at]).key and token.key not in _AT and _may_be_name(cursor, at):
         if "@" in token.key:
             return at + 1
-        if token.key in _AT:
-            break
         is_sign = token.key in SIGNS or token.key in _DOTS or has_digits(token)
         names += len(token.key) > 1 and not (is_sign or _is_joined(cursor, at))
         if names > _MAX_NAMES:
@@ -202,6 +233,13 @@ def _email_end(cursor: Cursor) -> int:
     if not at:  # a pause has parted the host from the name
         return end if cursor[0].apart or _continues_address(cursor) else 0
     return end or (at if is_announced else 0)
+
+
+def _may_be_name(cursor: Cursor, at: int) -> bool:
+    key = cursor[at].key
+    if key not in _LEADS or _is_joined(cursor, at):
+        return True
+    return key not in FUNCTION_WORDS and cursor[at + 1].key in _AT  # as in "contact at"
 
 
 def _is_joined(cursor: Cursor, at: int) -> bool:
@@ -217,11 +255,11 @@ def _continues_address(cursor: Cursor) -> bool:
 
 def _host_end(cursor: Cursor, start: int) -> int:
     end = 0
-    for at in range(start, start + _MAX_NAMES):
+    for at in range(start, start + _MAX_HOST):
         key = cursor[at].key
         if key in PROVIDERS or re.search(r"\w\.[a-z]{2,}$", key) or cursor[at + 1].key in _DOTS:
             end = at + 1
-        if end or not key or key in LEADS:
+        if end or not key or key in _NO_HOST or (at >= start + _MAX_NAMES and cursor[at].trail):
             break
     while end and cursor[end].key in _DOTS and cursor[end + 1].key:
         end += 2

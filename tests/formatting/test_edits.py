@@ -56,6 +56,9 @@ Forty five thirty nine, 1488, then oh three for three. Um, 64 67. > [CREDIT_CARD
 Four five three nine. | One four eight eight. | Okay, zero | three. > [REDACTED]. [REDACTED]. Okay, [REDACTED] [REDACTED].
 My card number is four | five. > My card number is [CREDIT_CARD] [CREDIT_CARD].
 It is 4539 and | 1488 and | so on. > It is [REDACTED] and [REDACTED] and so on.
+It is 4539 followed by 1488 space 0343 space 6467 today. > It is [CREDIT_CARD] today.
+It is 4,539 14.88 0343 6,467. > It is [CREDIT_CARD].
+My card is forty five, hold on a second, thirty nine. > My card is [CREDIT_CARD], hold on a second, [CREDIT_CARD].
 I lost my card where 150 people saw it.
 I live at 1204 Oak Street.
 My card was charged $132 at 8:15 AM, two days ago.
@@ -63,18 +66,29 @@ In 1984 my ZIP was 70023, and my phone was 715-139-0787.
 """,  # noqa: E501
     "pci": """
 It expires oh five twenty seven and the CVV is one two three. > It expires [CREDIT_CARD_EXPIRATION] and the CVV is [CVV].
+Sure, it's nine two seven. > Sure, it's [REDACTED].
+It expires five slash twenty seven. > It expires [CREDIT_CARD_EXPIRATION] slash [CREDIT_CARD_EXPIRATION].
 It expires in March twenty twenty seven. > It expires in [CREDIT_CARD_EXPIRATION].
 """,  # noqa: E501
     "phone_number": """
 Seven one five, one three nine, zero seven eight seven. One moment. > [PHONE_NUMBER]. One moment.
 It is (715) 139-0787 now. > It is ([PHONE_NUMBER] now.
 A: Seven one five. B: Okay. A: One three nine. > [REDACTED]. Okay. [REDACTED].
+Try 715-139-0787, 715-139-0788. > Try [REDACTED].
+Call me at two twelve, five fifty five, twelve thirty four. > Call me at [PHONE_NUMBER].
 It costs $1,500,000 and 120 people came.
+A million people came.
 """,
-    "ssn": "It is one two three four five six seven eight nine. > It is [SSN].",
+    "ssn": """
+It is one two three four five six seven eight nine. > It is [SSN].
+It is 123-45-6789, 70023. > It is [REDACTED].
+My phone is seven one five, one three nine, oh seven eight seven. > My phone is 715-139-0787.
+""",
     "long_numbers": """
 Account 88231907 has $2,500 since 2019. > Account [REDACTED] has $2,500 since 2019.
 My PIN is nineteen eighty four. > My PIN is [REDACTED].
+My account number is 12,345,678. > My account number is [REDACTED].
+The PIN, I think, is twenty nineteen. > The PIN, I think, is [REDACTED].
 It is AB12345 in room 214. > It is [REDACTED] in room 214.
 """,
     "numbers": """
@@ -87,6 +101,9 @@ It is ann dot lee at example dot com. > It is [EMAIL_ADDRESS].
 Write to Ann Lee at gmail.com, or bo@example.org. > Write to [EMAIL_ADDRESS], or [EMAIL_ADDRESS].
 It's L, E, E, at blue sky dot net today. > It's [EMAIL_ADDRESS] today.
 My email is ann lee. | At example dot com. > My email is [EMAIL_ADDRESS]. [EMAIL_ADDRESS].
+It's will at gmail dot com. > It's [EMAIL_ADDRESS].
+It's contact at my company dot com. > It's [EMAIL_ADDRESS].
+It's ann @ gmail.com. > It's [EMAIL_ADDRESS].
 Look at me at 5 PM, on example.com.
 """,
 }

@@ -171,6 +171,39 @@ Scores were 100, 200, 3000, and it ended 3-2.
 In 1984, 15 of 2,000 had 3.5 each.
 He left the room one by one.
 """,
+    "what has another reading": """
+Twenty, thirty thousand dollars, or two, three hundred dollars.
+It is 5 hundred dollars.
+I need two hundred dollar bills, and a hundred dollar bill.
+The limit is five hundred, twenty percent more. > The limit is 500, 20% more.
+It has five hundred. And twenty dollars is due. > It has 500. And twenty dollars is due.
+It was ten dollars, five cents more than before. > It was $10, 5 cents more than before.
+The balance on my account is four fifty.
+I spent four fifty yesterday.
+The stock closed at twelve fifty.
+Lunch was eighteen fifty.
+It went from twelve fifty to thirteen twenty.
+We leave at nineteen thirty, or at fourteen hundred hours.
+They lost twenty seventeen.
+He won six four, six three, seven five.
+They are aged three, five, eight, nine.
+Ready one two three go.
+Oh two or three.
+On June third, ten fifteen AM. > On June 3rd, 10:15 AM.
+On June third, twelve thirty. > On June 3rd, twelve thirty.
+On June third two thousand people came. > On June 3rd 2,000 people came.
+May twenty two thousand five.
+Last March two of us left.
+We have thirty first class seats for twenty third graders.
+In this section one can see it, as you enter one of the rooms.
+I told the FBI one or two things.
+Three Supreme Court justices read One Hundred Years of Solitude.
+In the eighteen hundreds, or forty four B C. > In the 1800s, or 44 BC.
+In Q three twenty twenty, choose X Y or Z.
+It is one twenty over eighty. > It is 120 over 80.
+It costs twenty at example dot com. > It costs 20 at example.com.
+Many dot com firms failed. Draw a red dot in.
+""",
 }
 
 
@@ -186,6 +219,9 @@ def test_english_is_written_as_an_editor_would(kind):
         ("de", "Drei Komma fünf Prozent, fünf Euro zwanzig. > 3,5 %, 5,20 €."),
         ("de", "Tausend Dank, gib acht auf eine Million."),
         ("de", "Zwei Millionen und, fünfzehntausend. > 2 Millionen und, 15.000."),
+        ("de", "Zwei bis dreihundert Euro, oder ein paar hundert Euro."),
+        ("fr", "Deux ou trois cents euros au vingt et unième siècle."),
+        ("es", "Veinte o treinta mil, o doce punto cinco por ciento."),
         ("de", "Um acht Uhr dreißig."),
         ("de", "Null eins sieben eins vier. > 01714."),
         ("fr", "Vingt et un euros, quatre-vingt-dix pour cent. > 21 €, 90 %."),
@@ -242,6 +278,7 @@ def test_numbers_can_be_spoken_unchanged_or_all_in_digits():
         " fifteen."
     )
     assert formatted(said, numerals=True) == "On March 3, I paid $132 and $20 for 2 at 8:15."
+    assert formatted("four one oh well", numerals=True) == "4 1 oh well"
     said = "No one paid nine hundred dollars, or 999,999, on the nine hundredth or third day."
     assert formatted(said, numbers="unchanged", numerals=True) == (
         "No one paid 900 dollars, or 999999, on the 900th or 3rd day."

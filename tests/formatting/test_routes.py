@@ -110,6 +110,12 @@ def test_redaction_is_not_ignored_where_it_does_not_belong(http, url):
     assert "redact" in refusal.value.text
 
 
+def test_a_chat_refuses_redaction_since_its_audio_gets_none(http):
+    body = {"messages": [{"role": "user", "content": "Hello"}], "redact": ["pci"]}
+    reply = http.post("/v1/chat/completions", json=body)
+    assert reply.status_code == 400 and "redact is not supported" in reply.text
+
+
 def test_a_short_pause_ends_a_turn_but_not_within_a_number(http):
     events = session(http, "the fox", 0.9, *PHONE, "twenty", 0.8, "five dollars", 0.9, "dog", 1)
     finals = ["the fox", "please 715-139-0787", "$25", "dog"]

@@ -17,6 +17,9 @@ LEADS = FUNCTION_WORDS | word_set(
 _ENDINGS = word_set(
     "com org net edu gov mil int io ai co uk us ca de fr es it nl au nz in eu ch info biz dev app"
 )
+_DOT_COM_NOUNS = word_set(
+    "era bubble boom bust crash days firm firms company companies stocks startup startups"
+)
 _PART = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
 _MAIL = re.compile(r"\b(?:e-?mail\w*|mail|write to|send \w+ to)\b")
 _MAX_WORDS = 3  # that are run together, as in "harper valley dot com"
@@ -34,13 +37,19 @@ def address(cursor: Cursor) -> Rewrite | None:
         return None
     text, end = name
     if cursor.key(end) == "at" and (host := _read_host(cursor, end + 1, _MAX_WORDS)):
-        is_marked = not text.isalpha() or end > 1 or host[0].partition(".")[0] in PROVIDERS
+        # A number is no mark of a name, as "it costs twenty at example dot com" shows.
+        is_marked = not text.isalnum() or (end > 1 and is_letter(cursor[0]))
+        is_marked |= host[0].partition(".")[0] in PROVIDERS
         if is_first and (is_announced or is_marked) and not host[0].startswith("www."):
             return cursor.rewrite(host[1], f"{text}@{host[0]}")
     is_web = text.startswith("www.")
     if not (is_first or is_web) or not (host := _read_host(cursor, 0, 1)):
         return None
     text, end = host
+    is_prose = cursor.previous in ("a", "an") or cursor.key(end) in _DOT_COM_NOUNS
+    is_prose |= text.count(".") == 1 and text.rpartition(".")[2] in FUNCTION_WORDS
+    if is_prose and not is_web:  # as in "the early dot com era" and "draw one dot in"
+        return None
     while cursor.key(slash := end + (cursor.key(end) == "forward")) == "slash":
         if not (path := _read_name(cursor, slash + 1, 1)):
             break

@@ -13,13 +13,18 @@ from antiphon.formatting.english.numbers import (
 )
 from antiphon.formatting.english.times import read_meridiem
 from antiphon.formatting.english.words import (
+    AFTER_AMOUNT,
     CURRENCIES,
     DETERMINERS,
     MEASURES,
+    MONTHS,
     ORDINALS,
     SCALES,
+    ZEROS,
+    is_plural,
     is_street,
     may_be_counted,
+    street_end,
 )
 from antiphon.formatting.scanner import Cursor, Rewrite
 from antiphon.formatting.tokens import word_set
@@ -30,12 +35,20 @@ _WRITTEN = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?|[0-9]+\.[0-9]+")
 _VAGUE = word_set("half quarter few several couple many some odd per")
 _FRACTIONS = {f"{word}s" for word in ORDINALS if word != "second"} | {"quarters", "halves"}
 _AFTER_ORDINAL = word_set("of street avenue floor century birthday anniversary edition and")
+_RANKED = word_set("class grade time degree hand generation year person party")
+_AFTER_PRONOUN = word_set("of by at after can could would should will")
 
 
 class Amount(NamedTuple):
     figure: str
     end: int
     scale: int = 0  # 1 if its last word stays, as in "3.2 million"
+
+    @property
+    def value(self) -> float | None:
+        """The figure as a number, unless it is a version or a score."""
+        is_number = re.fullmatch(r"[0-9,]+(\.[0-9]+)?", self.figure)
+        return float(self.figure.replace(",", "")) if is_number else None
 
     @property
     def is_small(self) -> bool:
@@ -55,8 +68,10 @@ def amount(cursor: Cursor) -> Rewrite | None:
         return cursor.keep(found.end)
     if following in ("to", "or", "and", "through") and (both := _range(cursor, found)):
         return both
+    if cursor[found.end - 1].trail == "," and (both := _guess(cursor, found)):
+        return both
     if following in CURRENCIES:
-        return _money(cursor, found)
+        return cursor.keep(found.end) if _is_denomination(cursor, found) else _money(cursor, found)
     if end := _after_percent(cursor, found.end):
         return cursor.rewrite(end, f"{found.figure}%") if not found.scale else None
     if not number or (number.form == "figure" and found.end == number.end):
@@ -66,6 +81,9 @@ def amount(cursor: Cursor) -> Rewrite | None:
     is_name = cursor[0].is_capitalized and not cursor.opens_sentence
     if is_name and found.end == 1 and cursor.joined(1).is_capitalized:
         return cursor.keep(1)
+    is_title = found.end > 1 and all(t.is_capitalized for t in cursor.span(0, found.end))
+    if is_title and cursor.joined(found.end).is_capitalized and not is_street(cursor, found.end):
+        return cursor.keep(found.end)
     if found.is_small and following not in MEASURES and not _is_label(cursor, found):
         return cursor.keep(found.end)
     return _written(cursor, found)
@@ -111,6 +129,12 @@ def _is_part(cursor: Cursor, found: Amount) -> bool:
         return True
     if read_meridiem(cursor, found.end):
         return True
+    if cursor[0].key == "hundred" and previous[-1:].isdigit():
+        return True
+    if following == "hours" and previous in ("at", *ZEROS) and found.figure.endswith("00"):
+        return True  # "at fourteen hundred hours" is a time
+    if previous in MONTHS and re.fullmatch(r"[23]\d,0\d\d", found.figure):
+        return True  # "May twenty two thousand five" is a day and a year
     if cursor[0].key in ("a", "hundred"):
         return previous in _VAGUE or cursor.context.endswith(("quarter of", "quarters of"))
     if following == "past" and read_joined(cursor, found.end + 1):
@@ -119,25 +143,42 @@ def _is_part(cursor: Cursor, found: Amount) -> bool:
     return bool(previous and is_rest and re.fullmatch(r"\d\d?", found.figure) and not found.scale)
 
 
+def _is_denomination(cursor: Cursor, found: Amount) -> bool:
+    """Whether the first word may count what follows, as in "twenty one dollar bills"."""
+    if is_plural(cursor.key(found.end)) or not cursor.key(found.end + 1):
+        return False
+    is_counted = found.end > 1 and is_plural(cursor.key(found.end + 1))
+    return cursor[0].key == "a" or (is_counted and cursor.previous not in DETERMINERS)
+
+
+def _guess(cursor: Cursor, first: Amount) -> Rewrite | None:
+    """Keep "twenty, thirty thousand" as it was said."""
+    second = _read_amount(cursor, first.end)
+    return cursor.keep(second.end) if second and _may_share_scale(cursor, first, second) else None
+
+
+def _may_share_scale(cursor: Cursor, first: Amount, second: Amount) -> bool:
+    """Whether the first number may be 200, as in "two or three hundred"."""
+    scale = SCALES.get(cursor[second.end - 1].key, 1)
+    if scale == 1 or first.scale or first.value is None or second.value is None:
+        return False
+    return first.value < (second.value if second.scale else second.value / scale)
+
+
 def _range(cursor: Cursor, first: Amount) -> Rewrite | None:
     """Write both ends of "five to ten dollars" alike, or neither."""
     at, link = first.end + 1, cursor.key(first.end)
     if not cursor.key(at) or not (second := _read_amount(cursor, at)) or first.scale:
         return None
-    if not (
-        re.fullmatch(r"[\d,.]+", first.figure) and re.fullmatch(r"[\d,]+(\.\d+)?", second.figure)
-    ):
+    low, high = first.value, second.value
+    if low is None or high is None or cues.follows_label(cursor):
         return None
-    if first.figure.count(".") > 1 or cues.follows_label(cursor):
-        return None
-    low, high = (float(each.figure.replace(",", "")) for each in (first, second))
     following, both = cursor.key(second.end), cursor.keep(second.end)
     if link == "and" and cursor.previous != "between":
         is_archaic = low < 10 and 20 <= high < 100 and high % 10 == 0  # "five and twenty"
         return both if is_archaic and following not in MEASURES else None
-    scale = SCALES.get(cursor[second.end - 1].key, 1)
-    if scale > 1 and low < (high if second.scale else high / scale):
-        return both  # in "two or three hundred", the first number may be 200
+    if _may_share_scale(cursor, first, second):
+        return both
     if read_joined(cursor, second.end) and not second.is_small:
         return None
     if following in CURRENCIES and low < high and cursor[0].key != "a":
@@ -182,7 +223,8 @@ def _read_cents(cursor: Cursor, at: int, *, bare: bool = True) -> tuple[int, int
     if not cents or cents.form not in ("cardinal", "figure") or len(cents.digits) > 2:
         return None
     if cursor.key(cents.end) in ("cent", "cents"):
-        return cents.value, cents.end + 1
+        is_apart = cursor[at - 1].trail and cursor.key(cents.end + 1) not in AFTER_AMOUNT
+        return None if is_apart else (cents.value, cents.end + 1)
     is_bare = bare and cursor.key(at) and start == at and cents.form == "cardinal"
     is_whole = cents.value >= 10 and not cursor.key(cents.end)
     return (cents.value, cents.end) if is_bare and is_whole else None
@@ -202,6 +244,8 @@ def _ordinal(cursor: Cursor, number: DigitGroup) -> Rewrite:
     if last.key == "second":  # as in "a thirty second break"
         is_noun = bool(cursor.key(end)) and cursor.key(end) not in _AFTER_ORDINAL
         is_unsure |= is_noun or (cursor.previous not in DETERMINERS and not cursor.key(end))
+    if end > 1 and cursor.previous not in DETERMINERS:  # as in "thirty first class seats"
+        is_unsure |= cursor.key(end) in _RANKED or is_plural(cursor.key(end))
     is_name = last.is_capitalized and (end > 1 or not cursor.opens_sentence)
     is_unsure |= is_name and (not cursor[0].is_capitalized or not is_street(cursor, 0))
     return cursor.keep(end) if is_unsure else cursor.rewrite(end, ordinal(number.value))
@@ -209,11 +253,15 @@ def _ordinal(cursor: Cursor, number: DigitGroup) -> Rewrite:
 
 def _is_label(cursor: Cursor, found: Amount) -> bool:
     """Whether a small number names something, as in "room five" and "nine Mill Lane"."""
-    if cursor[0].key == "one" and cursor.key(found.end) in ("by", "at", "after"):
+    following = cursor.key(found.end)
+    if (cursor[0].key == "one" and following in _AFTER_PRONOUN) or following == "by":
         return False
     if cues.follows_label(cursor) and not may_be_counted(cursor, found.end):
-        return True
-    return cursor.previous not in DETERMINERS and is_street(cursor, found.end)
+        # "The room" and "the FBI" are whole without a number.
+        return len(cursor.history) < 2 or cursor.history[-2].key not in DETERMINERS
+    end = street_end(cursor, found.end)
+    is_address = end and (cursor.previous in ("at", "is") or not may_be_counted(cursor, end))
+    return bool(is_address) and cursor.previous not in DETERMINERS
 
 
 def _written(cursor: Cursor, found: Amount) -> Rewrite:

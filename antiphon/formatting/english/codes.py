@@ -22,6 +22,7 @@ Groups = Sequence[DigitGroup]
 _MIN_CODE = 3  # digits, since "two three" is as often a guess at a quantity
 _LONG_CODE = 5  # digits, from which a pause may be the end of a number
 _AFTER_ONE = word_set("of moment second sec minute more thing last")
+_BEFORE_ANSWER = word_set("is it's that's yes yeah okay ok sure um uh")
 # How numbers of a known kind and length are divided. A kind of None was not announced.
 _LAYOUTS: dict[tuple[str | None, int], tuple[int, ...]] = {
     (None, 10): (3, 3, 4),
@@ -96,7 +97,12 @@ def _is_code(cursor: Cursor, groups: Groups) -> bool:
     if is_plural(following) and len(digits) <= (2 if named else 4):
         return False
     is_unbroken = not any(group.gap in (",", ".") for group in groups)
-    is_likely = named or digits[0] == "0" or is_street(cursor, last.end)
+    if len(groups) == 2 and not last.is_digit_by_digit:
+        if first.value <= 2 and following == "over" and may_start_number(cursor.key(last.end + 1)):
+            return is_unbroken and len(digits) == 3  # a blood pressure
+        named &= not (cues.may_be_price(cursor) and cursor.context.endswith("account is"))
+    has_zero = digits[0] == "0" and (len(digits) > 2 or not following)  # unlike "oh two or three"
+    is_likely = named or has_zero or is_street(cursor, last.end)
     if all(group.is_digit_by_digit for group in groups):
         return len(digits) >= _MIN_CODE or (is_likely and is_unbroken and len(digits) > 1)
     if _fits_layout(cursor, groups):
@@ -121,12 +127,24 @@ def _is_enumeration(cursor: Cursor, groups: Groups) -> bool:
         if max(group.value for group in groups) > 9:
             return True
         is_named = cues.follows_name(cursor) or is_street(cursor.after(end), 0)
-        if steps <= {1, -1} and gaps <= {",", "."} and not is_named:
+        is_counting = gaps <= {",", "."} or (len(groups) < 7 and may_be_counted(cursor, end))
+        if steps <= {1, -1} and is_counting and not is_named:
             return True
+    if "," in gaps and _may_be_scores(cursor, groups):
+        return True
     if gaps != {","}:
         return False
     is_open = cursor[end].key in ("and", "or") and may_start_number(cursor.key(end + 1))
     return (is_open or is_plural(cursor.previous)) and not cues.follows_name(cursor)
+
+
+def _may_be_scores(cursor: Cursor, groups: Groups) -> bool:
+    """Whether a few digits within a sentence are as likely a list: "aged three, five, eight"."""
+    lengths = [len(_digits(block)) for block in _blocks(groups)]
+    if lengths not in ([1] * 3, [1] * 4, [2] * 2, [2] * 3) or cursor.opens_sentence:
+        return False
+    is_announced = cues.follows_name(cursor) or cursor.history[-1].key in _BEFORE_ANSWER
+    return not (is_announced or is_street(cursor.after(groups[-1].end), 0))
 
 
 def _spans_two(cursor: Cursor, groups: Groups) -> bool:

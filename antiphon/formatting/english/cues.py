@@ -17,7 +17,8 @@ _LINK = r"(?: (?:is|was|it's|that's|in|with|be|will|would|should|u[hm]))*"
 _NAMED = re.compile(rf"\b(?:(?:{_CODES}){_LINK}|{_LABELS})$")
 _LABEL = re.compile(rf"(?:{_LABELS})")
 _PRICE = re.compile(
-    r"\b(?:cost|price|pa(?:y|id)|charge|fees?\b|owe|total|amount|balance|bill\b|worth|sell|sold|only)|[$€£]"
+    r"\b(?:cost|price|pa(?:y|id)|charge|fees?\b|owe|total|amount|balance|bill\b|worth|sell|sold"
+    r"|only|spen[dt]|sales|stock|shares|stood at|weigh|in (?:my|the|your) account)|[$€£]"
 )
 # The kinds of long number. If several were named, the last one counts.
 _KINDS = re.compile(

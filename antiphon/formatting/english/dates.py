@@ -2,6 +2,7 @@
 
 from antiphon.formatting.english import cues
 from antiphon.formatting.english.numbers import DigitGroup, ordinal, read_joined, read_number
+from antiphon.formatting.english.times import read_meridiem
 from antiphon.formatting.english.words import (
     DECADES,
     MEASURES,
@@ -20,6 +21,9 @@ _BEFORE_YEAR = MONTHS | word_set(
     "in of since from by until till year circa before after between early late mid spring summer"
     " fall autumn winter"
 )
+_BEFORE_ANY_NUMBER = word_set("of since from by until till before after between")
+_BEFORE_PRICE = word_set("for is was be it's that's")
+_BEFORE_NO_YEAR = word_set("at were won lost")  # a time, an age or a score follows these
 
 
 def month_first(cursor: Cursor) -> Rewrite | None:
@@ -31,13 +35,17 @@ def month_first(cursor: Cursor) -> Rewrite | None:
     if not (day := _read_day(cursor, at)):
         return None
     year = cursor[day.end - 1].trail in ("", ",") and _read_year(cursor, day.end)
-    if year and is_plural(cursor.key(year[1])):
+    if year and _is_other_than_year(cursor, *year):
         year = None
     if not year:
         is_verb = month.core in _ALSO_VERBS and cursor.previous not in _BEFORE_MONTH
-        is_counting = day.form != "ordinal" and may_be_counted(cursor, day.end)
+        is_counting = day.form != "ordinal" and (
+            may_be_counted(cursor, day.end)
+            or cursor.key(day.end) == "of"
+            or read_joined(cursor, day.end)
+        )
         is_unlikely = cursor.previous == "in" and bool(cursor.key(day.end))
-        if is_verb or is_counting or is_unlikely or read_joined(cursor, day.end):
+        if is_verb or is_counting or is_unlikely:
             return None
     tokens = [merged([month], month.core.capitalize()), *cursor.span(1, at)]
     is_bare = day.form != "ordinal" or (year and at == 1)
@@ -46,6 +54,13 @@ def month_first(cursor: Cursor) -> Rewrite | None:
         return Rewrite(day.end, tokens)
     tokens[-1] = tokens[-1]._replace(trail=",")
     return Rewrite(year[1], [*tokens, cursor.merge(day.end, year[1], year[0])])
+
+
+def _is_other_than_year(cursor: Cursor, digits: str, end: int) -> bool:
+    """Whether what follows a day may be a time, such as "twelve thirty", or a quantity."""
+    is_time = (digits < "1300" and digits[2] < "6") or read_meridiem(cursor, end)
+    is_quantity = digits.endswith("00") and may_be_counted(cursor, end)
+    return bool(is_time or is_quantity or is_plural(cursor.key(end)))
 
 
 def day_first(cursor: Cursor) -> Rewrite | None:
@@ -68,6 +83,8 @@ def year(cursor: Cursor) -> Rewrite | None:
         return _round_year(cursor, century)
     if decade := DECADES.get(cursor.key(century.end)):
         return cursor.rewrite(century.end + 1, f"{century.digits}{decade}s")
+    if cursor.key(century.end) == "hundreds":
+        return cursor.rewrite(century.end + 1, f"{century.digits}00s")
     if not (found := _read_year(cursor, 0)) or read_joined(cursor, found[1]):
         return None
     text, end = found
@@ -76,10 +93,12 @@ def year(cursor: Cursor) -> Rewrite | None:
         return None
     if _follows_year_word(cursor):
         is_guess = is_plural(following) and century.value < 19  # "in fifteen twenty minutes"
+        is_guess |= cursor.previous in _BEFORE_ANY_NUMBER and century.value < 17
         return None if is_guess else cursor.rewrite(end, text)
     is_price = cues.may_be_price(cursor) or following in ("a", "per", "each", "plus")
-    is_price |= text.endswith(("95", "99")) and cursor.previous in ("for", "at", "is", "it's")
+    is_price |= text.endswith(("0", "5", "99")) and cursor.previous in _BEFORE_PRICE
     is_likely = "1800" <= text < "2050" and text != "1819" and not is_plural(following)
+    is_likely &= cursor.previous not in _BEFORE_NO_YEAR
     return cursor.rewrite(end, text) if is_likely and not is_price else None
 
 

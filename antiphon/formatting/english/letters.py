@@ -119,9 +119,11 @@ def _is_other_than_word(cursor: Cursor, groups: list[DigitGroup]) -> bool:
     if gap == "." and len(letters) <= 3:
         is_name = cursor[end].is_capitalized and cursor[end].key not in FUNCTION_WORDS
         return is_name or len(letters) == 2
+    is_open = cursor[end].key in ("and", "or") and is_letter(cursor[end + 1])
+    if is_open and (gap == "," or (len(letters) == 2 and not is_letter(cursor[end + 2]))):
+        return True
     if gap == ",":
-        is_open = cursor[end].key in ("and", "or") and is_letter(cursor[end + 1])
-        return is_open or letters in string.ascii_uppercase or len(letters) == 2
+        return letters in string.ascii_uppercase or len(letters) == 2
     return len(letters) == 2 and (
         letters == "AM" or not all(t.core.isupper() for t in cursor.span(0, end))
     )
@@ -139,7 +141,13 @@ def _is_code(cursor: Cursor, groups: list[DigitGroup], letters: str) -> bool:
         return False
     if len(letters) > 2:
         is_chunk = len(groups[0].digits) > 2 and len(numbers) == 1
-        return not (is_chunk and may_be_counted(cursor, groups[-1].end))
+        is_pronoun = cursor[numbers[0].start].key == "one"  # as in "the BBC one"
+        return not (is_chunk and (is_pronoun or may_be_counted(cursor, groups[-1].end)))
+    if letters == "BC" and groups[0].form != "letters":
+        return False
+    is_quarter = letters == groups[0].digits == "Q" and 1 <= numbers[0].value <= 4
+    if is_quarter and len(numbers) > 1 and not cues.follows_name(cursor):
+        return False  # a year follows it
     if all(group.form == "figure" for group in numbers):
         return False  # the recognizer has written them apart
     if any(cursor[group.start].core.islower() for group in groups if group.form == "letters"):

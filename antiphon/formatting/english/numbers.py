@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from antiphon.formatting.english.words import (
+    AFTER_AMOUNT,
     CARDINALS,
+    CURRENCIES,
     DASHES,
     FILLER,
-    MEASURES,
     ORDINALS,
     REPEATS,
     SCALES,
@@ -166,10 +167,14 @@ def _readings(cursor: Cursor, start: int) -> Iterator[tuple[int, int]]:
         # After a pause, the rest must show that it is no number of its own.
         is_paused, has_and = bool(cursor[at - 1].trail), cursor[at].key == "and"
         part, at = part + found[0], found[1]
-        if not is_paused or cursor.key(at) in MEASURES or (has_and and not cursor.key(at)):
+        if not is_paused or _ends_in_money(cursor, at) or (has_and and not cursor.key(at)):
             yield total + part, at
         if is_paused and scale == 100:
             return
+
+
+def _ends_in_money(cursor: Cursor, at: int) -> bool:
+    return cursor.key(at) in CURRENCIES and cursor.key(at + 1) in AFTER_AMOUNT
 
 
 def _after_scale(cursor: Cursor, at: int, scale: int) -> tuple[int, int] | None:

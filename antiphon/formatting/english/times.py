@@ -99,7 +99,8 @@ def _is_time(cursor: Cursor, text: str, end: int) -> bool:
     """Whether a pair such as "four fifteen" is surely a time, and no price or code."""
     following = cursor.key(end)
     if following in _AFTER or _names_part_of_day(cursor, end):
-        return True
+        is_timed = cursor.previous == "at" or following in ("in", "at", "sharp", "o'clock")
+        return is_timed or not cues.may_be_price(cursor)
     until = following in ("to", "until", "till") and _read_clock(cursor, end + 1)
     if until and read_meridiem(cursor, until[1]):
         return True

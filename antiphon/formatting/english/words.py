@@ -48,6 +48,8 @@ FUNCTION_WORDS = DETERMINERS | word_set(
     " of for from with by about into it's that's i'm i'll i'd you're we're there's what what's"
     " please thanks thank yes yeah okay ok right correct sorry well just again now like"
 )
+# After any other word, an amount that follows a pause may begin a clause of its own.
+AFTER_AMOUNT = word_set("and to from please thanks thank okay ok right correct") | {""}
 _STREETS = word_set(
     "street st avenue ave road rd lane drive boulevard blvd way court place terrace circle parkway"
     " highway square"
@@ -68,11 +70,15 @@ def may_be_counted(cursor: Cursor, at: int) -> bool:
 
 
 def is_street(cursor: Cursor, at: int) -> bool:
-    """Whether a street's name, such as "North Main Street", begins at this index."""
+    return bool(street_end(cursor, at))
+
+
+def street_end(cursor: Cursor, at: int) -> int:
+    """Return the end of a name such as "North Main Street" that begins at this index, or 0."""
     for index in range(at, at + 4):
         token = cursor.joined(index)
         if token.key in _STREETS:
-            return index > at
+            return index + 1 if index > at else 0
         if not (token.is_capitalized or token.key in ORDINALS) or token.key in FUNCTION_WORDS:
-            return False
-    return False
+            break
+    return 0

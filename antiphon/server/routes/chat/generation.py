@@ -60,6 +60,7 @@ class GenerationRequest(Schema):
         "instructions": "send a system message, or use /v1/responses",
         "logits_processors": "use logit_bias, bad_words or structured_outputs",
         "max_output_tokens": "use max_tokens",
+        **dict.fromkeys(("redact", "redact_pii"), "give redact to /v1/audio/transcriptions"),
         "moderation": "nothing here moderates",
         "previous_response_id": "use /v1/responses",
         "prompt_embeds": "use /v1/completions",
