@@ -67,6 +67,8 @@ class Diarizer:
             model, voice = VoicePrint.decode(text)
         except ValueError as error:
             raise _unusable(name, error) from None
+        if loaded := self.check().worker:  # as after an eager start, before any request
+            self._note_model(loaded)
         if self._model and (model, len(voice.vector)) != (self._model, self._size):
             cause = f"It is a voice print of the speaker model {model}, not of {self._model}."
             raise _unusable(name, f"{cause} Make a new print from a recording.")
@@ -81,9 +83,8 @@ class Diarizer:
     async def load(self) -> SpeakerNetworks:
         """Waits for the networks, which work for as long as the caller holds on to them."""
         async with self.check().use() as networks:
-            loaded = cast(SpeakerNetworks, networks)
-            self._model, self._size = loaded.embedder.id, loaded.embedder.size
-            return loaded
+            self._note_model(networks)
+            return cast(SpeakerNetworks, networks)
 
     async def phrases(self, audio: Audio) -> Phrases:
         """Returns a recording's phrases. It queues one excerpt a thread, so callers take turns."""
@@ -108,6 +109,9 @@ class Diarizer:
     def close(self) -> None:
         for pool in (self._live, self._bulk):
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _note_model(self, networks: SpeakerNetworks) -> None:
+        self._model, self._size = networks.embedder.id, networks.embedder.size
 
     def _start(
         self, excerpt: AudioExcerpt, loaded: SpeakerNetworks, pool: ThreadPoolExecutor

@@ -8,6 +8,8 @@ from typing import Any
 class Residency:
     """Keeps a model loaded while it is used. This base is for a model that always is."""
 
+    worker: Any = None  # what `use` yields, while the model is loaded
+
     @property
     def is_loaded(self) -> bool:
         return True

@@ -113,6 +113,19 @@ def test_a_print_from_one_upload_names_its_speaker_in_another(http, caplog):
     assert "voiceprint" not in caplog.text
 
 
+def test_a_batch_takes_prints_and_returns_them(tmp_path):
+    audio = base64.b64encode(sound_file(talk(CY, BO))).decode()
+    body = {"file_url": f"data:audio/wav;base64,{audio}", "voice_prints": True}
+    body |= {"known_speaker_names": ["Li, Ann"], "known_speaker_references": [PRINT_1]}
+    line = {"custom_id": "a", "method": "POST", "url": "/v1/audio/transcriptions", "body": body}
+    (source := tmp_path / "in.jsonl").write_text(json.dumps(line))
+    paths = "-i", str(source), "-o", str(results := tmp_path / "out.jsonl")
+    with fakes.installed():
+        assert main(["run-batch", *paths, "--speech-model", fakes.speech_model()]) == 0
+    prints = json.loads(results.read_text())["response"]["body"]["voice_prints"]
+    assert list(prints) == ["Li, Ann", "A"] and all(map(VoicePrint.decode, prints.values()))
+
+
 def test_samples_and_prints_mix_and_a_name_may_have_several(http):
     ann, bo = prints_of(http, ANN, BO)
     sample = f"data:audio/wav;base64,{base64.b64encode(sound_file(talk(CY))).decode()}"
@@ -202,6 +215,16 @@ def test_a_session_refuses_another_model_s_print_before_and_after_the_model_load
         assert "speaker model ffff" in said(socket, ANN)["error"]["message"]
         assert until(socket, COMPLETED)["transcript"] == TEXT
         assert "speaker model ffff" in update(socket, **known)["error"]["message"]
+
+
+def test_after_an_eager_start_a_session_refuses_another_model_s_print_at_once():
+    other = VoicePrint("f" * 12, voice(*range(8))).encode()
+    with (
+        fakes.client(diarization="eager") as http,
+        http.websocket_connect("/v1/realtime?intent=transcription") as socket,
+    ):
+        refused = update(socket, known_speaker_names=["Ann"], known_speaker_references=[other])
+    assert "speaker model ffff" in refused["error"]["message"]
 
 
 def test_the_transcriber_takes_prints_for_recordings_and_live():
@@ -298,8 +321,10 @@ def test_the_file_opens_as_editors_and_spreadsheets_save_it(tmp_path, text, name
         (FILE_1.replace("Speaker 1", "").encode(), "line 3: Put a name"),
         (FILE_1.replace("Speaker", "Åsa").encode("cp1252"), "save it as UTF-8"),
         (b"Shopping list", "line 1: It has no voice print"),
+        (f"Monday.M4A\t{PRINT_1}\tAnn".encode(), "line 1: A note comes before"),
+        (f"Ann,monday.wav,{PRINT_1}".encode(), "line 1: A note comes before"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, data, cause):
     (tmp_path / "file").write_bytes(data)

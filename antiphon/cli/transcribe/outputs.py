@@ -17,7 +17,7 @@ _SUFFIXES = """
     mov mp2 mp3 mp4 mpeg mpg mpga mts mxf oga ogg ogv opus rf64 sph spx ts w64 wav wave weba webm
     wma wmv wv
 """
-_MEDIA = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+MEDIA_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
 
 
 def find_recordings(paths: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
@@ -49,7 +49,9 @@ def name_outputs(recordings: Mapping[Path, Path], folder: Path | None) -> dict[P
     stems_in = functools.cache(_stems_in)
     wanted = {}
     for file, relative in recordings.items():
-        plain = file.suffix.lower() in _MEDIA and stems_in(file.parent)[_folded(file.stem)] < 2
+        plain = (
+            file.suffix.lower() in MEDIA_SUFFIXES and stems_in(file.parent)[_folded(file.stem)] < 2
+        )
         place = folder / relative.parent if folder else file.parent
         wanted[file] = place / (file.stem if plain else file.name)
 
@@ -105,7 +107,7 @@ def _stems_in(folder: Path) -> Counter[str]:
 
 
 def _is_media(file: Path) -> bool:
-    return file.suffix.lower() in _MEDIA and not file.name.startswith(".")
+    return file.suffix.lower() in MEDIA_SUFFIXES and not file.name.startswith(".")
 
 
 def _is_output(file: Path) -> bool:

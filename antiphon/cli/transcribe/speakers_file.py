@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from antiphon.asr.segments import Segment, TimedWord, Transcript
-from antiphon.cli.transcribe.outputs import write_atomically
+from antiphon.cli.transcribe.outputs import MEDIA_SUFFIXES, write_atomically
 from antiphon.config.transcription import MAX_NAMES, SPEAKER_NAME_RULE, is_speaker_name
 from antiphon.diarize.prints import PREFIX, VoicePrint
 from antiphon.errors import StartupError
@@ -98,6 +98,8 @@ def _speaker_in(line: str) -> tuple[str, str] | None:
             return None
         raise ValueError("It has no voice print. To make it a comment, start it with #.")
     name, text = _unquoted(match[1]), match[2]
+    if MEDIA_SUFFIXES.intersection(re.findall(r"\.\w+\b(?!\.)", name.lower())):
+        raise ValueError("A note comes before the voice print. Put the name there, and it alone.")
     if not is_speaker_name(name):
         raise ValueError(f"Put a name before the voice print. {SPEAKER_NAME_RULE}")
     VoicePrint.decode(text)
