@@ -113,12 +113,13 @@ def test_a_stream_does_not_take_its_own_dropped_final_for_a_crowd():
     player = Player()
 
     def feed(samples):
-        player.state.feed(samples, 0)
+        player.now += len(samples) / 16_000
+        player.state.feed(samples, player.now)
         while job := player.state.awaited:
-            player.state.finish(job, player._outcome(job), 0)
+            player.state.finish(job, player._outcome(job), player.now)
         return [job for job in player.state.background_jobs if isinstance(job, DecodeJob)]
 
-    [guess] = feed(fakes.tones("the quick", 0.35))
+    [guess] = feed(fakes.tones("the", 0.3))
     player.model.passes_open[Urgency.FINAL] = 1
     [partial] = feed(fakes.hum("brown fox"))
     assert guess.speculative and partial.options.partial
