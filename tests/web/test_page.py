@@ -125,3 +125,19 @@ def test_a_tab_that_cannot_keep_its_work_says_so_and_asks_before_it_is_left(page
 def test_a_voice_that_names_no_language_is_not_taken_for_a_server_that_is_down(visit, fake_url):
     voices = visit("talk", fake_url).get_by_label("Voice").locator("option")
     expect(voices).to_have_text(["Automatic voice", "hum (Unknown language)"])
+
+
+def test_the_status_line_shows_a_download_and_the_page_does_not_wait_for_it(page, visit, fake_url):
+    status = {"state": "downloading", "progress": 0.4, "message": "40%"}
+    cards = [
+        {"id": "a/tones", "kind": "speech", "languages": ["en"], "status": {"state": "ready"}},
+        {"id": "kokoro", "kind": "voice", "status": status},
+    ]
+    page.route("**/v1/models", lambda route: route.fulfill(json={"data": cards}))
+    page.route("**/v1/audio/voices", lambda _: None)  # it would wait for the download
+    visit("upload", fake_url)
+    strip = page.locator("#status")
+    expect(strip).to_contain_text("kokoro (40% downloaded)")
+    expect(strip).to_contain_text("Ready")
+    status |= {"state": "failed", "progress": None}
+    expect(strip).to_contain_text("kokoro (failed)")

@@ -120,6 +120,8 @@ def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(
     drop(page, {"cat.png": b"a picture"})
     expect(panel.get_by_role("alert")).to_contain_text("left out cat.png")
     relay.cut()
+    # The relay still accepts a connection, so a part of the file might be sent before it closes.
+    page.route("**/v1/audio/*", lambda route: route.abort("connectionrefused"))
     panel.get_by_label("Language").select_option(label="English")
     button(panel, "Transcribe again").click()
     button(panel, "Try again").click()
@@ -127,6 +129,7 @@ def test_each_of_several_files_is_kept_through_a_picture_a_failure_and_a_reload(
     expect_words(panel.get_by_role("list"), "thank you very much")
 
     relay.mend()
+    page.unroute("**/v1/audio/*")
     page.reload()
     panel.get_by_label("Transcripts").select_option(label="1. door.wav")
     expect_words(panel.get_by_role("list"), "please close the door")
