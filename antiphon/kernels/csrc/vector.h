@@ -76,8 +76,8 @@ INLINE Floats load_some(const float *from, int64_t count, float filler) {
 
 INLINE void save_some(float *to, int64_t count, Floats x) {
     if (count >= LANES) return save(to, x);
-    Floats copy = x;
-    memcpy(to, &copy, count * sizeof(float));
+    UNROLL for (int i = 0; i < LANES; i++)
+        if (i < count) to[i] = x[i];
 }
 
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
