@@ -183,6 +183,7 @@ I spent four fifty yesterday.
 The stock closed at twelve fifty.
 Lunch was eighteen fifty.
 It went from twelve fifty to thirteen twenty.
+42. 41, 42, 43, 44, 45. 46 47 48, 49.
 We leave at nineteen thirty, or at fourteen hundred hours.
 They lost twenty seventeen.
 He won six four, six three, seven five.

@@ -123,6 +123,9 @@ def _is_enumeration(cursor: Cursor, groups: Groups) -> bool:
     """Whether the speaker counts, or lists several numbers."""
     end, gaps = groups[-1].end, {group.gap for group in groups[1:]}
     steps = {b.value - a.value for a, b in itertools.pairwise(groups)}
+    values = [group.value for group in groups]
+    if any(v > 9 and values[i : i + 4] == [*range(v, v + 4)] for i, v in enumerate(values)):
+        return True
     if len(groups) > 2 and len(steps) == 1 and steps != {0}:
         if max(group.value for group in groups) > 9:
             return True
