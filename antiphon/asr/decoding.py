@@ -19,6 +19,7 @@ from antiphon.asr.transcript import Hypothesis, confidence
 from antiphon.audio.vad import FRAME
 
 _SURE = 0.9  # the confidence of words that would come out the same in any context
+_LIKELY = 0.5  # the confidence below which words are more often wrong than right
 _PIECE_SECONDS, _PHRASE_SECONDS = 6.0, 2.0
 
 
@@ -61,8 +62,9 @@ class Decoding:
         needs_context = better.lengths != context.lengths and confidence(first.words) < _SURE
         if best is not member or needs_context:
             second = await self._pass(best, stretch, language, prior._replace(context=better))
-            lost_words = not second.words and confidence(first.words) >= member.min_confidence
-            first = first if lost_words and best is member else second
+            is_worse = not second.words or confidence(second.words) < _LIKELY
+            stands = best is member and confidence(first.words) >= member.min_confidence
+            first = first if stands and is_worse else second
         return await self._repaired(stretch, first, best, state, better)
 
     async def _run_large(self, stretch: Stretch, state: LanguageState) -> Decoded:

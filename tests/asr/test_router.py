@@ -109,6 +109,15 @@ async def test_only_a_brief_sound_far_below_the_voice_is_line_noise(loudness, bu
     assert [word.text.strip() for word in decoded.words] == (text.split() if kept else [])
 
 
+async def test_sure_words_stand_against_a_doubtful_pass_with_context():
+    def fault(_, run):
+        return written("This.", -0.8) if any(run.prior.context.lengths) else written("Yes.", -0.15)
+
+    router = Router([Scripted("narrow", ["en"], fault, uses_context=True)])
+    decoded = await router.decode(stretch_of(fakes.hum("the")), Options(), Prior())
+    assert [word.text for word in decoded.words] == [" Yes."] and router.members[0].passes[1:]
+
+
 class TestWithALargeModel:
     """The quick model names the language, and the large one writes what the first cannot."""
 
