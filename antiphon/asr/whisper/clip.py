@@ -20,6 +20,7 @@ from antiphon.engine.messages import Generate, Probe, Sampling, Tokens, Urgency
 
 _TOKENS_PER_SECOND = 25  # more than anyone says, in any script
 _POSITION_SECONDS = POSITION / SAMPLE_RATE
+_WORD_SECONDS = 0.5
 
 
 class Clips:
@@ -97,7 +98,11 @@ class Clip:
             words.append(dataclasses.replace(word, start=start, end=end))
             first += len(word.pieces)
         times = tuple((a * _POSITION_SECONDS, b * _POSITION_SECONDS) for a, b in runs(attended))
-        return dataclasses.replace(hypothesis, words=tuple(words), covered=times)
+        # The attention for such a word went to its punctuation, though the word was said there.
+        times += tuple(
+            (w.start, w.start + _WORD_SECONDS) for w in words if w.start and w.start == w.end
+        )
+        return dataclasses.replace(hypothesis, words=tuple(words), covered=tuple(sorted(times)))
 
     def command(self, options: Options, draft: Sequence[int] = ()) -> Generate:
         """Return the request that `decode` sends, with Whisper's own stop token and rules."""
