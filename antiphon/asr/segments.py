@@ -14,6 +14,7 @@ from antiphon.asr.transcript import AnyWord, Hypothesis, Piece, text_of, with_le
 Span = tuple[float, float]  # a start and an end, in seconds
 
 LONG_PAUSE = 3.0  # seconds between words that end a segment, even within a sentence
+_PAUSE = 1.0  # which ends one in text without full stops
 _LONGEST_WORD = 1.0  # seconds
 _LONGEST_SEGMENT = 15.0  # seconds
 MIN_GAP_SECONDS = 0.75  # of speech without words; the end of a long word may go uncovered for less
@@ -197,7 +198,9 @@ def _sentences(words: Sequence[TimedWord]) -> list[list[TimedWord]]:
 
 
 def _ends_segment(word: TimedWord, following: TimedWord) -> bool:
-    paused = following.start - word.end >= LONG_PAUSE
+    # Where a model writes no full stops, as is common in Chinese, only a pause shows an end.
+    pause = following.start - word.end
+    paused = pause >= LONG_PAUSE or (pause >= _PAUSE and not any(map(has_stop, word.decode.words)))
     return ends_sentence(word, following) or paused or _origin(word) != _origin(following)
 
 
@@ -228,5 +231,6 @@ def _merge_spans(speech: Sequence[Span], max_gap: float = 0.2) -> list[Span]:
     runs: list[Span] = []
     for start, end in speech:
         joined = runs and start - runs[-1][1] < max_gap + lag
-        runs.append((runs.pop()[0] if joined else start - lag, end))
+        first, last = runs.pop() if joined else (start - lag, end)
+        runs.append((first, max(last, end)))
     return runs
