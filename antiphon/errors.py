@@ -12,7 +12,11 @@ class StartupError(AntiphonError, ValueError):
     """A setting, a model or the machine keeps Antiphon from starting."""
 
 
-class Unobtainable(StartupError):
+class DownloadFailed(StartupError):
+    """A model's files did not come, though they may another time."""
+
+
+class Unobtainable(DownloadFailed):
     """A model is not in the cache, and this host cannot get it, as when it has no network."""
 
 

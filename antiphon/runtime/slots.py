@@ -12,7 +12,13 @@ from typing import Any
 
 from antiphon.engine.residency import Residency
 from antiphon.engine.worker import Worker
-from antiphon.errors import CacheUnwritable, ModelNotReady, ModelUnavailable, Unobtainable
+from antiphon.errors import (
+    CacheUnwritable,
+    DownloadFailed,
+    ModelNotReady,
+    ModelUnavailable,
+    Unobtainable,
+)
 from antiphon.models.files.progress import DownloadProgress
 from antiphon.runtime.specs import ModelSpec
 from antiphon.runtime.waiting import ModelScope, ModelStatus, current_scope
@@ -101,7 +107,7 @@ class ModelSlot(Residency):
         self.state = ModelState.UNAVAILABLE if is_lacking else ModelState.FAILED
         self.error = str(failure).removeprefix(f"cannot load {self.spec.id}: ").rstrip(".")
         self.failures += 1
-        if not is_lasting:
+        if isinstance(failure, DownloadFailed) and not is_lasting:
             self.retry_at = self.last_used + min(2 ** min(self.failures, 10), _MAX_BACKOFF_SECONDS)
 
     async def loaded_client(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors
 
-from antiphon.errors import CacheUnwritable, NotOnHub, StartupError, Unobtainable
+from antiphon.errors import CacheUnwritable, DownloadFailed, NotOnHub, StartupError, Unobtainable
 from antiphon.models.files.progress import current_download
 
 logger = logging.getLogger(__name__)
@@ -202,13 +202,13 @@ def _explained(name: str, error: Exception, revision: str | None) -> StartupErro
     elif status in (401, 403, 404):
         cause = "there is no such folder, and the hub offers no such model; check the name"
     elif status:
-        kind, cause = StartupError, f"the hub answers with the status {status}"
+        kind, cause = DownloadFailed, f"the hub answers with the status {status}"
     elif isinstance(error, errors.IncompleteSnapshotError):
         kind, cause = Unobtainable, "its download was cut short, and the hub cannot be reached"
     elif isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
-        kind, cause = CacheUnwritable if error.errno in _NO_ROOM else StartupError, error.strerror
+        kind, cause = CacheUnwritable if error.errno in _NO_ROOM else DownloadFailed, error.strerror
     elif (progress := current_download.get()) and progress.total:
-        kind, cause = StartupError, "its download broke off; check the network"
+        kind, cause = DownloadFailed, "its download broke off; check the network"
     else:
         kind, cause = Unobtainable, "it is not in the cache and the hub cannot be reached"
     return kind(
