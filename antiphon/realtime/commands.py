@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from antiphon.asr.live.events import StreamConfig
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
-from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import describe
 
 Event = dict[str, Any]  # as on the wire
@@ -154,9 +153,6 @@ class Outputs:
     def emit(self, type: str, **fields: Any) -> None:
         """Send an event in OpenAI's dialect."""
         self.events.append({"type": type, "event_id": new_id("event"), **fields})
-
-    def emit_model_status(self, status: ModelStatus) -> None:
-        self.emit("antiphon.model_status", **status._asdict())
 
     def emit_error(self, error: Exception, cause: Event | None = None) -> None:
         """Send an error, with the id of the client's event that was its `cause`."""

@@ -122,13 +122,16 @@ def test_a_session_is_told_keeps_its_audio_and_goes_on(hub, large):
         def next_of(type):
             return next(event for event in iter(socket.receive_json, None) if event["type"] == type)
 
+        def next_status():
+            return wire.validated(next_of("rate_limits.updated"))["model_status"]
+
         socket.send_json({"type": "session.update", "session": settings})
         append = {"type": "input_audio_buffer.append", "audio": base64.b64encode(audio).decode()}
         socket.send_json(append)
-        while (told := next_of("antiphon.model_status"))["progress"] != 0.5:
+        while (told := next_status())["progress"] != 0.5:
             assert told["model"] == "large"
         hub.released.set()
-        while next_of("antiphon.model_status")["state"] != "ready":
+        while next_status()["state"] != "ready":
             pass
         assert [next_of(wire.COMPLETED)["transcript"] for _ in range(2)] == [FOX, "lazy dog"]
 

@@ -125,7 +125,7 @@ class VllmDialect(Dialect):
             self._buffered += audio
 
     def on_model_status(self, status: ModelStatus) -> None:
-        self._out.emit_model_status(status)
+        self._out.events.append({"type": "antiphon.model_status", "model_status": status._asdict()})
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         # Nothing on the wire says which run an event belongs to, so runs must not overlap.

@@ -261,7 +261,8 @@ class OpenAIDialect(Dialect):
     # From the models
 
     def on_model_status(self, status: ModelStatus) -> None:
-        self._out.emit_model_status(status)
+        """Use one of OpenAI's events, since its Agents SDK takes any other for an error."""
+        self._out.emit("rate_limits.updated", rate_limits=[], model_status=status._asdict())
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         match event:

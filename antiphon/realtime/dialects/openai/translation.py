@@ -149,7 +149,8 @@ class TranslationDialect(Dialect):
         self._out.asr_commands.append(Feed(audio, format, self._setup.stream_config))
 
     def on_model_status(self, status: ModelStatus) -> None:
-        self._out.emit_model_status(status)
+        self._emit_session("session.updated")
+        self._out.events[-1]["model_status"] = status._asdict()
 
     def on_asr_event(self, event: translated.StreamEvent, channel: int = 0) -> None:
         match event:
