@@ -99,7 +99,7 @@ def running(*more):
     with scripted_server() as brain:
         brain.script = _reply
         flags = ["--port", "0", "--chat-url", brain.url, "--speech-model", "openai/whisper-base"]
-        command = [SERVER_PYTHON, "-m", "antiphon", "serve", *flags, *more]
+        command = [SERVER_PYTHON, "-m", "antiphon", "serve", "--eager-models", *flags, *more]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 ready = next(filter(None, (re.search(r"Open (\S+)", s) for s in process.stdout)))
