@@ -24,7 +24,7 @@ RUNS = {
     "turbo": (f"clips --count 8 --model {TURBO} --same-weights", "faster-whisper"),
     "interfaces": ("interfaces", "Peer"),
     "live": ("live commit pause --count 8", "P"),
-    "crowd": ("crowd --runs 3", "P"),
+    "crowd": ("crowd --runs 2", "P"),
     "voice": ("voice", "P"),
     "kokoro": ("kokoro", "ONNX Runtime"),
     "chat": ("chat", "llama.cpp"),

@@ -80,17 +80,16 @@ class Identifier:
         ):
             return state
         if (span := _span(stretch)) not in self._verdicts:
-            leaning = before.updated(among, *text)
             try:
-                self._verdicts[span] = await self._large_pass(self.large, stretch, leaning)
+                self._verdicts[span] = await self._large_pass(self.large, stretch, state)
             except ModelNotReady as error:  # a failed load must not fail the primary's languages
                 is_failed = error.code != "model_loading" and self.large.residency.is_available
                 if not is_failed or self._lacking(state.probs) > 0.5:
                     raise
                 return state
-        verdict = self._verdicts[span].language_probs or sound
         # It is asked only when there is cause, so it counts in full even for a word.
-        return before.updated(among, *text, sound_evidence(verdict, _EXCERPT_SECONDS))
+        verdict = sound_evidence(self._verdicts[span].language_probs or sound, _EXCERPT_SECONDS)
+        return before.updated(among, *text, *_weighed(sound, stretch), verdict)
 
     def verdict(self, stretch: Stretch, language: str) -> Hypothesis | None:
         """Return the large model's words, if it has been asked and chose this language."""

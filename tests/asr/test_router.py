@@ -141,6 +141,16 @@ class TestWithALargeModel:
         [(writer, language)] = await decode(router)
         assert (language, writer == "large", len(large.passes)) == (spoken, spoken == "ja", 1)
 
+    async def test_its_guess_does_not_outweigh_the_quick_model(self):
+        def unsure(_):
+            return {"en": 0.45, "de": 0.45, "ja": 0.1}
+
+        def guess(_):
+            return {"en": 0.1, "de": 0.0, "ja": 0.6}
+
+        router = self.trio(unsure, guess, fault=lambda *_: GARBLED)
+        assert "large" not in dict(await decode(router)) and router.members[1].passes
+
     async def test_the_quick_model_never_fills_its_gaps(self):
         router = self.trio(sounds_like("ja"), sounds_like("ja"))
         router.members[1].fault = lambda *_: ()
