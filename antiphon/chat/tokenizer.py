@@ -17,6 +17,7 @@ from antiphon.chat.parser import MARKERS
 from antiphon.engine.structured.matcher import matcher_server
 from antiphon.errors import RequestError, StartupError
 from antiphon.isolation.fork_server import ForkServer
+from antiphon.models.device.background import give_way
 
 # Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
 _CHARACTERS_ALWAYS_TRIED = 2**21
@@ -43,14 +44,18 @@ class Tokenizer:
         try:
             load: Any = transformers.AutoTokenizer.from_pretrained
             self.pretrained = load(folder, trust_remote_code=trust_remote_code)
+            give_way()  # as each of these steps holds the GIL
             self._backend = copy.copy(self.pretrained.backend_tokenizer)
             self._backend.no_truncation()
             self._backend.no_padding()
+            give_way()
             self.guidance = llguidance.LLTokenizer(
                 self._backend.to_str(),
                 max(vocab_size, len(self.pretrained)),
                 list(eos_tokens) or self.pretrained.eos_token_id,
+                slices=[],  # which only speed up masks, and those are the forks' work
             )
+            give_way()
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise StartupError(f"cannot load the tokenizer in {folder}: {cause}") from None

@@ -18,6 +18,7 @@ from antiphon.engine.scheduling.model_scheduler import Capacity
 from antiphon.engine.structured.grammar import Grammars
 from antiphon.engine.structured.matcher import matcher_server
 from antiphon.engine.worker import Worker
+from antiphon.models.device.background import give_way
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import read_settings
 from antiphon.models.llama import Llama, read_config
@@ -38,6 +39,7 @@ class TextWorker(Worker):
         check_divisible(config, args.tensor_parallel_size, args.pipeline_parallel_size)
         tokenizer_folder = _own_tokenizer(args) or folder
         tokenizer = _tokenizer(tokenizer_folder, args)
+        give_way()  # as that has held the GIL
         ends = _end_tokens(folder, config, tokenizer)
 
         self._followers = followers = None
@@ -48,6 +50,7 @@ class TextWorker(Worker):
             model = loading.chat_model(config, platform, followers.shard if followers else WHOLE)
             capacity = _capacity(args, config, model)
             grammars = _grammars(tokenizer, model.vocab_size, ends, capacity.rows)
+            give_way()
             adapters = Adapters(model.weights, args) if args.enable_lora else None
             if followers:
                 followers.call("start", [capacity.blocks], lambda: model.weights.load(source))
