@@ -143,10 +143,10 @@ class TestWithALargeModel:
 
     async def test_its_guess_does_not_outweigh_the_quick_model(self):
         def unsure(_):
-            return {"en": 0.45, "de": 0.0, "ja": 0.03}
+            return {"en": 0.45, "de": 0.0, "ja": 0.1}
 
         def guess(_):
-            return {"en": 0.1, "de": 0.0, "ja": 0.3}
+            return {"en": 0.1, "de": 0.0, "ja": 0.2}
 
         router = self.trio(unsure, guess, fault=lambda *_: GARBLED)
         assert "large" not in dict(await decode(router)) and router.members[1].passes
