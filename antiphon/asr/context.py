@@ -18,7 +18,7 @@ from antiphon.audio.vad import FRAME
 
 _SECONDS = 6.0  # of speech that a model should get, in a stretch and its context together
 _PADDING = frames(0.25)  # of the silence on either side of speech
-_ENOUGH_SECONDS = 2.0  # of speech, from which a model can mostly tell the voice and the line
+_PRIMED_SECONDS = 2.0  # until a speaker has said so much, the primer is added
 _ONE_WORD_SECONDS = 0.6
 LINE_NOISE = 10 ** (-35 / 20)  # of the speaker's level; a whisper is louder
 _LINE_NOISE_SECONDS = 1.0
@@ -60,14 +60,11 @@ class SpeechHistory:
         It helps most before the stretch. But a model then takes a lone word for an item of a list,
         and guesses the next one, and another voice there can drown the stretch out. So for a lone
         word it goes after the stretch, as the primer always does.
-
-        A first pass is not `primed`, and gets context only if it cannot do without. Its words
-        stand if they are sure.
         """
-        if not is_short(stretch) or (not primed and stretch.spoken >= _ENOUGH_SECONDS):
+        if not is_short(stretch):
             return SpeechContext()
         own, primer = self._samples_in(language)[-_samples(_SECONDS - stretch.spoken) :], NO_SAMPLES
-        if primed and language == "en" and len(own) < _samples(_ENOUGH_SECONDS - stretch.spoken):
+        if primed and language == "en" and len(own) < _samples(_PRIMED_SECONDS - stretch.spoken):
             primer = _primer() * np.float32(stretch.level)
         if stretch.spoken < _ONE_WORD_SECONDS or not self.last_word:
             return SpeechContext(after=np.concatenate([own, primer]))

@@ -16,7 +16,7 @@ from antiphon.asr.router import Router
 from antiphon.asr.transcript import text_of
 from antiphon.engine.messages import Urgency
 from tests import fakes
-from tests.asr.scripted import FOX, Scripted, written
+from tests.asr.scripted import FOX, Scripted
 from tests.support import silence
 
 TURNS = StreamConfig(TurnDetection(), language="en")
@@ -88,13 +88,12 @@ def test_a_turn_s_context_is_the_speech_before_it_without_the_pauses_and_is_boun
     assert max(len(run.prior.history.samples) for run in player.final_passes) == 6 * 16_000
 
 
-@pytest.mark.parametrize(("logprob", "contexts"), [(-0.01, [False]), (-0.15, [False, True])])
-def test_a_sentence_gets_its_context_only_if_it_is_unsure_alone(logprob, contexts):
-    player = Player(fault=lambda words, _: written(text_of(words), logprob))
+def test_a_sentence_gets_its_context_even_if_it_would_be_sure_alone():
+    player = Player()
     player.play(fakes.hum(FOX), silence(2))
     earlier = len(player.final_passes)
     player.play(fakes.hum(FOX), silence(2))
-    assert [any(run.prior.context.lengths) for run in player.final_passes[earlier:]] == contexts
+    assert [any(run.prior.context.lengths) for run in player.final_passes[earlier:]] == [True]
 
 
 def test_beside_other_streams_partials_come_only_at_checkpoints_or_when_words_are_overdue():
