@@ -76,6 +76,23 @@ class BaseTranscription(ABC):
         return self.transcript
 
 
+class RewrittenTranscription(BaseTranscription):
+    """Another transcription, with the segments that a subclass writes in place of its own."""
+
+    def __init__(self, original: BaseTranscription) -> None:
+        self.audio = original.audio
+        self._original = original
+        self._segments: list[Segment] = []
+
+    @property
+    def seconds_decoded(self) -> float:
+        return self._original.seconds_decoded
+
+    @property
+    def transcript(self) -> Transcript:
+        return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
+
+
 class Transcription(BaseTranscription):
     """Transcribes a recording whose channels are mixed to one."""
 

@@ -1,33 +1,23 @@
 """Formats a recording's transcript while it is being made."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import AsyncGenerator, Sequence
 
-from antiphon.asr.recordings import BaseTranscription, Progress
-from antiphon.asr.segments import Segment, TimedWord, Transcript, has_stop, segments_of
+from antiphon.asr.recordings import BaseTranscription, Progress, RewrittenTranscription
+from antiphon.asr.segments import Segment, TimedWord, has_stop, segments_of
 from antiphon.config.transcription import SpeechOptions
 from antiphon.errors import AntiphonError
 from antiphon.formatting.formatter import WordFormatter
 
 
-class FormattedTranscription(BaseTranscription):
+class FormattedTranscription(RewrittenTranscription):
     """A segment whose last words may go on in the next stretch is reported with that stretch."""
 
     def __init__(self, original: BaseTranscription, options: SpeechOptions) -> None:
-        self.audio = original.audio
-        self._original, self._formatter = original, WordFormatter[TimedWord](options)
-        self._segments: list[Segment] = []
+        super().__init__(original)
+        self._formatter = WordFormatter[TimedWord](options)
         self._open: list[TimedWord] = []  # the settled words of that segment
-
-    @property
-    def seconds_decoded(self) -> float:
-        return self._original.seconds_decoded
-
-    @property
-    def transcript(self) -> Transcript:
-        return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
 
     async def progress(self) -> AsyncGenerator[Progress, None]:
         done, reached, failure = 0.0, 0.0, None

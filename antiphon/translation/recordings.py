@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator
 
-from antiphon.asr.recordings import BaseTranscription, Progress
-from antiphon.asr.segments import Segment, Transcript
+from antiphon.asr.recordings import BaseTranscription, Progress, RewrittenTranscription
+from antiphon.asr.segments import Segment
 from antiphon.engine.messages import Urgency
 from antiphon.translation.plan import is_in
 from antiphon.translation.timing import translated
@@ -14,25 +14,16 @@ from antiphon.translation.translator import Translator, Untranslatable
 _ENOUGH_WORDS = 50  # to tell that a recording is not worth going on with
 
 
-class Translation(BaseTranscription):
+class Translation(RewrittenTranscription):
     """A segment that fails stays as it was spoken, and is marked. If most do, the whole fails."""
 
     def __init__(
         self, original: BaseTranscription, translator: Translator, urgency: Urgency
     ) -> None:
-        self.audio = original.audio
-        self._original, self._translator, self._urgency = original, translator, urgency
-        self._segments: list[Segment] = []
+        super().__init__(original)
+        self._translator, self._urgency = translator, urgency
         self._words = self._words_left = 0
         self._failure: Untranslatable | None = None
-
-    @property
-    def seconds_decoded(self) -> float:
-        return self._original.seconds_decoded
-
-    @property
-    def transcript(self) -> Transcript:
-        return dataclasses.replace(self._original.transcript, segments=tuple(self._segments))
 
     async def progress(self) -> AsyncGenerator[Progress, None]:
         """Whole segments, with the tokens that were heard for them."""
