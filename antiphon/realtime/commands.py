@@ -13,6 +13,8 @@ from antiphon.runtime.wire import describe
 Event = dict[str, Any]  # as on the wire
 Message = Mapping[str, Any]  # as in chat completions
 
+DTMF = "input_audio_buffer.dtmf_event_received"  # the type of the event for a key of a telephone
+
 
 class PcmFormat(NamedTuple):
     rate: int

@@ -1,4 +1,4 @@
-"""A link carries a session's frames, over a WebSocket or a WebRTC call."""
+"""A link carries a session's frames, over a WebSocket or a call."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -6,10 +6,18 @@ from typing import Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from antiphon.errors import RequestError
+
 UNREAD = "The client does not read its events (--max-unsent-bytes)."
 
 
+def no_transfer() -> RequestError:
+    return RequestError("Only a telephone call can be transferred.", code="not_supported")
+
+
 class Link(Protocol):
+    can_transfer: bool = False
+
     def frames(self) -> AsyncGenerator[str | bytes, None]:
         """Yield frames until the caller leaves. A `RequestError` ends the session for its cause."""
 
@@ -18,8 +26,12 @@ class Link(Protocol):
     async def close(self, code: int, reason: str = "") -> None:
         """End the connection with a WebSocket close code."""
 
+    async def transfer(self, uri: str) -> None:
+        """Hand the caller over to a number or a URI. After a `RequestError` the call goes on."""
+        raise no_transfer()
 
-class SocketLink:
+
+class SocketLink(Link):
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
 

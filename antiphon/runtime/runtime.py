@@ -46,7 +46,7 @@ class Runtime(Models):
         self.frame_spool = FrameSpool(settings.sessions.max_spooled_bytes)
         self.responses = NoStore() if self.replicated else ResponseStore()
         self.spoken_replies = TenantStore[Any](_SPOKEN_REPLY_BYTES)
-        self.calls: dict[str, Any] = {}  # the open WebRTC calls, by id
+        self.calls: dict[str, Any] = {}  # those that ring or are open, by id
         super().__init__(settings, specs)
         with self._resources as stack:
             client, locate = ControlClient(self.engine.control), settings.controls.allowed_folder

@@ -13,12 +13,13 @@ import aiortc
 import av
 from aiortc.rtp import RtpPacket
 
-from antiphon.audio.opus import PacketEncoder
+from antiphon.audio import opus
 from antiphon.config.calls import CallArgs
 from antiphon.errors import RequestError
+from antiphon.realtime.calls.line import Line, next_tick
+from antiphon.realtime.calls.microphone import Microphone
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.webrtc.ice import IceAgent
-from antiphon.realtime.webrtc.microphone import Microphone
 from antiphon.realtime.webrtc.offer import prepare, refusal, without_own_mids
 
 PLAYED = PcmFormat(24_000)
@@ -26,12 +27,9 @@ _FRAME_SECONDS = 0.04  # twice the usual, as a packet costs aiortc more than its
 _FRAME_BYTES = round(2 * PLAYED.rate * _FRAME_SECONDS)
 _MAX_LATE = 0.2  # seconds that are made up for by sending faster
 _MAX_OVERDRAWN = 2**20  # bytes of unfinished messages, beyond SCTP's window
+_DTX_BYTES = 2  # the longest packet with which Opus says that it leaves a pause out
+_FLUSH_SECONDS = 1.0
 _EVENTS = "oai-events"
-
-
-def next_tick(period: float) -> float:
-    """Return the next multiple of `period`. Calls share ticks, as waking the loop is costly."""
-    return (time.monotonic() // period + 1) * period
 
 
 class _OutputTrack(aiortc.MediaStreamTrack):
@@ -42,7 +40,7 @@ class _OutputTrack(aiortc.MediaStreamTrack):
     def __init__(self, take: Callable[[int], bytes]) -> None:
         super().__init__()
         self._take, self._due = take, 0.0
-        self._encoder = PacketEncoder(PLAYED.rate, _FRAME_SECONDS)
+        self._encoder = opus.PacketEncoder(PLAYED.rate, _FRAME_SECONDS)
 
     async def recv(self) -> "av.Packet[Any]":
         now = time.monotonic()
@@ -52,16 +50,11 @@ class _OutputTrack(aiortc.MediaStreamTrack):
         return self._encoder.encode(self._take(_FRAME_BYTES).ljust(_FRAME_BYTES, b"\0"))
 
 
-class Peer:
-    """A connection. `take` gives the bytes to play, and `deliver` gets events and audio."""
+class Peer(Line):
+    input, output, tick_seconds = PcmFormat(opus.RATE), PLAYED, 0.08
 
-    def __init__(
-        self,
-        args: CallArgs,
-        take: Callable[[int], bytes],
-        deliver: Callable[[str | bytes], None],
-    ) -> None:
-        self._args, self._deliver, self._made_at = args, deliver, time.monotonic()
+    def __init__(self, args: CallArgs) -> None:
+        self._args, self._made_at = args, time.monotonic()
         servers = [
             aiortc.RTCIceServer(url, args.webrtc_turn_username, args.webrtc_turn_password)
             for url in args.webrtc_ice_servers
@@ -70,11 +63,11 @@ class Peer:
         self._connection = aiortc.RTCPeerConnection(
             aiortc.RTCConfiguration(iceServers=servers, bundlePolicy=bundled)
         )
-        audio = self._connection.addTransceiver(_OutputTrack(take))
+        audio = self._connection.addTransceiver(_OutputTrack(lambda size: self.take(size)))
         codecs = aiortc.RTCRtpSender.getCapabilities("audio").codecs
         audio.setCodecPreferences([each for each in codecs if each.mimeType == "audio/opus"])
         self._ice = IceAgent(audio.sender.transport.transport._connection, args)
-        self._microphone, self._received = Microphone(), b""
+        self._microphone, self._received = Microphone(opus.PacketDecoder(), self.input), b""
         # aiortc's own adds 80 ms to every turn, and 320 ms after a lost packet.
         audio.receiver._RTCRtpReceiver__jitter_buffer = self  # type: ignore[attr-defined]
         self._channel: aiortc.RTCDataChannel | None = None
@@ -97,7 +90,6 @@ class Peer:
 
     @property
     def is_gone(self) -> bool:
-        """Whether the caller has hung up, never came, has fallen silent or breaks the rules."""
         sctp, channel = self._connection.sctp, self._channel
         state = self._connection.connectionState
         alive_at = self._ice.received_at if state == "connected" else self._made_at
@@ -114,7 +106,6 @@ class Peer:
         return self._channel.bufferedAmount if self._channel else sum(map(len, self._early))
 
     def send(self, event: str) -> bool:
-        """Send an event. Returns False if it is longer than the caller accepts."""
         if self._channel and self._channel.readyState == "open":
             try:
                 self._channel.send(event)
@@ -128,13 +119,21 @@ class Peer:
         """Deliver the audio so far. Recognizing several packets costs little more than one."""
         audio, self._received = self._received + self._microphone.tick(time.monotonic()), b""
         if audio:
-            self._deliver(audio)
+            self.deliver(audio)
 
     def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[Any]]:
         """Take a packet in the place of aiortc's jitter buffer, and leave it nothing to decode."""
         now = time.monotonic()
+        self._microphone.skips_pauses |= 0 < len(packet.payload) <= _DTX_BYTES
         self._received += self._microphone.push(packet.sequence_number, packet.payload, now)
         return False, []
+
+    async def flush(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                while self.unsent:  # noqa: ASYNC110 - it may never open, and has no event
+                    await asyncio.sleep(self.tick_seconds)
+        await asyncio.sleep(self.tick_seconds)
 
     async def close(self) -> None:
         with contextlib.suppress(ConnectionError):
@@ -160,4 +159,4 @@ class Peer:
     def _read(self, message: str | bytes) -> None:
         """Deliver a message as text, since some mobile libraries send their JSON as binary."""
         self.tick()  # a commit must follow its audio
-        self._deliver(message if isinstance(message, str) else message.decode(errors="replace"))
+        self.deliver(message if isinstance(message, str) else message.decode(errors="replace"))

@@ -43,7 +43,7 @@ class Agent:
         self._out = out
         self._conversation = conversation
         self._responses: list[Response] = []
-        self._user_speaks = False
+        self._user_speaks = self._user_dials = False
         self._response_due = False
         self._prepared: Reply | None = None
         self._warmed: ReplySpec | None = None
@@ -54,7 +54,7 @@ class Agent:
     @property
     def waiting(self) -> bool:
         """Whether it is the user's turn, and they have not taken it."""
-        busy = self._user_speaks or self._response_due or self._answering
+        busy = self._user_speaks or self._user_dials or self._response_due or self._answering
         return not busy and not self.playback.playing
 
     @property
@@ -115,6 +115,17 @@ class Agent:
 
     def speech_started(self) -> None:
         self._user_speaks = True
+        self._barge_in()
+
+    def keys_started(self) -> None:
+        self._user_dials = True
+        self._barge_in()
+
+    def keys_ended(self) -> None:
+        self._user_dials = False
+        self._response_due |= self._auto_responds
+
+    def _barge_in(self) -> None:
         if self.setup.vad and self.setup.vad.interrupt_response:
             self._note_interruption()
             self.playback.stop()
@@ -158,7 +169,8 @@ class Agent:
     def start_pending(self) -> None:
         """Start whatever has been waiting for a transcript or for its turn."""
         items = self._conversation.items
-        free = self._response_due and not self._user_speaks and not self._answering
+        busy = self._user_speaks or self._user_dials or self._answering
+        free = self._response_due and not busy
         if free and not any(item.pending for item in items):
             self._response_due = False
             if self.setup.converses and not self._resume():

@@ -1,30 +1,49 @@
-"""OpenAI's protocol in a WebRTC call: sound travels on tracks, and the server does the playing."""
+"""OpenAI's protocol in a call: sound travels on tracks, and the server does the playing."""
+
+import re
+import time
+from collections.abc import Callable
 
 from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Outputs, PcmFormat, Progress, Spoken
+from antiphon.realtime.commands import DTMF, Event, Outputs, PcmFormat, Progress, Spoken
 from antiphon.realtime.dialects.openai import schema
+from antiphon.realtime.dialects.openai.conversation import Item, ItemPart
 from antiphon.realtime.dialects.openai.dialect import OpenAIDialect
 from antiphon.realtime.dialects.openai.output_buffer import OutputAudioBuffer
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.runtime.wire import parse
 from antiphon.translation.live import StreamEvent
 
+_KEY_GAP_SECONDS = 2.0  # without a further key, after which the keys so far are a turn
+_MAX_KEYS = 64
+
 
 class CallDialect(OpenAIDialect):
-    """Reads binary frames as the caller's track, in the given `format`."""
+    """Reads binary frames as the caller's track, in the given `format`.
+
+    `clear_line` drops what the line holds of a reply, and returns its size.
+    """
 
     def __init__(
-        self, out: Outputs, id: str, setup: Setup, args: SessionArgs, format: PcmFormat
+        self,
+        out: Outputs,
+        id: str,
+        setup: Setup,
+        args: SessionArgs,
+        format: PcmFormat,
+        clear_line: Callable[[], int],
     ) -> None:
         super().__init__(out, id, setup, args)
         assert setup.capabilities.track
         self.output = OutputAudioBuffer(out, setup.capabilities.track)
-        self._format = format
+        self._format, self._clear_line = format, clear_line
+        self._keys, self._keys_due = "", 0.0  # and the seconds of input until they are a turn
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
         self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback()
+        self._handlers[DTMF] = self._press_key
 
     @property
     def session(self) -> Event:
@@ -38,6 +57,9 @@ class CallDialect(OpenAIDialect):
             self.append(frame, self._format)
         else:
             self.on_input_gap(self._format.seconds(frame))
+        self._keys_due -= self._format.seconds(frame)
+        if self._keys and self._keys_due <= 0:
+            self._commit_keys()
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         super().on_asr_event(event)
@@ -55,6 +77,26 @@ class CallDialect(OpenAIDialect):
         if response and isinstance(progress, Spoken):
             self.output.add(response, progress.audio)
 
+    def _press_key(self, event: Event) -> None:
+        key, vad = event.get("event"), self._setup.vad
+        if not (isinstance(key, str) and re.fullmatch("[0-9*#A-D]", key)):
+            message = "A key is one of 0 to 9, *, # and A to D."
+            raise RequestError(message, code="invalid_value", param="event")
+        self._out.emit(DTMF, event=key, received_at=int(time.time()))
+        if not self._keys:
+            self.agent.keys_started()
+            if vad and vad.interrupt_response:
+                self._stop_playback("turn_detected")
+        self._keys, self._keys_due = self._keys + key, _KEY_GAP_SECONDS
+        if key == "#" or len(self._keys) >= _MAX_KEYS:
+            self._commit_keys()
+
+    def _commit_keys(self) -> None:
+        part, self._keys = ItemPart("input_text", f"(Keypad: {self._keys})"), ""
+        self._conversation.add(Item(role="user", parts=[part]))
+        self.agent.keys_ended()
+        self.agent.start_pending()
+
     def _truncate_item(self, event: Event) -> None:
         """Truncate an item and stop its playback, as what leaves the history must not play."""
         playing = (item.id for response in self.output.responses for item in response.items)
@@ -67,7 +109,7 @@ class CallDialect(OpenAIDialect):
         for response in self.output.responses:
             if response.status == "in_progress":
                 self.agent.stop(response, reason)
-        self.output.clear()
+        self.output.clear(self._clear_line())
         self.agent.playback.stop()
         self.agent.warm()
 

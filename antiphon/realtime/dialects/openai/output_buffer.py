@@ -61,14 +61,18 @@ class OutputAudioBuffer:
     def responses(self) -> list[Response]:
         return list(self._queued)
 
-    def clear(self) -> None:
-        """Drop all unplayed audio, and truncate each item to what was played of it."""
+    def clear(self, unheard: int = 0) -> None:
+        """Drop all unplayed audio, and truncate each item to what was played of it.
+
+        The last `unheard` bytes that were taken had not yet reached the caller.
+        """
         queued, self._queued = self._queued, {}
         for response, sounds in queued.items():
             self._out.emit("output_audio_buffer.cleared", response_id=response.id)
             items = response.conversation.items if response.conversation else ()
             for sound in (each for each in sounds if each.item in items):
-                sound.item.parts[0].played = seconds = sound.played / self._bytes_per_second
+                seconds = max(0, sound.played - unheard) / self._bytes_per_second
+                sound.item.parts[0].played = seconds
                 place = {"item_id": sound.item.id, "content_index": 0}
                 end = round(seconds * 1e3)
                 self._out.emit("conversation.item.truncated", **place, audio_end_ms=end)

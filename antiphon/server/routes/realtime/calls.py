@@ -1,4 +1,4 @@
-"""WebRTC calls: an offer opens one, a socket may watch it, and a request may end it."""
+"""Calls: an offer opens one over WebRTC, a socket may watch any, and a request may end it."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,8 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from antiphon.errors import RequestError
+from antiphon.realtime.calls.line import Line
+from antiphon.realtime.calls.link import CallLink
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Outputs, new_id
 from antiphon.realtime.dialects.openai.call import CallDialect
@@ -19,8 +21,7 @@ from antiphon.realtime.dialects.openai.setup import Setup, merge
 from antiphon.realtime.driver import Driver
 from antiphon.realtime.link import SocketLink
 from antiphon.realtime.session import Session
-from antiphon.realtime.webrtc import microphone, peer
-from antiphon.realtime.webrtc.call import CallLink
+from antiphon.realtime.webrtc.peer import Peer
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.uploads import upload_errors
 from antiphon.runtime.wire import dumps, validation_errors
@@ -51,12 +52,14 @@ class Offer(NamedTuple):
 class OpenCall:
     """A running call. `owners` are the fingerprints of the tenants who may watch and end it."""
 
-    def __init__(self, runtime: Runtime, setup: Setup, owners: set[str]) -> None:
-        self.id, self.owners = new_id("rtc"), owners
+    def __init__(
+        self, runtime: Runtime, id: str, line: Line, setup: Setup, owners: set[str]
+    ) -> None:
+        self.id, self.owners, self._calls = id, owners, runtime.calls
         out, args = Outputs(), runtime.settings.sessions
-        self._dialect = CallDialect(out, new_id("sess"), setup, args, microphone.FORMAT)
+        self._dialect = CallDialect(out, new_id("sess"), setup, args, line.input, line.clear)
         out.events += self.greeting().events
-        self.link = CallLink(runtime.settings, self._take)
+        self.link, line.take = CallLink(line, args), self._take
         self._driver = Driver(self.link, Session(out, [], self._dialect), runtime)
         self.task: asyncio.Task[None] | None = None
 
@@ -65,7 +68,13 @@ class OpenCall:
         out.emit("session.created", session=self._dialect.session)
         return out
 
-    async def run(self, held: contextlib.AsyncExitStack) -> None:
+    def start(self, held: contextlib.AsyncExitStack) -> None:
+        """Run in the background. The call takes over all that is `held`, until it ends."""
+        self._calls[self.id] = self
+        held.callback(self._calls.pop, self.id, None)
+        self.task = asyncio.create_task(self._run(held.pop_all()))
+
+    async def _run(self, held: contextlib.AsyncExitStack) -> None:
         async with held:
             held.callback(self.link.hang_up)
             held.callback(asyncio.create_task(self.link.watch()).cancel)
@@ -109,31 +118,30 @@ async def create(runtime: Runtime, offer: Offer) -> Response:
     if runtime.replicated:
         message = "WebRTC calls are not offered with replicas. Use the WebSocket at /v1/realtime."
         raise RequestError(message, status=404, code="not_supported")
-    request, calls = offer.request, runtime.calls
-    setup = Setup.initial(Capabilities(runtime, track=peer.PLAYED), offer.session)
+    request = offer.request
+    setup = Setup.initial(Capabilities(runtime, track=Peer.output), offer.session)
     owners = {_owner(runtime)}
     if secret := presented_secret(request):
         owners.add(client_secrets.minter_fingerprint(runtime.signers, secret))
     async with contextlib.AsyncExitStack() as held:
         held.enter_context(runtime.admission.session(runtime.account))
-        call = OpenCall(runtime, setup, owners)
-        held.push_async_callback(call.link.peer.close)
-        answer = await call.link.peer.answer(offer.sdp, (request.scope.get("server") or [""])[0])
-        calls[call.id] = call
-        held.callback(calls.pop, call.id)
-        call.task = asyncio.create_task(call.run(held.pop_all()))
+        peer = Peer(runtime.settings.calls)
+        held.push_async_callback(peer.close)
+        call = OpenCall(runtime, new_id("rtc"), peer, setup, owners)
+        answer = await peer.answer(offer.sdp, (request.scope.get("server") or [""])[0])
+        call.start(held)
     location = f"{request.scope.get('root_path', '')}{CALLS}/{call.id}"
     return Response(answer, 201, {"location": location}, _SDP)
 
 
 async def hang_up(runtime: Runtime, named: CallNamed) -> None:
-    await _find(runtime, named.call_id).finish()
+    await find_call(runtime, named.call_id).finish()
 
 
 async def sideband(socket: WebSocket, protocol: str | None) -> None:
     try:
         given_session(socket, runtime := runtime_of(socket))  # checks a client secret
-        call = _find(runtime, socket.query_params["call_id"])
+        call = find_open(runtime, socket.query_params["call_id"])
         call.link.check_room()
     except RequestError as error:
         await socket.send_denial_response(ErrorResponse(error))
@@ -146,7 +154,14 @@ def _owner(runtime: Runtime) -> str:
     return client_secrets.fingerprint(runtime.signers, runtime.caller.tenant)
 
 
-def _find(runtime: Runtime, id: str) -> OpenCall:
+def find_open(runtime: Runtime, id: str) -> OpenCall:
+    if not isinstance(call := find_call(runtime, id), OpenCall):
+        raise RequestError("The call still rings. Accept it first.", code="call_not_accepted")
+    return call
+
+
+def find_call(runtime: Runtime, id: str) -> Any:
+    """Return one of the caller's calls, which is open or still rings."""
     call = runtime.calls.get(id)
     if not call or _owner(runtime) not in call.owners:
         message = f"There is no call {id[:100]!r}. It may have ended, or be another key's."

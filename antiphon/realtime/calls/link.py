@@ -1,31 +1,31 @@
-"""A call as a session's link: the caller's peer connection, and any sockets that watch it."""
+"""A call as a session's link: the caller's line, and any sockets that watch it."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 
 from starlette.websockets import WebSocketDisconnect
 from websockets.frames import CloseCode
 
-from antiphon.config.settings import Settings
+from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
+from antiphon.realtime.calls.line import Line, next_tick
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.frames import Frames
 from antiphon.realtime.link import UNREAD, Link
-from antiphon.realtime.webrtc.peer import Peer, next_tick
 from antiphon.runtime.wire import dumps
 
 MAX_SIDEBANDS = 4
-_TICK_SECONDS = 0.08
 _FLUSH_SECONDS = 1.0
 
 
-class CallLink:
-    def __init__(self, settings: Settings, take: Callable[[int], bytes]) -> None:
+class CallLink(Link):
+    def __init__(self, line: Line, args: SessionArgs) -> None:
         self.over: asyncio.Future[None] = asyncio.Future()
-        self.peer = Peer(settings.calls, take, self._deliver)
-        self._args = settings.sessions
+        self.can_transfer = line.can_transfer
+        self._line, self._args = line, args
+        line.deliver = self._deliver
         self._inbox: Frames[str | bytes] = Frames()
         self._sidebands: set[Frames[str]] = set()  # what each has yet to be sent
         self._code: int = CloseCode.NORMAL_CLOSURE
@@ -35,31 +35,33 @@ class CallLink:
             yield await self._inbox.get()
 
     async def send(self, event: str) -> None:
-        if not self.peer.send(event):
+        if not self._line.send(event):
             out, message = Outputs(), f"An event of {len(event)} bytes does not fit the channel."
             out.emit_error(RequestError(message, code="event_too_large"))
-            self.peer.send(dumps(out.events[0]))
+            self._line.send(dumps(out.events[0]))
         for unsent in self._sidebands:
             if unsent.size <= self._args.max_unsent_bytes:
                 unsent.put(event)
 
     async def close(self, code: int, reason: str = "") -> None:
         self._code = code
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                while self.peer.unsent:  # noqa: ASYNC110 - it may never open, and has no event
-                    await asyncio.sleep(_TICK_SECONDS)
-        await asyncio.sleep(_TICK_SECONDS)  # so that the last events are ahead of the hang-up
+        await self._line.flush()
+
+    async def transfer(self, uri: str) -> None:
+        await self._line.transfer(uri)
 
     def hang_up(self) -> None:
         if not self.over.done():
             self.over.set_result(None)
 
     async def watch(self) -> None:
-        while not (self.peer.is_gone or self.peer.unsent > self._args.max_unsent_bytes):
-            self.peer.tick()
-            await asyncio.sleep(next_tick(_TICK_SECONDS) - time.monotonic())
-        self.hang_up()
+        line = self._line
+        try:
+            while not (line.is_gone or line.unsent > self._args.max_unsent_bytes):
+                line.tick()
+                await asyncio.sleep(next_tick(line.tick_seconds) - time.monotonic())
+        finally:
+            self.hang_up()
 
     def check_room(self) -> None:
         if len(self._sidebands) >= MAX_SIDEBANDS:

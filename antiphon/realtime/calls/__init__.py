@@ -1,0 +1,1 @@
+"""What all calls share, whether they come by WebRTC or by telephone."""
