@@ -1,6 +1,7 @@
 """The corpus as sets of clips with references, and other forms of the same audio."""
 
 import collections
+import functools
 import itertools
 import json
 import os
@@ -23,6 +24,8 @@ CALLER, CLERK = 0, 1  # channels
 _LINE_RATE = 8_000
 _HISS = 10 ** (-60 / 20)  # RMS
 _TURN_GAP = 1.2  # seconds
+_BABBLE_VOICES, _BABBLE_SECONDS = 6, 50
+_LEVEL_FRAME = 512  # samples
 
 
 class Turn(NamedTuple):
@@ -112,6 +115,25 @@ def in_mu_law(samples: Samples) -> Samples:
 
 def with_hiss(samples: Samples) -> Samples:
     return samples + _HISS * np.random.default_rng(0).standard_normal(len(samples), np.float32)
+
+
+def in_babble(samples: Samples, decibels: float, offset: int = 0) -> Samples:
+    """Add six readers who talk at once, this far below the speech, and a second more of them.
+
+    The speech's level leaves out its pauses. The babble starts `offset` seconds in.
+    """
+    frames = samples[: len(samples) // _LEVEL_FRAME * _LEVEL_FRAME].reshape(-1, _LEVEL_FRAME)
+    powers = np.square(frames).mean(axis=1)
+    level = np.sqrt(powers[powers > powers.max() / 100].mean()) / 10 ** (decibels / 20)
+    noise = np.resize(np.roll(_babble(), -offset * SAMPLE_RATE), len(samples) + SAMPLE_RATE)
+    return (np.pad(samples, (0, SAMPLE_RATE)) + noise * level / noise.std()).astype(np.float32)
+
+
+@functools.cache
+def _babble() -> Samples:
+    clips = [(samples := each.samples()) / samples.std() for each in common.sentences(48)]
+    voices = (np.concatenate(clips[first::_BABBLE_VOICES]) for first in range(_BABBLE_VOICES))
+    return sum(np.resize(voice, _BABBLE_SECONDS * SAMPLE_RATE) for voice in voices)
 
 
 def higher(samples: Samples) -> Samples:
