@@ -25,6 +25,7 @@ from antiphon.config.models import (
     VoiceArgs,
 )
 from antiphon.config.server import ClusterArgs, ControlArgs, ServingArgs, SessionArgs, UploadArgs
+from antiphon.config.storage import StorageArgs
 from antiphon.config.team import TeamArgs
 from antiphon.config.vllm import add_vllm_flags
 from antiphon.errors import StartupError
@@ -79,6 +80,7 @@ class Settings:
     sessions: SessionArgs = field(default_factory=SessionArgs)
     calls: CallArgs = field(default_factory=CallArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
+    storage: StorageArgs = field(default_factory=StorageArgs)
     controls: ControlArgs = field(default_factory=ControlArgs)
     cluster: ClusterArgs = field(default_factory=ClusterArgs)
     engine: AsyncEngineArgs = field(default_factory=AsyncEngineArgs)
@@ -104,6 +106,8 @@ class Settings:
             )
         if self.calls.wyoming_port is not None and self.cluster.enabled:
             raise StartupError("--wyoming-port is not offered with replicas")
+        if self.storage.data_dir and self.cluster.enabled:
+            raise StartupError("--data-dir belongs to one server, and is not offered with replicas")
         if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
             raise StartupError("--lora-modules needs --enable-lora and a chat model")
 

@@ -1,6 +1,7 @@
 """What routes and sessions share: the models, their controls, the limits and the stores."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 import time
@@ -24,6 +25,7 @@ from antiphon.runtime.responses import NoStore, ResponseStore
 from antiphon.runtime.specs import ModelSpec
 from antiphon.runtime.streams import LiveStreams, measure_stream_cost, slow_machine_warning
 from antiphon.runtime.uploads import FrameSpool, UploadSpool
+from antiphon.storage.store import DataStore
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +49,13 @@ class Runtime(Models):
         self.responses = NoStore() if self.replicated else ResponseStore()
         self.spoken_replies = TenantStore[Any](_SPOKEN_REPLY_BYTES)
         self.calls: dict[str, Any] = {}  # those that ring or are open, by id
-        super().__init__(settings, specs)
-        with self._resources as stack:
+        with contextlib.ExitStack() as stack:
+            self.store: DataStore | None = None
+            if settings.storage.data_dir:  # before the models, so that a second server ends at once
+                self.store = DataStore(settings.storage)
+                stack.callback(self.store.close)
+            super().__init__(settings, specs)
+            stack.enter_context(self._resources)
             client, locate = ControlClient(self.engine.control), settings.controls.allowed_folder
             self.controls = AsyncController(
                 Controller(client, self.engine.models, settings.engine, locate)

@@ -82,6 +82,8 @@ def assemble(
             async with contextlib.AsyncExitStack() as others:
                 if wyoming:
                     await others.enter_async_context(serving_wyoming(app.state.runtime, wyoming))
+                if store := app.state.runtime.store:
+                    others.callback(asyncio.create_task(store.expire()).cancel)
                 yield
         finally:
             app.state.runtime.controls.close_transfers()  # after SIGTERM, nothing else runs
