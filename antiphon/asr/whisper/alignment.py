@@ -7,6 +7,8 @@ import numpy as np
 import numpy.typing as npt
 from numpy.lib.stride_tricks import sliding_window_view
 
+from antiphon.asr.cutting import runs
+
 Matrix = npt.NDArray[np.float32]
 
 _SMOOTHING = 7  # positions in the median filter
@@ -28,13 +30,16 @@ def align(weights: Matrix, punctuation: Sequence[int]) -> Alignment:
     starts, positions = np.array(token_starts(weights)), np.arange(weights.shape[2])
     near = (starts[:-1, None] - _REACH <= positions) & (positions < starts[1:, None] + _REACH)
     near[list(punctuation)] = False
-    attention = (weights[:, :-1].mean(0) * near).sum(0)
-    around = np.convolve(attention, np.ones(_SPREAD))[_SPREAD // 2 :][: len(positions)]
-    return Alignment(starts.tolist(), around > _MIN_ATTENTION)
+    return Alignment(starts.tolist(), _attended(weights[:, :-1].mean(0) * near))
 
 
 def token_starts(weights: Matrix) -> list[int]:
-    """Return the position at which each token starts, from weights [heads, tokens, positions]."""
+    """Return the position at which each token starts, from weights [heads, tokens, positions].
+
+    Audio that no token attends to costs all tokens the same. Standardising would magnify its noise,
+    which would drag the last words of a decode that stopped early to the end of the clip.
+    """
+    unattended = runs(~_attended(weights.mean(0)))
     weights = (weights - weights.mean(1, keepdims=True)) / (weights.std(1, keepdims=True) + 1e-12)
     reach = _SMOOTHING // 2
     if weights.shape[2] > reach:
@@ -42,7 +47,17 @@ def token_starts(weights: Matrix) -> list[int]:
         weights = _median(
             list(sliding_window_view(padded, _SMOOTHING, axis=2).transpose(3, 0, 1, 2))
         )
-    return _warp(-weights.mean(0))
+    costs = -weights.mean(0)
+    for first, last in unattended:
+        if last - first >= _REACH:
+            costs[:, first:last] = 0
+    return _warp(costs)
+
+
+def _attended(weights: Matrix) -> npt.NDArray[np.bool_]:
+    """Return whether the tokens attend to each position, from weights [tokens, positions]."""
+    around = np.convolve(weights.sum(0), np.ones(_SPREAD))[_SPREAD // 2 :][: weights.shape[1]]
+    return around > _MIN_ATTENTION
 
 
 def _median(layers: list[Matrix]) -> Matrix:
