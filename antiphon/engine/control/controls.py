@@ -15,6 +15,7 @@ from antiphon.engine.scheduling.request import Request
 from antiphon.engine.scheduling.scheduler import Scheduler
 from antiphon.engine.worker import Worker
 from antiphon.errors import RequestError
+from antiphon.models.device.allocator import trim
 from antiphon.models.files.checkpoint import Shape
 from antiphon.models.weights.checksums import merged
 
@@ -292,6 +293,7 @@ class Controls:
             if len(self._released) == 1:
                 self._workers[model].warm()
         del self._released[tag]
+        trim()  # loading and warming leave freed memory behind
 
     def _refresh_weights(self, model: str, keep_cache: bool = False) -> None:
         self._workers[model].refresh()

@@ -336,7 +336,9 @@ def test_sleep_returns_memory_and_a_push_between_the_two_wakings_holds(server, a
     admin.do("/wake_up", tags=["weights", "kv_cache"])  # all that is idle has been trimmed now
     awake = process.memory_info().rss
     assert admin.post("/sleep?level=2").json() == {"status": "sleeping", "level": 2}
-    assert awake - process.memory_info().rss > 60 * 2**20  # the speech model's weights
+    weights = safetensors.torch.load_file(hub.fetch(support.SPEECH_MODEL) / "model.safetensors")
+    int8_bytes = sum(tensor.numel() for tensor in weights.values())
+    assert awake - process.memory_info().rss > int8_bytes
     assert admin.post("/wake_up?tags=weights").json() == {"status": "sleeping", "tags": ["weights"]}
     admin.push("seed-1")
     admin.post("/wake_up?tags=kv_cache")
