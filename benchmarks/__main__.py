@@ -26,6 +26,7 @@ RUNS = {
     "live": ("live commit pause --count 8", "P"),
     "crowd": ("crowd --runs 2", "P"),
     "voice": ("voice", "P"),
+    "errands": ("errands", "P"),
     "kokoro": ("kokoro", "ONNX Runtime"),
     "chat": ("chat", "llama.cpp"),
     "loading": ("loading", ""),

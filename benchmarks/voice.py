@@ -87,10 +87,10 @@ async def ageing(target: Target) -> tuple[list[float], list[float]]:
     return first, late
 
 
-def yardsticks() -> list[float]:
+def yardsticks(questions: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{number}.wav") for number in range(len(QUESTIONS))]
-        for path, question in zip(paths, QUESTIONS, strict=True):
+        paths = [Path(folder, f"{number}.wav") for number in range(len(questions))]
+        for path, question in zip(paths, questions, strict=True):
             soundfile.write(path, speech(question, SAMPLE_RATE), SAMPLE_RATE)
         passes = common.faster_whisper(common.WHISPER, [(path, "en") for path in paths])
     return [each.seconds for each in passes]
@@ -117,7 +117,7 @@ def converse(
 
 def main() -> None:
     _, flags = argparse.ArgumentParser(description=__doc__).parse_known_args()
-    p = yardsticks()
+    p = yardsticks(QUESTIONS)
     print(f"P: median {median(p):.2f} s")
     with support.serve(*flags) as server:
         target = Target(server.url)
