@@ -220,9 +220,10 @@ class EngineCore:
             cause = state.error.partition("\n")[0]
             self._fail(request, RequestError(f"The output cannot be held to its grammar: {cause}"))
         else:
-            request.mask = state.mask
-            if request.unsent.tokens and request.command.stream:
-                self._send(request, None)
+            request.constrain(state.mask, state.jump)
+            reason = self.scheduler.by_model[request.command.model].jump_to_end(request)
+            if reason or (request.unsent.tokens and request.command.stream):
+                self._send(request, reason)
 
     def _send(self, request: Request, reason: FinishReason | None) -> None:
         output, request.unsent = request.unsent, Tokens(request.command.id)

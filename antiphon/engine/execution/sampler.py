@@ -98,12 +98,13 @@ class Sampler:
         if _is_penalized(choice):
             seen = upload(self._history[request.row, : choice.chunk.end + choice.drafted], device)
             _penalize(logits, seen, request)
-        if sampling.allowed_tokens:
-            allowed = upload(torch.tensor(list(sampling.allowed_tokens)), device)
+        mask, token = request.constraints[choice.drafted] if sampling.grammar else (None, None)
+        if only := [token] if mask is None and token is not None else sampling.allowed_tokens:
+            allowed = upload(torch.tensor(list(only)), device)
             kept = logits[allowed]
             logits.fill_(-torch.inf)[allowed] = kept
-        if request.mask is not None:
-            bits = np.unpackbits(np.frombuffer(request.mask, np.uint8), bitorder="little")
+        if mask is not None:
+            bits = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")
             forbidden = torch.from_numpy(bits[: len(logits)] == 0)
             logits.masked_fill_(upload(forbidden, device), -torch.inf)
 

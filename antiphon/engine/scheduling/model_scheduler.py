@@ -119,6 +119,22 @@ class ModelScheduler:
             self.pool.cache_block(block, block_hash)
         return reason
 
+    def jump_to_end(self, request: Request) -> FinishReason | None:
+        """Appends the rest of an output without a step, if it is all forced and needs no scores.
+
+        The first token always takes a step, which accounts for the prompt and may score it.
+        """
+        forced = [c.token for c in request.constraints if c.mask is None and c.token is not None]
+        needs_step = not request.generated or request.sampling.logprobs is not None
+        if needs_step or len(forced) < len(request.constraints):
+            return None
+        for token in forced:
+            self.counts["generated_tokens"] += 1
+            reason = request.append(token, self.capacity.max_length)
+            if reason and request.constraints:
+                return reason
+        return "stop"
+
     def preempt(self, request: Request) -> None:
         """Frees a request's row and blocks. It will recompute them, to the same output."""
         self._free(request)
@@ -178,9 +194,12 @@ class ModelScheduler:
 
     def _draft(self, chunk: Chunk, budget: int, *, few: bool) -> list[int]:
         request = chunk.request
-        if not chunk.samples or request.sampling.grammar:
+        if not chunk.samples:
             return []
-        if request.command.draft:
+        if request.sampling.grammar:
+            draft = [each.token for each in request.constraints if each.token is not None]
+            draft = draft[: len(request.constraints) - 1]  # each sample needs a constraint
+        elif request.command.draft:
             draft = drafts.propose_from_draft(
                 request.tokens[request.prompt_length :], request.command.draft
             )

@@ -1,12 +1,15 @@
 """A request inside the engine, and the share of it that one step computes."""
 
 import hashlib
+import itertools
 from array import array
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from antiphon.engine.messages import FinishReason, Generate, Tokens
 from antiphon.engine.scheduling.blocks import BlockHash, Context
+from antiphon.engine.structured.jump_forward import Constraint
 
 # An output loops once a phrase has come this many times in a row, over this many tokens.
 _LOOP_REPEATS, _LOOP_TOKENS = 6, 48
@@ -26,7 +29,7 @@ class Request:
         self.unsent = Tokens(command.id)
         self.context: Context | None = None
         self.held = False  # by a pause
-        self.mask: bytes | None = None  # a bit for each token that its grammar allows next
+        self.constraints: deque[Constraint] = deque()  # its grammar's, for the next tokens
         self.finish_reason: FinishReason | None = None  # unless its grammar proves complete
 
         # Set while it runs; preemption takes them back.
@@ -48,7 +51,19 @@ class Request:
 
     @property
     def awaits_mask(self) -> bool:
-        return bool(self.sampling.grammar) and self.mask is None
+        return bool(self.sampling.grammar) and not self.constraints
+
+    def constrain(self, mask: bytes, jump: Sequence[Constraint]) -> None:
+        """Takes the jump, unless its sampling may want the same text in other tokens."""
+        sampling, forced = self.sampling, {each.token for each in jump if each.mask is None}
+        avoided = itertools.chain(
+            (token for token, bias in sampling.logit_bias.items() if bias < 0),
+            (phrase[-1] for phrase in sampling.banned_phrases),
+            sampling.stop_tokens if sampling.min_tokens else (),
+        )
+        self.constraints = deque(
+            jump if jump and forced.isdisjoint(avoided) else [Constraint(mask)]
+        )
 
     def reusable_hashes(self, block_size: int) -> list[BlockHash]:
         """Returns the hashes of the blocks that a cache may supply, as no logits are due there."""
@@ -69,7 +84,8 @@ class Request:
         return self._block_hashes
 
     def append(self, token: int, max_length: int) -> FinishReason | None:
-        self.mask = None
+        if self.constraints and self.constraints.popleft().token != token:
+            self.constraints.clear()
         self.tokens.append(token)
         self.unsent.tokens.append(token)
         if token in self.sampling.stop_tokens:

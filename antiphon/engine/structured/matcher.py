@@ -55,13 +55,13 @@ class Matcher:
         self._fork: Fork | None = None
         self.consumed = 0  # tokens
 
-    def advance(self, tokens: Sequence[int] = (), *, fast_forward: bool = False) -> None:
-        """Sends the next tokens without waiting. `fast_forward` asks for the forced tokens too."""
+    def advance(self, tokens: Sequence[int] = ()) -> None:
+        """Sends the next tokens without waiting."""
         self.consumed += len(tokens)
         if self._fork:
-            self._fork.send((tokens, fast_forward))
+            self._fork.send(tokens)
         else:
-            call = functools.partial(matcher_fork.match, self._grammar, tokens, fast_forward)
+            call = functools.partial(matcher_fork.match, self._grammar, tokens)
             self._fork = self._server.fork(call, _MEMORY_BYTES)
 
     def fileno(self) -> int:

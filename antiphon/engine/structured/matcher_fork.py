@@ -5,26 +5,27 @@ from typing import NamedTuple
 
 import llguidance
 
+from antiphon.engine.structured.jump_forward import Constraint, JumpForward
+
 _tokenizer: llguidance.LLTokenizer
+_jump_forward: JumpForward
 
 
 class MatcherState(NamedTuple):
     mask: bytes = b""  # a bit for each token that may come next
-    forced: Sequence[int] = ()  # the tokens that must come next, if they were asked for
+    jump: Sequence[Constraint] = ()  # for each of the next tokens, if the grammar fixes some text
     complete: bool = False
     error: str = ""
 
 
 def load(tokenizer_json: str, vocab_size: int, end_tokens: Sequence[int]) -> None:
-    global _tokenizer
+    global _tokenizer, _jump_forward
     _tokenizer = llguidance.LLTokenizer(tokenizer_json, vocab_size, list(end_tokens) or None)
+    _jump_forward = JumpForward(_tokenizer)
 
 
 def match(
-    grammar: str,
-    tokens: Sequence[int],
-    fast_forward: bool,
-    exchange: Callable[[MatcherState], tuple[Sequence[int], bool]],
+    grammar: str, tokens: Sequence[int], exchange: Callable[[MatcherState], Sequence[int]]
 ) -> Iterable[None]:
     """Trades each state for the next tokens, until the caller closes the fork."""
     limits = llguidance.LLParserLimits(verbose_errors=False)
@@ -34,17 +35,14 @@ def match(
         exchange(MatcherState(error=str(error)))
         return ()
     while True:
-        tokens, fast_forward = exchange(_advance(matcher, tokens, fast_forward))
+        tokens = exchange(_advance(matcher, tokens))
 
 
-def _advance(
-    matcher: llguidance.LLMatcher, tokens: Sequence[int], fast_forward: bool
-) -> MatcherState:
-    if tokens and all(map(matcher.consume_token, tokens)) and matcher.is_stopped():
-        return MatcherState(complete=True)
-    mask, forced = matcher.compute_bitmask(), list[int]()
-    if fast_forward:  # `compute_ff_tokens` gives none for a grammar that sets `no_forcing`
-        forced, _ = _tokenizer.tokenize_partial(matcher.compute_ff_bytes(), list(tokens))
+def _advance(matcher: llguidance.LLMatcher, tokens: Sequence[int]) -> MatcherState:
+    matcher.consume_tokens(list(tokens))
+    mask = _jump_forward.next_mask(matcher)
     if matcher.is_error():
         return MatcherState(error=matcher.get_error())
-    return MatcherState(mask, forced)
+    if mask is None:  # an output has at least one token, which is then the end token
+        return MatcherState(complete=True) if tokens else MatcherState(matcher.compute_bitmask())
+    return MatcherState(mask, _jump_forward.plan(matcher, mask))
