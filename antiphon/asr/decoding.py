@@ -42,6 +42,7 @@ class Decoding:
         self._identifier = Identifier(members, primary, options, self._ask_for_language)
         self.expected = prior.language.likeliest(self._identifier.among)
         self._tried: set[object] = set()
+        self._retried: dict[object, Hypothesis] = {}  # two retries may cut the same pieces
 
     async def run(self, stretch: Stretch) -> Decoded:
         prior, identifier = self._prior, self._identifier
@@ -139,8 +140,10 @@ class Decoding:
             prior = Prior(state, context=context)
             if not self._is_new(member, framed, context) and piece is part:
                 return []
-            hypothesis = await self._pass(member, framed, language, prior, True)
-            more = [_clamped(piece, word) for word in _timed(hypothesis, language, framed, member)]
+            if (key := (_key(member, framed, context), language)) not in self._retried:
+                self._retried[key] = await self._pass(member, framed, language, prior, True)
+            timed = _timed(self._retried[key], language, framed, member)
+            more = [_clamped(piece, word) for word in timed]
             words += drop_overlap(words, more) if piece.shares_start else more
         return words
 
@@ -172,8 +175,12 @@ class Decoding:
     def _is_new(self, member: Recognizer, stretch: Stretch, context: SpeechContext) -> bool:
         """Record a pass, and return whether it is new. A repeat would give the same words."""
         count = len(self._tried)
-        self._tried.add((member, stretch.first, len(stretch.samples), context.lengths))
+        self._tried.add(_key(member, stretch, context))
         return len(self._tried) > count
+
+
+def _key(member: Recognizer, stretch: Stretch, context: SpeechContext) -> object:
+    return member, stretch.first, len(stretch.samples), context.lengths
 
 
 def first_for(language: str, members: Sequence[Recognizer]) -> Recognizer:

@@ -30,6 +30,7 @@ TOKENS_PER_SECOND = 50  # of audio, as usage is reported
 class Options(SpeechOptions):
     """How to decode. Its languages are codes, and a `language` of None detects it."""
 
+    phrases: tuple[str, ...] = ()  # that are likely, in lower case; a model may ignore them
     language_per_utterance: bool = False
     translate: bool = False  # into English
     sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=UNCAPPED))

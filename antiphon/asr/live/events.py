@@ -39,6 +39,7 @@ class StreamConfig(SpeechOptions):
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
+    phrases: tuple[str, ...] = ()  # as in `Options`
     partials: bool = True  # False: decode only at pauses and commits
     stable_after: float = 1.0  # seconds of further audio that a word must outlast to be stable
     word_times: bool = False

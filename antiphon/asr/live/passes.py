@@ -64,7 +64,9 @@ class Passes:
     def configure(self, config: StreamConfig) -> None:
         urgency = Urgency.FINAL if config.urgent else Urgency.BULK
         self.config = config
-        self._options = Options(**config.speech_options, urgency=urgency, live=True)
+        self._options = Options(
+            **config.speech_options, phrases=config.phrases, urgency=urgency, live=True
+        )
 
     def open(self, window: Window) -> None:
         """Drop all work on the present window, and go on with this one."""

@@ -11,6 +11,7 @@ import numpy as np
 from antiphon.asr.context import SpeechContext, is_short
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.parakeet import tasks
+from antiphon.asr.parakeet.phrases import with_phrases
 from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, DecodeTask, Open, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
@@ -82,7 +83,7 @@ class ParakeetRecognizer(Recognizer):
 
     async def _words(self, stretch: Stretch, rules: Rules, options: Options, prior: Prior) -> Words:
         if any(prior.context.lengths) and stretch.seconds < _MAX_SECONDS_WITH_CONTEXT:
-            return await self._in_context(stretch, prior.context, rules, options.urgency)
+            return await self._in_context(stretch, prior.context, rules, options)
         # Blocks cost a word now and then, so a final does without them while that is quick.
         in_blocks = prior.checkpoint and (options.partial or not is_short(stretch))
         cache = prior.cache if in_blocks else None
@@ -90,11 +91,11 @@ class ParakeetRecognizer(Recognizer):
             cached = self._cached(cache) if cache else None
             blocks = tasks.blocks_in(prior.checkpoint) if cached else 0
             rest = not (blocks and options.partial and len(stretch.samples) == prior.checkpoint)
-            task = DecodeTask(_with_end_silence(stretch), rules, blocks, rest, peak=_PEAK)
-            return await self.run(task, options.urgency, cached)
+            task = DecodeTask(_with_end_silence(stretch), rules, blocks, rest)
+            return await self._run(task, options, cached)
 
     async def _in_context(
-        self, stretch: Stretch, context: SpeechContext, rules: Rules, urgency: Urgency
+        self, stretch: Stretch, context: SpeechContext, rules: Rules, options: Options
     ) -> Words:
         """Encode all as one clip, and keep the words that start within the stretch."""
         parts, frames = [context.before, _with_end_silence(stretch)], None
@@ -102,7 +103,7 @@ class ParakeetRecognizer(Recognizer):
             parts[1:] = stretch.samples, _room_tone(stretch, _BEFORE_CONTEXT)
             frames = sum(map(len, parts)) // STRIDE
         samples = np.concatenate([*parts, context.after])
-        words = await self.run(DecodeTask(samples, rules, frames=frames, peak=_PEAK), urgency)
+        words = await self._run(DecodeTask(samples, rules, frames=frames), options)
         start = len(context.before) / SAMPLE_RATE
 
         # A word is often written before it is spoken, so the context's last word marks the border.
@@ -117,14 +118,20 @@ class ParakeetRecognizer(Recognizer):
             own = (with_text(own[0], own[0].text[:2].upper() + own[0].text[2:]), *own[1:])
         return own
 
+    async def _run(self, task: DecodeTask, options: Options, context: str | None = None) -> Words:
+        phrases = () if options.partial else options.phrases
+        task = dataclasses.replace(task, peak=_PEAK, phrases=phrases)
+        return await self.run(task, options.urgency, context)
+
     async def run(self, task: DecodeTask, urgency: Urgency, context: str | None = None) -> Words:
         rows = len(task.samples) // STRIDE - (task.blocks - (not task.rest)) * BLOCK
         room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
         job = self.job(task, urgency, cost=rows / room, context=context)
         with self.counting(urgency):
-            plain, biased = map(self._pieces.words, await self.engine.compute(job))
+            plain, biased, phrased = map(self._pieces.words, await self.engine.compute(job))
         terms = task.rules.terms
-        return with_terms(plain, biased, terms, self._pieces) if terms else plain
+        words = with_terms(plain, biased, terms, self._pieces) if terms else plain
+        return with_phrases(words, phrased, task.phrases, terms) if phrased else words
 
     def _cached(self, cache: WindowCache) -> str | None:
         """Return the engine's context for a window's frozen blocks, if it has room for one."""

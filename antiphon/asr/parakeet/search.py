@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.asr.parakeet.tasks import Emission, Paths, Rules
+from antiphon.asr.parakeet.phrases import frames_around, near_misses
+from antiphon.asr.parakeet.tasks import DecodeTask, Emission, Paths, Rules
 from antiphon.asr.parakeet.terms import lexicon_of
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.kernels.operands import Draw, GreedyPaths
@@ -51,14 +52,16 @@ class Candidates(NamedTuple):
 
 
 class Search:
-    def __init__(self, head: Head, pieces: Pieces, rules: Rules, zeros: Tensor) -> None:
+    def __init__(
+        self, head: Head, pieces: Pieces, rules: Rules, zeros: Tensor, *, checked: bool = True
+    ) -> None:
         self.rules, self._head = rules, head
         self.banned = pieces.outside(rules.alphabets) if rules.alphabets else np.zeros(0, np.intp)
         self._lexicon = lexicon_of(rules.terms, pieces)
         self._width = rules.beams + (_FORKS if rules.terms else 0)
         self.paths = [Path(zeros, head.blank)]  # replaced and never changed, so a copy is cheap
         self._unbiased = None  # the same search without the terms, to check what they have done
-        if rules.terms:
+        if rules.terms and checked:
             self._unbiased = Search(head, pieces, dataclasses.replace(rules, terms=()), zeros)
 
     def fork(self) -> "Search":
@@ -168,6 +171,27 @@ def advance(head: Head, work: Sequence[tuple[Search, Tensor]]) -> Generator[None
     ]:
         _forked_step(head, due)
         yield
+
+
+def search_phrases(
+    head: Head, pieces: Pieces, work: Sequence[tuple[DecodeTask, Paths, Tensor]], zeros: Tensor
+) -> Generator[None, None, list[Paths]]:
+    """Add to each task's paths one that is biased where its words nearly are one of its phrases."""
+    found, before, within = [paths for _, paths, _ in work], {}, {}
+    for index, (task, paths, frames) in enumerate(work):
+        if task.phrases and (misses := near_misses(w := pieces.words(paths.plain), task.phrases)):
+            start, end = frames_around(w, misses)
+            plain = Rules(alphabets=task.rules.alphabets)
+            biased = dataclasses.replace(plain, terms=tuple(miss.term for miss in misses))
+            before[index] = Search(head, pieces, plain, zeros), frames[:start]
+            within[index] = Search(head, pieces, biased, zeros, checked=False), frames[:end]
+    yield from advance(head, list(before.values()))
+    for index, (search, _) in within.items():
+        search.paths = before[index][0].paths
+    yield from advance(head, list(within.values()))
+    for index, (search, _) in within.items():
+        found[index] = found[index]._replace(phrased=search.best)
+    return found
 
 
 def _greedy_round(head: Head, work: Sequence[tuple[Search, Tensor]], round: int) -> None:

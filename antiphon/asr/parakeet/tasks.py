@@ -28,7 +28,7 @@ def samples_for(blocks: int) -> int:
 
 
 class Term(NamedTuple):
-    """A word that the caller expects."""
+    """A word or a phrase that the caller expects."""
 
     spelling: str
     weight: float  # 1 for a hotword
@@ -62,6 +62,7 @@ class DecodeTask:
     rest: bool = True  # False stops where the last block's pass does
     frames: int | None = None  # that are searched; those after them are only context
     peak: float | None = None  # to which the audio of each pass is scaled
+    phrases: tuple[str, ...] = ()  # whose near misses get a search of their own
 
 
 class Emission(NamedTuple):
@@ -74,3 +75,4 @@ class Emission(NamedTuple):
 class Paths(NamedTuple):
     plain: tuple[Emission, ...] = ()
     biased: tuple[Emission, ...] = ()  # towards the terms, if there are any
+    phrased: tuple[Emission, ...] = ()  # towards the phrases that `plain` nearly has, if any

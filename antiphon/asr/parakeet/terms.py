@@ -24,9 +24,9 @@ from antiphon.asr.transcript import (
     with_text,
 )
 
-_COMMON_BONUS, _RARE_BONUS = 3.5, 10.5  # the logprob that a hotword gains
+_COMMON_BONUS, RARE_BONUS = 3.5, 10.5  # the logprob that a hotword gains
 _COMMON_TOKENS = 2  # of a word that the model knows well
-_SURE = 0.6  # the confidence of a word that no such word replaces
+SURE = 0.6  # the confidence of a word that no such word replaces
 _CERTAIN = 0.95  # the confidence of words that even a rare term may only respell
 _FEW_TERMS = 20
 _DILUTION = 0.35  # each of a longer list is less likely, by this power of its length
@@ -75,15 +75,19 @@ def with_terms(plain: Words, biased: Words, terms: Sequence[Term], pieces: Piece
         if tag == "replace" and found and (d - c <= b - a or splits_into_terms):
             is_rare = max(map(pieces.count, found)) > _COMMON_TOKENS
             is_respelling = difflib.get_close_matches("".join(one[a:b]), ["".join(other[c:d])])
-            limit = _SURE if not is_rare else math.inf if is_respelling else _CERTAIN
+            limit = SURE if not is_rare else math.inf if is_respelling else _CERTAIN
             if confidence(plain[a:b]) < limit:
-                words[a:b] = (_scored(word, mean_logprob(plain[a:b])) for word in biased[c:d])
+                words[a:b] = scored_as(biased[c:d], plain[a:b])
     return tuple(words)
 
 
-def _scored(word: Word, logprob: float) -> Word:
-    pieces = (piece._replace(logprob=logprob) for piece in word.pieces)
-    return dataclasses.replace(word, pieces=tuple(pieces))
+def scored_as(words: Words, replaced: Words) -> Words:
+    """Return the words with the mean logprob of those that they replace."""
+    logprob = mean_logprob(replaced)
+    return tuple(
+        dataclasses.replace(word, pieces=tuple(p._replace(logprob=logprob) for p in word.pieces))
+        for word in words
+    )
 
 
 def with_given_case(words: Words, terms: Sequence[Term]) -> Words:
@@ -114,7 +118,7 @@ class Lexicon:
         for spelling, weight in terms:
             term = f" {spelling.lower()}"
             is_rare = pieces.count(spelling) > _COMMON_TOKENS
-            base = _RARE_BONUS if is_rare else _COMMON_BONUS
+            base = RARE_BONUS if is_rare else _COMMON_BONUS
             dilution = min(1, _FEW_TERMS / alike[weight]) ** _DILUTION
             self._bonus[term] = bonus = base * weight * dilution
             for end in range(1, len(term) + 1):

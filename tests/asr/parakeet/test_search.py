@@ -8,8 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antiphon.asr.parakeet.search import Search, advance
-from antiphon.asr.parakeet.tasks import Rules
+from antiphon.asr.parakeet.phrases import near_misses, with_phrases
+from antiphon.asr.parakeet.search import Search, advance, search_phrases
+from antiphon.asr.parakeet.tasks import DecodeTask, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_given_case, with_terms
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Piece, Word
@@ -46,7 +47,7 @@ def text(pieces, frames, hotwords="", prompt="", cuts=(), **rules):
     search = Search(HEAD, pieces, rules, torch.zeros(1))
     for end in (*sorted(cuts), None):
         collections.deque(advance(HEAD, [(search, frames[:end])]))
-    words = with_terms(*map(pieces.words, search.result), rules.terms, pieces)
+    words = with_terms(*map(pieces.words, search.result[:2]), rules.terms, pieces)
     return "".join(word.text for word in words).strip()
 
 
@@ -121,3 +122,58 @@ def test_a_rare_term_only_respells_words_that_are_certain(plain, logprob, taken)
     terms, pieces = terms_of("fulfill", ""), SimpleNamespace(count=lambda _: 4)
     words = with_terms(written(plain, logprob), written("fulfill"), terms, pieces)
     assert "".join(word.text for word in words).strip() == ("fulfill" if taken else plain)
+
+
+def phrased(pieces, frames, *phrases, hotwords=""):
+    """Return the text, and whether it took a biased search."""
+    task = DecodeTask(None, Rules(terms=terms_of(hotwords, "")), phrases=phrases)
+    search = Search(HEAD, pieces, task.rules, torch.zeros(1))
+    collections.deque(advance(HEAD, [(search, frames)]))
+    steps = search_phrases(HEAD, pieces, [(task, search.result, frames)], torch.zeros(1))
+    with pytest.raises(StopIteration) as done:
+        while True:
+            next(steps)
+    plain, _, biased = map(pieces.words, done.value.value[0])
+    words = with_phrases(plain, biased, phrases, task.rules.terms)
+    return "".join(word.text for word in words).strip(), bool(biased)
+
+
+@pytest.mark.parametrize(
+    ("rival", "phrase", "hotwords", "expected"),
+    [
+        (-3, "abc abcda", "", ("a abc abcda. a", True)),
+        (-3, "abcda", "", ("a abc abcda. a", True)),
+        (-5, "abc abcda", "", ("a abc abcda. a", True)),
+        (-5, "abcda", "", ("a abc abcca. a", False)),
+        (-3, "abcda", "abcca", ("a abc abcca. a", True)),
+        (-3, "abcca", "", ("a abc abcca. a", False)),
+        (-3, "abcc", "", ("a abc abcca. a", False)),
+        (-3, "dddd", "", ("a abc abcca. a", False)),
+    ],
+    ids=["phrase", "word", "long", "short", "keyword first", "right", "inflected", "unlike"],
+)
+def test_a_phrase_mends_only_a_near_miss(pieces, rival, phrase, hotwords, expected):
+    pause = ["blank"] * 8
+    said = "▁a", *pause, "▁ab", "c", "▁ab", "c", {"c": 0, "d": rival}, "a", ".", *pause, "▁a"
+    assert phrased(pieces, scores(*said), phrase, hotwords=hotwords) == expected
+
+
+def test_a_phrase_that_the_sound_does_not_support_is_not_written(pieces):
+    frames = scores("▁ab", "c", {"c": 0, "a": -1}, "a")
+    assert phrased(pieces, frames, "abcda") == ("abcca", True)
+
+
+@pytest.mark.parametrize(
+    ("said", "missed"),
+    [
+        ("a light rose, please", ["light roast"]),
+        ("a doubleshot", ["double shot"]),
+        ("with no milk", []),
+        ("with oat milk", []),
+        ("two lattes", []),
+        ("a 12 shot", []),
+    ],
+)
+def test_other_words_beside_a_phrase_s_own_are_no_near_miss(said, missed):
+    phrases = "light roast", "double shot", "soy milk", "latte"
+    assert [miss.phrase for miss in near_misses(written(said, -0.2), phrases)] == missed

@@ -17,6 +17,7 @@ from antiphon.realtime.dialects.openai.schema import (
     SessionSettings,
 )
 from antiphon.realtime.dialects.shapes import TranscriptionHints
+from antiphon.realtime.vocabulary import phrases_of
 from antiphon.runtime.catalog import is_diarization_model
 from antiphon.runtime.wire import parse
 
@@ -176,6 +177,7 @@ class Setup:
             diarize=diarize or hints.knows_speakers,
             model=name,
             turns=self._turns(),
+            phrases=phrases_of(tool.parameters for tool in settings.tools if self.converses),
             partials=self.transcribes or self.captions,
             word_times=WORD_TIMES in (settings.include or ()),
         )
