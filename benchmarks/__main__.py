@@ -27,6 +27,7 @@ RUNS = {
     "crowd": ("crowd --runs 2", "P"),
     "voice": ("voice", "P"),
     "errands": ("errands", "P"),
+    "telephone": ("telephone", ""),
     "kokoro": ("kokoro", "ONNX Runtime"),
     "chat": ("chat", "llama.cpp"),
     "loading": ("loading", ""),

@@ -1,6 +1,7 @@
 """Raw audio as it travels over a socket: 16-bit PCM and G.711, mono."""
 
 import base64
+import functools
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -44,10 +45,16 @@ def encode(samples: Samples, encoding: Encoding = "pcm") -> bytes:
     levels = np.clip(np.rint(samples * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1)
     if encoding == "pcm":
         return levels.astype("<i2").tobytes()
+    codes, bounds = _ladder(encoding)
+    return codes[bounds.searchsorted(levels, side="right")].tobytes()
+
+
+@functools.cache
+def _ladder(encoding: Encoding) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.float64]]:
+    """Returns a law's bytes in the order of their levels, and the levels halfway between."""
     codes = np.argsort(_LEVELS[encoding], kind="stable")
-    ladder = _LEVELS[encoding][codes]
-    nearest = np.searchsorted((ladder[:-1] + ladder[1:]) / 2, levels, side="right")
-    return codes[nearest].astype(np.uint8).tobytes()
+    levels = _LEVELS[encoding][codes]
+    return codes.astype(np.uint8), (levels[:-1] + levels[1:]) / 2
 
 
 def base64_pieces(audio: bytes, size: int) -> Iterator[str]:

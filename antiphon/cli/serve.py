@@ -60,7 +60,11 @@ def _serve(settings: Settings) -> int:
         certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
     if settings.cluster.enabled:
         return _run_replicas(settings)
-    with _bind(settings.host, settings.port) as listener, _bind_wyoming(settings) as wyoming:
+    with (
+        _bind(settings.host, settings.port) as listener,
+        _bind_wyoming(settings) as wyoming,
+        _bind_sip(settings) as sip,
+    ):
         with exit_at_once(), lasting_objects():
             from antiphon.runtime.runtime import Runtime
             from antiphon.server.app import assemble
@@ -68,7 +72,7 @@ def _serve(settings: Settings) -> int:
 
             runtime = Runtime(settings)
         with contextlib.closing(runtime):
-            app = assemble(settings, runtime, wyoming)
+            app = assemble(settings, runtime, wyoming, sip=sip)
             server = Server(app, runtime, certificate)
             with _listen_errors(settings.host, settings.port):
                 listener.listen(server.config.backlog)  # any sooner, and probes would hang
@@ -78,6 +82,12 @@ def _serve(settings: Settings) -> int:
                 with _listen_errors(host, port, "--wyoming-"):
                     wyoming.listen()
                 banner += f"\n  {'Wyoming':<17}{host}, port {port}, for anyone who can reach it"
+            if sip:
+                host, port, *_ = sip[1].getsockname()
+                with _listen_errors(host, port, "--sip-"):
+                    sip[1].listen()
+                listed = ", ".join(settings.telephone.sip_allowed_networks)
+                banner += f"\n  {'SIP':<17}{host}, port {port}, for {listed}"
             print(banner, flush=True)
             server.run(sockets=[listener])
     if server.failed:
@@ -124,6 +134,20 @@ def _bind_wyoming(settings: Settings) -> contextlib.AbstractContextManager[socke
     if (port := settings.calls.wyoming_port) is None:
         return contextlib.nullcontext()
     return _bind(settings.calls.wyoming_host, port, "--wyoming-")
+
+
+@contextlib.contextmanager
+def _bind_sip(settings: Settings) -> Iterator[tuple[socket.socket, socket.socket] | None]:
+    """Bind one port for UDP and for TCP."""
+    host, port = settings.telephone.sip_host, settings.telephone.sip_port
+    if port is None:
+        yield None
+        return
+    with _bind(host, port, "--sip-") as tcp, socket.socket(tcp.family, socket.SOCK_DGRAM) as udp:
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # finds peers that vanish
+        with _listen_errors(host, port, "--sip-"):
+            udp.bind(tcp.getsockname())
+        yield udp, tcp
 
 
 def _bind(host: str, port: int, flag: str = "--") -> socket.socket:

@@ -1,5 +1,6 @@
-"""Settings for WebRTC's packets and for Wyoming's port."""
+"""Settings for WebRTC's packets, Wyoming's port and telephone lines."""
 
+import base64
 import ipaddress
 import re
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from antiphon.errors import StartupError
 
 _PUBLIC = "public"
 _LAST_PORT = 2**16 - 1
+_HTTP_URL = re.compile(r"https?://[^\s/]+\S*")
 _ICE_SERVER = re.compile(
     r"stun:[^?:@/]+(:\d{1,5})?|turn:[^?:@/]+(:\d{1,5})?(\?transport=(udp|tcp))?"
     r"|turns:[^?:@/]+(:\d{1,5})?(\?transport=tcp)?"
@@ -71,21 +73,99 @@ class CallArgs:
 
     @property
     def ports(self) -> range:
-        if self.webrtc_ports is None:
-            return range(1)
-        if not (found := re.fullmatch(r"([1-9]\d*)(?:-(\d+))?", str(self.webrtc_ports))):
-            return range(0)
-        first, last = int(found[1]), int(found[2] or found[1])
-        return range(first, last + 1 if last <= _LAST_PORT else first)
+        return range(1) if self.webrtc_ports is None else _port_range(self.webrtc_ports)
 
     def allows(self, host: str) -> bool:
-        """Returns whether `host` is allowed. A name never is, as a lookup sends packets too."""
-        named = self.webrtc_allowed_networks
-        networks = [ipaddress.ip_network(each) for each in named if each != _PUBLIC]
+        return _is_within(host, self.webrtc_allowed_networks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TelephoneArgs:
+    """Telephone lines."""
+
+    sip_port: int | None = option(
+        None, "take SIP calls on this port, over UDP and TCP; 0 picks a free one", ge=0
+    )
+    sip_host: str = option("127.0.0.1", "address of that port, and of the ports for sound")
+    sip_allowed_networks: tuple[str, ...] = option(
+        (), "the only addresses or CIDR blocks that may call, and that are sent anything"
+    )
+    sip_public_address: str | None = option(
+        None, "address that callers are told in the place of --sip-host, as behind NAT"
+    )
+    sip_rtp_ports: str = option("20000-20999", "UDP ports for sound; a call takes one even port")
+    twilio_auth_token: str | None = option(None, "the token with which Twilio signs its webhooks")
+    twilio_public_url: str | None = option(
+        None, "this server's URL as Twilio reaches it (default: what the request says)"
+    )
+    call_webhook_url: str | None = option(
+        None, "a program that is told of each telephone call, which rings until it is accepted"
+    )
+    call_webhook_secret: str | None = option(None, "the secret with which that is signed")
+    telephone_timeout_seconds: float = option(
+        30.0, "end a telephone call from which no sound has come for this long", ge=0.1
+    )
+
+    def __post_init__(self) -> None:
+        flags.check(self)
         try:
-            address = ipaddress.ip_address(host)
+            ipaddress.ip_address(self.sip_host)
+            told = ipaddress.ip_address(self.sip_address)
+            list(map(ipaddress.ip_network, self.sip_allowed_networks))
+        except ValueError as error:
+            raise StartupError(f"the --sip flags take numeric addresses: {error}") from None
+        if told.is_unspecified:
+            raise StartupError(f"--sip-host {told} needs --sip-public-address")
+        if self.sip_port is not None and not self.sip_allowed_networks:
+            raise StartupError("--sip-port needs --sip-allowed-networks, as SIP brings no key")
+        if not self.rtp_ports:
+            problem = f"takes FIRST-LAST with an even port in it, not {self.sip_rtp_ports!r}"
+            raise StartupError(f"--sip-rtp-ports {problem}")
+        for name in ("twilio_public_url", "call_webhook_url"):
+            if (url := getattr(self, name)) and not _HTTP_URL.fullmatch(url):
+                raise StartupError(f"{flags.flag_of(name)} takes an http:// or https:// URL")
+        if self.call_webhook_url and not self.webhook_key:
+            raise StartupError(
+                "--call-webhook-url needs --call-webhook-secret: any text, or whsec_ and base64"
+            )
+
+    @property
+    def sip_address(self) -> str:
+        return self.sip_public_address or self.sip_host
+
+    @property
+    def rtp_ports(self) -> range:
+        """The even ports, since a caller sends its RTCP to the port above its sound's."""
+        ports = _port_range(self.sip_rtp_ports)
+        return ports[ports.start % 2 :: 2]
+
+    @property
+    def webhook_key(self) -> bytes:
+        secret = self.call_webhook_secret or ""
+        try:
+            return base64.b64decode(secret[6:]) if secret.startswith("whsec_") else secret.encode()
         except ValueError:
-            return False
-        address = getattr(address, "ipv4_mapped", None) or address
-        is_public = address.is_global and not address.is_multicast
-        return (_PUBLIC in named and is_public) or any(address in each for each in networks)
+            return b""
+
+    def allows(self, host: str) -> bool:
+        return _is_within(host, self.sip_allowed_networks)
+
+
+def _port_range(text: str) -> range:
+    """Parses FIRST-LAST, or one port. Anything else gives an empty range."""
+    if not (found := re.fullmatch(r"([1-9]\d*)(?:-(\d+))?", str(text))):
+        return range(0)
+    first, last = int(found[1]), int(found[2] or found[1])
+    return range(first, last + 1 if last <= _LAST_PORT else first)
+
+
+def _is_within(host: str, named: tuple[str, ...]) -> bool:
+    """Returns whether `host` is in these networks. A name never is, as a lookup sends packets."""
+    networks = [ipaddress.ip_network(each) for each in named if each != _PUBLIC]
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    is_public = address.is_global and not address.is_multicast
+    return (_PUBLIC in named and is_public) or any(address in each for each in networks)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.config import flags
-from antiphon.config.calls import CallArgs
+from antiphon.config.calls import CallArgs, TelephoneArgs
 from antiphon.config.engine import ADVISED_SAMPLING, DEFAULT_CHAT_MODEL, AsyncEngineArgs
 from antiphon.config.flags import option
 from antiphon.config.models import (
@@ -79,6 +79,7 @@ class Settings:
     pooling: PoolingArgs = field(default_factory=PoolingArgs)
     sessions: SessionArgs = field(default_factory=SessionArgs)
     calls: CallArgs = field(default_factory=CallArgs)
+    telephone: TelephoneArgs = field(default_factory=TelephoneArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
     storage: StorageArgs = field(default_factory=StorageArgs)
     controls: ControlArgs = field(default_factory=ControlArgs)
@@ -104,8 +105,8 @@ class Settings:
             raise StartupError(
                 "--ray-address needs --data-parallel-size, --max-replicas or --worker-use-ray"
             )
-        if self.calls.wyoming_port is not None and self.cluster.enabled:
-            raise StartupError("--wyoming-port is not offered with replicas")
+        if self.cluster.enabled and (ports := self.other_ports):
+            raise StartupError(f"{flags.flag_of(ports[0])} is not offered with replicas")
         if self.storage.data_dir and self.cluster.enabled:
             raise StartupError("--data-dir belongs to one server, and is not offered with replicas")
         if controls.lora_modules and not (self.engine.enable_lora and self.has_chat):
@@ -136,11 +137,18 @@ class Settings:
         } | self.team.names
 
     @property
+    def other_ports(self) -> list[str]:
+        """Returns the options that ask for a port beside HTTP's."""
+        ports = {"wyoming_port": self.calls.wyoming_port, "sip_port": self.telephone.sip_port}
+        return [name for name, port in ports.items() if port is not None]
+
+    @property
     def loads_eagerly(self) -> bool:
         """Returns whether the usual models load before the port opens, as some callers expect."""
-        is_listed = self.calls.wyoming_port is not None  # Home Assistant asks for the voices first
+        # Home Assistant asks for the voices first, and a telephone caller cannot be told to wait.
+        is_called = bool(self.other_ports or self.telephone.twilio_auth_token)
         is_trained = self.controls.enable_controls
-        return self.loading.eager_models or is_listed or is_trained or self.cluster.enabled
+        return self.loading.eager_models or is_called or is_trained or self.cluster.enabled
 
     @property
     def has_speech(self) -> bool:

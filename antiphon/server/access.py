@@ -23,6 +23,7 @@ KEY_SUBPROTOCOL = "openai-insecure-api-key."
 OPEN_PATHS = ("/", "/health", "/ping")
 _CONSOLE_FILES = "/web/"
 REALTIME, TRANSLATIONS, CALLS = "/v1/realtime", "/v1/realtime/translations", "/v1/realtime/calls"
+TWILIO = "/v1/telephony/twilio"
 _OF_A_CALL = re.compile(rf"{CALLS}(/[^/]+/hangup)?")
 KEY_SCHEMES = ("bearer", "token")  # the second is Deepgram's
 
@@ -30,6 +31,10 @@ KEY_SCHEMES = ("bearer", "token")  # the second is Deepgram's
 def is_admin(connection: HTTPConnection, settings: Settings) -> bool:
     key = presented_key(connection).encode()
     return any(hmac.compare_digest(key, known.encode()) for known in settings.controls.admin_key)
+
+
+def tenant_of(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()
 
 
 def presented_key(connection: HTTPConnection) -> str:
@@ -117,16 +122,17 @@ class Access:
         brings_secret = bool(is_socket or is_call) and key.startswith(
             client_secrets.PREFIX.encode()
         )
+        is_signed = f"{path}/".startswith(f"{TWILIO}/")  # by Twilio, as those routes check
         scope["has_api_key"] = bool(names)
         is_own_tenant = not self._settings.single_tenant if names else brings_secret
-        scope["tenant"] = hashlib.sha256(key).hexdigest() if is_own_tenant else ""
+        scope["tenant"] = tenant_of(key) if is_own_tenant else ""
         scope["key_name"] = names[0] if names else self._minter(key) if brings_secret else ANONYMOUS
         unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
         if unguarded and is_network_address((scope.get("server") or [""])[0]):
             # Under another ASGI server, only a request shows where that listens.
             message = "Beyond loopback, this server needs api_key or allow_anonymous to be set."
             await ErrorResponse(RequestError(message, status=403))(scope, receive, send)
-        elif not self._keys or names or is_open or brings_secret:
+        elif not self._keys or names or is_open or brings_secret or is_signed:
             await self._app(scope, receive, send)
         else:
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."

@@ -14,6 +14,7 @@ from antiphon.config import flags
 from antiphon.config.settings import Settings
 from antiphon.config.vllm import without_vllm_arguments
 from antiphon.errors import StartupError
+from antiphon.realtime.telephony.transport import SipSockets
 from antiphon.realtime.wyoming.server import serving_wyoming
 from antiphon.runtime.runtime import Runtime
 from antiphon.server import openapi
@@ -25,7 +26,7 @@ from antiphon.server.routes.chat import chat, completions, tokenize
 from antiphon.server.routes.controls import lora, trainer
 from antiphon.server.routes.disaggregated import tokens
 from antiphon.server.routes.pooling import pooling
-from antiphon.server.routes.realtime import calls, listen, sessions
+from antiphon.server.routes.realtime import calls, listen, sessions, telephone, twilio
 from antiphon.server.routes.responses import responses
 from antiphon.server.routes.system import console, monitoring, refused, sagemaker, status
 
@@ -35,6 +36,8 @@ ROUTE_FAMILIES = (
     openapi,
     sessions,
     calls,
+    telephone,
+    twilio,
     listen,
     transcriptions,
     speech,
@@ -69,10 +72,11 @@ def assemble(
     loaded: Runtime | None = None,
     wyoming: socket.socket | None = None,
     controls: Sequence[Route] = (),
+    sip: SipSockets | None = None,
 ) -> Starlette:
     """Build the application over a runtime that is `loaded` already, or else over its own."""
-    if settings.calls.wyoming_port is not None and not wyoming:
-        raise StartupError("an ASGI application opens no port; wyoming_port needs `antiphon serve`")
+    if (ports := settings.other_ports) and not (wyoming or sip):
+        raise StartupError(f"an ASGI application opens no port; {ports[0]} needs `antiphon serve`")
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -82,6 +86,8 @@ def assemble(
             async with contextlib.AsyncExitStack() as others:
                 if wyoming:
                     await others.enter_async_context(serving_wyoming(app.state.runtime, wyoming))
+                if sip:
+                    await others.enter_async_context(telephone.serving_sip(app.state.runtime, sip))
                 if store := app.state.runtime.store:
                     others.callback(asyncio.create_task(store.expire()).cancel)
                 yield

@@ -48,11 +48,13 @@ class JsonResponse(Response):
         return dumps(content).encode()
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, *, is_small: bool = False) -> bytes:
     """Read a JSON body within the limits. A large one holds its budget until the request ends."""
     admission = runtime_of(request).admission
     limit, timeout = admission.args.max_body_bytes, admission.args.max_stall_seconds
     message = f"The body is larger than {limit} bytes (--max-body-bytes)."
+    if is_small:  # as from a caller who is not yet known, and so must take none of that budget
+        limit, message = _SMALL_BODY, f"The body is larger than {_SMALL_BODY} bytes."
     too_large = RequestError(message, status=413, code="body_too_large")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

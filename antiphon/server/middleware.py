@@ -15,6 +15,7 @@ from antiphon.runtime import metrics
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.waiting import ModelScope
 from antiphon.server import logs
+from antiphon.server.access import CALLS, TWILIO
 from antiphon.server.connections import MAX_HEADER_BYTES
 from antiphon.server.http import CALLER_LEFT, ErrorResponse, path_of, runtime_of
 from antiphon.server.routes.system.monitoring import load_report
@@ -105,9 +106,9 @@ class Admit:
         if format := Headers(scope=scope).get("endpoint-load-metrics-format"):
             send = _reporting_load(send, format, runtime)
         path = path_of(scope)
-        is_work = scope["method"] == "POST" and not (
-            path in self._exempt or path.endswith(("/cancel", "/hangup"))
-        )
+        # A call is admitted as a session, and must be declined and steered in its own way.
+        steers = path.endswith("/cancel") or path.startswith((f"{CALLS}/", TWILIO))
+        is_work = scope["method"] == "POST" and not (path in self._exempt or steers)
         async with contextlib.AsyncExitStack() as held:
             try:
                 if is_work:

@@ -82,6 +82,9 @@ def _operation(route: Endpoint, method: str, body: Json) -> Json:
         operation["requestBody"] = {"content": {"multipart/form-data": form}}
     else:
         operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
+        if named := route.param_convertors:
+            place = {"in": "path", "required": True, "schema": schema_of(str)}
+            operation["parameters"] = [{"name": name, **place} for name in named]
     return operation
 
 

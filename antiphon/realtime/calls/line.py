@@ -13,7 +13,7 @@ def next_tick(period: float) -> float:
     return (time.monotonic() // period + 1) * period
 
 
-class Line(ABC):
+class CallLine(ABC):
     input: PcmFormat  # of the audio that it delivers
     output: PcmFormat  # of the audio that it takes
     tick_seconds: float

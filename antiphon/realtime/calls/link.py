@@ -10,7 +10,7 @@ from websockets.frames import CloseCode
 
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
-from antiphon.realtime.calls.line import Line, next_tick
+from antiphon.realtime.calls.line import CallLine, next_tick
 from antiphon.realtime.commands import Outputs
 from antiphon.realtime.frames import Frames
 from antiphon.realtime.link import UNREAD, Link
@@ -21,7 +21,7 @@ _FLUSH_SECONDS = 1.0
 
 
 class CallLink(Link):
-    def __init__(self, line: Line, args: SessionArgs) -> None:
+    def __init__(self, line: CallLine, args: SessionArgs) -> None:
         self.over: asyncio.Future[None] = asyncio.Future()
         self.can_transfer = line.can_transfer
         self._line, self._args = line, args

@@ -16,7 +16,7 @@ from aiortc.rtp import RtpPacket
 from antiphon.audio import opus
 from antiphon.config.calls import CallArgs
 from antiphon.errors import RequestError
-from antiphon.realtime.calls.line import Line, next_tick
+from antiphon.realtime.calls.line import CallLine, next_tick
 from antiphon.realtime.calls.microphone import Microphone
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.webrtc.ice import IceAgent
@@ -50,7 +50,7 @@ class _OutputTrack(aiortc.MediaStreamTrack):
         return self._encoder.encode(self._take(_FRAME_BYTES).ljust(_FRAME_BYTES, b"\0"))
 
 
-class Peer(Line):
+class Peer(CallLine):
     input, output, tick_seconds = PcmFormat(opus.RATE), PLAYED, 0.08
 
     def __init__(self, args: CallArgs) -> None:

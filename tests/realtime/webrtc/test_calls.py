@@ -311,16 +311,12 @@ async def test_a_call_counts_as_a_session_and_is_heard_out_in_a_drain():
         assert server.process.wait(30) == 0
 
 
-async def test_sip_is_refused_by_name(bare):
-    async with sdk(bare) as client:
-        calls = client.realtime.calls
-        for request in (
-            calls.accept("id", type="realtime"),
-            calls.reject("id"),
-            calls.refer("id", target_uri="tel:+1"),
-        ):
-            with pytest.raises(openai.NotFoundError, match=r"id/(accept|reject|refer) .*SIP"):
-                await request
+async def test_the_controls_of_a_telephone_call_are_refused(agent):
+    async with calling(agent.url, key=KEY) as call, sdk(agent) as client:
+        with pytest.raises(openai.BadRequestError, match="no longer rings"):
+            await client.realtime.calls.reject(call.id)
+        with pytest.raises(openai.BadRequestError, match="Only a telephone call"):
+            await client.realtime.calls.refer(call.id, target_uri="tel:+1")
 
 
 def test_public_allows_no_private_special_or_named_address():

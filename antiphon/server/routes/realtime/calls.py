@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from antiphon.errors import RequestError
-from antiphon.realtime.calls.line import Line
+from antiphon.realtime.calls.line import CallLine
 from antiphon.realtime.calls.link import CallLink
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.commands import Outputs, new_id
@@ -53,9 +53,9 @@ class OpenCall:
     """A running call. `owners` are the fingerprints of the tenants who may watch and end it."""
 
     def __init__(
-        self, runtime: Runtime, id: str, line: Line, setup: Setup, owners: set[str]
+        self, runtime: Runtime, id: str, line: CallLine, setup: Setup, owners: set[str]
     ) -> None:
-        self.id, self.owners, self._calls = id, owners, runtime.calls
+        self.id, self.line, self.owners, self._calls = id, line, owners, runtime.calls
         out, args = Outputs(), runtime.settings.sessions
         self._dialect = CallDialect(out, new_id("sess"), setup, args, line.input, line.clear)
         out.events += self.greeting().events
@@ -114,10 +114,14 @@ async def _fields(request: Request, body: bytes) -> dict[str, str | bytes]:
         await form.close()
 
 
-async def create(runtime: Runtime, offer: Offer) -> Response:
+def check_single_replica(runtime: Runtime) -> None:
     if runtime.replicated:
-        message = "WebRTC calls are not offered with replicas. Use the WebSocket at /v1/realtime."
+        message = "Calls are not offered with replicas. Use the WebSocket at /v1/realtime."
         raise RequestError(message, status=404, code="not_supported")
+
+
+async def create(runtime: Runtime, offer: Offer) -> Response:
+    check_single_replica(runtime)
     request = offer.request
     setup = Setup.initial(Capabilities(runtime, track=Peer.output), offer.session)
     owners = {_owner(runtime)}

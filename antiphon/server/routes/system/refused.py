@@ -31,11 +31,11 @@ _REASONS = {
     "/v1/moderations": "Nothing here moderates; /classify can run a classifier of your choice",
     "/v1/realtime/sessions": _USE_SECRETS,
     "/v1/realtime/transcription_sessions": _USE_SECRETS,
-    "/v1/realtime/calls/": "SIP is not offered, so no call can be accepted, rejected or referred",
     "/v1/realtime/translations": "Live translation uses the WebSocket at /v1/realtime/translations",
     "/v1/realtime/": _USE_REALTIME,
     "/v1/responses/compact": "Nothing is compacted; set truncation to auto",
     "/v1/speak": "Deepgram's voices are not offered; use /v1/audio/speech",
+    "/v1/telephony": "Twilio's webhook is a POST to /v1/telephony/twilio, which names the socket",
     "/v1/uploads": _NO_FILES,
     "/v2/listen": "Deepgram's Flux protocol is not offered; use /v1/listen",
 }

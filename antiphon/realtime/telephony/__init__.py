@@ -1,0 +1,1 @@
+"""Telephone lines under a call: SIP with RTP, and Twilio's Media Streams."""

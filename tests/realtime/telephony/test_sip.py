@@ -1,0 +1,315 @@
+import asyncio
+import contextlib
+import random
+import re
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import httpx
+import pytest
+import soxr
+from aiortc.rtp import RtpPacket
+from aiosipua import parse_sdp
+
+from antiphon import create_app
+from antiphon.errors import StartupError
+from antiphon.realtime.telephony.line import TelephoneLine
+from antiphon.server.routes.realtime import telephone
+from tests import fakes
+from tests.realtime.caller import CALLS, eventually
+from tests.realtime.telephony.phone import (
+    RATE,
+    SIP_FLAGS,
+    bound,
+    calling,
+    phone,
+    rtp_ports,
+    sip_address,
+    watching,
+)
+from tests.realtime.telephony.softphone import require
+
+STOPPED, UNLISTED, OTHER = "output_audio_buffer.stopped", "127.0.0.3", "127.0.0.2"
+
+
+@pytest.fixture(scope="module")
+def listening(brain):
+    with fakes.serve("--chat-url", brain.url, *SIP_FLAGS, OTHER) as running:
+        yield running
+        assert "Traceback" not in running.log
+
+
+@pytest.fixture
+async def pbx(listening):
+    await eventually(lambda: not rtp_ports(listening))
+    return listening
+
+
+def words(call):
+    found = fakes.words_in(soxr.resample(call.heard, RATE, 16_000))
+    return "".join(word.text for word in found).strip()
+
+
+def is_unread(*sockets):
+    for each in sockets:
+        with pytest.raises(BlockingIOError):
+            each.recv(1)
+    return True
+
+
+async def ping(server):
+    """Once this is answered, the server has read all that was sent before it."""
+    async with phone(server) as other:
+        return (await other.final(other.request("OPTIONS"))).status_code
+
+
+@pytest.mark.parametrize(("tcp", "law"), [(False, 0), (True, 8)])
+async def test_a_spoken_turn_is_answered_though_packets_are_lost(pbx, brain, tcp, law):
+    async with calling(pbx, tcp=tcp, law=law) as call, watching(pbx, call.id) as side:
+        call.lose(0.05)
+        call.say(fakes.hum("lazy dog", RATE))
+        await side.until(STOPPED)
+        await eventually(lambda: words(call) == "kitchen light")
+        await call.hang_up()
+        await eventually(lambda: not rtp_ports(pbx))
+    assert brain.requests[-1]["messages"][-1]["content"] == "lazy dog"
+    answer = next(each for each in call.messages if each.body)
+    assert parse_sdp(answer.text).audio.formats == [str(law), "96"]
+    assert ("transport=tcp" in answer.get_header("contact")) == tcp
+
+
+async def test_keys_interrupt_a_reply_and_make_one_turn(pbx, brain):
+    async with calling(pbx) as call, watching(pbx, call.id) as side:
+        await side.ask("Tell a story.")
+        await eventually(call.audible)
+        call.press("112#")
+        await side.until("conversation.item.truncated")
+        await side.until("response.done")
+    keys = [e for e in side.events if e["type"] == "input_audio_buffer.dtmf_event_received"]
+    assert [e["event"] for e in keys] == list("112#") and abs(
+        keys[0]["received_at"] - time.time()
+    ) < 300
+    assert brain.requests[-1]["messages"][-1]["content"].endswith("(Keypad: 112#)")
+
+
+async def test_a_repeated_invite_is_one_call_and_its_answer_is_repeated_until_the_ack(pbx):
+    async with phone(pbx) as call:
+        routes = {"Record-Route": "<sip:127.0.0.1;lr;n=1>, <sip:127.0.0.1;lr;n=2>"}
+        call.send(invite := call.request("INVITE", call.sdp(), **routes))
+        await eventually(lambda: sum(each.status_code == 200 for each in call.messages) > 1)
+        call.send(invite)
+        answer = await call.conclude(invite)
+        assert await ping(pbx) == 200 and len(rtp_ports(pbx)) == 1
+        assert {each.status_code for each in call.messages} == {100, 180, 200}
+        assert (await call.final(call.request("CANCEL", about=invite))).status_code == 481
+
+        call.answers = False  # so the BYE is repeated too
+        async with httpx.AsyncClient() as http:
+            assert (await http.post(f"{pbx.url}{CALLS}/{call.id}/hangup")).is_success
+        bye = await call.until_asked("BYE", 2)
+        call.reply(bye, 200)
+    expected = routes["Record-Route"].split(", ")
+    assert answer.headers.get("record-route") == bye.headers.get("route") == expected
+    assert bye.get_header("to") == invite.get_header("from") and not rtp_ports(pbx)
+
+
+async def test_on_hold_the_reply_waits_and_music_is_not_heard(pbx):
+    async with calling(pbx) as call, watching(pbx, call.id) as side:
+        assert "a=recvonly" in (await call.invite(call.sdp(lines="a=sendonly"))).text
+        await side.ask("Hello.")
+        call.say(fakes.hum("fox", RATE))
+        await side.until("response.done")
+        await call.finish_saying()
+        assert (await call.invite(call.sdp(formats="18"))).status_code == 488
+        assert not call.audible()
+        offer = await call.conclude(call.request("INVITE"), answer=call.sdp())
+        await side.until(STOPPED)
+        await eventually(lambda: words(call) == "kitchen light")
+    assert parse_sdp(offer.text).audio.formats == ["0", "8", "96"]
+    assert "input_audio_buffer.speech_started" not in [each["type"] for each in side.events]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "headers", "status"),
+    [
+        ("9 0 96", "9 18", {}, 488),
+        ("RTP/AVP", "RTP/SAVP", {}, 488),
+        ("m=audio ", "m=audio 9", {}, 488),
+        ("m=audio", "m=video", {}, 488),
+        ("t=0 0", "t=x y", {}, 400),
+        ("", "", {"Require": "100rel"}, 420),
+        ("", "", {"To": "<sip:agent@127.0.0.1>;tag=gone"}, 481),
+    ],
+)
+async def test_an_invite_that_cannot_be_served_is_refused_and_holds_nothing(
+    pbx, old, new, headers, status
+):
+    async with phone(pbx) as call:
+        assert (await call.invite(call.sdp().replace(old, new), **headers)).status_code == status
+    await eventually(lambda: not rtp_ports(pbx))
+
+
+async def test_an_address_that_is_not_listed_is_neither_heard_nor_sent_anything(pbx):
+    async with phone(pbx, host=UNLISTED) as stranger, phone(pbx, host=UNLISTED, tcp=True) as other:
+        stranger.request("INVITE", stranger.sdp())
+        await eventually(lambda: f"SIP from {UNLISTED} is ignored" in pbx.log)
+        assert await asyncio.get_running_loop().sock_recv(other.sip.dup(), 1) == b""
+        assert await ping(pbx) == 200 and not stranger.messages and not rtp_ports(pbx)
+
+    with bound(UNLISTED) as bystander, bound(OTHER) as neighbour:
+        there = "{}:{}".format(*bystander.getsockname())
+        via = f"SIP/2.0/UDP {there};branch=z9hG4bK1;rport;received={UNLISTED};maddr={UNLISTED}"
+        aimed = {"Via": via, "Contact": f"<sip:{there}>", "Record-Route": f"<sip:{there};lr>"}
+        async with phone(pbx) as call, httpx.AsyncClient() as http:
+            call.sends = False
+            await call.invite(call.sdp(bystander.getsockname()), **aimed)
+            for each in (bystander, neighbour):  # neither may draw the call's sound to itself
+                each.sendto(RtpPacket(payload=bytes(160)).serialize(), call.far_end)
+            call.sends = True  # as from behind NAT
+            await eventually(lambda: len(call.sounds) > 5)
+            await http.post(f"{pbx.url}{CALLS}/{call.id}/hangup")
+            await call.until_asked("BYE")
+        assert is_unread(bystander, neighbour)
+
+
+async def test_malformed_packets_leave_a_call_and_the_port_as_they_were(pbx):
+    dice = random.Random(0)
+
+    def spoiled(data):
+        at = dice.randrange(len(data))
+        return (
+            data[:at]
+            + dice.choice([b"", b"\r\n", b"9" * 9, b":", b"\xff"])
+            + data[at + dice.randrange(30) :]
+        )
+
+    async with calling(pbx) as call, watching(pbx, call.id) as side, phone(pbx) as other:
+        sound = RtpPacket(payload_type=96, ssrc=7, payload=b"\x63").serialize()
+        other.request("OPTIONS", Via="SIP/2.0/UDP 127.0.0.1:99999;branch=z9hG4bK2")
+        for count in range(150):
+            method = dice.choice(
+                ["BYE", "OPTIONS", "REFER", "NOTIFY", "UPDATE", "ACK", "PRACK", "X"]
+            )
+            via = f"SIP/2.0/UDP 127.0.0.1:{other.sip.getsockname()[1]};rport;branch=z9hG4bK{count}"
+            other.send(spoiled(bytes(other.request(method, other.sdp(), Via=via))))
+            call.rtp.sendto(dice.choice([sound, dice.randbytes(dice.randrange(40))]), call.far_end)
+            await asyncio.sleep(0.001)
+        assert await ping(pbx) == 200
+        call.press("#")
+        await side.until("input_audio_buffer.dtmf_event_received")
+
+
+@pytest.mark.parametrize("report", ["200 OK", "486 Busy Here"])
+async def test_a_transfer_ends_the_call_only_if_it_succeeds(pbx, report):
+    async with calling(pbx) as call, httpx.AsyncClient(base_url=f"{pbx.url}{CALLS}") as http:
+        bad = await http.post(f"/{call.id}/refer", json={"target_uri": "sip:a>\r\nX: y"})
+        assert bad.json()["error"]["param"] == "target_uri"
+        asking = asyncio.create_task(http.post(f"/{call.id}/refer", json={"target_uri": "+1555"}))
+        assert (await call.until_asked("REFER")).get_header("refer-to") == "<tel:+1555>"
+        for status in ("100 Trying", report):
+            call.request("NOTIFY", f"SIP/2.0 {status}\r\n", Event="refer")
+        if report == "200 OK":
+            assert (await asking).is_success and await call.until_asked("BYE")
+        else:
+            assert "status 486" in (await asking).json()["error"]["message"]
+            await call.hang_up()
+
+
+@pytest.mark.parametrize("transport", ["u1", "t1"])
+async def test_sipp_completes_its_scenario(pbx, transport, tmp_path):
+    require("sipp")
+    here = "-i 127.0.0.1 -mi 127.0.0.1 -ci 127.0.0.1 -bind_local -nostdin -m 5 -r 50 -timeout 120"
+    command = "sipp", "{}:{}".format(*sip_address(pbx)), *here.split(), "-t", transport
+    command += "-sf", Path(__file__).with_name("scenario.xml"), "-timeout_error"
+    done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode() + done.stdout.decode()
+    assert re.search(rb"Successful call .*\| +5\b", done.stdout)
+    await eventually(lambda: not rtp_ports(pbx))
+
+
+@pytest.mark.slow
+async def test_keys_without_a_hash_are_a_turn_after_a_pause_even_if_the_line_goes_quiet(pbx, brain):
+    async with calling(pbx) as call, watching(pbx, call.id) as side:
+        call.sends = False
+        call.press("42")
+        await side.until("response.done")
+    assert brain.requests[-1]["messages"][-1]["content"] == "(Keypad: 42)"
+
+
+@pytest.mark.slow
+async def test_a_caller_who_vanishes_is_freed_and_one_on_hold_is_kept_while_it_answers():
+    with fakes.serve(*SIP_FLAGS, "--telephone-timeout-seconds", 4) as server:
+        async with calling(server) as held, phone(server, tcp=True) as unacknowledged:
+            await held.invite(held.sdp(lines="a=inactive"))
+            await unacknowledged.final(unacknowledged.request("INVITE", unacknowledged.sdp()))
+            assert (await unacknowledged.until_asked("BYE")).via[0].transport == "TCP"
+            await held.until_asked("OPTIONS", 2)
+            assert len(rtp_ports(server)) == 1
+            held.answers = False
+            await held.until_asked("BYE")
+            assert not rtp_ports(server)
+
+
+@pytest.mark.parametrize("lacks", ["an ACK", "a decision"])
+async def test_a_call_does_not_wait_for_good(brain, monkeypatch, lacks):
+    monkeypatch.setattr("aiosipua.transaction.TIMER_H", 0.1)
+    monkeypatch.setattr(TelephoneLine, "ring_seconds", 0.1)
+    monkeypatch.setattr(telephone, "announce", mock.AsyncMock(return_value=True))
+    options = {"sip_allowed_networks": "127.0.0.1", "telephone_timeout_seconds": 600}
+    if lacks == "a decision":
+        options |= {"call_webhook_url": brain.url, "call_webhook_secret": "s"}
+    with contextlib.ExitStack() as stack:
+        runtime = await asyncio.to_thread(stack.enter_context, fakes.runtime(**options))
+        sockets = bound(), bound(type=socket.SOCK_STREAM)
+        server = SimpleNamespace(log=f"SIP here, port {sockets[0].getsockname()[1]}")
+        async with telephone.serving_sip(runtime, sockets), phone(server) as call:
+            invite = call.request("INVITE", call.sdp())
+            if lacks == "an ACK":
+                await call.until_asked("BYE")
+            else:
+                assert (await call.conclude(invite)).status_code == 480
+            assert not runtime.calls and runtime.admission.idle
+
+
+async def test_a_full_server_is_busy_and_a_draining_one_is_unavailable_and_says_goodbye():
+    flags = "--max-sessions", 1, "--drain-seconds", 600, "--sip-public-address", OTHER
+    with fakes.serve(*SIP_FLAGS, *flags) as server:
+        async with phone(server) as call, phone(server) as second, phone(server) as third:
+            call.sends = False
+            answer = await call.invite()
+            assert call.far_end[0] == OTHER and OTHER in answer.get_header("contact")
+            invite = second.request("INVITE", second.sdp())  # the refusal is repeated until its ACK
+            await eventually(
+                lambda: [each.status_code for each in second.messages][1:3] == [486] * 2
+            )
+            await second.conclude(invite)
+            server.process.send_signal(signal.SIGTERM)
+            await eventually(lambda: "Draining" in server.log)
+            assert (await third.invite()).status_code == await ping(server) == 503
+            assert not call.asked("BYE")
+            server.process.send_signal(signal.SIGTERM)
+            await call.until_asked("BYE")
+        assert server.process.wait(30) == 0 and "Traceback" not in server.log
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"sip_port": 5060}, "--sip-allowed-networks"),
+        ({"sip_port": 5060, "sip_allowed_networks": OTHER}, "needs `antiphon serve`"),
+        ({"sip_port": 5060, "sip_allowed_networks": OTHER, "max_replicas": 2}, "replicas"),
+        ({"sip_allowed_networks": "public"}, "numeric"),
+        ({"sip_host": "0.0.0.0"}, "--sip-public-address"),
+        ({"sip_rtp_ports": "20001"}, "even port"),
+        ({"twilio_public_url": "localhost"}, "https://"),
+        ({"call_webhook_url": "http://localhost"}, "--call-webhook-secret"),
+    ],
+)
+def test_a_flag_that_cannot_work_is_refused(given, cause):
+    with pytest.raises(StartupError, match=cause):
+        create_app(**given)
