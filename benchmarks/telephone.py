@@ -20,11 +20,12 @@ from tests import support
 from tests.chat.scripted_server import says, scripted_server
 from tests.realtime.caller import eventually
 from tests.realtime.telephony import carrier
-from tests.realtime.telephony.phone import RATE, SIP_FLAGS, calling, watching
+from tests.realtime.telephony.phone import RATE, SIP_FLAGS, Phone, calling, watching
 from tests.realtime.wire import COMPLETED
 
 HEARING = {"transcription": {"language": "en"}}
-STORY, CALLS, COST_SECONDS = "Tell a story.", 4, 4
+BACKCHANNELS = "Okay.", "Yeah.", "Right.", "Uh-huh.", "I see."
+STORY, CALLS, COST_SECONDS = "Tell a story.", 12, 6
 
 
 async def waits(server: support.Server, count: int) -> None:
@@ -44,6 +45,11 @@ async def waits(server: support.Server, count: int) -> None:
         common.report(f"End of the pause to first sound over {name}", 1e3 * median(seconds), "ms")
 
 
+def played(call: Phone) -> list[float]:
+    """The times of the packets that held a reply, even the near silence between its words."""
+    return [at for at, sound in call.sounds if sound.any()]
+
+
 async def interruptions(server: support.Server, count: int) -> None:
     """From the first sound of the caller, or the key, to the last packet of the reply."""
     delays: dict[str, list[float]] = {"Speech": [], "A key": []}
@@ -59,12 +65,24 @@ async def interruptions(server: support.Server, count: int) -> None:
                     began = time.monotonic()
                     call.press("1")
                 await side.until("output_audio_buffer.cleared")
-                cleared = time.monotonic()  # the reply may have been between two words
                 await asyncio.sleep(0.1)
-                seconds.append(max(cleared, call.audible()[-1]) - began)
+                seconds.append(played(call)[-1] - began)
     for by, seconds in delays.items():
         common.report(f"{by} to silence on the line, median", 1e3 * median(seconds), "ms")
         common.report(f"The slowest of those {count}", 1e3 * max(seconds), "ms")
+    gaps = []
+    async with calling(server) as call, watching(server, call.id) as side:
+        await side.ask(STORY)
+        await side.until("response.done")
+        for text in BACKCHANNELS:
+            began = call.say(np.pad(speech(text, RATE), (0, RATE)))
+            await call.finish_saying()
+            gaps.append(
+                max(np.diff([began, *(at for at in played(call) if at > began), time.monotonic()]))
+            )
+    common.report(
+        f"The reply's pause for {len(gaps)} backchannels, median", 1e3 * median(gaps), "ms"
+    )
 
 
 @contextlib.asynccontextmanager
@@ -95,9 +113,13 @@ async def cost(server: support.Server, _: int) -> None:
         async with contextlib.AsyncExitStack() as held:
             calls = [await held.enter_async_context(dial(server)) for _ in range(count)]
             for call in calls:
+                if count > 1:  # on hold, its reply waits for the others
+                    await call.invite(call.sdp(lines="a=inactive"))
                 async with watching(server, call.id) as side:
                     await side.ask(STORY)
                     await side.until("response.done")
+            for call in calls if count > 1 else ():
+                await call.invite()
             before = used()
             await asyncio.sleep(COST_SECONDS)
             shares = 100 * (used() - before) / COST_SECONDS / count
@@ -137,7 +159,7 @@ def main() -> None:
     args = parser.parse_args()
     with scripted_server() as brain:
         brain.script = lambda body: says(
-            "A dragon flew over the hills and far away. " * 6
+            "A dragon flew over the hills and far away. " * 5
             if body["messages"][-1]["content"] == STORY
             else "That is a good question."
         )

@@ -30,31 +30,34 @@ def _a_law_levels() -> npt.NDArray[np.int64]:
 
 
 # The 16-bit level of each G.711 byte.
-_LEVELS = {"pcmu": _mu_law_levels(), "pcma": _a_law_levels()}
+_LEVELS = {"pcmu": _mu_law_levels().astype("<i2"), "pcma": _a_law_levels().astype("<i2")}
 
 
 def decode(data: bytes, encoding: Encoding = "pcm") -> Samples:
-    if encoding == "pcm":
-        levels = np.frombuffer(data, "<i2")
-    else:
-        levels = _LEVELS[encoding][np.frombuffer(data, np.uint8)]
+    levels = np.frombuffer(data if encoding == "pcm" else from_g711(data, encoding), "<i2")
     return np.multiply(levels, 1 / FULL_SCALE, dtype=np.float32)
 
 
 def encode(samples: Samples, encoding: Encoding = "pcm") -> bytes:
     levels = np.clip(np.rint(samples * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1)
-    if encoding == "pcm":
-        return levels.astype("<i2").tobytes()
-    codes, bounds = _ladder(encoding)
-    return codes[bounds.searchsorted(levels, side="right")].tobytes()
+    data = levels.astype("<i2").tobytes()
+    return data if encoding == "pcm" else to_g711(data, encoding)
+
+
+def from_g711(data: bytes, law: Encoding) -> bytes:
+    return _LEVELS[law].take(np.frombuffer(data, np.uint8)).tobytes()
+
+
+def to_g711(data: bytes, law: Encoding) -> bytes:
+    return _nearest_codes(law).take(np.frombuffer(data, "<u2")).tobytes()
 
 
 @functools.cache
-def _ladder(encoding: Encoding) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.float64]]:
-    """Returns a law's bytes in the order of their levels, and the levels halfway between."""
-    codes = np.argsort(_LEVELS[encoding], kind="stable")
-    levels = _LEVELS[encoding][codes]
-    return codes.astype(np.uint8), (levels[:-1] + levels[1:]) / 2
+def _nearest_codes(law: Encoding) -> npt.NDArray[np.uint8]:
+    """Returns the G.711 byte for each 16-bit level, which is read as unsigned."""
+    codes = np.argsort(_LEVELS[law], kind="stable")
+    ladder, levels = _LEVELS[law][codes] / 2, np.arange(2**16).astype(np.int16)
+    return codes[np.searchsorted(ladder[:-1] + ladder[1:], levels, side="right")].astype(np.uint8)
 
 
 def base64_pieces(audio: bytes, size: int) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import errno
 import logging
 import os
 import signal
@@ -143,11 +144,21 @@ def _bind_sip(settings: Settings) -> Iterator[tuple[socket.socket, socket.socket
     if port is None:
         yield None
         return
-    with _bind(host, port, "--sip-") as tcp, socket.socket(tcp.family, socket.SOCK_DGRAM) as udp:
-        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # finds peers that vanish
-        with _listen_errors(host, port, "--sip-"):
-            udp.bind(tcp.getsockname())
-        yield udp, tcp
+    while True:
+        with (
+            _bind(host, port, "--sip-") as tcp,
+            socket.socket(tcp.family, socket.SOCK_DGRAM) as udp,
+        ):
+            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)  # finds peers that vanish
+            with _listen_errors(host, port, "--sip-"):
+                try:
+                    udp.bind(tcp.getsockname())
+                except OSError as error:
+                    if port or error.errno != errno.EADDRINUSE:
+                        raise
+                    continue  # the port that was picked is free for TCP alone
+            yield udp, tcp
+            return
 
 
 def _bind(host: str, port: int, flag: str = "--") -> socket.socket:

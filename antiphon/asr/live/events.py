@@ -6,6 +6,7 @@ of one never come after a later one's `Final`. An utterance runs:
     [SpeechStarted] (Partial | Paused | Resumed)* [SpeechStopped] Committed Partial* Final | Failed
 
 or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
+`Overlap` belongs to no utterance.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ class TurnDetection:
     eagerness: float = 0.0  # log odds that are added to those of the turn being over
     agent_text: str = ""  # what the other side said last
     interrupt_on_words: bool = False  # a reply is playing, which no noise or "mm-hm" may stop
+    reports_overlap: bool = False  # with `Overlap` events, while it waits for those words
     noise: Noise | None = None  # how to tell the caller from voices in the background
     noise_strength: float = 1.0  # 0 admits every voice, and more asks for a louder one
     echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
@@ -52,6 +54,13 @@ class StreamConfig(SpeechOptions):
     def decoding(self) -> "StreamConfig":
         """The settings that bear on a decode's result."""
         return replace(self, turns=None, urgent=True, to_language=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    """A voice over a reply is yet to be judged, or no longer is."""
+
+    undecided: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +140,8 @@ class NothingToCommit:
 
 
 AsrEvent = (
-    SpeechStarted
+    Overlap
+    | SpeechStarted
     | Partial
     | Paused
     | Resumed

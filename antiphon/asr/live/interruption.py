@@ -56,6 +56,10 @@ class Interjection:
     def is_long(self, end: int) -> bool:
         return end - self.onset > _MAX_BACKCHANNEL
 
+    @property
+    def seems_backchannel(self) -> bool:
+        return bool(self._last) and is_backchannel(" ".join(self._last))
+
     def interrupts(self, words: Sequence[Word], *, is_over: bool) -> bool:
         """Judge its next decode, warily: half a syllable or a drawl is easily taken for a word."""
         is_first, self._decodes = not self._decodes, self._decodes + 1

@@ -66,6 +66,7 @@ class StreamState:
         self._turn = Turn(0, 0, self._emit)
         self._utterance = Utterance(revise=config.revise)
         self._interjection: Interjection | None = None  # of the turn, if it was held
+        self._overlaps = False  # as last reported
         self._turn_job: TurnModelJob | None = None  # on the present pause
 
     @property
@@ -238,6 +239,13 @@ class StreamState:
             yield from self._check_interjection(self._interjection, turns)
         elif self._endpointer.pause:
             yield from self._check_pause(turns)
+        if not self._turn.held or (self._interjection and self._interjection.seems_backchannel):
+            self._report_overlap(False)
+
+    def _report_overlap(self, undecided: bool) -> None:
+        if undecided != self._overlaps:
+            self._overlaps = undecided
+            self._emit(events.Overlap(undecided))
 
     def _check_interjection(self, interjection: Interjection, turns: TurnDetection) -> Step[None]:
         """Let a held turn begin once it has words for the reply, or drop it when it is over."""
@@ -247,6 +255,8 @@ class StreamState:
         if interjection.is_long(endpointer.end):
             turn.held = False
         elif is_over or is_due:
+            if turns.reports_overlap and not (is_over or interjection.seems_backchannel):
+                self._report_overlap(True)
             start = max(interjection.onset - Window.TRAIL, self._audio.start)
             job = self._passes.side_decode(start, endpointer.position, interjection=True)
             try:

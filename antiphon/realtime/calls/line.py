@@ -17,7 +17,7 @@ class CallLine(ABC):
     input: PcmFormat  # of the audio that it delivers
     output: PcmFormat  # of the audio that it takes
     tick_seconds: float
-    can_transfer = False
+    is_telephone = False
     # The call's link sets these two before the first tick.
     take: Callable[[int], bytes]  # gives up to so many bytes to play
     deliver: Callable[[str | bytes], None]  # gets the caller's events and audio

@@ -14,6 +14,7 @@ from antiphon.realtime.commands import DTMF, PcmFormat, new_id
 from antiphon.runtime.wire import dumps
 
 RATE, FRAME_SECONDS, FRAME_SAMPLES = 8000, 0.02, 160
+_BATCH_SECONDS = 0.06  # of the caller's sound, which costs the session little more than one packet
 _TRANSFER_SECONDS = 25.0
 _FADE = 0.7  # of a packet that is repeated in the place of a lost one
 
@@ -35,7 +36,7 @@ class TelephoneLine(CallLine):
     """A call that rings first. `agent` is the name that was dialled, which may be an agent's."""
 
     input = output = PcmFormat(RATE)
-    tick_seconds, can_transfer = FRAME_SECONDS, True
+    tick_seconds, is_telephone = FRAME_SECONDS, True
     ring_seconds = 30.0
 
     def __init__(
@@ -51,13 +52,16 @@ class TelephoneLine(CallLine):
         self._args, self._heard_at = args, time.monotonic()
         self._microphone, self._received = Microphone(_RepeatingConcealer(), self.input), b""
         self._ended = self._transferring = False
+        self._batch = (
+            0.0  # counted on the clock, so that all calls reach the voice detector at once
+        )
 
     @property
     def is_gone(self) -> bool:
         return not self._transferring and self._ended
 
     def ring(self) -> None:
-        """Raises a `RequestError`, with SIP's status, if the call cannot be carried."""
+        """Raises a `RequestError` if the call cannot be carried."""
 
     def answer(self) -> None:
         self._heard_at = time.monotonic()
@@ -69,9 +73,11 @@ class TelephoneLine(CallLine):
     def tick(self) -> None:
         now = time.monotonic()
         self._ended |= now - self._heard_at > self._args.telephone_timeout_seconds
-        audio, self._received = self._received + self._microphone.tick(now), b""
-        if audio:
-            self.deliver(audio)
+        if (batch := (now + FRAME_SECONDS / 2) // _BATCH_SECONDS) != self._batch:
+            self._batch = batch
+            audio, self._received = self._received + self._microphone.tick(now), b""
+            if audio:
+                self.deliver(audio)
 
     async def transfer(self, uri: str) -> None:
         uri = f"tel:{uri}" if re.fullmatch(r"\+?\d+", uri) else uri
@@ -94,7 +100,7 @@ class TelephoneLine(CallLine):
 
     def _receive(self, number: int, payload: bytes = b"", law: pcm.Encoding = "pcmu") -> None:
         """Take a packet by its sequence number. One without sound only fills its place."""
-        self._heard_at, audio = time.monotonic(), pcm.encode(pcm.decode(payload, law))
+        self._heard_at, audio = time.monotonic(), pcm.from_g711(payload, law)
         self._received += self._microphone.push(number % 2**16, audio, self._heard_at)
 
     def _press(self, key: str) -> None:

@@ -53,7 +53,7 @@ class RtpLine(TelephoneLine):
         for port in (*ports[start:], *ports[:start]):
             with contextlib.suppress(OSError):
                 return self._socket.bind((host, port))
-        raise RequestError("Every port of --sip-rtp-ports is in use.", status=486)
+        raise RequestError("Every port of --sip-rtp-ports is in use.", code="too_many_sessions")
 
     def _negotiate(self, sdp: str) -> sip.SdpMessage:
         """Follow the caller's SDP, and return the answer to it. Without one, return an offer."""
@@ -63,7 +63,9 @@ class RtpLine(TelephoneLine):
             try:
                 ours = self._follow(sip.parse_sdp(sdp), *address)
             except (ValueError, sip.SdpNegotiationError):
-                raise RequestError("Its SDP has no G.711 over plain RTP.", status=488) from None
+                raise RequestError(
+                    "Its SDP has no G.711 over plain RTP.", code="invalid_offer"
+                ) from None
         else:
             ours = sip.build_sdp(*address, 0, "PCMU", dtmf_payload_type=self._key_type or 101)
             ours.media[0].formats.insert(1, "8")
@@ -113,7 +115,7 @@ class RtpLine(TelephoneLine):
             return  # the reply waits, as on hold
         for each in due:
             audio = self.take(2 * FRAME_SAMPLES).ljust(2 * FRAME_SAMPLES, b"\0")
-            packet.payload = pcm.encode(pcm.decode(audio), _LAWS[self._law])
+            packet.payload = pcm.to_g711(audio, _LAWS[self._law])
             packet.payload_type = self._law
             packet.sequence_number = (packet.sequence_number + 1) % 2**16
             packet.timestamp = (packet.ssrc + each * FRAME_SAMPLES) % 2**32

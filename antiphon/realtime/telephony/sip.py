@@ -208,8 +208,8 @@ class SipServer(sip.SipUAS):
     def _reinvite(self, call: sip.IncomingCall) -> None:
         try:
             call.accept(self._lines[call.call_id].describe(call.invite))
-        except RequestError as refusal:  # the call goes on as it was
-            self._send_error(call.invite, refusal.status, "")
+        except RequestError:  # the call goes on as it was
+            self._send_error(call.invite, 488, "Not Acceptable Here")
 
     def _update(self, call: sip.IncomingCall, request: sip.SipRequest) -> sip.SdpMessage | None:
         with contextlib.suppress(RequestError):

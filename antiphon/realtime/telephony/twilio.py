@@ -26,7 +26,7 @@ from antiphon.realtime.telephony.line import (
 )
 from antiphon.runtime.wire import dumps
 
-_LEAD_SECONDS = 0.2  # of sound that Twilio is sent ahead, so that a late message leaves no gap
+_LEAD_SECONDS = 0.1  # of sound that Twilio is sent ahead, so that a late message leaves no gap
 _MARK_SECONDS = 3.0
 _MAX_MESSAGE = 2**14  # characters; Twilio's are a few hundred
 
@@ -105,7 +105,7 @@ class TwilioLine(TelephoneLine):
         frames = int((now + _LEAD_SECONDS - starts_at) / FRAME_SECONDS)
         if self._stream and frames > 0 and (audio := self.take(2 * FRAME_SAMPLES * frames)):
             self._played_at = starts_at + self.output.seconds(audio)
-            payload = base64.b64encode(pcm.encode(pcm.decode(audio), "pcmu")).decode()
+            payload = base64.b64encode(pcm.to_g711(audio, "pcmu")).decode()
             self._send("media", media={"payload": payload})
 
     def clear(self) -> int:

@@ -374,6 +374,17 @@ async def test_words_over_a_reply_start_a_turn_soon_and_none_is_lost(hear):
     assert only(events.SpeechStarted, await hear(GUARDED, silence(0.5), speak(LIGHT)[:8_000]))
 
 
+async def test_a_voice_over_a_reply_is_reported_until_it_is_judged(hear):
+    turns = dataclasses.replace(GUARDED.turns, reports_overlap=True)
+    config, both = (
+        dataclasses.replace(GUARDED, turns=turns),
+        [events.Overlap(True), events.Overlap(False)],
+    )
+    assert (await hear(config, silence(0.5), speak("Okay."), silence(1)))[-2:] == both
+    heard = await hear(config, silence(0.5), speak(LIGHT), silence(1))
+    assert heard[0] == both[0] and only(events.Overlap, heard)[-1] == both[1] and finals(heard)
+
+
 async def test_a_commit_takes_even_a_backchannel(listener):
     live = listener(GUARDED)
     await live.feed(np.concatenate([silence(0.5), speak("Okay.")]))

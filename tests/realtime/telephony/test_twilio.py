@@ -57,7 +57,7 @@ async def test_a_key_clears_twilio_s_buffer_and_the_history_keeps_only_what_was_
         cut, sent = await side.until("conversation.item.truncated"), len(call.heard) / RATE
         await call.say(fakes.tones(2.1, rate=RATE))
         await side.until("response.done")
-    assert sent - 0.21 <= cut["audio_end_ms"] / 1e3 <= sent
+    assert sent - 0.11 <= cut["audio_end_ms"] / 1e3 <= sent
     assert brain.requests[-1]["messages"][-1]["content"].endswith("(Keypad: 7)")
 
 

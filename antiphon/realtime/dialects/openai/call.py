@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
@@ -18,12 +19,14 @@ from antiphon.translation.live import StreamEvent
 
 _KEY_GAP_SECONDS = 2.0  # without a further key, after which the keys so far are a turn
 _MAX_KEYS = 64
+_GRACE_SECONDS = 0.1  # in which a quick decode may yet find an "mm-hm", and spare the pause
 
 
 class CallDialect(OpenAIDialect):
     """Reads binary frames as the caller's track, in the given `format`.
 
-    `clear_line` drops what the line holds of a reply, and returns its size.
+    `clear_line` drops what the line holds of a reply, and returns its size. With `pauses`, a reply
+    pauses while a voice over it is judged, since its words may take a second to become clear.
     """
 
     def __init__(
@@ -34,11 +37,12 @@ class CallDialect(OpenAIDialect):
         args: SessionArgs,
         format: PcmFormat,
         clear_line: Callable[[], int],
+        pauses: bool = False,
     ) -> None:
         super().__init__(out, id, setup, args)
         assert setup.capabilities.track
         self.output = OutputAudioBuffer(out, setup.capabilities.track)
-        self._format, self._clear_line = format, clear_line
+        self._format, self._clear_line, self._pauses = format, clear_line, pauses
         self._keys, self._keys_due = "", 0.0  # and the seconds of input until they are a turn
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
@@ -66,6 +70,16 @@ class CallDialect(OpenAIDialect):
         vad = self._setup.vad
         if isinstance(event, live.SpeechStarted) and vad and vad.interrupt_response:
             self._stop_playback("turn_detected")
+        elif event == live.Overlap(undecided=True):
+            self.output.pause(_GRACE_SECONDS)
+        elif isinstance(event, live.Overlap):
+            self.output.resume()
+
+    def _with_reply_state(self, turns: live.TurnDetection) -> live.TurnDetection:
+        """A reply whose echo is cancelled must keep its time, so it never pauses."""
+        setup = self._setup
+        stops = bool(setup.vad and setup.vad.interrupt_response) and not setup.cancels_echo
+        return replace(super()._with_reply_state(turns), reports_overlap=self._pauses and stops)
 
     def has_room(self, reply_id: str) -> bool:
         response = self.agent.response_of(reply_id)

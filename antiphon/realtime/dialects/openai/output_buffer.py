@@ -27,6 +27,7 @@ class OutputAudioBuffer:
         self._bytes_per_second = 2 * format.rate
         self._queued: dict[Response, deque[_ItemAudio]] = {}
         self._playing: Response | None = None
+        self._until_pause: int | None = None  # bytes
 
     def has_room(self, response: Response) -> bool:
         """Whether synthesis may go on. The first response does not count those that wait for it."""
@@ -40,8 +41,18 @@ class OutputAudioBuffer:
             sounds.append(_ItemAudio(item))
         sounds[-1].waiting += audio
 
+    def pause(self, after_seconds: float) -> None:
+        self._until_pause = 2 * round(after_seconds * self._bytes_per_second / 2)
+
+    def resume(self) -> None:
+        self._until_pause = None
+
     def take(self, size: int) -> bytes:
         """Return the next `size` bytes to play, or as many as there are."""
+        if self._until_pause is not None:
+            if self._until_pause <= 0:
+                return b""
+            self._until_pause -= size
         for response, sounds in self._queued.items():
             if response is not self._playing:
                 self._playing = response

@@ -57,7 +57,9 @@ class OpenCall:
     ) -> None:
         self.id, self.line, self.owners, self._calls = id, line, owners, runtime.calls
         out, args = Outputs(), runtime.settings.sessions
-        self._dialect = CallDialect(out, new_id("sess"), setup, args, line.input, line.clear)
+        self._dialect = CallDialect(
+            out, new_id("sess"), setup, args, line.input, line.clear, pauses=line.is_telephone
+        )
         out.events += self.greeting().events
         self.link, line.take = CallLink(line, args), self._take
         self._driver = Driver(self.link, Session(out, [], self._dialect), runtime)

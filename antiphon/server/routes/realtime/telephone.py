@@ -27,6 +27,8 @@ from antiphon.server.routes.realtime.calls import OpenCall, find_call, find_open
 logger = logging.getLogger(__name__)
 
 BUSY, UNANSWERED, UNAVAILABLE, DECLINED = 486, 480, 503, 603  # SIP's statuses
+_STATUSES: dict[str | None, int] = {"too_many_sessions": BUSY, "too_many_streams": BUSY}
+_STATUSES["invalid_offer"] = 488
 _POLL_SECONDS = 0.1
 _ringing: set[asyncio.Task[None]] = set()
 
@@ -66,6 +68,7 @@ class RingingCall:
         call = OpenCall(runtime, self.line.id, self.line, setup, self.owners)
         self.line.answer()
         call.start(self._held)
+        logger.info("Call %s is answered", call.id)
 
     def reject(self, status: int) -> None:
         self.line.reject(status)
@@ -103,8 +106,7 @@ async def _ring(runtime: Runtime, line: TelephoneLine) -> None:
                 else:
                     await asyncio.sleep(_POLL_SECONDS)
         except RequestError as refusal:
-            is_full = (refusal.code or "").startswith("too_many")
-            status = BUSY if is_full else refusal.status if not refusal.code else UNAVAILABLE
+            status = _STATUSES.get(refusal.code, UNAVAILABLE)
             logger.warning("Call %s is declined with %d. %s", line.id, status, refusal)
             line.reject(status)
     if notice:  # a program often accepts before it replies, and must not be cut off
