@@ -169,8 +169,9 @@ class ListedTransport(sip.SipTransport, asyncio.DatagramProtocol):
     def _begin(self, request: sip.SipRequest, flow: Flow) -> Flow:
         via, now, kept = request.via[0], time.monotonic(), self._transactions
         _stamp_via_received(request, flow[:2])
-        if flow.writer or "rport" not in via.params:  # the peer listens at its Via's port
-            flow = flow._replace(port=via.port if via.port and 0 < via.port < 2**16 else 5060)
+        port = 5060 if via.port is None else via.port
+        if (flow.writer or "rport" not in via.params) and 0 < port < 2**16:
+            flow = flow._replace(port=port)  # where the peer listens, which need not be its source
         while kept and (
             len(kept) >= _MAX_KEPT or now - kept[next(iter(kept))].began > _KEPT_SECONDS
         ):

@@ -86,7 +86,7 @@ class Phone:
 
     def responses(self, request):
         own = (each for each in self.messages if not isinstance(each, SipRequest))
-        return [each for each in own if each.cseq == request.cseq]
+        return [each for each in own if each.get_header("cseq") == request.get_header("cseq")]
 
     async def final(self, request):
         await eventually(lambda: any(each.status_code >= 200 for each in self.responses(request)))

@@ -181,22 +181,20 @@ async def test_malformed_packets_leave_a_call_and_the_port_as_they_were(pbx):
     dice = random.Random(0)
 
     def spoiled(data):
-        at = dice.randrange(len(data))
-        return (
-            data[:at]
-            + dice.choice([b"", b"\r\n", b"9" * 9, b":", b"\xff"])
-            + data[at + dice.randrange(30) :]
-        )
+        """The Via stays whole, so that replies come back to this test."""
+        at = dice.randrange(data.index(b"From:"), len(data))
+        junk = dice.choice([b"", b"\r\n", b"9" * 9, b":", b"\xff"])
+        return data[:at] + junk + data[at + dice.randrange(30) :]
 
     async with calling(pbx) as call, watching(pbx, call.id) as side, phone(pbx) as other:
         sound = RtpPacket(payload_type=96, ssrc=7, payload=b"\x63").serialize()
-        other.request("OPTIONS", Via="SIP/2.0/UDP 127.0.0.1:99999;branch=z9hG4bK2")
+        await other.final(other.request("OPTIONS", Via="SIP/2.0/UDP 127.0.0.1:99999;branch=z9"))
         for count in range(150):
             method = dice.choice(
                 ["BYE", "OPTIONS", "REFER", "NOTIFY", "UPDATE", "ACK", "PRACK", "X"]
             )
-            via = f"SIP/2.0/UDP 127.0.0.1:{other.sip.getsockname()[1]};rport;branch=z9hG4bK{count}"
-            other.send(spoiled(bytes(other.request(method, other.sdp(), Via=via))))
+            other.send(spoiled(bytes(other.request(method, other.sdp()))))
+            other.send(dice.randbytes(count))
             call.rtp.sendto(dice.choice([sound, dice.randbytes(dice.randrange(40))]), call.far_end)
             await asyncio.sleep(0.001)
         assert await ping(pbx) == 200
