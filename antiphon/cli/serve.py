@@ -59,6 +59,11 @@ def _serve(settings: Settings) -> int:
     certificate = None
     if serving.ssl_certfile:
         certificate = Certificate(serving.ssl_certfile, serving.ssl_keyfile)
+    if settings.agents.agent:
+        with exit_at_once(), lasting_objects():
+            from antiphon.server.routes.realtime.agents import read_agents
+
+            read_agents(settings)
     if settings.cluster.enabled:
         return _run_replicas(settings)
     with (
@@ -208,7 +213,7 @@ def _model_rows(runtime: "Runtime") -> list[tuple[str, str]]:
             else f"{model.id}, {when}"
         )
         rows.append((_LABELS.get(model.kind, f"{model.kind.title()} model"), text))
-    return rows
+    return rows + [("Agents", ", ".join(runtime.agents))] * bool(runtime.agents)
 
 
 def _described(facts: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.config import flags
+from antiphon.config.agents import AgentArgs
 from antiphon.config.calls import CallArgs, TelephoneArgs
 from antiphon.config.engine import ADVISED_SAMPLING, DEFAULT_CHAT_MODEL, AsyncEngineArgs
 from antiphon.config.flags import option
@@ -78,6 +79,7 @@ class Settings:
     translation: TranslationArgs = field(default_factory=TranslationArgs)
     pooling: PoolingArgs = field(default_factory=PoolingArgs)
     sessions: SessionArgs = field(default_factory=SessionArgs)
+    agents: AgentArgs = field(default_factory=AgentArgs)
     calls: CallArgs = field(default_factory=CallArgs)
     telephone: TelephoneArgs = field(default_factory=TelephoneArgs)
     uploads: UploadArgs = field(default_factory=UploadArgs)
@@ -147,6 +149,7 @@ class Settings:
         """Returns whether the usual models load before the port opens, as some callers expect."""
         # Home Assistant asks for the voices first, and a telephone caller cannot be told to wait.
         is_called = bool(self.other_ports or self.telephone.twilio_auth_token)
+        is_called |= bool(self.agents.agent)  # a file's voice is also checked at the start
         is_trained = self.controls.enable_controls
         return self.loading.eager_models or is_called or is_trained or self.cluster.enabled
 

@@ -5,15 +5,19 @@ from antiphon.asr.live.events import StreamConfig
 from antiphon.config.transcription import SpeechOptions
 from antiphon.realtime.commands import PcmFormat
 from antiphon.runtime.catalog import KINDS, is_vendor_name
-from antiphon.runtime.models import Models
+from antiphon.runtime.runtime import Runtime
 from antiphon.tts.voices import DEFAULT_ALIAS
 
 
 class Capabilities:
     """Each method raises a `RequestError` for what the server lacks."""
 
-    def __init__(self, models: Models, track: PcmFormat | None = None) -> None:
+    def __init__(
+        self, models: Runtime, track: PcmFormat | None = None, *, transfers: bool = False
+    ) -> None:
         self._models = models
+        self.transfers = transfers  # whether the link can hand a caller over
+        self.agents, self.mcp_urls = models.agents, models.settings.agents.allowed_mcp_urls
         self.track = track  # in a call, the format in which replies go to its track
         catalog = self._catalog = models.catalog
         chat, remote = catalog.find(["chat"]), models.remote()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from antiphon.agents.mcp_servers import ListedTool, McpServer, ToolResult
 from antiphon.asr.live.events import StreamConfig
 from antiphon.audio.pcm import Encoding
 from antiphon.chat.replies import ReplyEvent
@@ -140,6 +141,55 @@ class Spoken:
 Progress = ReplyEvent | Spoken | Exception
 
 
+@dataclass(frozen=True, slots=True)
+class ListTools:
+    id: str
+    server: McpServer
+
+
+@dataclass(frozen=True, slots=True)
+class CallTool:
+    """Run a tool, whose `ToolResult` comes within `seconds`. A session has one at a time."""
+
+    id: str
+    server: McpServer
+    name: str
+    arguments: dict[str, Any]
+    variables: dict[str, str]  # the session's, which the tool may read
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Hand the caller over, and end the session if that works. A `ToolResult` tells."""
+
+    id: str
+    uri: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class HangUp:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class SetTimer:
+    id: str
+    seconds: float
+
+
+ToolCommand = ListTools | CallTool | Transfer | HangUp | SetTimer
+
+
+class ToolsListed(NamedTuple):
+    server: McpServer
+    tools: list[ListedTool] | None  # None if the server cannot be reached
+
+
+ToolProgress = ToolsListed | ToolResult | None  # None: a timer has run out
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(11)}"
 
@@ -151,6 +201,7 @@ class Outputs:
     events: list[Event] = field(default_factory=list)
     asr_commands: list[AsrCommand] = field(default_factory=list)
     reply_commands: list[ReplyCommand] = field(default_factory=list)
+    tool_commands: list[ToolCommand] = field(default_factory=list)
 
     def emit(self, type: str, **fields: Any) -> None:
         """Send an event in OpenAI's dialect."""

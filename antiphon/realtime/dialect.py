@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from antiphon.asr.live.events import Failed, Final
 from antiphon.errors import RequestError
-from antiphon.realtime.commands import Event, Progress
+from antiphon.realtime.commands import Event, Progress, ToolProgress
 from antiphon.runtime.waiting import ModelStatus
 from antiphon.translation.live import StreamEvent
 
@@ -20,6 +20,9 @@ class Dialect(ABC):
     def to_language(self) -> str | None:
         """The language into which the driver translates sentences before they reach the dialect."""
         return None
+
+    def on_open(self) -> None:  # noqa: B027
+        """The driver calls this before the first frame."""
 
     def claims(self, event: Event) -> bool:
         """Whether this event can only belong to this dialect."""
@@ -85,6 +88,10 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
+        raise NotImplementedError
+
+    def on_tool_progress(self, id: str, progress: ToolProgress) -> None:
+        """Take the answer to a tool command. A call's result may come after `close`."""
         raise NotImplementedError
 
     def has_room(self, reply_id: str) -> bool:

@@ -23,6 +23,7 @@ from antiphon.realtime.link import UNREAD, Link
 from antiphon.realtime.meter import Meter
 from antiphon.realtime.replier import Replier
 from antiphon.realtime.session import Session
+from antiphon.realtime.tool_runner import ToolRunner
 from antiphon.runtime.admission import FINALS_SECONDS
 from antiphon.runtime.runtime import Runtime
 from antiphon.runtime.waiting import ModelScope, ModelStatus
@@ -52,6 +53,7 @@ class Driver:
         self._translation = TranslationStage(
             runtime.translation_plan, dubber, self._spawn, self._on_translated
         )
+        self._tools = ToolRunner(runtime, link, session, self.dispatch, self._hang_up)
         self._diarization = LiveDiarization(runtime.diarizer)
         self._inbox: Frames[str | bytes] = Frames(runtime.frame_spool)
         self._outbox: Frames[str] = Frames()
@@ -75,6 +77,7 @@ class Driver:
             await self._run(lost)
 
     async def _run(self, lost: asyncio.Future[Any] | None) -> None:
+        self._session.dialect.on_open()
         self.dispatch()
         leaving = self._watch_shutdown(reader=self._spawn(self._read()))
         writer = self._spawn(self._write())
@@ -96,6 +99,7 @@ class Driver:
     async def _release(self, tasks: set[asyncio.Task[None]]) -> None:
         for task in tasks:
             task.cancel()
+        self._tools.close()
         self._meter.close()
         self._inbox.close()
         for buffer in self._inputs.values():
@@ -118,6 +122,9 @@ class Driver:
             self._session.dialect.close()
             self.dispatch()
 
+    def _hang_up(self, reason: str) -> None:
+        self._end(CloseCode.NORMAL_CLOSURE, reason=reason)
+
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -134,7 +141,7 @@ class Driver:
             self._end(CloseCode.INTERNAL_ERROR, error)
 
     def dispatch(self) -> None:
-        """Send the session's events and run its reply commands. `_work` runs the ASR commands."""
+        """Send the session's events and run its commands. `_work` runs the ASR commands."""
         out = self._session.out
         if self._outbox.size > self._args.max_unsent_bytes:
             self._stalled = True
@@ -145,6 +152,8 @@ class Driver:
             self._run_reply_command(command)
         out.events.clear()
         out.reply_commands.clear()
+        while out.tool_commands:
+            self._tools.run(out.tool_commands.pop(0))
 
     # The link
 

@@ -57,12 +57,13 @@ class Replier:
                     yield event
 
     async def _generate(self, spec: ReplySpec, urgency: Urgency) -> _Events:
-        request = await self._fit(spec, urgency)
         if rest := spec.resumes:
             yield TextDelta(rest.unplayed)
             if rest.complete:
                 yield ReplyEnded("stop", 0, 0)
                 return
+        request = await self._fit(spec, urgency)
+        if rest:
             begun = {"role": "assistant", "content": rest.text}
             request = dataclasses.replace(
                 request, messages=[*request.messages, begun], continues=True

@@ -5,10 +5,12 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from antiphon.agents.file import AgentFile
+from antiphon.agents.mcp_servers import McpConnection, McpServer
 from antiphon.caller import Caller
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.model import ChatModel
@@ -49,6 +51,9 @@ class Runtime(Models):
         self.responses = NoStore() if self.replicated else ResponseStore()
         self.spoken_replies = TenantStore[Any](_SPOKEN_REPLY_BYTES)
         self.calls: dict[str, Any] = {}  # those that ring or are open, by id
+        self.agents: dict[str, AgentFile] = {}  # by id; the first answers telephone calls
+        self.mcp_connections: dict[McpServer, McpConnection] = {}
+        self.detached: set[asyncio.Task[None]] = set()
         with contextlib.ExitStack() as stack:
             self.store: DataStore | None = None
             if settings.storage.data_dir:  # before the models, so that a second server ends at once
@@ -79,6 +84,15 @@ class Runtime(Models):
     @property
     def rank(self) -> int:
         return 0
+
+    def detach(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start work that outlasts its caller, and for which a draining server waits."""
+        task = asyncio.create_task(work)
+        self.detached.add(task)
+        self.admission.background.add(name := task.get_name())
+        task.add_done_callback(self.detached.discard)
+        task.add_done_callback(lambda _: self.admission.background.discard(name))
+        return task
 
     async def on_each_replica(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> list[T]:
         """Return what `work`, a module's function, gives with each replica's runtime."""

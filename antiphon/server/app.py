@@ -26,7 +26,7 @@ from antiphon.server.routes.chat import chat, completions, tokenize
 from antiphon.server.routes.controls import lora, trainer
 from antiphon.server.routes.disaggregated import tokens
 from antiphon.server.routes.pooling import pooling
-from antiphon.server.routes.realtime import calls, listen, sessions, telephone, twilio
+from antiphon.server.routes.realtime import agents, calls, listen, sessions, telephone, twilio
 from antiphon.server.routes.responses import responses
 from antiphon.server.routes.system import console, monitoring, refused, sagemaker, status
 
@@ -35,6 +35,7 @@ ROUTE_FAMILIES = (
     monitoring,
     openapi,
     sessions,
+    agents,
     calls,
     telephone,
     twilio,
@@ -77,6 +78,9 @@ def assemble(
     """Build the application over a runtime that is `loaded` already, or else over its own."""
     if (ports := settings.other_ports) and not (wyoming or sip):
         raise StartupError(f"an ASGI application opens no port; {ports[0]} needs `antiphon serve`")
+    files = agents.read_agents(settings)
+    if loaded:
+        agents.adopt_agents(loaded, files)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -84,6 +88,9 @@ def assemble(
         app.state.runtime.manager.preload()
         try:
             async with contextlib.AsyncExitStack() as others:
+                if not loaded:
+                    agents.adopt_agents(app.state.runtime, files)
+                await others.enter_async_context(agents.serving_tools(app.state.runtime))
                 if wyoming:
                     await others.enter_async_context(serving_wyoming(app.state.runtime, wyoming))
                 if sip:

@@ -17,7 +17,10 @@ from tests.realtime.wire import validated
 
 class FakeCapabilities:
     speech_model, chat_model, has_voice = "ears", "brain", True
-    cancels_echo, track = False, None
+    cancels_echo, track, transfers = False, None, True
+
+    def __init__(self, agents=(), mcp_urls=()):
+        self.agents, self.mcp_urls = {agent.id: agent for agent in agents}, mcp_urls
 
     def check_speech_model(self, name=None):
         if name == "unknown":
@@ -51,8 +54,8 @@ def spoken(text, seconds=1.0):
 class Script:
     """Each method returns the events that it caused. Commands gather until they are taken."""
 
-    def __init__(self, *, hinted=True, strict=True, given=None, **args):
-        setup = Setup.initial(FakeCapabilities(), given or {})
+    def __init__(self, *, hinted=True, strict=True, given=None, capabilities=None, **args):
+        setup = Setup.initial(capabilities or FakeCapabilities(), given or {})
         self.session = open_session(setup, SessionArgs(**args), created=7, hinted=hinted)
         self.strict = strict and hinted
         self.reply = None  # the latest

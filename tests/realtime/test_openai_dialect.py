@@ -81,8 +81,8 @@ def test_models_whose_clients_commit_start_without_turn_detection(transcriber):
         (listening(format={"type": "audio/pcm", "rate": 7}), "audio.input.format.rate"),
         (listening(turn_detection={"threshold": 2}), "audio.input.turn_detection.threshold"),
         ({"output_modalities": ["text", "audio"]}, "output_modalities"),
-        ({"tools": [{"type": "mcp", "name": "x"}]}, "tools.0.type"),
-        ({"prompt": {"id": "pmpt_1"}}, None),
+        ({"tools": [{"type": "web_search", "name": "x"}]}, "tools.0.type"),
+        ({"prompt": {"id": "pmpt_1"}}, "prompt.id"),
         (listening(transcription={"model": "unknown"}), None),
     ],
 )

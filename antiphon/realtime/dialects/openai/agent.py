@@ -1,8 +1,11 @@
 """Turn taking: when a response starts, what is prepared for it, and what cuts it short."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from antiphon.agents.mcp_servers import McpServer
+from antiphon.agents.phrases import phrases_for
 from antiphon.asr.live.interruption import has_question, is_backchannel
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
@@ -17,10 +20,11 @@ from antiphon.realtime.commands import (
     Warm,
     new_id,
 )
-from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, turns_of
+from antiphon.realtime.dialects.openai.conversation import NO_RESULT, Item, ItemHistory, turns_of
 from antiphon.realtime.dialects.openai.playback import Playback
 from antiphon.realtime.dialects.openai.response import Response
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.tool_calls import ToolCalls
 
 MAX_RESPONSES = 16  # at once; all but one are out of band
 _MAX_LAST_SAID = 200  # characters
@@ -37,14 +41,21 @@ class Interrupted(NamedTuple):
 class Agent:
     """Decides when a session responds. Call `start_pending` after anything has changed."""
 
-    def __init__(self, out: Outputs, conversation: ItemHistory, setup: Setup) -> None:
+    def __init__(
+        self, out: Outputs, conversation: ItemHistory, setup: Setup, has_played: Callable[[], bool]
+    ) -> None:
         self.setup = setup
         self.playback = Playback()
+        self.tools = ToolCalls(out, conversation, self.playback)
+        self.language: str | None = None  # in which the user last spoke
+        self._has_played = has_played
         self._out = out
         self._conversation = conversation
         self._responses: list[Response] = []
         self._user_speaks = self._user_dials = False
         self._response_due = False
+        self._deferred: tuple[Setup, dict[str, str] | None] | None = None  # a client's request
+        self._follow_up: Response | None = None  # to a result, which no client has asked for
         self._prepared: Reply | None = None
         self._warmed: ReplySpec | None = None
         self._audible: Response | None = None  # the latest that has made a sound
@@ -55,7 +66,7 @@ class Agent:
     def waiting(self) -> bool:
         """Whether it is the user's turn, and they have not taken it."""
         busy = self._user_speaks or self._user_dials or self._response_due or self._answering
-        return not busy and not self.playback.playing
+        return not (busy or self.playback.playing or self.tools.running)
 
     @property
     def speaking(self) -> bool:
@@ -70,6 +81,27 @@ class Agent:
         return next((item.text[-_MAX_LAST_SAID:] for item in items if item.role == "assistant"), "")
 
     # What the client asks for
+
+    def request(self, setup: Setup, metadata: dict[str, str] | None) -> None:
+        """Answer the conversation for a client, once the server's own calls and words are over."""
+        active = self._answering
+        if active and active is self._follow_up:  # OpenAI's clients ask for what comes unasked here
+            self._follow_up = None
+            is_current = set(self._conversation.items) <= {*active.context, *active.items}
+            if setup is self.setup and is_current and not metadata:
+                return
+            self.stop(active, "client_cancelled")
+        if active.script if active else self.tools.busy:
+            self._deferred = setup, metadata
+        else:
+            self.respond(setup, None, metadata)
+
+    def say(self, words: str, *, hidden: bool = False) -> Response:
+        """Say fixed words, without the chat model."""
+        response = Response(self._out, self.setup, [], self._conversation)
+        response.script, response.hidden = words, hidden
+        self._responses.append(response)
+        return response
 
     def respond(
         self,
@@ -88,13 +120,18 @@ class Agent:
             message = f"At most {MAX_RESPONSES} responses can run at once."
             raise RequestError(message, code="too_many_responses")
         if in_band:
-            self._response_due, self._interrupted = False, None
+            self._response_due, self._interrupted, self._deferred = False, None, None
+            self.tools.on_model_start()
         context = list(self._conversation.items) if context is None else context
         conversation = self._conversation if in_band else None
         self._responses.append(Response(self._out, setup, context, conversation, metadata))
 
     def cancel(self, id: str | None) -> None:
         response = next((r for r in self._responses if r.id == id), None) if id else self._answering
+        if self._deferred and not id:
+            self._deferred = None
+            if not response:
+                return
         if not response:
             message = "Cancellation failed: no active response found."
             raise RequestError(message, code="response_cancel_not_active")
@@ -103,11 +140,15 @@ class Agent:
     def stop(self, response: Response, reason: str) -> None:
         self._responses.remove(response)
         response.cancel(reason)
+        if response.conversation:
+            self.tools.on_interruption(under_way=True, stops=False)
+        self.tools.take(response)
         if response.reply_id:
             self._out.reply_commands.append(Drop(response.reply_id))
 
     def truncated(self, item: Item) -> None:
         if self._audible and item in self._audible.items:  # or else a later reply plays on
+            self.tools.on_interruption(under_way=False, stops=False)
             self.playback.stop()
         self.warm()
 
@@ -126,7 +167,9 @@ class Agent:
         self._response_due |= self._auto_responds
 
     def _barge_in(self) -> None:
-        if self.setup.vad and self.setup.vad.interrupt_response:
+        stops = bool(self.setup.vad and self.setup.vad.interrupt_response)
+        self.tools.on_interruption(under_way=bool(self._answering), stops=stops)
+        if stops:
             self._note_interruption()
             self.playback.stop()
             if response := self._answering:
@@ -138,7 +181,7 @@ class Agent:
         self.drop_prepared()
         items = [*self._conversation.items, draft]
         ready = not self._answering and not any(item.pending for item in items)
-        if self._auto_responds and ready and draft.text:
+        if self._auto_responds and ready and draft.text and not self.tools.busy:
             self._prepared = Reply(new_id("reply"), self.setup.spec(turns_of(items)), held=True)
             self._out.reply_commands.append(self._prepared)
 
@@ -164,26 +207,26 @@ class Agent:
         response.advance(progress)
         if response.status != "in_progress":
             self._responses.remove(response)
+            self.tools.take(response)
             self.warm()
 
     def start_pending(self) -> None:
         """Start whatever has been waiting for a transcript or for its turn."""
         items = self._conversation.items
         busy = self._user_speaks or self._user_dials or self._answering
-        free = self._response_due and not busy
-        if free and not any(item.pending for item in items):
-            self._response_due = False
-            if self.setup.converses and not self._resume():
-                self._answer()
+        is_owed = self._response_due or self._deferred or self.tools.results_due or self.tools.busy
+        if is_owed and not busy and not any(item.pending for item in items):
+            self._take_turn()
         for response in self._responses:
-            if not response.reply_id and not any(item.pending for item in response.context):
+            lacks_tools = response.setup.toolset.unlisted and not response.script
+            if not (response.reply_id or lacks_tools or any(i.pending for i in response.context)):
                 response.reply_id = self._start(response)
         if not self._user_speaks and not self._response_due:
             self.drop_prepared()
 
     def warm(self) -> None:
         """Use the wait for the next turn to put all that comes before it in the cache."""
-        if self.setup.converses and not self._answering:
+        if self.setup.converses and not (self._answering or self.tools.busy):
             spec = self.setup.spec(turns_of(self._conversation.items))
             if spec != self._warmed:
                 self._warmed = spec
@@ -198,10 +241,45 @@ class Agent:
         vad = self.setup.vad
         return self.setup.converses and vad is not None and vad.create_response
 
+    @property
+    def unlisted(self) -> list[McpServer]:
+        """The servers whose tools the session or one of its responses still has to learn."""
+        setups = self.setup, *(response.setup for response in self._responses)
+        return [server for each in setups if each.converses for server in each.toolset.unlisted]
+
+    def _take_turn(self) -> None:
+        setup, tools = self.setup, self.tools
+        if tools.busy:
+            phrases = phrases_for(setup.stream_config.language or self.language)
+            words, is_question = tools.advance(
+                phrases._replace(**setup.options.phrases),
+                has_played=self._has_played(),
+                is_asked=self._response_due,
+            )
+            tools.results_due |= self._response_due and tools.running  # and answers the turn too
+            self._response_due = False
+            if words:  # which the model would imitate, and then ask for a yes by itself
+                response = self.say(words, hidden=True)
+                tools.question = response if is_question else tools.question
+            if tools.busy:
+                return
+        if self._deferred:
+            self.respond(self._deferred[0], None, self._deferred[1])
+        elif tools.results_due and setup.converses:
+            choice = "none" if tools.count >= setup.options.max_tool_calls else "auto"
+            keeps = setup.settings.tool_choice in (choice, "none")
+            self.respond(setup if keeps else setup.overridden({"tool_choice": choice}))
+            self._follow_up = self._answering
+        elif self._response_due:
+            self._response_due = False
+            if setup.converses and not self._resume():
+                self._answer()
+
     def _answer(self) -> None:
         """Respond if a request is unanswered, which a noise without words does not count as."""
         turns = turns_of(self._conversation.items)
-        if turns and turns[-1].messages[-1]["role"] != "assistant":
+        last = turns[-1].messages[-1] if turns else None
+        if last and last["role"] != "assistant" and last["content"] != NO_RESULT:
             self.respond(self.setup)
 
     def _note_interruption(self) -> None:
@@ -212,14 +290,15 @@ class Agent:
             return
         # Whatever is said over a question may be its answer.
         elif response.status != "cancelled" and not has_question(self.playback.sentences):
-            complete = response.status != "in_progress"
-            rest = Resumption(response.spoken, self.playback.unplayed, complete)
+            complete = response.status != "in_progress" or bool(response.script)
+            unsaid = response.script.removeprefix(response.spoken)
+            rest = Resumption(response.spoken + unsaid, self.playback.unplayed + unsaid, complete)
             self._interrupted = Interrupted(response, rest, response.items[0])
 
     def _resume(self) -> bool:
         """Go on with the interrupted reply if nothing has been said to it since."""
         cut, self._interrupted, items = self._interrupted, None, self._conversation.items
-        if not (cut and cut.item in items and self.setup.voice):
+        if not (cut and cut.item in items and self.setup.voice) or cut.item.hidden:
             return False
         if not all(map(_is_backchannel, items[items.index(cut.item) + 1 :])):
             return False
@@ -233,7 +312,8 @@ class Agent:
     def _start(self, response: Response) -> str:
         spec = response.setup.spec(turns_of(response.context))
         keeps_truncation = spec == self.setup.spec(turns_of(self._conversation.items))
-        spec = replace(spec, resumes=response.resumes, keeps_truncation=keeps_truncation)
+        fixed = Resumption(response.script, response.script, True) if response.script else None
+        spec = replace(spec, resumes=fixed or response.resumes, keeps_truncation=keeps_truncation)
         if (reply := self._prepared) and reply.spec == spec:
             self._prepared = None
             self._out.reply_commands.append(Release(reply.id))

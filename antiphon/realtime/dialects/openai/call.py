@@ -53,6 +53,10 @@ class CallDialect(OpenAIDialect):
     def session(self) -> Event:
         return self._setup.describe(self._id)
 
+    @property
+    def has_played(self) -> bool:
+        return not self.output.responses
+
     def is_audio(self, frame: str | bytes) -> bool:
         return isinstance(frame, bytes)
 
@@ -120,6 +124,8 @@ class CallDialect(OpenAIDialect):
 
     def _stop_playback(self, reason: str = "client_cancelled") -> None:
         """Drop the unplayed audio, and cancel its responses, which cannot go on without it."""
+        if self.output.responses:
+            self.agent.tools.on_interruption(under_way=False)
         for response in self.output.responses:
             if response.status == "in_progress":
                 self.agent.stop(response, reason)

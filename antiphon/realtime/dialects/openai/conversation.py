@@ -10,7 +10,7 @@ from antiphon.errors import RequestError
 from antiphon.realtime.commands import ChatTurn, Event, Message, Outputs, new_id
 
 _ITEM_CHARS = 256  # what an item weighs beside its text
-_NO_RESULT = "(no result yet)"
+NO_RESULT = "(no result yet)"
 _WORD = re.compile(r"\s*(?:[\u0e00-\u0eff\u3000-\u9fff]|\S+)")  # without spaces, a character
 
 
@@ -58,6 +58,11 @@ class Item:
     name: str = ""
     payload: str = ""  # a call's arguments or its output
     placeholder: str = ""  # what the model reads if the item has no words
+    hidden: bool = False  # from the model
+    details: Event = field(default_factory=dict)  # the fields of an MCP item
+    result: str | None = None  # of a call that the server runs, as the model reads it
+    started: float | None = None  # when such a call did, or a turn
+    ended: float | None = None
 
     @property
     def pending(self) -> bool:
@@ -70,9 +75,12 @@ class Item:
     @property
     def size(self) -> int:
         parts = sum(len(part.text or "") + _ITEM_CHARS // 8 for part in self.parts)
-        return _ITEM_CHARS + parts + len(self.payload)
+        return _ITEM_CHARS + parts + len(self.payload) + len(self.result or "")
 
     def describe(self) -> Event:
+        if self.type.startswith("mcp_"):
+            arguments = {"arguments": self.payload} if self.call_id else {}
+            return {"id": self.id, "type": self.type, **self.details, **arguments}
         item: Event = {"id": self.id, "object": "realtime.item", "type": self.type}
         item["status"] = self.status
         if self.type == "message":
@@ -138,7 +146,18 @@ def turns_of(items: Sequence[Item]) -> list[ChatTurn]:
     return turns
 
 
-def _with_late_calls_repeated(items: Sequence[Item]) -> Iterator[Item]:
+def _as_function_calls(items: Sequence[Item]) -> Iterator[Item]:
+    """Show the model a call that the server runs as any other, with its result right after it."""
+    for item in (each for each in items if not each.hidden):
+        if not (item.call_id and item.type.startswith("mcp_")):
+            yield item
+            continue
+        yield replace(item, type="function_call")
+        if item.result is not None:
+            yield replace(item, type="function_call_output", payload=item.result)
+
+
+def _with_late_calls_repeated(items: Iterable[Item]) -> Iterator[Item]:
     """A result follows its call, so one that came after the assistant spoke again gets a new call.
 
     Moved up beside the first, it would seem to have been told already.
@@ -158,7 +177,7 @@ def _with_late_calls_repeated(items: Sequence[Item]) -> Iterator[Item]:
 
 def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
     """The assistant's neighbouring items are joined, and each call is followed by its result."""
-    items = list(_with_late_calls_repeated(items))
+    items = list(_with_late_calls_repeated(_as_function_calls(items)))
     results = {i.call_id: i.payload for i in items if i.type == "function_call_output"}
     groups: list[tuple[str, dict[str, Any]]] = []
     answered = False  # whether a result has come since the last group began
@@ -182,5 +201,5 @@ def _messages(items: Sequence[Item]) -> Iterable[tuple[str, Message]]:
     for id, message in groups:
         yield id, message
         for call in message.get("tool_calls", ()):
-            result = results.get(call["id"], _NO_RESULT)
+            result = results.get(call["id"], NO_RESULT)
             yield id, {"role": "tool", "tool_call_id": call["id"], "content": result}

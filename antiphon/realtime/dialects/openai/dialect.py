@@ -1,11 +1,13 @@
 """OpenAI's Realtime protocol, for transcription and for conversation."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from antiphon.agents.mcp_servers import McpServer, ToolResult
 from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
@@ -14,9 +16,12 @@ from antiphon.realtime.commands import (
     Commit,
     Event,
     Feed,
+    ListTools,
     Outputs,
     PcmFormat,
     Progress,
+    ToolProgress,
+    ToolsListed,
     Transcribe,
     new_id,
 )
@@ -46,7 +51,9 @@ class OpenAIDialect(Dialect):
         self._id = id
         self._args = args
         self._conversation = ItemHistory(out, args.max_conversation_chars)
-        self.agent = Agent(out, self._conversation, setup)
+        self.agent = Agent(out, self._conversation, setup, lambda: self.has_played)
+        self._listing: dict[McpServer, Item] = {}  # the servers that are being asked for tools
+        self._has_greeted = self._is_closed = False
         self._utterances: defaultdict[int, InputTranscript] = defaultdict(InputTranscript)
         self._clips: dict[str, InputTranscript] = {}  # audio that came inside an item
         self._commit: Event | None = None  # the client's, until the listener has answered it
@@ -73,6 +80,38 @@ class OpenAIDialect(Dialect):
     @property
     def to_language(self) -> str | None:
         return self._setup.stream_config.to_language
+
+    @property
+    def has_played(self) -> bool:
+        """Whether the user has heard all that was said."""
+        return not self.agent.playback.playing
+
+    def on_open(self) -> None:
+        self._greet()
+        self._start_pending()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.agent.tools.close()
+
+    def _greet(self) -> None:
+        greeting = (self._setup.settings.greeting or "").strip()
+        if greeting and self._setup.converses and self.agent.waiting and not self._has_greeted:
+            self._has_greeted = True
+            if not any(item.role in ("user", "assistant") for item in self._conversation.items):
+                self._start_pending()  # so that the lists of tools come before it
+                self.agent.say(greeting)
+
+    def _start_pending(self) -> None:
+        self.agent.start_pending()
+        for server in self.agent.unlisted:
+            if server not in self._listing:
+                item = Item(type="mcp_list_tools", details={"server_label": server.label})
+                self._listing[server], item.details["tools"] = item, []
+                self._conversation.insert(item)
+                self._conversation.announce("added", item)
+                self._out.emit("mcp_list_tools.in_progress", item_id=item.id)
+                self._out.tool_commands.append(ListTools(item.id, server))
 
     def refuse(self, error: Exception, event: Event) -> None:
         self._out.emit_error(error, event)
@@ -101,7 +140,7 @@ class OpenAIDialect(Dialect):
                 param="type",
             )
         handler(event)
-        self.agent.start_pending()
+        self._start_pending()
 
     def append(self, audio: bytes, format: PcmFormat | None = None) -> None:
         self._setup.capabilities.check_speech_model()
@@ -135,6 +174,10 @@ class OpenAIDialect(Dialect):
         if not setup.vad:
             self.agent.speech_ended(answer=False)
         self._out.emit("session.updated", session=setup.describe(self._id))
+        if "tools" in event["session"]:  # a server that failed is asked again
+            for server in [each for each, tools in setup.listings.items() if tools is None]:
+                del setup.listings[server]
+        self._greet()
         self.agent.warm()
 
     def _commit_audio(self, event: Event) -> None:
@@ -157,6 +200,10 @@ class OpenAIDialect(Dialect):
         if new.type == "function_call_output" and new.call_id not in calls:
             message = f"The conversation has no function call {new.call_id!r}."
             raise RequestError(message, code="invalid_tool_call_id", param="item.call_id")
+        if new.type == "mcp_approval_response":
+            id, request_id = new.id or new_id("item"), str(new.approval_request_id)
+            self.agent.tools.answer(id, request_id, approve=bool(new.approve), reason=new.reason)
+            return
         item, clips = self._item_of(new)
         conversation.add(item, after)
         self._transcribe(clips, shown=True)
@@ -190,6 +237,10 @@ class OpenAIDialect(Dialect):
             raise RequestError(message, code="invalid_value", param="type")
         given = event.get("response") or {}
         options = parse(schema.ResponseOptions, given)
+        if options.conversation == "none" and given.get("tools") is None:
+            # A response that the user knows nothing of must not act for them, unless it is told to.
+            tools = self._setup.chosen.get("tools", [])
+            given = given | {"tools": [tool for tool in tools if tool.get("type") != "mcp"]}
         setup = self._setup.overridden(given)
         setup.check_tool_choice()
         context, clips = [], []
@@ -202,12 +253,13 @@ class OpenAIDialect(Dialect):
                 clips += more
         size = sum(item.size for item in context) + len(dumps([setup.chosen, options.metadata]))
         self._check_size(size // 2, "response")  # it may hold a conversation and a session
-        self.agent.respond(
-            setup,
-            None if options.input is None else context,
-            options.metadata,
-            in_band=options.conversation == "auto",
-        )
+        in_band, has_input = options.conversation == "auto", options.input is not None
+        if in_band and not has_input:
+            self.agent.request(setup, options.metadata)
+        else:
+            self.agent.respond(
+                setup, context if has_input else None, options.metadata, in_band=in_band
+            )
         self._transcribe(clips, shown=False)
 
     def _cancel_response(self, event: Event) -> None:
@@ -219,8 +271,9 @@ class OpenAIDialect(Dialect):
 
     def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[InputTranscript, bytes]]]:
         """Return the new item, and the audio of its parts that must still be transcribed."""
-        if new.type == "item_reference":
-            message = "An item_reference belongs in a response's input."
+        if new.type in ("item_reference", "mcp_approval_response"):
+            place = "a response's input" if new.type == "item_reference" else "the conversation"
+            message = f"An {new.type} belongs in {place}."
             raise RequestError(message, code="invalid_value", param="item.type")
         item, clips = Item(id=new.id or new_id("item"), type=new.type), []
         if new.type != "message":
@@ -296,6 +349,7 @@ class OpenAIDialect(Dialect):
             case live.Final(number) | live.Failed(number):
                 self._utterances[number].report(event, self._setup, self._out)
                 del self._utterances[number]
+                self.agent.language = getattr(event, "language", None) or self.agent.language
         self.agent.start_pending()
 
     def on_clip_result(self, id: str, outcome: live.Final | live.Failed) -> None:
@@ -305,6 +359,37 @@ class OpenAIDialect(Dialect):
     def on_reply_progress(self, reply_id: str, progress: Progress) -> None:
         self.agent.advance(reply_id, progress)
         self.agent.start_pending()
+
+    def on_tool_progress(self, id: str, progress: ToolProgress) -> None:
+        if isinstance(progress, ToolsListed):
+            self._on_listed(progress)
+        elif isinstance(progress, ToolResult):
+            self.agent.tools.on_result(progress)
+        else:
+            self.agent.tools.on_timer(id)
+        if not self._is_closed:
+            self._start_pending()
+
+    def _on_listed(self, listed: ToolsListed) -> None:
+        (server, tools), item = listed, self._listing.pop(listed.server)
+        self._setup.listings[server] = tools
+        with contextlib.suppress(RequestError):  # recognition expects the tools' words
+            self.agent.setup = self._setup.updated({})
+        toolset = self._setup.toolset
+        offered = [tool.listed for tool in toolset.tools_of(server)]
+        item.details["tools"] = [tool._asdict() for tool in offered]
+        if tools is None:
+            item.role = "system"
+            item.placeholder = f"The tools of {server.label} cannot be reached, so they do nothing."
+        self._out.emit(
+            f"mcp_list_tools.{'failed' if tools is None else 'completed'}", item_id=item.id
+        )
+        self._conversation.announce("done", item)
+        self.agent.warm()
+
+    def on_caught_up(self) -> None:
+        if self.agent.tools.running:  # it may wait for words to be played
+            self.agent.start_pending()
 
     def on_input_gap(self, seconds: float) -> None:
         self.agent.playback.advance(seconds)

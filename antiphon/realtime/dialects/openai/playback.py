@@ -26,6 +26,10 @@ class Playback:
         return self._end > self._now
 
     @property
+    def remaining(self) -> float:
+        return self._end - self._now
+
+    @property
     def level(self) -> float:
         """The RMS of the loudest sound whose echo may be arriving."""
         return max((level for start, _, level in self._sounds if start <= self._now), default=0.0)

@@ -1,6 +1,9 @@
 """Turns the progress of one reply into OpenAI's response events."""
 
+import dataclasses
 from typing import Any
+
+import pydantic_core
 
 from antiphon.audio.pcm import base64_pieces
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded, TextDelta
@@ -8,6 +11,7 @@ from antiphon.errors import EngineError
 from antiphon.realtime.commands import Event, Outputs, Progress, Resumption, Spoken, new_id
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.toolset import ServerTool
 from antiphon.runtime.wire import describe
 
 _AUDIO_DELTA_BYTES = 19_200  # whole samples in any format; 0.4 s of the usual one
@@ -30,6 +34,9 @@ class Response:
         self.conversation = conversation
         self.reply_id: str | None = None  # set once all of the context is transcribed
         self.resumes: Resumption | None = None
+        self.script = ""  # fixed words, which it says in the place of the model's
+        self.hidden = False  # from the model
+        self.calls: list[ServerCall] = []
         self.status = "in_progress"
         self._out = out
         self.metadata = metadata
@@ -51,6 +58,11 @@ class Response:
                 audio = b"" if self.setup.capabilities.track else audio
                 for delta in base64_pieces(audio, _AUDIO_DELTA_BYTES):
                     self._out.emit("response.output_audio.delta", **place, delta=delta)
+            case CallStarted(id, name) if tool := self.setup.toolset.by_name.get(name):
+                type = "mcp_approval_request" if tool.approver else "mcp_call"
+                details = {"server_label": tool.server.label, "name": tool.listed.name}
+                self._open(item := Item(type=type, call_id=id, name=name, details=details))
+                self.calls.append(ServerCall(self._out, self, self._place, item, tool))
             case CallStarted(id, name):
                 self._open(Item(type="function_call", call_id=id, name=name))
             case ArgumentsDelta(text):
@@ -85,7 +97,7 @@ class Response:
 
     def _append_text(self, type: str, text: str) -> ItemPart:
         if not self.items or self.items[-1].type != "message":
-            self._open(Item(role="assistant"))
+            self._open(Item(role="assistant", hidden=self.hidden))
             self.items[-1].parts.append(ItemPart(type))
             self._emit_part("added")
         part = self.items[-1].parts[0]
@@ -120,7 +132,9 @@ class Response:
             self._emit_part("done")
         elif status == "completed":  # clients run the tool on this event
             item.payload = item.payload or "{}"
-            self._emit_about_call("done", name=item.name, arguments=item.payload)
+            self._emit_about_call("done", arguments=item.payload)
+        if item.type.startswith("mcp_"):  # it is done once the server has dealt with it
+            return
         if self.conversation:
             self.conversation.announce("done", item)
         self._out.emit("response.output_item.done", **self._place, item=item.describe())
@@ -141,8 +155,11 @@ class Response:
 
     def _emit_about_call(self, stage: str, **fields: Any) -> None:
         call = self.items[-1]
-        place = self._place | {"item_id": call.id, "call_id": call.call_id}
-        self._out.emit(f"response.function_call_arguments.{stage}", **place, **fields)
+        fields |= self._place | {"item_id": call.id}
+        if call.type == "function_call":
+            fields |= {"call_id": call.call_id} | ({"name": call.name} if stage == "done" else {})
+        if call.type != "mcp_approval_request":
+            self._out.emit(f"response.{call.type}_arguments.{stage}", **fields)
 
     @property
     def _place(self) -> Event:
@@ -172,6 +189,59 @@ class Response:
             sound = {"format": output.format.model_dump(), "voice": name}
             response["audio"] = {"output": sound}
         return response
+
+
+@dataclasses.dataclass(eq=False)
+class ServerCall:
+    """A call that the server runs, or its request for approval. It outlives its response."""
+
+    out: Outputs
+    response: Response
+    place: Event  # in the response's output
+    item: Item
+    tool: ServerTool
+
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        try:
+            arguments = pydantic_core.from_json(self.item.payload, allow_inf_nan=False)
+        except ValueError:
+            return None
+        return arguments if isinstance(arguments, dict) else None
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the server answers its result. A client with calls of its own asks for that."""
+        response = self.response
+        has_others = any(item.type == "function_call" for item in response.items)
+        return bool(response.conversation and response.setup.goes_on and not has_others)
+
+    def is_same(self, other: "ServerCall") -> bool:
+        return self.tool[:2] == other.tool[:2] and self.arguments == other.arguments
+
+    def approved(self) -> "ServerCall":
+        """Return the call that this request was for, which takes its place for the model."""
+        request, details = self.item, self.item.details | {"approval_request_id": self.item.id}
+        item = dataclasses.replace(
+            request, id=new_id("item"), type="mcp_call", details=details, result=None
+        )
+        request.hidden = True
+        self.response.items.append(item)
+        place = self.place | {"output_index": len(self.response.items) - 1}
+        self.out.emit("response.output_item.added", **place, item=item.describe())
+        if conversation := self.response.conversation:
+            conversation.insert(item)
+            conversation.announce("added", item)
+        return dataclasses.replace(self, place=place, item=item)
+
+    def emit(self, stage: str) -> None:
+        index = self.place["output_index"]
+        self.out.emit(f"response.mcp_call.{stage}", item_id=self.item.id, output_index=index)
+
+    def announce_done(self) -> None:
+        if self.response.conversation:
+            self.response.conversation.announce("done", self.item)
+        self.out.emit("response.output_item.done", **self.place, item=self.item.describe())
 
 
 def _usage(ended: ReplyEnded) -> Event:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
-from pydantic import AfterValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from antiphon.agents.mcp_servers import ListedTool
 from antiphon.asr.live.events import Noise, TurnDetection
 from antiphon.audio.pcm import Encoding
 from antiphon.realtime.commands import PcmFormat
@@ -36,7 +37,6 @@ _TRANSLATING = dict.fromkeys(
 _NOT_IN_A_SESSION = {
     **{old: f"it is the retired beta protocol's name for {new}" for old, new in _MOVED.items()},
     "language": "use audio.input.transcription.language",
-    "prompt": "this server has no stored prompts, so send `instructions` instead",
     "temperature": "it was retired with the beta protocol",
     **_TRANSLATING,
 }
@@ -135,6 +135,93 @@ class SessionTool(Shape):
     parameters: JsonObject | None = None
 
 
+class ToolFilter(Shape):
+    tool_names: list[Id] | None = None
+    read_only: bool | None = None
+
+    def matches(self, tool: ListedTool) -> bool:
+        is_named = self.tool_names is None or tool.name in self.tool_names
+        return is_named and self.read_only in (None, tool.read_only)
+
+
+def _listed_as(name: str) -> BeforeValidator:
+    """Read a bare list as an object with this one field."""
+    return BeforeValidator(lambda given: {name: given} if isinstance(given, list) else given)
+
+
+Tools = Annotated[ToolFilter, _listed_as("tool_names")]
+
+
+class ApprovalFilter(Shape):
+    always: Tools | None = None
+    never: Tools | None = None
+
+
+class McpTool(Shape):
+    unsupported: ClassVar = {
+        **dict.fromkeys(["connector_id", "tunnel_id"], "use server_url"),
+        "command": "only an agent's file can name one",
+    }
+
+    type: Literal["mcp"]
+    server_label: Id
+    server_url: str | None = None
+    server_description: str | None = None
+    authorization: str | None = None
+    headers: dict[str, str] | None = Field(default=None, max_length=32)
+    allowed_tools: Tools | None = None
+    require_approval: Annotated[
+        Literal["always", "never"] | ApprovalFilter | None, _listed_as("always")
+    ] = None
+
+    def allows(self, tool: ListedTool) -> bool:
+        return not self.allowed_tools or self.allowed_tools.matches(tool)
+
+    def needs_approval(self, tool: ListedTool, *, by_default: bool = False) -> bool:
+        """A tool that no filter names needs it, unless the filter says which ones `always` do."""
+        rule = self.require_approval
+        if not isinstance(rule, ApprovalFilter):
+            return rule == "always" if rule else by_default
+        if rule.always:
+            return rule.always.matches(tool)
+        return not (rule.never and rule.never.matches(tool))
+
+
+def _kind_of_tool(given: Any) -> str:
+    type = given.get("type") if isinstance(given, dict) else getattr(given, "type", None)
+    return "Mcp" if type == "mcp" else "Function"
+
+
+AnyTool = Annotated[
+    Annotated[SessionTool, Tag("Function")] | Annotated[McpTool, Tag("Mcp")],
+    Discriminator(_kind_of_tool),
+]
+
+
+class NamedServer(Shape):
+    type: Literal["mcp"]
+    server_label: Id
+    name: Id | None = None
+
+
+def _text_of(value: Any) -> Any:
+    is_part = isinstance(value, dict) and value.get("type") == "input_text"
+    return value.get("text") if is_part else str(value) if type(value) is int else value
+
+
+class StoredPrompt(Shape):
+    unsupported: ClassVar = {"version": "an agent has only the one in its file"}
+
+    id: Id
+    variables: dict[Id, Annotated[str, Field(max_length=2000), BeforeValidator(_text_of)]] = Field(
+        default_factory=dict, max_length=64
+    )
+
+
+class PromptChoice(Shape):
+    prompt: Annotated[StoredPrompt | None, BeforeValidator(lambda given: given or None)] = None
+
+
 class NamedTool(Shape):
     type: Literal["function"]
     name: Id
@@ -154,7 +241,7 @@ class SessionReasoning(Shape):
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
 
 
-class SessionSettings(Shape):
+class SessionSettings(PromptChoice):
     unsupported: ClassVar = _NOT_IN_A_SESSION
 
     type: Literal["realtime", "transcription"] = "realtime"
@@ -162,9 +249,10 @@ class SessionSettings(Shape):
     include: list[str] | None = None
     audio: SessionAudio = SessionAudio()
     instructions: str = ""
+    greeting: str | None = None  # Antiphon's own
     output_modalities: Modalities | None = None  # None: audio if the server has a voice
-    tools: list[SessionTool] = Field(default_factory=list, max_length=128)
-    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    tools: list[AnyTool] = Field(default_factory=list, max_length=128)
+    tool_choice: Literal["auto", "none", "required"] | NamedTool | NamedServer = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = "inf"
     reasoning: SessionReasoning | None = None
@@ -179,7 +267,13 @@ class Content(Shape):
 
 
 class NewItem(Shape):
-    type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
+    type: Literal[
+        "message",
+        "function_call",
+        "function_call_output",
+        "item_reference",
+        "mcp_approval_response",
+    ] = "message"
     id: Id | None = None
     role: Literal["system", "user", "assistant"] | None = None
     content: list[Content] | None = Field(default=None, max_length=128)
@@ -187,6 +281,9 @@ class NewItem(Shape):
     name: Id | None = None
     arguments: str | None = None
     output: str | None = None
+    approval_request_id: Id | None = None
+    approve: pydantic.StrictBool | None = None
+    reason: str | None = Field(default=None, max_length=2000)
 
     @pydantic.model_validator(mode="after")
     def _whole(self) -> "NewItem":
@@ -195,6 +292,7 @@ class NewItem(Shape):
             "function_call": ("name", "arguments"),
             "function_call_output": ("call_id", "output"),
             "item_reference": ("id",),
+            "mcp_approval_response": ("approval_request_id", "approve"),
         }
         if missing := [name for name in needs[self.type] if getattr(self, name) is None]:
             raise ValueError(f"an item of type {self.type} needs {' and '.join(missing)}")
@@ -222,7 +320,7 @@ class ItemTruncate(ItemNamed):
 class ResponseOptions(Shape):
     """The fields that a response does not share with the session."""
 
-    unsupported: ClassVar = _NOT_IN_A_SESSION
+    unsupported: ClassVar = _NOT_IN_A_SESSION | {"prompt": "choose an agent in session.update"}
 
     conversation: Literal["auto", "none"] = "auto"
     input: list[NewItem] | None = Field(default=None, max_length=2048)

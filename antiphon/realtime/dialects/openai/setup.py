@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from antiphon.agents.file import AgentFile, AgentOptions
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
@@ -11,11 +12,16 @@ from antiphon.realtime.dialects.openai.schema import (
     DEFAULT_INSTRUCTIONS,
     LOGPROBS,
     WORD_TIMES,
+    NamedServer,
     NamedTool,
+    PromptChoice,
     Retention,
     SemanticVad,
     SessionSettings,
+    SessionTool,
+    StoredPrompt,
 )
+from antiphon.realtime.dialects.openai.toolset import Listings, Toolset
 from antiphon.realtime.dialects.shapes import TranscriptionHints
 from antiphon.realtime.vocabulary import phrases_of
 from antiphon.runtime.catalog import is_diarization_model
@@ -26,6 +32,7 @@ _EAGERNESS = {"low": (8.0, -0.7), "medium": (4.0, 0.0), "auto": (4.0, 0.0), "hig
 
 # Dropping many turns at once lets the prefix cache serve for many turns afterwards.
 _AUTO_RETENTION = 0.5
+_DEFAULTS = {"instructions": DEFAULT_INSTRUCTIONS}
 _MERGED = {"audio", "input", "output", "format", "transcription", "turn_detection"}
 _MERGED_ACROSS_TYPES = {"noise_reduction"}  # all its types have the same fields
 _RESPONSE_OVERRIDES = {"instructions", "output_modalities", "audio", "max_output_tokens"}
@@ -58,9 +65,15 @@ def complete_input(shown: Event, config: StreamConfig, *, transcribes: bool) -> 
 class Setup:
     """Settings that the server can honour. An update makes a new one, or fails as a whole."""
 
-    def __init__(self, capabilities: Capabilities, given: dict[str, Any]) -> None:
-        self.capabilities = capabilities
+    def __init__(
+        self, capabilities: Capabilities, given: dict[str, Any], listings: Listings
+    ) -> None:
+        self.capabilities, self.listings = capabilities, listings  # both are the whole session's
         self.settings = settings = parse(SessionSettings, given)
+        self.agent = agent = _agent_of(capabilities, settings.prompt) if settings.prompt else None
+        self.options = agent.options if agent else AgentOptions()
+        self.variables = settings.prompt.variables if settings.prompt else {}
+        self.toolset = Toolset(settings.tools, agent, capabilities, listings)
         if settings.model:
             capabilities.check_model(settings.model)
         audio, include = settings.audio.input, settings.include or ()
@@ -78,15 +91,21 @@ class Setup:
 
     @classmethod
     def initial(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
-        return cls(capabilities, {"instructions": DEFAULT_INSTRUCTIONS} | given)
+        chosen = _DEFAULTS | _from_agent(capabilities, parse(PromptChoice, given).prompt)
+        return cls(capabilities, merge(chosen, _beside_prompt(given)), {})
 
     def updated(self, update: Any) -> "Setup":
         chosen = self.chosen
-        setup = Setup(self.capabilities, merge(chosen, update))
+        if isinstance(update, dict) and "prompt" in update:
+            prompt, update = parse(PromptChoice, update).prompt, _beside_prompt(update)
+            if prompt != self.settings.prompt:
+                own = _DEFAULTS | self.without_agent | {"prompt": None}
+                chosen = merge(own, _from_agent(self.capabilities, prompt))
+        setup = Setup(self.capabilities, merge(chosen, update), self.listings)
         if self.vad and setup._client_commits and not self._client_commits:
             # What was chosen for another model is not what this one's clients expect.
             chosen.get("audio", {}).get("input", {}).pop("turn_detection", None)
-            setup = Setup(self.capabilities, merge(chosen, update))
+            setup = Setup(self.capabilities, merge(chosen, update), self.listings)
         return setup
 
     def overridden(self, response: dict[str, Any]) -> "Setup":
@@ -99,9 +118,25 @@ class Setup:
         """What the client has set, without the defaults."""
         return self.settings.model_dump(exclude_unset=True)
 
+    @property
+    def without_agent(self) -> dict[str, Any]:
+        """What the client has set, without what its agent has."""
+        filed = parse(SessionSettings, _from_agent(self.capabilities, self.settings.prompt))
+        return _without(self.chosen, filed.model_dump(exclude_unset=True))
+
+    @property
+    def functions(self) -> list[SessionTool]:
+        """The tools as the model sees them, whether the client or the server runs them."""
+        return self.toolset.functions
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the server answers a tool's result without being asked to."""
+        return bool(self.agent or (self.vad and self.vad.create_response))
+
     def spec(self, turns: list[ChatTurn]) -> ReplySpec:
         settings = self.settings
-        truncation, choice = settings.truncation, settings.tool_choice
+        truncation, (tools, choice) = settings.truncation, self._tools_and_choice()
         retention, limits = None, None
         if isinstance(truncation, Retention):
             retention, limits = truncation.retention_ratio, truncation.token_limits
@@ -110,8 +145,8 @@ class Setup:
         return ReplySpec(
             instructions=settings.instructions,
             turns=turns,
-            tools=[_as_in_chat(tool.model_dump(exclude_none=True)) for tool in settings.tools],
-            tool_choice=choice if isinstance(choice, str) else _as_in_chat(choice.model_dump()),
+            tools=[_as_in_chat(tool.model_dump(exclude_none=True)) for tool in tools],
+            tool_choice=choice,
             parallel_tool_calls=settings.parallel_tool_calls,
             max_tokens=None if settings.max_output_tokens == "inf" else settings.max_output_tokens,
             reasoning_effort=settings.reasoning.effort if settings.reasoning else None,
@@ -121,16 +156,30 @@ class Setup:
         )
 
     def check_tool_choice(self) -> None:
-        choice, names = self.settings.tool_choice, [tool.name for tool in self.settings.tools]
-        if (choice == "required" and not names) or (
-            isinstance(choice, NamedTool) and choice.name not in names
-        ):
+        is_forced = self.settings.tool_choice not in ("auto", "none")
+        if is_forced and not self.toolset.unlisted and self._tools_and_choice()[1] == "auto":
             message = "tool_choice asks for a tool that is not among `tools`."
             raise RequestError(message, code="invalid_value", param="tool_choice")
 
+    def _tools_and_choice(self) -> tuple[list[SessionTool], str | Message]:
+        """Return the tools to offer, and the choice among them. A missing one is not forced."""
+        tools, choice = self.functions, self.settings.tool_choice
+        if isinstance(choice, NamedServer):
+            names = [
+                name
+                for name, (server, listed, *_) in self.toolset.by_name.items()
+                if server.label == choice.server_label and choice.name in (None, listed.name)
+            ]
+            return ([t for t in tools if t.name in names], "required") if names else (tools, "auto")
+        if isinstance(choice, NamedTool):
+            is_known = any(tool.name == choice.name for tool in tools)
+            return tools, _as_in_chat(choice.model_dump()) if is_known else "auto"
+        return tools, "auto" if choice == "required" and not tools else choice
+
     def describe(self, id: str) -> Event:
         """Return the whole session, as the client is shown it."""
-        session = self.settings.model_dump(exclude_none=True)
+        private = {"tools": {"__all__": {"headers", "authorization"}}}
+        session = self.settings.model_dump(exclude_none=True, exclude=private)
         audio_input = session["audio"]["input"]
         audio_input["turn_detection"] = self.vad and self.vad.model_dump(exclude_none=True)
         complete_input(audio_input, self.stream_config, transcribes=self.transcribes)
@@ -177,7 +226,7 @@ class Setup:
             diarize=diarize or hints.knows_speakers,
             model=name,
             turns=self._turns(),
-            phrases=phrases_of(tool.parameters for tool in settings.tools if self.converses),
+            phrases=phrases_of(tool.parameters for tool in self.functions if self.converses),
             partials=self.transcribes or self.captions,
             word_times=WORD_TIMES in (settings.include or ()),
         )
@@ -191,6 +240,34 @@ class Setup:
             return None
         capabilities.voice(output.voice)
         return SpeechOutput(output.voice, output.speed, capabilities.track or output.format.raw)
+
+
+def _agent_of(capabilities: Capabilities, prompt: StoredPrompt) -> AgentFile:
+    if not (agent := capabilities.agents.get(prompt.id)):
+        known = ", ".join(capabilities.agents) or "none, as it was started without --agent"
+        message = f"There is no agent {prompt.id!r}. This server has {known}."
+        raise RequestError(message, status=404, code="prompt_not_found", param="prompt.id")
+    return agent
+
+
+def _from_agent(capabilities: Capabilities, prompt: StoredPrompt | None) -> dict[str, Any]:
+    return _agent_of(capabilities, prompt).session(prompt.variables) if prompt else {}
+
+
+def _beside_prompt(update: dict[str, Any]) -> dict[str, Any]:
+    """SDKs send empty instructions and tools with a prompt, which must not erase the agent's."""
+    kept_by_agent = ("instructions", "tools") if update.get("prompt") else ()
+    return {name: value for name, value in update.items() if value or name not in kept_by_agent}
+
+
+def _without(chosen: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that differ from the `given` ones."""
+    differing = {k: v for k, v in chosen.items() if k not in given or v != given[k]}
+    for name in _MERGED & differing.keys() & given.keys():
+        if isinstance(chosen[name], dict) and isinstance(given[name], dict):
+            kind = {"type": chosen[name]["type"]} if "type" in chosen[name] else {}
+            differing[name] = kind | _without(chosen[name], given[name])
+    return differing
 
 
 def _as_in_chat(tool: dict[str, Any]) -> Message:

@@ -48,7 +48,10 @@ class SecretRequest(Shape):
 
 async def create_client_secret(runtime: Runtime, body: SecretRequest) -> Response:
     setup = Setup.initial(Capabilities(runtime), body.session)
-    return _secret(runtime, body, setup.chosen, setup.describe(new_id("sess")))
+    if any(tool.headers or tool.authorization for tool in setup.toolset.servers.values()):
+        message = "A client secret is not encrypted, so it holds no headers for an MCP server."
+        raise RequestError(f"{message} Put the server in an agent's file.", param="session.tools")
+    return _secret(runtime, body, setup.without_agent, setup.describe(new_id("sess")))
 
 
 async def create_translation_secret(runtime: Runtime, body: SecretRequest) -> Response:

@@ -1,0 +1,1 @@
+"""Agents that the server holds: their files, their MCP servers and their records."""
