@@ -2,22 +2,18 @@
 
 import copy
 import functools
-import json
 import re
 import secrets
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import llguidance
 import tokenizers
-import transformers
 
 from antiphon.chat.parser import MARKERS
-from antiphon.engine.structured.matcher import matcher_server
+from antiphon.engine.structured.matcher import matcher_server, read_vocabulary
 from antiphon.errors import RequestError, StartupError
-from antiphon.isolation.fork_server import ForkServer
-from antiphon.models.device.background import give_way
+from antiphon.models.files.tokenizer_files import parse_tokenizer, rebuilt
 
 # Tokenizing takes about a second and 100 MB a million characters, so longer text is not tried.
 _CHARACTERS_ALWAYS_TRIED = 2**21
@@ -42,25 +38,14 @@ class Tokenizer:
         trust_remote_code: bool = False,
     ) -> None:
         try:
-            load: Any = transformers.AutoTokenizer.from_pretrained
-            self.pretrained = load(folder, trust_remote_code=trust_remote_code)
-            give_way()  # as each of these steps holds the GIL
-            self._backend = copy.copy(self.pretrained.backend_tokenizer)
-            self._backend.no_truncation()
-            self._backend.no_padding()
-            give_way()
-            self.guidance = llguidance.LLTokenizer(
-                self._backend.to_str(),
-                max(vocab_size, len(self.pretrained)),
-                list(eos_tokens) or self.pretrained.eos_token_id,
-                slices=[],  # which only speed up masks, and those are the forks' work
-            )
-            give_way()
+            self._parsed = parse_tokenizer(Path(folder), trust_remote_code)
+            self.matcher_server = matcher_server(self._parsed, vocab_size, eos_tokens)
+            self._token_bytes, self._named_by_id = read_vocabulary(self.matcher_server)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise StartupError(f"cannot load the tokenizer in {folder}: {cause}") from None
-        self._vocab_size, self._eos_tokens = vocab_size, eos_tokens
-        self._max_model_len = max_model_len
+        self.pretrained, self._backend = copy.copy(self._parsed.pretrained), self._parsed.backend
+        self._vocab_size, self._max_model_len = vocab_size, max_model_len
         added = self._backend.get_added_tokens_decoder()
         self._special = {id for id, t in added.items() if t.special and t.content not in MARKERS}
         # Qwen's <tool_call> and its like are markup too, though they are not marked as special.
@@ -84,20 +69,10 @@ class Tokenizer:
         return text.replace(_ESCAPE, "")
 
     @functools.cached_property
-    def matcher_server(self) -> ForkServer:
-        return matcher_server(self.pretrained, self._vocab_size, self._eos_tokens)
-
-    @functools.cached_property
     def _escaping_backend(self) -> tokenizers.Tokenizer:
-        config = json.loads(self._backend.to_str())
-        steps = [
-            {"type": "Replace", "pattern": {"String": _ESCAPE}, "content": ""},
-            config["normalizer"],
-        ]
-        config["normalizer"] = {"type": "Sequence", "normalizers": list(filter(None, steps))}
-        for token in config["added_tokens"]:  # or it would be found once the escape has gone
-            token["normalized"] &= token["content"] not in self._controls
-        return tokenizers.Tokenizer.from_str(json.dumps(config))
+        # A control token that is not literal would be found once the escape has gone.
+        unescape = tokenizers.normalizers.Replace(_ESCAPE, "")
+        return rebuilt(self._backend, unescape, self._controls.__contains__)
 
     def _check_length(self, text: str) -> None:
         limit = max(_CHARACTERS_ALWAYS_TRIED, _MAX_CHARACTERS_PER_TOKEN * self._max_model_len)
@@ -124,7 +99,7 @@ class Tokenizer:
         """Returns the bytes of one token, which may be part of a character."""
         if token >= self._tokenizer_size or (skip_special and token in self._special):
             return b""  # a model's vocabulary is often padded beyond its tokenizer's
-        return self.guidance.decode_bytes([token])
+        return self._token_bytes[token]
 
     def text_of(self, token: int) -> str:
         return self.token_bytes(token).decode(errors="replace")
@@ -132,7 +107,7 @@ class Tokenizer:
     def special_token_id(self, text: str) -> int | None:
         """Returns the token for all of `text`, if grammars must name it by its id."""
         token = self._backend.token_to_id(text)
-        return token if token is not None and self.guidance.is_special_token(token) else None
+        return token if token in self._named_by_id else None
 
     def check(self, tokens: Sequence[int], param: str) -> None:
         if tokens and not 0 <= min(tokens) <= max(tokens) < self._vocab_size:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer
-
 from antiphon.config.engine import EngineArgs
 from antiphon.engine import loading
 from antiphon.engine.cache_size import fit_cache, spare_bytes
@@ -21,6 +19,7 @@ from antiphon.engine.worker import Worker
 from antiphon.models.device.background import give_way
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import read_settings
+from antiphon.models.files.tokenizer_files import ParsedTokenizer, parse_tokenizer
 from antiphon.models.llama import Llama, read_config
 from antiphon.models.weights.shard import WHOLE, check_divisible
 
@@ -38,8 +37,7 @@ class TextWorker(Worker):
         config = read_config(folder)
         check_divisible(config, args.tensor_parallel_size, args.pipeline_parallel_size)
         tokenizer_folder = _own_tokenizer(args) or folder
-        tokenizer = _tokenizer(tokenizer_folder, args)
-        give_way()  # as that has held the GIL
+        self._tokenizer = tokenizer = _tokenizer(tokenizer_folder, args)  # held for the front end
         ends = _end_tokens(folder, config, tokenizer)
 
         self._followers = followers = None
@@ -95,6 +93,13 @@ def fetch_chat(args: EngineArgs) -> list[Path]:
     return [folder, *filter(None, [_own_tokenizer(args)])]
 
 
+def cached_tokenizer(args: EngineArgs) -> ParsedTokenizer | None:
+    """Parses the model's tokenizer if its files are here. Loads then use it while it is held."""
+    revision = args.tokenizer_revision or (args.revision if args.tokenizer == args.model else None)
+    folder = hub.cached_folder(str(args.tokenizer), "tokenizer.json", revision, args.download_dir)
+    return _tokenizer(folder, args) if folder else None
+
+
 def _own_tokenizer(args: EngineArgs) -> Path | None:
     if args.tokenizer == args.model and not args.tokenizer_revision:
         return None
@@ -102,28 +107,30 @@ def _own_tokenizer(args: EngineArgs) -> Path | None:
     return hub.fetch(name, revision=revision, cache=args.download_dir, weights=False)
 
 
-def _tokenizer(folder: Path, args: EngineArgs) -> Any:
+def _tokenizer(folder: Path, args: EngineArgs) -> ParsedTokenizer | None:
     """Returns the tokenizer, or None if it is unreadable, which the front end will report."""
     try:
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=args.trust_remote_code)
+        return parse_tokenizer(folder, args.trust_remote_code)
     except Exception:
         return None
 
 
-def _end_tokens(folder: Path, config: Any, tokenizer: Any) -> list[int]:
+def _end_tokens(folder: Path, config: Any, tokenizer: ParsedTokenizer | None) -> list[int]:
     """Returns the EOS tokens, with the tokenizer's, as a fine-tune may name its own only there."""
     ends = read_settings(folder, "generation_config.json").get("eos_token_id")
     ends = config.eos_token_id if ends is None else ends
     ends = [ends] if isinstance(ends, int) else list(ends or ())
-    own = getattr(tokenizer, "eos_token_id", None)
+    own = tokenizer.pretrained.eos_token_id if tokenizer else None
     return [
         end for end in dict.fromkeys([*ends, own]) if end is not None and end < config.vocab_size
     ]
 
 
-def _grammars(tokenizer: Any, vocab_size: int, ends: list[int], rows: int) -> Grammars | None:
+def _grammars(
+    tokenizer: ParsedTokenizer | None, vocab_size: int, ends: list[int], rows: int
+) -> Grammars | None:
     try:
-        return Grammars(matcher_server(tokenizer, vocab_size, ends), rows)
+        return Grammars(matcher_server(tokenizer, vocab_size, ends), rows) if tokenizer else None
     except Exception as error:  # all but structured output works without it
         logger.warning(
             "Structured output is off, as llguidance cannot read the tokenizer: %s", error

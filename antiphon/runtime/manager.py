@@ -67,9 +67,11 @@ class ModelManager:
         self._spawn(self._supervise, "models")
 
     def preload(self) -> threading.Thread:
-        """Returns a thread that loads the usual models one by one."""
+        """Returns a thread that parses tokenizers ahead of callers, then loads the usual models."""
 
         def run() -> None:
+            for slot in self.slots.values():
+                slot.prepared = slot.spec.prepare()
             for slot in self.slots.values():
                 is_usual = slot.spec.policy is LoadPolicy.BACKGROUND
                 if (is_usual or _is_known_to_lack(slot.spec)) and not slot.failures:
@@ -159,6 +161,7 @@ class ModelManager:
         self._engine.attach(slot.key, worker)
         slot.worker = worker
         try:
+            slot.prepared = slot.spec.prepare()  # its files may have only just come
             self._give_way()
             slot.client = slot.client or slot.spec.client(self._engine, slot.key)
         except BaseException:
@@ -227,7 +230,7 @@ class ModelManager:
 
     def _take_out(self, slot: ModelSlot) -> None:
         slot.worker = None
-        if isinstance(slot.client, ChatModel):  # whose tokenizers are large too
+        if isinstance(slot.client, ChatModel):  # which keeps the bytes of each token
             slot.client = None
         if worker := self._engine.detach(slot.key).result():
             worker.close()

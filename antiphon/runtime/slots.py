@@ -54,6 +54,7 @@ class ModelSlot(Residency):
         self.state = ModelState.UNLOADED
         self.client: Any = None  # the front end, which may outlast the worker
         self.worker: Worker | None = None
+        self.prepared: object = None  # what `spec.prepare` gave, which outlasts an unloading
         self.size = 0  # bytes that it takes when loaded, once its files have been seen
         self.users, self.last_used = 0, time.monotonic()
         self.download, self.began = DownloadProgress(), 0.0

@@ -18,7 +18,7 @@ from antiphon.config.settings import Settings
 from antiphon.diarize.models import SpeakerNetworks, fetch_networks
 from antiphon.engine.client import Engine
 from antiphon.engine.loading import platform_for
-from antiphon.engine.text_worker import TextWorker, fetch_chat
+from antiphon.engine.text_worker import TextWorker, cached_tokenizer, fetch_chat
 from antiphon.engine.worker import Loader
 from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import count_weights, read_settings
@@ -60,6 +60,7 @@ class ModelSpec(NamedTuple):
     stand_in: str = ""  # says what happens on a host that cannot get it
     pinned: bool = False  # it is never unloaded
     model_type: str = ""  # of the default translator
+    prepare: Callable[[], object] = tuple  # gives what its loads share for as long as it is held
 
     @property
     def is_named(self) -> bool:
@@ -198,7 +199,8 @@ def _needs_translator(settings: Settings) -> bool:
 
 def _text_spec(kind: str, args: EngineArgs, client: Callable[[Engine, str], Any]) -> ModelSpec:
     fetch, size = partial(fetch_chat, args), _weight_bytes(args, chat=True) / args.world_size
-    return ModelSpec(kind, args.model, lambda _: TextWorker(args), client, fetch, weight_bytes=size)
+    spec = ModelSpec(kind, args.model, lambda _: TextWorker(args), client, fetch, weight_bytes=size)
+    return spec._replace(prepare=partial(cached_tokenizer, args))
 
 
 def _voice_specs(settings: Settings) -> list[ModelSpec]:

@@ -1,3 +1,5 @@
+import functools
+
 import llguidance
 import pytest
 
@@ -11,6 +13,13 @@ ROME = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Rome"}}\n</t
 THOUGHT = "<think>\nHm.\n</think>\n\n"
 
 
+@functools.cache
+def guidance(tokenizer):
+    pretrained = tokenizer.pretrained
+    serialised = pretrained.backend_tokenizer.to_str()
+    return llguidance.LLTokenizer(serialised, eos_token=pretrained.eos_token_id, slices=[])
+
+
 def allowing(frontend, template=None, answer=None, messages=None, proposed="", **fields):
     """A test of whether a whole reply fits the grammar that the engine would be given."""
     conversation = Conversation(messages=messages or [user("Hi")], **fields)
@@ -22,7 +31,7 @@ def allowing(frontend, template=None, answer=None, messages=None, proposed="", *
 
     def allows(reply):
         tokenizer = frontend.tokenizer
-        matcher = llguidance.LLMatcher(tokenizer.guidance, command.sampling.grammar, log_level=0)
+        matcher = llguidance.LLMatcher(guidance(tokenizer), command.sampling.grammar, log_level=0)
         return matcher.consume_tokens(tokenizer.encode(reply)) and matcher.is_accepting()
 
     return allows
@@ -180,7 +189,7 @@ def test_each_kind_of_structured_output_holds(frontend, answer, good, bad):
 def test_a_billion_forced_letters_are_taken_a_token_at_a_time(frontend):
     params = SamplingParams(structured_outputs={"regex": "[xy]((a{1000}){1000}){1000}"})
     [command] = frontend.prepare("id", "Hi", params).commands
-    matcher = llguidance.LLMatcher(frontend.tokenizer.guidance, command.sampling.grammar)
+    matcher = llguidance.LLMatcher(guidance(frontend.tokenizer), command.sampling.grammar)
     assert matcher.consume_tokens(frontend.tokenizer.encode("x"))
     assert any(matcher.compute_bitmask())
 

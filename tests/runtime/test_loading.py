@@ -2,12 +2,15 @@
 
 import base64
 import errno
+import shutil
 import threading
 import time
 from unittest import mock
 
 import huggingface_hub
+import llguidance
 import pytest
+import transformers
 
 from antiphon.audio import pcm
 from antiphon.config.settings import Settings
@@ -95,6 +98,27 @@ def test_usual_models_follow_the_port_and_rare_ones_their_first_request():
         until(lambda: status(http, "usual")["state"] == "ready")
         assert status(http, "rare")["state"] == "unloaded"
         assert upload(http).json()["model"] == "rare"
+
+
+def test_a_chat_model_s_tokenizer_is_parsed_at_the_start_and_by_no_load(tmp_path, monkeypatch):
+    """Parsing holds the GIL, so during a load it would stall every other caller."""
+    shutil.copytree(fakes.chat_model(), tmp_path, dirs_exist_ok=True)  # which nobody has parsed
+    threads, parse = [], transformers.AutoTokenizer.from_pretrained
+
+    def recorded(*args, **options):
+        threads.append(threading.current_thread().name)
+        return parse(*args, **options)
+
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", recorded)
+    monkeypatch.delattr(llguidance, "LLTokenizer")
+    flags = {"chat_model": str(tmp_path), "speech_model": "none", "voice": ["none"]}
+    [chat] = specs_of(Settings.from_options(flags | {"max_model_len": 256}))
+    with serving(chat._replace(policy=LoadPolicy.ON_DEMAND), unload_idle_seconds=0) as http:
+        until(lambda: threads)
+        for _ in range(2):
+            until(lambda: set(states(http).values()) == {"ready", "unloaded"})
+            assert http.post("/v1/completions", json={"prompt": "a", "max_tokens": 1}).is_success
+    assert threads == ["preload"]
 
 
 def test_a_request_is_told_how_far_the_download_is_and_gets_no_worse_model(hub, large):

@@ -6,7 +6,7 @@ leaves open any token that the vocabulary could extend, even where the grammar c
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from llguidance import LLMatcher, LLTokenizer
@@ -24,14 +24,9 @@ class Constraint(NamedTuple):
 class JumpForward:
     """Plans jumps over one vocabulary. A set of tokens is an integer with a bit for each."""
 
-    def __init__(self, tokenizer: LLTokenizer) -> None:
-        self._tokenizer = tokenizer
-        tokens = range(tokenizer.vocab_size)
-        # A special token spells no text.
-        self._texts = [
-            b"" if tokenizer.is_special_token(token) else tokenizer.decode_bytes([token])
-            for token in tokens
-        ]
+    def __init__(self, tokenizer: LLTokenizer, texts: Sequence[bytes]) -> None:
+        """`texts` has the bytes of each token, and none for a special one."""
+        self._tokenizer, self._texts = tokenizer, texts
         by_byte, by_length = collections.defaultdict(list), collections.defaultdict(list)
         for token, text in enumerate(self._texts):
             by_byte[text[:1]].append(token)

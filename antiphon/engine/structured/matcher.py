@@ -4,15 +4,14 @@ llguidance's limits do not bound it: it recurses as deep as a grammar nests, and
 short regex can take minutes and gigabytes, at any point of the output.
 """
 
-import copy
 import functools
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 from antiphon.engine.structured import matcher_fork
 from antiphon.engine.structured.matcher_fork import MatcherState
 from antiphon.isolation.fork_server import Fork, ForkDied, ForkServer
+from antiphon.models.files.tokenizer_files import ParsedTokenizer
 
 _CPU_SECONDS = 1.0  # for the build, and for each token
 _MEMORY_BYTES = 2**28
@@ -22,29 +21,24 @@ OVER_LIMITS = (
     f"for one token, or more than {_MEMORY_BYTES >> 20} MiB"
 )
 
-_servers = weakref.WeakValueDictionary[tuple[str, int, tuple[int, ...]], ForkServer]()
+_servers = weakref.WeakValueDictionary[tuple[bytes, int, tuple[int, ...]], ForkServer]()
 
 
-def matcher_server(tokenizer: Any, vocab_size: int, end_tokens: Sequence[int]) -> ForkServer:
-    """Returns the server for a tokenizer of transformers. An engine and its front end share one."""
-    vocabulary = (
-        _plain_backend(tokenizer).to_str(),
-        max(vocab_size, len(tokenizer)),
-        tuple(end_tokens),
-    )
+def matcher_server(
+    tokenizer: ParsedTokenizer, vocab_size: int, end_tokens: Sequence[int]
+) -> ForkServer:
+    """Returns the server for a tokenizer. An engine and its front end share one."""
+    size = max(vocab_size, tokenizer.backend.get_vocab_size())
+    vocabulary = tokenizer.serialised, size, tuple(end_tokens)
     setup = functools.partial(matcher_fork.load, *vocabulary)
     server = ForkServer("llguidance", "import llguidance", _CPU_SECONDS, setup)
     return _servers.setdefault(vocabulary, server)
 
 
-def _plain_backend(tokenizer: Any) -> Any:
-    """Returns the back end of a tokenizer of transformers, with no padding and no truncation."""
-    backend = tokenizer.backend_tokenizer
-    if backend.padding or backend.truncation:  # a copy holds the GIL for long
-        backend = copy.copy(backend)
-        backend.no_padding()
-        backend.no_truncation()
-    return backend
+def read_vocabulary(server: ForkServer) -> tuple[Sequence[bytes], frozenset[int]]:
+    """Returns each token's bytes, and the special tokens, which a grammar must name by id."""
+    [vocabulary] = server.iterate(matcher_fork.vocabulary, _MEMORY_BYTES)
+    return vocabulary
 
 
 class Matcher:

@@ -1,6 +1,6 @@
 """The side of a `Matcher` that runs llguidance. It imports little, so that forks are cheap."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import llguidance
@@ -8,6 +8,7 @@ import llguidance
 from antiphon.engine.structured.jump_forward import Constraint, JumpForward
 
 _tokenizer: llguidance.LLTokenizer
+_vocabulary: tuple[Sequence[bytes], frozenset[int]]
 _jump_forward: JumpForward
 
 
@@ -18,10 +19,18 @@ class MatcherState(NamedTuple):
     error: str = ""
 
 
-def load(tokenizer_json: str, vocab_size: int, end_tokens: Sequence[int]) -> None:
-    global _tokenizer, _jump_forward
-    _tokenizer = llguidance.LLTokenizer(tokenizer_json, vocab_size, list(end_tokens) or None)
-    _jump_forward = JumpForward(_tokenizer)
+def load(serialised: bytes, vocab_size: int, end_tokens: Sequence[int]) -> None:
+    global _tokenizer, _vocabulary, _jump_forward
+    _tokenizer = llguidance.LLTokenizer(serialised.decode(), vocab_size, list(end_tokens) or None)
+    spellings = [_tokenizer.decode_bytes([token]) for token in range(vocab_size)]
+    special = frozenset(filter(_tokenizer.is_special_token, range(vocab_size)))
+    _vocabulary = spellings, special
+    texts = [b"" if token in special else text for token, text in enumerate(spellings)]
+    _jump_forward = JumpForward(_tokenizer, texts)
+
+
+def vocabulary(_: object) -> Iterator[tuple[Sequence[bytes], frozenset[int]]]:
+    yield _vocabulary
 
 
 def match(

@@ -59,6 +59,16 @@ def fetch(
     )
 
 
+def cached_folder(name: str, file: str, revision: str | None, cache: str | None) -> Path | None:
+    """Returns a model's folder if it is on this machine and has `file`. It never asks the hub."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder if (folder / file).exists() else None
+    with contextlib.suppress(OSError, ValueError):
+        path = huggingface_hub.try_to_load_from_cache(name, file, cache, revision)
+        return Path(path).parent if isinstance(path, str) else None
+    return None
+
+
 def weight_files(folder: Path) -> list[Path]:
     index = folder / "model.safetensors.index.json"
     if not index.exists() or (folder / "model.safetensors").exists():
