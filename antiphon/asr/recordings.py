@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import functools
+import itertools
 import statistics
 from abc import ABC, abstractmethod
 from collections import deque
@@ -21,6 +23,7 @@ from antiphon.audio.files import Audio
 from antiphon.audio.reading import read_with
 from antiphon.audio.turns import SpeakerTurn
 from antiphon.audio.vad import VoiceDetector
+from antiphon.storage.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 _BATCH = 8  # stretches of one recording that are in the engine at once
 _UTTERANCE_PAUSE = 0.5  # seconds
@@ -105,6 +108,7 @@ class Transcription(BaseTranscription):
         audio: Audio,
         options: Options,
         finder: TurnFinder | None = None,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
     ) -> None:
         router.check(options)
         cutting = dataclasses.replace(options.cutting, break_in_speech=router.break_in_speech)
@@ -118,6 +122,7 @@ class Transcription(BaseTranscription):
         self._options = options
         self._reader = _Reader(cut(audio.blocks(), voice_detector, cutting))
         self._decodes: deque[_Decode] = deque(maxlen=_BATCH)  # the last that were started
+        self._checkpoints, self._serials = checkpoints, itertools.count()
         self._segments: list[Segment] = []
         self._seconds_done = 0.0
         self._finder, self._labels = finder, Labels(finder.names if finder else ())
@@ -182,12 +187,15 @@ class Transcription(BaseTranscription):
     def _start(self, stretch: Stretch) -> _Decode:
         """Start a decode. A short stretch follows the last, and others the one a batch behind."""
         earlier = self._decodes[-1 if is_short(stretch) else 0] if self._decodes else None
+        serial = next(self._serials)
 
         async def decode() -> tuple[list[TimedWord], Prior]:
             prior = Prior(self._router.first_language)
             if earlier and not self._options.language_per_utterance:
                 _, prior = await earlier
-            words, language, _ = await self._router.decode(stretch, self._options, prior)
+            compute = functools.partial(self._router.decode, stretch, self._options, prior)
+            key = serial, stretch.first, len(stretch.samples)
+            words, language, _ = await self._checkpoints.recall(key, stretch.seconds, compute)
             return words, Prior(language, prior.history.after(stretch, words))
 
         self._decodes.append(asyncio.create_task(decode()))

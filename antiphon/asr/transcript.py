@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 NO_TOKEN = -1  # the id of a piece that stands for tokens which are not to be shown
+PUNCTUATION = " \n.,;:!?¿¡…\"'“”„‘’«»()[]—–。，、！？：；「」؟،।"  # that may stand around a word
 
 
 class Piece(NamedTuple):

@@ -9,7 +9,7 @@ from antiphon.config.flags import option
 from antiphon.errors import StartupError
 
 _NAMED_KEY = re.compile(r"([\w.@-]{1,64})=([^=\s].*)")  # a key's own padding makes no name
-_LIMITS = ("max_sessions_per_key", "max_requests_per_key")
+_LIMITS = ("max_sessions_per_key", "max_requests_per_key", "max_transcripts_per_key")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,7 @@ class TeamArgs:
         (), "most sessions at once: a number for every key, and NAME=NUMBER for any that differs"
     )
     max_requests_per_key: tuple[str, ...] = option((), "the same for POST requests")
+    max_transcripts_per_key: tuple[str, ...] = option((), "the same for unfinished transcript jobs")
 
     def __post_init__(self) -> None:
         flags.check(self)
@@ -42,10 +43,9 @@ class TeamArgs:
         """Returns each key's name. Keys that share a name share its usage and its limits."""
         return {key: name for name, _, key in (each.partition("=") for each in self.named_key)}
 
-    def limits_of(self, name: str) -> tuple[int | None, int | None]:
-        """Returns the limits on a name's sessions and on its requests."""
-        sessions, requests = map(self._by_name, _LIMITS)
-        return sessions.get(name, sessions.get("")), requests.get(name, requests.get(""))
+    def limits_of(self, name: str) -> list[int | None]:
+        """Returns the limits on a name's sessions, requests and transcript jobs."""
+        return [each.get(name, each.get("")) for each in map(self._by_name, _LIMITS)]
 
     def check_limits(self, names: Collection[str]) -> None:
         for limit in _LIMITS:

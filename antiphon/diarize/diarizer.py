@@ -30,6 +30,7 @@ from antiphon.diarize.voices import SpeakerEmbedding
 from antiphon.engine.residency import Residency
 from antiphon.errors import RequestError
 from antiphon.models.device.background import lower_priority
+from antiphon.storage.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 REFERENCE_SECONDS = 60  # at most, for an upload
 
@@ -86,20 +87,23 @@ class Diarizer:
             self._note_model(networks)
             return cast(SpeakerNetworks, networks)
 
-    async def phrases(self, audio: Audio) -> Phrases:
+    async def phrases(self, audio: Audio, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Phrases:
         """Returns a recording's phrases. It queues one excerpt a thread, so callers take turns."""
         found, jobs = [], deque[asyncio.Future[list[Phrase]]]()
         networks = await self.load()
         with contextlib.closing(excerpts(audio.blocks())) as unread:
             try:
                 while excerpt := await read_with(next, unread, None):
-                    jobs.append(self._start(excerpt, networks, self._bulk))
+                    compute = functools.partial(self._start, excerpt, networks, self._bulk)
+                    recalled = checkpoints.recall(excerpt.first, excerpt.own_seconds, compute)
+                    jobs.append(asyncio.create_task(recalled))
                     if len(jobs) > self._threads:
                         found.append(await jobs.popleft())
                 return found + await asyncio.gather(*jobs)
             finally:
                 for job in jobs:
                     job.cancel()
+                await asyncio.gather(*jobs, return_exceptions=True)
 
     async def live_phrases(self, samples: Samples, first: int, *, urgent: bool) -> Phrases:
         networks, pool = await self.load(), self._live if urgent else self._bulk
@@ -132,13 +136,19 @@ class Diarizer:
 class Diarization:
     """Diarizes one recording. Each known speaker's reference is a print or an `Audio`."""
 
-    def __init__(self, diarizer: Diarizer, audio: Audio, options: TranscriptionOptions) -> None:
+    def __init__(
+        self,
+        diarizer: Diarizer,
+        audio: Audio,
+        options: TranscriptionOptions,
+        checkpoints: Checkpoints = NO_CHECKPOINTS,
+    ) -> None:
         diarizer.check()
         references = options.known_speaker_references
         self.names: Sequence[str] = options.known_speaker_names if references else ()
         self.prints: dict[int, str] = {}
         self._diarizer, self._audio, self._options = diarizer, audio, options
-        self._known = KnownVoices()
+        self._known, self._checkpoints = KnownVoices(), checkpoints
 
     async def prepare(self) -> None:
         await self._diarizer.load()
@@ -146,7 +156,8 @@ class Diarization:
         self._known = KnownVoices(self.names, [await self._voice_of(*each) for each in references])
 
     async def turns(self) -> list[SpeakerTurn]:
-        phrases, counts = await self._diarizer.phrases(self._audio), self._options.speaker_range
+        phrases = await self._diarizer.phrases(self._audio, self._checkpoints)
+        counts = self._options.speaker_range
         turns, voices = await asyncio.to_thread(recording_turns, phrases, *counts)
         numbers = self._numbers(dict(enumerate(voices)), len(voices) + 1)
         return [turn._replace(speaker=numbers[turn.speaker]) for turn in turns]

@@ -32,6 +32,10 @@ class AudioExcerpt(NamedTuple):
     samples: Samples
     own: range  # the frames that are not context
 
+    @property
+    def own_seconds(self) -> float:
+        return min(len(self.own) * HOP, len(self.samples)) / SAMPLE_RATE
+
 
 class Phrase(NamedTuple):
     start: float  # seconds

@@ -18,9 +18,15 @@ Opened = Literal["sessions", "requests"]
 class Account(UsageMeter):
     """The usage and limits of all the keys that have one name. It never sees a key."""
 
-    def __init__(self, name: str, sessions: int | None = None, requests: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        sessions: int | None = None,
+        requests: int | None = None,
+        transcripts: int | None = None,
+    ) -> None:
         self.name = name
-        self.limits = {"sessions": sessions, "requests": requests}
+        self.limits = {"sessions": sessions, "requests": requests, "transcripts": transcripts}
         self._open = Counter[Opened]()
 
     @contextlib.contextmanager

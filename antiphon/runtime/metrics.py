@@ -60,6 +60,11 @@ KEY_OPEN = {
     what: Gauge(f"antiphon:key_{what}", f"A key's open {what}", ["key_name"], registry=REGISTRY)
     for what in ("sessions", "requests")
 }
+TRANSCRIPTS = Gauge(
+    "antiphon:transcripts", "A key's unfinished jobs", ["key_name", "status"], registry=REGISTRY
+)
+TRANSCRIPTS_ENDED = _counter("antiphon:transcripts_ended", "Transcript jobs that ended", "status")
+WEBHOOKS = _counter("antiphon:webhooks", "Tries to deliver a job's webhook", "outcome")
 
 _FINISHED = _counter("vllm:request_success", "Finished sequences", *MODEL_LABELS, "finished_reason")
 _FIRST_TOKEN = _histogram("vllm:time_to_first_token_seconds", "Queue and prefill", *MODEL_LABELS)

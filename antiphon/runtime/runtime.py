@@ -26,6 +26,7 @@ from antiphon.runtime.models import Models
 from antiphon.runtime.responses import NoStore, ResponseStore
 from antiphon.runtime.specs import ModelSpec
 from antiphon.runtime.streams import LiveStreams, measure_stream_cost, slow_machine_warning
+from antiphon.runtime.transcript_jobs.queue import TranscriptQueue
 from antiphon.runtime.uploads import FrameSpool, UploadSpool
 from antiphon.storage.store import DataStore
 
@@ -72,6 +73,9 @@ class Runtime(Models):
                 except RequestError as error:
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
             self.admission = self._admission()
+            self.transcripts = self.store and TranscriptQueue(
+                self.store, self, self.accounts, self.admission
+            )
             if settings.loads_eagerly:
                 self.manager.load_usual()
             self.engine.watch(settings.serving.max_step_seconds)

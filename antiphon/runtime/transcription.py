@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import AsyncGenerator
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from antiphon.asr.channels import SeparateChannels
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.recognizer import Options
 from antiphon.asr.recordings import BaseTranscription, Progress, Transcription
 from antiphon.asr.segments import Transcript
-from antiphon.audio.files import Audio
+from antiphon.audio.files import Audio, AudioFile
 from antiphon.caller import UsageMeter
 from antiphon.config.transcription import SpeechOptions, TranscriptionOptions, unsupported
 from antiphon.diarize.diarizer import Diarization
@@ -19,15 +20,27 @@ from antiphon.formatting.formatter import check_formatting
 from antiphon.formatting.recordings import FormattedTranscription
 from antiphon.runtime import metrics
 from antiphon.runtime.models import Models
+from antiphon.storage.checkpoints import NO_CHECKPOINTS, Checkpoints
 from antiphon.translation.plan import ENGLISH, is_in, language_code
 from antiphon.translation.recordings import Translation
 from antiphon.translation.translator import Translator
 
 S = TypeVar("S", bound=SpeechOptions)
 
+SPEAKERS = "speakers"  # the name of the diarization's checkpoints
+
+
+def audio_of(models: Models, file: IO[bytes], options: TranscriptionOptions) -> AudioFile:
+    limit = models.settings.uploads.max_upload_seconds
+    return AudioFile(file, limit, track=options.audio_track, allow_damaged=options.allow_damaged)
+
 
 def transcribe(
-    models: Models, audio: Audio, options: TranscriptionOptions, decoding: Options
+    models: Models,
+    audio: Audio,
+    options: TranscriptionOptions,
+    decoding: Options,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
 ) -> "MeteredTranscription":
     """Return a transcription that is ready to run, or refuse what the models cannot do.
 
@@ -43,8 +56,12 @@ def transcribe(
         # All formats get times, so that they have the same segments.
         decoding = dataclasses.replace(decoding, times=True, translate=router is not plan.router)
 
+    channels = map(checkpoints.within, itertools.count())
+
     def of_channel(channel: Audio, diarization: Diarization | None = None) -> BaseTranscription:
-        work = Transcription(router, models.voice_detector, channel, decoding, diarization)
+        work = Transcription(
+            router, models.voice_detector, channel, decoding, diarization, next(channels)
+        )
         return FormattedTranscription(work, decoding)
 
     work: BaseTranscription
@@ -53,10 +70,13 @@ def transcribe(
         finder = Diarization(models.diarizer, audio, options) if by_voice else None
         work = SeparateChannels(of_channel, audio, names, finder)
     elif options.labels_speakers:
-        work = of_channel(audio, Diarization(models.diarizer, audio, options))
+        work = of_channel(
+            audio, Diarization(models.diarizer, audio, options, checkpoints.within(SPEAKERS))
+        )
     else:
         work = of_channel(audio)
-    work = Translation(work, translator, decoding.urgency) if translator else work
+    if translator:
+        work = Translation(work, translator, decoding.urgency, checkpoints.within("translation"))
     return MeteredTranscription(work, decoding, models.caller.usage)
 
 

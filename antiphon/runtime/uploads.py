@@ -41,15 +41,15 @@ class UploadSpool:
         self._uploads = 0
 
     @contextlib.asynccontextmanager
-    async def receive(self, request: Request) -> AsyncIterator[FormData]:
+    async def receive(self, request: Request, part: str = "file") -> AsyncIterator[FormData]:
         """Yield the request's form. Its file is gone on leaving the block, or with the process."""
         if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise RequestError("Send the recording as `file` in a multipart/form-data body.")
-        async with self._metered(request) as body:
+            raise RequestError(f"Send the recording as `{part}` in a multipart/form-data body.")
+        async with self.metered(request) as body:
             form = await _parse(request, body)
             try:
-                if isinstance(file := form.get("file"), UploadFile):
-                    self._check_size(file.size or 0)
+                if isinstance(file := form.get(part), UploadFile):
+                    check_size(file.size or 0, self._args)
                 yield form
             finally:
                 await form.close()
@@ -57,55 +57,56 @@ class UploadSpool:
     @contextlib.asynccontextmanager
     async def receive_bare(self, request: Request) -> AsyncIterator[IO[bytes]]:
         """Yield a temporary file with a body that is the recording itself."""
-        async with self._metered(request) as body:
+        async with self.metered(request) as body:
             with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
                 upload = UploadFile(file)  # type: ignore[arg-type]
                 with upload_errors():
                     async for chunk in body:
                         await upload.write(chunk)
-                self._check_size(file.tell())
+                check_size(file.tell(), self._args)
                 file.seek(0)
                 yield file
 
     @contextlib.asynccontextmanager
-    async def _metered(self, request: Request) -> AsyncIterator[AsyncGenerator[bytes, None]]:
+    async def metered(self, request: Request) -> AsyncIterator[AsyncGenerator[bytes, None]]:
         """Yield the body's chunks, which count against the budget until the block ends."""
-        self._check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES)
+        check_size(int(request.headers.get("content-length", 0)) - _FIELD_BYTES, self._args)
         if self._uploads >= self._max_uploads:
             raise _busy(f"{self._uploads} uploads are open, which is half of --max-requests.")
         received = 0
 
-        async def metered() -> AsyncGenerator[bytes, None]:
+        async def counted() -> AsyncGenerator[bytes, None]:
             nonlocal received
             chunks = request.stream()
             while chunk := await _next_in_time(chunks):
                 received += len(chunk)
                 self._bytes += len(chunk)
-                self._check_size(received - _FIELD_BYTES)
+                check_size(received - _FIELD_BYTES, self._args)
                 self._check_room()
                 yield chunk
 
         self._uploads += 1
         try:
-            async with contextlib.aclosing(metered()) as body:
+            async with contextlib.aclosing(counted()) as body:
                 yield body
         finally:
             self._uploads -= 1
             self._bytes -= received
 
-    def _check_size(self, size: int) -> None:
-        if size > self._args.max_upload_bytes:
-            raise RequestError(
-                f"The file is larger than {self._args.max_upload_bytes} bytes, "
-                "the limit set by --max-upload-bytes.",
-                status=413,
-                code="file_too_large",
-                param="file",
-            )
-
     def _check_room(self) -> None:
         if self._bytes > self._args.upload_spool_bytes + _FIELD_BYTES:
             raise _busy("Other uploads fill the room set by --upload-spool-bytes.")
+
+
+def check_size(size: int, args: UploadArgs) -> None:
+    if size > args.max_upload_bytes:
+        raise RequestError(
+            f"The file is larger than {args.max_upload_bytes} bytes, "
+            "the limit set by --max-upload-bytes.",
+            status=413,
+            code="file_too_large",
+            param="file",
+        )
 
 
 async def _next_in_time(chunks: AsyncIterator[bytes]) -> bytes:

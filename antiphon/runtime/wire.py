@@ -4,20 +4,38 @@ import contextlib
 import dataclasses
 import json
 import typing
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 
-from antiphon.config.transcription import replacement_texts
+from antiphon.config.transcription import replacement_texts, unsupported
 from antiphon.engine.client import EngineEnded
 from antiphon.errors import AntiphonError, RequestError
 
 S = TypeVar("S", bound=pydantic.BaseModel)
 MAX_JSON_VALUES = 2**21
 _MAX_PROBLEMS = 10_000  # listing more would take seconds
+
+
+class KnownFields(pydantic.BaseModel):
+    """Refuses any other field by its name, unless it is off or cannot change the result."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False)
+    idle: ClassVar[Mapping[str, object]] = {}  # other fields' harmless values; ... stands for any
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_others(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for name, value in given.items():
+            is_off = not value or value in ("false", "False")
+            if not (name in cls.model_fields or is_off or cls.idle.get(name) in (..., value)):
+                raise unsupported(name[:64], "This server does not offer it.")
+        return {name: value for name, value in given.items() if value not in (None, "")}
 
 
 def dumps(value: Any) -> str:

@@ -1,5 +1,7 @@
 """Who may use the server: API keys, client secrets, and pages on other origins."""
 
+import base64
+import contextlib
 import hashlib
 import hmac
 import ipaddress
@@ -15,7 +17,7 @@ from antiphon.config.settings import Settings, is_loopback
 from antiphon.errors import RequestError
 from antiphon.runtime.accounts import ANONYMOUS
 from antiphon.server import client_secrets
-from antiphon.server.http import ErrorResponse, path_of
+from antiphon.server.http import ASSEMBLYAI, ErrorResponse, path_of
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ REALTIME, TRANSLATIONS, CALLS = "/v1/realtime", "/v1/realtime/translations", "/v
 TWILIO = "/v1/telephony/twilio"
 _OF_A_CALL = re.compile(rf"{CALLS}(/[^/]+/hangup)?")
 KEY_SCHEMES = ("bearer", "token")  # the second is Deepgram's
+ASR, DETECT_LANGUAGE = "/asr", "/detect-language"
 
 
 def is_admin(connection: HTTPConnection, settings: Settings) -> bool:
@@ -42,6 +45,11 @@ def presented_key(connection: HTTPConnection) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() in KEY_SCHEMES:
         return token.strip()
+    if scheme and path_of(connection.scope).startswith(ASSEMBLYAI):  # whose clients send it bare
+        return f"{scheme} {token}".strip()
+    if scheme.lower() == "basic" and path_of(connection.scope) in (ASR, DETECT_LANGUAGE):
+        with contextlib.suppress(ValueError):  # their clients can only put a password in the URL
+            return base64.b64decode(token).decode().partition(":")[2]
     offers = connection.scope.get("subprotocols", ())
     if len(offers) == 2 and offers[0] in KEY_SCHEMES:
         return offers[1]

@@ -21,7 +21,8 @@ from antiphon.server import openapi
 from antiphon.server.access import Access
 from antiphon.server.http import EXCEPTION_HANDLERS
 from antiphon.server.middleware import AccessLog, Admit
-from antiphon.server.routes.audio import speech, transcriptions
+from antiphon.server.routes.assemblyai import transcripts
+from antiphon.server.routes.audio import asr_webservice, speech, transcriptions
 from antiphon.server.routes.chat import chat, completions, tokenize
 from antiphon.server.routes.controls import lora, trainer
 from antiphon.server.routes.disaggregated import tokens
@@ -41,6 +42,8 @@ ROUTE_FAMILIES = (
     twilio,
     listen,
     transcriptions,
+    transcripts,
+    asr_webservice,
     speech,
     chat,
     completions,
@@ -97,6 +100,7 @@ def assemble(
                     await others.enter_async_context(telephone.serving_sip(app.state.runtime, sip))
                 if store := app.state.runtime.store:
                     others.callback(asyncio.create_task(store.expire()).cancel)
+                    await others.enter_async_context(app.state.runtime.transcripts.running())
                 yield
         finally:
             app.state.runtime.controls.close_transfers()  # after SIGTERM, nothing else runs
@@ -110,6 +114,7 @@ def assemble(
     families += [lora] if settings.engine.enable_lora else []
     exempt = {route.path for route in (*status.routes, *trainer.routes, *lora.routes, *controls)}
     engineless = {route.path for route in (*sessions.routes, *calls.routes, *tokenize.routes)}
+    engineless |= {route.path for route in transcripts.routes}
     return Starlette(
         routes=[*(route for family in families for route in family.routes), *controls],
         middleware=[

@@ -27,6 +27,7 @@ Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
 _SMALL_BODY = 2**16  # bytes; a larger one is validated off the event loop
 LISTEN = "/v1/listen"
+ASSEMBLYAI = ("/v2/upload", "/v2/transcript")  # how its paths start
 CALLER_LEFT = 499  # nginx's status for it; nobody receives it
 
 
@@ -90,7 +91,7 @@ async def read_query(request: Request, schema: type[Schema]) -> Schema:
 
 
 class ErrorResponse(JsonResponse):
-    """An error in OpenAI's shape, or on Deepgram's path in Deepgram's, whichever layer refuses."""
+    """An error in OpenAI's shape, or on another vendor's path in its, whichever layer refuses."""
 
     def __init__(self, error: Exception) -> None:
         status, self._error = describe(error)
@@ -105,8 +106,10 @@ class ErrorResponse(JsonResponse):
             self.body = self.render(
                 {"err_code": code.upper(), "err_msg": message, "request_id": id}
             )
-            self.headers["content-length"] = str(len(self.body))
             self.headers["dg-error"] = quote(message[:500], safe=" ,;:'`()=")
+        elif path_of(scope).startswith(ASSEMBLYAI):
+            self.body = self.render({"error": self._error["message"], "code": self._error["code"]})
+        self.headers["content-length"] = str(len(self.body))
         await super().__call__(scope, receive, send)
 
 

@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute, Route
 from antiphon.config.version import __version__
 from antiphon.server.access import OPEN_PATHS
 from antiphon.server.endpoint import Endpoint
-from antiphon.server.http import JsonResponse, read_query
+from antiphon.server.http import ASSEMBLYAI, JsonResponse, read_query
 from antiphon.server.routes.audio.transcriptions import read_upload
 
 Json = dict[str, Any]
@@ -65,9 +65,10 @@ def document(all_routes: Sequence[BaseRoute]) -> Json:
 
 def _operation(route: Endpoint, method: str, body: Json) -> Json:
     operation: Json = {"security": []} if route.path in OPEN_PATHS else {}
+    refusal = {"error": str, "code?": str} if route.path.startswith(ASSEMBLYAI) else _REFUSAL
     operation["responses"] = {
         "200": {"description": "The reply in its default form", "content": _content(route.reply)},
-        "default": {"description": "A refusal that names its cause", "content": _content(_REFUSAL)},
+        "default": {"description": "A refusal that names its cause", "content": _content(refusal)},
     }
     if method != "POST" or route.read is read_query or route.takes:
         places = {name: {"in": "path", "required": True} for name in route.param_convertors}

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from antiphon.asr.recordings import BaseTranscription, Progress, RewrittenTranscription
 from antiphon.asr.segments import Segment
 from antiphon.engine.messages import Urgency
+from antiphon.storage.checkpoints import Checkpoints
 from antiphon.translation.plan import is_in
 from antiphon.translation.timing import translated
 from antiphon.translation.translator import Translator, Untranslatable
@@ -18,10 +19,15 @@ class Translation(RewrittenTranscription):
     """A segment that fails stays as it was spoken, and is marked. If most do, the whole fails."""
 
     def __init__(
-        self, original: BaseTranscription, translator: Translator, urgency: Urgency
+        self,
+        original: BaseTranscription,
+        translator: Translator,
+        urgency: Urgency,
+        checkpoints: Checkpoints,
     ) -> None:
         super().__init__(original)
         self._translator, self._urgency = translator, urgency
+        self._checkpoints = checkpoints
         self._words = self._words_left = 0
         self._failure: Untranslatable | None = None
 
@@ -46,13 +52,20 @@ class Translation(RewrittenTranscription):
         self._words += len(segment.words)
         if segment.words[0].decode.translated:
             return segment
+        translator, key = self._translator, (len(self._segments), segment.text)
+
+        async def translate() -> tuple[str, list[tuple[str, str]]]:
+            text = await translator.translate(segment.text, segment.language, self._urgency)
+            return text, list(translator.context)
+
         try:
-            text = await self._translator.translate(segment.text, segment.language, self._urgency)
+            seconds = segment.end - segment.start
+            text, translator.context = await self._checkpoints.recall(key, seconds, translate)
         except Untranslatable as failure:
             self._words_left += len(segment.words)
             self._failure = failure
             return dataclasses.replace(segment, untranslated=True)
-        is_kept = is_in(segment.language, self._translator.target) or not text
+        is_kept = is_in(segment.language, translator.target) or not text
         return segment if is_kept else translated(segment, text)
 
     def _give_up_after(self, words: int) -> None:

@@ -56,7 +56,7 @@ class Translator:
 
     def __init__(self, plan: TranslationPlan, target: str) -> None:
         self.target, self._plan = target, plan
-        self._context: _Pairs = []
+        self.context: _Pairs = []
         self._temperature: float | None = 0.0
 
     async def translate(
@@ -88,16 +88,16 @@ class Translator:
         self, chat: ReplyBackend, text: str, language: str, urgency: Urgency
     ) -> str:
         """Translate with the chat model. After a bad result it tries again without context."""
-        for context in [self._context, []] if self._context else [[]]:
+        for context in [self.context, []] if self.context else [[]]:
             translation = _unquoted(await self._request(chat, text, context, urgency), text)
             if is_translation(translation, text, language, self.target):
                 break
         else:
             return ""
-        kept = [*self._context, (text, translation)]
+        kept = [*self.context, (text, translation)]
         size = sum(len(source) + len(result) for source, result in kept)
         is_full = len(kept) > _MAX_CONTEXT or size > _MAX_CONTEXT_CHARACTERS
-        self._context = kept[-_MIN_CONTEXT:] if is_full else kept
+        self.context = kept[-_MIN_CONTEXT:] if is_full else kept
         return translation
 
     async def _request(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from antiphon.asr.segments import TimedWord
-from antiphon.asr.transcript import Word
+from antiphon.asr.transcript import PUNCTUATION, Word
 from antiphon.config.version import __version__
 from antiphon.formatting.redaction import HIDDEN, PLACEHOLDER
 from antiphon.realtime.dialects.deepgram import profanity
@@ -22,7 +22,6 @@ Json = dict[str, Any]
 W = TypeVar("W", Word, TimedWord)
 
 _FILLERS = ("uh", "um")  # in English
-_MARKS = " \n.,;:!?¿¡…\"'“”„‘’«»()[]—–。，、！？：；「」؟،।"
 
 
 class ResultFormatter:
@@ -35,7 +34,7 @@ class ResultFormatter:
         self._speakers: dict[str, int] = {}  # by their first words
         self._hidden = Counter[str]()  # how many of each kind were redacted
         targets = (pair.partition(":")[2] for pair in query.replace)
-        self._replacing = {word.strip(_MARKS) for target in targets for word in target.split()}
+        self._replacing = {word.strip(PUNCTUATION) for target in targets for word in target.split()}
 
     def numbered(self, words: Sequence[W]) -> list[W]:
         """Number the placeholders of each kind, as in [SSN_2]. No word may come here twice."""
@@ -87,7 +86,9 @@ class ResultFormatter:
         """Return the word without punctuation. Only a placeholder or a replacement has capitals."""
         if self._query.redact and (hidden := re.search(r"\[[A-Z_\d]+\]", word.text)):
             return hidden[0]
-        return core if (core := word.text.strip(_MARKS)) in self._replacing else _plain(word.text)
+        return (
+            core if (core := word.text.strip(PUNCTUATION)) in self._replacing else _plain(word.text)
+        )
 
     def _word(self, word: Word | TimedWord) -> Json:
         logprob = statistics.fmean(piece.logprob for piece in word.pieces) if word.pieces else 0.0
@@ -129,4 +130,4 @@ def _is_filler(word: Word | TimedWord) -> bool:
 
 def _plain(word: str) -> str:
     """Return the word in lower case, without the punctuation around it."""
-    return word.strip(_MARKS).rstrip("-").lower()
+    return word.strip(PUNCTUATION).rstrip("-").lower()

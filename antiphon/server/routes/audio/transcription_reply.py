@@ -17,10 +17,9 @@ from antiphon.asr.recognizer import TOKENS_PER_SECOND
 from antiphon.asr.recordings import Progress
 from antiphon.asr.segments import Transcript
 from antiphon.asr.transcript import Piece, pieces_of
-from antiphon.audio.files import AudioFile
 from antiphon.errors import RequestError
 from antiphon.runtime.models import Models
-from antiphon.runtime.transcription import transcribe
+from antiphon.runtime.transcription import audio_of, transcribe
 from antiphon.server.routes.audio.transcription_request import TranscriptionRequest
 
 HEARTBEAT_SECONDS = 1.0  # the longest that a stream is silent, so that no read times out
@@ -43,13 +42,7 @@ class TranscriptionReply:
         translate: bool,
     ) -> None:
         options = request.options(translate=translate)
-        audio = AudioFile(
-            file,
-            models.settings.uploads.max_upload_seconds,
-            track=options.audio_track,
-            allow_damaged=options.allow_damaged,
-        )
-        work = transcribe(models, audio, options, request.decoding())
+        work = transcribe(models, audio_of(models, file, options), options, request.decoding())
         if request.include and (target := work.options.to_language):
             plan = models.translation_plan(options.model)
             if plan.any_via_text(work.options.wanted or plan.router.languages.codes, target):

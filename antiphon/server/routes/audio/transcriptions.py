@@ -21,17 +21,21 @@ from antiphon.server.routes.audio.transcription_request import TranscriptionRequ
 Upload = tuple[TranscriptionRequest, IO[bytes], str]  # with the recording's name
 
 
-async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> Upload:
-    """Receive the form and its file, which lasts until the response has been sent."""
+async def read_form(request: Request, part: str) -> tuple[UploadFile, list[tuple[str, str]]]:
+    """Receive a form's fields and its file, which lasts until the response has been sent."""
     spool = runtime_of(request).uploads
-    form = await request.scope["held"].enter_async_context(spool.receive(request))
-    if not isinstance(file := form.get("file"), UploadFile):
+    form = await request.scope["held"].enter_async_context(spool.receive(request, part))
+    if not isinstance(file := form.get(part), UploadFile):
         raise RequestError(
-            "The form needs the recording in a part named `file` that has a filename.",
+            f"The form needs the recording in a part named `{part}` that has a filename.",
             code="missing_required_parameter",
-            param="file",
+            param=part,
         )
-    fields = (pair for pair in form.multi_items() if isinstance(pair[1], str))
+    return file, [(name, value) for name, value in form.multi_items() if isinstance(value, str)]
+
+
+async def read_upload(request: Request, schema: type[TranscriptionRequest]) -> Upload:
+    file, fields = await read_form(request, "file")
     return schema.from_form(fields), file.file, PurePath(file.filename or "").stem
 
 

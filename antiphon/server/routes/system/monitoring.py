@@ -39,6 +39,7 @@ class ServerCollector:
     def __init__(self, runtime: Runtime) -> None:
         self._engine = runtime.engine
         self._admission = runtime.admission
+        self._store = runtime.store
 
     def collect(self) -> Iterator[Metric]:
         load, admission, streams = self._engine.load, self._admission, self._admission.streams
@@ -68,6 +69,8 @@ class ServerCollector:
             "antiphon:stream_capacity", "Streams that are let in", admission.stream_capacity
         )
         yield gauge("antiphon:jobs_waiting", "Encoder passes, clauses and embeddings", load.jobs)
+        if self._store:
+            yield gauge("antiphon:stored_bytes", "What --data-dir holds", self._store.used)
         urgent = sum(load.urgent_seconds.values())
         yield CounterMetricFamily(
             "antiphon:urgent_seconds", "Time on finals and spoken replies", urgent

@@ -37,6 +37,7 @@ _REASONS = {
     "/v1/speak": "Deepgram's voices are not offered; use /v1/audio/speech",
     "/v1/telephony": "Twilio's webhook is a POST to /v1/telephony/twilio, which names the socket",
     "/v1/uploads": _NO_FILES,
+    "/v2/transcript/": "A transcript has /sentences, /paragraphs, /srt, /vtt and /segments",
     "/v2/listen": "Deepgram's Flux protocol is not offered; use /v1/listen",
 }
 

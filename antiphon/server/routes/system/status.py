@@ -68,6 +68,8 @@ def _card(runtime: Runtime, model: ServedModel) -> dict[str, Any]:
     card["status"] = {"state": status.state, "progress": status.progress, "message": status.message}
     if model.kind == "speech":
         card["to_languages"] = runtime.translation_plan(model.id).targets
+        if runtime.store:  # which tells a client that there are transcript jobs
+            card["retention_hours"] = runtime.store.args.retention_hours
     return card
 
 

@@ -1,0 +1,1 @@
+"""AssemblyAI's routes for transcripts of recordings."""
