@@ -33,6 +33,11 @@ export class Speakers {
     return own.findLast((name) => present.includes(name)) ?? own.at(-1);
   }
 
+  /** For a label whose lines are on the sheet from an earlier visit. */
+  know(label, name) {
+    this.#names.set(label, [name]);
+  }
+
   rename(from, to) {
     for (const own of this.#names.values()) if (own.includes(from)) own.push(to);
   }

@@ -52,7 +52,7 @@ addEventListener("pointerdown", ({ target }) => {
 addEventListener("pagehide", save);
 addEventListener("beforeunload", (event) => {
   save();
-  if (views.some((view) => view.busy || !view.isKept)) event.preventDefault();
+  if (views.some((view) => !view.canBeLeft)) event.preventDefault();
 });
 onDrop((recordings, others) => {
   const view = recordings.length ? upload.view : shownView();

@@ -37,8 +37,8 @@ export async function json(path, options) {
   return (await request(path, options)).json();
 }
 
-export async function request(path, { body, signal } = {}) {
-  const options = { method: body ? "POST" : "GET", signal, ...encoded(body) };
+export async function request(path, { body, signal, method = body ? "POST" : "GET" } = {}) {
+  const options = { method, signal, ...encoded(body) };
   const response = await fetch(new URL(path, BASE), options).catch(() => {
     signal?.throwIfAborted();
     throw new ServerError(UNREACHABLE);
@@ -47,45 +47,58 @@ export async function request(path, { body, signal } = {}) {
   throw refusal(response.status, await response.text());
 }
 
-/**
- * Posts `body` and calls `onEvent` with the reply's server-sent events. Aborting `signal` rejects with
- * its reason. It is not `fetch`, which cannot tell `onSent` what share of the body has gone.
- */
-export function stream(path, { body, signal, onEvent, onSent }) {
-  const [post, content] = [new XMLHttpRequest(), encoded(body)];
-  let [read, sent, answered] = [0, 0, false];
-  return new Promise((resolve, reject) => {
-    post.onprogress = () => {
-      if (post.status !== 200) return;
-      const lines = post.responseText.slice(read).split("\n").slice(0, -1);
-      answered = true;
-      for (const line of lines) {
-        read += line.length + 1;
-        if (!line.startsWith("data:")) continue;
-        const data = line.slice("data:".length).trim();
-        if (data === "[DONE]") return resolve();
-        const event = JSON.parse(data);
-        if (event.error) return reject(refusal(500, data));
+/** Posts `body` and calls `onEvent` with the reply's server-sent events. */
+export async function stream(path, { onEvent, ...options }) {
+  let [read, failure] = [0, new ServerError(LOST)];
+  const onText = (text) => {
+    for (const line of text.slice(read).split("\n").slice(0, -1)) {
+      read += line.length + 1;
+      if (!line.startsWith("data:")) continue;
+      const data = line.slice("data:".length).trim();
+      const event = data === "[DONE]" ? null : JSON.parse(data);
+      if (event && !event.error) {
         onEvent(event);
+        continue;
       }
+      failure = event && refusal(500, data);
+      return true;
+    }
+  };
+  await post(path, { ...options, onText });
+  if (failure) throw failure;
+}
+
+/**
+ * Gives the reply's text. `onText` gets it as it grows, and may say that it has enough. Aborting
+ * `signal` rejects with its reason. It is not `fetch`, which cannot tell `onSent` what has gone.
+ */
+export function post(path, { body, signal, onSent, onText }) {
+  const [xhr, content] = [new XMLHttpRequest(), encoded(body)];
+  let [sent, answered, isEnough] = [0, false, false];
+  return new Promise((resolve, reject) => {
+    xhr.onprogress = () => {
+      if (xhr.status !== 200 || isEnough) return;
+      answered = true;
+      if ((isEnough = onText?.(xhr.responseText))) resolve(xhr.responseText);
     };
-    post.onloadend = () => {
-      if (post.status >= 300) return reject(refusal(post.status, post.responseText));
-      post.onprogress();
+    xhr.onloadend = () => {
+      if (xhr.status >= 300) return reject(refusal(xhr.status, xhr.responseText));
+      xhr.onprogress();
+      if (xhr.status === 200) return resolve(xhr.responseText);
       const lost = answered ? LOST : sent > 0 && sent < 1 ? LOST_IN_SENDING : UNREACHABLE;
       reject(signal.reason ?? new ServerError(lost));
     };
-    post.upload.onprogress = ({ loaded, total }) => onSent?.((sent = loaded / total));
-    signal.addEventListener("abort", () => post.abort());
-    post.open("POST", new URL(path, BASE));
-    for (const header of Object.entries(content.headers)) post.setRequestHeader(...header);
-    post.send(content.body);
+    xhr.upload.onprogress = ({ loaded, total }) => onSent?.((sent = loaded / total));
+    signal.addEventListener("abort", () => xhr.abort());
+    xhr.open("POST", new URL(path, BASE));
+    for (const header of Object.entries(content.headers)) xhr.setRequestHeader(...header);
+    xhr.send(content.body);
   });
 }
 
 function encoded(body) {
   const headers = key ? { authorization: `Bearer ${key}` } : {};
-  if (!body || body instanceof FormData) return { headers, body };
+  if (!body || body instanceof FormData || body instanceof Blob) return { headers, body };
   return {
     headers: { ...headers, "content-type": "application/json" },
     body: JSON.stringify(body),
@@ -94,7 +107,8 @@ function encoded(body) {
 
 function refusal(status, text) {
   try {
-    const { message, code } = JSON.parse(text).error;
+    const { error } = JSON.parse(text);
+    const { message, code } = typeof error === "string" ? { message: error } : error;
     if (message) return new ServerError(message, status, code);
   } catch {} // a proxy's page
   const message =
@@ -102,7 +116,7 @@ function refusal(status, text) {
   return new ServerError(message, status);
 }
 
-function ifStorageAllowed(use) {
+export function ifStorageAllowed(use) {
   try {
     return use();
   } catch {

@@ -23,7 +23,9 @@ export function watchServer(onModels) {
       const signal = AbortSignal.timeout(TIMEOUT_MS);
       const { data } = await json("v1/models", { signal });
       showModels(data);
-      const offer = JSON.stringify(data.map((card) => [card.id, card.to_languages, isKnown(card)]));
+      const offer = JSON.stringify(
+        data.map((card) => [card.id, card.to_languages, card.retention_hours, isKnown(card)]),
+      );
       if (offer !== offered) {
         await onModels(Object.groupBy(data, (card) => card.kind));
         [offered, gate.hidden] = [offer, true];

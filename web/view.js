@@ -17,7 +17,8 @@ export class View {
 
   /**
    * `draw(entry)` gives an entry's node, or nothing. The other options are `shown()` and `cleared()`,
-   * if those are not all entries; `onDrawn`, `onClear` and `onUndo`; and `onEscape`, for a busy view.
+   * if those are not all entries; `onDrawn`, `onClear` and `onUndo`; and for a busy view,
+   * `onEscape` and `goesOnAlone()`, which says whether its work outlives the page.
    */
   constructor(id, options) {
     this.root = document.getElementById(id);
@@ -39,13 +40,16 @@ export class View {
     undo.onclick = () => this.#undo();
   }
 
-  /** While it is, leaving the page would cut something short. */
   get busy() {
     return this.root.classList.contains("live");
   }
 
   set busy(busy) {
     this.root.classList.toggle("live", busy);
+  }
+
+  get canBeLeft() {
+    return this.isKept && (!this.busy || Boolean(this.#options.goesOnAlone?.()));
   }
 
   get isKept() {

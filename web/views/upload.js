@@ -1,5 +1,6 @@
 // Recordings, transcribed as they are sent, and then played along with their words. Each try is a
 // *take*, an entry with a `file` to which lines belong, so a new one never replaces an old one.
+// Where the server has jobs, every file is sent at once, and its take has the id of its `job`.
 
 import {
   announce,
@@ -14,6 +15,7 @@ import {
 import { addExports, transcriptWriters } from "../exports.js";
 import { hintsOf, offerHearing } from "../hearing.js";
 import { Highlight } from "../highlight.js";
+import * as jobs from "../jobs.js";
 import { Lines, Speakers } from "../lines.js";
 import { Player } from "../player.js";
 import { stream } from "../server.js";
@@ -21,6 +23,7 @@ import { modelIsOff, View } from "../view.js";
 
 const MAX_TAKES = 50;
 const NO_SPEECH = "No speech was found";
+const CAN_CLOSE = ". You may close this tab";
 const CHOOSE_A_FILE = ["Choose a file", () => picker.click()];
 const UNREADABLE = new Error("The browser cannot read it. It may have been moved or changed.");
 
@@ -29,9 +32,13 @@ export const view = new View("upload", {
   shown: () => withRest(current(), ["cut"]),
   cleared: () => [current(), ...linesOf(current())],
   onDrawn: showTake,
-  onClear: () => running && !work.entries.includes(running.take) && running.controller.abort(),
+  onClear() {
+    if (running && !work.entries.includes(running.take)) running.controller.abort();
+    work.lastUndo.entries.forEach(dropJob);
+  },
   onUndo: ([entry]) => turnTo(entry.take ?? entry.id),
   onEscape: stopAll,
+  goesOnAlone: () => [running.take, ...queue].every(remember),
 });
 const { action, again, dock, name, outcome, picker, pick, progress, sheet, takes, unplaced } =
   view.parts;
@@ -39,6 +46,9 @@ const { work } = view;
 
 const files = new WeakMap(); // by take, until the page is left
 const queue = []; // takes that wait
+const sendings = new WeakMap(); // by take: {controller, ended}, for its file's way to a job
+let lastSending = Promise.resolve();
+let retentionHours; // if the server has jobs
 let running = null; // {take, controller, speakers, report, share, waiting}
 let wanted = []; // the takes that were last asked for, unless the user has turned to another thing
 
@@ -48,6 +58,7 @@ const lines = new Lines(view, {
   onRename: (from, to) => running?.take === current() && running.speakers.rename(from, to),
   onEdit() {
     player.pause();
+    current().edited = true;
     wanted = [];
   },
   onWord({ start }) {
@@ -58,10 +69,41 @@ const lines = new Lines(view, {
 const highlight = new Highlight(sheet, lines);
 const player = new Player(dock, (...time) => highlight.show(...time));
 
-export function offer({ speech }) {
+export async function offer({ speech }) {
   view.limit(speech ? null : modelIsOff("speech"));
   pick.disabled = !speech;
   offerHearing(view, speech ?? [], { translatesAlone: true });
+  retentionHours = speech?.[0].retention_hours;
+  if (retentionHours) await takeUpJobs();
+}
+
+/** Goes on with the jobs that a reload has cut off, and those of tabs that were closed. */
+async function takeUpJobs() {
+  const earlier = await jobs.remembered(allTakes().map(({ job }) => job));
+  for (const { take, lines } of earlier) {
+    if (allTakes().length >= MAX_TAKES || allTakes().some(({ job }) => job === take.job)) continue;
+    const { id, ...values } = take;
+    const status = lines && take.status === "done" ? "done" : "cut";
+    const added = work.add({ ...values, status, segments: lines ? take.segments : 0 });
+    for (const { id, ...line } of lines ?? []) work.add({ ...line, take: added.id });
+  }
+  for (const take of allTakes().filter(({ job, status }) => job && status === "cut")) {
+    work.update(take, { status: "open" });
+    queue.push(take);
+  }
+  if (queue.length && !running) drain();
+}
+
+/** Returns whether a later visit will find the take. */
+function remember(take) {
+  return Boolean(take.job && retentionHours) && jobs.remember(take, linesOf(take), retentionHours);
+}
+
+function dropJob(take) {
+  sendings.get(take)?.controller.abort();
+  if (!take.job) return;
+  jobs.remove(take.job);
+  work.update(take, { job: null });
 }
 
 function allTakes() {
@@ -125,6 +167,7 @@ function open(file) {
   const take = work.add({ status: "open", file: described, hints });
   files.set(take, file);
   queue.push(take);
+  if (retentionHours) sendLater(take);
   if (allTakes().length === 1) choose(take.id);
   if (!running) drain();
   return take;
@@ -155,18 +198,70 @@ async function drain() {
       report: "Sending…",
       waiting: "",
     };
-    await transcribe(take).catch((error) => fail(take, error));
+    await (take.job || sendings.has(take) ? followJob : transcribe)(take).catch((error) => fail(take, error));
     reveal();
   }
   [running, view.busy] = [null, false];
   view.draw();
 }
 
-async function transcribe(take) {
-  // A browser reports a file that it cannot send as a failure of the network, or never.
+/** A browser reports a file that it cannot send as a failure of the network, or never. */
+async function checkReadable(take, signal) {
   const firstByte = files.get(take).slice(0, 1).arrayBuffer();
   await firstByte.catch(() => Promise.reject(UNREADABLE));
-  running.controller.signal.throwIfAborted();
+  signal.throwIfAborted();
+}
+
+function showSent(take, share) {
+  if (running?.take !== take) return;
+  const report = share < 1 ? `Sending… ${Math.floor(100 * share)}%` : "Sent. Waiting for words…";
+  Object.assign(running, { report, share });
+  showTake();
+}
+
+/** Makes a job of the take, after the files before it have been sent. */
+function sendLater(take) {
+  const controller = new AbortController();
+  const { signal } = controller;
+  const ended = lastSending.then(async () => {
+    await checkReadable(take, signal);
+    const onSent = (share) => showSent(take, share);
+    work.update(take, { job: await jobs.submit(files.get(take), take.hints, { signal, onSent }) });
+    if (signal.aborted) dropJob(take);
+    else remember(take);
+  });
+  lastSending = ended.catch(() => {}); // which `followJob` reports in its turn
+  sendings.set(take, { controller, ended });
+}
+
+async function followJob(take) {
+  const { signal } = running.controller;
+  signal.addEventListener("abort", () => dropJob(take));
+  view.draw();
+  await sendings.get(take)?.ended;
+  signal.throwIfAborted();
+  const end = await jobs.follow(take.job, {
+    signal,
+    onState({ status, progress, metadata, segments, words, duration = take.duration }, first) {
+      segments.forEach((segment, at) => {
+        if (first + at >= (take.segments ?? 0)) return addLine(take, segment, words);
+        const shown = linesOf(take).find(({ start }) => start === segment.start)?.words[0];
+        if (segment.speaker && shown) running.speakers.know(segment.speaker, shown.speaker);
+        takeWords(segment.text, words);
+      });
+      const done = status === "queued" ? "Queued" : `${Math.floor(100 * progress)}% done`;
+      running.report = metadata?.warning ?? `${done}${remember(take) ? CAN_CLOSE : ""}`;
+      running.share = progress || undefined;
+      reveal();
+      const count = Math.max(take.segments ?? 0, first + segments.length);
+      work.update(take, { duration, segments: count });
+    },
+  });
+  finish(take, end, Date.parse(`${end.completed}Z`) - Date.parse(`${end.created}Z`));
+}
+
+async function transcribe(take) {
+  await checkReadable(take, running.controller.signal);
   const body = new FormData();
   const asked = {
     response_format: "verbose_json",
@@ -182,12 +277,7 @@ async function transcribe(take) {
   return stream("v1/audio/transcriptions", {
     body,
     signal: running.controller.signal,
-    onSent(share) {
-      const report =
-        share < 1 ? `Sending… ${Math.floor(100 * share)}%` : "Sent. Waiting for words…";
-      Object.assign(running, { report, share });
-      showTake();
-    },
+    onSent: (share) => showSent(take, share),
     onEvent(frame) {
       if (frame.type === "transcript.text.delta") advance(take, frame);
       if (frame.type === "transcript.text.done") finish(take, frame, performance.now() - startedAt);
@@ -199,16 +289,20 @@ async function transcribe(take) {
 function advance(take, { delta, segments, words: timed, seconds_done, duration }) {
   running.waiting += delta;
   for (const segment of segments) {
-    const { text, start, end, language, speaker, source_text: source, untranslated } = segment;
-    const words = takeWords(text, timed, speaker && running.speakers.nameOf(speaker));
-    running.waiting = running.waiting.trimStart().slice(text.trim().length);
-    const status = untranslated ? "untranslated" : "done";
-    work.add({ take: take.id, status, start, end, language, source, words });
+    running.waiting = running.waiting.trimStart().slice(segment.text.trim().length);
+    addLine(take, segment, timed);
   }
   reveal();
   running.share = duration ? seconds_done / duration : undefined;
   running.report = `${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`;
   work.update(take, { duration });
+}
+
+function addLine(take, segment, timed) {
+  const { text, start, end, language, speaker, source_text: source, untranslated } = segment;
+  const words = takeWords(text, timed, speaker && running.speakers.nameOf(speaker));
+  const status = untranslated ? "untranslated" : "done";
+  work.add({ take: take.id, status, start, end, language, source, words });
 }
 
 /** The last frame lists what the server could not transcribe or translate. */
@@ -239,12 +333,14 @@ function takeWords(text, timed, speaker) {
 
 function fail(take, error) {
   const isCleared = !work.entries.includes(take); // and then Undo must find it
+  dropJob(take);
   work.update(take, { status: "cut" });
   if (!isCleared && !linesOf(take).length) work.remove(take);
   if (running.controller.signal.aborted) return;
   // The same file would only be refused again.
   const isRefused = error === UNREADABLE || error.status === 400 || error.status === 413;
-  const wayOn = isRefused ? CHOOSE_A_FILE : ["Try again", () => show([files.get(take)])];
+  const file = files.get(take);
+  const wayOn = isRefused || !file ? CHOOSE_A_FILE : ["Try again", () => show([file])];
   view.complain(`file ${take.file.name}`, `${take.file.name}: ${error.message}`, ...wayOn);
 }
 
@@ -255,17 +351,20 @@ function transcribeAgain() {
     const sentence = "Choose the file again to transcribe it with these settings.";
     return view.complain("settings", sentence, ...CHOOSE_A_FILE);
   }
-  if (queue.includes(take)) work.remove(...queue.splice(queue.indexOf(take), 1));
-  else if (running?.take === take) running.controller.abort();
+  if (queue.includes(take)) {
+    dropJob(take);
+    work.remove(...queue.splice(queue.indexOf(take), 1));
+  } else if (running?.take === take) running.controller.abort();
   show([file]);
   sheet.focus();
 }
 
 function stopAll() {
   const waiting = queue.splice(0);
-  const goOn = () => openAll(waiting.map((take) => files.get(take)));
+  const goOn = () => openAll(waiting.flatMap((take) => files.get(take) ?? []));
   const names = waiting.map(({ file }) => file.name).join(", ");
   if (names) view.complain("queue", `These were not sent: ${names}.`, "Send them", goOn);
+  waiting.forEach(dropJob);
   work.remove(...waiting);
   running.controller.abort();
 }
@@ -353,6 +452,9 @@ function downloadName() {
   return hints.to_language ? `${stem}.${hints.to_language}` : stem;
 }
 
+// The page may be closed without another event, and the corrections must be stored by then.
+document.addEventListener("visibilitychange", () => allTakes().forEach(remember));
+addEventListener("pagehide", () => allTakes().forEach(remember));
 pick.onclick = () => picker.click();
 action.onclick = singleClick(() => (running ? stopAll() : picker.click()));
 again.onclick = singleClick(transcribeAgain);
