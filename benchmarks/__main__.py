@@ -30,6 +30,7 @@ RUNS = {
     "telephone": ("telephone", ""),
     "kokoro": ("kokoro", "ONNX Runtime"),
     "chat": ("chat", "llama.cpp"),
+    "jobs": ("jobs", "P"),
     "loading": ("loading", ""),
     "footprint": ("footprint", ""),
 }

@@ -1,0 +1,113 @@
+"""Transcript jobs: a queue's speed, a page among many, and live finals meanwhile.
+
+python -m benchmarks.jobs [--jobs N] [--stored N] [--model ID] [flags of antiphon serve]
+
+`--jobs 100` takes about two minutes.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import tempfile
+import time
+
+import httpx
+
+from antiphon.cli.bench import live, upload
+from antiphon.cli.bench.target import RATES, Target, map_concurrently, now, speech_end
+from antiphon.config.storage import StorageArgs
+from antiphon.runtime.transcript_jobs.job import REQUEST_FILE, TRANSCRIPT
+from antiphon.storage.store import DataStore, Record
+from benchmarks import common
+from tests import support
+
+RATE = RATES["pcm"]
+AT_ONCE, CLIPS, FINALS, PAGE = 16, 20, 8, 200
+
+
+def fill(folder: str, count: int) -> None:
+    """Stores finished jobs without running them. A list reads no result, so they have none."""
+    records = [Record(TRANSCRIPT, "", status="completed", ended=time.time()) for _ in range(count)]
+    request = json.dumps(
+        {"fields": {"audio_url": "https://antiphon.invalid/", "prompt": "x" * 999}}
+    )
+    with contextlib.closing(DataStore(StorageArgs(data_dir=folder))) as store:
+        for record in records:
+            (path := store.path(record.id, REQUEST_FILE)).parent.mkdir()
+            path.write_text(request)
+        asyncio.run(store.commit(add=records))
+
+
+async def submit(http: httpx.AsyncClient, recordings: list[common.Recording]) -> None:
+    async def one(recording: common.Recording) -> None:
+        sent = await http.post("/v2/upload", content=recording.path.read_bytes())
+        fields = {"audio_url": sent.json()["upload_url"], "language_code": recording.language}
+        (await http.post("/v2/transcript", json=fields)).raise_for_status()
+
+    await map_concurrently(recordings, AT_ONCE, one)
+
+
+async def listed(http: httpx.AsyncClient, **query: object) -> list[dict]:
+    return (await http.get("/v2/transcript", params=query)).json()["transcripts"]
+
+
+async def page_times(http: httpx.AsyncClient) -> list[float]:
+    """The seconds for full pages, from the newest jobs backwards."""
+    seconds, place = [], {}
+    for _ in range(20):
+        start = now()
+        page = await listed(http, limit=PAGE, status="completed", **place)
+        seconds.append(now() - start)
+        place = {"before_id": page[-1]["id"]} if len(page) == PAGE else {}
+    return seconds
+
+
+async def measure(url: str, count: int, stored: int) -> None:
+    target, clips = Target(url), sorted(common.sentences(), key=lambda each: each.seconds)[:CLIPS]
+    work = list(itertools.islice(itertools.cycle(clips), count))
+    audio = sum(each.seconds for each in work)
+    spoken = common.sentences(FINALS)
+    p = [each.seconds for each in common.peer_passes(spoken)]
+    samples = [each.samples(RATE) for each in spoken]
+    samples = [each[: round(speech_end(each, RATE) * RATE)] for each in samples]
+    _, direct = await upload.measure(target, work, AT_ONCE)
+    async with httpx.AsyncClient(base_url=url, timeout=600) as http:
+        start = now()
+        await submit(http, work)
+        while await listed(http, status="queued") or await listed(http, status="processing"):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        queued = now() - start
+        assert not await listed(http, status="error")
+        common.report(f"{AT_ONCE} uploads at once", audio / direct, "times real time")
+        common.report(f"A queue of {count:,} short jobs", audio / queued, "times real time")
+        common.report("The queue's share of that speed", 100 * direct / queued, "%")
+
+        # Enough to outlast the speaker, at the speed that was just measured.
+        needed = 1.2 * sum(each.seconds + 1 for each in spoken) * count / queued + 2 * AT_ONCE
+        await submit(http, list(itertools.islice(itertools.cycle(clips), round(needed))))
+        finals = await live.measure(target, samples, "en", streams=1)
+        pages = await page_times(http)
+        assert await listed(http, status="processing"), "the queue ran out"
+        name = f"A page of {PAGE} among {stored:,}, while jobs run"
+        common.report(f"{name}, median", 1e3 * common.percentile(pages, 50), "ms")
+        common.report(f"{name}, worst", 1e3 * max(pages), "ms")
+        common.report_waits("Commit to final, while jobs run", [each.wait for each in finals], p)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1000, help="default: %(default)s")
+    parser.add_argument("--stored", type=int, default=100_000, help="default: %(default)s")
+    parser.add_argument("--model", default=common.SPEECH_MODEL)
+    args, flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        fill(folder, args.stored)
+        flags = ["--speech-model", args.model, *common.SPEECH_ONLY, "--data-dir", folder, *flags]
+        with support.serve(*flags) as server:
+            asyncio.run(measure(server.url, args.jobs, args.stored))
+
+
+if __name__ == "__main__":
+    main()
