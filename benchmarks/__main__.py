@@ -17,6 +17,7 @@ RUNS = {
     "scoreboard": ("scoreboard --full", ""),
     "protocols": ("protocols", ""),
     "turns": ("turn_taking calls", ""),
+    "answers": ("answers", ""),
     "clips": ("clips --count 40", "faster-whisper"),
     "onnx": ("clips --count 40 --peer onnx-asr", "ONNX Runtime"),
     "sherpa": ("clips --count 40 --peer sherpa-onnx", "sherpa-onnx"),

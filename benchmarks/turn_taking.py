@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import soundfile
 
+from antiphon.asr.expectation import expected_after
 from antiphon.asr.live import events
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
@@ -168,7 +169,7 @@ async def pauses(runtime: Runtime) -> None:
     async def ends(pause: Pause, judge: str) -> bool:
         if judge == "Smart Turn alone":
             return await model.predict(np.pad(pause.before, (0, TRAINED_PAUSE))) > 0.5
-        listening = StreamConfig(replace(SEMANTIC, agent_text=pause.asked), partials=False)
+        listening = StreamConfig(SEMANTIC, expected_after(pause.asked), partials=False)
         used = model if judge == "semantic_vad" else None
         listener = Listener(runtime.recognizer(), runtime.voice_detector, listening, None, used)
         heard = await hear(listener, pause.before, silence(pause.seconds or 0.6))
@@ -224,7 +225,7 @@ async def _answers(
                 asked = _as_a_question(run[-1]["text"])
                 continue
             end = max(following[-1]["end"], run[-1]["end"]) if following else len(samples)
-            listener.configure(replace(config, turns=replace(turns, agent_text=asked)))
+            listener.configure(replace(config, expected=expected_after(asked)))
             await listener.feed(samples[fed : (fed := max(fed, round(end * SAMPLE_RATE)))])
             stops += [e.end for e in listener.take() if isinstance(e, events.SpeechStopped)]
             own = speech[(speech > run[0]["start"]) & (speech < run[-1]["end"] + 0.3)]

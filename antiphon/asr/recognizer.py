@@ -12,6 +12,7 @@ import numpy as np
 
 from antiphon.asr.context import SpeechContext, SpeechHistory
 from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.expectation import Answer
 from antiphon.asr.language.codes import Languages
 from antiphon.asr.language.tracker import LanguageProbs, LanguageState
 from antiphon.asr.transcript import Hypothesis
@@ -31,6 +32,7 @@ class Options(SpeechOptions):
     """How to decode. Its languages are codes, and a `language` of None detects it."""
 
     phrases: tuple[str, ...] = ()  # that are likely, in lower case; a model may ignore them
+    answer: Answer = "any"  # that is expected; a model may ignore this too
     language_per_utterance: bool = False
     translate: bool = False  # into English
     sampling: Sampling = field(default_factory=lambda: Sampling(max_tokens=UNCAPPED))

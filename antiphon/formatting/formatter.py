@@ -6,11 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Generic, Self, TypeVar, cast
 
+from antiphon.asr.expectation import Expectation
 from antiphon.asr.language.codes import language_name
 from antiphon.asr.language.scripts import without_script
 from antiphon.asr.transcript import Word
 from antiphon.config.transcription import SpeechOptions, unsupported
-from antiphon.formatting import edits, figures
+from antiphon.formatting import answers, edits, figures
 from antiphon.formatting.redaction import HIDDEN, Redactor, has_digits
 from antiphon.formatting.scanner import Scanner
 from antiphon.formatting.tokens import SourceWord, Token, merged
@@ -48,6 +49,7 @@ class WordFormatter(Generic[W]):
         self._scanners = _scanners(options)
         self._redacts = bool(options.redact)
         self._last: SourceWord | None = None
+        self._expects_code = False
 
     @property
     def held_from(self) -> float | None:
@@ -57,6 +59,12 @@ class WordFormatter(Generic[W]):
     @property
     def _held(self) -> list[Token]:
         return [token for scanner in reversed(self._scanners) for token in scanner.held]
+
+    def expect(self, expectation: Expectation) -> None:
+        """Take the words that follow for this answer."""
+        self._expects_code = expectation.is_code
+        for scanner in self._scanners:
+            scanner.expectation = expectation
 
     def copy(self) -> Self:
         other = copy.copy(self)
@@ -89,7 +97,11 @@ class WordFormatter(Generic[W]):
         return shown
 
     def _tokens(self, words: Sequence[W]) -> list[Token]:
-        return list(map(Token.of, words, [self._last, *words]))
+        tokens = list(map(Token.of, words, [self._last, *words]))
+        if self._expects_code:  # which no pause divides, nor a word that is taken for foreign
+            first = int(self._last is None)
+            tokens[first:] = (token._replace(apart=False) for token in tokens[first:])
+        return tokens
 
     def _words(self, tokens: Sequence[Token]) -> list[W]:
         words = [word for token in tokens for word in token.to_words()]
@@ -105,7 +117,8 @@ def _scanners(options: SpeechOptions) -> list[Scanner]:
     if options.replace:
         scanners.append(Scanner(replacer.replace))
     if options.numbers == "written" or options.redact:
-        scanners.append(Scanner(figures.address, figures.written, hasty=figures.address))
+        rules = figures.address, answers.answer, figures.written
+        scanners.append(Scanner(*rules, hasty=figures.address))
     if options.redact:
         scanners.append(Scanner(Redactor(options.redact).redact))
         if options.numbers != "written":

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 from antiphon.asr.live.events import AsrEvent, Cleared, Failed, Final, Partial, Paused, StreamConfig
 from antiphon.asr.transcript import Word, Words, text_of, without_leading_space
-from antiphon.formatting import pauses
+from antiphon.formatting import answers, pauses
 from antiphon.formatting.formatter import WordFormatter
+from antiphon.formatting.tokens import Token
+
+_MAX_CODE_WORDS = 80
 
 
 class LiveFormatter:
@@ -15,6 +18,7 @@ class LiveFormatter:
     def __init__(self, config: StreamConfig) -> None:
         self._config = config
         self._before = WordFormatter[Word](config)  # as it was when the utterance began
+        self._before.expect(config.expected)
         self._formatter = self._before.copy()
         self._stable: list[Word] = []  # of the utterance, as they were sent
         self._flushed: list[Word] = []  # by a change of the options, and not sent yet
@@ -26,6 +30,8 @@ class LiveFormatter:
             self._before = WordFormatter[Word](config)
             self._formatter, self._was_changed = self._before.copy(), self._has_words
         self._config = config
+        self._before.expect(config.expected)
+        self._formatter.expect(config.expected)
 
     def process(self, event: AsrEvent) -> list[AsrEvent]:
         match event:
@@ -52,6 +58,10 @@ class LiveFormatter:
 
     def min_pause(self, words: Sequence[Word]) -> float:
         return pauses.min_pause(words) if self.joins_numbers else 0.0
+
+    def code_at_end(self, words: Sequence[Word]) -> str:
+        tokens = [Token.of(word, None)._replace(apart=False) for word in words[-_MAX_CODE_WORDS:]]
+        return answers.code_at_end(tokens, self._config.expected)
 
     def is_within_number(self, words: Sequence[Word], count: int) -> bool:
         return self.joins_numbers and pauses.is_within_number(words[count - 1], words[count])

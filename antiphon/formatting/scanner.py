@@ -8,6 +8,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
+from antiphon.asr.expectation import NO_EXPECTATION, Expectation
 from antiphon.formatting.tokens import Change, Token, merged
 
 END = Token()  # stands beyond a run of tokens
@@ -22,10 +23,16 @@ class Undecided(Exception):
 class Cursor:
     """A rule's view of the tokens. Index 0 is the one at which the rule is tried."""
 
-    __slots__ = ("_complete", "_tokens", "history")
+    __slots__ = ("_complete", "_tokens", "expected", "history")
 
-    def __init__(self, tokens: Sequence[Token], history: Sequence[Token], complete: bool) -> None:
-        self._tokens, self._complete = tokens, complete
+    def __init__(
+        self,
+        tokens: Sequence[Token],
+        history: Sequence[Token],
+        complete: bool,
+        expected: Expectation = NO_EXPECTATION,
+    ) -> None:
+        self._tokens, self._complete, self.expected = tokens, complete, expected
         self.history = history  # as it was written
 
     def __getitem__(self, index: int) -> Token:
@@ -61,7 +68,8 @@ class Cursor:
 
     def after(self, count: int) -> "Cursor":
         """Return the view from a later token."""
-        return Cursor(self._tokens[count:], (*self.history, *self.span(0, count)), self._complete)
+        history = (*self.history, *self.span(0, count))
+        return Cursor(self._tokens[count:], history, self._complete, self.expected)
 
     def span(self, start: int, end: int) -> list[Token]:
         return [self[index] for index in range(start, end)]
@@ -94,6 +102,7 @@ class Scanner:
 
     def __init__(self, *rules: RewriteRule, hasty: RewriteRule | None = None) -> None:
         self.held: tuple[Token, ...] = ()
+        self.expectation = NO_EXPECTATION
         self._rules, self._hasty = rules, hasty
         self._history: tuple[Token, ...] = ()
 
@@ -118,7 +127,8 @@ class Scanner:
         return done
 
     def _next(self, run: list[Token], complete: bool, expected: Sequence[Token]) -> Rewrite | None:
-        cursor = Cursor(run[:_MAX_REACH], self._history, complete or len(run) >= _MAX_REACH)
+        complete |= len(run) >= _MAX_REACH
+        cursor = Cursor(run[:_MAX_REACH], self._history, complete, self.expectation)
         for rule in self._rules:
             try:
                 if found := rule(cursor):

@@ -54,7 +54,13 @@ def test_after_a_false_alarm_the_reply_goes_on_from_its_clause(said, whole):
 
 @pytest.mark.parametrize(
     ("clause", "said"),
-    [(" Two.", "No, stop."), (" Two.", "Yes."), (" Two.", "Huh?"), (" Go on?", "Yeah.")],
+    [
+        (" Two.", "No, stop."),
+        (" Two.", "Yes."),
+        (" Two.", "Huh?"),
+        (" Go on?", "Yeah."),
+        (" Please say yes or no.", "Okay."),
+    ],
 )
 def test_real_words_and_answers_are_answered(clause, said):
     script = interrupted(spoken("One."), spoken(clause))
@@ -66,7 +72,7 @@ def test_real_words_and_answers_are_answered(clause, said):
 def test_a_question_is_known_before_its_end_and_after_it(clauses):
     script = interrupted(*map(spoken, clauses))
     script.append()
-    assert "?" in script.commands(Feed)[-1].config.turns.agent_text
+    assert script.commands(Feed)[-1].config.expected.answer == "yes_no"
 
 
 def test_the_history_has_each_resumed_clause_once_even_after_two_false_alarms():

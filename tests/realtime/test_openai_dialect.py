@@ -55,6 +55,7 @@ def test_updates_merge_and_empty_values_clear(script):
         model="ears",
         language="fr",
         hotwords="Nice, Metz",
+        phrases=("paris", "rome"),
     )
     session = script.update(instructions=None, tools=[], **listening(transcription=None))
     assert (session["instructions"], session["tools"]) == ("", [])

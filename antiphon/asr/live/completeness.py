@@ -7,11 +7,14 @@ languages the sound, the punctuation and figures count.
 import math
 import re
 
+from antiphon.asr.expectation import ADDRESS, Expectation, lengths_announced
 from antiphon.asr.live.events import TurnDetection
 
 # The turn model is right about three times in four, however sure it is.
 _SOUND_WEIGHT, _MAX_FROM_SOUND = 0.33, 1.2
 _SURE, _LIKELY, _HINT = 2.5, 1.4, 0.4
+# Seconds of silence: within a code that is known to be longer, and after one that may be whole.
+_SHORT_CODE_PAUSE, _OPEN_CODE_PAUSE = 3.0, 2.0
 _MIN_SHARE, _SHARE_PER_ODDS = 0.35, 0.25
 
 
@@ -44,15 +47,13 @@ _GREETING = re.compile(
     r"\W*((hi|hello|hey|yeah|yes|okay|ok|oh|there|good \w+)\b\W*)+", re.IGNORECASE
 )
 _INTRODUCTION = _ending(r"(my name is|my name's|(hi|hello)\W+this is)( [\w'-]+){1,3}")
-_YES_OR_NO = re.compile(r"\W*((yes|yeah|yep|no|nope|sure|correct|okay|oh)\b\W*)+", re.IGNORECASE)
-_OPEN_QUESTION = re.compile(
-    r"\b(how (can|may) i|what can i|what brings|(can|could) you (repeat|spell|say|tell|give))\b"
+_YES_OR_NO = re.compile(
+    r"\W*((yes|yeah|yep|yup|no|nope|sure|correct|right|alright|okay|ok|oh)\b\W*)+", re.IGNORECASE
 )
+_BEFORE_CODE = _ending(r"is|it's|that's|be|spel(led|t)|u+[hm]+|^(sure|okay|yes|yeah)")
 _REQUEST = re.compile(  # as the last sentence
     r"\b(i( would|'d) like|i (need|want|was wondering))( [\w'-]+){2,}[.!]$", re.IGNORECASE
 )
-_ADDRESS = re.compile(r"(?<!mail )\baddress\b")  # it is said line by line, and ends in a code
-_ASKS_FOR_A_FACT = re.compile(r"\b(what|which|when|where|who|how (many|much|long))\b[^.?!]*\?")
 
 _DIGITS = {
     **dict.fromkeys(("zero", "oh", "one", "two", "three", "four", "five", "six", "seven"), 1),
@@ -65,21 +66,28 @@ _DIGITS = {
     "twelve": 2,
     "hundred": 2,
 }
-_LENGTHS = {  # of the numbers that are read in groups, by the words that ask for or announce them
-    r"last (four|4)": (4,),
-    r"zip|postal code|(?<!mail )\baddress\b": (5,),
-    r"\bpin\b": (4, 6),
-    r"social security": (9,),
-    r"card number": (15, 16),
-    r"\b(tele)?phone|mobile|\bcell\b|"
-    r"(my|your|the best|a good) number|(call|reach) (me|you) (at|on)": (
-        10,
-        11,
-    ),
-}
 
 
-def silence_share(text: str, turns: TurnDetection, turn_probability: float | None) -> float:
+def answer_pause(text: str, code: str, expected: Expectation, turns: TurnDetection) -> float | None:
+    """Return the seconds of silence that end a code, or None if the text is not about to be one.
+
+    `code` is as much of the expected one as the text ends in.
+    """
+    if not code:
+        return _OPEN_CODE_PAUSE if _BEFORE_CODE.search(text) else None
+    if expected.is_whole(code):
+        return 0.0
+    is_short = len(code) < max(expected.lengths, default=0) and not code.startswith("+")
+    return (turns.max_silence or _SHORT_CODE_PAUSE) if is_short else _OPEN_CODE_PAUSE
+
+
+def is_yes_or_no(text: str) -> bool:
+    return bool(_YES_OR_NO.fullmatch(text)) and _has_stop(text) and not _trails_off(text)
+
+
+def silence_share(
+    text: str, expected: Expectation, turns: TurnDetection, turn_probability: float | None
+) -> float:
     """Return the share of `max_silence` that a pause must last. At 0 the shortest pause will do.
 
     `turn_probability` is the turn model's output, if there is a model.
@@ -91,19 +99,13 @@ def silence_share(text: str, turns: TurnDetection, turn_probability: float | Non
         return _share_by_words(text)
     sound = _SOUND_WEIGHT * math.log(max(turn_probability, 1e-6) / max(1 - turn_probability, 1e-6))
     odds = max(-_MAX_FROM_SOUND, min(sound, _MAX_FROM_SOUND)) + turns.eagerness
-    odds += _odds_by_words(text, _last_question(turns.agent_text.lower()))
+    odds += _odds_by_words(text, expected)
     return 0.0 if odds >= 0 else min(1.0, _MIN_SHARE - _SHARE_PER_ODDS * odds)
 
 
-def ends_with_whole_number(text: str, turns: TurnDetection) -> bool:
-    """Return whether the text ends in a number that is as long as the one that was asked for."""
-    return _odds_by_digits(text.lower(), _last_question(turns.agent_text.lower())) == _LIKELY
-
-
-def _last_question(said: str) -> str:
-    """Return the text's last question, or else its last sentence."""
-    sentences = re.split(r"(?<=[.!?]) +(?=\w)", said)
-    return next(filter(_is_question, reversed(sentences)), sentences[-1])
+def ends_with_whole_number(text: str, expected: Expectation) -> bool:
+    """Return whether the text ends in a number that is as long as such numbers are."""
+    return _odds_by_digits(text.lower(), expected) == _LIKELY
 
 
 def _share_by_words(text: str) -> float:
@@ -114,24 +116,25 @@ def _share_by_words(text: str) -> float:
     return 0.0 if _has_stop(text) else 0.25
 
 
-def _odds_by_words(text: str, question: str) -> float:
+def _odds_by_words(text: str, expected: Expectation) -> float:
     """Return the log odds that the turn is over, by the first sign in its words that applies."""
-    if (odds := _odds_by_digits(text.lower(), question)) is not None:
+    if (odds := _odds_by_digits(text.lower(), expected)) is not None:
         return odds
-    is_open = _OPEN_QUESTION.search(question)
-    is_fact = _ASKS_FOR_A_FACT.search(question) and not is_open
+    answer = expected.answer
+    is_open, is_fact = answer == "open", answer in ("fact", "name", "address", "digits")
+    is_address = answer == "address" or ADDRESS.search(text.lower())
     signs = (
         (_CLOSING.search(text) and not _STALLING.search(text), _LIKELY),
         (_COMPLETE_EXCEPTIONS.search(text), _HINT),
         (_NEVER_LAST.search(text), -_SURE),
         (_is_question(text), _LIKELY),
         (_SELDOM_LAST.search(text) or _STALLING.search(text), -_SURE),
-        (_ADDRESS.search(f"{question} {text.lower()}") and not _REQUEST.search(text), -_SURE),
+        (is_address and not _REQUEST.search(text), -_SURE),
         (_trails_off(text), -_LIKELY),
         (_REQUEST.search(text), _LIKELY),
-        (_INTRODUCTION.search(text), _LIKELY if "your name" in question else -_LIKELY),
-        (_GREETING.fullmatch(text) and (is_open or is_fact), -_LIKELY),
-        (_YES_OR_NO.fullmatch(text) and not is_open, _LIKELY if "?" in question else _HINT),
+        (_INTRODUCTION.search(text), _LIKELY if answer == "name" else -_LIKELY),
+        (_GREETING.fullmatch(text) and (is_open or is_fact or expected.is_code), -_LIKELY),
+        (_YES_OR_NO.fullmatch(text) and not is_open, _LIKELY if expected.asked else _HINT),
         (is_fact and _has_stop(text) and len(text.split()) <= 8, _LIKELY),
         (_has_stop(text), 0.0),
         (not text.islower() and text[-1].isascii(), -_LIKELY),  # left open, though it has case
@@ -139,7 +142,7 @@ def _odds_by_words(text: str, question: str) -> float:
     return next((odds for applies, odds in signs if applies), -_HINT)
 
 
-def _odds_by_digits(text: str, question: str) -> float | None:
+def _odds_by_digits(text: str, expected: Expectation) -> float | None:
     """A number that is read in groups is over when it is as long as such numbers are."""
     words, count = re.findall(r"\d+|[^\W\d]+|[$€£%:]", text), 0
     while words and (size := _digits_in(words[-1], followed=bool(count))):
@@ -147,12 +150,10 @@ def _odds_by_digits(text: str, question: str) -> float | None:
         words.pop()
     if not count or _is_question(text) or words[-1:] in (["$"], ["€"], ["£"], [":"]):
         return None
-    for context in (" ".join(words[-8:]) * (count > 1), question):
-        for kind, lengths in _LENGTHS.items():
-            if re.search(kind, context):
-                return _LIKELY if count in lengths else -_SURE if count < max(lengths) else None
-    is_code = re.search(r"\b(number|code|id)\b", f"{' '.join(words[-4:])} {question}")
-    return -_LIKELY if count in (3, 6) and (is_code or not (words or question)) else None
+    if lengths := lengths_announced(" ".join(words[-8:]) * (count > 1)) or expected.lengths:
+        return _LIKELY if count in lengths else -_SURE if count < max(lengths) else None
+    is_code = re.search(r"\b(number|code|id)\b", " ".join(words[-4:]))
+    return -_LIKELY if count in (3, 6) and (is_code or not (words or expected.asked)) else None
 
 
 def _digits_in(word: str, *, followed: bool) -> int:

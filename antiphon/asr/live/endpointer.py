@@ -47,13 +47,15 @@ class Endpointer:
 
     def ends_turn(self, turns: TurnDetection, share: float | None = None) -> bool | None:
         """Whether the pause ends the turn. None means that it needs a `share` of `max_silence`."""
-        # Both ends of a pause are known only to the frame, each half a frame late on average.
-        pause = (self.pause + FRAME) / SAMPLE_RATE
-        if not self.pause or pause < turns.silence:
+        if not self.has_paused(turns.silence):
             return False
-        if pause >= turns.max_silence:
+        if self.has_paused(turns.max_silence):
             return True
-        return None if share is None else pause >= turns.max_silence * share
+        return None if share is None else self.has_paused(turns.max_silence * share)
+
+    def has_paused(self, seconds: float) -> bool:
+        # Both ends of a pause are known only to the frame, each half a frame late on average.
+        return bool(self.pause) and (self.pause + FRAME) / SAMPLE_RATE >= seconds
 
     def reset_evidence(self) -> None:
         """Forget the evidence of speech so far, since the VAD stays high after a sound."""

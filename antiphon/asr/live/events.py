@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from antiphon.asr.cutting import Stretch
+from antiphon.asr.expectation import NO_EXPECTATION, Expectation
 from antiphon.asr.transcript import Word
 from antiphon.config.transcription import SpeechOptions
 
@@ -27,7 +28,6 @@ class TurnDetection:
     silence: float = 0.5  # the pause that ends an utterance
     max_silence: float = 0.0  # the longer pause that it takes while the words sound unfinished
     eagerness: float = 0.0  # log odds that are added to those of the turn being over
-    agent_text: str = ""  # what the other side said last
     interrupt_on_words: bool = False  # a reply is playing, which no noise or "mm-hm" may stop
     reports_overlap: bool = False  # with `Overlap` events, while it waits for those words
     noise: Noise | None = None  # how to tell the caller from voices in the background
@@ -41,6 +41,7 @@ class StreamConfig(SpeechOptions):
     """How to listen. A change applies to the audio that follows it."""
 
     turns: TurnDetection | None = None  # None: only `commit` ends an utterance
+    expected: Expectation = NO_EXPECTATION  # a turn that has begun keeps the one that it began with
     phrases: tuple[str, ...] = ()  # as in `Options`
     partials: bool = True  # False: decode only at pauses and commits
     stable_after: float = 1.0  # seconds of further audio that a word must outlast to be stable
@@ -53,7 +54,8 @@ class StreamConfig(SpeechOptions):
     @property
     def decoding(self) -> "StreamConfig":
         """The settings that bear on a decode's result."""
-        return replace(self, turns=None, urgent=True, to_language=None)
+        expected = self.expected if self.expected.is_closed else NO_EXPECTATION
+        return replace(self, turns=None, urgent=True, to_language=None, expected=expected)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,7 @@ class Final:
     model: str | None = None  # the id of the recognizer that transcribed it
     speaker_failure: str | None = None  # why words have no speakers, though they were asked for
     audio: Stretch | None = field(default=None, compare=False, repr=False)  # of a sentence
+    expected: Expectation = field(default=NO_EXPECTATION, compare=False, repr=False)  # of its turn
 
     @property
     def text(self) -> str:
@@ -164,9 +167,12 @@ class EventFormatter(Protocol):
     def min_pause(self, words: Sequence[Word]) -> float:
         """Return the seconds of silence for which a number at the end of these may yet go on."""
 
+    def code_at_end(self, words: Sequence[Word]) -> str:
+        """Return the digits and letters of the expected code, if the words end in some of it."""
+
     def is_within_number(self, words: Sequence[Word], count: int) -> bool:
         """Return whether a cut after so many words would divide a number."""
 
     @property
     def joins_numbers(self) -> bool:
-        """Whether those two depend on the words at all."""
+        """Whether `min_pause` and `is_within_number` depend on the words at all."""

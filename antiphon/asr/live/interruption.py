@@ -34,10 +34,6 @@ def is_backchannel(text: str) -> bool:
     return said not in _REFUSALS and bool(_ONLY_BACKCHANNELS.fullmatch(" ".join([*said, ""])))
 
 
-def has_question(text: str) -> bool:
-    return any(mark in text for mark in "?？؟")
-
-
 class Interjection:
     """A sound that began while a reply was playing. Positions are in samples."""
 

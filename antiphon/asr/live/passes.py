@@ -9,6 +9,7 @@ from typing import Any
 
 from antiphon.asr.context import SpeechHistory
 from antiphon.asr.cutting import Cutting, Stretch
+from antiphon.asr.language.tracker import LanguageState
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.endpointer import Endpointer, threshold_of
 from antiphon.asr.live.events import StreamConfig
@@ -37,7 +38,7 @@ class Passes:
         self.partial: DecodeJob | None = None
         self.final: DecodeJob | None = None
         self._audio, self._router = audio, router
-        self._language, self._history = router.first_language, SpeechHistory()
+        self._last_language, self._history = router.first_language, SpeechHistory()
         self._draft: list[int] = []
         self._timer: Timer | None = None
         self._decoded_to = self._checkpoint = self._cached = 0
@@ -61,11 +62,21 @@ class Passes:
     def _others_decode(self) -> bool:
         return sum(map(self._router.passes_open, _LIVE)) > bool(self.partial) + self._dropped
 
+    @property
+    def _language(self) -> LanguageState:
+        """A word or a digit says little of its language, so it is taken to be the question's."""
+        asked_in = self.config.expected.language
+        return LanguageState(asked_in, {asked_in: 1.0}) if asked_in else self._last_language
+
     def configure(self, config: StreamConfig) -> None:
         urgency = Urgency.FINAL if config.urgent else Urgency.BULK
         self.config = config
         self._options = Options(
-            **config.speech_options, phrases=config.phrases, urgency=urgency, live=True
+            **config.speech_options,
+            phrases=config.phrases,
+            answer=config.expected.answer,
+            urgency=urgency,
+            live=True,
         )
 
     def open(self, window: Window) -> None:
@@ -132,7 +143,7 @@ class Passes:
                 stretch = stretch.part(0, (cut - job.start) // FRAME)
                 words = [word for word in words if word.start + word.end < 2 * stretch.end]
             self._history = self._history.after(stretch, words)
-            self._language = job.outcome.language
+            self._last_language = job.outcome.language
 
     def side_decode(self, start: int, end: int, *, interjection: bool = False) -> DecodeJob:
         """Make a decode that belongs to no utterance. An `interjection` is a syllable or two."""

@@ -5,6 +5,7 @@ the audio alone, never on timing or on the size of its chunks.
 """
 
 import contextlib
+import dataclasses
 import math
 from collections import deque
 from typing import Any
@@ -12,24 +13,28 @@ from typing import Any
 import numpy as np
 
 from antiphon.asr.cutting import WINDOW
+from antiphon.asr.expectation import NO_EXPECTATION
 from antiphon.asr.live import events
 from antiphon.asr.live.buffer import AudioBuffer, samples_in
-from antiphon.asr.live.completeness import ends_with_whole_number, silence_share
+from antiphon.asr.live.completeness import (
+    answer_pause,
+    ends_with_whole_number,
+    is_yes_or_no,
+    silence_share,
+)
 from antiphon.asr.live.echo import EchoGate
 from antiphon.asr.live.endpointer import Endpointer, padding_of, threshold_of
 from antiphon.asr.live.events import AsrEvent, EventFormatter, StreamConfig, TurnDetection
 from antiphon.asr.live.foreground import Foreground
-from antiphon.asr.live.interruption import Interjection, has_question
+from antiphon.asr.live.interruption import Interjection
 from antiphon.asr.live.jobs import AsrJob, DecodeJob, Step, TurnModelJob, VadJob
 from antiphon.asr.live.passes import Passes
-from antiphon.asr.live.sentences import SentenceEnd, sentence_end
+from antiphon.asr.live.settler import Settler
 from antiphon.asr.live.smart_turn import INPUT_SAMPLES, TRAINED_PAUSE
 from antiphon.asr.live.turn import Turn
-from antiphon.asr.live.utterance import Utterance
-from antiphon.asr.live.windows import Window, overlap
-from antiphon.asr.router import Decoded, Router
-from antiphon.asr.segments import has_stop
-from antiphon.asr.speakers import SpeakerFollower, assign_speakers, label_of
+from antiphon.asr.live.windows import Window
+from antiphon.asr.router import Router
+from antiphon.asr.speakers import SpeakerFollower
 from antiphon.asr.transcript import Words, text_of
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.audio.vad import FRAME, VoiceState
@@ -38,6 +43,8 @@ from antiphon.errors import AntiphonError
 _MIN_PADDING, _MAX_PADDING = samples_in(0.2), samples_in(2.0)  # of silence before a window's speech
 # The pause that ends an interjection, and one within which it may still be going on.
 _AFTER_INTERJECTION, _STILL_SOUNDING = samples_in(0.22), samples_in(0.1)
+_AFTER_ANSWER = 0.3  # seconds that end a whole code, or a yes or no, with semantic turn detection
+_SOUNDS_OVER = 0.5  # the turn model's probability that a yes or no needs for that
 
 
 class StreamState:
@@ -55,7 +62,8 @@ class StreamState:
         self.events: deque[AsrEvent] = deque()
         self.awaited: AsrJob[Any] | None = None
         self._inputs: deque[Step[None]] = deque()
-        self._config, self._follower, self._has_turn_model = config, follower, has_turn_model
+        self._requested, self._has_turn_model = config, has_turn_model
+        self._spent = 0  # the serial of the last expectation that a client's turn has used up
         self._audio, self._formatter = AudioBuffer(), formatter
         self._passes = Passes(self._audio, config, router)
         self._endpointer, self._vad_state = Endpointer(), VoiceState()
@@ -63,8 +71,7 @@ class StreamState:
         self._foreground = Foreground()
         self._now = 0.0
         self._processed_to = 0  # the end of what has been marked as speech, or was cleared
-        self._turn = Turn(0, 0, self._emit)
-        self._utterance = Utterance(revise=config.revise)
+        self._settler = Settler(self._audio, self._passes, follower, formatter, self._emit)
         self._interjection: Interjection | None = None  # of the turn, if it was held
         self._overlaps = False  # as last reported
         self._turn_job: TurnModelJob | None = None  # on the present pause
@@ -78,6 +85,14 @@ class StreamState:
     @property
     def window(self) -> int:
         return self._passes.number
+
+    @property
+    def _config(self) -> StreamConfig:
+        return self._passes.config
+
+    @property
+    def _turn(self) -> Turn:
+        return self._settler.turn
 
     def configure(self, config: StreamConfig) -> None:
         self._enqueue(self._configure(config))
@@ -97,7 +112,8 @@ class StreamState:
         """Take a job's result, or the `AntiphonError` with which it failed."""
         job.done, job.outcome, self._now = True, outcome, now
         if isinstance(job, DecodeJob) and job.window == self.window:
-            self._report_pass(job)
+            if self._settler.report_pass(job):
+                self._inputs.append(self._confirm_sentence(self.window))
             self._passes.finished(job, now)
         self._run()
 
@@ -114,19 +130,31 @@ class StreamState:
             self._passes.start_partial(self._endpointer.position, self._now)
 
     def _emit(self, event: AsrEvent) -> None:
+        if isinstance(event, events.Final) and event.words:
+            event = dataclasses.replace(event, expected=self._config.expected)
+            self._spent = event.expected.serial or self._spent
         self.events += self._formatter.process(event) if self._formatter else [event]
 
     # Inputs
 
     def _configure(self, config: StreamConfig) -> Step[None]:
+        self._requested = config
+        self._apply_config()
+        yield from ()
+
+    def _apply_config(self) -> None:
+        """A turn keeps its first expectation, as its start cuts short what the agent has said."""
+        config, expected = self._requested, self._requested.expected
+        if self._turn.confirmed:
+            config = dataclasses.replace(config, expected=self._config.expected)
+        elif expected.serial and expected.serial == self._spent:
+            config = dataclasses.replace(config, expected=NO_EXPECTATION)
         if config.decoding != self._config.decoding:
             self._passes.open(self._passes.window)
             self._turn.resume()
-        self._config = config
         self._passes.configure(config)
         if self._formatter:
             self._formatter.configure(config)
-        yield from ()
 
     def _feed(self, samples: Samples) -> Step[None]:
         self._audio.append(samples)
@@ -205,7 +233,7 @@ class StreamState:
         self._processed_to, self._turn_job = endpointer.end, None
         # A model puts a full stop wherever a window ends, which would split a translation.
         if passes.window.ends_before(endpointer.onset) and not self._config.to_language:
-            yield from self._close_window(endpointer.position)
+            yield from self._settler.close_window(endpointer.position)
         self._turn.begin(endpointer.onset - padding, self._config.turns)
         if self._turn.held:
             self._interjection = self._interjection or Interjection(endpointer.onset)
@@ -216,7 +244,7 @@ class StreamState:
             passes.window.skip_to(endpointer.onset - max(padding, _MIN_PADDING))
         passes.extend(endpointer)
         if passes.window.is_full:
-            yield from self._cut_window(endpointer.position)
+            yield from self._settler.cut_window(endpointer.position)
         yield from self._detect_turn()
 
     def _on_silence(self) -> Step[None]:
@@ -224,7 +252,7 @@ class StreamState:
         if not window.has_speech:
             window.skip_to(endpointer.position - _MAX_PADDING)
         elif window.is_over(endpointer.position):
-            yield from self._close_window(endpointer.position)
+            yield from self._settler.close_window(endpointer.position)
         elif self._passes.may_speculate:
             self._passes.start_speculative_final(endpointer)
         yield from self._detect_turn()
@@ -265,7 +293,7 @@ class StreamState:
                 turn.held = False
                 return
             # Over a question, or as the reply ends, even a "yeah" is the caller's turn.
-            answers = is_over and (has_question(turns.agent_text) or not turns.interrupt_on_words)
+            answers = is_over and (self._config.expected.asked or not turns.interrupt_on_words)
             if interjection.interrupts(job.words, is_over=is_over) or (answers and job.words):
                 turn.release()
             elif is_over:
@@ -278,60 +306,72 @@ class StreamState:
         if is_semantic and endpointer.pause >= TRAINED_PAUSE and not self._turn_job:
             start = max(self._turn.onset or 0, self._audio.start)
             self._turn_job = TurnModelJob(self._audio.read(start, endpointer.position))
-        if (ends := endpointer.ends_turn(turns)) is None:
-            passes.start_speculative_final(endpointer)
-            if passes.final and not passes.final.done:
-                yield passes.final
-            if passes.final or not passes.window.has_speech:
-                text = text_of(self._utterance.preview(passes.final.words if passes.final else ()))
-                probability = (yield from self._turn_job.result()) if self._turn_job else None
-                ends = endpointer.ends_turn(turns, silence_share(text, turns, probability))
-        ends = ends and not (yield from self._is_within_number(turns))
+        if (ends := (yield from self._ends_answer(turns))) is None:
+            ends = (yield from self._ends_speech(turns)) and not (yield from self._is_in_number())
         if ends and not self._turn.confirmed:
-            yield from self._close_window(endpointer.position, ends_turn=True)
+            yield from self._settler.close_window(endpointer.position, ends_turn=True)
         if ends and self._turn.confirmed:
             yield from self._end_turn(endpointer.position, by_pause=True)
         elif ends:  # it was only a noise
             self._begin(self._turn.number, self._turn.start, passes.window.start)
 
-    def _is_within_number(self, turns: TurnDetection) -> Step[bool]:
+    def _ends_answer(self, turns: TurnDetection) -> Step[bool | None]:
+        """Return whether the pause ends the answer that was expected, or None if it is not that."""
+        expected, formatter, is_semantic = self._config.expected, self._formatter, turns.max_silence
+        shortest = min(turns.silence, _AFTER_ANSWER) if is_semantic else turns.silence
+        if not (expected.is_closed and self._endpointer.has_paused(shortest)):
+            return None
+        if expected.is_code and formatter:
+            if is_semantic or expected.serial or formatter.joins_numbers:
+                words = yield from self._paused_words()
+                pause = answer_pause(text_of(words), formatter.code_at_end(words), expected, turns)
+                return None if pause is None else self._endpointer.has_paused(pause)
+        elif self._turn_job and is_yes_or_no(text_of((yield from self._paused_words()))):
+            return (yield from self._turn_job.result()) > _SOUNDS_OVER or None
+        return None
+
+    def _ends_speech(self, turns: TurnDetection) -> Step[bool]:
+        endpointer, passes = self._endpointer, self._passes
+        if (ends := endpointer.ends_turn(turns)) is None:
+            passes.start_speculative_final(endpointer)
+            text = text_of((yield from self._settler.preview()))
+            if passes.final or not passes.window.has_speech:
+                probability = (yield from self._turn_job.result()) if self._turn_job else None
+                share = silence_share(text, self._config.expected, turns, probability)
+                ends = endpointer.ends_turn(turns, share)
+        return bool(ends)
+
+    def _is_in_number(self) -> Step[bool]:
         """Return whether the pause follows a number that may yet go on."""
-        passes, formatter = self._passes, self._formatter
-        if not (formatter and formatter.joins_numbers):
+        if not ((formatter := self._formatter) and formatter.joins_numbers):
             return False
+        words = yield from self._paused_words()
+        is_short = self._endpointer.pause < samples_in(formatter.min_pause(words))
+        return is_short and not ends_with_whole_number(text_of(words), self._config.expected)
+
+    def _paused_words(self) -> Step[Words]:
+        passes = self._passes
+        passes.start_speculative_final(self._endpointer)
         if passes.window.has_speech and not passes.final:
             passes.start_final(min(self._endpointer.position, passes.window.end))
-        if passes.final and not passes.final.done:
-            yield passes.final
-        words = self._utterance.preview(passes.final.words if passes.final else ())
-        is_short = self._endpointer.pause < samples_in(formatter.min_pause(words))
-        return is_short and not ends_with_whole_number(text_of(words), turns)
+        return (yield from self._settler.preview())
 
     def _end_turn(self, end: int, *, by_pause: bool) -> Step[None]:
         if self._config.sentences:  # earlier sentences are committed first
-            yield from self._close_window(end, ends_turn=True)
+            yield from self._settler.close_window(end, ends_turn=True)
         self._turn.commit(end, by_pause=by_pause)
-        yield from self._close_window(end, ends_turn=True)
-        self._keep_audio(min(end, self._endpointer.end + Window.TRAIL))
+        yield from self._settler.close_window(end, ends_turn=True)
+        self._settler.keep_audio(min(end, self._endpointer.end + Window.TRAIL))
         self._turn.finish()
         # The next word may have begun as the pause ran out, and needs the quiet before it.
         self._next_turn(end, self._passes.window.start if by_pause else end)
         if by_pause:  # after speech, the detector misses short words that it would detect alone
             self._vad_state = VoiceState()
 
-    def _end_sentence(self, end: int) -> None:
-        """Commit what is settled as an utterance. The rest of the window opens the next one."""
-        self._keep_audio(end := max(end, self._turn.start))
-        self._turn.split(end)
-        self._turn = Turn(self._turn.number + 1, end, self._emit)
-        self._utterance.begin_next()
-        if self._passes.window.has_speech:
-            self._turn.begin(end, self._config.turns)
-
-    def _keep_audio(self, end: int) -> None:
-        start = max(self._turn.onset or 0, self._audio.start, end - WINDOW)
-        if self._config.sentences and start < end:
-            self._turn.audio = self._passes.stretch(start, end)
+    def _confirm_sentence(self, window: int) -> Step[None]:
+        """Check a sentence's end with a final pass, as only that finds skipped or foreign words."""
+        if window == self.window:
+            yield from self._settler.cut_window(self._endpointer.position)
 
     def _next_turn(self, start: int, processed_to: int) -> None:
         self._begin(self._turn.number + 1, start, processed_to)
@@ -340,104 +380,7 @@ class StreamState:
 
     def _begin(self, number: int, start: int, window_start: int) -> None:
         """Drop whatever is unfinished, and begin a new utterance."""
-        self._turn = Turn(number, start, self._emit)
-        self._utterance = Utterance(revise=self._config.revise)
+        self._settler.begin(number, start)
         self._interjection = self._turn_job = None
         self._passes.open(Window(window_start))
-
-    # Words
-
-    def _report_pass(self, job: DecodeJob) -> None:
-        """Report a pass that nothing waits for: a partial, or the final of a pause."""
-        turn, config, window = self._turn, self._config, self._passes.window
-        in_pause = job.speculative
-        if not isinstance(job.outcome, Decoded) or not (in_pause or job.options.partial):
-            return
-        if job.words and (in_pause or window.certain):
-            turn.confirm()
-            if config.partials:
-                self._utterance.stable_after = config.stable_after
-                position = min(job.end, window.speech_end)
-                words = self._utterance.update(job.words, position, confident=job.outcome.sure)
-                turn.emit_partial(*words)
-        if in_pause:
-            turn.pause(self._utterance.preview(job.words))
-        if self._sentence_end(job):
-            self._inputs.append(self._confirm_sentence(self.window))
-
-    def _confirm_sentence(self, window: int) -> Step[None]:
-        """Check a sentence's end with a final pass, as only that finds skipped or foreign words."""
-        if window == self.window:
-            yield from self._cut_window(self._endpointer.position)
-
-    def _close_window(self, end: int, *, ends_turn: bool = False) -> Step[None]:
-        """Settle the words of the window's speech, which has paused or was committed."""
-        passes, window = self._passes, self._passes.window
-        if not window.has_speech:
-            return
-        if passes.final and not passes.final.done:
-            yield passes.final
-        if not (job := passes.final) or job.failed:
-            job = passes.start_final(min(end, window.end))
-        words = yield from self._final_words(job)
-        self._settle_sentences(job, words)
-        self._settle(words)
-        passes.update_context(job)
-        passes.open(Window(window.speech_end))
-        turn = self._turn
-        is_whole = turn.words and (window.is_over(end) or has_stop(turn.words[-1]))
-        if self._config.sentences and not ends_turn and (is_whole or turn.failure):
-            self._end_sentence(window.speech_end)
-
-    def _cut_window(self, end: int) -> Step[None]:
-        """Settle whole sentences, or else most of a full window, while the speech goes on."""
-        passes, window = self._passes, self._passes.window
-        job = passes.final or passes.start_final(end, times=True)
-        words = yield from self._final_words(job)
-        passes.final = job if job.speculative else None
-        if (start := self._settle_sentences(job, words)) is not None:
-            self._utterance.carried = ()
-        elif window.is_full:
-            kept, carried, start = overlap(words, window.start, end)
-            self._settle(words[:kept], carried)
-        if start is not None:
-            window.start = start
-            passes.update_context(job, start)
-            passes.open(window)
-
-    def _final_words(self, job: DecodeJob) -> Step[Words]:
-        """Wait for a final's words and speakers. If diarization fails, the words are still kept."""
-        try:
-            yield from job.result()
-        except AntiphonError as error:
-            self._turn.failure = str(error)
-        if job.words and job.speakers and (follower := self._follower):
-            try:
-                turns = follower.turns((yield from job.speakers.result()), self._config)
-            except AntiphonError as error:
-                self._turn.speaker_failure = str(error)
-            else:
-                names = self._config.known_speaker_names
-                return tuple(assign_speakers(job.words, turns, lambda who: label_of(who, names)))
-        return job.words
-
-    def _settle_sentences(self, job: DecodeJob, words: Words) -> int | None:
-        """Commit the pass's whole sentences. Returns where the last ends, if it is safe to cut."""
-        cut = None
-        while found := self._sentence_end(job):
-            self._settle(words[: found.words], carried=found.words)
-            self._end_sentence(found.position)
-            cut = found.position if found.in_pause else None
-        return cut
-
-    def _sentence_end(self, job: DecodeJob) -> SentenceEnd | None:
-        if not self._config.sentences:
-            return None
-        onset, translated = self._turn.onset or 0, bool(self._config.to_language)
-        return sentence_end(job, self._utterance, onset, self._formatter, translated=translated)
-
-    def _settle(self, words: Words, carried: int = 0) -> None:
-        if words:
-            self._turn.confirm()
-        self._turn.emit_partial(self._utterance.settle(words, carried))
-        self._turn.words = self._utterance.preview(())
+        self._apply_config()

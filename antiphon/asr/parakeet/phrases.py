@@ -38,6 +38,8 @@ class NearMiss(NamedTuple):
 
 def near_misses(words: Words, phrases: Sequence[str]) -> list[NearMiss]:
     """Return the runs of words that resemble a phrase and are none, the most alike first."""
+    if not phrases:
+        return []
     keys, spellings = normalize_each(words), list(map(normalize, phrases))
     spans = [
         (first, last)

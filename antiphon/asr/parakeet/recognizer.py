@@ -12,6 +12,7 @@ from antiphon.asr.context import SpeechContext, is_short
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.parakeet import tasks
 from antiphon.asr.parakeet.phrases import with_phrases
+from antiphon.asr.parakeet.symbols import with_symbols, without_next_symbol
 from antiphon.asr.parakeet.tasks import BLOCK, MAX_FRAMES, STRIDE, DecodeTask, Open, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_terms
 from antiphon.asr.parakeet.vocabulary import ALPHABET_OF, Pieces, alphabet_of
@@ -62,7 +63,7 @@ class ParakeetRecognizer(Recognizer):
         if own and alphabet_of(text_of(words)) not in (None, own):
             rules = dataclasses.replace(rules, alphabets=frozenset([own]))
             words = await self._words(stretch, rules, options, prior)
-        words = _drop_guesses(words, stretch, prior)
+        words = without_next_symbol(_drop_guesses(words, stretch, prior), stretch, options.answer)
         totals = itertools.accumulate(len(word.pieces) for word in words)
         kept = words[: sum(total <= options.sampling.max_tokens for total in totals)]
         return Hypothesis(
@@ -119,8 +120,9 @@ class ParakeetRecognizer(Recognizer):
         return own
 
     async def _run(self, task: DecodeTask, options: Options, context: str | None = None) -> Words:
-        phrases = () if options.partial else options.phrases
-        task = dataclasses.replace(task, peak=_PEAK, phrases=phrases)
+        task = dataclasses.replace(task, peak=_PEAK)
+        if not options.partial:
+            task = dataclasses.replace(task, phrases=options.phrases, answer=options.answer)
         return await self.run(task, options.urgency, context)
 
     async def run(self, task: DecodeTask, urgency: Urgency, context: str | None = None) -> Words:
@@ -128,10 +130,13 @@ class ParakeetRecognizer(Recognizer):
         room = self.facts["batch_frames"] * (1 if urgency is Urgency.BULK else _LIVE_SHARE)
         job = self.job(task, urgency, cost=rows / room, context=context)
         with self.counting(urgency):
-            plain, biased, phrased = map(self._pieces.words, await self.engine.compute(job))
+            plain, biased, expected = map(self._pieces.words, await self.engine.compute(job))
         terms = task.rules.terms
         words = with_terms(plain, biased, terms, self._pieces) if terms else plain
-        return with_phrases(words, phrased, task.phrases, terms) if phrased else words
+        if expected:
+            words = with_phrases(words, expected, task.phrases, terms)
+            words = with_symbols(words, expected, task.answer)
+        return words
 
     def _cached(self, cache: WindowCache) -> str | None:
         """Return the engine's context for a window's frozen blocks, if it has room for one."""

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from antiphon.asr.parakeet.phrases import frames_around, near_misses
+from antiphon.asr.parakeet.symbols import symbol_terms
 from antiphon.asr.parakeet.tasks import DecodeTask, Emission, Paths, Rules
 from antiphon.asr.parakeet.terms import lexicon_of
 from antiphon.asr.parakeet.vocabulary import Pieces
@@ -173,16 +174,18 @@ def advance(head: Head, work: Sequence[tuple[Search, Tensor]]) -> Generator[None
         yield
 
 
-def search_phrases(
+def search_expected(
     head: Head, pieces: Pieces, work: Sequence[tuple[DecodeTask, Paths, Tensor]], zeros: Tensor
 ) -> Generator[None, None, list[Paths]]:
-    """Add to each task's paths one that is biased where its words nearly are one of its phrases."""
+    """Add to each task's paths one that is biased where its words may miss what was expected."""
     found, before, within = [paths for _, paths, _ in work], {}, {}
     for index, (task, paths, frames) in enumerate(work):
-        if task.phrases and (misses := near_misses(w := pieces.words(paths.plain), task.phrases)):
-            start, end = frames_around(w, misses)
+        words = pieces.words(paths.plain) if task.phrases or task.answer != "any" else ()
+        misses, symbols = near_misses(words, task.phrases), symbol_terms(words, task.answer)
+        if misses or symbols:
+            start, end = (0, len(frames)) if symbols else frames_around(words, misses)
             plain = Rules(alphabets=task.rules.alphabets)
-            biased = dataclasses.replace(plain, terms=tuple(miss.term for miss in misses))
+            biased = dataclasses.replace(plain, terms=(*symbols, *(miss.term for miss in misses)))
             before[index] = Search(head, pieces, plain, zeros), frames[:start]
             within[index] = Search(head, pieces, biased, zeros, checked=False), frames[:end]
     yield from advance(head, list(before.values()))
@@ -190,7 +193,7 @@ def search_phrases(
         search.paths = before[index][0].paths
     yield from advance(head, list(within.values()))
     for index, (search, _) in within.items():
-        found[index] = found[index]._replace(phrased=search.best)
+        found[index] = found[index]._replace(expected=search.best)
     return found
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from antiphon.asr.expectation import Answer
 from antiphon.audio.mel import HOP
 from antiphon.audio.pcm import SAMPLE_RATE, Samples
 from antiphon.engine.messages import Sampling
@@ -63,6 +64,7 @@ class DecodeTask:
     frames: int | None = None  # that are searched; those after them are only context
     peak: float | None = None  # to which the audio of each pass is scaled
     phrases: tuple[str, ...] = ()  # whose near misses get a search of their own
+    answer: Answer = "any"  # if it is a code, so do the stray words in it
 
 
 class Emission(NamedTuple):
@@ -75,4 +77,4 @@ class Emission(NamedTuple):
 class Paths(NamedTuple):
     plain: tuple[Emission, ...] = ()
     biased: tuple[Emission, ...] = ()  # towards the terms, if there are any
-    phrased: tuple[Emission, ...] = ()  # towards the phrases that `plain` nearly has, if any
+    expected: tuple[Emission, ...] = ()  # towards the phrases and symbols that `plain` may lack

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from antiphon.asr.parakeet import tasks
-from antiphon.asr.parakeet.search import Search, advance, search_phrases
+from antiphon.asr.parakeet.search import Search, advance, search_expected
 from antiphon.asr.parakeet.tasks import MAX_FRAMES, DecodeTask, Open, Paths, Rules
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.audio.mel import NormalizedLogMel
@@ -108,7 +108,7 @@ class ParakeetWorker(Worker):
                     state["encoder"] = after
         found = [k.search.result if j.rest else k.ahead for j, k in zip(jobs, known, strict=True)]
         work = [(job, paths, k.frames) for job, paths, k in zip(jobs, found, known, strict=True)]
-        return (yield from search_phrases(self.model.head, self._pieces, work, self._zeros))
+        return (yield from search_expected(self.model.head, self._pieces, work, self._zeros))
 
     def _cached_state(self, job: DecodeTask, state: Mapping[str, Any] | None) -> EncoderState:
         """Return the stream's state. Under other rules it keeps its frames, with a new search."""

@@ -187,8 +187,18 @@ def _written(cursor: Cursor, groups: Groups) -> str:
     if any(group.gap == "-" for group in groups):
         return "".join("-" * (group.gap == "-") + group.digits for group in groups)
     digits = _digits(groups)
-    layout, rest = _layout(cursor, digits) or (len(digits),), iter(digits)
-    parts = ("".join(itertools.islice(rest, length)) for length in layout)
+    return _divided(digits, _layout(cursor, digits))
+
+
+def laid_out(digits: str, kind: str) -> str:
+    """Divide a number as is usual for its kind, if it has one."""
+    is_foreign = len(digits) == 11 and digits[0] != "1"
+    return _divided(digits, None if is_foreign else _LAYOUTS.get((kind, len(digits))))
+
+
+def _divided(digits: str, layout: tuple[int, ...] | None) -> str:
+    rest = iter(digits)
+    parts = ("".join(itertools.islice(rest, length)) for length in layout or (len(digits),))
     return (" " if len(digits) >= 15 else "-").join(parts)
 
 

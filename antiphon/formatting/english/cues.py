@@ -51,6 +51,8 @@ def may_be_price(cursor: Cursor) -> bool:
 
 
 def announced_kind(cursor: Cursor) -> str | None:
-    """Return the kind of long number that was last spoken of, such as "phone"."""
+    """Return the kind of long number that was asked for or last spoken of, such as "phone"."""
+    if cursor.expected.answer == "digits" and cursor.expected.topic not in ("", "other"):
+        return cursor.expected.topic
     kinds = [found.lastgroup for found in _KINDS.finditer(cursor.context)]
     return kinds[-1] if kinds else None

@@ -25,7 +25,7 @@ _HYPHENATED = re.compile(r"(?=.*\b[A-Z]\b.*\b[A-Z]\b)[A-Z0-9]+(-[A-Z0-9]+){2,}")
 # Capitals that cannot be said as a word, so that they were spelt.
 _SPELT = re.compile(r"(?=[A-Z]*[^AEIOU\W\d]{3})[A-Z]+")
 _NAMES_OF_NUMBERS = word_set("cvv cvc ssn gbp chf")
-_AFTER_I = word_set(
+AFTER_I = word_set(
     "am was have had do did don't didn't can can't could will would should think thought believe"
     " guess mean need want know said just also live hope"
 )
@@ -108,7 +108,7 @@ def _is_prose(cursor: Cursor, groups: list[DigitGroup]) -> bool:
         return False
     if len(groups) < 3 or groups[-2].form != "letters" or last.gap != groups[-2].gap:
         return True
-    return following in _AFTER_I if last.digits == "I" else cursor[last.start].core == "a"
+    return following in AFTER_I if last.digits == "I" else cursor[last.start].core == "a"
 
 
 def _is_other_than_word(cursor: Cursor, groups: list[DigitGroup]) -> bool:

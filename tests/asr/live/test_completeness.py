@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.expectation import NO_EXPECTATION, expected_after
 from antiphon.asr.live import smart_turn
 from antiphon.asr.live.completeness import silence_share
 from antiphon.asr.live.events import TurnDetection
@@ -15,7 +16,13 @@ PHONE, HELP = "What is your phone number?", "How can I help you?"
 
 def test_without_a_model_words_that_lead_on_sound_unfinished():
     texts = "I want to go to.", "Well,", "What is it for?", "Stop.", "so then"
-    assert [silence_share(text, TurnDetection(), None) for text in texts] == [1, 1, 0, 0, 0.25]
+    assert [silence_share(text, NO_EXPECTATION, TurnDetection(), None) for text in texts] == [
+        1,
+        1,
+        0,
+        0,
+        0.25,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +42,7 @@ def test_without_a_model_words_that_lead_on_sound_unfinished():
     ],
 )
 def test_some_words_hold_a_turn_that_sounds_over(asked, text):
-    assert silence_share(text, TurnDetection(agent_text=asked), 0.99) > 0
+    assert silence_share(text, expected_after(asked), TurnDetection(), 0.99) > 0
 
 
 @pytest.mark.parametrize(
@@ -55,7 +62,7 @@ def test_some_words_hold_a_turn_that_sounds_over(asked, text):
     ],
 )
 def test_some_words_end_a_turn_that_sounds_unfinished(asked, text):
-    assert silence_share(text, TurnDetection(agent_text=asked), 0.01) == 0
+    assert silence_share(text, expected_after(asked), TurnDetection(), 0.01) == 0
 
 
 @pytest.mark.parametrize(
@@ -63,14 +70,16 @@ def test_some_words_end_a_turn_that_sounds_unfinished(asked, text):
 )
 def test_otherwise_the_sound_decides(text):
     assert (
-        silence_share(text, TurnDetection(), 0.9) == 0 < silence_share(text, TurnDetection(), 0.1)
+        silence_share(text, NO_EXPECTATION, TurnDetection(), 0.9)
+        == 0
+        < silence_share(text, NO_EXPECTATION, TurnDetection(), 0.1)
     )
 
 
 @given(st.text(), st.text(), st.floats(0, 1))
 def test_more_eagerness_never_waits_longer(text, asked, sound):
     low, high = (
-        silence_share(text, TurnDetection(eagerness=e, agent_text=asked), sound)
+        silence_share(text, expected_after(asked), TurnDetection(eagerness=e), sound)
         for e in (-0.7, 0.5)
     )
     assert 0 <= high <= low <= 1

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 import soxr
 
+from antiphon.asr.expectation import expected_after
 from antiphon.asr.live import events
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.asr.live.listener import Listener
@@ -361,9 +362,7 @@ GUARDED = StreamConfig(TurnDetection(interrupt_on_words=True), language="en")
 async def test_a_backchannel_over_a_reply_is_let_be_unless_the_reply_asks(hear, text):
     sounds = silence(0.5), speak(text), silence(1)
     assert await hear(GUARDED, *sounds) == []
-    asking = dataclasses.replace(
-        GUARDED, turns=TurnDetection(interrupt_on_words=True, agent_text="Shall I?")
-    )
+    asking = dataclasses.replace(GUARDED, expected=expected_after("Shall I?"))
     assert list(map(words, finals(await hear(asking, *sounds)))) == [words(text)]
 
 

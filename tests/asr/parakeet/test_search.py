@@ -9,14 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon.asr.parakeet.phrases import near_misses, with_phrases
-from antiphon.asr.parakeet.search import Search, advance, search_phrases
+from antiphon.asr.parakeet.search import Search, advance, search_expected
+from antiphon.asr.parakeet.symbols import symbol_terms, with_symbols, without_next_symbol
 from antiphon.asr.parakeet.tasks import DecodeTask, Rules
 from antiphon.asr.parakeet.terms import terms_of, with_given_case, with_terms
 from antiphon.asr.parakeet.vocabulary import Pieces
 from antiphon.asr.transcript import Piece, Word
 from antiphon.models.device.platform import choose_platform
 from antiphon.models.parakeet.model import Head
-from tests.asr.scripted import written
+from tests import fakes
+from tests.asr.scripted import stretch_of, written
 from tests.models.tiny import PIECES, random_parakeet
 
 
@@ -129,7 +131,7 @@ def phrased(pieces, frames, *phrases, hotwords=""):
     task = DecodeTask(None, Rules(terms=terms_of(hotwords, "")), phrases=phrases)
     search = Search(HEAD, pieces, task.rules, torch.zeros(1))
     collections.deque(advance(HEAD, [(search, frames)]))
-    steps = search_phrases(HEAD, pieces, [(task, search.result, frames)], torch.zeros(1))
+    steps = search_expected(HEAD, pieces, [(task, search.result, frames)], torch.zeros(1))
     with pytest.raises(StopIteration) as done:
         while True:
             next(steps)
@@ -177,3 +179,37 @@ def test_a_phrase_that_the_sound_does_not_support_is_not_written(pieces):
 def test_other_words_beside_a_phrase_s_own_are_no_near_miss(said, missed):
     phrases = "light roast", "double shot", "soy milk", "latte"
     assert [miss.phrase for miss in near_misses(written(said, -0.2), phrases)] == missed
+
+
+@pytest.mark.parametrize(
+    ("answer", "plain", "biased", "pace", "mended"),
+    [
+        ("digits", "Full, five.", "Four, five.", 0.35, "Four, five."),
+        ("digits", "Pero tu nine", "Zero two nine", 0.35, "Zero two nine"),
+        ("spelling", "E Dze six", "E D Z E six", 0.35, "E D Z E six"),
+        ("spelling", "Dana, D A", "D A N A, D A", 0.08, "Dana, D A"),
+        ("digits", "six sorry", "six three", 0.35, None),
+        ("digits", "Wait.", "Eight.", 0.35, None),
+        ("digits", "let me find it", "let me five it", 0.35, None),
+        ("spelling", "B as in boy", "B as in B O", 0.35, None),
+        ("yes_no", "Full.", "Four.", 0.35, None),
+    ],
+)
+def test_only_a_stray_word_in_a_code_becomes_symbols(answer, plain, biased, pace, mended):
+    words = with_symbols(written(plain), written(biased, pace=pace), answer)
+    assert "".join(word.text for word in words).strip() == (mended or plain)
+    assert bool(symbol_terms(written(plain), answer)) == bool(mended)
+
+
+@pytest.mark.parametrize(
+    ("answer", "sound", "logprob", "kept"),
+    [
+        ("digits", ["the"], -0.4, 1),
+        ("digits", ["the"], -0.01, 2),
+        ("digits", ["the fox"], -0.4, 2),
+        ("any", ["the"], -0.4, 2),
+    ],
+)
+def test_a_digit_that_the_model_counts_on_to_is_dropped(answer, sound, logprob, kept):
+    stretch = stretch_of(fakes.tones(*sound, 0.3))
+    assert len(without_next_symbol(written("five six", logprob), stretch, answer)) == kept

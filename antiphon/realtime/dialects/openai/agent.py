@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from antiphon.agents.mcp_servers import McpServer
 from antiphon.agents.phrases import phrases_for
-from antiphon.asr.live.interruption import has_question, is_backchannel
+from antiphon.asr.expectation import NO_EXPECTATION, Expectation, expected_after
+from antiphon.asr.live.interruption import is_backchannel
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
@@ -46,6 +47,7 @@ class Agent:
     ) -> None:
         self.setup = setup
         self.playback = Playback()
+        self.stated: Expectation | None = None  # by the client, for the next turn
         self.tools = ToolCalls(out, conversation, self.playback)
         self.language: str | None = None  # in which the user last spoke
         self._has_played = has_played
@@ -73,12 +75,14 @@ class Agent:
         return self.playback.playing or self._audible in self._responses
 
     @property
-    def last_said(self) -> str:
-        """The end of what the user has heard."""
-        if self.speaking:
-            return self.playback.sentences
+    def expected(self) -> Expectation:
+        """The answer that the client has stated, or else the one to what the user last heard."""
+        if self.stated or not self.setup.converses:
+            return self.stated or NO_EXPECTATION
         items = reversed(self._conversation.items)
-        return next((item.text[-_MAX_LAST_SAID:] for item in items if item.role == "assistant"), "")
+        said = (item.text[-_MAX_LAST_SAID:] for item in items if item.role == "assistant")
+        last, before = next(said, ""), next(said, "")
+        return expected_after(self.playback.sentences if self.speaking else last, before)
 
     # What the client asks for
 
@@ -289,7 +293,7 @@ class Agent:
         elif not (response and response.conversation and response.spoken and self.speaking):
             return
         # Whatever is said over a question may be its answer.
-        elif response.status != "cancelled" and not has_question(self.playback.sentences):
+        elif response.status != "cancelled" and not self.expected.asked:
             complete = response.status != "in_progress" or bool(response.script)
             unsaid = response.script.removeprefix(response.spoken)
             rest = Resumption(response.spoken + unsaid, self.playback.unplayed + unsaid, complete)

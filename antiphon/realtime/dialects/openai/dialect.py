@@ -1,6 +1,7 @@
 """OpenAI's Realtime protocol, for transcription and for conversation."""
 
 import contextlib
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -37,7 +38,13 @@ from antiphon.runtime.waiting import ModelStatus
 from antiphon.runtime.wire import describe, dumps, parse
 from antiphon.translation.live import SourceText, StreamEvent
 
-_DISTINCTIVE = ("conversation.", "response.", "input_audio_buffer.clear", "output_audio_buffer.")
+_DISTINCTIVE = (
+    "conversation.",
+    "response.",
+    "input_audio_buffer.clear",
+    "output_audio_buffer.",
+    "antiphon.expect",
+)
 _INTERRUPT = re.compile(
     r'"type"\s*:\s*"(response\.cancel|conversation\.item\.truncate|output_audio_buffer\.clear)"'
 )
@@ -57,6 +64,7 @@ class OpenAIDialect(Dialect):
         self._utterances: defaultdict[int, InputTranscript] = defaultdict(InputTranscript)
         self._clips: dict[str, InputTranscript] = {}  # audio that came inside an item
         self._commit: Event | None = None  # the client's, until the listener has answered it
+        self._serials = itertools.count(1)  # of the expectations that the client states
         self._input_seconds = 0.0
         self._quiet_seconds = 0.0
         self._handlers: dict[str, Callable[[Event], None]] = {
@@ -71,11 +79,17 @@ class OpenAIDialect(Dialect):
             "response.create": self._create_response,
             "response.cancel": self._cancel_response,
             "antiphon.mark": self._echo_mark,
+            "antiphon.expect": self._expect,
         }
 
     @property
     def _setup(self) -> Setup:
         return self.agent.setup
+
+    @property
+    def _listening(self) -> live.StreamConfig:
+        config, expected = self._setup.stream_config, self.agent.expected
+        return config if expected == config.expected else replace(config, expected=expected)
 
     @property
     def to_language(self) -> str | None:
@@ -145,7 +159,7 @@ class OpenAIDialect(Dialect):
     def append(self, audio: bytes, format: PcmFormat | None = None) -> None:
         self._setup.capabilities.check_speech_model()
         self._time_out_if_quiet()
-        config, playback = self._setup.stream_config, self.agent.playback
+        config, playback = self._listening, self.agent.playback
         if config.turns and self._setup.converses:
             config = replace(config, turns=self._with_reply_state(config.turns))
         format = format or self._setup.settings.audio.input.format.raw
@@ -160,7 +174,7 @@ class OpenAIDialect(Dialect):
         """Tell turn detection what the reply is saying, so that it can judge echo and barge-in."""
         agent, playback = self.agent, self.agent.playback
         on_words = agent.speaking and self._args.interrupt_on == "words"
-        turns = replace(turns, interrupt_on_words=on_words, agent_text=agent.last_said)
+        turns = replace(turns, interrupt_on_words=on_words)
         if self._args.ignore_echo and not self._setup.cancels_echo:
             return replace(turns, echo_level=playback.level, echo_text=playback.text)
         return turns
@@ -269,6 +283,16 @@ class OpenAIDialect(Dialect):
         """Events are handled in order, so the echo says that all audio before it is processed."""
         self._out.emit("antiphon.mark", name=parse(schema.Mark, event).name)
 
+    def _expect(self, event: Event) -> None:
+        if "answer" not in event:
+            message = "answer is missing. It is digits, spelling, yes_no, any or null."
+            raise RequestError(message, code="invalid_value", param="answer")
+        self.agent.stated = parse(schema.Expect, event).stated(next(self._serials))
+
+    def _use_up_expectation(self, outcome: StreamEvent) -> None:
+        if isinstance(outcome, live.Final) and outcome.expected == self.agent.stated:
+            self.agent.stated = None
+
     def _item_of(self, new: schema.NewItem) -> tuple[Item, list[tuple[InputTranscript, bytes]]]:
         """Return the new item, and the audio of its parts that must still be transcribed."""
         if new.type in ("item_reference", "mcp_approval_response"):
@@ -300,7 +324,7 @@ class OpenAIDialect(Dialect):
 
     def _transcribe(self, clips: list[tuple[InputTranscript, bytes]], *, shown: bool) -> None:
         format = self._setup.settings.audio.input.format.raw
-        config = replace(self._setup.stream_config, turns=None, partials=False, sentences=False)
+        config = replace(self._listening, turns=None, partials=False, sentences=False)
         for utterance, audio in clips:
             utterance.seconds, utterance.shown = format.seconds(audio), shown
             self._clips[id := new_id("clip")] = utterance
@@ -318,6 +342,7 @@ class OpenAIDialect(Dialect):
         self._out.emit("rate_limits.updated", rate_limits=[], model_status=status._asdict())
 
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
+        self._use_up_expectation(event.event if isinstance(event, SourceText) else event)
         match event:
             case live.SpeechStarted(number, start):
                 self._emit_about(number, "speech_started", audio_start_ms=_ms(start))
@@ -353,6 +378,7 @@ class OpenAIDialect(Dialect):
         self.agent.start_pending()
 
     def on_clip_result(self, id: str, outcome: live.Final | live.Failed) -> None:
+        self._use_up_expectation(outcome)
         self._clips.pop(id).report(outcome, self._setup, self._out)
         self.agent.start_pending()
 

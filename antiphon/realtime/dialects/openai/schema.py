@@ -7,8 +7,10 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from antiphon.agents.mcp_servers import ListedTool
+from antiphon.asr.expectation import MAX_CODE, Expectation
 from antiphon.asr.live.events import Noise, TurnDetection
 from antiphon.audio.pcm import Encoding
+from antiphon.errors import RequestError
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.dialects.shapes import Shape, TranscriptionHints
 from antiphon.runtime.wire import VoiceName, dumps
@@ -306,6 +308,25 @@ class ItemCreate(Shape):
 
 class Mark(Shape):
     name: str = Field(max_length=256)
+
+
+class Expect(Shape):
+    answer: Literal["digits", "spelling", "yes_no", "any"] | None = None  # None takes one back
+    length: list[Annotated[int, Field(ge=1, le=MAX_CODE, strict=True)]] = Field(
+        default_factory=list, max_length=MAX_CODE
+    )
+
+    @pydantic.field_validator("length", mode="before")
+    @classmethod
+    def _as_list(cls, given: Any) -> Any:
+        return given if isinstance(given, list) else [given]
+
+    def stated(self, serial: int) -> Expectation | None:
+        expected = Expectation(self.answer or "any", self.answer != "any", tuple(self.length))
+        if self.length and not expected.is_code:
+            message = "length needs an answer of digits or spelling."
+            raise RequestError(message, code="invalid_value", param="length")
+        return replace(expected, serial=serial) if self.answer else None
 
 
 class ItemNamed(Shape):
