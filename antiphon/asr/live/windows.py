@@ -50,13 +50,13 @@ class Window:
         return position - self.speech_end >= _LONG_PAUSE
 
 
-class Overlap(NamedTuple):
+class WindowCut(NamedTuple):
     kept: int  # words that are settled
     carried: int  # the last of those, which the next window decodes again
     start: int  # of the next window
 
 
-def overlap(words: Sequence[Word], start: int, end: int) -> Overlap:
+def overlap(words: Sequence[Word], start: int, end: int) -> WindowCut:
     """Choose where to cut a window that has no pause, given its aligned words."""
     times = [(word.start or 0.0, word.end or 0.0) for word in words]
     kept = sum(finish <= end / SAMPLE_RATE - _UNSURE_SECONDS for _, finish in times)
@@ -65,7 +65,7 @@ def overlap(words: Sequence[Word], start: int, end: int) -> Overlap:
         # A word's time may start late, so the cut goes where the one before it ends.
         cut = samples_in(times[first - 1][1]) if first else start
         if end - cut <= _MAX_CARRY:
-            return Overlap(kept, kept - first, cut)
+            return WindowCut(kept, kept - first, cut)
     # The words end early, or there are none: the next window gets a second try at what follows.
     resume = samples_in(times[kept - 1][1]) if kept else start
-    return Overlap(kept, 0, max(resume, end - _MAX_CARRY))
+    return WindowCut(kept, 0, max(resume, end - _MAX_CARRY))
