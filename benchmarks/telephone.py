@@ -6,8 +6,10 @@ python -m benchmarks.telephone [waits interruptions cost losses leftovers] [--co
 import argparse
 import asyncio
 import contextlib
+import tempfile
 import time
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
@@ -17,14 +19,16 @@ from antiphon.cli.bench.target import PAUSE, Target, speech_end
 from benchmarks import common
 from benchmarks.voice import QUESTIONS, speech
 from tests import support
+from tests.agents.support import write_agent
 from tests.chat.scripted_server import says, scripted_server
 from tests.realtime.caller import eventually
-from tests.realtime.telephony import carrier
+from tests.realtime.telephony import carrier, dropping
 from tests.realtime.telephony.phone import RATE, SIP_FLAGS, Phone, calling, watching
 from tests.realtime.wire import COMPLETED
 
 HEARING = {"transcription": {"language": "en"}}
 BACKCHANNELS = "Okay.", "Yeah.", "Right.", "Uh-huh.", "I see."
+DROPPED = 200
 STORY, CALLS, COST_SECONDS = "Tell a story.", 12, 6
 
 
@@ -36,8 +40,7 @@ async def waits(server: support.Server, count: int) -> None:
         async with voice.call(Target(server.url), "pcmu", "en") as line:
             exchange = await voice.ask(line, question)
             over_socket.append(exchange.wait + np.argmax(np.abs(exchange.audio) > 0.01) // 160 / 50)
-        async with calling(server) as call, watching(server, call.id) as side:
-            await side.send("session.update", session={"audio": {"input": HEARING}})
+        async with calling(server) as call:
             asked = call.say(np.pad(question, (RATE // 2, 0))) + 0.5 + speech_end(question, RATE)
             await eventually(lambda asked=asked: call.audible(asked))
             over_sip.append(call.audible(asked)[0] - asked - PAUSE)
@@ -149,7 +152,33 @@ async def losses(server: support.Server, count: int) -> None:
         common.report(f"WER of {len(clips)} sentences, {share:.0%} of packets lost", errors, "%")
 
 
-PARTS = {each.__name__: each for each in (waits, interruptions, cost, losses)}
+async def leftovers(server: support.Server, count: int) -> None:
+    process, calls = psutil.Process(server.process.pid), min(DROPPED, 40 * count)
+
+    async def held_after(calls: int) -> list[float]:
+        await dropping.drop_calls(server, calls, speech(QUESTIONS[0], RATE))
+        children = len(process.children(recursive=True))
+        return [process.memory_info().rss / 1e6, process.num_fds(), process.num_threads(), children]
+
+    before, after = await held_after(calls // 2), await held_after(calls)
+    memory, *counts = np.subtract(after, before).tolist()
+    common.report(f"Memory added by {calls} more calls, dropped at every stage", memory, "MB")
+    for name, left in zip(("Ports and files", "Threads", "Processes"), counts, strict=True):
+        common.report(f"{name} that they leave", left, "in all")
+
+
+PARTS = {each.__name__: each for each in (waits, interruptions, cost, losses, leftovers)}
+
+
+def script(body: dict[str, Any]) -> list[Any]:
+    if body.get("tools"):
+        return dropping.script(body)
+    is_story = body["messages"][-1]["content"] == STORY
+    return says(
+        "A dragon flew over the hills and far away. " * 5
+        if is_story
+        else "That is a good question."
+    )
 
 
 def main() -> None:
@@ -157,14 +186,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--count", type=int, default=6, help="turns for each timing")
     args = parser.parse_args()
-    with scripted_server() as brain:
-        brain.script = lambda body: says(
-            "A dragon flew over the hills and far away. " * 5
-            if body["messages"][-1]["content"] == STORY
-            else "That is a good question."
-        )
+    with scripted_server() as brain, tempfile.TemporaryDirectory() as folder:
+        brain.script = script
         flags = "--chat-model", "none", "--chat-url", brain.url, "--voice", support.VOICE
-        with support.serve(*flags, *SIP_FLAGS) as server:
+        agents = write_agent(folder, "plain", language="en"), dropping.agent(folder)
+        with support.serve(*flags, *SIP_FLAGS, *dropping.FLAGS, "--agent", *agents) as server:
             for name in args.parts:
                 asyncio.run(PARTS[name](server, args.count))
 

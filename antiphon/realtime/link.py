@@ -16,8 +16,6 @@ def no_transfer() -> RequestError:
 
 
 class Link(Protocol):
-    can_transfer: bool = False
-
     def frames(self) -> AsyncGenerator[str | bytes, None]:
         """Yield frames until the caller leaves. A `RequestError` ends the session for its cause."""
 

@@ -36,6 +36,7 @@ class ModelScope:
             yield
         finally:
             self._held = None  # a task that outlives the scope holds nothing through it
+            self._on_wait = lambda _: None  # or a cancelled timer's context would keep a session
             current_scope.reset(token)
             for release in held.values():
                 release()

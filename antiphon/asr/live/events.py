@@ -6,7 +6,7 @@ of one never come after a later one's `Final`. An utterance runs:
     [SpeechStarted] (Partial | Paused | Resumed)* [SpeechStopped] Committed Partial* Final | Failed
 
 or ends early with `Cleared`. The bracketed events and the pauses need turn detection.
-`Overlap` belongs to no utterance.
+`ReplyOverlap` belongs to no utterance.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class TurnDetection:
     max_silence: float = 0.0  # the longer pause that it takes while the words sound unfinished
     eagerness: float = 0.0  # log odds that are added to those of the turn being over
     interrupt_on_words: bool = False  # a reply is playing, which no noise or "mm-hm" may stop
-    reports_overlap: bool = False  # with `Overlap` events, while it waits for those words
+    reports_overlap: bool = False  # with `ReplyOverlap` events, while it waits for those words
     noise: Noise | None = None  # how to tell the caller from voices in the background
     noise_strength: float = 1.0  # 0 admits every voice, and more asks for a louder one
     echo_level: float = 0.0  # RMS of a reply that is playing; its echo starts no turn
@@ -59,7 +59,7 @@ class StreamConfig(SpeechOptions):
 
 
 @dataclass(frozen=True, slots=True)
-class Overlap:
+class ReplyOverlap:
     """A voice over a reply is yet to be judged, or no longer is."""
 
     undecided: bool
@@ -143,7 +143,7 @@ class NothingToCommit:
 
 
 AsrEvent = (
-    Overlap
+    ReplyOverlap
     | SpeechStarted
     | Partial
     | Paused

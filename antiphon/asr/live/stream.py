@@ -273,7 +273,7 @@ class StreamState:
     def _report_overlap(self, undecided: bool) -> None:
         if undecided != self._overlaps:
             self._overlaps = undecided
-            self._emit(events.Overlap(undecided))
+            self._emit(events.ReplyOverlap(undecided))
 
     def _check_interjection(self, interjection: Interjection, turns: TurnDetection) -> Step[None]:
         """Let a held turn begin once it has words for the reply, or drop it when it is over."""

@@ -23,7 +23,6 @@ _FLUSH_SECONDS = 1.0
 class CallLink(Link):
     def __init__(self, line: CallLine, args: SessionArgs) -> None:
         self.over: asyncio.Future[None] = asyncio.Future()
-        self.can_transfer = line.is_telephone
         self._line, self._args = line, args
         line.deliver = self._deliver
         self._inbox: Frames[str | bytes] = Frames()

@@ -377,11 +377,11 @@ async def test_a_voice_over_a_reply_is_reported_until_it_is_judged(hear):
     turns = dataclasses.replace(GUARDED.turns, reports_overlap=True)
     config, both = (
         dataclasses.replace(GUARDED, turns=turns),
-        [events.Overlap(True), events.Overlap(False)],
+        [events.ReplyOverlap(True), events.ReplyOverlap(False)],
     )
     assert (await hear(config, silence(0.5), speak("Okay."), silence(1)))[-2:] == both
     heard = await hear(config, silence(0.5), speak(LIGHT), silence(1))
-    assert heard[0] == both[0] and only(events.Overlap, heard)[-1] == both[1] and finals(heard)
+    assert heard[0] == both[0] and only(events.ReplyOverlap, heard)[-1] == both[1] and finals(heard)
 
 
 async def test_a_commit_takes_even_a_backchannel(listener):

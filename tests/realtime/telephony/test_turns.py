@@ -30,10 +30,10 @@ def test_a_reply_pauses_for_a_voice_and_loses_nothing_if_that_was_a_false_alarm(
     script.frame(bytes(320))
     assert script.commands(Feed)[-1].config.turns.reports_overlap
     output = script.session.dialect.output
-    script.hear(live.Overlap(True))
+    script.hear(live.ReplyOverlap(True))
     played = b"".join(output.take(320) for _ in range(50))
     assert len(played) == SECOND // 10
-    script.hear(live.Overlap(False))
+    script.hear(live.ReplyOverlap(False))
     assert played + output.take(SECOND) == sound
 
 

@@ -74,9 +74,9 @@ class CallDialect(OpenAIDialect):
         vad = self._setup.vad
         if isinstance(event, live.SpeechStarted) and vad and vad.interrupt_response:
             self._stop_playback("turn_detected")
-        elif event == live.Overlap(undecided=True):
+        elif event == live.ReplyOverlap(undecided=True):
             self.output.pause(_GRACE_SECONDS)
-        elif isinstance(event, live.Overlap):
+        elif isinstance(event, live.ReplyOverlap):
             self.output.resume()
 
     def _with_reply_state(self, turns: live.TurnDetection) -> live.TurnDetection:

@@ -12,12 +12,14 @@ from starlette.requests import Request
 
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
+from antiphon.realtime.dialects.openai.schema import PromptChoice
 from antiphon.realtime.dialects.openai.setup import Setup
 from antiphon.realtime.telephony.line import TelephoneLine
 from antiphon.realtime.telephony.sip import SipServer
 from antiphon.realtime.telephony.transport import SipSockets
 from antiphon.realtime.telephony.webhook import announce
 from antiphon.runtime.runtime import Runtime
+from antiphon.runtime.wire import parse
 from antiphon.server import client_secrets
 from antiphon.server.access import CALLS, tenant_of
 from antiphon.server.endpoint import Endpoint
@@ -35,8 +37,6 @@ _ringing: set[asyncio.Task[None]] = set()
 
 class Acceptance(pydantic.BaseModel, extra="allow"):
     """A session's settings, which its setup checks."""
-
-    prompt: dict[str, Any] | None = None
 
 
 class Rejection(pydantic.BaseModel):
@@ -64,9 +64,15 @@ class RingingCall:
         return self._calls.get(self.line.id) is self and not self.line.is_gone
 
     def accept(self, runtime: Runtime, session: dict[str, Any]) -> None:
-        setup = Setup.initial(Capabilities(runtime, track=self.line.output), session)
-        call = OpenCall(runtime, self.line.id, self.line, setup, self.owners)
-        self.line.answer()
+        """Unless the session has a `prompt`, the agent that was dialled answers, or the first."""
+        line, agents = self.line, runtime.agents
+        dialled = line.agent if line.agent in agents else next(iter(agents), None)
+        if prompt := parse(PromptChoice, {"prompt": dialled and {"id": dialled}} | session).prompt:
+            variables = line.variables | prompt.variables
+            session = session | {"prompt": {"id": prompt.id, "variables": variables}}
+        setup = Setup.initial(Capabilities(runtime, line.output, transfers=True), session)
+        call = OpenCall(runtime, line.id, line, setup, self.owners)
+        line.answer()
         call.start(self._held)
         logger.info("Call %s is answered", call.id)
 
@@ -137,7 +143,7 @@ def _find_ringing(runtime: Runtime, id: str) -> RingingCall:
 
 
 async def accept(runtime: Runtime, asked: tuple[str, Acceptance]) -> None:
-    _find_ringing(runtime, asked[0]).accept(runtime, asked[1].model_dump(exclude_unset=True))
+    _find_ringing(runtime, asked[0]).accept(runtime, asked[1].model_dump())
 
 
 async def reject(runtime: Runtime, asked: tuple[str, Rejection]) -> None:

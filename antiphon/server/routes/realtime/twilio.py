@@ -85,8 +85,15 @@ def _is_signed(request: Request, token: str, url: str, fields: list[tuple[str, s
 
 async def ring(runtime: Runtime, webhook: Webhook) -> Response:
     check_single_replica(runtime)
-    agent = webhook.request.query_params.get("agent", "")
-    take_call(runtime, line := TwilioLine(runtime.settings.telephone, webhook.form, agent))
+    variables = dict(webhook.request.query_params)
+    if (agent := variables.pop("agent", "")) and agent not in runtime.agents:
+        message = (
+            f"There is no agent {agent[:100]!r}. Known: {', '.join(runtime.agents) or 'none'}."
+        )
+        raise RequestError(message, status=404, code="prompt_not_found", param="agent")
+    line = TwilioLine(runtime.settings.telephone, webhook.form, agent)
+    line.variables |= variables
+    take_call(runtime, line)
     try:
         status = await asyncio.shield(line.status)
     except asyncio.CancelledError:  # Twilio has given up
