@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from antiphon.config.transcription import Replacement
-from antiphon.formatting.english.words import FILLER, FUNCTION_WORDS
+from antiphon.formatting.english.words import CARDINALS, FILLER, FUNCTION_WORDS
 from antiphon.formatting.scanner import Cursor, Rewrite
 from antiphon.formatting.tokens import Token, word_set
 
@@ -122,10 +122,12 @@ def omit(cursor: Cursor, unwanted: Callable[[Cursor, int], int]) -> Rewrite | No
 
 
 def _is_spelt(cursor: Cursor, at: int) -> bool:
-    """Whether a doubled "A" or "I" is part of a word that is spelt out."""
+    """Whether a doubled "A" or "I" is part of a word or a code that is spelt out."""
     before: Token | None = cursor[at - 1] if at else next(reversed(cursor.history), None)
     neighbours = (token.key for token in (before, cursor[at + 2]) if token)
-    return len(cursor[at].key) == 1 and any(len(k) == 1 and k not in "ai" for k in neighbours)
+    return len(cursor[at].key) == 1 and any(
+        (len(key) == 1 and key not in "ai") or CARDINALS.get(key, 10) < 10 for key in neighbours
+    )
 
 
 def _phrase(text: str) -> str:

@@ -10,8 +10,10 @@ from antiphon.formatting.english.numbers import (
     read_decimals,
     read_number,
 )
+from antiphon.formatting.english.times import read_meridiem
 from antiphon.formatting.english.words import DETERMINERS, MONTHS, SCALES, ZEROS
 from antiphon.formatting.scanner import Cursor, Rewrite
+from antiphon.formatting.tokens import Token
 from antiphon.tts.normalization.verbalize import verbalize
 
 LANGUAGES = ("en", *other_languages.CONVENTIONS)  # whose numbers can be read from words
@@ -36,6 +38,14 @@ def as_said(cursor: Cursor) -> Rewrite | None:
     return Rewrite(1, cursor[0].said, rescan=True) if cursor[0].change == "figure" else None
 
 
+def as_written(cursor: Cursor) -> Rewrite | None:
+    """Open a rewritten number to the rules again, as if the recognizer had written it so."""
+    if cursor[0].change not in ("figure", "spelled") or cursor.expected.is_code:
+        return None  # the code that was asked for is known to be whole
+    first, *rest = (Token.of(word, word) for word in cursor[0].to_words())
+    return Rewrite(1, [first._replace(apart=cursor[0].apart), *rest])
+
+
 def numeral(cursor: Cursor) -> Rewrite | None:
     """Write any number in plain digits, however small it is."""
     token = cursor[0]
@@ -56,6 +66,8 @@ def numeral(cursor: Cursor) -> Rewrite | None:
     if number.form == "ordinal":
         is_noun = token.key == "second" and cursor.previous in ("a", "1", "per")
         return None if is_noun else cursor.rewrite(number.end, ordinal(number.value))
+    if number.value >= 100 and read_meridiem(cursor, number.end):
+        return cursor.keep(number.end)  # "100 AM" would pass for 1:00 AM
     decimals, end = read_decimals(cursor, number.end)
     return cursor.rewrite(end, number.digits + decimals)
 

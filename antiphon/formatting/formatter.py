@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Generic, Self, TypeVar, cast
 
 from antiphon.asr.expectation import Expectation
@@ -13,7 +13,7 @@ from antiphon.asr.transcript import Word
 from antiphon.config.transcription import SpeechOptions, unsupported
 from antiphon.formatting import answers, edits, figures
 from antiphon.formatting.redaction import HIDDEN, Redactor, has_digits
-from antiphon.formatting.scanner import Scanner
+from antiphon.formatting.scanner import RewriteRule, Scanner
 from antiphon.formatting.tokens import SourceWord, Token, merged
 
 W = TypeVar("W", bound=SourceWord)
@@ -109,27 +109,34 @@ class WordFormatter(Generic[W]):
 
 
 def _scanners(options: SpeechOptions) -> list[Scanner]:
-    scanners, replacer = [], edits.replacer(options.replacements)
-    if options.remove_fillers:
-        scanners.append(Scanner(functools.partial(edits.omit, unwanted=edits.disfluency)))
+    scanners, replacer = list[Scanner](), edits.replacer(options.replacements)
+    fillers = [functools.partial(edits.omit, unwanted=edits.disfluency)] * options.remove_fillers
+    scanners += map(Scanner, fillers)
     if any(not each.target for each in options.replacements):
-        scanners.append(Scanner(functools.partial(edits.omit, unwanted=replacer.removal)))
+        removal = functools.partial(edits.omit, unwanted=replacer.removal)
+        scanners += map(Scanner, [removal, *fillers])  # a removal may leave a stutter
     if options.replace:
         scanners.append(Scanner(replacer.replace))
-    if options.numbers == "written" or options.redact:
-        rules = figures.address, answers.answer, figures.written
-        scanners.append(Scanner(*rules, hasty=figures.address))
-    if options.redact:
-        scanners.append(Scanner(Redactor(options.redact).redact))
-        if options.numbers != "written":
-            scanners.append(Scanner(figures.as_said))
-    if options.numbers == "spoken":
-        scanners.append(Scanner(figures.spelled))
-    if options.numerals:
-        scanners.append(Scanner(figures.numeral))
+    if first_reading := list(_number_scanners(options, answers.answer)):
+        # In their new form, neighbouring numbers may be one code, to be joined or hidden.
+        scanners += [*first_reading, Scanner(figures.as_written), *_number_scanners(options)]
     if options.replace and (options.numbers != "unchanged" or options.numerals):
         scanners.append(Scanner(replacer.replace))  # a phrase may be given with its figures
     return scanners
+
+
+def _number_scanners(options: SpeechOptions, *rules: RewriteRule) -> Iterator[Scanner]:
+    """Yield the scanners that write and hide numbers. Redaction needs figures, even unwanted."""
+    if options.numbers == "written" or options.redact:
+        yield Scanner(figures.address, *rules, figures.written, hasty=figures.address)
+    if options.redact:
+        yield Scanner(Redactor(options.redact).redact)
+        if options.numbers != "written":
+            yield Scanner(figures.as_said)
+    if options.numbers == "spoken":
+        yield Scanner(figures.spelled)
+    if options.numerals:
+        yield Scanner(figures.numeral)
 
 
 def _without_decode(word: SourceWord) -> SourceWord:

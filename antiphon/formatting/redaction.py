@@ -7,14 +7,12 @@ stayed in words, or which the recognizer has garbled, is hidden too.
 import re
 from collections.abc import Collection, Iterator
 
-from antiphon.formatting import figures, other_languages
+from antiphon.formatting import emails, figures, other_languages
 from antiphon.formatting.english import cues
-from antiphon.formatting.english.addresses import LEADS, PROVIDERS, SIGNS
 from antiphon.formatting.english.numbers import read_number
 from antiphon.formatting.english.words import (
     DASHES,
     FILLER,
-    FUNCTION_WORDS,
     MONTHS,
     SCALES,
     ZEROS,
@@ -55,13 +53,6 @@ _TIME = re.compile(r"\d\d?(:\d\d)? [ap]m|\d\d?:\d\d")
 _AFTER_TIME = ("am", "pm", "o'clock")
 _YEAR = re.compile(r"(19|20)\d\d")
 PLACEHOLDER = re.compile(r"\[[A-Z_]+\]")
-_AT = word_set("@ at arroba arobase chiocciola apenstaartje snabel-a ät")
-_DOTS = word_set("dot punkt punto point ponto punt punktum")
-_EMAIL_IS = re.compile(r"\be-?mail(?: address)?(?: is|'s)(?: u[hm])?$")
-_MAX_NAMES = 3  # words before the "at" that no sign joins
-_MAX_HOST = 6  # words, as in "first national bank of ohio dot com"
-_LEADS = LEADS - {"will"}  # which is also a name
-_NO_HOST = LEADS - word_set("my the of")
 
 
 class Redactor:
@@ -73,8 +64,8 @@ class Redactor:
             return None
         if cursor[0].language not in figures.LANGUAGES:
             return _sentence(cursor)
-        if "email_address" in self._kinds and (end := _email_end(cursor)):
-            return cursor.rewrite(end, "[EMAIL_ADDRESS]", "hidden")
+        if "email_address" in self._kinds and (end := emails.address_end(cursor)):
+            return cursor.rewrite(end, emails.HIDDEN_ADDRESS, "hidden")
         return self._number(cursor) if self._kinds != {"email_address"} else None
 
     def _number(self, cursor: Cursor) -> Rewrite | None:
@@ -213,57 +204,6 @@ def _continued(cursor: Cursor, end: int) -> str | None:
         if not (is_alone or token.key in _BRIDGES or FILLER.fullmatch(token.key)):
             break
     return None
-
-
-def _email_end(cursor: Cursor) -> int:
-    """Return the end of an address that begins at the cursor, written or in words, or 0."""
-    at = names = 0
-    is_announced = bool(_EMAIL_IS.search(cursor.context))
-    while (token := cursor[at]).key and token.key not in _AT and _may_be_name(cursor, at):
-        if "@" in token.key:
-            return at + 1
-        is_sign = token.key in SIGNS or token.key in _DOTS or has_digits(token)
-        names += len(token.key) > 1 and not (is_sign or _is_joined(cursor, at))
-        if names > _MAX_NAMES:
-            return at if is_announced else 0
-        at += 1
-        if token.has_stop and len(token.key) > 1 and cursor[at].key not in _AT:
-            break
-    end = _host_end(cursor, at + 1) if cursor[at].key in _AT else 0
-    if not at:  # a pause has parted the host from the name
-        return end if cursor[0].apart or _continues_address(cursor) else 0
-    return end or (at if is_announced else 0)
-
-
-def _may_be_name(cursor: Cursor, at: int) -> bool:
-    key = cursor[at].key
-    if key not in _LEADS or _is_joined(cursor, at):
-        return True
-    return key not in FUNCTION_WORDS and cursor[at + 1].key in _AT  # as in "contact at"
-
-
-def _is_joined(cursor: Cursor, at: int) -> bool:
-    """Whether the token is a spelt letter, or follows a sign."""
-    if at and (cursor[at - 1].key in SIGNS or cursor[at - 1].key in _DOTS):
-        return cursor[at].key not in _AT
-    return len(cursor[at].key) == 1 and len(cursor[at - 1 if at else 1].key) == 1
-
-
-def _continues_address(cursor: Cursor) -> bool:
-    return bool(cursor.history) and cursor.history[-1].core == "[EMAIL_ADDRESS]"
-
-
-def _host_end(cursor: Cursor, start: int) -> int:
-    end = 0
-    for at in range(start, start + _MAX_HOST):
-        key = cursor[at].key
-        if key in PROVIDERS or re.search(r"\w\.[a-z]{2,}$", key) or cursor[at + 1].key in _DOTS:
-            end = at + 1
-        if end or not key or key in _NO_HOST or (at >= start + _MAX_NAMES and cursor[at].trail):
-            break
-    while end and cursor[end].key in _DOTS and cursor[end + 1].key:
-        end += 2
-    return end
 
 
 def _sentence(cursor: Cursor) -> Rewrite:

@@ -105,6 +105,11 @@ It's will at gmail dot com. > It's [EMAIL_ADDRESS].
 It's contact at my company dot com. > It's [EMAIL_ADDRESS].
 It's ann @ gmail.com. > It's [EMAIL_ADDRESS].
 Look at me at 5 PM, on example.com.
+Email is ann may lee junior. | Two. > Email is [EMAIL_ADDRESS]. [EMAIL_ADDRESS].
+Stop at the next point.
+It's ann at aol, that's A N N, thanks. > It's [EMAIL_ADDRESS], that's [EMAIL_ADDRESS], thanks.
+The address is Elm, my email is ann at aol. > The address is Elm, my email is [EMAIL_ADDRESS].
+Send it to me, so I can see it at example.com.
 """,
 }
 
@@ -112,6 +117,31 @@ Look at me at 5 PM, on example.com.
 @pytest.mark.parametrize("kind", REDACTED)
 def test_each_kind_is_hidden_however_it_was_heard(kind):
     assert mistakes(REDACTED[kind], redact=kind) == []
+
+
+NAMES = """
+john michael smith junior
+Mary Jane van der Berg the third
+john a smith
+john michael dot smith underscore junior nineteen ninety
+it dot support dot team
+john the builder and sons
+J as in John, M as in Mary, smith
+j o h n michael s m i t h junior
+john, um, michael, capital S, smith, all one word
+John Michael. Dot. Smith
+I T desk north west
+""".strip().splitlines()
+ANNOUNCED_NAMES = ["born to run", "John. Michael. Smith", "john smith, that's S M I T H"]
+
+
+@pytest.mark.parametrize("numbers", ["written", "unchanged"])
+@pytest.mark.parametrize("host", ["gmail dot com", "blue sky dot net", "example.org"])
+def test_no_part_of_a_long_name_in_an_address_is_left(host, numbers):
+    said = [("So it was", name) for name in NAMES]
+    said += [("My address is", name) for name in NAMES + ANNOUNCED_NAMES]
+    table = "\n".join(f"{lead} {name} at {host}. > {lead} [EMAIL_ADDRESS]." for lead, name in said)
+    assert mistakes(table, redact="email_address", numbers=numbers) == []
 
 
 def test_redaction_needs_no_figures_and_leaves_the_other_words():

@@ -63,6 +63,10 @@ What time? Four forty five. > What time? 4:45.
 Ten. Forty five, AM. > 10:45 AM.
 Nine, ten PM or five o'clock PM. > Nine, 10 PM or 5 PM.
 Twelve PM. > 12 PM.
+I bought it at seven eleven.
+We went to the seven eleven this morning, and to a nine eleven memorial on Monday.
+At seven eleven p m, or nine eleven sharp. > At 7:11 PM, or 9:11 sharp.
+The time is seven eleven. > The time is 7:11.
 """,
     "dates": """
 Born on july twelfth nineteen seventy six. > Born on July 12, 1976.

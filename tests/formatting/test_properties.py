@@ -1,7 +1,7 @@
 import itertools
 import re
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from antiphon.asr.live.events import Final, Partial, StreamConfig
@@ -31,6 +31,15 @@ OPTIONS = st.builds(
 
 
 @given(TEXTS, OPTIONS)
+@example("hundred AM, oh oh", SpeechOptions(numerals=True))
+@example("phone hundred oh 555", SpeechOptions(numerals=True))
+@example("42 dollars dollars, $5 zero cents", SpeechOptions())
+@example("zero hundred five. B hundred twelve six. A dash B K", SpeechOptions())
+@example("555 seven nineteen six dash hundred nineteen", SpeechOptions())
+@example("555. five may nineteen", SpeechOptions(redact="numbers"))
+@example("$5 1984", SpeechOptions(numbers="spoken", redact="pci"))
+@example("A A 7", SpeechOptions(numbers="spoken", remove_fillers=True))
+@example("a gmail A", SpeechOptions(remove_fillers=True, replace="gmail="))
 def test_a_second_pass_changes_nothing(text, options):
     once = format_words(timed(text), options)
     assert text_of(format_words(once, options)) == text_of(once)

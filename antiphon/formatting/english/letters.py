@@ -141,7 +141,7 @@ def _is_code(cursor: Cursor, groups: list[DigitGroup], letters: str) -> bool:
         return False
     if len(letters) > 2:
         is_chunk = len(groups[0].digits) > 2 and len(numbers) == 1
-        is_pronoun = cursor[numbers[0].start].key == "one"  # as in "the BBC one"
+        is_pronoun = is_chunk and cursor[numbers[0].start].key == "one"  # as in "the BBC one"
         return not (is_chunk and (is_pronoun or may_be_counted(cursor, groups[-1].end)))
     if letters == "BC" and groups[0].form != "letters":
         return False

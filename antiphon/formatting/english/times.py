@@ -18,7 +18,9 @@ from antiphon.formatting.tokens import Token, word_set
 _WRITTEN = re.compile(r"(1[0-2]|0?[1-9])(?:[:.]?([0-5][0-9]))?(?:([ap])\.?m)?")
 _MERIDIEM = re.compile(r"([ap])\.?m")
 _BEFORE = word_set("by until till til before after around about from for between")
-_AFTER = WEEKDAYS | word_set("today tomorrow tonight yesterday sharp o'clock")
+_AFTER = WEEKDAYS | word_set("today tomorrow tonight yesterday")
+_ALSO_NAMES = ("7:11", "9:11")
+_TIME_IS = re.compile(r"\btime(?: is(?: it| now)?)?$")
 _PARTS_OF_DAY = word_set("morning afternoon evening night")
 _TOPIC = re.compile(
     r"\b(?:time|appointment|meeting|hours|open\w*|clos\w+|schedul\w+"
@@ -98,12 +100,14 @@ def _read_clock(cursor: Cursor, at: int) -> tuple[str, int] | None:
 def _is_time(cursor: Cursor, text: str, end: int) -> bool:
     """Whether a pair such as "four fifteen" is surely a time, and no price or code."""
     following = cursor.key(end)
-    if following in _AFTER or _names_part_of_day(cursor, end):
-        is_timed = cursor.previous == "at" or following in ("in", "at", "sharp", "o'clock")
-        return is_timed or not cues.may_be_price(cursor)
     until = following in ("to", "until", "till") and _read_clock(cursor, end + 1)
-    if until and read_meridiem(cursor, until[1]):
+    if following in ("sharp", "o'clock") or (until and read_meridiem(cursor, until[1])):
         return True
+    if text in _ALSO_NAMES:  # "at" and "today" go with a shop or an event as well
+        return bool(_TIME_IS.search(cursor.context))
+    if following in _AFTER or _names_part_of_day(cursor, end):
+        is_timed = cursor.previous == "at" or following in ("in", "at")
+        return is_timed or not cues.may_be_price(cursor)
     if read_joined(cursor, end) or is_street(cursor, end) or following in MEASURES:
         return False
     if is_plural(following) and not _TOPIC.search(cursor.context):
