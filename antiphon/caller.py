@@ -22,6 +22,7 @@ class UsageMeter:
 class Caller:
     tenant: str = ""  # callers of one tenant share cached prompts and stored responses
     usage: UsageMeter = field(default_factory=UsageMeter)
+    minter: str | None = None  # the tenant who made the caller's client secret
 
 
 class PerCaller:

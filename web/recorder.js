@@ -60,8 +60,9 @@ export class Recorder {
     options.onStart?.();
     this.session = new Session({
       open: (link) => {
-        const { type, include } = options.settings(); // these hold even if the rest is refused
-        const session = { type, include, audio: { input: { transcription: {} } } };
+        // These hold even if the rest is refused.
+        const { type, include, prompt, greeting } = options.settings();
+        const session = { type, include, prompt, greeting, audio: { input: { transcription: {} } } };
         return (options.isCall?.() ? openCall : openSocket)({ ...link, session });
       },
       onConnect: (from) => {

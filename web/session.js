@@ -137,6 +137,11 @@ export class Session {
     this.#close();
   }
 
+  /** Ends now, as the server has, with nothing left to transcribe. */
+  close() {
+    this.#close();
+  }
+
   get #silenceMs() {
     const awaits = !this.link || this.isStopping || this.behindMs > MARK_MS;
     return this.#microphone && awaits ? performance.now() - this.#answeredAt : 0;

@@ -15,6 +15,8 @@ from pydantic import BeforeValidator, Field
 from antiphon.agents.document import Keys, YamlDocument
 from antiphon.agents.mcp_servers import ListedTool, McpServer
 from antiphon.agents.phrases import Phrases
+from antiphon.config.flags import BOOLEANS
+from antiphon.config.transcription import REDACTIONS
 from antiphon.errors import RequestError
 
 FORMAT = 1
@@ -45,6 +47,10 @@ def _split(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
+def _split_list(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
 def _as_uri(value: Any) -> Any:
     number = re.sub(r"[ ().-]", "", str(value)).removeprefix("tel:")
     if re.fullmatch(r"\+?\d+", number):
@@ -54,6 +60,16 @@ def _as_uri(value: Any) -> Any:
     return value
 
 
+class RecordOptions(_Section):
+    audio: bool = False
+    redact: Annotated[tuple[Literal[REDACTIONS], ...], BeforeValidator(_split_list)] = ()  # type: ignore[valid-type]
+
+
+def _switched(value: Any) -> Any:
+    is_on = BOOLEANS.get(str(value).lower())
+    return value if is_on is None else {} if is_on else None
+
+
 class AgentOptions(_Section):
     """The fields at the top of a file that are not a session's."""
 
@@ -61,6 +77,7 @@ class AgentOptions(_Section):
     id: str = ""
     variables: dict[str, str] = {}
     phrases: dict[Literal[Phrases._fields], Annotated[str, BeforeValidator(_joined)]] = {}  # type: ignore[valid-type]
+    records: Annotated[RecordOptions | None, BeforeValidator(_switched)] = None
     tool_timeout_seconds: float = Field(default=30, gt=0, le=600)
     max_tool_calls: int = Field(default=10, ge=1, le=100)
 
@@ -99,6 +116,8 @@ class AgentFile:
         }
         if isinstance(format := settings.get("format"), int) and format > FORMAT:
             raise document.mistake(["format"], f"this version reads files up to format {FORMAT}")
+        if "records" in document.data and "records" not in settings:
+            raise document.mistake(["records"], "records must be true, false or a group of options")
         if "prompt" in settings:
             raise document.mistake(["prompt"], "an agent's prompt is called instructions")
         self.options: AgentOptions = self._take(AgentOptions, settings)

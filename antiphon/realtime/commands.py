@@ -1,7 +1,7 @@
 """The commands that a session gives its driver, and the progress of a reply that comes back."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -179,7 +179,21 @@ class SetTimer:
     seconds: float
 
 
-ToolCommand = ListTools | CallTool | Transfer | HangUp | SetTimer
+@dataclass(frozen=True, slots=True)
+class KeepRecord:
+    """Store what `build` returns, once the session and its last call have ended."""
+
+    build: Callable[[], Event]
+
+
+@dataclass(frozen=True, slots=True)
+class RecordSound:
+    audio: bytes
+    format: PcmFormat
+    played: bytes  # the reply meanwhile, as PCM at 16 kHz
+
+
+ToolCommand = ListTools | CallTool | Transfer | HangUp | SetTimer | KeepRecord | RecordSound
 
 
 class ToolsListed(NamedTuple):

@@ -39,6 +39,11 @@ _CLOSE_SECONDS = 5.0
 _POLL_SECONDS = 0.1  # between checks of whether a call has played enough to take more
 _MAX_JOINED = 2**15  # characters of frames that are fed as one
 _WARMING = "warming"  # the id of that job
+_OUTCOMES: dict[int | None, str] = {
+    None: "caller_left",
+    CloseCode.NORMAL_CLOSURE: "ended",
+    CloseCode.GOING_AWAY: "server_stopped",
+}
 
 
 class Driver:
@@ -69,6 +74,7 @@ class Driver:
         self._active_at = time.monotonic()
         self._stalled = False  # whether the client has stopped reading
         self._reason = ""  # for the close frame
+        self._outcome = _OUTCOMES[CloseCode.GOING_AWAY]  # for a record
         self._close_code: asyncio.Future[int | None] = asyncio.Future()  # None: the client left
 
     async def run(self, lost: asyncio.Future[Any] | None = None) -> None:
@@ -99,7 +105,7 @@ class Driver:
     async def _release(self, tasks: set[asyncio.Task[None]]) -> None:
         for task in tasks:
             task.cancel()
-        self._tools.close()
+        self._tools.close(self._outcome)
         self._meter.close()
         self._inbox.close()
         for buffer in self._inputs.values():
@@ -116,7 +122,7 @@ class Driver:
     def _end(self, code: int | None, why: Exception | None = None, reason: str = "") -> None:
         if not self._close_code.done():
             self._close_code.set_result(code)
-            self._reason = reason
+            self._reason, self._outcome = reason, _OUTCOMES.get(code, "failed")
             if why:
                 self._session.dialect.end(why)
             self._session.dialect.close()

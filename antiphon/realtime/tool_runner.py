@@ -1,10 +1,11 @@
-"""Carries out a session's tool commands."""
+"""Carries out a session's tool commands, and keeps its record."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from antiphon.agents.mcp_servers import McpConnection, McpServer, ToolResult, timed_out
+from antiphon.agents.records import RecordWriter
 from antiphon.errors import explained
 from antiphon.realtime import commands
 from antiphon.realtime.link import Link
@@ -33,7 +34,8 @@ class ToolRunner:
         self._own: dict[McpServer, McpConnection] = {}  # to the servers that the client has named
         self._waits: set[asyncio.Task[None]] = set()
         self._call: asyncio.Task[None] | None = None
-        self._closed = False
+        self._record: tuple[RecordWriter, Callable[[], commands.Event]] | None = None
+        self._closed, self._outcome = False, ""
 
     def run(self, command: commands.ToolCommand) -> None:
         match command:
@@ -48,22 +50,32 @@ class ToolRunner:
                 self._call = self._runtime.detach(self._finish(id, work, seconds))
             case commands.Transfer(id, uri, seconds):
                 work = self._transfer(uri)
-                self._call = self._runtime.detach(self._finish(id, work, seconds, "transfer"))
+                self._call = self._runtime.detach(self._finish(id, work, seconds, ends=True))
             case commands.HangUp():
+                self._outcome = "agent_hung_up"
                 self._end("hang_up")
+            case commands.KeepRecord(build) if store := self._runtime.store:
+                caller = self._runtime.caller
+                owner = caller.tenant if caller.minter is None else caller.minter
+                self._record = RecordWriter(store, owner), build
+            case commands.RecordSound(audio, format, played) if self._record:
+                self._record[0].add_sound(audio, format, played)
 
-    def close(self) -> None:
+    def close(self, outcome: str) -> None:
         """Free the session at once. What must outlast it goes on in the background."""
         self._closed = True
         for task in self._waits:
             task.cancel()
-        if self._own:
-            self._runtime.detach(self._wind_up())
+        if self._own or self._record:
+            self._runtime.detach(self._wind_up(outcome))
 
-    async def _wind_up(self) -> None:
+    async def _wind_up(self, outcome: str) -> None:
         if self._call:
             await asyncio.wait([self._call])
         await asyncio.gather(*(connection.close() for connection in self._own.values()))
+        if self._record:
+            writer, build = self._record
+            await writer.save(build() | {"outcome": self._outcome or outcome})
 
     def _wait(self, work: Coroutine[Any, Any, None]) -> None:
         self._waits.add(task := asyncio.create_task(work))
@@ -89,7 +101,7 @@ class ToolRunner:
         return ToolResult("The call was transferred.")
 
     async def _finish(
-        self, id: str, work: Awaitable[ToolResult], seconds: float, ending: str = ""
+        self, id: str, work: Awaitable[ToolResult], seconds: float, *, ends: bool = False
     ) -> None:
         try:
             async with asyncio.timeout(seconds):
@@ -99,8 +111,9 @@ class ToolRunner:
         except Exception as error:
             result = ToolResult(str(explained(error, "A tool call failed")), failed=True)
         self._report(id, result)
-        if ending and not result.failed:
-            self._end(ending)
+        if ends and not result.failed:
+            self._outcome = "transferred"
+            self._end("transfer")
 
     def _report(self, id: str, progress: commands.ToolProgress) -> None:
         self._session.dialect.on_tool_progress(id, progress)

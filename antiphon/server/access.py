@@ -119,6 +119,10 @@ class Access:
         keys, names = self._settings.api_keys, self._keys.values()
         return (keys and client_secrets.minter_name(keys, secret.decode(), names)) or ANONYMOUS
 
+    def _minting_tenant(self, secret: bytes) -> str:
+        keys, tenants = self._settings.api_keys, map(tenant_of, self._keys)
+        return (keys and client_secrets.minter_tenant(keys, secret.decode(), tenants)) or ""
+
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = path_of(scope)
         key = presented_key(HTTPConnection(scope)).encode()
@@ -135,6 +139,7 @@ class Access:
         is_own_tenant = not self._settings.single_tenant if names else brings_secret
         scope["tenant"] = tenant_of(key) if is_own_tenant else ""
         scope["key_name"] = names[0] if names else self._minter(key) if brings_secret else ANONYMOUS
+        scope["minter"] = self._minting_tenant(key) if brings_secret and not names else None
         unguarded = not (self._keys or self._settings.allow_anonymous or is_open)
         if unguarded and is_network_address((scope.get("server") or [""])[0]):
             # Under another ASGI server, only a request shows where that listens.

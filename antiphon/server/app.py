@@ -27,7 +27,15 @@ from antiphon.server.routes.chat import chat, completions, tokenize
 from antiphon.server.routes.controls import lora, trainer
 from antiphon.server.routes.disaggregated import tokens
 from antiphon.server.routes.pooling import pooling
-from antiphon.server.routes.realtime import agents, calls, listen, sessions, telephone, twilio
+from antiphon.server.routes.realtime import (
+    agents,
+    calls,
+    listen,
+    records,
+    sessions,
+    telephone,
+    twilio,
+)
 from antiphon.server.routes.responses import responses
 from antiphon.server.routes.system import console, monitoring, refused, sagemaker, status
 
@@ -37,6 +45,7 @@ ROUTE_FAMILIES = (
     openapi,
     sessions,
     agents,
+    records,
     calls,
     telephone,
     twilio,

@@ -65,7 +65,17 @@ def minter_fingerprint(api_keys: tuple[str, ...], secret: str) -> str:
 
 def minter_name(api_keys: tuple[str, ...], secret: str, names: Iterable[str]) -> str | None:
     """Return which of these `names` is that of the key that minted the secret."""
-    fingerprints = _fields(api_keys, secret)[-2:-1]
+    return _matching(api_keys, _fields(api_keys, secret)[-2:-1], names)
+
+
+def minter_tenant(api_keys: tuple[str, ...], secret: str, tenants: Iterable[str]) -> str | None:
+    """Return which of these `tenants` minted the secret."""
+    return _matching(api_keys, _fields(api_keys, secret)[-1:], tenants)
+
+
+def _matching(
+    api_keys: tuple[str, ...], fingerprints: list[str], names: Iterable[str]
+) -> str | None:
     return next((name for name in names if fingerprint(api_keys, name) in fingerprints), None)
 
 

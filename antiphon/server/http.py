@@ -39,7 +39,7 @@ def runtime_of(connection: HTTPConnection) -> Runtime:
     """Return the server's runtime, bound to this connection's caller."""
     scope, runtime = connection.scope, connection.app.state.runtime
     account = runtime.accounts[scope.get("key_name", ANONYMOUS)]
-    return runtime.for_caller(Caller(scope.get("tenant", ""), account))
+    return runtime.for_caller(Caller(scope.get("tenant", ""), account, scope.get("minter")))
 
 
 class JsonResponse(Response):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import yaml
@@ -28,6 +29,14 @@ TOOLS = [
     ListedTool("menu", "List the drinks.", {}, {"readOnlyHint": True}),
 ]
 DONE = ReplyEnded("stop", 1, 1)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
 
 
 def write_agent(folder, name="cafe", **fields):

@@ -5,14 +5,13 @@ import logging
 import socket
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 from antiphon.agents.mcp_servers import MAX_RESULT_CHARS
 from tests import fakes, support
-from tests.agents.support import BY_COMMAND, SHOP, connected, served, write_agent
+from tests.agents.support import BY_COMMAND, SHOP, connected, eventually, served, write_agent
 from tests.chat.scripted_server import calls, says
 from tests.realtime.wire import message, only
 
@@ -29,14 +28,6 @@ def obedient(body):
 def run(socket, name, **arguments):
     socket.ask(json.dumps([name, arguments]))
     return socket.reply()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def running(script, parent=None):

@@ -1,6 +1,7 @@
 // A spoken conversation. The user's turns are lines, as in captions.js. A reply has its `text`, and
 // if it was interrupted, `heard`: how many of those characters were played.
 
+import { offerAgents, promptOf, showAgent } from "../agents.js";
 import { Speaker } from "../audio.js";
 import { announce, delay, element, languageName } from "../dom.js";
 import { addExports } from "../exports.js";
@@ -15,6 +16,7 @@ const NO_VOICE =
   "This server has no voice, so replies are only written. " +
   "Install antiphon[voice] and start it with --voice to hear them.";
 const REMEMBERED_TURNS = 40; // told to a new connection, so that it goes on where the last one ended
+const GOODBYE_MS = 1000; // by which the loudspeaker may be behind the server's hang-up
 const CHARACTERS_PER_MS = 0.015; // to guess what was heard, until the server has said
 
 export const view = new View("talk", {
@@ -26,14 +28,15 @@ export const view = new View("talk", {
   onUndo: startOver,
   onEscape: () => (reply ? interruptReply() : recorder.stop()),
 });
-const { instructions, interrupt, transport, voice } = view.parts;
+const { agent, instructions, interrupt, transport, variables, voice } = view.parts;
 
 let speaker = null;
-// Until it has been played or cut: its `id`, `turn` and `itemId`; `since` when it is awaited, and
-// `soundAt`; and whether it `isWritten`, `isShort`, `isOnTheLine` of a call, or `isForeign` to the
-// present connection.
+// Until it has been played or cut: its responses' `ids`, its `turn`, and its `itemId`, whose text
+// begins at `offset`; `since` when it is awaited, and `soundAt`; the last response whose sound is
+// `onTheLine` of a call; and whether it `isWritten`, `isShort`, or `isForeign` to this connection.
 let reply = null;
 let isAnswerOwed = false; // to the last turn, whatever becomes of the connection
+let hasHungUp = false; // the agent
 let lastCut = null; // the reply of which the server will say how much was heard
 
 const recorder = new Recorder(view, {
@@ -42,12 +45,8 @@ const recorder = new Recorder(view, {
   isCall: () => transport.value === "webrtc",
   settings: () => ({
     type: "realtime",
-    instructions: instructions.value,
     include: ["antiphon.captions"],
-    audio: {
-      input: { transcription: hintsOf(view.parts) },
-      output: { voice: voice.value || null },
-    },
+    ...(agent.value ? agentSettings() : ownSettings()),
   }),
   activity() {
     if (reply?.isWritten && !isPlaying()) endReply({ status: "done" });
@@ -55,7 +54,7 @@ const recorder = new Recorder(view, {
   },
   onStart() {
     speaker = new Speaker();
-    isAnswerOwed = false;
+    isAnswerOwed = hasHungUp = false;
   },
   onConnect() {
     const { session, captions } = recorder;
@@ -72,12 +71,15 @@ const recorder = new Recorder(view, {
   },
   onEvent(event) {
     const id = event.response_id ?? event.response?.id;
-    if (!id || id === reply?.id || event.type === "response.created") handlers[event.type]?.(event);
+    if (!id || reply?.ids.includes(id) || event.type === "response.created")
+      handlers[event.type]?.(event);
   },
   onStop: interruptReply,
   onEnd() {
     cutReply();
-    speaker.close();
+    const ended = speaker;
+    if (hasHungUp) setTimeout(() => ended.close(), GOODBYE_MS);
+    else ended.close();
   },
 });
 
@@ -91,21 +93,33 @@ const handlers = {
   },
   "response.created"({ response: { id } }) {
     if (recorder.session.isStopping) return recorder.session.send({ type: "response.cancel" });
+    if (agent.value && reply?.isWritten && !reply.isForeign && isPlaying()) {
+      reply.ids.push(id); // the agent goes on after a tool
+      reply.isWritten = false;
+      return;
+    }
     cutReply();
     const turn = view.work.add({ role: "assistant", status: "open", text: "" });
-    reply = { id, turn, since: recorder.captions.endedAt };
+    const isGreeting = !view.work.entries.some(saidIn) && agent.value;
+    const since = isGreeting ? performance.now() : recorder.captions.endedAt;
+    reply = { ids: [id], turn, offset: 0, since };
     interrupt.disabled = false;
   },
   "response.output_text.delta": write,
-  "response.output_audio_transcript.delta": write,
+  "response.output_audio_transcript.delta"(event) {
+    if (recorder.session.link?.isCall) reply.onTheLine = event.response_id;
+    write(event);
+  },
   "response.output_audio.delta"({ item_id, delta }) {
     sound(performance.now() + speaker.play(delta, (reply.itemId = item_id)));
   },
-  "output_audio_buffer.started"() {
-    reply.isOnTheLine = true;
+  "output_audio_buffer.started"({ response_id }) {
+    reply.onTheLine ??= response_id;
     sound(performance.now());
   },
-  "output_audio_buffer.stopped": () => (reply.isOnTheLine = false),
+  "output_audio_buffer.stopped"({ response_id }) {
+    if (reply.onTheLine === response_id) reply.onTheLine = null;
+  },
   "response.output_text.done": ({ text }) => announce(text),
   "response.done"({ response: { status, status_details } }) {
     reply.isWritten = true;
@@ -116,20 +130,42 @@ const handlers = {
   },
   "conversation.item.retrieved"({ item }) {
     if (item.id === lastCut.itemId)
-      view.work.update(lastCut.turn, { heard: item.content[0].transcript.length });
+      view.work.update(lastCut.turn, { heard: lastCut.offset + item.content[0].transcript.length });
+  },
+  "conversation.item.done"({ item }) {
+    if (item.server_label !== "antiphon" || item.name !== "hang_up" || item.error) return;
+    hasHungUp = true;
+    if (reply) endReply({ status: "done" });
+    recorder.session.close();
   },
 };
+
+function ownSettings() {
+  const audio = {
+    input: { transcription: hintsOf(view.parts) },
+    output: { voice: voice.value || null },
+  };
+  return { instructions: instructions.value, audio };
+}
+
+/** A conversation that goes on is not greeted again. */
+function agentSettings() {
+  const goesOn = view.work.entries.some(saidIn);
+  return { prompt: promptOf(view.parts), ...(goesOn && { greeting: "" }) };
+}
 
 export async function offer({ speech, chat, voice: voices }) {
   const lack = !speech ? modelIsOff("speech") : !chat ? modelIsOff("chat") : null;
   view.limit(lack ?? INSECURE ?? (voices ? null : NO_VOICE));
   recorder.available = !lack;
   offerHearing(view, speech ?? []);
-  await offerVoices(view, voices ?? []);
+  await Promise.all([offerVoices(view, voices ?? []), offerAgents(view)]);
 }
 
 function write({ item_id, delta }) {
   const { turn, since } = reply;
+  if (turn.text && item_id !== reply.itemId)
+    [reply.offset, delta] = [turn.text.length + 1, ` ${delta}`];
   [reply.itemId, isAnswerOwed] = [item_id, false];
   view.work.update(turn, {
     text: turn.text + delta,
@@ -144,7 +180,7 @@ function sound(at) {
 }
 
 function isPlaying() {
-  return speaker.playing || (reply.isOnTheLine && !reply.isForeign);
+  return speaker.playing || (reply.onTheLine && !reply.isForeign);
 }
 
 function interruptReply() {
@@ -159,11 +195,11 @@ function interruptReply() {
 function cutReply() {
   if (!reply) return;
   if (reply.isWritten && !isPlaying()) return endReply({ status: "done" });
-  const { turn, itemId: item_id, soundAt, isOnTheLine, isForeign } = reply;
+  const { turn, itemId: item_id, soundAt, onTheLine, isForeign } = reply;
   if (!soundAt) return endReply({ status: "cut" });
   speaker.stop();
-  const audio_end_ms = isOnTheLine ? performance.now() - soundAt : speaker.heardMs(item_id);
-  if (!isOnTheLine && !isForeign) {
+  const audio_end_ms = onTheLine ? performance.now() - soundAt : speaker.heardMs(item_id);
+  if (!onTheLine && !isForeign) {
     recorder.session.send({
       type: "conversation.item.truncate",
       item_id,
@@ -227,7 +263,11 @@ function draw(turn) {
 
 view.followEnd();
 interrupt.onclick = interruptReply;
-transport.onchange = startOver;
+transport.onchange = variables.onchange = startOver;
+agent.onchange = () => {
+  showAgent(view);
+  startOver();
+};
 addExports(view, () => "conversation", {
   txt: () =>
     view.work.entries

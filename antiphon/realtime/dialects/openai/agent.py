@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from antiphon.agents.mcp_servers import McpServer
 from antiphon.agents.phrases import phrases_for
 from antiphon.asr.expectation import NO_EXPECTATION, Expectation, expected_after
 from antiphon.asr.live.interruption import is_backchannel
@@ -49,7 +48,6 @@ class Agent:
         self.playback = Playback()
         self.stated: Expectation | None = None  # by the client, for the next turn
         self.tools = ToolCalls(out, conversation, self.playback)
-        self.language: str | None = None  # in which the user last spoke
         self._has_played = has_played
         self._out = out
         self._conversation = conversation
@@ -83,6 +81,11 @@ class Agent:
         said = (item.text[-_MAX_LAST_SAID:] for item in items if item.role == "assistant")
         last, before = next(said, ""), next(said, "")
         return expected_after(self.playback.sentences if self.speaking else last, before)
+
+    @property
+    def setups(self) -> list[Setup]:
+        """The settings of the session and of its responses, if it has any use for tools."""
+        return [self.setup, *(each.setup for each in self._responses)] * self.setup.converses
 
     # What the client asks for
 
@@ -206,6 +209,8 @@ class Agent:
         if isinstance(progress, Spoken):
             self._audible = response
             self.playback.play(progress)
+            if self.playback.recording and (voice := response.setup.voice):
+                self.playback.recording.play(progress.audio, voice.format)
             if self.setup.cancels_echo and (voice := response.setup.voice):
                 self.playback.reference.play(progress.audio, voice.format)
         response.advance(progress)
@@ -245,16 +250,11 @@ class Agent:
         vad = self.setup.vad
         return self.setup.converses and vad is not None and vad.create_response
 
-    @property
-    def unlisted(self) -> list[McpServer]:
-        """The servers whose tools the session or one of its responses still has to learn."""
-        setups = self.setup, *(response.setup for response in self._responses)
-        return [server for each in setups if each.converses for server in each.toolset.unlisted]
-
     def _take_turn(self) -> None:
         setup, tools = self.setup, self.tools
         if tools.busy:
-            phrases = phrases_for(setup.stream_config.language or self.language)
+            heard = (p.language for i in reversed(self._conversation.items) for p in i.parts)
+            phrases = phrases_for(setup.stream_config.language or next(filter(None, heard), None))
             words, is_question = tools.advance(
                 phrases._replace(**setup.options.phrases),
                 has_played=self._has_played(),
@@ -294,8 +294,9 @@ class Agent:
             return
         # Whatever is said over a question may be its answer.
         elif response.status != "cancelled" and not self.expected.asked:
-            complete = response.status != "in_progress" or bool(response.script)
-            unsaid = response.script.removeprefix(response.spoken)
+            has_ended = response.status != "in_progress"
+            complete = has_ended or bool(response.script)
+            unsaid = "" if has_ended else response.script.removeprefix(response.spoken)
             rest = Resumption(response.spoken + unsaid, self.playback.unplayed + unsaid, complete)
             self._interrupted = Interrupted(response, rest, response.items[0])
 

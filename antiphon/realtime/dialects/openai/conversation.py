@@ -1,7 +1,7 @@
 """The items of a conversation, and the chat messages that they make."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,11 @@ class ItemPart:
     text: str | None = ""  # None while it is being transcribed
     clauses: list[tuple[str, float]] = field(default_factory=list)  # as spoken, with seconds
     played: float | None = None  # seconds, once the client has said where playback stopped
+    language: str | None = None  # in which it was spoken
+
+    @property
+    def seconds(self) -> float:
+        return sum(seconds for _, seconds in self.clauses)
 
     @property
     def words(self) -> str | None:
@@ -98,6 +103,7 @@ class ItemHistory:
         self._max_chars = max_chars
         self.id = new_id("conv")
         self.items: list[Item] = []
+        self.log: Callable[[Item], None] = lambda _: None  # is given each new item
 
     @property
     def last_id(self) -> str:
@@ -113,6 +119,7 @@ class ItemHistory:
 
     def insert(self, item: Item, after: str | None = None) -> None:
         """Insert `after` the item with this id, at the head for "root", or else at the tail."""
+        self.log(item)
         ids = ["root", *(known.id for known in self.items)]
         self.items.insert(ids.index(after) if after in ids else len(self.items), item)
         excess = sum(known.size for known in self.items) - self._max_chars

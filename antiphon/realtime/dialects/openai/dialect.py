@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from antiphon.agents.mcp_servers import McpServer, ToolResult
+from antiphon.agents.mcp_servers import ToolResult
 from antiphon.asr.live import events as live
+from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
@@ -17,10 +19,11 @@ from antiphon.realtime.commands import (
     Commit,
     Event,
     Feed,
-    ListTools,
+    KeepRecord,
     Outputs,
     PcmFormat,
     Progress,
+    RecordSound,
     ToolProgress,
     ToolsListed,
     Transcribe,
@@ -29,9 +32,11 @@ from antiphon.realtime.commands import (
 from antiphon.realtime.dialect import Dialect
 from antiphon.realtime.dialects.openai import schema
 from antiphon.realtime.dialects.openai.agent import Agent
+from antiphon.realtime.dialects.openai.call_log import CallLog
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.reference import EchoReference
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.tool_lists import ToolLists
 from antiphon.realtime.dialects.openai.transcripts import InputTranscript
 from antiphon.realtime.dialects.shapes import decode_audio
 from antiphon.runtime.waiting import ModelStatus
@@ -48,6 +53,7 @@ _DISTINCTIVE = (
 _INTERRUPT = re.compile(
     r'"type"\s*:\s*"(response\.cancel|conversation\.item\.truncate|output_audio_buffer\.clear)"'
 )
+_MAX_RECORDED_GAP = 60.0  # seconds
 _SHORT_FRAME = 1024  # characters
 SILENCE = "(The user has not said anything for a while.)"
 
@@ -59,7 +65,9 @@ class OpenAIDialect(Dialect):
         self._args = args
         self._conversation = ItemHistory(out, args.max_conversation_chars)
         self.agent = Agent(out, self._conversation, setup, lambda: self.has_played)
-        self._listing: dict[McpServer, Item] = {}  # the servers that are being asked for tools
+        self.call_id: str | None = None
+        self._lists = ToolLists(out, self._conversation)
+        self._log: CallLog | None = None
         self._has_greeted = self._is_closed = False
         self._utterances: defaultdict[int, InputTranscript] = defaultdict(InputTranscript)
         self._clips: dict[str, InputTranscript] = {}  # audio that came inside an item
@@ -101,12 +109,30 @@ class OpenAIDialect(Dialect):
         return not self.agent.playback.playing
 
     def on_open(self) -> None:
+        self._keep_record()
         self._greet()
         self._start_pending()
 
     def close(self) -> None:
         self._is_closed = True
         self.agent.tools.close()
+        if self._log:
+            self._log.close()
+
+    def _keep_record(self) -> None:
+        if self._log:
+            self._log.follow(self._setup)
+        elif records := self._setup.options.records:
+            self._log = log = CallLog(self._setup, self.agent.playback)
+            self._conversation.log = log.add
+            self.agent.playback.recording = EchoReference() if records.audio else None
+            ids = {"session_id": self._id, "call_id": self.call_id}
+            self._out.tool_commands.append(KeepRecord(lambda: ids | log.record()))
+
+    def _record_sound(self, audio: bytes, format: PcmFormat) -> None:
+        if recording := self.agent.playback.recording:
+            played = recording.advance(format.seconds(audio))
+            self._out.tool_commands.append(RecordSound(audio, format, played))
 
     def _greet(self) -> None:
         greeting = (self._setup.settings.greeting or "").strip()
@@ -118,14 +144,7 @@ class OpenAIDialect(Dialect):
 
     def _start_pending(self) -> None:
         self.agent.start_pending()
-        for server in self.agent.unlisted:
-            if server not in self._listing:
-                item = Item(type="mcp_list_tools", details={"server_label": server.label})
-                self._listing[server], item.details["tools"] = item, []
-                self._conversation.insert(item)
-                self._conversation.announce("added", item)
-                self._out.emit("mcp_list_tools.in_progress", item_id=item.id)
-                self._out.tool_commands.append(ListTools(item.id, server))
+        self._lists.ask(self.agent.setups)
 
     def refuse(self, error: Exception, event: Event) -> None:
         self._out.emit_error(error, event)
@@ -166,6 +185,7 @@ class OpenAIDialect(Dialect):
         seconds = format.seconds(audio)
         played = playback.reference.advance(seconds) if self._setup.cancels_echo else None
         self._out.asr_commands.append(Feed(audio, format, config, played))
+        self._record_sound(audio, format)
         self._input_seconds += seconds
         self._quiet_seconds = self._quiet_seconds + seconds if self.agent.waiting else 0.0
         playback.advance(seconds)
@@ -185,6 +205,7 @@ class OpenAIDialect(Dialect):
         if setup.cancels_echo != self._setup.cancels_echo:
             self.agent.playback.reference = EchoReference()
         self.agent.setup = setup
+        self._keep_record()
         if not setup.vad:
             self.agent.speech_ended(answer=False)
         self._out.emit("session.updated", session=setup.describe(self._id))
@@ -358,7 +379,9 @@ class OpenAIDialect(Dialect):
             case live.Committed(number, start, end, by_sentence):
                 utterance = self._utterances[number]
                 utterance.seconds = end - start
-                self._add_audio(Item(id=utterance.item_id, role="user", parts=[utterance.part]))
+                item = Item(id=utterance.item_id, role="user", parts=[utterance.part])
+                item.started = time.time() - utterance.seconds
+                self._add_audio(item)
                 self.agent.speech_ended(answer=self._commit is None)
                 self._commit = self._commit if by_sentence else None
             case live.NothingToCommit():
@@ -374,7 +397,6 @@ class OpenAIDialect(Dialect):
             case live.Final(number) | live.Failed(number):
                 self._utterances[number].report(event, self._setup, self._out)
                 del self._utterances[number]
-                self.agent.language = getattr(event, "language", None) or self.agent.language
         self.agent.start_pending()
 
     def on_clip_result(self, id: str, outcome: live.Final | live.Failed) -> None:
@@ -388,30 +410,16 @@ class OpenAIDialect(Dialect):
 
     def on_tool_progress(self, id: str, progress: ToolProgress) -> None:
         if isinstance(progress, ToolsListed):
-            self._on_listed(progress)
+            self._lists.take(progress, self._setup)
+            with contextlib.suppress(RequestError):  # so that recognition expects the tools' words
+                self.agent.setup = self._setup.updated({})
+            self.agent.warm()
         elif isinstance(progress, ToolResult):
             self.agent.tools.on_result(progress)
         else:
             self.agent.tools.on_timer(id)
         if not self._is_closed:
             self._start_pending()
-
-    def _on_listed(self, listed: ToolsListed) -> None:
-        (server, tools), item = listed, self._listing.pop(listed.server)
-        self._setup.listings[server] = tools
-        with contextlib.suppress(RequestError):  # recognition expects the tools' words
-            self.agent.setup = self._setup.updated({})
-        toolset = self._setup.toolset
-        offered = [tool.listed for tool in toolset.tools_of(server)]
-        item.details["tools"] = [tool._asdict() for tool in offered]
-        if tools is None:
-            item.role = "system"
-            item.placeholder = f"The tools of {server.label} cannot be reached, so they do nothing."
-        self._out.emit(
-            f"mcp_list_tools.{'failed' if tools is None else 'completed'}", item_id=item.id
-        )
-        self._conversation.announce("done", item)
-        self.agent.warm()
 
     def on_caught_up(self) -> None:
         if self.agent.tools.running:  # it may wait for words to be played
@@ -420,6 +428,9 @@ class OpenAIDialect(Dialect):
     def on_input_gap(self, seconds: float) -> None:
         self.agent.playback.advance(seconds)
         self.agent.playback.reference.skip(seconds)
+        if self.agent.playback.recording:
+            samples = round(min(seconds, _MAX_RECORDED_GAP) * SAMPLE_RATE)
+            self._record_sound(bytes(2 * samples), PcmFormat(SAMPLE_RATE))
 
     def end(self, why: Exception) -> None:
         message = describe(why)[1]["message"]

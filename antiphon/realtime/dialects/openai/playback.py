@@ -17,6 +17,7 @@ class Playback:
 
     def __init__(self) -> None:
         self.reference = EchoReference()  # fed only in a session that cancels echo
+        self.recording: EchoReference | None = None  # the same sound, for a record
         self._now = 0.0
         self._sounds: deque[tuple[float, float, float]] = deque(maxlen=_SOUNDS)  # start, end, RMS
         self._clauses: deque[tuple[float, str]] = deque(maxlen=_SOUNDS)  # each with its start
@@ -66,6 +67,8 @@ class Playback:
 
     def stop(self) -> None:
         self.reference.stop()
+        if self.recording:
+            self.recording.stop()
         if self.playing:
             fading = self._now, self._now, self.level
             self._sounds.clear()

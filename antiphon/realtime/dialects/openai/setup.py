@@ -88,6 +88,13 @@ class Setup:
         is_vad_default = "turn_detection" not in audio.model_fields_set
         self.vad = None if is_vad_default and self._client_commits else audio.turn_detection
         self.stream_config, self.voice = self._stream_config(), self._voice()
+        if (
+            (kept := self.options.records)
+            and kept.audio
+            and (kept.redact or self.stream_config.redact)
+        ):
+            message = "Sound cannot be redacted, so redact does not go with a record's audio."
+            raise RequestError(message, code="unsupported_value", param="redact")
 
     @classmethod
     def initial(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
@@ -98,6 +105,11 @@ class Setup:
         chosen = self.chosen
         if isinstance(update, dict) and "prompt" in update:
             prompt, update = parse(PromptChoice, update).prompt, _beside_prompt(update)
+            if self.agent and self.options.records and (not prompt or prompt.id != self.agent.id):
+                message = (
+                    f"The agent {self.agent.id!r} keeps a record, so it stays for the session."
+                )
+                raise RequestError(message, code="invalid_value", param="prompt.id")
             if prompt != self.settings.prompt:
                 own = _DEFAULTS | self.without_agent | {"prompt": None}
                 chosen = merge(own, _from_agent(self.capabilities, prompt))

@@ -151,8 +151,7 @@ class ToolCalls:
         if not self.question or self.question.status != "completed" or self._question_was_cut:
             return False
         part = self.question.items[0].parts[0]
-        length = sum(seconds for _, seconds in part.clauses)
-        return part.played is None or length - part.played <= _TAIL_SECONDS
+        return part.played is None or part.seconds - part.played <= _TAIL_SECONDS
 
     def _decide(
         self,
@@ -206,6 +205,8 @@ class ToolCalls:
         setup, item, commands = call.response.setup, call.item, self._out.tool_commands
         item.started, seconds = time.time(), setup.options.tool_timeout_seconds
         call.emit("in_progress")
+        if not call.response.conversation:
+            self._conversation.log(item)
         if call.tool.server is not BUILT_IN:
             name, arguments = call.tool.listed.name, call.arguments or {}
             variables = setup.variables

@@ -33,6 +33,7 @@ class InputTranscript:
         """Emit the client's events. Captions show what was said, even if the rest is translated."""
         if isinstance(event, Final | Failed):
             self.part.text = event.text if isinstance(event, Final) else ""
+            self.part.language = event.language if isinstance(event, Final) else None
         if not self.shown:
             return
         said = event.event if isinstance(event, SourceText) else event

@@ -8,7 +8,9 @@ from typing import Any
 
 from antiphon.agents.file import BUILT_IN, AgentFile
 from antiphon.agents.mcp_servers import McpConnection
+from antiphon.agents.phrases import PHRASES, Phrases
 from antiphon.config.settings import Settings
+from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
 from antiphon.realtime.dialects.openai.schema import SessionSettings
 from antiphon.realtime.dialects.openai.setup import Setup
@@ -26,6 +28,8 @@ def read_agents(settings: Settings) -> dict[str, AgentFile]:
         agent = AgentFile(Path(path))
         with agent.document.checking():
             SessionSettings.model_validate(agent.settings, extra="forbid")
+        if agent.options.records and not settings.storage.data_dir:
+            raise agent.document.mistake(["records"], "records need --data-dir")
         if (other := agents.setdefault(agent.id, agent)) is not agent:
             raise agent.document.mistake(["id"], f"{other.document.path} has the id {agent.id} too")
     return agents
@@ -37,7 +41,13 @@ def adopt_agents(runtime: Runtime, agents: dict[str, AgentFile]) -> None:
     for agent in agents.values():
         prompt = {"id": agent.id, "variables": dict.fromkeys(agent.variables, "")}
         with agent.document.checking():
-            Setup.initial(Capabilities(runtime), {"prompt": prompt})
+            language = Setup.initial(
+                Capabilities(runtime), {"prompt": prompt}
+            ).stream_config.language
+            lacking = set(Phrases._fields) - {"courtesies", *agent.options.phrases}
+            if agent.servers and language and language not in PHRASES and lacking:
+                message = f"in this language, tools need phrases for {', '.join(sorted(lacking))}"
+                raise RequestError(message, param="language")
 
 
 @contextlib.asynccontextmanager

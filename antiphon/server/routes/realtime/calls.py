@@ -60,6 +60,7 @@ class OpenCall:
         self._dialect = CallDialect(
             out, new_id("sess"), setup, args, line.input, line.clear, pauses=line.is_telephone
         )
+        self._dialect.call_id = id
         out.events += self.greeting().events
         self.link, line.take = CallLink(line, args), self._take
         self._driver = Driver(self.link, Session(out, [], self._dialect), runtime)
