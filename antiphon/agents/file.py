@@ -215,6 +215,9 @@ class AgentFile:
                 secrets.append(os.environ[name].strip())
             return _FROM_ENVIRONMENT.sub(lambda found: os.environ[found[1]].strip(), text)
 
+        for name in ("allowed_tools", "require_approval"):
+            if name in tool and tool[name] is None:  # it would let every tool run unasked
+                raise refuse(f"{name} needs a value", name)
         if label in (*self.servers, BUILT_IN.label):
             raise refuse(f"the label {label} is taken", "server_label")
         if bool(own.command) == bool(own.server_url):

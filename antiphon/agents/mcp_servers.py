@@ -6,6 +6,7 @@ import importlib
 import json
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import AsyncIterator
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 MAX_RESULT_CHARS = 8000
 _MAX_TOOLS = 128
 _MIN_SECRET = 6  # characters; a shorter value, such as a port, would be found in any text
+_CREDENTIAL = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)  # in a header's name
 _ANSWER_SECONDS = 60.0  # for a start, and for a list of tools
 _REFRESH_SECONDS = 60.0  # between lists, which also show that the server still answers
 _RESTART_SECONDS = 1.0
@@ -44,7 +46,8 @@ class McpServer:
     secrets: tuple[str, ...] = field(default=(), compare=False)
 
     def without_secrets(self, text: str) -> str:
-        secrets = {self.url, *self.secrets, *(value for _, value in self.headers)}
+        keys = (text.rpartition(" ")[2] for name, text in self.headers if _CREDENTIAL.search(name))
+        secrets = {self.url, *self.secrets, *keys}
         for secret in sorted(secrets, key=len, reverse=True):
             for spelling in (secret, json.dumps(secret)[1:-1]) * (len(secret) >= _MIN_SECRET):
                 text = text.replace(spelling, "[SECRET]")

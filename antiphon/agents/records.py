@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
 import numpy as np
+import pydantic_core
 
 from antiphon.asr.transcript import Word
 from antiphon.audio import pcm
@@ -138,7 +139,7 @@ def _mapped(
         return [_mapped(each, change, language, key) for each in value]
     if isinstance(value, str) and value.startswith(("{", "[")):
         with contextlib.suppress(ValueError):
-            inner = json.loads(value)
+            inner = pydantic_core.from_json(value)  # which bounds the depth
             return json.dumps(_mapped(inner, change, language, key), ensure_ascii=False)
     if value is None or isinstance(value, bool):
         return value

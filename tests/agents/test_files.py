@@ -79,6 +79,7 @@ def read(folder, *texts):
         (f"{MCP}    server_url: example.org\n", 4, "http://"),
         (f"{MCP}    server_url: {URL}\n    env: {{A: b}}\n", 5, "env does not go with"),
         (f"{MCP}    server_url: {URL}\n    authorization: ${{UNSET_KEY}}\n", 5, "UNSET_KEY is not"),
+        (f"{MCP}    command: python\n    require_approval:\n", 5, "needs a value"),
         (f"{MCP}    command: python\n    require_aproval: always\n", 5, "no such setting"),
         (f"{MCP}    command: python\n    require_approval: maybe\n", 5, "'always' or 'never'"),
     ],

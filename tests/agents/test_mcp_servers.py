@@ -99,7 +99,7 @@ def test_a_url_serves_an_agent_and_a_client_that_may_name_it(
         with connected(http, prompt={"id": "slip"}) as socket:
             socket.until("mcp_list_tools.failed")
         with connected(http, **CAFE) as socket:
-            assert " [SECRET] " in run(socket, "tell")
+            assert " Bearer [SECRET] " in run(socket, "tell")
         assert shop_url not in str(socket.seen) and TOKEN not in str(socket.seen) + caplog.text
         with connected(http, prompt={"id": "hasty"}) as socket:
             assert "No answer came within 0.2 s" in run(

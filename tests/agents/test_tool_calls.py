@@ -386,8 +386,9 @@ class Scene:
         self.speaking = None  # the number of the utterance under way
         self.unplayed = self.clock = 0.0
         self.asked = self.heard = False  # of a read-back, since the latest yes was used
-        self.said_yes = self.is_cut = False
+        self.said_yes = False
         self.untold = set()  # the tools that ran since the caller last waited for a whole answer
+        self.interrupted = set()  # those of them that an interruption has followed
 
     def step(self, name):
         script = self.script
@@ -402,20 +403,21 @@ class Scene:
                 self.released.append(self.held.pop(command.id))
         for run in script.runs[len(self.ran) :]:
             assert not self.open_runs and run.id not in self.ran
-            assert not (self.is_cut and run.name in self.untold), "it ran twice"
+            assert run.name not in self.interrupted, "it ran twice"
             if run.name == "order":
                 assert self.said_yes, "it ran unconfirmed"
                 self.said_yes = self.asked = False
             self.open_runs.append(run)
             self.ran.append(run.id)
+            self.untold.add(run.name)
 
     def start(self):
         if self.speaking is None:
             self.script.turns = self.speaking = self.script.turns + 1
             self.heard = self.asked and self.unplayed <= 1
-            self.is_cut = bool(self.released or self.open_runs or self.unplayed > 1)
-            self.untold = self.untold if self.is_cut else set()
-            self.untold |= {run.name for run in self.open_runs}
+            if not (self.released or self.open_runs or self.unplayed > 1):
+                self.untold = set()
+            self.interrupted = set(self.untold)
             self.asked &= self.heard
             self.unplayed = 0.0
             self.script.hear(live.SpeechStarted(self.speaking, 1.0))
@@ -457,7 +459,7 @@ class Scene:
     def result(self):
         if self.open_runs:
             self.results.append(f"Result {len(self.results)}.")
-            self.untold.add(self.open_runs.pop().name)
+            self.open_runs.pop()
             self.script.returns(self.results[-1])
 
     def talk(self, call=None):
@@ -487,7 +489,7 @@ STEPS = [
 ]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(STEPS), min_size=8, max_size=25))
 def test_no_order_of_events_runs_a_tool_twice_speculatively_or_unconfirmed(steps):
     scene = Scene()

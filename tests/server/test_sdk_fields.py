@@ -101,14 +101,25 @@ AUDIT = {
     "session.audio.output.format": (schema.AudioFormat, ""),
     "session.audio.output.voice": ELSEWHERE,
     "session.reasoning": (schema.SessionReasoning, ""),
-    "session.tool_choice": (schema.NamedTool, ""),
-    "session.tools": (schema.SessionTool, ""),
+    "session.tool_choice": (schema.NamedTool, "", schema.NamedServer.model_fields),
+    "session.prompt": (schema.StoredPrompt, ""),
+    "session.prompt.variables": ELSEWHERE,  # a part that is not text is refused
+    "session.tools": (
+        schema.SessionTool,
+        "defer_loading",
+        schema.McpTool.model_fields,
+        schema.McpTool.unsupported,
+    ),
+    "session.tools.allowed_tools": (schema.ToolFilter, ""),
+    "session.tools.require_approval": (schema.ApprovalFilter, ""),
+    "session.tools.require_approval.always": (schema.ToolFilter, ""),
+    "session.tools.require_approval.never": (schema.ToolFilter, ""),
     "session.truncation": (schema.Retention, ""),
     "session.truncation.token_limits": (schema.TokenLimits, ""),
     "response": (schema.ResponseOptions, "", schema.SessionSettings.model_fields),
     **{
         f"response.{part}": ELSEWHERE
-        for part in ("audio", "input", "reasoning", "tool_choice", "tools")
+        for part in ("audio", "input", "prompt", "reasoning", "tool_choice", "tools")
     },
     "item": (schema.NewItem, "object status"),
     "item.content": (schema.Content, "detail image_url"),  # those are of images, which are refused
@@ -135,6 +146,7 @@ TYPES = """audio/pcm audio/pcma audio/pcmu auto function function_call function_
     input_audio input_text item_reference json_object json_schema message output_audio output_text
     realtime reasoning reasoning_text refusal retention_ratio semantic_vad server_vad summary_text
     text transcription near_field far_field""".split()  # noqa: SIM905
+SESSION_TYPES = [*TYPES, "mcp", "mcp_approval_response"]
 
 
 def literals(hint):
@@ -152,7 +164,8 @@ def unaccounted(hint, path):
     fields = typing_extensions.get_type_hints(hint)
     types = literals(fields.pop("type", None))
     lacks_its_audio = types == {"input_audio"} and "input_audio" not in fields  # and is refused
-    if (types and types.isdisjoint(TYPES)) or lacks_its_audio or AUDIT.get(path, 0) is ELSEWHERE:
+    known = SESSION_TYPES if path.startswith(("session", "item")) else TYPES
+    if (types and types.isdisjoint(known)) or lacks_its_audio or AUDIT.get(path, 0) is ELSEWHERE:
         return set()
     if path not in AUDIT:
         return {path}

@@ -147,8 +147,6 @@ class Agent:
     def stop(self, response: Response, reason: str) -> None:
         self._responses.remove(response)
         response.cancel(reason)
-        if response.conversation:
-            self.tools.on_interruption(under_way=True, stops=False)
         self.tools.take(response)
         if response.reply_id:
             self._out.reply_commands.append(Drop(response.reply_id))
@@ -209,10 +207,10 @@ class Agent:
         if isinstance(progress, Spoken):
             self._audible = response
             self.playback.play(progress)
-            if self.playback.recording and (voice := response.setup.voice):
-                self.playback.recording.play(progress.audio, voice.format)
-            if self.setup.cancels_echo and (voice := response.setup.voice):
-                self.playback.reference.play(progress.audio, voice.format)
+            reference = self.playback.reference if self.setup.cancels_echo else None
+            for copy in filter(None, [reference, self.playback.recording]):
+                if voice := response.setup.voice:
+                    copy.play(progress.audio, voice.format)
         response.advance(progress)
         if response.status != "in_progress":
             self._responses.remove(response)

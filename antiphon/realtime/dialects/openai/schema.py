@@ -162,6 +162,7 @@ class ApprovalFilter(Shape):
 class McpTool(Shape):
     unsupported: ClassVar = {
         **dict.fromkeys(["connector_id", "tunnel_id"], "use server_url"),
+        "allowed_callers": "the model calls each tool directly",
         "command": "only an agent's file can name one",
     }
 

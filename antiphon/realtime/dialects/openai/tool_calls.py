@@ -63,7 +63,7 @@ class ToolCalls:
         turn = next((item for item in items if item.role in ("user", "system")), None)
         if self._was_cut:
             self._guarded = list(self._untold)
-        elif turn is not self._turn:
+        elif turn is not self._turn and not self.results_due:
             self._untold, self._guarded = [], []
         if turn is not self._turn:
             self._turn, self.count = turn, 0
@@ -72,6 +72,7 @@ class ToolCalls:
     def take(self, response: Response) -> None:
         """Take the calls of a response that has ended."""
         options, awaits = response.setup.options, False
+        self._was_cut |= bool(response.conversation) and response.status != "completed"
         for call in response.calls:
             self.count += 1
             earlier = next((each for each in self._guarded if each.is_same(call)), None)
@@ -150,8 +151,8 @@ class ToolCalls:
     def _was_heard(self) -> bool:
         if not self.question or self.question.status != "completed" or self._question_was_cut:
             return False
-        part = self.question.items[0].parts[0]
-        return part.played is None or part.seconds - part.played <= _TAIL_SECONDS
+        parts = (part for item in self.question.items for part in item.parts)
+        return any(p.played is None or p.seconds - p.played <= _TAIL_SECONDS for p in parts)
 
     def _decide(
         self,
@@ -175,10 +176,10 @@ class ToolCalls:
             self.results_due |= tell and call.goes_on
 
     def _leave(self, call: ServerCall, phrases: Phrases, *, has_played: bool) -> str:
-        hangs_up = call.tool.listed.name == HANG_UP
-        if not self._has_said_goodbye:
+        goodbye = phrases.goodbye if call.tool.listed.name == HANG_UP else phrases.transfer
+        if goodbye and not self._has_said_goodbye:
             self._has_said_goodbye = True
-            return phrases.goodbye if hangs_up else phrases.transfer
+            return goodbye
         if has_played or self._is_late:
             self._leaving = None
             self._queue.append(call)

@@ -52,10 +52,14 @@ class Toolset:
 
     @property
     def functions(self) -> list[SessionTool]:
-        return self._own + [
-            SessionTool(name=name, description=listed.description, parameters=listed.input_schema)
-            for name, (_, listed, *_) in self.by_name.items()
-        ]
+        functions = list(self._own)
+        for name, (server, listed, *_) in self.by_name.items():
+            texts = self.servers[server].server_description, listed.description
+            about = " ".join(filter(None, texts)) or None
+            functions.append(
+                SessionTool(name=name, description=about, parameters=listed.input_schema)
+            )
+        return functions
 
     @property
     def by_name(self) -> dict[str, ServerTool]:
