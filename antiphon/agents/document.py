@@ -34,7 +34,8 @@ class YamlDocument:
             mark = error.context_mark if is_late else error.problem_mark
             self.lines[()] = mark.line + 1 if mark else 1
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            raise self.mistake((), f"this is not YAML ({cause})") from None
+            advice = "Use plain spaces, and quote any text that has a colon."
+            raise self.mistake((), f"this is not YAML ({cause}). {advice}") from None
         except yaml.reader.ReaderError as error:
             self.lines[()] += path.read_bytes()[: error.position].count(b"\n")
             raise self.mistake((), "this is not text in UTF-8") from None
