@@ -21,7 +21,8 @@ MAX_RESULT_CHARS = 8000
 _MAX_TOOLS = 128
 _MIN_SECRET = 6  # characters; a shorter value, such as a port, would be found in any text
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)  # in a header's name
-_ANSWER_SECONDS = 60.0  # for a start, and for a list of tools
+_START_SECONDS = 120.0  # a command such as npx may have to download its program
+_ANSWER_SECONDS = 60.0  # for a list of tools
 _REFRESH_SECONDS = 60.0  # between lists, which also show that the server still answers
 _RESTART_SECONDS = 1.0
 _TIMED_OUT, _CLOSED = -32001, -32000  # the codes that the SDK gives these failures
@@ -153,7 +154,7 @@ class McpConnection:
 
         worked, self._lost = False, asyncio.Event()
         try:
-            with anyio.fail_after(_ANSWER_SECONDS) as self._scope:
+            with anyio.fail_after(_START_SECONDS) as self._scope:
                 async with Client(self._transport(), cache=None) as client:
                     while not self._lost.is_set():
                         self._tools = await self._list(client)
@@ -166,7 +167,8 @@ class McpConnection:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            self._log(logging.ERROR, f"it cannot be used: {str(error) or type(error).__name__}")
+            cause = "it does not answer" if isinstance(error, TimeoutError) else str(error)
+            self._log(logging.ERROR, f"it cannot be used: {cause or type(error).__name__}")
         self._on_lost()
         return worked
 

@@ -1,5 +1,6 @@
 """Real MCP servers behind the whole application, with a scripted chat model."""
 
+import asyncio
 import json
 import logging
 import socket
@@ -9,7 +10,8 @@ import sys
 import psutil
 import pytest
 
-from antiphon.agents.mcp_servers import MAX_RESULT_CHARS
+from antiphon.agents import mcp_servers
+from antiphon.agents.mcp_servers import MAX_RESULT_CHARS, McpConnection, McpServer
 from tests import fakes, support
 from tests.agents.support import BY_COMMAND, SHOP, connected, eventually, served, write_agent
 from tests.chat.scripted_server import calls, says
@@ -115,6 +117,23 @@ def test_a_url_serves_an_agent_and_a_client_that_may_name_it(
         eventually(lambda: http.app.state.runtime.admission.idle)
         refusal = http.post("/v1/realtime/client_secrets", json={"session": {"tools": [own]}})
         assert "not encrypted" in refusal.json()["error"]["message"]
+
+
+@pytest.mark.slow
+async def test_a_process_that_stops_answering_is_replaced(monkeypatch):
+    connection = McpConnection(McpServer(label="shop", command=(sys.executable, str(SHOP))))
+    monkeypatch.setattr(mcp_servers, "_REFRESH_SECONDS", 0.5)
+    monkeypatch.setattr(mcp_servers, "_ANSWER_SECONDS", 2.0)
+    try:
+        assert await connection.list_tools()
+        [frozen] = running(SHOP)
+        frozen.suspend()
+        monkeypatch.undo()
+        await asyncio.to_thread(eventually, lambda: not frozen.is_running())
+        assert (await connection.call("order", {"drink": "tea"}, {})).text == "Order 1: tea"
+    finally:
+        await connection.close()
+    assert not running(SHOP)
 
 
 def test_the_example_takes_a_spoken_order_and_hangs_up():

@@ -225,6 +225,23 @@ def test_a_yes_from_before_the_question_does_not_count():
     assert not script.runs and script.words.startswith("Order, with")
 
 
+def test_a_yes_counts_only_for_the_calls_that_were_read_back():
+    script = read_back()
+    script.append(3.0)
+    script.send("response.create", response={"input": [message("A tea")]})
+    script.calls(("order", {"drink": "tea"}))
+    script.says("Yes")
+    assert not script.runs and "latte" in script.words and "tea" in script.words
+
+
+def test_a_yes_in_the_language_of_the_question_counts_whatever_language_was_heard():
+    script = read_back()
+    script.append(3.0)
+    turn = live.SpeechStarted(9, 1.0), live.Committed(9, 1.0, 2.0)
+    script.hear(*turn, live.Final(9, words("Yes."), "nl"))
+    assert len(script.runs) == 1
+
+
 def test_what_follows_an_unconfirmed_call_does_not_run_ahead_of_it():
     script = read_back(CAREFUL, LATTE, ("stamp", {}), ("hang_up", {}))
     script.append(9.0)

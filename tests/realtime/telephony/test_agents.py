@@ -39,13 +39,14 @@ def office(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("agents")
     front = {"instructions": "From {{caller}} to {{called}}.", "greeting": "Fox.", "tools": TOOLS}
+    flags = *SIP_FLAGS, "--data-dir", folder / "data"
     files = (
-        write_agent(folder, "front", **front),
+        write_agent(folder, "front", **front, records=True),
         write_agent(folder, "shop", instructions="{{town}}"),
     )
     with scripted_server() as brain:
         brain.script = script
-        with fakes.serve("--chat-url", brain.url, *SIP_FLAGS, "--agent", *files) as running:
+        with fakes.serve("--chat-url", brain.url, *flags, "--agent", *files) as running:
             yield running
             assert "Traceback" not in running.log
 
@@ -72,6 +73,8 @@ async def test_the_agent_transfers_a_call_on_either_line(office):
         assert (await call.until_asked("REFER")).get_header("refer-to") == "<tel:+15550100>"
         call.request("NOTIFY", "SIP/2.0 200 OK\r\n", Event="refer")
         await call.until_asked("BYE")
+    records = f"{office.url}/v1/realtime/records?call_id={call.id}"
+    await eventually(lambda: '"outcome":"transferred"' in httpx.get(records).text)
     async with carrier.streaming(await carrier.ring(office)) as call:
         for digit in "2#":
             await call.send("dtmf", digit=digit)

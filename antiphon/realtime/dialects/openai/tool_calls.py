@@ -33,6 +33,7 @@ class ToolCalls:
         self._queue: deque[ServerCall] = deque()  # the first is running
         self._awaiting: dict[str, ServerCall] = {}  # by the id of the request for approval
         self._judged: set[Item] = set()  # the answers to read-backs so far
+        self._asked_in: Phrases | None = None  # a short answer's own language is often misheard
         self._question_was_cut = self._is_closed = False
         self._leaving: ServerCall | None = None  # a built-in call that waits for the goodbye
         self._has_said_goodbye = False
@@ -87,13 +88,11 @@ class ToolCalls:
             elif earlier:
                 self._refuse(call, _REPEATED + str(earlier.item.result))
             elif call.tool.approver:
-                call.item.result, awaits = _AWAITED, True
+                call.item.result, awaits, self.question = _AWAITED, True, None
                 self._awaiting[call.item.id] = call
                 call.announce_done()
             elif awaits or (call.tool.server is BUILT_IN and len(response.calls) > 1):
-                self._refuse(
-                    call, "Not run. Call it again once the other calls have their results."
-                )
+                self._refuse(call, "Not run. Call it again once the other calls have results.")
             else:
                 self._enqueue(call)
         for old in list(self._awaiting.values())[: -options.max_tool_calls]:
@@ -137,13 +136,14 @@ class ToolCalls:
         later = items[items.index(first) :] if first in items else None
         answers = [i for i in later or () if i.role == "user" and i not in self._judged]
         self._judged.update(answers)
-        agreeing = [each for each in answers if is_yes(each.text, phrases)]
+        known = {phrases, self._asked_in or phrases}
+        agreeing = [i for i in answers if any(is_yes(i.text, each) for each in known)]
         objects = any(each not in agreeing and not is_backchannel(each.text) for each in answers)
         if objects or later is None or (agreeing and self._was_heard):
             for call in calls:
                 self._decide(call, approve=not objects and later is not None)
         elif not self.question or any(each.text or self._question_was_cut for each in answers):
-            self._question_was_cut = False
+            self._asked_in, self._question_was_cut = phrases, False
             return " ".join([*map(_read_back, calls), phrases.confirm])
         return ""
 
@@ -285,6 +285,5 @@ def _read_back(call: ServerCall) -> str:
     values = {k: v.get("default") for k, v in fields.items() if isinstance(v, dict)} | arguments
     named = VARIABLE.findall(template)
     rest = spoken({name: value for name, value in arguments.items() if name not in named})
-    return VARIABLE.sub(lambda found: spoken(values.get(found[1])), template) + f" {rest}." * bool(
-        rest
-    )
+    sentence = VARIABLE.sub(lambda found: spoken(values.get(found[1])), template)
+    return f"{sentence} {rest}." if rest else sentence
