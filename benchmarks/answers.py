@@ -22,6 +22,7 @@ import soundfile
 import soxr
 from text_to_num import alpha2digit
 
+from antiphon.asr.cutting import runs
 from antiphon.asr.expectation import expected_after
 from antiphon.asr.live import events
 from antiphon.asr.live.events import StreamConfig, TurnDetection
@@ -37,6 +38,7 @@ ZIP, PHONE = "What is your ZIP code?", "What is your phone number?"
 SPELL, ACCOUNT = "Could you spell the reference?", "What is your account number?"
 # The range of the pauses within a group of digits and between two groups, in seconds.
 PACES = {"fluent": ((0.05, 0.2), (0.4, 0.9)), "slow": ((0.5, 1.1), (1.2, 2.4))}
+_STEP = SAMPLE_RATE // 100
 
 
 class Case(NamedTuple):
@@ -74,6 +76,18 @@ def spelt() -> Iterator[Case]:
             yield Case(ACCOUNT if code.isdecimal() else SPELL, line["channels"][0], code)
 
 
+def slowed(case: Case) -> Case:
+    """Lengthen each pause of a recording by 0.8 s, as if the speaker took care."""
+    frames = case.samples[: len(case.samples) // _STEP * _STEP].reshape(-1, _STEP)
+    levels = frames.std(axis=1)
+    quiet = runs(levels < 2.5 * np.percentile(levels, 10))
+    quiet = [(first, last) for first, last in quiet if first and last < len(levels)]
+    cuts = [(first + last) // 2 * _STEP for first, last in quiet if last - first >= 12]
+    *pieces, rest = np.split(case.samples, cuts)
+    parts = (each for piece in pieces for each in (piece, silence(0.8)))
+    return case._replace(samples=np.concatenate([*parts, rest]))
+
+
 def called() -> Iterator[Case]:
     """The telephone number and the ZIP codes of the bank's callers, with their own pauses."""
     calls = {line["path"][:4]: line["channels"][CALLER] for line in manifest("calls")}
@@ -89,6 +103,7 @@ def sets_of(count: int) -> dict[str, list[Case]]:
     return {
         **{f"Digits, {pace}": list(strung(pace, count)) for pace in PACES},
         "Letters and numbers": list(spelt()),
+        "Letters, slow": [slowed(case) for case in spelt() if case.question == SPELL][::2],
         "Callers": list(called()),
     }
 

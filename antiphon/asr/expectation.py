@@ -81,7 +81,7 @@ _POLAR = re.compile(
     rf"{_CLAUSE}(is|are|was|were|do|does|did|has|have|shall|should|would|will|can|could|may)\b"
 )
 _YES_OR_NO = re.compile(  # whatever else the question holds
-    r"\byes\W* or \W*no\b|\bconfirm (that|if|whether|.*\d{3})|\bsay \W?yes\b"
+    r"\byes\W* or \W*no\b|\bconfirm (that|if|whether|.*\d{3})|\bsay \W?yes\b|did you say"
     rf"|(, | that )(right|correct|ok|okay)\?|{_CLAUSE}(do you want me|would you like me|shall i)\b"
 )
 _REFERS_BACK = re.compile(r"\b(repeat|spell) (that|it)\b|\b(say (that|it)|try|come) again")

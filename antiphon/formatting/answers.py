@@ -4,6 +4,7 @@ The other rules must guess whether words are a code. Here that is known, so "to"
 and "are" among letters is R. Words that are no code are left to those rules.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -78,7 +79,9 @@ def _read_code(cursor: Cursor) -> list[Symbol]:
     if not run or not _opens_code(cursor, run):
         return []
     end = run[-1].end
-    if cursor.key(end) in MEASURES or (run[-1].text.isdecimal() and read_meridiem(cursor, end)):
+    numbers = list(itertools.takewhile(lambda symbol: symbol.text.isdecimal(), run))
+    is_time = numbers and (found := read_meridiem(cursor, numbers[-1].end)) and found[1] >= end
+    if is_time or cursor.key(end) in MEASURES:
         return []
     is_alone = cursor.opens_sentence and not cursor[end].key and "?" not in cursor[end - 1].trail
     if any(symbol.sure for symbol in run):

@@ -69,6 +69,8 @@ NSVHT. | Six forty nine. > NSVHT649.
 S Y F nine six O one. > SYF9601.
 See, for, X, dash, two. > C4X-2.
 My ID is B 4. > My ID is B4.
+It was at eight fifteen AM. > It was at 8:15 AM.
+Eight A M X. > 8AMX.
 """,
 }
 

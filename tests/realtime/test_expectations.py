@@ -76,7 +76,7 @@ def http():
 
 @pytest.fixture(autouse=True)
 def vocabulary(monkeypatch):
-    monkeypatch.setattr(fakes, "WORDS", ["zero", "two", "tree", "seven", "for", "dog", "yes", "b"])
+    monkeypatch.setattr(fakes, "WORDS", ["zero", "two", "tree", "seven", "for", "dog", "is", "b"])
 
 
 def asking(text):
@@ -114,6 +114,11 @@ SLOW = "seven", 1.4, "zero", 2.5, "zero", 0.8, "for", 1.4, "tree", 4.5  # it end
 def test_a_slow_code_is_one_turn_that_ends_with_its_last_digit(http, vad, wait):
     texts, ends = turns(http, asking("What is your ZIP code?"), SLOW, vad=vad)
     assert (texts, ends) == (["70043"], [pytest.approx(7.8 + wait, abs=0.07)])
+
+
+def test_a_code_may_follow_its_lead_in_after_a_pause(http):
+    texts, _ = turns(http, asking("What is your account number?"), ("is", 1.2, "two zero", 2.5))
+    assert texts == ["is 20"]
 
 
 def test_another_answer_is_not_held_and_an_unfinished_code_not_for_ever(http):

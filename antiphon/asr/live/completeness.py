@@ -68,21 +68,23 @@ _DIGITS = {
 }
 
 
-def answer_pause(text: str, code: str, expected: Expectation, turns: TurnDetection) -> float | None:
-    """Return the seconds of silence that end a code, or None if the text is not about to be one.
+def answer_pause(text: str, code: str, expected: Expectation, turns: TurnDetection) -> float:
+    """Return the seconds of silence for which a code may yet go on, or begin.
 
     `code` is as much of the expected one as the text ends in.
     """
     if not code:
-        return _OPEN_CODE_PAUSE if _BEFORE_CODE.search(text) else None
+        return _OPEN_CODE_PAUSE if _BEFORE_CODE.search(text) else 0.0
     if expected.is_whole(code):
         return 0.0
     is_short = len(code) < max(expected.lengths, default=0) and not code.startswith("+")
     return (turns.max_silence or _SHORT_CODE_PAUSE) if is_short else _OPEN_CODE_PAUSE
 
 
-def is_yes_or_no(text: str) -> bool:
-    return bool(_YES_OR_NO.fullmatch(text)) and _has_stop(text) and not _trails_off(text)
+def is_bare_yes(text: str) -> bool:
+    """Return whether the text only agrees. A "no" often leads on to a reason or a correction."""
+    agrees = _YES_OR_NO.fullmatch(text) and not re.search(r"\b(no|nope|oh\W*$)", text.lower())
+    return bool(agrees) and _has_stop(text) and not _trails_off(text)
 
 
 def silence_share(

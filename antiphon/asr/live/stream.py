@@ -19,7 +19,7 @@ from antiphon.asr.live.buffer import AudioBuffer, samples_in
 from antiphon.asr.live.completeness import (
     answer_pause,
     ends_with_whole_number,
-    is_yes_or_no,
+    is_bare_yes,
     silence_share,
 )
 from antiphon.asr.live.echo import EchoGate
@@ -43,8 +43,8 @@ from antiphon.errors import AntiphonError
 _MIN_PADDING, _MAX_PADDING = samples_in(0.2), samples_in(2.0)  # of silence before a window's speech
 # The pause that ends an interjection, and one within which it may still be going on.
 _AFTER_INTERJECTION, _STILL_SOUNDING = samples_in(0.22), samples_in(0.1)
-_AFTER_ANSWER = 0.3  # seconds that end a whole code, or a yes or no, with semantic turn detection
-_SOUNDS_OVER = 0.5  # the turn model's probability that a yes or no needs for that
+_AFTER_ANSWER = 0.3  # seconds that end a whole code, or a bare yes, with semantic turn detection
+_SOUNDS_OVER = 0.5  # the turn model's probability that a yes needs for that
 
 
 class StreamState:
@@ -324,9 +324,13 @@ class StreamState:
         if expected.is_code and formatter:
             if is_semantic or expected.serial or formatter.joins_numbers:
                 words = yield from self._paused_words()
-                pause = answer_pause(text_of(words), formatter.code_at_end(words), expected, turns)
-                return None if pause is None else self._endpointer.has_paused(pause)
-        elif self._turn_job and is_yes_or_no(text_of((yield from self._paused_words()))):
+                code = formatter.code_at_end(words)
+                if not self._endpointer.has_paused(
+                    answer_pause(text_of(words), code, expected, turns)
+                ):
+                    return False
+                return True if code else None
+        elif self._turn_job and is_bare_yes(text_of((yield from self._paused_words()))):
             return (yield from self._turn_job.result()) > _SOUNDS_OVER or None
         return None
 

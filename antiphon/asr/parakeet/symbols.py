@@ -1,7 +1,8 @@
 """Mends the words of a code that was asked for, such as "Full" for four or "Nimn" for N I M N.
 
 The search is biased towards digits and letters only if a stray word stands among them, and only
-such a word can be replaced. So an answer that is no code stays as it was heard.
+such a word can be replaced. So an answer that is no code stays as it was heard. A lone word of low
+confidence is treated alike where yes or no was asked for.
 """
 
 import re
@@ -10,12 +11,16 @@ from collections.abc import Sequence
 from antiphon.asr.cutting import FRAME_SECONDS, Stretch
 from antiphon.asr.expectation import Answer
 from antiphon.asr.parakeet.tasks import Term
-from antiphon.asr.parakeet.terms import scored_as
+from antiphon.asr.parakeet.terms import SURE, scored_as
 from antiphon.asr.symbols import DIGIT_NAMES, DIGIT_SOUNDS, DIGIT_WORDS, LETTER_SOUNDS, LETTERS
 from antiphon.asr.transcript import Word, Words, confidence, diff, normalize, normalize_each
 
 _DIGITS = tuple(Term(name, 1.5) for name in DIGIT_NAMES)
-_TERMS = {"digits": _DIGITS, "spelling": (*_DIGITS, *(Term(letter, 1.0) for letter in LETTERS))}
+_TERMS = {
+    "digits": _DIGITS,
+    "spelling": (*_DIGITS, *(Term(letter, 1.0) for letter in LETTERS)),
+    "yes_no": tuple(Term(word, 1.0) for word in ("yes", "yeah", "no", "okay", "right")),
+}
 _HOMOPHONES = {*DIGIT_SOUNDS, *DIGIT_WORDS, *LETTER_SOUNDS}
 _MIN_STEP = 0.19  # seconds from one symbol to the next; the sounds of a word follow more quickly
 _TWO_SYMBOLS = 0.55  # seconds of voice that they take at least
@@ -24,9 +29,9 @@ _FEW_WORDS = 2  # which may all be misheard
 _BEFORE_EXAMPLE = "in", "for", "like"  # as in "B as in boy"
 # What people say around a code or in its place, and a bias could turn into a symbol.
 _ASIDES = re.compile(
-    r"oh|u[hm]|er|ah|hm+|mm+|yes|yeah|yep|no|nope|not|none|okay|ok|sure|sorry|wait|what|why|hey|hi"
+    r"oh|u[hm]|er|ah|hm+|mm+|yes|yeah|yep|right|no|nope|not|none|okay|ok|sure|sorry|wait|what|why|hey|hi"
     r"|bye|fine|so|well|and|or|then|is|its?|thats?|the|my|me|as|in|for|like|too?|you|are|be|see"
-    r"|dash|double|triple|ten"
+    r"|of|by|at|on|if|an|am|we|he|do|go|up|us|dash|double|triple|ten"
 )
 
 
@@ -58,15 +63,16 @@ def without_next_symbol(words: Words, stretch: Stretch, answer: Answer) -> Words
         return words
     first, last = voiced[-1]
     silent_from = voiced[-2][1] * FRAME_SECONDS if voiced[1:] else 0.0
-    is_shared = (last - first) * FRAME_SECONDS < _TWO_SYMBOLS and (
-        words[-2].start or 0
-    ) >= silent_from
+    is_brief = (last - first) * FRAME_SECONDS < _TWO_SYMBOLS
+    is_shared = is_brief and (words[-2].start or 0) >= silent_from
     is_guess = is_shared and confidence(words[-1:]) < _HEARD
     return words[:-1] if is_guess and all(_is_symbol(w, answer) for w in words[-2:]) else words
 
 
 def _strays(words: Words, answer: Answer) -> set[int]:
     """Return the places of the words that are no symbols, and are few or stand beside one."""
+    if answer == "yes_no" and (len(words) > 1 or confidence(words) > SURE):
+        return set()  # a yes may confirm a deed, so it must not be made of a clear word
     keys, sure = normalize_each(words), [_is_symbol(word, answer) for word in words]
     return {
         at

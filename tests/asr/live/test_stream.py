@@ -8,15 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from antiphon.asr.expectation import expected_after
 from antiphon.asr.live import events
 from antiphon.asr.live.events import StreamConfig, TurnDetection
-from antiphon.asr.live.jobs import DecodeJob, VadJob
+from antiphon.asr.live.jobs import DecodeJob, TurnModelJob, VadJob
 from antiphon.asr.live.stream import StreamState
 from antiphon.asr.router import Router
 from antiphon.asr.transcript import text_of
 from antiphon.engine.messages import Urgency
 from tests import fakes
-from tests.asr.scripted import FOX, Scripted
+from tests.asr.scripted import FOX, Scripted, written
 from tests.support import silence
 
 TURNS = StreamConfig(TurnDetection(), language="en")
@@ -164,3 +165,21 @@ def test_a_brief_sound_far_below_the_speaker_is_the_line_s_noise(faint, decibels
 def test_words_keep_their_language_and_their_model():
     [final] = finals(Player().play(fakes.hum(FOX), silence(1)))
     assert {(word.language, word.model) for word in final.words} == {("en", "tones")}
+
+
+@pytest.mark.parametrize(
+    ("asked", "said", "sounds_over", "wait"),
+    [
+        ("Shall I?", "Right.", 0.9, 0.3),
+        ("Shall I?", "Right.", 0.1, 0.5),
+        ("Shall I?", "No.", 0.9, 0.5),
+        ("It is done.", "Right.", 0.9, 0.5),
+    ],
+)
+def test_a_yes_that_was_asked_for_ends_sooner(asked, said, sounds_over, wait):
+    config = StreamConfig(TurnDetection(max_silence=4.0), expected_after(asked), language="en")
+    player = Player(config, fault=lambda *_: written(said))
+    player.state, outcome = StreamState(config, player.router, has_turn_model=True), player._outcome
+    player._outcome = lambda job: sounds_over if isinstance(job, TurnModelJob) else outcome(job)
+    [stop] = [e for e in player.play(fakes.tones("fox", 5)) if isinstance(e, events.SpeechStopped)]
+    assert stop.end == pytest.approx(0.3 + wait, abs=0.05)

@@ -192,7 +192,8 @@ def test_other_words_beside_a_phrase_s_own_are_no_near_miss(said, missed):
         ("digits", "Wait.", "Eight.", 0.35, None),
         ("digits", "let me find it", "let me five it", 0.35, None),
         ("spelling", "B as in boy", "B as in B O", 0.35, None),
-        ("yes_no", "Full.", "Four.", 0.35, None),
+        ("yes_no", "Less.", "Yes.", 0.35, None),
+        ("fact", "Full.", "Four.", 0.35, None),
     ],
 )
 def test_only_a_stray_word_in_a_code_becomes_symbols(answer, plain, biased, pace, mended):
@@ -213,3 +214,9 @@ def test_only_a_stray_word_in_a_code_becomes_symbols(answer, plain, biased, pace
 def test_a_digit_that_the_model_counts_on_to_is_dropped(answer, sound, logprob, kept):
     stretch = stretch_of(fakes.tones(*sound, 0.3))
     assert len(without_next_symbol(written("five six", logprob), stretch, answer)) == kept
+
+
+@pytest.mark.parametrize(("plain", "mended"), [("This", "Yes"), ("No", "No"), ("This one", None)])
+def test_only_a_lone_unsure_word_becomes_a_yes(plain, mended):
+    words = with_symbols(written(plain, -1), written("Yes"), "yes_no")
+    assert "".join(word.text for word in words).strip() == (mended or plain)
