@@ -157,7 +157,7 @@ async def leftovers(server: support.Server, count: int) -> None:
 
     async def held_after(calls: int) -> list[float]:
         await dropping.drop_calls(server, calls, speech(QUESTIONS[0], RATE))
-        await asyncio.sleep(1)  # for the connections that have just been closed
+        await asyncio.sleep(1)  # for connections that have just been closed
         children = len(process.children(recursive=True))
         return [process.memory_info().rss / 1e6, process.num_fds(), process.num_threads(), children]
 

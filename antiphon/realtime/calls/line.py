@@ -18,7 +18,8 @@ class CallLine(ABC):
     output: PcmFormat  # of the audio that it takes
     tick_seconds: float
     is_telephone = False
-    # The call's link sets these two before the first tick.
+    is_awaited = False  # whether a reply waits for more of the caller's audio
+    # The call sets these two before the first tick.
     take: Callable[[int], bytes]  # gives up to so many bytes to play
     deliver: Callable[[str | bytes], None]  # gets the caller's events and audio
 

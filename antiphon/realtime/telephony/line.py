@@ -73,7 +73,8 @@ class TelephoneLine(CallLine):
     def tick(self) -> None:
         now = time.monotonic()
         self._ended |= now - self._heard_at > self._args.telephone_timeout_seconds
-        if (batch := (now + FRAME_SECONDS / 2) // _BATCH_SECONDS) != self._batch:
+        batch = (now + FRAME_SECONDS / 2) // _BATCH_SECONDS
+        if batch != self._batch or self.is_awaited:
             self._batch = batch
             audio, self._received = self._received + self._microphone.tick(now), b""
             if audio:

@@ -13,7 +13,8 @@ from tests.realtime.caller import eventually
 from tests.realtime.telephony import carrier
 from tests.realtime.telephony.phone import phone, rtp_ports
 
-FLAGS = "--telephone-timeout-seconds", 3
+HOST = "127.0.0.4"  # of these callers alone, since the server goes on sending to those that vanish
+FLAGS = "--telephone-timeout-seconds", 3, "--sip-allowed-networks", HOST
 AGENT, AT_ONCE = "dropped", 10
 
 
@@ -28,7 +29,7 @@ def script(body):
 
 
 async def over_sip(server, stage, speech, says_bye):
-    async with phone(server, tcp=stage % 2 == 0) as call:
+    async with phone(server, host=HOST, tcp=stage % 2 == 0) as call:
         invite = call.request("INVITE", call.sdp(formats="18" if stage == 0 else None), user=AGENT)
         if stage == 1:
             call.request("CANCEL", about=invite)
@@ -37,7 +38,7 @@ async def over_sip(server, stage, speech, says_bye):
         else:
             await call.conclude(invite)
         if stage == 4:
-            await eventually(lambda: call.audible() or call.asked("BYE"))
+            await eventually(lambda: len(call.sounds) > 5 or call.asked("BYE"))
         elif stage == 5:
             call.say(speech[: len(speech) // 3])
             await call.finish_saying()
@@ -48,7 +49,6 @@ async def over_sip(server, stage, speech, says_bye):
             await call.invite(call.sdp(lines="a=sendonly"))
         if says_bye and call.to:
             call.request("BYE")
-        return call.sip.dup(), call.rtp.dup()  # kept open, as the server may still send to them
 
 
 async def over_twilio(server, stage, speech, says_stop):
@@ -58,27 +58,22 @@ async def over_twilio(server, stage, speech, says_stop):
             await call.say(speech[: len(speech) // 3])
             if says_stop:
                 await call.send("stop")
-    return ()
 
 
 async def drop_calls(server, count, speech):
     """Half of the callers hang up, and the others vanish. Returns once the server is idle."""
     stages = [*((over_sip, stage) for stage in range(8)), (over_twilio, 0), (over_twilio, 1)]
-    places, kept = asyncio.Semaphore(AT_ONCE), []
+    places = asyncio.Semaphore(AT_ONCE)
 
     async def drop(line, stage, politely):
         async with places:
-            kept.extend(await line(server, stage, speech, politely))
+            await line(server, stage, speech, politely)
 
     ways = itertools.cycle([(*each, politely) for politely in (True, False) for each in stages])
-    try:
-        await asyncio.gather(*(drop(*way) for way in itertools.islice(ways, count)))
-        async with asyncio.timeout(120):
-            while rtp_ports(server) or (await asyncio.to_thread(server.load))["sessions"]:  # noqa: ASYNC110
-                await asyncio.sleep(0.2)
-    finally:
-        for each in kept:
-            each.close()
+    await asyncio.gather(*(drop(*way) for way in itertools.islice(ways, count)))
+    async with asyncio.timeout(120):
+        while rtp_ports(server) or server.load()["sessions"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
 
 
 @contextlib.contextmanager

@@ -52,7 +52,7 @@ class Phone:
         self.answers = self.sends = True
         self.lose(0.0)
         self.call_id, self.to, self._cseq = secrets.token_hex(), "", itertools.count(1)
-        self._packet, self._due = RtpPacket(sequence_number=65_500, ssrc=7), time.monotonic()
+        self.packet, self._due = RtpPacket(sequence_number=65_500, ssrc=7), time.monotonic()
 
     def sdp(self, address=None, lines="a=sendrecv", formats=None):
         host, port = address or self.rtp.getsockname()
@@ -129,8 +129,8 @@ class Phone:
         for key in keys:
             code = "0123456789*#".index(key)
             for flags, length in (10, 160), (10, 320), *[(138, 480)] * 3:
-                self._send_rtp(KEY_TYPE, struct.pack("!BBH", code, flags, length))
-            self._packet.timestamp += 480
+                self.send_rtp(KEY_TYPE, struct.pack("!BBH", code, flags, length))
+            self.packet.timestamp += 480
 
     def audible(self, since=0.0):
         """The times at which packets with sound came."""
@@ -140,8 +140,8 @@ class Phone:
     def heard(self):
         return np.concatenate([pcm.NO_SAMPLES, *(sound for _, sound in self.sounds)])
 
-    def _send_rtp(self, type, payload):
-        packet = self._packet
+    def send_rtp(self, type, payload):
+        packet = self.packet
         packet.payload_type, packet.payload = type, payload
         packet.sequence_number = (packet.sequence_number + 1) % 2**16
         if self._dice.random() >= self._loss:
@@ -154,23 +154,26 @@ class Phone:
             await asyncio.sleep(self._due - time.monotonic())
             if self.far_end and (self.sends or self.waiting):
                 frame, self.waiting = self.waiting[:FRAME], self.waiting[FRAME:]
-                self._packet.timestamp += FRAME
-                self._send_rtp(self.law, frame.ljust(FRAME, silence))
+                self.packet.timestamp += FRAME
+                self.send_rtp(self.law, frame.ljust(FRAME, silence))
 
     async def _listen(self):
         while True:
-            packet = RtpPacket.parse(await asyncio.get_running_loop().sock_recv(self.rtp, 2048))
-            self.sounds.append(
-                (time.monotonic(), pcm.decode(packet.payload, LAWS[packet.payload_type]))
-            )
+            data = await asyncio.get_running_loop().sock_recv(self.rtp, 2048)
+            if data[0] == 0x80:  # or else it is signalling for an earlier owner of the port
+                packet = RtpPacket.parse(data)
+                sound = pcm.decode(packet.payload, LAWS[packet.payload_type])
+                self.sounds.append((time.monotonic(), sound))
 
     async def _read(self):
         loop, data = asyncio.get_running_loop(), b""
         while more := await loop.sock_recv(self.sip, 2**16):
-            data += more
+            data = data + more if self.tcp else more
             while head := re.match(rb"(?s).*?Content-Length: (\d+)\r\n\r\n", data):
                 message = SipMessage.parse(data[: (end := head.end() + int(head[1]))])
                 data = data[end:]
+                if message.call_id != self.call_id:
+                    continue
                 self.messages.append(message)
                 if isinstance(message, SipRequest) and self.answers:
                     self.reply(message, 202 if message.method == "REFER" else 200)
@@ -210,6 +213,12 @@ async def calling(server, user="agent", **options):
         finally:
             if not made.asked("BYE"):
                 made.request("BYE")
+
+
+async def ping(server):
+    """Once this is answered, the server has read all that was sent before it."""
+    async with phone(server) as other:
+        return (await other.final(other.request("OPTIONS"))).status_code
 
 
 class Sideband:

@@ -1,5 +1,6 @@
 """Calls that an agent file answers."""
 
+import asyncio
 import re
 
 import httpx
@@ -78,7 +79,9 @@ async def test_the_agent_transfers_a_call_on_either_line(office):
     async with carrier.streaming(await carrier.ring(office)) as call:
         for digit in "2#":
             await call.send("dtmf", digit=digit)
-        await call.send("mark", **await call.until("mark"))
+        while not call.of("mark"):
+            await asyncio.gather(call.say(support.silence(0.1, RATE)), asyncio.sleep(0.05))
+        await call.send("mark", **call.of("mark")[0])
         await call.socket.wait_closed()
     assert (await carrier.post(call.action)).findtext("Number") == "+15550100"
 

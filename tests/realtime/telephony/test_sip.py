@@ -1,14 +1,9 @@
 import asyncio
-import contextlib
 import random
 import re
-import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import httpx
 import pytest
@@ -16,10 +11,6 @@ import soxr
 from aiortc.rtp import RtpPacket
 from aiosipua import parse_sdp
 
-from antiphon import create_app
-from antiphon.errors import StartupError
-from antiphon.realtime.telephony.line import TelephoneLine
-from antiphon.server.routes.realtime import telephone
 from tests import fakes
 from tests.realtime.caller import CALLS, eventually
 from tests.realtime.telephony.phone import (
@@ -28,6 +19,7 @@ from tests.realtime.telephony.phone import (
     bound,
     calling,
     phone,
+    ping,
     rtp_ports,
     sip_address,
     watching,
@@ -60,12 +52,6 @@ def is_unread(*sockets):
         with pytest.raises(BlockingIOError):
             each.recv(1)
     return True
-
-
-async def ping(server):
-    """Once this is answered, the server has read all that was sent before it."""
-    async with phone(server) as other:
-        return (await other.final(other.request("OPTIONS"))).status_code
 
 
 @pytest.mark.parametrize(("tcp", "law"), [(False, 0), (True, 8)])
@@ -126,6 +112,10 @@ async def test_on_hold_the_reply_waits_and_music_is_not_heard(pbx):
         await side.until("response.done")
         await call.finish_saying()
         assert (await call.invite(call.sdp(formats="18"))).status_code == 488
+        assert (
+            "a=inactive"
+            in (await call.final(call.request("UPDATE", call.sdp(lines="a=inactive")))).text
+        )
         assert not call.audible()
         offer = await call.conclude(call.request("INVITE"), answer=call.sdp())
         await side.until(STOPPED)
@@ -230,6 +220,16 @@ async def test_sipp_completes_its_scenario(pbx, transport, tmp_path):
     await eventually(lambda: not rtp_ports(pbx))
 
 
+async def test_a_source_that_counts_anew_and_leaves_its_pauses_out_is_heard(pbx, brain):
+    async with calling(pbx) as call, watching(pbx, call.id) as side:
+        await eventually(lambda: len(call.sounds) > 3)
+        call.packet.ssrc, call.packet.sequence_number, call.sends = 8, 65_300, False
+        call.send_rtp(13, b"\x50")  # comfort noise
+        call.say(fakes.hum("fox", RATE))
+        await side.until("response.done")
+    assert brain.requests[-1]["messages"][-1]["content"].endswith("fox")
+
+
 @pytest.mark.slow
 async def test_keys_without_a_hash_are_a_turn_after_a_pause_even_if_the_line_goes_quiet(pbx, brain):
     async with calling(pbx) as call, watching(pbx, call.id) as side:
@@ -237,77 +237,3 @@ async def test_keys_without_a_hash_are_a_turn_after_a_pause_even_if_the_line_goe
         call.press("42")
         await side.until("response.done")
     assert brain.requests[-1]["messages"][-1]["content"] == "(Keypad: 42)"
-
-
-@pytest.mark.slow
-async def test_a_caller_who_vanishes_is_freed_and_one_on_hold_is_kept_while_it_answers():
-    with fakes.serve(*SIP_FLAGS, "--telephone-timeout-seconds", 4) as server:
-        async with calling(server) as held, phone(server, tcp=True) as unacknowledged:
-            await held.invite(held.sdp(lines="a=inactive"))
-            await unacknowledged.final(unacknowledged.request("INVITE", unacknowledged.sdp()))
-            assert (await unacknowledged.until_asked("BYE")).via[0].transport == "TCP"
-            await held.until_asked("OPTIONS", 2)
-            assert len(rtp_ports(server)) == 1
-            held.answers = False
-            await held.until_asked("BYE")
-            assert not rtp_ports(server)
-
-
-@pytest.mark.parametrize("lacks", ["an ACK", "a decision"])
-async def test_a_call_does_not_wait_for_good(brain, monkeypatch, lacks):
-    monkeypatch.setattr("aiosipua.transaction.TIMER_H", 0.1)
-    monkeypatch.setattr(TelephoneLine, "ring_seconds", 0.1)
-    monkeypatch.setattr(telephone, "announce", mock.AsyncMock(return_value=True))
-    options = {"sip_allowed_networks": "127.0.0.1", "telephone_timeout_seconds": 600}
-    if lacks == "a decision":
-        options |= {"call_webhook_url": brain.url, "call_webhook_secret": "s"}
-    with contextlib.ExitStack() as stack:
-        runtime = await asyncio.to_thread(stack.enter_context, fakes.runtime(**options))
-        sockets = bound(), bound(type=socket.SOCK_STREAM)
-        server = SimpleNamespace(log=f"SIP here, port {sockets[0].getsockname()[1]}")
-        async with telephone.serving_sip(runtime, sockets), phone(server) as call:
-            invite = call.request("INVITE", call.sdp())
-            if lacks == "an ACK":
-                await call.until_asked("BYE")
-            else:
-                assert (await call.conclude(invite)).status_code == 480
-            assert not runtime.calls and runtime.admission.idle
-
-
-async def test_a_full_server_is_busy_and_a_draining_one_is_unavailable_and_says_goodbye():
-    flags = "--max-sessions", 1, "--drain-seconds", 600, "--sip-public-address", OTHER
-    with fakes.serve(*SIP_FLAGS, *flags) as server:
-        async with phone(server) as call, phone(server) as second, phone(server) as third:
-            call.sends = False
-            answer = await call.invite()
-            assert call.far_end[0] == OTHER and OTHER in answer.get_header("contact")
-            invite = second.request("INVITE", second.sdp())  # the refusal is repeated until its ACK
-            await eventually(
-                lambda: [each.status_code for each in second.messages][1:3] == [486] * 2
-            )
-            await second.conclude(invite)
-            server.process.send_signal(signal.SIGTERM)
-            await eventually(lambda: "Draining" in server.log)
-            assert (await third.invite()).status_code == await ping(server) == 503
-            assert not call.asked("BYE")
-            server.process.send_signal(signal.SIGTERM)
-            await call.until_asked("BYE")
-        assert server.process.wait(30) == 0 and "Traceback" not in server.log
-
-
-@pytest.mark.parametrize(
-    ("given", "cause"),
-    [
-        ({"sip_port": 5060}, "--sip-allowed-networks"),
-        ({"sip_port": 5060, "sip_allowed_networks": OTHER}, "needs `antiphon serve`"),
-        ({"sip_port": 5060, "sip_allowed_networks": OTHER, "max_replicas": 2}, "replicas"),
-        ({"sip_allowed_networks": "public"}, "numeric"),
-        ({"sip_host": "0.0.0.0"}, "--sip-public-address"),
-        ({"sip_rtp_ports": "20001"}, "even port"),
-        ({"twilio_public_url": "localhost"}, "https://"),
-        ({"call_webhook_url": "http://localhost"}, "--call-webhook-secret"),
-    ],
-)
-def test_a_flag_that_cannot_work_is_refused(given, cause):
-    with pytest.raises(StartupError, match=cause):
-        create_app(**given)

@@ -44,6 +44,9 @@ class CallDialect(OpenAIDialect):
         self.output = OutputAudioBuffer(out, setup.capabilities.track)
         self._format, self._clear_line, self._pauses = format, clear_line, pauses
         self._keys, self._keys_due = "", 0.0  # and the seconds of input until they are a turn
+        self.turn_may_end = (
+            False  # whether the caller has paused, so that a reply awaits more audio
+        )
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
         self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback()
@@ -72,6 +75,8 @@ class CallDialect(OpenAIDialect):
     def on_asr_event(self, event: StreamEvent, channel: int = 0) -> None:
         super().on_asr_event(event)
         vad = self._setup.vad
+        if isinstance(event, live.Paused | live.Resumed | live.Committed | live.Cleared):
+            self.turn_may_end = isinstance(event, live.Paused)
         if isinstance(event, live.SpeechStarted) and vad and vad.interrupt_response:
             self._stop_playback("turn_detected")
         elif event == live.ReplyOverlap(undecided=True):

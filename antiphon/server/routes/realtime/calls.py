@@ -89,7 +89,7 @@ class OpenCall:
             await asyncio.wait([self.task])
 
     def _take(self, size: int) -> bytes:
-        audio = self._dialect.output.take(size)
+        audio, self.line.is_awaited = self._dialect.output.take(size), self._dialect.turn_may_end
         self._driver.dispatch()
         return audio
 
