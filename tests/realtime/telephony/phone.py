@@ -250,4 +250,8 @@ async def watching(server, call_id, key="unused"):
     async with connect(url, additional_headers=headers, max_queue=None) as socket:
         side = Sideband(socket)
         side.session = (await side.until("session.created"))["session"]
-        yield side
+        try:
+            yield side
+        except TimeoutError as error:
+            error.add_note("\n".join(json.dumps(each)[:300] for each in side.events[-60:]))
+            raise
