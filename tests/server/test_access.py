@@ -56,7 +56,13 @@ def test_a_key_guards_every_route_but_the_probes_and_the_console(guarded):
         if guarded.request(method, re.sub("{.*?}", "x", route.path)).status_code != 401
     }
     assert {"/metrics", "/openapi.json", "/pause"} <= {route.path for route in routes}
-    assert {path for path in unguarded if not path.startswith("/web/")} == {"/", "/health", "/ping"}
+    signed = {path for path in unguarded if path.startswith("/v1/telephony/twilio")}
+    assert {guarded.post(re.sub("{.*?}", "x", path)).status_code for path in signed} == {403}
+    assert {path for path in unguarded - signed if not path.startswith("/web/")} == {
+        "/",
+        "/health",
+        "/ping",
+    }
 
 
 @pytest.mark.parametrize("path", ["/nowhere", "/web/%2e%2e/metrics", "/health/%2e%2e/metrics"])
