@@ -12,6 +12,7 @@ import itertools
 import json
 import tempfile
 import time
+from datetime import datetime
 
 import httpx
 
@@ -24,17 +25,17 @@ from benchmarks import common
 from tests import support
 
 RATE = RATES["pcm"]
-AT_ONCE, CLIPS, FINALS, PAGE = 16, 20, 8, 200
+AT_ONCE, CLIPS, FINALS, PAGE, PAGES = 16, 20, 8, 200, 10
 
 
 def fill(folder: str, count: int) -> None:
-    """Stores finished jobs without running them. A list reads no result, so they have none."""
+    """Stores finished jobs without running them. Only those that are listed get their file."""
     records = [Record(TRANSCRIPT, "", status="completed", ended=time.time()) for _ in range(count)]
     request = json.dumps(
         {"fields": {"audio_url": "https://antiphon.invalid/", "prompt": "x" * 999}}
     )
     with contextlib.closing(DataStore(StorageArgs(data_dir=folder))) as store:
-        for record in records:
+        for record in records[-PAGE * PAGES :]:
             (path := store.path(record.id, REQUEST_FILE)).parent.mkdir()
             path.write_text(request)
         asyncio.run(store.commit(add=records))
@@ -53,10 +54,14 @@ async def listed(http: httpx.AsyncClient, **query: object) -> list[dict]:
     return (await http.get("/v2/transcript", params=query)).json()["transcripts"]
 
 
+async def is_busy(http: httpx.AsyncClient) -> bool:
+    return any([await listed(http, status=status, limit=1) for status in ("queued", "processing")])
+
+
 async def page_times(http: httpx.AsyncClient) -> list[float]:
     """The seconds for full pages, from the newest jobs backwards."""
     seconds, place = [], {}
-    for _ in range(20):
+    for _ in range(PAGES):
         start = now()
         page = await listed(http, limit=PAGE, status="completed", **place)
         seconds.append(now() - start)
@@ -74,11 +79,12 @@ async def measure(url: str, count: int, stored: int) -> None:
     samples = [each[: round(speech_end(each, RATE) * RATE)] for each in samples]
     _, direct = await upload.measure(target, work, AT_ONCE)
     async with httpx.AsyncClient(base_url=url, timeout=600) as http:
-        start = now()
+        start = time.time()
         await submit(http, work)
-        while await listed(http, status="queued") or await listed(http, status="processing"):  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
-        queued = now() - start
+        while await is_busy(http):  # noqa: ASYNC110
+            await asyncio.sleep(1)  # seldom, as asking takes from the cores that are measured
+        ends = (each["completed"] for each in await listed(http, limit=2 * AT_ONCE))
+        queued = datetime.fromisoformat(f"{max(ends)}Z").timestamp() - start
         assert not await listed(http, status="error")
         common.report(f"{AT_ONCE} uploads at once", audio / direct, "times real time")
         common.report(f"A queue of {count:,} short jobs", audio / queued, "times real time")
@@ -89,7 +95,7 @@ async def measure(url: str, count: int, stored: int) -> None:
         await submit(http, list(itertools.islice(itertools.cycle(clips), round(needed))))
         finals = await live.measure(target, samples, "en", streams=1)
         pages = await page_times(http)
-        assert await listed(http, status="processing"), "the queue ran out"
+        assert await is_busy(http), "the queue ran out"
         name = f"A page of {PAGE} among {stored:,}, while jobs run"
         common.report(f"{name}, median", 1e3 * common.percentile(pages, 50), "ms")
         common.report(f"{name}, worst", 1e3 * max(pages), "ms")

@@ -18,6 +18,7 @@ T = TypeVar("T")
 BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
 BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
 _FACTORS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}  # as in vLLM
+_type_hints = functools.cache(typing.get_type_hints)  # since each request builds its options
 
 
 def option(
@@ -109,7 +110,7 @@ def read_variables(args: argparse.Namespace) -> argparse.Namespace:
 
 def build(cls: type[T], values: Mapping[str, Any]) -> T:
     """Make `cls` and its nested dataclasses from flat values, ignoring those of no option."""
-    hints = typing.get_type_hints(cls)
+    hints = _type_hints(cls)
     arguments: dict[str, Any] = {}
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
         hint = hints[field.name]

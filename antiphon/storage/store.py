@@ -6,7 +6,6 @@ copies of a row in pages that it has rearranged.
 
 import asyncio
 import contextlib
-import errno
 import fcntl
 import json
 import os
@@ -15,14 +14,23 @@ import shutil
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from antiphon.config.storage import StorageArgs
-from antiphon.errors import RequestError, StartupError
+from antiphon.errors import StartupError
+from antiphon.storage.files import (
+    FILE_OVERHEAD,
+    FileDraft,
+    check_disk,
+    disk_errors,
+    folder_size,
+    remove_folder,
+)
+from antiphon.storage.files import StorageFull as StorageFull
 from antiphon.threads import run_to_end
 
 Content = bytes | AsyncIterable[bytes]
@@ -42,16 +50,8 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _COLUMNS = "kind, tenant, id, status, created, ended, due, facts"
-_FILE_OVERHEAD = 4096  # bytes that a file takes beyond its content
 _SPARE_BYTES = 2**25  # of the disk that new records leave to those that were accepted
 _SWEEP_SECONDS, _SWEEP_BATCH = 60.0, 100
-
-
-class StorageFull(RequestError):
-    """The folder or its disk takes no more for now. Nothing that was stored is lost."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"{cause} Try again later.", status=503, code="storage_full")
 
 
 def id_at(seconds: float, random: int = 0) -> str:
@@ -77,7 +77,7 @@ class DataStore:
 
     def __init__(self, args: StorageArgs) -> None:
         self.args, self.folder = args, Path(args.data_dir or "").expanduser().absolute()
-        self._records = self.folder / "records"
+        self._records, self.used = self.folder / "records", 0  # bytes
         try:
             with contextlib.ExitStack() as stack:
                 self._open(stack)
@@ -123,38 +123,31 @@ class DataStore:
 
         What belongs to work that was `accepted` earlier may go beyond --max-data-bytes.
         """
-        path, size = self.path(id, name), 0
-        draft = path.with_name(f"{name}.part")
+        draft, size = FileDraft(self.path(id, name), 0 if accepted else _SPARE_BYTES), 0
 
-        async def append(file: IO[bytes], chunk: bytes, overhead: int = 0) -> None:
+        async def append(chunk: bytes, *, is_last: bool) -> None:
             nonlocal size
+            more = len(chunk) + FILE_OVERHEAD * is_last
             if not accepted:
-                await self.check_room(len(chunk) + overhead)
-            size += len(chunk) + overhead
-            self.used += len(chunk) + overhead
-            await run_to_end(None, file.write, chunk)
+                self._check_limit(more)
+            size, self.used = size + more, self.used + more
+            await run_to_end(None, draft.append, chunk, is_last)
 
         try:
-            with _disk_errors(), contextlib.ExitStack() as stack:
-                file = await run_to_end(None, _create, draft, stack)
-                await append(file, content if isinstance(content, bytes) else b"", _FILE_OVERHEAD)
+            with disk_errors():
                 if not isinstance(content, bytes):
                     async for chunk in content:
-                        await append(file, chunk)
-                size = await run_to_end(None, _publish, file, draft, path)
-        except BaseException:
-            await run_to_end(None, draft.unlink, True)
-            raise
+                        await append(chunk, is_last=False)
+                await append(content if isinstance(content, bytes) else b"", is_last=True)
         finally:
-            self.used -= size  # of the draft, or of the file that it has replaced
+            self.used -= size if draft.replaced is None else draft.replaced
+            if draft.replaced is None:
+                await run_to_end(None, draft.discard)
 
     async def check_room(self, size: int) -> None:
-        free = (await asyncio.to_thread(shutil.disk_usage, self.folder)).free
-        if size + _SPARE_BYTES > free:
-            raise StorageFull("The disk of --data-dir is full.")
-        if self.used + size > self.args.max_data_bytes:
-            limit = self.args.max_data_bytes
-            raise StorageFull(f"--data-dir has no room within {limit} bytes (--max-data-bytes).")
+        """Refuse now what `write` would refuse part of the way through."""
+        self._check_limit(size)
+        await asyncio.to_thread(check_disk, self.folder, size + _SPARE_BYTES)
 
     async def commit(
         self, add: Sequence[Record] = (), update: Sequence[Record] = (), delete: Sequence[str] = ()
@@ -164,7 +157,7 @@ class DataStore:
             [vars(each) | {"facts": json.dumps(each.facts)} for each in records]
             for records in (add, update)
         )
-        with _disk_errors():
+        with disk_errors():
             await run_to_end(self._thread, self._commit, added, updated, delete)
         await self._remove(delete)
 
@@ -190,6 +183,10 @@ class DataStore:
                     await self.delete(*(record.id for record in expired))
             await asyncio.sleep(min(_SWEEP_SECONDS, seconds / 4))
 
+    def _check_limit(self, size: int) -> None:
+        if self.used + size > (limit := self.args.max_data_bytes):
+            raise StorageFull(f"--data-dir has no room within {limit} bytes (--max-data-bytes).")
+
     def _open(self, stack: contextlib.ExitStack) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         stack.callback(os.close, lock := os.open(self.folder, os.O_RDONLY))
@@ -209,7 +206,7 @@ class DataStore:
             + ("" if format else _SCHEMA)
         )
         sizes = dict(db.execute("SELECT id, bytes FROM records"))
-        self.used: int = sum(sizes.values())
+        self.used = sum(sizes.values())
         for id in folders - sizes.keys():  # a kill came before its commit, or after its deletion
             shutil.rmtree(self._records / id, ignore_errors=True)
 
@@ -217,7 +214,7 @@ class DataStore:
         self, added: list[dict[str, Any]], updated: list[dict[str, Any]], deleted: Sequence[str]
     ) -> None:
         for row in added + updated:
-            row["bytes"] = _size(self._records / row["id"])
+            row["bytes"] = folder_size(self._records / row["id"])
         with self._db as db:
             db.executemany(
                 "INSERT INTO records VALUES "
@@ -232,51 +229,6 @@ class DataStore:
             db.executemany("DELETE FROM records WHERE id = ?", [[id] for id in deleted])
 
     async def _remove(self, ids: Sequence[str]) -> None:
-        for id in ids:
-            freed = await run_to_end(None, _remove_folder, self._records / id)
+        if ids:
+            freed = await run_to_end(None, sum, (remove_folder(self._records / id) for id in ids))
             self.used -= freed
-
-
-@contextlib.contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        if isinstance(error, OSError) and error.errno not in errno.errorcode:
-            raise  # the content's source has timed out
-        cause = getattr(error, "strerror", error)
-        raise StorageFull(f"--data-dir cannot be written: {cause}.") from None
-
-
-def _create(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
-    path.parent.mkdir(0o700, exist_ok=True)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-    return stack.enter_context(os.fdopen(descriptor, "wb"))
-
-
-def _publish(file: IO[bytes], draft: Path, path: Path) -> int:
-    """Give a draft its name durably, and return the bytes of any file that had that name."""
-    file.flush()
-    os.fsync(file.fileno())
-    replaced = path.stat().st_size + _FILE_OVERHEAD if path.exists() else 0
-    draft.replace(path)
-    for folder in path.parents[:2]:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    return replaced
-
-
-def _size(folder: Path) -> int:
-    with contextlib.suppress(FileNotFoundError):
-        whole = (path for path in folder.iterdir() if path.suffix != ".part")
-        return sum(path.stat().st_size + _FILE_OVERHEAD for path in whole)
-    return 0
-
-
-def _remove_folder(folder: Path) -> int:
-    size = _size(folder)
-    shutil.rmtree(folder, ignore_errors=True)
-    return size

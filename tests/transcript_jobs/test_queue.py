@@ -122,7 +122,7 @@ def full_disk(*, for_files=True):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store.DataStore, "_commit", no_commit)
         if for_files:
-            patch.setattr(store, "_publish", no_room)
+            patch.setattr(store.os, "fsync", no_room)
         yield
 
 

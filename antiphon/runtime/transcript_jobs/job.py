@@ -85,15 +85,16 @@ class TranscriptJob:
         if self.facts["crashes"] >= _MAX_CRASHES or self.facts["kills"] >= _MAX_KILLS:
             how = "crashed twice" if self.facts["crashes"] >= _MAX_CRASHES else "was often killed"
             raise RequestError(f"The server {how} over this job, so it is not tried again.")
-        store, record = self._store, self.record
-        record.status, self.facts["oom_kills"] = "processing", await asyncio.to_thread(oom_kills)
+        store, record, is_resumed = self._store, self.record, "oom_kills" in self.facts
+        record.status, self.facts["oom_kills"] = "processing", oom_kills()
         await store.commit(update=[record])
         request = json.loads(await store.read(record.id, REQUEST_FILE))
         options = flags.build(TranscriptionOptions, request["options"])
         path = await self._audio(request["fields"]["audio_url"], models)
         maker = f"{__version__} {models.recognizer(options.model).name}"
         files = CheckpointFiles(store, self.scratch.id, path, maker, self._on_checkpoint)
-        self._checkpoints = StoredCheckpoints(files, await run_to_end(None, files.load), turns)
+        earlier = await run_to_end(None, files.load) if is_resumed else {}
+        self._checkpoints = StoredCheckpoints(files, earlier, turns)
         is_separate = options.channels == "separate"
         self._phases, self.segments = 1 + (options.labels_speakers and not is_separate), []
         with contextlib.ExitStack() as stack:

@@ -88,7 +88,8 @@ class TranscriptQueue:
         """Accept a job, which is durable once this returns. Without an `upload` it has a URL."""
         store, name = self.store, cast(Account, caller.usage).name
         self._check_room(name)
-        facts = {"key_name": name, "upload": upload, "crashes": 0, "kills": 0}
+        facts: dict[str, Any] = {"key_name": name, "upload": upload, "crashes": 0, "kills": 0}
+        facts["has_webhook"] = bool(webhook)
         job = TranscriptJob(store, Record(TRANSCRIPT, caller.tenant, status="queued", facts=facts))
         self._hold(job)  # first, so that the upload cannot go once it has been found
         try:
@@ -132,7 +133,7 @@ class TranscriptQueue:
         await self._set_queued(self.jobs.values())
         self._crashes.clear()
         if self.jobs:
-            logger.info("%d transcript jobs have not ended, and will be taken up", len(self.jobs))
+            logger.info("Taking up the transcript jobs that have not ended: %d", len(self.jobs))
 
     def _check_room(self, name: str) -> None:
         most = self._account(name).limits["transcripts"]
@@ -222,7 +223,8 @@ class TranscriptQueue:
             status, outcome = "error", str(explained(error, "A transcript job failed")).encode()
         await job.end(status, outcome, lambda: self._release(job))
         self._forget(job)
-        self._webhooks.changed.set()
+        if job.facts["has_webhook"]:
+            self._webhooks.changed.set()
         metrics.TRANSCRIPTS_ENDED.labels(status).inc()
 
     async def _try_later(self, job: TranscriptJob, cause: str) -> None:
