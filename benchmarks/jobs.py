@@ -1,8 +1,8 @@
 """Transcript jobs: a queue's speed, a page among many, and live finals meanwhile.
 
-python -m benchmarks.jobs [--jobs N] [--stored N] [--model ID] [flags of antiphon serve]
+python -m benchmarks.jobs [--jobs N] [--stored N] [--finals N] [--model ID] [flags of serve]
 
-`--jobs 100` takes about two minutes.
+`--jobs 100 --finals 4` takes about two minutes.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks import common
 from tests import support
 
 RATE = RATES["pcm"]
-AT_ONCE, CLIPS, FINALS, PAGE, PAGES = 16, 20, 8, 200, 10
+AT_ONCE, CLIPS, PAGE, PAGES = 16, 20, 200, 10
 
 
 def fill(folder: str, count: int) -> None:
@@ -58,6 +58,13 @@ async def is_busy(http: httpx.AsyncClient) -> bool:
     return any([await listed(http, status=status, limit=1) for status in ("queued", "processing")])
 
 
+async def keep_full(http: httpx.AsyncClient, clips: list[common.Recording]) -> None:
+    while True:
+        if not await listed(http, status="queued", limit=1):
+            await submit(http, clips)
+        await asyncio.sleep(1)
+
+
 async def page_times(http: httpx.AsyncClient) -> list[float]:
     """The seconds for full pages, from the newest jobs backwards."""
     seconds, place = [], {}
@@ -69,11 +76,11 @@ async def page_times(http: httpx.AsyncClient) -> list[float]:
     return seconds
 
 
-async def measure(url: str, count: int, stored: int) -> None:
+async def measure(url: str, count: int, stored: int, utterances: int) -> None:
     target, clips = Target(url), sorted(common.sentences(), key=lambda each: each.seconds)[:CLIPS]
     work = list(itertools.islice(itertools.cycle(clips), count))
     audio = sum(each.seconds for each in work)
-    spoken = common.sentences(FINALS)
+    spoken = common.sentences(utterances)
     p = [each.seconds for each in common.peer_passes(spoken)]
     samples = [each.samples(RATE) for each in spoken]
     samples = [each[: round(speech_end(each, RATE) * RATE)] for each in samples]
@@ -90,12 +97,11 @@ async def measure(url: str, count: int, stored: int) -> None:
         common.report(f"A queue of {count:,} short jobs", audio / queued, "times real time")
         common.report("The queue's share of that speed", 100 * direct / queued, "%")
 
-        # Enough to outlast the speaker, at the speed that was just measured.
-        needed = 1.2 * sum(each.seconds + 1 for each in spoken) * count / queued + 2 * AT_ONCE
-        await submit(http, list(itertools.islice(itertools.cycle(clips), round(needed))))
+        await submit(http, clips * 4)
+        feeding = asyncio.create_task(keep_full(http, clips))
         finals = await live.measure(target, samples, "en", streams=1)
         pages = await page_times(http)
-        assert await is_busy(http), "the queue ran out"
+        assert feeding.cancel() and await is_busy(http), "the queue ran out"
         name = f"A page of {PAGE} among {stored:,}, while jobs run"
         common.report(f"{name}, median", 1e3 * common.percentile(pages, 50), "ms")
         common.report(f"{name}, worst", 1e3 * max(pages), "ms")
@@ -106,13 +112,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1000, help="default: %(default)s")
     parser.add_argument("--stored", type=int, default=100_000, help="default: %(default)s")
+    parser.add_argument("--finals", type=int, default=8, help="default: %(default)s")
     parser.add_argument("--model", default=common.SPEECH_MODEL)
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
         fill(folder, args.stored)
         flags = ["--speech-model", args.model, *common.SPEECH_ONLY, "--data-dir", folder, *flags]
         with support.serve(*flags) as server:
-            asyncio.run(measure(server.url, args.jobs, args.stored))
+            asyncio.run(measure(server.url, args.jobs, args.stored, args.finals))
 
 
 if __name__ == "__main__":

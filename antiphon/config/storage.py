@@ -26,7 +26,7 @@ class StorageArgs:
     max_data_bytes: int = option(20 * 2**30, "room in that folder", ge=1)
     retention_hours: float = option(72.0, "how long a result is kept there", ge=1e-4)
     max_queued_transcripts: int = option(10_000, "most transcript jobs that have not ended", ge=1)
-    max_running_transcripts: int = option(16, "jobs that run at once, which the keys share", ge=1)
+    max_running_transcripts: int = option(32, "jobs that run at once, which the keys share", ge=1)
     audio_url_hosts: tuple[str, ...] = option(
         (), "where a job may fetch its audio: HOST[:PORT], and =NETWORK if its address is private"
     )

@@ -55,11 +55,16 @@ class FileDraft:
         self._draft.replace(self._path)
         self.replaced = replaced
         for folder in self._path.parents[:2]:
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(folder)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content durable, or the names in a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def check_disk(path: Path, size: int) -> None:

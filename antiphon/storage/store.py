@@ -29,6 +29,7 @@ from antiphon.storage.files import (
     disk_errors,
     folder_size,
     remove_folder,
+    sync,
 )
 from antiphon.storage.files import StorageFull as StorageFull
 from antiphon.threads import run_to_end
@@ -49,8 +50,10 @@ CREATE INDEX by_due ON records (due) WHERE due IS NOT NULL;
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_INDEX = "index.sqlite"
 _COLUMNS = "kind, tenant, id, status, created, ended, due, facts"
 _SPARE_BYTES = 2**25  # of the disk that new records leave to those that were accepted
+_DISK_THREADS = 8
 _SWEEP_SECONDS, _SWEEP_BATCH = 60.0, 100
 
 
@@ -82,6 +85,8 @@ class DataStore:
             with contextlib.ExitStack() as stack:
                 self._open(stack)
                 self._thread = stack.enter_context(ThreadPoolExecutor(1, "store"))
+                # A slow disk holds up these threads, and so no reading of the index.
+                self._disk = stack.enter_context(ThreadPoolExecutor(_DISK_THREADS, "disk"))
                 self.close = stack.pop_all().close
         except (OSError, sqlite3.Error) as error:
             cause = "another server is using it" if isinstance(error, BlockingIOError) else error
@@ -131,7 +136,7 @@ class DataStore:
             if not accepted:
                 self._check_limit(more)
             size, self.used = size + more, self.used + more
-            await run_to_end(None, draft.append, chunk, is_last)
+            await run_to_end(self._disk, draft.append, chunk, is_last)
 
         try:
             with disk_errors():
@@ -142,7 +147,7 @@ class DataStore:
         finally:
             self.used -= size if draft.replaced is None else draft.replaced
             if draft.replaced is None:
-                await run_to_end(None, draft.discard)
+                await run_to_end(self._disk, draft.discard)
 
     async def check_room(self, size: int) -> None:
         """Refuse now what `write` would refuse part of the way through."""
@@ -159,6 +164,8 @@ class DataStore:
         )
         with disk_errors():
             await run_to_end(self._thread, self._commit, added, updated, delete)
+            # This is SQLite's `synchronous = FULL`, but on another thread.
+            await run_to_end(self._disk, sync, self.folder / f"{_INDEX}-wal")
         await self._remove(delete)
 
     async def delete(self, *ids: str) -> None:
@@ -191,7 +198,7 @@ class DataStore:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         stack.callback(os.close, lock := os.open(self.folder, os.O_RDONLY))
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which ends with the process
-        (index := self.folder / "index.sqlite").touch(0o600)
+        (index := self.folder / _INDEX).touch(0o600)
         self._db = db = sqlite3.connect(index, check_same_thread=False)
         stack.callback(db.close)
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # so the log needs no shared memory
@@ -202,9 +209,10 @@ class DataStore:
         if folders and not format:  # they would all be taken for leftovers
             raise OSError(f"it has records, but their {index.name} is missing")
         db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
             + ("" if format else _SCHEMA)
         )
+        sync(self.folder)
         sizes = dict(db.execute("SELECT id, bytes FROM records"))
         self.used = sum(sizes.values())
         for id in folders - sizes.keys():  # a kill came before its commit, or after its deletion
@@ -230,5 +238,7 @@ class DataStore:
 
     async def _remove(self, ids: Sequence[str]) -> None:
         if ids:
-            freed = await run_to_end(None, sum, (remove_folder(self._records / id) for id in ids))
+            freed = await run_to_end(
+                self._disk, sum, (remove_folder(self._records / id) for id in ids)
+            )
             self.used -= freed
