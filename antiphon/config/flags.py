@@ -18,7 +18,7 @@ T = TypeVar("T")
 BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
 BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
 _FACTORS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}  # as in vLLM
-_type_hints = functools.cache(typing.get_type_hints)  # since each request builds its options
+_type_hints: Any = functools.cache(typing.get_type_hints)  # as each request builds its options
 
 
 def option(

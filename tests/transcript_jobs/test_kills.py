@@ -112,7 +112,7 @@ def test_a_job_that_crashes_the_server_twice_is_failed_and_its_neighbours_are_no
         innocent = [jobs.submit(wav(*[FOX, 4] * 8)) for _ in range(3)]
         culprit = jobs.submit(wav("kitchen light"))
     for _ in range(2):
-        with started(tmp_path, "--max-step-seconds", 1, harm=harm) as (server, _):
+        with started(tmp_path, "--max-step-seconds", 2, harm=harm) as (server, _):
             assert server.process.wait(60) in (-signal.SIGABRT, 1)
     with started(tmp_path, harm=harm) as (server, jobs):
         assert "crashed twice" in jobs.ended(culprit)["error"]

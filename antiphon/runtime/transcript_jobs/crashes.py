@@ -17,7 +17,6 @@ class CrashLog:
     def __init__(self, folder: Path) -> None:
         self._file = os.open(folder / "crash.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._was_enabled = faulthandler.is_enabled()
-        self.is_noted = False
         self.last_run = os.read(self._file, 2**16).decode(errors="replace")
         if self.last_run:
             logger.error("The server's last run crashed:\n%s", self.last_run)
@@ -28,8 +27,8 @@ class CrashLog:
 
     def note(self, cause: str) -> None:
         """Record a failure that ends the server without a signal."""
-        self.is_noted = True
         with contextlib.suppress(OSError):
+            self.clear()
             os.write(self._file, f"{cause}\n".encode())
 
     def close(self) -> None:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from antiphon.caller import Caller
-from antiphon.engine.client import EngineEnded
 from antiphon.errors import RequestError, explained
 from antiphon.runtime import metrics
 from antiphon.runtime.accounts import ANONYMOUS, Account
@@ -75,7 +74,7 @@ class TranscriptQueue:
             finally:
                 self._is_open = False
                 await _cancel(*chores, *(job.task for job in self.jobs.values()))
-                if not self._crashes.is_noted:
+                if not self._note_dead_engine():
                     await self._set_queued(self.jobs.values())
 
     async def upload(self, tenant: str, audio: AsyncIterable[bytes]) -> str:
@@ -216,8 +215,8 @@ class TranscriptQueue:
             with scope.entered():
                 status, outcome = "completed", await job.transcribe(models, turns)
         except Exception as error:
-            if isinstance(error, EngineEnded) and not self._admission.closing.is_set():
-                return self._crashes.note(str(error))  # the next start looks for the culprit
+            if self._note_dead_engine():
+                return
             if job.may_pass(error) or not self._admission.healthy:  # a signal ends decoders too
                 return await self._try_later(job, str(error))
             status, outcome = "error", str(explained(error, "A transcript job failed")).encode()
@@ -226,6 +225,12 @@ class TranscriptQueue:
         if job.facts["has_webhook"]:
             self._webhooks.changed.set()
         metrics.TRANSCRIPTS_ENDED.labels(status).inc()
+
+    def _note_dead_engine(self) -> bool:
+        """Return whether it has ended unasked. The next start then looks for the culprit."""
+        if has_died := not (self._models.engine.alive or self._admission.draining):
+            self._crashes.note("The engine failed, or was stuck.")
+        return has_died
 
     async def _try_later(self, job: TranscriptJob, cause: str) -> None:
         """Wait in the job's slot, so that a lasting obstacle does not churn the whole queue."""
