@@ -81,6 +81,9 @@ class Generate:
     prompt: Sequence[int]
     sampling: Sampling
     prompt_embeds: Any = None  # a tensor with a row in the place of each token of the prompt
+    # The prompt ends in this many tokens of an earlier output. A grammar starts with them, and
+    # `prompt_logprobs` scores them alone, so that the cache can supply the rest.
+    given_output: int = 0
     urgency: Urgency = Urgency.CHAT
     priority: int = 0  # order within one urgency; lower goes first
     context: str | None = None  # the `Compute` whose encoder state the model attends to

@@ -172,8 +172,10 @@ class Runner:
     def _score_prompt(self, chunk: Chunk, hidden: Tensor) -> None:
         request = chunk.request
         scores, count = request.unsent.prompt_scores, request.sampling.prompt_logprobs or 0
-        del scores[chunk.start :]  # after preemption or a failed step, they come again
-        following = request.tokens[chunk.start + 1 : chunk.end + 1].tolist()
+        start = max(chunk.start, request.scored_from)
+        del scores[start - request.scored_from :]  # they come again if it was preempted or failed
+        hidden = hidden[start - chunk.start :]
+        following = request.tokens[start + 1 : chunk.end + 1].tolist()
         for at in range(0, len(following), _SCORE_CHUNK):
             tokens = torch.tensor(following[at : at + _SCORE_CHUNK], dtype=torch.int32)
             logits = self.model.logits(hidden[at : at + len(tokens)]).float()

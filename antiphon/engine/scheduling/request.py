@@ -46,6 +46,15 @@ class Request:
         return len(self.tokens) - self.prompt_length
 
     @property
+    def output_start(self) -> int:
+        return self.prompt_length - self.command.given_output
+
+    @property
+    def scored_from(self) -> int:
+        """Returns the position of the first token whose successor `prompt_logprobs` scores."""
+        return max(self.output_start - 1, 0) if self.command.given_output else 0
+
+    @property
     def decoding(self) -> bool:
         return self.row is not None and self.computed == len(self.tokens) - 1
 
@@ -69,7 +78,7 @@ class Request:
         """Returns the hashes of the blocks that a cache may supply, as no logits are due there."""
         tokens = len(self.tokens) - 1
         if not self.generated and self.sampling.prompt_logprobs is not None:
-            tokens = 0
+            tokens = self.scored_from
         elif not self.generated and self.command.probe:
             tokens = self.command.probe.position
         return self.block_hashes(block_size)[: tokens // block_size]

@@ -64,7 +64,7 @@ class Grammars:
         if request not in self._matchers:
             self._matchers[request] = Matcher(self._server, str(request.sampling.grammar))
         matcher = self._matchers[request]
-        matcher.advance(request.tokens[request.prompt_length + matcher.consumed :].tolist())
+        matcher.advance(request.tokens[request.output_start + matcher.consumed :].tolist())
         self._pending.add(request)
 
     def _receive(self, request: Request) -> MatcherState | Exception:
