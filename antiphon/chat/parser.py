@@ -30,6 +30,9 @@ class ToolCallFormat:
     def heading(self, label: str) -> str:
         return self.before_label + label + self.after_label
 
+    def write(self, label: str, arguments: str) -> str:
+        return self.opening + self.heading(label) + arguments + self.closing
+
 
 # Qwen and Hermes write their calls in these tags.
 TAGS = ToolCallFormat(CALL, '\n{"name": "', '", "arguments": ', "}\n" + END_CALL)
@@ -77,6 +80,15 @@ class ReplyParser:
         if last:
             pieces += self._emit(self._unread)
         return pieces
+
+    @property
+    def is_in_markup(self) -> bool:
+        return self._state is _State.LABEL
+
+    @property
+    def may_open_markup(self) -> bool:
+        """Returns whether the text so far ends in what may be the start of a call."""
+        return self._state in (_State.START, _State.TEXT) and bool(self._unread.strip())
 
     def finish_reason(self, reason: str) -> str:
         """Returns the engine's reason, or "tool_calls" if the reply stopped after a call."""

@@ -8,6 +8,7 @@ from typing import Any
 from antiphon.chat.conversation import Conversation, Message
 from antiphon.chat.ordering import alternating, without_system
 from antiphon.chat.parser import END_THINK, INTENTS, MARKERS, TAGS, THINK, ReplyFormat
+from antiphon.chat.schema_prompt import prompt_json
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.chat.tools.intents import Intents, Turn, called_functions
 from antiphon.errors import RequestError, StartupError
@@ -38,8 +39,8 @@ class Template:
         call = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {}}}
         tool = {"type": "function", "function": {"name": "g_tool", "description": ""}}
         text = self._try([_HELLO, {"role": "assistant", "content": "", "tool_calls": [call]}], tool)
-        tagged = TAGS.opening + TAGS.heading("f")
-        self.labels_calls = not ("g_tool" in text and tagged in text)
+        self.labels_calls = not ("g_tool" in text and TAGS.opening in text)
+        self._writes_calls = TAGS.opening + TAGS.heading("f") in text
         self._knows_system = "Rules" in self._try([_RULES, _HELLO])
         exchange = [_HELLO, {"role": "assistant", "content": "Hi"}]
         self._knows_later_system = "Rules" in self._try([*exchange, _RULES, _HELLO])
@@ -76,6 +77,8 @@ class Template:
             turns = intents.turns(conversation.prompt_messages)
         # A reply that is sent back as it was written still has the model's own markup.
         turns = [self._escape(turn, MARKERS if _is_raw_reply(turn) else ()) for turn in turns]
+        if markup is TAGS and not self._writes_calls:
+            turns = list(map(_with_tags_written, turns))
         text = self._apply_reordered(turns, options)
 
         if options.get("enable_thinking") is False and text.endswith(f"{THINK}\n"):
@@ -147,6 +150,16 @@ def _read(source: str) -> str:
 
 def _is_raw_reply(turn: Turn) -> bool:
     return turn["role"] == "assistant" and not turn["content"].startswith(INTENTS.opening)
+
+
+def _with_tags_written(turn: Turn) -> Turn:
+    """Returns a message for a template that asks for tags but writes none, as SmolLM3's."""
+    if turn["role"] == "tool":
+        return turn | {"content": f"<tool_response>\n{turn['content']}\n</tool_response>"}
+    calls = (call["function"] for call in turn.get("tool_calls", ()))
+    written = (TAGS.write(call["name"], prompt_json(call["arguments"])) for call in calls)
+    content = "\n".join(filter(None, [turn["content"], *written]))
+    return {"role": turn["role"], "content": content}
 
 
 def _tagged(message: Message) -> Turn:

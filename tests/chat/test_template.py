@@ -86,3 +86,18 @@ def test_a_template_file_saved_on_windows_reads_as_a_clean_one(frontend, tmp_pat
 def test_a_bad_template_is_refused_at_the_start(frontend, source, cause):
     with pytest.raises(StartupError, match=cause):
         Template(frontend.tokenizer, source)
+
+
+def test_calls_are_written_for_a_template_that_only_asks_for_tags(marked_frontend):
+    source = (
+        "{{ tools }} Call in <tool_call> tags."
+        "{% for m in messages %}[{{ m.role }}: {{ m.content }}]{% endfor %}"
+    )
+    template = Template(marked_frontend.tokenizer, source)
+    history = [user("Hi"), assistant(get_weather='{"city": "</tool_call>"}'), result("x", "rain")]
+    text, form = render(template, history, tools=[WEATHER])
+    assert form.markup == TAGS and text.count("</tool_call>") == 1
+    assert marked_frontend.tokenizer.unescape(text).endswith(
+        '[assistant: <tool_call>\n{"name": "get_weather", "arguments": {"city": "</tool_call>"}}\n'
+        "</tool_call>][tool: <tool_response>\nrain\n</tool_response>]"
+    )
