@@ -125,6 +125,10 @@ class Message(Passthrough):
         texts = [part.text or part.refusal or "" for part in self.content]
         return "\n".join([*texts, self.refusal] if self.refusal else texts)
 
+    @property
+    def instructs(self) -> bool:
+        return self.role in ("system", "developer")
+
     def rewritten(self, text: str) -> Self:
         return self.model_copy(update={"content": [Part(text=text)], "refusal": None})
 
@@ -134,6 +138,11 @@ class Function(Schema):
     description: str = ""
     parameters: dict[str, Any] = {}
     strict: bool = False  # refuse a schema that cannot be enforced in full
+
+    @property
+    def summary(self) -> str:
+        """Returns the first line of its description, or else its name in words."""
+        return self.description.strip().partition("\n")[0] or self.name.replace("_", " ")
 
 
 class Tool(Schema):

@@ -1,6 +1,7 @@
 """Turns a caller's request into the engine's commands. It needs no engine."""
 
 import dataclasses
+import datetime
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,9 +12,13 @@ from typing import Any
 import pydantic
 
 from antiphon.chat import prompt_embeds
-from antiphon.chat.conversation import Conversation
+from antiphon.chat.conversation import Conversation, Tool
 from antiphon.chat.generation import Generation, Prompt
 from antiphon.chat.grammars import compile_grammar, reply_grammar
+from antiphon.chat.grounding import prompts
+from antiphon.chat.grounding.history import History
+from antiphon.chat.grounding.request import Grounding
+from antiphon.chat.grounding.times import with_times
 from antiphon.chat.lora import Lora
 from antiphon.chat.params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from antiphon.chat.parser import INTENTS, ReplyFormat
@@ -46,6 +51,7 @@ class Rendered:
     params: SamplingParams
     form: ReplyFormat
     aborted: bool = False  # during its trial
+    grounding: Grounding | None = None  # if its replies are to be checked
 
 
 class Frontend:
@@ -71,7 +77,11 @@ class Frontend:
             trust_remote_code=args.trust_remote_code,
         )
         chat = chat or ChatArgs()
-        variables = chat.default_chat_template_kwargs
+        is_chosen = args.advised_sampling is not None
+        variables = {"enable_thinking": False} if is_chosen else {}
+        variables |= chat.default_chat_template_kwargs or {}
+        self._grounds_sessions = chat.grounding != "off"
+        self._grounds_chats = chat.grounding == "on" or (chat.grounding == "auto" and is_chosen)
         self.template = Template(self.tokenizer, chat.chat_template, variables)
         self.default_sampling = _default_sampling(Path(facts["folder"]), args)
         self._eos_tokens = frozenset(facts["eos_tokens"])
@@ -112,8 +122,20 @@ class Frontend:
             message = "prompt_embeds is off: start with --enable-prompt-embeds."
             raise RequestError(message, param="prompt_embeds")
 
-    def tokens_of(self, conversation: Conversation) -> list[int]:
-        text, _ = self.template.render(conversation)
+    def grounds(self, conversation: Conversation, *, live: bool = False) -> bool:
+        """Returns whether the reply's calls and claims are checked. A session's reply is `live`."""
+        is_on = self._grounds_sessions if live else self._grounds_chats
+        return is_on and bool(conversation.tools) and conversation.starts_reply
+
+    def sampling_for(self, conversation: Conversation, *, live: bool = False) -> dict[str, Any]:
+        """Returns the default sampling. Whether to call a tool is not left to chance."""
+        is_greedy = (
+            self.grounds(conversation, live=live) and not self._args.override_generation_config
+        )
+        return self.default_sampling | ({"temperature": 0.0} if is_greedy else {})
+
+    def tokens_of(self, conversation: Conversation, *, live: bool = False) -> list[int]:
+        text, _ = self.template.render(self._with_times(conversation, live))
         return self.tokenize(text, add_special_tokens=conversation.add_special_tokens).tokens
 
     def render_trial(
@@ -139,17 +161,39 @@ class Frontend:
         params: SamplingParams,
         template: Template | None = None,
         proposed: str = "",
+        enforced: list[Tool] | None = None,
+        *,
+        live: bool = False,
     ) -> Rendered:
-        text, form = (template or self.template).render(conversation)
+        """Renders a chat. The grammar follows the `enforced` tools in place of the prompt's."""
+        text, form = (template or self.template).render(self._with_times(conversation, live))
         _check_calls(form, params)
         prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
         again = (
             repeats.allowed_again(conversation, form, proposed) if form.markup is INTENTS else {}
         )
+        if enforced:
+            conversation = conversation.model_copy(update={"tools": enforced})
         grammar = reply_grammar(
             conversation, form, params.structured_outputs, self.tokenizer, again
         )
         return Rendered(prompt, dataclasses.replace(params, structured_outputs=grammar), form)
+
+    def render_draft(
+        self, conversation: Conversation, params: SamplingParams, proposed: str, *, live: bool
+    ) -> Rendered:
+        """Renders a chat whose output is fit only for a `GroundedReply`."""
+        history = History(self._with_times(conversation, live))
+        tools = prompts.drafting_tools(conversation)
+        chat = self.render(conversation, params, None, proposed, tools, live=live)
+        grounding = Grounding(conversation, history, params, proposed, tools, chat.form)
+        return dataclasses.replace(chat, grounding=grounding)
+
+    def _with_times(self, conversation: Conversation, live: bool) -> Conversation:
+        is_on = self._grounds_sessions if live else self._grounds_chats
+        if is_on and conversation.tools:
+            return with_times(conversation, datetime.date.today())
+        return conversation
 
     def prepare(
         self,

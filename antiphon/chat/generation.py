@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from antiphon.chat.grounding.request import Grounding
 from antiphon.chat.lora import LoRARequest
 from antiphon.chat.outputs import (
     CompletionOutput,
@@ -125,6 +126,8 @@ class Generation:
         self.params = params
         self.commands = commands
         self.aborted = False  # commands that are not yet sent must not be
+        self.grounding: Grounding | None = None
+        self.sent_ids: set[str] = set()  # of the commands in the engine
         self._tokenizer = tokenizer
         self._choices = {
             command.id: Choice(index, command, params, tokenizer)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import hashlib
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from typing import Any, Self
@@ -12,12 +13,14 @@ import pydantic
 from antiphon.caller import PerCaller
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.frontend import Frontend, PromptLike, Rendered
-from antiphon.chat.generation import Generation
+from antiphon.chat.generation import Generation, Prompt
+from antiphon.chat.grounding import prompts
+from antiphon.chat.grounding.reply import GroundedReply
 from antiphon.chat.lora import Lora
 from antiphon.chat.merging import merge
 from antiphon.chat.outputs import RequestOutput
 from antiphon.chat.params import RequestOutputKind, SamplingParams
-from antiphon.chat.parser import ReplyParser
+from antiphon.chat.parser import ReplyFormat, ReplyParser
 from antiphon.chat.replies import ReplyEnded, ReplyEvent, ReplyRequest
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
@@ -65,8 +68,12 @@ class ChatModel(PerCaller):
         names: Collection[str] = (),
         cache_salt: str | None = None,
         live: bool = False,
+        runs_here: bool = True,
     ) -> Rendered:
-        """Renders a chat, after any trial that it needs. `names` can abort the trial."""
+        """Renders a chat, after any trial that it needs. `names` can abort the trial.
+
+        Only a chat that `runs_here` can be grounded.
+        """
 
         def salted(chat: Rendered) -> Rendered:
             prompt = dataclasses.replace(chat.prompt, cache_salt=cache_salt)
@@ -79,10 +86,13 @@ class ChatModel(PerCaller):
             generation.names.update(names)
             [choice] = (await self.complete(generation)).outputs
             proposed, aborted = choice.text, choice.finish_reason == "abort"
-        chat = await on_thread(
-            urgency, lambda: frontend.render(conversation, params, None, proposed)
-        )
-        return dataclasses.replace(salted(chat), aborted=aborted)
+
+        def render() -> Rendered:
+            if runs_here and frontend.grounds(conversation, live=live):
+                return frontend.render_draft(conversation, params, proposed, live=live)
+            return frontend.render(conversation, params, None, proposed, live=live)
+
+        return dataclasses.replace(salted(await on_thread(urgency, render)), aborted=aborted)
 
     async def prepare(
         self, id: str, chat: Rendered, urgency: Urgency, **options: Any
@@ -91,7 +101,7 @@ class ChatModel(PerCaller):
             urgency,
             lambda: self.new_request(id, chat.prompt, chat.params, urgency=urgency, **options),
         )
-        generation.aborted = chat.aborted
+        generation.aborted, generation.grounding = chat.aborted, chat.grounding
         return generation
 
     async def stream(self, generation: Generation) -> AsyncGenerator[RequestOutput, None]:
@@ -125,14 +135,15 @@ class ChatModel(PerCaller):
         found = [each for each in self._running if each.names & wanted and not each.aborted]
         for generation in found:
             generation.aborted = True
-            for command in generation.commands:
-                self._engine.abort(command.id)
+            for id in generation.sent_ids:
+                self._engine.abort(id)
         return len({generation.request_id for generation in found})
 
     async def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         urgency = request.urgency
         conversation = await on_thread(urgency, lambda: _conversation(request))
-        chat = await self.render(conversation, self._reply_params(request), urgency, live=True)
+        params = self._reply_params(request, conversation)
+        chat = await self.render(conversation, params, urgency, live=True)
         generation = await self.prepare(f"reply-{new_id()}", chat, urgency, live=True)
         parser = ReplyParser(chat.form)
         async with contextlib.aclosing(self.stream(generation)) as outputs:
@@ -149,24 +160,40 @@ class ChatModel(PerCaller):
             whole.num_cached_tokens,
         )
 
+    async def warm(self, request: ReplyRequest) -> None:
+        """Puts the prompt in the prefix cache, and also the baseline that checks its calls."""
+        frontend, urgency = self.frontend, request.urgency
+        chats = [conversation := await on_thread(urgency, lambda: _conversation(request))]
+        if frontend.grounds(conversation, live=True):
+            baseline = prompts.baseline(conversation, conversation.tools[0].function)
+            chats += filter(None, [prompts.folded(conversation), baseline])
+        for chat in chats:
+            tokens = await on_thread(
+                urgency, functools.partial(frontend.tokens_of, chat, live=True)
+            )
+            rendered = Rendered(Prompt(tokens), SamplingParams(max_tokens=1), ReplyFormat())
+            await self.complete(
+                await self.prepare(f"warm-{new_id()}", rendered, urgency, live=True)
+            )
+
     async def remaining_tokens(self, request: ReplyRequest) -> int:
         frontend = self.frontend
         tokens = await on_thread(
-            request.urgency, lambda: frontend.tokens_of(_conversation(request))
+            request.urgency, lambda: frontend.tokens_of(_conversation(request), live=True)
         )
         return frontend.max_model_len - len(tokens)
 
     async def _follow(
         self, generation: Generation, command: Generate
     ) -> AsyncGenerator[RequestOutput, None]:
-        if generation.aborted:  # before this choice was sent
-            if output := generation.update(Tokens(command.id, finish_reason="abort")):
-                yield output
-            return
-        params = generation.params
+        params, generate = generation.params, functools.partial(self._generate, generation)
         if params.output_kind is RequestOutputKind.FINAL_ONLY and not params.stop:
             command = dataclasses.replace(command, stream=False)
-        async with contextlib.aclosing(self._engine.generate(command)) as outputs:
+        if grounding := generation.grounding:
+            source = GroundedReply(self.frontend, generate, grounding, command).run()
+        else:
+            source = generate(command)
+        async with contextlib.aclosing(source) as outputs:
             async for tokens_out in outputs:
                 output = generation.update(tokens_out)
                 if generation.has_finished(command.id):
@@ -176,9 +203,24 @@ class ChatModel(PerCaller):
         if output:
             yield output
 
-    def _reply_params(self, request: ReplyRequest) -> SamplingParams:
+    async def _generate(
+        self, generation: Generation, command: Generate
+    ) -> AsyncGenerator[Tokens, None]:
+        """Runs a command in the engine, where `abort` can find it."""
+        if generation.aborted:
+            yield Tokens(command.id, finish_reason="abort")
+            return
+        generation.sent_ids.add(command.id)
+        try:
+            async with contextlib.aclosing(self._engine.generate(command)) as outputs:
+                async for output in outputs:
+                    yield output
+        finally:
+            generation.sent_ids.discard(command.id)
+
+    def _reply_params(self, request: ReplyRequest, conversation: Conversation) -> SamplingParams:
         # Unless its makers say otherwise a small model is best greedy, and then it may loop.
-        sampling = {"temperature": 0.0, **self.frontend.default_sampling}
+        sampling = {"temperature": 0.0, **self.frontend.sampling_for(conversation, live=True)}
         if request.temperature is not None:
             sampling["temperature"] = request.temperature
         return SamplingParams(
@@ -213,7 +255,7 @@ def _fingerprint(
     settings = [getattr(engine_args, name) for name in (*names, "tensor_parallel_size")]
     settings += [engine_args.generation_config, engine_args.override_generation_config]
     settings += [engine_args.advised_sampling]
-    template = chat_args.chat_template, chat_args.default_chat_template_kwargs
+    template = chat_args.chat_template, chat_args.default_chat_template_kwargs, chat_args.grounding
     everything = repr([__version__, facts, settings, template])
     digest = hashlib.sha256(everything.encode()).hexdigest()[:8]
     return {

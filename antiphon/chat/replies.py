@@ -62,5 +62,8 @@ class ReplyBackend(Protocol):
     def reply(self, request: ReplyRequest) -> AsyncGenerator[ReplyEvent, None]:
         """Stream a reply, `ReplyEnded` last. Closing the stream frees the work."""
 
+    async def warm(self, request: ReplyRequest) -> None:
+        """Reads the prompt ahead of its reply, if that costs nothing but time."""
+
     async def remaining_tokens(self, request: ReplyRequest) -> int:
         """Returns the tokens left for the reply, which is negative if the prompt overflows."""

@@ -20,7 +20,7 @@ def describe_schema(schema: dict[str, Any]) -> str | None:
         if isinstance(path := node.get("$ref"), str):
             inner = "<as before>" if path in followed else None
             followed.add(path)
-            inner = inner or form(_resolved(schema, path), depth + 1)
+            inner = inner or form(resolve_reference(schema, path), depth + 1)
         elif isinstance(fields := node.get("properties"), dict):
             pairs = (
                 f"{prompt_json(name)}: {form(field, depth + 1)}" for name, field in fields.items()
@@ -42,7 +42,7 @@ def describe_schema(schema: dict[str, Any]) -> str | None:
     return whole if described else None
 
 
-def _resolved(schema: Any, path: str) -> Any:
+def resolve_reference(schema: Any, path: str) -> Any:
     with contextlib.suppress(KeyError, TypeError):  # the grammar will say what is wrong
         for name in path.split("/")[1:]:
             schema = schema[name]

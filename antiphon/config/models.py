@@ -11,7 +11,7 @@ from antiphon.config import flags
 from antiphon.config.flags import option
 from antiphon.errors import StartupError
 
-NO_MODEL, AUTO_MODEL = "none", "auto"
+NO_MODEL, AUTO_MODEL, AUTO_SMALL = "none", "auto", "auto-small"
 
 _AUTO_SPEECH = ["nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-base"]  # the first and the last
 _SIZES = r"(tiny|base|small|medium)(\.en)?|large-v[23]|large-v3-turbo"
@@ -180,6 +180,12 @@ class ChatArgs:
     )
     default_chat_template_kwargs: dict[str, Any] | None = option(
         None, "JSON with the template's variables for requests that do not set them"
+    )
+    grounding: str = option(
+        "auto",
+        "keep a local model from inventing arguments and claiming deeds; auto does so in sessions, "
+        "and elsewhere if the server chose the model",
+        choices=("auto", "on", "off"),
     )
     fingerprint_mode: str = option(
         "full",

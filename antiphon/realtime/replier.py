@@ -78,10 +78,7 @@ class Replier:
         if not turns or turns[-1].messages[-1]["role"] != "user":
             turns = [*turns, NEXT_TURN]
         request = await self._fit(dataclasses.replace(spec, turns=turns), Urgency.CHAT, 1.5)
-        request = dataclasses.replace(request, max_tokens=1)
-        async with contextlib.aclosing((await self._backend()).reply(request)) as events:
-            async for _ in events:
-                pass
+        await (await self._backend()).warm(request)
 
     async def _fit(self, spec: ReplySpec, urgency: Urgency, headroom: float = 1.0) -> ReplyRequest:
         async def room(request: ReplyRequest) -> int:

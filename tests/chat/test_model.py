@@ -8,12 +8,14 @@ import threading
 
 import pytest
 
+from antiphon.chat.grammars import compile_grammar
 from antiphon.chat.model import ChatModel
+from antiphon.chat.params import StructuredOutputsParams
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
-from antiphon.engine.client import Engine
-from antiphon.engine.messages import Urgency
+from antiphon.engine.client import Engine, new_id
+from antiphon.engine.messages import Generate, Sampling, Urgency
 from antiphon.engine.text_worker import MODEL, TextWorker
 from antiphon.errors import RequestError
 from antiphon.server.routes.chat.request import ChatRequest
@@ -109,3 +111,21 @@ async def test_room_is_what_the_prompt_leaves_of_the_context(model):
 async def test_a_bad_message_is_a_request_error(model, message, cause):
     with pytest.raises(RequestError, match=cause):
         await reply(model, message)
+
+
+async def test_an_earlier_output_is_scored_alone_and_its_grammar_goes_on(model):
+    async def run(prompt, given, **sampling):
+        fields = {"prompt": prompt, "given_output": given, "sampling": Sampling(**sampling)}
+        command = Generate(id=new_id(), model=MODEL, stream=False, **fields)
+        [output] = [each async for each in model._engine.generate(command)]
+        return output
+
+    tokenizer = model.frontend.tokenizer
+    prompt = tokenizer.encode("The river runs past the mill. " * 6 + "Cold water")
+    whole = await run(prompt, 0, max_tokens=1, prompt_logprobs=1)
+    tail = await run(prompt, 5, max_tokens=1, prompt_logprobs=1)
+    assert tail.prompt_scores == whole.prompt_scores[-5:] and tail.cached_tokens >= 32
+
+    grammar = compile_grammar(StructuredOutputsParams(choice=[" water pump", "ice"]), tokenizer)
+    rest = await run(prompt, 1, max_tokens=8, grammar=grammar)
+    assert tokenizer.decode(rest.tokens).startswith(" pump")

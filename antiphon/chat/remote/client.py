@@ -53,6 +53,9 @@ class RemoteChat(PerCaller):
         """Returns once the request is accepted. The last chunk has the usage, and no choice."""
         return await self._open(body, minimal_reasoning=False)
 
+    async def warm(self, request: ReplyRequest) -> None:
+        """Does nothing, since the other server may charge for it."""
+
     async def remaining_tokens(self, request: ReplyRequest) -> int:
         prompt = json.dumps([request.messages, request.tools], ensure_ascii=False)
         return self._args.chat_url_context - len(prompt.encode()) // _BYTES_PER_TOKEN

@@ -6,7 +6,6 @@ whatever its last reply did. Naming a topic is something that it can do.
 """
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +13,12 @@ from typing import Any
 from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
 from antiphon.chat.parser import INTENTS
 from antiphon.chat.schema_prompt import prompt_json
-from antiphon.chat.tools.repeats import is_failure
+from antiphon.chat.tools.outcomes import LOOKUP_VERBS, is_retriable, words_in_name
 
 Turn = dict[str, Any]
 
 # A model that is asked about rain says "weather", and does not think of "get_current_weather".
-_LOOKUP_VERBS = {"check", "current", "fetch", "find", "get", "look", "lookup", "retrieve", "up"}
+_NO_TOPICS = LOOKUP_VERBS | {"current", "up"}
 _GREETING, _STOCK, _TRIVIA, _REPLY = ("greeting", "stock", "trivia", "reply")
 
 
@@ -45,9 +44,7 @@ class Intents:
         """
         written: list[Turn] = []
         if self._functions:
-            system = list(
-                itertools.takewhile(lambda m: m.role in ("system", "developer"), messages)
-            )
+            system = list(itertools.takewhile(lambda m: m.instructs, messages))
             messages = messages[len(system) :]
             rules = "\n\n".join([*(message.text for message in system), self._instructions()])
             written = [_turn("system", rules), *self._examples()]
@@ -62,7 +59,7 @@ class Intents:
                 continue
             name = called.get(message.tool_call_id, "the tool")
             result = _result(name, message.text)
-            if name in self._label and name not in retried and is_failure(message.text):
+            if name in self._label and name not in retried and is_retriable(message.text):
                 retried.add(name)
                 result += f"\nCall {self._label[name]} again."  # or it just reads the error out
             if earlier and earlier.role == "tool":  # many templates want speakers to alternate
@@ -100,7 +97,7 @@ class Intents:
                 _result("get_stock", '{"price": 4, "currency": "euro"}'),
                 self._plain(_REPLY, "Nokia stock costs 4 euros."),
             ),
-            *((_request(f), _labelled(self._label[f.name], "")) for f in self._functions),
+            *((f.summary, _labelled(self._label[f.name], "")) for f in self._functions),
             ("Who wrote Hamlet?", self._plain(_TRIVIA, "Shakespeare did.")),
         ]
         roles = itertools.cycle(("user", "assistant"))
@@ -121,16 +118,12 @@ def called_functions(conversation: Conversation) -> list[Function]:
 
 def _guesses(name: str) -> list[str]:
     """Returns the labels that a model may use for a function: its topic, and each noun in it."""
-    nouns = [word for word in _words(name)[1:] if len(word) > 3 and word not in _LOOKUP_VERBS]
+    nouns = [word for word in words_in_name(name)[1:] if len(word) > 3 and word not in _NO_TOPICS]
     return [guess for guess in dict.fromkeys([_topic(name), *nouns]) if guess and guess != name]
 
 
 def _topic(name: str) -> str:
-    return "_".join(itertools.dropwhile(_LOOKUP_VERBS.__contains__, _words(name)))
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
+    return "_".join(itertools.dropwhile(_NO_TOPICS.__contains__, words_in_name(name)))
 
 
 def _described(schema: Any) -> str:
@@ -143,10 +136,6 @@ def _described(schema: Any) -> str:
         case _:
             return prompt_json(schema)
     return f"{kind}. {schema.get('description', '')}".rstrip(". ")
-
-
-def _request(function: Function) -> str:
-    return function.description.strip().partition("\n")[0] or function.name.replace("_", " ")
 
 
 def _result(name: str, text: str) -> str:

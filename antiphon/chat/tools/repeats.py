@@ -7,28 +7,17 @@ real reply may then use only those proposals that are new, or try again what has
 
 import itertools
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
-
-from pydantic_core import from_json
 
 from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.parser import ReplyFormat, ReplyParser
 from antiphon.chat.replies import ArgumentsDelta, CallStarted
 from antiphon.chat.schema_prompt import prompt_json
+from antiphon.chat.tools.outcomes import is_retriable
 
 MAX_ATTEMPTS = 3  # of one call that keeps failing
-
-# Chat completions have no mark for a failure, so it is known by how frameworks word one. A result
-# that merely speaks of errors or of trying again is none: its call may have had an effect.
-_FAILURE = re.compile(
-    r"\A\s*((an|tool|mcp) )?\w*(error|exception)\b( occurred| executing|\s*[:(-]|\s*\Z)"
-    r"|Fix the errors and try again\.\s*\Z",
-    re.IGNORECASE,
-)
-_FINAL = re.compile(r"(not|never|n't) (try again|retry)", re.IGNORECASE)
 
 
 def just_called(conversation: Conversation) -> set[str]:
@@ -40,8 +29,8 @@ def allowed_again(
 ) -> dict[str, list[str]]:
     """Returns the JSON arguments that each function that was just called may still have."""
     attempts = list(_attempts(conversation))
-    failed = Counter(_key(call) for call, result in attempts if is_failure(result))
-    closed = {_key(call) for call, result in attempts if not is_failure(result)}
+    failed = Counter(_key(call) for call, result in attempts if is_retriable(result))
+    closed = {_key(call) for call, result in attempts if not is_retriable(result)}
     closed |= {key for key, count in failed.items() if count >= MAX_ATTEMPTS}
     allowed: dict[str, list[str]] = {call.name: [] for call, _ in attempts}
     for call in [*_proposed(form, trial), *(call for call, _ in attempts)]:
@@ -49,16 +38,6 @@ def allowed_again(
             closed.add(_key(call))
             allowed[call.name].append(prompt_json(call.parsed))
     return allowed
-
-
-def is_failure(result: str) -> bool:
-    """Returns whether a call is worth another try."""
-    try:
-        fields = from_json(result)
-    except ValueError:
-        fields = None
-    failed = fields.get("error") if isinstance(fields, dict) else _FAILURE.search(result)
-    return bool(failed) and not _FINAL.search(result)
 
 
 def _attempts(conversation: Conversation) -> Iterator[tuple[FunctionCall, str]]:

@@ -68,11 +68,15 @@ async def render(
     body: ChatRequest,
     urgency: Urgency = Urgency.CHAT,
     names: Sequence[str] = (),
+    *,
+    runs_here: bool = True,
 ) -> Rendered:
     model = await runtime.chat(body.model)
-    params = body.params(model.frontend.default_sampling)
+    params = body.params(model.frontend.sampling_for(body))
     await transcribe_input_audio(runtime, body, urgency)
-    return await model.render(body, params, urgency, names=names, cache_salt=body.cache_salt)
+    return await model.render(
+        body, params, urgency, names=names, cache_salt=body.cache_salt, runs_here=runs_here
+    )
 
 
 class ChatWriter:

@@ -97,7 +97,8 @@ async def generate(
 
 
 async def render_chat(runtime: Runtime, body: ChatRequest) -> Json:
-    model, rendered = await runtime.chat(body.model), await chat.render(runtime, body)
+    model = await runtime.chat(body.model)
+    rendered = await chat.render(runtime, body, runs_here=False)
     return await asyncio.to_thread(_rendered, model, body, rendered.prompt, rendered.params)
 
 

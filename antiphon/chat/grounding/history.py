@@ -1,0 +1,55 @@
+"""What a conversation has said and done so far."""
+
+import re
+from typing import Any, NamedTuple
+
+from antiphon.chat.conversation import Conversation, FunctionCall
+from antiphon.chat.grounding.mentions import Mentions
+from antiphon.chat.tools.outcomes import is_error, is_lookup
+
+_RETRACTION = re.compile(
+    r"\b(actually|allergic|change|except|free|hold|instead|make (it|that)|never|no|not|rather|skip"
+    r"|sorry|wait|without)\b|n['\u2019]t\b",
+    re.IGNORECASE,
+)
+
+
+class Deed(NamedTuple):
+    """A call that has changed something."""
+
+    call: FunctionCall
+    position: int  # of its result among the messages
+
+
+class History:
+    def __init__(self, conversation: Conversation) -> None:
+        self._messages = messages = conversation.messages
+        calls = {call.id: call.function for message in messages for call in message.tool_calls}
+        results = [(at, each) for at, each in enumerate(messages) if each.role == "tool"]
+        succeeded = [(at, each) for at, each in results if not is_error(each.text)]
+        self.results = "\n".join(each.text for _, each in succeeded).lower()
+        self.deeds = [
+            Deed(call, at)
+            for at, each in succeeded
+            if (call := calls.get(each.tool_call_id or "")) and not is_lookup(call.name)
+        ]
+        last_user = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
+        self.has_just_acted = bool(self.deeds) and self.deeds[-1].position > last_user
+
+        # The user's words, but for those that an earlier call has used up.
+        said = self._texts("user", since=self.deeds[-1].position if self.deeds else 0)
+        self.unused, self._answer, self._earlier = map(Mentions, (said, said[-1:], said[:-1]))
+        self.has_retraction = any(map(_RETRACTION.search, said))
+        self.told = Mentions(self._texts("user", "tool"))
+
+    def is_news(self, value: Any) -> bool:
+        """Returns whether the user has just said this for the first time."""
+        return self._answer.has(value) and not self._earlier.has(value)
+
+    def has_done(self, name: str, arguments: dict[str, Any]) -> bool:
+        """Returns whether an earlier call has done this, perhaps with further details."""
+        earlier = (deed.call.parsed for deed in self.deeds if deed.call.name == name)
+        return any(isinstance(each, dict) and each == each | arguments for each in earlier)
+
+    def _texts(self, *roles: str, since: int = 0) -> list[str]:
+        return [message.text for message in self._messages[since:] if message.role in roles]

@@ -1,0 +1,236 @@
+"""What a caller gets from a model whose words and probabilities are scripted."""
+
+import asyncio
+import json
+import math
+import re
+
+import pytest
+
+from antiphon.chat.grounding import prompts
+from antiphon.chat.model import ChatModel
+from antiphon.chat.parser import TAGS
+from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
+from antiphon.config.engine import EngineArgs
+from antiphon.config.models import ChatArgs
+from antiphon.engine.messages import Tokens, TokenScore
+from antiphon.models.files import hub
+from tests.chat.support import TAGGED_TEMPLATE, assistant, result, tool, user
+from tests.support import CHAT_MODEL
+
+END, OTHER = 2, 100  # the end token, and one that no script has
+ORDER = tool(
+    "order",
+    "Order a drink.",
+    drink={"enum": ["tea", "iced tea", "cocoa"]},
+    size={"enum": ["small", "medium", "large"]},
+    roast={"enum": ["medium roast", "dark roast"]},
+    guest="string",
+)
+ORDER["function"]["parameters"]["required"] = ["drink"]
+BOOK = tool("book", "Book a table.", people="integer", time="string")
+
+
+def call(function, **arguments):
+    return TAGS.write(function, json.dumps(arguments))
+
+
+class ScriptedEngine:
+    """Gives the `replies` in turn. A token is all but certain, unless a table gives its chance."""
+
+    def __init__(self):
+        folder = hub.fetch(CHAT_MODEL, weights=False)
+        facts = {"name": "scripted", "model_type": "llama", "folder": folder, "eos_tokens": [END]}
+        facts |= {"tokenizer_folder": folder, "max_model_len": 2048, "vocab_size": 49_152}
+        self.models = {"chat": facts | dict.fromkeys(("device", "kernels", "quantization"))}
+        self.tokenizer = None
+
+    def script(self, replies, told, untold):
+        self.replies, self.told, self.untold = list(replies), told, untold
+        self.prompts, self.baselines, self.open = [], [], 0
+
+    def scores(self, token, chances):
+        chance = chances.get(self.tokenizer.text_of(token).strip(), 0.9999)
+        both = TokenScore(token, math.log(chance), 1), TokenScore(OTHER, math.log(1 - chance), 2)
+        return [both[0], *sorted(both, key=lambda each: -each.logprob)]
+
+    async def generate(self, command):
+        prompt = self.tokenizer.decode(command.prompt)
+        if command.sampling.prompt_logprobs is not None:
+            is_baseline = re.search(r"user\n(Order a drink|Book a table)\.|\?\)<\|im_end", prompt)
+            self.baselines += [prompt] if is_baseline else []
+            chances = self.untold if is_baseline else self.told
+            scores = [
+                self.scores(each, chances) for each in command.prompt[-command.given_output :]
+            ]
+            yield Tokens(command.id, [END], prompt_scores=scores, finish_reason="length")
+            return
+        self.prompts.append(prompt)
+        self.open += 1
+        try:
+            for token in [*self.tokenizer.encode(self.replies.pop(0)), END]:
+                await asyncio.sleep(0)
+                reason = "stop" if token == END else None
+                yield Tokens(
+                    command.id, [token], [self.scores(token, self.told)], finish_reason=reason
+                )
+        finally:
+            self.open -= 1
+
+
+@pytest.fixture(scope="module")
+def model():
+    engine = ScriptedEngine()
+    model = ChatModel(engine, "chat", EngineArgs(), ChatArgs(chat_template=TAGGED_TEMPLATE))
+    engine.tokenizer, model.engine = model.frontend.tokenizer, engine
+    return model
+
+
+@pytest.fixture
+def ask(model):
+    async def ask(messages, *replies, told=None, untold=None, **fields):
+        model.engine.script(replies, told or {}, untold or told or {})
+        messages = [user(messages)] if isinstance(messages, str) else messages
+        text, calls = "", []
+        async for event in model.reply(
+            ReplyRequest(messages=messages, tools=[ORDER, BOOK], **fields)
+        ):
+            match event:
+                case TextDelta(more):
+                    text += more
+                case CallStarted():
+                    calls.append("")
+                case ArgumentsDelta(more):
+                    calls[-1] += more
+        assert (model.engine.replies, model.engine.open) == ([], 0)
+        return text, [json.loads(each) for each in calls]
+
+    return ask
+
+
+async def test_values_that_were_said_need_no_baseline(ask, model):
+    said = {"drink": "iced tea", "size": "large", "guest": "Nowak"}
+    assert await ask("A LARGE iced-tea for N-O-W-A-K.", call("order", **said)) == ("", [said])
+    said = {"people": 12, "time": "19:30"}
+    assert await ask("Twelve of us at half past seven.", call("book", **said)) == ("", [said])
+    assert model.engine.baselines == []
+
+
+@pytest.mark.parametrize(
+    ("words", "told", "untold", "is_kept"),
+    [
+        ("A tea.", 0.99, 0.98, False),  # the model's usual guess
+        ("A tea.", 0.1, 0.001, False),
+        ("A tea, a big one.", 0.99, 0.3, True),
+        ("A tea, but not a large one.", 0.001, 0.3, False),
+    ],
+)
+async def test_an_optional_value_stays_only_if_the_words_make_it_likely(
+    ask, words, told, untold, is_kept
+):
+    draft = call("order", drink="tea", size="large")
+    _, [made] = await ask(words, draft, told={"large": told}, untold={"large": untold})
+    assert made == {"drink": "tea"} | ({"size": "large"} if is_kept else {})
+
+
+async def test_a_word_supports_one_value(ask):
+    draft = call("order", drink="tea", size="medium", roast="medium roast")
+    _, [made] = await ask("A medium roast iced tea.", draft)
+    assert made == {"drink": "iced tea", "roast": "medium roast"}
+
+
+async def test_a_value_of_an_earlier_order_is_not_carried_over(ask):
+    earlier = [user("A large tea."), assistant(order='{"drink": "tea", "size": "large"}')]
+    history = [*earlier, result("order", "ok"), assistant("Done."), user("And a cocoa.")]
+    draft = call("order", drink="cocoa", size="large")
+    assert await ask(history, draft, told={"large": 0.7}) == ("", [{"drink": "cocoa"}])
+
+
+async def test_a_required_value_is_asked_for_unless_a_call_is_required(ask, model):
+    draft, words = call("book", people=2, time="19:00"), "A table at 7 PM."
+    assert await ask(words, draft, "For how many?", told={"2": 0.8}) == ("For how many?", [])
+    assert "not said the people" in model.engine.prompts[-1]
+    _, [made] = await ask(words, draft, told={"2": 0.8}, tool_choice="required")
+    assert made == {"people": 2, "time": "19:00"}
+
+
+async def test_of_two_calls_the_complete_one_is_made(ask):
+    draft = f"{call('book', people=2, time='noon')}\n{call('order', drink='tea')}"
+    assert await ask("A tea, and a table.", draft) == ("", [{"drink": "tea"}])
+
+
+async def test_a_number_that_the_model_has_completed_is_no_detail(ask):
+    draft = call("book", people=4, time="May 3, 10:45")
+    told, untold = {"1": 0.3}, {"May": 0.001}
+    assert await ask("Four on May 3.", draft, "When?", told=told, untold=untold) == ("When?", [])
+
+
+QUESTION = [user("A table at 7 PM."), assistant("For how many?")]
+
+
+async def test_an_answer_that_completes_a_call_makes_it(ask, model):
+    draft = call("book", people=2, time="19:00")
+    for answer in ("Two.", "Me and my wife."):
+        _, [made] = await ask([*QUESTION, user(answer)], draft, untold={"2": 0.3})
+        assert made == {"people": 2, "time": "19:00"}
+        assert f"A table at 7 PM. (For how many?) {answer}" in model.engine.prompts[0]
+
+
+async def test_an_answer_that_adds_nothing_makes_no_call(ask):
+    history = [user("Two at 7 PM."), assistant("Shall I book it?"), user("Hang on.")]
+    draft = call("book", people=2, time="19:00")
+    assert await ask(history, draft, "Of course.") == ("Of course.", [])
+
+
+async def test_instructions_to_confirm_first_are_not_passed_over(ask):
+    rules = {"role": "system", "content": "Always confirm before you book."}
+    assert await ask([rules, *QUESTION, user("Two.")], "Two at 7?") == ("Two at 7?", [])
+
+
+async def test_a_call_after_the_model_s_own_question_waits_for_the_answer(ask):
+    text, calls = await ask(
+        "Is the tea good?", f"Would you like one?\n{call('order', drink='tea')}"
+    )
+    assert (text.strip(), calls) == ("Would you like one?", [])
+
+
+@pytest.mark.parametrize("claim", ["Your tea has been ordered.", '{"name": "order"}'])
+async def test_a_claim_becomes_the_call_that_does_it(ask, claim):
+    text, calls = await ask("A tea.", f"Sure! {claim}", call("order", drink="tea"))
+    assert (text, calls) == ("Sure!", [{"drink": "tea"}])
+
+
+async def test_a_claim_that_no_tool_can_make_good_is_never_sent(ask):
+    claim, unwilling = "I have cancelled it.", {"<": 0.001}
+    drafts = claim, call("order", drink="tea")
+    assert await ask("Cancel my tea.", *drafts, "I cannot.", told=unwilling) == ("I cannot.", [])
+    assert await ask("Cancel my tea.", *drafts, claim, told=unwilling) == (prompts.APOLOGY, [])
+
+
+async def test_a_true_claim_stands_and_is_not_acted_on_twice(ask):
+    done = [user("A tea."), assistant(order='{"drink": "tea"}'), result("order", "ok")]
+    claim = "It has been ordered."
+    assert await ask(done, claim) == (claim, [])
+    later = [*done, assistant("Done."), user("Is my tea on order?")]
+    assert await ask(later, claim, call("order", drink="tea"), claim) == (claim, [])
+
+
+async def test_a_failed_call_is_no_deed(ask):
+    failed = [user("A tea."), assistant(order='{"drink": "tea"}'), result("order", "Error: closed")]
+    drafts = "It has been ordered.", call("order", drink="tea"), "We are closed."
+    assert await ask(failed, *drafts, told={"<": 0.001}) == ("We are closed.", [])
+
+
+async def test_values_that_are_struck_out_do_not_count_against_max_tokens(ask, model):
+    room = len(model.frontend.tokenizer.encode(call("order", drink="tea"))) + 1
+    draft = call("order", drink="tea", size="large", roast="dark roast")
+    assert await ask("A tea.", draft, max_tokens=room) == ("", [{"drink": "tea"}])
+    assert await ask("Hello.", "Good day to you", max_tokens=2) == ("Good day", [])
+
+
+async def test_a_caller_that_leaves_frees_the_draft(model):
+    model.engine.script(["One, two, three, four."], {}, {})
+    events = model.reply(ReplyRequest(messages=[user("Count.")], tools=[ORDER]))
+    assert await anext(events) == TextDelta("One,")
+    await events.aclose()
+    assert model.engine.open == 0

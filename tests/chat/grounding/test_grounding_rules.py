@@ -1,0 +1,126 @@
+import datetime
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from antiphon.chat.conversation import Conversation
+from antiphon.chat.grounding.arguments import Argument
+from antiphon.chat.grounding.claims import claims_deed
+from antiphon.chat.grounding.mentions import Mentions
+from antiphon.chat.grounding.times import with_times
+from tests.chat.support import tool, user
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.text(min_size=1)
+DATA = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
+ITEM = {
+    "type": "object",
+    "properties": {"dish": {"type": "string"}, "count": {"type": "integer", "default": 1}},
+    "required": ["dish", "count"],
+}
+MEAL = {
+    "type": "object",
+    "$defs": {"item": ITEM},
+    "properties": {
+        "items": {"type": "array", "items": {"$ref": "#/$defs/item"}},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "kind": {"const": "meal"},
+        "side": {"$ref": "#/$defs/item"},
+    },
+    "required": ["items", "note", "kind"],
+}
+
+
+def parsed(data, schema):
+    reply = b"x " + json.dumps(data, ensure_ascii=False).encode()
+    return reply, Argument.parse(reply, range(2, len(reply)), schema)
+
+
+@given(st.dictionaries(st.text(), DATA, max_size=4))
+def test_each_value_knows_its_place(data):
+    reply, tree = parsed(data, {})
+    assert tree.data == data
+    for value in tree.values():
+        written = json.dumps(value.data, ensure_ascii=False)
+        bare = written[1:-1] if isinstance(value.data, str) else written
+        assert reply[value.span.start : value.span.stop].decode() == bare
+
+
+@pytest.mark.parametrize(
+    ("said", "items", "missing"),
+    [
+        (["soup", 3], [{"dish": "soup", "count": 3}], []),
+        (["soup", "pie"], [{"dish": "soup", "count": 1}, {"dish": "pie", "count": 1}], []),
+        ([3], [{"dish": "soup", "count": 3}], ["dish"]),
+        ([], [{"dish": "soup", "count": 3}, {"dish": "pie", "count": 2}], ["items"]),
+    ],
+)
+def test_pruning_leaves_a_valid_call_and_names_what_is_missing(said, items, missing):
+    drafted = [{"dish": "soup", "count": 3}, {"dish": "pie", "count": 2}]
+    side = {"dish": "rice", "count": 5}
+    _, tree = parsed({"items": drafted, "note": "hot", "kind": "meal", "side": side}, MEAL)
+    pruned = tree.prune({v for v in tree.values() if v.data in said}, lacking := [])
+    assert (pruned, lacking) == ({"items": items, "note": None, "kind": "meal"}, missing)
+    jsonschema.validate(pruned, MEAL)
+
+
+def test_a_schema_that_refers_to_itself_is_read_once():
+    _, tree = parsed({"a": 1}, {"anyOf": [{"$ref": "#"}, {"$ref": "#"}], "required": ["a"]})
+    assert tree.prune(set(), missing := []) == {"a": 1} and missing == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "is_there"),
+    [
+        ("a 12-ounce one", "twelve ounce", True),
+        ("a doubleshot", "double shot", True),
+        ("in the Living Room", "living_room", True),
+        ("it is 715-139-0787", "7151390787", True),
+        ("$250, please", 250.0, True),
+        ("with an olive", "olives", True),
+        ("steam it", "tea", False),
+        ("it is 250", 25, False),
+        ("true enough", True, False),
+    ],
+)
+def test_a_mention_is_of_whole_words_however_they_are_written(text, value, is_there):
+    assert Mentions([text]).has(value) == is_there
+
+
+@pytest.mark.parametrize(
+    ("text", "is_claim"),
+    [
+        ("I\u2019ve gone ahead and booked it.", True),
+        ("Your payment of $13.50 has been successfully sent.", True),
+        ("Okay. Timer set for ten minutes.", True),
+        ("You're all set!", True),
+        ("Sure, I'll transfer that now.", True),
+        ("Ordering a latte.", True),
+        ("Your taxi is on its way.", True),
+        ("It has not been booked.", False),
+        ("Once your order has been placed, you can pay.", False),
+        ("I can book that. Shall I?", False),
+        ("Have you ordered before?", False),
+        ("I'll need your name.", False),
+        ("The bridge was completed in 1937.", False),
+        ("Your card is blocked.", False),  # as a result says
+    ],
+)
+def test_claims(text, is_claim):
+    assert claims_deed(text, '{"card": "blocked"}') == is_claim
+
+
+def test_dates_and_times_are_worked_out_only_for_tools_that_take_them():
+    def texts(messages, **fields):
+        conversation = Conversation(messages=messages, tools=[tool("f", **fields)])
+        return [each.text for each in with_times(conversation, datetime.date(2031, 2, 28)).messages]
+
+    words = "A quarter to one, half past 6 or twenty five past two?"
+    week, question = texts([user(words)], start_date="string", time="string")
+    assert "Tomorrow is Saturday 2031-03-01" in week
+    assert question == "12:45, 6:30 or twenty five past two?"
+    assert texts([user(words)], update="string") == [words]
+    dated = [{"role": "system", "content": "It is 3 May 2030."}, user("Hi")]
+    assert texts(dated, date="string") == ["It is 3 May 2030.", "Hi"]
