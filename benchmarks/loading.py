@@ -17,7 +17,8 @@ from antiphon.audio import pcm
 from antiphon.audio.pcm import SAMPLE_RATE
 from antiphon.cli.bench import upload
 from antiphon.cli.bench.target import Target, now
-from antiphon.runtime.defaults import TRANSLATOR, TURBO
+from antiphon.config.engine import LARGE_CHAT_MODEL
+from antiphon.runtime.defaults import TURBO
 from benchmarks import common
 from tests import support
 
@@ -83,7 +84,7 @@ def main() -> None:
         common.report("Memory after English alone, with idle models unloaded", resident / 1e6, "MB")
 
         usual = median(asyncio.run(finals_until(target, asyncio.sleep(8)))[1:])
-        for id, request in ((TURBO, {"model": TURBO}), (TRANSLATOR, {"to_language": "en"})):
+        for id, request in ((TURBO, {"model": TURBO}), (LARGE_CHAT_MODEL, {"to_language": "en"})):
 
             async def beside(id: str = id, request: dict[str, object] = request) -> None:
                 loading = asyncio.ensure_future(

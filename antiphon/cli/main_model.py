@@ -3,7 +3,7 @@
 import argparse
 import warnings
 
-from antiphon.config.models import AUTO_MODEL, NO_MODEL, SpeechArgs
+from antiphon.config.models import AUTO_MODEL, AUTO_SMALL, NO_MODEL, SpeechArgs
 from antiphon.config.settings import Settings
 from antiphon.config.vllm import flags_of_vllm, without_vllm_arguments
 from antiphon.errors import StartupError
@@ -23,7 +23,7 @@ def settings_of(args: argparse.Namespace) -> Settings:
     if kind != "chat" and (args.revision or args.tokenizer):
         raise StartupError(f"--revision and --tokenizer are for chat models, and {name} is none")
     options = vars(args) | {f"{kind}_model": name, "main_kind": kind}
-    if kind != "chat" and args.max_model_len and args.chat_model == AUTO_MODEL:
+    if kind != "chat" and args.max_model_len and args.chat_model in (AUTO_MODEL, AUTO_SMALL):
         warnings.warn(f"max_model_len is ignored: the length of {name} is fixed", stacklevel=1)
         options["max_model_len"] = None
     return Settings.from_options(options)
@@ -36,7 +36,7 @@ def _kind_of(name: str, args: argparse.Namespace) -> str:
     from antiphon.offline.llm import pooling_kind
 
     may_lie_elsewhere = args.ray_address and not args.main_model
-    if name in (NO_MODEL, AUTO_MODEL) or may_lie_elsewhere:
+    if name in (NO_MODEL, AUTO_MODEL, AUTO_SMALL) or may_lie_elsewhere:
         return "chat"
     name = SpeechArgs(speech_model=name).models[0]
     engine = Settings.from_options(vars(args) | {"chat_model": name}).engine

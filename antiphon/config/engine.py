@@ -11,6 +11,7 @@ from antiphon.config.vllm import add_vllm_flags, flags_of_vllm, without_vllm_arg
 from antiphon.errors import StartupError
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE_CHAT_MODEL = "HuggingFaceTB/SmolLM3-3B"  # which a server prefers, where it can run it
 # What a default model's card advises, if its generation_config.json does not say so.
 ADVISED_SAMPLING = {"HuggingFaceTB/SmolLM2-360M-Instruct": {"temperature": 0.2, "top_p": 0.9}}
 SUGGESTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")

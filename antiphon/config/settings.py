@@ -1,6 +1,7 @@
 """The server's settings. Each is a flag of `antiphon serve` and a keyword of `create_app`."""
 
 import argparse
+import dataclasses
 import ipaddress
 import re
 from collections.abc import Mapping
@@ -11,10 +12,16 @@ from typing import Any, Self
 from antiphon.config import flags
 from antiphon.config.agents import AgentArgs
 from antiphon.config.calls import CallArgs, TelephoneArgs
-from antiphon.config.engine import ADVISED_SAMPLING, DEFAULT_CHAT_MODEL, AsyncEngineArgs
+from antiphon.config.engine import (
+    ADVISED_SAMPLING,
+    DEFAULT_CHAT_MODEL,
+    LARGE_CHAT_MODEL,
+    AsyncEngineArgs,
+)
 from antiphon.config.flags import option
 from antiphon.config.models import (
     AUTO_MODEL,
+    AUTO_SMALL,
     NO_MODEL,
     ChatArgs,
     LoadingArgs,
@@ -60,8 +67,8 @@ class Settings:
     )
     chat_model: str = option(
         AUTO_MODEL,
-        f"a chat model's hub id, a folder, or none; auto is {DEFAULT_CHAT_MODEL}, "
-        "sampled as its makers advise",
+        f"a chat model's hub id, a folder, or none; auto is {LARGE_CHAT_MODEL} where it can run, "
+        f"and otherwise {AUTO_SMALL}, which is {DEFAULT_CHAT_MODEL} sampled as its makers advise",
     )
     served_model_name: tuple[str, ...] = option(
         (), "names for MODEL, or else for the chat model; replies give the first"
@@ -161,6 +168,14 @@ class Settings:
     def has_chat(self) -> bool:
         return self.chat_model != NO_MODEL
 
+    @property
+    def names_chat(self) -> bool:
+        """Returns whether the chat model is named, or a flag is given that must suit its files."""
+        engine = self.engine
+        is_tuned = dataclasses.replace(self.chat, grounding="auto") != ChatArgs() or engine.is_tuned
+        is_named = self.chat_model not in (AUTO_MODEL, AUTO_SMALL) or bool(self.served_model_name)
+        return is_named or is_tuned or engine.enable_lora or engine.world_size > 1
+
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser) -> None:
         parser.usage = "%(prog)s [MODEL] [options]"
@@ -177,7 +192,8 @@ class Settings:
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
         model = str(options.get("chat_model", options.get("model", AUTO_MODEL)))
-        if model == AUTO_MODEL:
-            model = DEFAULT_CHAT_MODEL
-            options = {**options, "advised_sampling": ADVISED_SAMPLING.get(model)}
-        return flags.build(cls, {**options, "chat_model": model, "model": model})
+        options = {**options, "chat_model": model, "model": model}
+        if model in (AUTO_MODEL, AUTO_SMALL):  # `runtime.defaults` may yet choose the large one
+            small = DEFAULT_CHAT_MODEL
+            options |= {"model": small, "advised_sampling": ADVISED_SAMPLING[small]}
+        return flags.build(cls, options)

@@ -5,12 +5,13 @@ It goes by the hardware and times nothing, so that each start makes the same cho
 
 import torch
 
+from antiphon.config.engine import LARGE_CHAT_MODEL
+from antiphon.config.models import AUTO_MODEL
 from antiphon.config.settings import Settings
 from antiphon.engine.loading import platform_for
 from antiphon.models.device.machine import usable_cores, usable_memory
 
 TURBO, SMALL = "openai/whisper-large-v3-turbo", "openai/whisper-small"
-TRANSLATOR = "HuggingFaceTB/SmolLM3-3B"
 
 # A core's speed at int8 matmuls, roughly, beside one with AVX2.
 _CORE_SPEED = {
@@ -23,7 +24,10 @@ _CORE_SPEED = {
     "neon": 0.5,
 }
 _MIN_SPEED = 2  # at which both run a few times faster than speech
-_WEIGHTS_NEEDED = {TURBO: 2.2e9, TRANSLATOR: 4.4e9}  # with those of the models that work beside it
+_WEIGHTS_NEEDED = {
+    TURBO: 2.2e9,
+    LARGE_CHAT_MODEL: 4.4e9,
+}  # with those of the models that work beside it
 _WEIGHTS_SHARE, _PROCESS_BYTES = 0.8, 0.6e9  # of the memory; caches and the process take the rest
 
 
@@ -34,6 +38,17 @@ def can_run(model: str, settings: Settings) -> bool:
     is_fast = platform.device.type == "cuda" or speed >= _MIN_SPEED
     bytes_per_weight = 1 if platform.bits else platform.dtype.itemsize
     return is_fast and memory_limit(settings) >= _WEIGHTS_NEEDED[model] * bytes_per_weight
+
+
+def wants_large_chat(settings: Settings) -> bool:
+    """Returns whether the choice of a chat model is left to the machine."""
+    is_spoken_for = settings.controls.enable_controls or settings.remote_chat.chat_url
+    return settings.chat_model == AUTO_MODEL and not (settings.names_chat or is_spoken_for)
+
+
+def default_chat_model(settings: Settings) -> str:
+    is_large = wants_large_chat(settings) and can_run(LARGE_CHAT_MODEL, settings)
+    return LARGE_CHAT_MODEL if is_large else settings.engine.model
 
 
 def memory_limit(settings: Settings) -> float:

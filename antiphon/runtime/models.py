@@ -21,7 +21,7 @@ from antiphon.config.settings import Settings
 from antiphon.diarize.diarizer import Diarizer
 from antiphon.engine.loading import platform_for
 from antiphon.engine.messages import Urgency
-from antiphon.errors import ModelNotReady, RequestError, StartupError
+from antiphon.errors import ModelNotReady, ModelUnavailable, RequestError, StartupError
 from antiphon.formatting.live import LiveFormatter
 from antiphon.models import text_language
 from antiphon.pooling.model import PoolingModel
@@ -116,6 +116,13 @@ class Models(PerCaller):
         return self._voices_so_far(None) if slots and all(s.client for s in slots) else None
 
     async def chat(self, model: str | None = None) -> ChatModel:
+        """Return a chat model, or the default's stand-in on a host that cannot get it."""
+        wanted, others = self.catalog.resolve(["chat"], model), self._slots_of("chat")[1:]
+        if others and wanted.key == "chat" and model != wanted.id:
+            with contextlib.suppress(ModelUnavailable):
+                if self.manager.slots["chat"].is_available:
+                    return await self._client(["chat"])
+            model = others[0].spec.id
         return await self._client(["chat"], model)
 
     def remote(self, model: str | None = None) -> RemoteChat | None:
@@ -134,10 +141,11 @@ class Models(PerCaller):
         return await self._client(kinds, model)
 
     def translation_plan(self, speech_model: str | None = None) -> TranslationPlan:
-        own = self.manager.slots.get("translation")
-        backend: TextTranslator = (lambda: self._client(["translation"])) if own else self.replier
+        slots = self.manager.slots  # the small chat model, as a stand-in, cannot translate
+        own = slots.get("translation") or (slots["chat"] if self._slots_of("chat")[1:] else None)
+        backend: TextTranslator = (lambda: self._client([own.key])) if own else self.replier
         languages = self._trusted if not own or own.is_available else frozenset()
-        is_optional = bool(own and own.spec.policy is LoadPolicy.ON_DEMAND)
+        is_optional = bool(own and not own.spec.is_named)
         return TranslationPlan(self.recognizer(speech_model), backend, languages, is_optional)
 
     async def _client(self, kinds: Sequence[str], model: str | None = None) -> Any:

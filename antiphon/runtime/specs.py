@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from antiphon.asr.language.codes import EVERY_LANGUAGE
 from antiphon.asr.registry import FAMILIES, family_of
 from antiphon.chat.model import ChatModel
-from antiphon.config.engine import EngineArgs
+from antiphon.config.engine import LARGE_CHAT_MODEL, EngineArgs
 from antiphon.config.models import AUTO_MODEL, CACHE_WINDOWS, NO_MODEL, ChatArgs, VoiceArgs
 from antiphon.config.settings import Settings
 from antiphon.diarize.models import SpeakerNetworks, fetch_networks
@@ -24,7 +24,7 @@ from antiphon.models.files import hub
 from antiphon.models.files.checkpoint import count_weights, read_settings
 from antiphon.pooling.model import PoolingModel
 from antiphon.pooling.worker import PoolingWorker
-from antiphon.runtime.defaults import SMALL, TRANSLATOR, TURBO, can_run
+from antiphon.runtime.defaults import SMALL, TURBO, can_run, wants_large_chat
 from antiphon.translation.plan import KNOWN_LANGUAGES
 from antiphon.tts.kokoro.files import fetch_kokoro
 from antiphon.tts.kokoro.worker import KokoroWorker
@@ -59,8 +59,8 @@ class ModelSpec(NamedTuple):
     weight_bytes: float = 1.0  # in memory, for each weight of a checkpoint
     stand_in: str = ""  # says what happens on a host that cannot get it
     pinned: bool = False  # it is never unloaded
-    model_type: str = ""  # of the default translator
     prepare: Callable[[], object] = tuple  # gives what its loads share for as long as it is held
+    model_type: str = ""  # of a default, which says what it translates before it is loaded
 
     @property
     def is_named(self) -> bool:
@@ -89,6 +89,7 @@ def specs_of(settings: Settings, *, any_machine: bool = False) -> Iterator[Model
     def runs(model: str) -> bool:
         return any_machine or can_run(model, settings)
 
+    has_large_chat = wants_large_chat(settings) and runs(LARGE_CHAT_MODEL)
     if settings.has_speech:
         yield from _speech_specs(settings, runs)
     for kind, id in settings.pooling.models.items():
@@ -97,13 +98,14 @@ def specs_of(settings: Settings, *, any_machine: bool = False) -> Iterator[Model
             kind, id, partial(PoolingWorker, kind, id), PoolingModel, fetch, weight_bytes=4
         )
     if settings.has_chat:
-        yield _chat_spec(settings)
+        yield from _chat_specs(settings, has_large_chat, any_machine)
     if lacks_piper(settings):
         logger.warning(NO_PIPER)
     else:
         yield from _voice_specs(settings)
     if settings.has_speech:
-        yield from _translator_specs(settings, runs)
+        chat_translates = has_large_chat and settings.translation.chat_translates
+        yield from _translator_specs(settings, runs(LARGE_CHAT_MODEL) and not chat_translates)
         yield from speaker_specs(settings)
 
 
@@ -145,38 +147,53 @@ def _whisper_facts(id: str) -> dict[str, Any]:
     return {"name": id, "languages": languages, "translates": id != TURBO}
 
 
-def _chat_spec(settings: Settings) -> ModelSpec:
-    engine, controls = settings.engine, settings.controls
-    if controls.enable_controls and engine.quantization == "auto":  # for a trainer's logprobs
-        engine = dataclasses.replace(engine, quantization="none")
+def _chat_specs(settings: Settings, is_large: bool, any_machine: bool) -> Iterator[ModelSpec]:
+    """Yield the chat model. The small default follows the large one, to stand in for it."""
+    engine = settings.engine
+    if settings.controls.enable_controls and engine.quantization == "auto":
+        engine = dataclasses.replace(engine, quantization="none")  # for a trainer's logprobs
     if settings.speech.speech_model == AUTO_MODEL:
         engine = dataclasses.replace(engine, on_demand_bytes=_ON_DEMAND_GPU_BYTES)
-    client = partial(ChatModel, engine_args=settings.engine, chat_args=settings.chat)
-    spec = _text_spec("chat", engine, client)
-    # A mistake in any of these must end the start.
-    is_tuned = settings.chat != ChatArgs() or settings.served_model_name or engine.is_tuned
+    policy = _policy(settings.names_chat)
+    if is_large:
+        own: dict[str, Any] = {"model": LARGE_CHAT_MODEL, "tokenizer": None, "advised_sampling": {}}
+        args = dataclasses.replace(engine, quantization=_large_quantization(engine), **own)
+        translates = (
+            settings.speech.speech_model == settings.translation.translation_model == AUTO_MODEL
+        )
+        yield _text_spec("chat", args, settings.chat)._replace(
+            policy=LoadPolicy.BACKGROUND if settings.loads_eagerly else LoadPolicy.ON_DEMAND,
+            model_type="smollm3" if translates else "",
+            stand_in=f"{engine.model} replies in its place, and is poor with tools.",
+        )
+        policy = policy if any_machine else LoadPolicy.ON_DEMAND
+    elif settings.chat_model == AUTO_MODEL and not settings.remote_chat.chat_url:
+        cause = "this machine is too slow or too small for"
+        cause = cause if wants_large_chat(settings) else "the flags may not suit"
+        logger.warning("The chat model is %s, as %s %s.", engine.model, cause, LARGE_CHAT_MODEL)
     is_pinned = engine.enable_lora or engine.world_size > 1
-    is_named = not engine.advised_sampling or is_tuned or is_pinned
-    return spec._replace(policy=_policy(is_named), pinned=is_pinned)
+    yield _text_spec("chat", engine, settings.chat)._replace(policy=policy, pinned=is_pinned)
 
 
-def _translator_specs(settings: Settings, runs: Callable[[str], bool]) -> Iterator[ModelSpec]:
+def _large_quantization(engine: EngineArgs) -> str | None:
+    is_packed = engine.quantization == "auto" and platform_for(engine).bits
+    return "int4" if is_packed else engine.quantization
+
+
+def _translator_specs(settings: Settings, may_add: bool) -> Iterator[ModelSpec]:
     id, policy = settings.translation.translation_model, LoadPolicy.AT_START
-    if id == AUTO_MODEL and _needs_translator(settings) and runs(TRANSLATOR):
-        id, policy = TRANSLATOR, LoadPolicy.ON_DEMAND
+    if id == AUTO_MODEL and may_add and _needs_translator(settings):
+        id, policy = LARGE_CHAT_MODEL, LoadPolicy.ON_DEMAND
     if id in (AUTO_MODEL, NO_MODEL):
         return
     engine = settings.engine
-    is_packed = engine.quantization == "auto" and platform_for(engine).bits
     args = engine.for_model(
         id,
-        quantization="int4" if is_packed and id == TRANSLATOR else engine.quantization,
+        quantization=_large_quantization(engine) if id == LARGE_CHAT_MODEL else engine.quantization,
         max_model_len=_TRANSLATOR_TOKENS,
         kv_cache_memory_bytes=_TRANSLATOR_CACHE_BYTES,
     )
-    spec = _text_spec(
-        "translation", args, partial(ChatModel, engine_args=args, chat_args=ChatArgs())
-    )
+    spec = _text_spec("translation", args, ChatArgs())
     stand_in = "Whisper translates instead, and only into English."
     yield spec._replace(policy=policy, model_type="smollm3", stand_in=stand_in)
 
@@ -197,7 +214,8 @@ def _needs_translator(settings: Settings) -> bool:
     return read_settings(folder, "config.json").get("model_type") not in KNOWN_LANGUAGES
 
 
-def _text_spec(kind: str, args: EngineArgs, client: Callable[[Engine, str], Any]) -> ModelSpec:
+def _text_spec(kind: str, args: EngineArgs, chat: ChatArgs) -> ModelSpec:
+    client = partial(ChatModel, engine_args=args, chat_args=chat)
     fetch, size = partial(fetch_chat, args), _weight_bytes(args, chat=True) / args.world_size
     spec = ModelSpec(kind, args.model, lambda _: TextWorker(args), client, fetch, weight_bytes=size)
     return spec._replace(prepare=partial(cached_tokenizer, args))

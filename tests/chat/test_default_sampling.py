@@ -43,7 +43,7 @@ def test_routes_and_sessions_take_the_advice_only_for_a_model_that_the_server_ch
         return prepare(self, id, prompt, params, **more)
 
     monkeypatch.setattr(Frontend, "prepare", noting)
-    app = create_app(speech_model="none", voice="none", **options)
+    app = create_app(speech_model="none", voice="none", **{"chat_model": "auto-small"} | options)
     with TestClient(app, base_url="http://localhost") as http:
         for path, body in REQUESTS.items():
             http.post(path, json=body | {"temperature": 0.7}).raise_for_status()

@@ -45,7 +45,7 @@ def test_the_model_takes_the_place_of_the_default_of_its_own_kind(form):
     hearing, embedding = settings(form.format("tiny")), settings(form.format(EMBEDDER))
     assert (hearing.speech.speech_model, hearing.main_kind) == (SPEECH_MODEL, "speech")
     assert (embedding.pooling.models, embedding.main_kind) == ({"embedding": EMBEDDER}, "embedding")
-    assert hearing.chat_model == embedding.chat_model == DEFAULT_CHAT_MODEL
+    assert hearing.engine.model == embedding.engine.model == DEFAULT_CHAT_MODEL
 
 
 def test_other_spellings_of_our_flags_act():

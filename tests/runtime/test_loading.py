@@ -13,6 +13,7 @@ import pytest
 import transformers
 
 from antiphon.audio import pcm
+from antiphon.config.engine import LARGE_CHAT_MODEL
 from antiphon.config.settings import Settings
 from antiphon.errors import StartupError
 from antiphon.models.files.hub import fetch_matching
@@ -297,11 +298,31 @@ class TestDefaults:
     def test_only_parakeet_comes_before_the_port(self, policies):
         assert policies() == {
             "parakeet-tdt-0.6b-v3": "AT_START",
-            **dict.fromkeys(["whisper-base", "SmolLM2-360M-Instruct"], "BACKGROUND"),
-            **dict.fromkeys(["kokoro", support.VOICE], "BACKGROUND"),
+            **dict.fromkeys(["whisper-base", "kokoro", support.VOICE], "BACKGROUND"),
             **dict.fromkeys(["whisper-large-v3-turbo", "whisper-small"], "ON_DEMAND"),
-            **dict.fromkeys(["SmolLM3-3B", "diarization"], "ON_DEMAND"),
+            **dict.fromkeys(["SmolLM3-3B", "SmolLM2-360M-Instruct", "diarization"], "ON_DEMAND"),
         }
+
+    def test_one_large_model_chats_and_translates_in_four_bits(self, policies, caplog):
+        assert policies(eager_models=True)["SmolLM3-3B"] == "BACKGROUND"
+        specs = specs_of(Settings.from_options({"device": "cpu"}))
+        [large] = [spec for spec in specs if spec.id == LARGE_CHAT_MODEL]
+        assert large.kind == "chat" and large.weight_bytes < 1 and not caplog.text
+
+    @pytest.mark.parametrize(
+        ("options", "said"),
+        [
+            ({"memory": 5 * GB}, "too slow or too small"),
+            ({"enable_lora": True}, "the flags"),
+            ({"chat_model": "auto-small"}, ""),
+        ],
+    )
+    def test_the_small_model_chats_elsewhere_and_the_log_says_why(
+        self, policies, caplog, options, said
+    ):
+        chosen = policies(translation_model="none", **options)
+        assert "SmolLM3-3B" not in chosen and chosen["SmolLM2-360M-Instruct"] != "ON_DEMAND"
+        assert said in caplog.text and bool(said) == bool(caplog.text)
 
     def test_what_the_operator_names_does_too(self, policies):
         named = {"speech_model": "tiny", "chat_model": support.CHAT_MODEL, "voice": [support.VOICE]}
@@ -323,4 +344,4 @@ class TestDefaults:
         ],
     )
     def test_no_translator_is_added_to_the_operator_s_choice(self, policies, options):
-        assert "SmolLM3-3B" not in policies(**options)
+        assert "SmolLM3-3B" not in policies(**{"chat_model": "auto-small"} | options)

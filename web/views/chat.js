@@ -22,7 +22,8 @@ let running = null; // the controller of the reply that is streaming
 let cards = []; // of the chat models, the default first
 
 export function offer({ chat = [] }) {
-  cards = chat.toSorted((a, b) => Boolean(b.remote) - Boolean(a.remote));
+  const rank = (card) => (card.remote ? 0 : card.status?.state === "unavailable" ? 2 : 1);
+  cards = chat.toSorted((a, b) => rank(a) - rank(b));
   view.limit(cards.length ? null : modelIsOff("chat"));
   fillSelect(
     model,

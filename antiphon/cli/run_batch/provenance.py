@@ -48,13 +48,17 @@ def _chat_languages(settings: Settings) -> list[str]:
 
 class Provenance:
     def __init__(self, settings: Settings, media: Path | None) -> None:
+        from antiphon.runtime.defaults import default_chat_model
+
         engine, chat, speech = settings.engine, settings.chat, settings.speech
         adapters, translation = settings.controls.adapters, settings.translation
+        chat_model = default_chat_model(settings)
         by_kind: dict[str, dict[str, Any]] = {
             "chat": {
-                "chat_model": identity(engine.model),
+                "chat_model": identity(chat_model),
                 "model": engine.advised_sampling,  # naming the default model changes its sampling
                 "tokenizer": identity(engine.tokenizer),
+                "grounding": chat.grounding,
                 "chat_template": identity(chat.chat_template),
                 "default_chat_template_kwargs": chat.default_chat_template_kwargs,
                 "override_generation_config": engine.override_generation_config,
@@ -86,7 +90,7 @@ class Provenance:
                 del by_kind[kind]
         numbers = {name: getattr(engine, name) for name in _NUMBERS}
         self._settings = {kind: digests(own | numbers) for kind, own in by_kind.items()}
-        self._names = {engine.model, *settings.pooling.models.values(), *adapters}
+        self._names = {chat_model, *settings.pooling.models.values(), *adapters}
         self._names |= {*settings.served_model_name}
         self._media = media
         self.kinds_of = functools.partial(kinds_of, settings=settings)
