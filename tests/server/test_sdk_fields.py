@@ -14,7 +14,8 @@ from openai.types.responses import InputTokenCountParams, ResponseCreateParams
 
 from antiphon import SamplingParams
 from antiphon.chat import conversation
-from antiphon.realtime.dialects.openai import schema, translation
+from antiphon.realtime.dialects.openai import client_events, schema, translation
+from antiphon.realtime.dialects.openai.tools import schema as tools
 from antiphon.server.routes.audio.speech import SpeechRequest
 from antiphon.server.routes.audio.transcription_request import Chunking, TranscriptionRequest
 from antiphon.server.routes.chat import generation
@@ -101,28 +102,28 @@ AUDIT = {
     "session.audio.output.format": (schema.AudioFormat, ""),
     "session.audio.output.voice": ELSEWHERE,
     "session.reasoning": (schema.SessionReasoning, ""),
-    "session.tool_choice": (schema.NamedTool, "", schema.NamedServer.model_fields),
+    "session.tool_choice": (tools.NamedTool, "", tools.NamedServer.model_fields),
     "session.prompt": (schema.StoredPrompt, ""),
     "session.prompt.variables": ELSEWHERE,  # a part that is not text is refused
     "session.tools": (
-        schema.SessionTool,
+        tools.SessionTool,
         "defer_loading",
-        schema.McpTool.model_fields,
-        schema.McpTool.unsupported,
+        tools.McpTool.model_fields,
+        tools.McpTool.unsupported,
     ),
-    "session.tools.allowed_tools": (schema.ToolFilter, ""),
-    "session.tools.require_approval": (schema.ApprovalFilter, ""),
-    "session.tools.require_approval.always": (schema.ToolFilter, ""),
-    "session.tools.require_approval.never": (schema.ToolFilter, ""),
+    "session.tools.allowed_tools": (tools.ToolFilter, ""),
+    "session.tools.require_approval": (tools.ApprovalFilter, ""),
+    "session.tools.require_approval.always": (tools.ToolFilter, ""),
+    "session.tools.require_approval.never": (tools.ToolFilter, ""),
     "session.truncation": (schema.Retention, ""),
     "session.truncation.token_limits": (schema.TokenLimits, ""),
-    "response": (schema.ResponseOptions, "", schema.SessionSettings.model_fields),
+    "response": (client_events.ResponseOptions, "", schema.SessionSettings.model_fields),
     **{
         f"response.{part}": ELSEWHERE
         for part in ("audio", "input", "prompt", "reasoning", "tool_choice", "tools")
     },
-    "item": (schema.NewItem, "object status"),
-    "item.content": (schema.Content, "detail image_url"),  # those are of images, which are refused
+    "item": (client_events.NewItem, "object status"),
+    "item.content": (client_events.Content, "detail image_url"),  # images are refused
 }
 ROOTS = [
     ("chat", chat.CompletionCreateParams),

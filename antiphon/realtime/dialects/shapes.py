@@ -2,10 +2,10 @@
 
 import binascii
 import dataclasses
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
-from pydantic import Field
+from pydantic import Discriminator, Field
 
 from antiphon.asr.dictation import check_language
 from antiphon.asr.live.events import StreamConfig
@@ -16,6 +16,8 @@ from antiphon.realtime.capabilities import Capabilities
 from antiphon.runtime.transcription import with_language_codes
 from antiphon.runtime.wire import schema_from
 
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+
 
 def decode_audio(text: Any) -> bytes:
     try:
@@ -23,6 +25,16 @@ def decode_audio(text: Any) -> bytes:
     except (AttributeError, ValueError):
         message = "`audio` must be a string in base64."
         raise RequestError(message, code="invalid_value", param="audio") from None
+
+
+def by_type(type: str, tag: str, *, otherwise: str) -> Discriminator:
+    """Choose a union's member by `type`, which the other member may leave out."""
+
+    def tag_of(given: Any) -> str:
+        named = given.get("type") if isinstance(given, dict) else getattr(given, "type", None)
+        return tag if named == type else otherwise
+
+    return Discriminator(tag_of)
 
 
 class Shape(pydantic.BaseModel):

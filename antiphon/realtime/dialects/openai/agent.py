@@ -1,41 +1,26 @@
-"""Turn taking: when a response starts, what is prepared for it, and what cuts it short."""
+"""Turn taking: when a response starts, and what cuts it short."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
 
 from antiphon.agents.phrases import phrases_for
 from antiphon.asr.expectation import NO_EXPECTATION, Expectation, expected_after
-from antiphon.asr.live.interruption import is_backchannel
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
     Outputs,
     Progress,
-    Release,
-    Reply,
-    ReplySpec,
-    Resumption,
     Spoken,
-    Warm,
-    new_id,
 )
 from antiphon.realtime.dialects.openai.conversation import NO_RESULT, Item, ItemHistory, turns_of
 from antiphon.realtime.dialects.openai.playback import Playback
+from antiphon.realtime.dialects.openai.replies import Replies
 from antiphon.realtime.dialects.openai.response import Response
+from antiphon.realtime.dialects.openai.resumption import Resumer
 from antiphon.realtime.dialects.openai.setup import Setup
-from antiphon.realtime.dialects.openai.tool_calls import ToolCalls
+from antiphon.realtime.dialects.openai.tools.calls import ToolCalls
 
 MAX_RESPONSES = 16  # at once; all but one are out of band
 _MAX_LAST_SAID = 200  # characters
-
-
-class Interrupted(NamedTuple):
-    """A spoken reply that the user has stopped, perhaps without meaning to."""
-
-    response: Response
-    rest: Resumption
-    item: Item  # that it was speaking
 
 
 class Agent:
@@ -48,6 +33,8 @@ class Agent:
         self.playback = Playback()
         self.stated: Expectation | None = None  # by the client, for the next turn
         self.tools = ToolCalls(out, conversation, self.playback)
+        self.replies = Replies(out)
+        self._resumer = Resumer(self.playback)
         self._has_played = has_played
         self._out = out
         self._conversation = conversation
@@ -56,11 +43,7 @@ class Agent:
         self._response_due = False
         self._deferred: tuple[Setup, dict[str, str] | None] | None = None  # a client's request
         self._follow_up: Response | None = None  # to a result, which no client has asked for
-        self._prepared: Reply | None = None
-        self._warmed: ReplySpec | None = None
         self._audible: Response | None = None  # the latest that has made a sound
-        self._interrupted: Interrupted | None = None
-        self._resumed: Interrupted | None = None  # the last that was
 
     @property
     def waiting(self) -> bool:
@@ -127,7 +110,8 @@ class Agent:
             message = f"At most {MAX_RESPONSES} responses can run at once."
             raise RequestError(message, code="too_many_responses")
         if in_band:
-            self._response_due, self._interrupted, self._deferred = False, None, None
+            self._response_due, self._deferred = False, None
+            self._resumer.forget()
             self.tools.on_model_start()
         context = list(self._conversation.items) if context is None else context
         conversation = self._conversation if in_band else None
@@ -175,7 +159,11 @@ class Agent:
         stops = bool(self.setup.vad and self.setup.vad.interrupt_response)
         self.tools.on_interruption(under_way=bool(self._answering), stops=stops)
         if stops:
-            self._note_interruption()
+            # Whatever is said over a question may be its answer.
+            audible = self._audible if self.speaking and not self.expected.asked else None
+            self._resumer.note(
+                audible, self._answering, is_audible=self._answering is self._audible
+            )
             self.playback.stop()
             if response := self._answering:
                 self.stop(response, "turn_detected")
@@ -183,18 +171,17 @@ class Agent:
 
     def speech_paused(self, draft: Item) -> None:
         """Start on the answer to `draft`, in case the turn is over."""
-        self.drop_prepared()
+        self.replies.drop_prepared()
         items = [*self._conversation.items, draft]
         ready = not self._answering and not any(item.pending for item in items)
         if self._auto_responds and ready and draft.text and not self.tools.busy:
-            self._prepared = Reply(new_id("reply"), self.setup.spec(turns_of(items)), held=True)
-            self._out.reply_commands.append(self._prepared)
+            self.replies.prepare(self.setup.spec(turns_of(items)))
 
     def speech_ended(self, *, answer: bool) -> None:
         self._user_speaks = False
         self._response_due |= answer and self._auto_responds
         if not self._response_due:
-            self._interrupted = None
+            self._resumer.forget()
 
     # What the driver reports
 
@@ -227,17 +214,14 @@ class Agent:
         for response in self._responses:
             lacks_tools = response.setup.toolset.unlisted and not response.script
             if not (response.reply_id or lacks_tools or any(i.pending for i in response.context)):
-                response.reply_id = self._start(response)
+                response.reply_id = self.replies.start(response, self.setup.spec(turns_of(items)))
         if not self._user_speaks and not self._response_due:
-            self.drop_prepared()
+            self.replies.drop_prepared()
 
     def warm(self) -> None:
         """Use the wait for the next turn to put all that comes before it in the cache."""
         if self.setup.converses and not (self._answering or self.tools.busy):
-            spec = self.setup.spec(turns_of(self._conversation.items))
-            if spec != self._warmed:
-                self._warmed = spec
-                self._out.reply_commands.append(Warm(spec))
+            self.replies.warm(self.setup.spec(turns_of(self._conversation.items)))
 
     @property
     def _answering(self) -> Response | None:
@@ -284,54 +268,13 @@ class Agent:
         if last and last["role"] != "assistant" and last["content"] != NO_RESULT:
             self.respond(self.setup)
 
-    def _note_interruption(self) -> None:
-        response, answering = self._audible, self._answering
-        if answering and answering.resumes and answering is not response:
-            self._interrupted = self._resumed  # it is stopped again before its first sound
-        elif not (response and response.conversation and response.spoken and self.speaking):
-            return
-        # Whatever is said over a question may be its answer.
-        elif response.status != "cancelled" and not self.expected.asked:
-            has_ended = response.status != "in_progress"
-            complete = has_ended or bool(response.script)
-            unsaid = "" if has_ended else response.script.removeprefix(response.spoken)
-            rest = Resumption(response.spoken + unsaid, self.playback.unplayed + unsaid, complete)
-            self._interrupted = Interrupted(response, rest, response.items[0])
-
     def _resume(self) -> bool:
         """Go on with the interrupted reply if nothing has been said to it since."""
-        cut, self._interrupted, items = self._interrupted, None, self._conversation.items
-        if not (cut and cut.item in items and self.setup.voice) or cut.item.hidden:
+        voice = self.setup.voice
+        if not (voice and (cut := self._resumer.take(self._conversation.items))):
             return False
-        if not all(map(_is_backchannel, items[items.index(cut.item) + 1 :])):
-            return False
-        cut.item.parts[0].take_back(cut.rest.unplayed)
         own = cut.response.setup
-        setup = own if own.voice and own.voice.format == self.setup.voice.format else self.setup
+        setup = own if own.voice and own.voice.format == voice.format else self.setup
         self.respond(setup, cut.response.context, cut.response.metadata)
-        self._responses[-1].resumes, self._resumed = cut.rest, cut
+        self._responses[-1].resumes = cut.rest
         return True
-
-    def _start(self, response: Response) -> str:
-        spec = response.setup.spec(turns_of(response.context))
-        keeps_truncation = spec == self.setup.spec(turns_of(self._conversation.items))
-        fixed = Resumption(response.script, response.script, True) if response.script else None
-        spec = replace(spec, resumes=fixed or response.resumes, keeps_truncation=keeps_truncation)
-        if (reply := self._prepared) and reply.spec == spec:
-            self._prepared = None
-            self._out.reply_commands.append(Release(reply.id))
-        else:
-            if response.conversation:  # first, so that the new reply is the urgent one
-                self.drop_prepared()
-            reply = Reply(new_id("reply"), spec)
-            self._out.reply_commands.append(reply)
-        return reply.id
-
-    def drop_prepared(self) -> None:
-        if self._prepared:
-            self._out.reply_commands.append(Drop(self._prepared.id))
-            self._prepared = None
-
-
-def _is_backchannel(item: Item) -> bool:
-    return [part.type for part in item.parts] == ["input_audio"] and is_backchannel(item.text)

@@ -9,7 +9,7 @@ from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import DTMF, Event, Outputs, PcmFormat, Progress, Spoken
-from antiphon.realtime.dialects.openai import schema
+from antiphon.realtime.dialects.openai import client_events
 from antiphon.realtime.dialects.openai.conversation import Item, ItemPart
 from antiphon.realtime.dialects.openai.dialect import OpenAIDialect
 from antiphon.realtime.dialects.openai.output_buffer import OutputAudioBuffer
@@ -50,6 +50,7 @@ class CallDialect(OpenAIDialect):
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
         self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback()
+        self._handlers["conversation.item.truncate"] = self._truncate_item
         self._handlers[DTMF] = self._press_key
 
     @property
@@ -123,9 +124,9 @@ class CallDialect(OpenAIDialect):
     def _truncate_item(self, event: Event) -> None:
         """Truncate an item and stop its playback, as what leaves the history must not play."""
         playing = (item.id for response in self.output.responses for item in response.items)
-        if parse(schema.ItemTruncate, event).item_id in playing:
+        if parse(client_events.ItemTruncate, event).item_id in playing:
             self._stop_playback()
-        super()._truncate_item(event)
+        self._requests.truncate_item(event)
 
     def _stop_playback(self, reason: str = "client_cancelled") -> None:
         """Drop the unplayed audio, and cancel its responses, which cannot go on without it."""

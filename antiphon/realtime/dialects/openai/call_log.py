@@ -3,21 +3,28 @@
 import time
 from typing import Any
 
-from antiphon.realtime.commands import Event
+from antiphon.audio.pcm import SAMPLE_RATE
+from antiphon.realtime.commands import Event, KeepRecord, Outputs, PcmFormat, RecordSound
 from antiphon.realtime.dialects.openai.conversation import Item
 from antiphon.realtime.dialects.openai.playback import Playback
+from antiphon.realtime.dialects.openai.reference import EchoReference
 from antiphon.realtime.dialects.openai.setup import Setup
 
 _MAX_CHARS = 2**22
+_MAX_GAP_SECONDS = 60.0
 
 
 class CallLog:
-    def __init__(self, setup: Setup, playback: Playback) -> None:
+    def __init__(self, out: Outputs, setup: Setup, playback: Playback, ids: Event) -> None:
+        assert setup.options.records
+        self._out = out
         self._playback, self._started, self._ended = playback, time.time(), 0.0
         self._items: list[tuple[float, Item]] = []  # each with the time of its start
         self._size = 0
         self._redact: set[str] = set()
         self.follow(setup)
+        playback.recording = EchoReference() if setup.options.records.audio else None
+        out.tool_commands.append(KeepRecord(lambda: ids | self._record()))
 
     def follow(self, setup: Setup) -> None:
         """Take the session's latest settings. What was once to be redacted stays so."""
@@ -31,6 +38,16 @@ class CallLog:
             wait = self._playback.remaining if item.role == "assistant" else 0.0
             self._items.append((time.time() + wait, item))
 
+    def add_sound(self, audio: bytes, format: PcmFormat) -> None:
+        if recording := self._playback.recording:
+            played = recording.advance(format.seconds(audio))
+            self._out.tool_commands.append(RecordSound(audio, format, played))
+
+    def add_silence(self, seconds: float) -> None:
+        if self._playback.recording:
+            samples = round(min(seconds, _MAX_GAP_SECONDS) * SAMPLE_RATE)
+            self.add_sound(bytes(2 * samples), PcmFormat(SAMPLE_RATE))
+
     def close(self) -> None:
         """Note the end of the session, and cut short what had not been played by then."""
         if self._ended:
@@ -41,7 +58,7 @@ class CallLog:
                 part.played = max(0.0, part.seconds - unplayed)
                 unplayed -= part.seconds
 
-    def record(self) -> Event:
+    def _record(self) -> Event:
         self.close()
         setup, items = self._setup, [item for _, item in self._items]
         outputs = {i.call_id: i.payload for i in items if i.type == "function_call_output"}

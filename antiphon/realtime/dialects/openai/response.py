@@ -11,7 +11,7 @@ from antiphon.errors import EngineError
 from antiphon.realtime.commands import Event, Outputs, Progress, Resumption, Spoken, new_id
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, ItemPart
 from antiphon.realtime.dialects.openai.setup import Setup
-from antiphon.realtime.dialects.openai.toolset import ServerTool
+from antiphon.realtime.dialects.openai.tools.toolset import ServerTool
 from antiphon.runtime.wire import describe
 
 _AUDIO_DELTA_BYTES = 19_200  # whole samples in any format; 0.4 s of the usual one

@@ -12,16 +12,14 @@ from antiphon.realtime.dialects.openai.schema import (
     DEFAULT_INSTRUCTIONS,
     LOGPROBS,
     WORD_TIMES,
-    NamedServer,
-    NamedTool,
     PromptChoice,
     Retention,
     SemanticVad,
     SessionSettings,
-    SessionTool,
     StoredPrompt,
 )
-from antiphon.realtime.dialects.openai.toolset import Listings, Toolset
+from antiphon.realtime.dialects.openai.tools.schema import NamedServer, NamedTool, SessionTool
+from antiphon.realtime.dialects.openai.tools.toolset import Listings, Toolset
 from antiphon.realtime.dialects.shapes import TranscriptionHints
 from antiphon.realtime.vocabulary import phrases_of
 from antiphon.runtime.catalog import is_diarization_model

@@ -8,7 +8,7 @@ from antiphon.agents.file import BUILT_IN, TRANSFER, AgentFile
 from antiphon.agents.mcp_servers import ListedTool, McpServer
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
-from antiphon.realtime.dialects.openai.schema import McpTool, SessionTool
+from antiphon.realtime.dialects.openai.tools.schema import McpTool, SessionTool
 
 MAX_SERVERS = 16  # in the life of one session
 _MAX_NAME = 64  # characters that chat servers allow a function

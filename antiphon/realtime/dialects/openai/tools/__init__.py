@@ -1,0 +1,1 @@
+"""A session's tools, above all those that the server runs itself."""
