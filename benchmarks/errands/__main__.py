@@ -1,4 +1,4 @@
-"""Whole errands by voice, through the realtime socket: is the right tool called, and how soon?
+"""Whole errands by voice, through the socket or a SIP call: is the right tool called, and how soon?
 
 python -m benchmarks.errands [SET ...] [options] [flags of antiphon serve]
 """
@@ -9,7 +9,7 @@ import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
@@ -18,10 +18,11 @@ from antiphon.cli.bench.target import RATES, Target, map_concurrently
 from antiphon.errors import AntiphonError
 from benchmarks import common, voice
 from benchmarks.errands import latency
-from benchmarks.errands.caller import SocketCaller, play, session
+from benchmarks.errands.caller import Caller, over_sip, over_socket, play
 from benchmarks.errands.cases import BANK_CALLS, NOISY_ORDERS, ORDERS, Errand, errands
 from benchmarks.errands.scoring import Verdict, judge
 from tests import support
+from tests.realtime.telephony.phone import SIP_FLAGS
 
 REMARKS = "remarks that need no call"
 SETS = {  # and the rows of each
@@ -37,12 +38,14 @@ SETS = {  # and the rows of each
 }
 TIMED_ORDERS, TIMED_QUESTIONS = 8, 6
 
+Dial = Callable[[Errand], contextlib.AbstractAsyncContextManager[Caller]]
 
-async def run(target: Target, args: argparse.Namespace, errand: Errand) -> Verdict:
+
+async def run(dial: Dial, args: argparse.Namespace, errand: Errand) -> Verdict:
     turns, failure = [], None
     try:
-        async with session(target, errand, args.encoding, args.vad, "text") as conn:
-            async for turn in play(errand, SocketCaller(conn, errand)):
+        async with dial(errand) as caller:
+            async for turn in play(errand, caller):
                 turns.append(turn)
     except AntiphonError as error:  # one failure must not lose a long run
         failure = str(error)
@@ -65,14 +68,14 @@ async def run(target: Target, args: argparse.Namespace, errand: Errand) -> Verdi
     return verdict
 
 
-async def score(target: Target, args: argparse.Namespace, rows: dict[str, list[Errand]]) -> None:
-    run_one, everything = functools.partial(run, target, args), []
+async def score(dial: Dial, args: argparse.Namespace, rows: dict[str, list[Errand]]) -> None:
+    run_one, everything = functools.partial(run, dial, args), []
     for row, own in rows.items():
         verdicts = []
         for _, (first, *rest) in itertools.groupby(own, lambda errand: errand.instructions):
             verdicts.append(await run_one(first))  # alone, so that the others find its prefix
             verdicts += await map_concurrently(rest, args.concurrency, run_one)
-        name, of = row[0].upper() + row[1:], f"of {len(own)}"
+        name, of = row[0].upper() + row[1:] + " over SIP" * args.line, f"of {len(own)}"
         common.report(f"{name}: right", sum(each.right for each in verdicts), of)
         if row in (ORDERS, NOISY_ORDERS):
             lenient = sum(each.right_but_for_additions for each in verdicts)
@@ -104,12 +107,15 @@ def main() -> None:
     parser.add_argument("--transcript", type=Path, help="a file for each errand's turns, as JSON")
     parser.add_argument("--concurrency", type=int, default=4, help="sessions at once")
     parser.add_argument("--encoding", choices=RATES, default="pcm")
+    parser.add_argument("--line", action="store_true", help="call over SIP, in G.711")
     parser.add_argument("--vad", choices=["semantic_vad", "server_vad"], default="semantic_vad")
     args, words = parser.parse_known_args()
     sets = [word for word in words if word in SETS] or list(SETS)
     flags = [word for word in words if word not in SETS]
     if flags and (args.url or not flags[0].startswith("-")):
         parser.error(f"{flags[0]} is neither a set nor a flag for a server that is to be started")
+    if args.line and (args.url or "latency" in sets):
+        parser.error("--line starts its own server, and needs sets that are named, but not latency")
     if args.transcript:
         args.transcript.write_text("")
 
@@ -120,8 +126,13 @@ def main() -> None:
     p = median(voice.yardsticks(questions)) if timed else 0.0
     with contextlib.ExitStack() as stack:
         flags = flags if timed else ["--voice", "none", *flags]
-        target = Target(args.url or stack.enter_context(support.serve(*flags)).url)
-        asyncio.run(score(target, args, rows))
+        if args.line:
+            server = stack.enter_context(support.serve(*flags, *SIP_FLAGS))
+            dial = functools.partial(over_sip, server, args.encoding, args.vad)
+        else:
+            target = Target(args.url or stack.enter_context(support.serve(*flags)).url)
+            dial = functools.partial(over_socket, target, args.encoding, args.vad)
+        asyncio.run(score(dial, args, rows))
         if timed:
             orders = list(itertools.islice(errands(ORDERS), TIMED_ORDERS))[: args.count]
             asyncio.run(latency.time_calls(target, args.encoding, orders))

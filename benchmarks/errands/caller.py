@@ -1,5 +1,6 @@
 """Plays an errand's turns to an agent, and keeps what the agent says and calls."""
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -16,6 +17,8 @@ from antiphon.cli.bench import voice
 from antiphon.cli.bench.target import Connection, Target
 from antiphon.errors import AntiphonError
 from benchmarks.errands.cases import Errand
+from tests import support
+from tests.realtime.telephony.phone import RATE, Phone, calling
 
 MAX_TOKENS = 120  # of a response
 _STEP = 0.5  # seconds of audio that are sent at a time
@@ -61,14 +64,42 @@ async def session(
     target: Target, errand: Errand, encoding: Encoding, vad: str, output: str
 ) -> AsyncIterator[Connection]:
     """Open a realtime session with the errand's agent and history."""
-    settings = {"instructions": errand.instructions, "tools": errand.tools}
-    settings |= {"output_modalities": [output], "max_output_tokens": MAX_TOKENS}
-    async with voice.call(target, encoding, "en", **settings) as conn:
-        turns = {"type": "realtime", "audio": {"input": {"turn_detection": {"type": vad}}}}
-        await conn.send("session.update", session=turns)
-        for item in _history(errand):
-            await conn.send("conversation.item.create", item=item)
+    async with voice.call(target, encoding, "en") as conn:
+        await _configure(conn, errand, vad, output)
         yield conn
+
+
+@contextlib.asynccontextmanager
+async def over_socket(
+    target: Target, encoding: Encoding, vad: str, errand: Errand
+) -> AsyncIterator[Caller]:
+    async with session(target, errand, encoding, vad, "text") as conn:
+        yield SocketCaller(conn, errand)
+
+
+@contextlib.asynccontextmanager
+async def over_sip(
+    server: support.Server, encoding: Encoding, vad: str, errand: Errand
+) -> AsyncIterator[Caller]:
+    """Place a call, and give it the errand's agent through a socket that watches it."""
+    hearing = {"transcription": {"model": "whisper-1", "language": "en"}}
+    settings = {"type": "realtime", "audio": {"input": hearing}}
+    async with (
+        calling(server, law=8 if encoding == "pcma" else 0) as phone,
+        Target(server.url).session(f"call_id={phone.id}", settings) as conn,
+    ):
+        await _configure(conn, errand, vad, "text")
+        yield SipCaller(conn, errand, phone)
+
+
+async def _configure(conn: Connection, errand: Errand, vad: str, output: str) -> None:
+    settings = {"type": "realtime", "instructions": errand.instructions, "tools": errand.tools}
+    settings |= {"output_modalities": [output], "max_output_tokens": MAX_TOKENS}
+    settings |= {"audio": {"input": {"turn_detection": {"type": vad}}}}
+    await conn.send("session.update", session=settings)
+    await conn.until("session.updated")
+    for item in _history(errand):
+        await conn.send("conversation.item.create", item=item)
 
 
 class SocketCaller:
@@ -82,22 +113,28 @@ class SocketCaller:
         self._answered = set[str]()  # the ids of calls
 
     async def say(self, samples: Samples) -> Turn:
-        conn, quiet = self._conn, 0.0
-        conn.events.clear()
+        self._conn.events.clear()
+        quiet = 0.0
+        async for has_spoken in self._speak(samples):
+            speaking = self._is_open("speech_started", "speech_stopped")
+            quiet = 0.0 if speaking else quiet + _STEP
+            if quiet > _REPLY_SECONDS or self._has_acted():
+                await self._await_agent()
+                if has_spoken or self._has_acted():
+                    break
+        heard = [event["transcript"] for event in self._events("transcription.completed")]
+        responses = [event["response"] for event in self._events("response.done")]
+        return Turn(heard, [each for each in map(reply_of, responses) if each.text or each.calls])
+
+    async def _speak(self, samples: Samples) -> AsyncIterator[bool]:
+        """Have the server hear a step at a time, and yield whether it lay past the samples."""
+        conn = self._conn
         samples, step = soxr.resample(samples, SAMPLE_RATE, conn.rate), round(_STEP * conn.rate)
         padded = np.pad(samples, (0, _MAX_SILENCE * conn.rate))
         for at in range(0, len(padded), step):
             audio = base64.b64encode(pcm.encode(padded[at : at + step], conn.encoding)).decode()
             await self._send("input_audio_buffer.append", audio=audio)
-            speaking = self._is_open("speech_started", "speech_stopped")
-            quiet = 0.0 if speaking else quiet + _STEP
-            if quiet > _REPLY_SECONDS or self._has_acted():
-                await self._await_agent()
-                if at >= len(samples) or self._has_acted():
-                    break
-        heard = [event["transcript"] for event in self._events("transcription.completed")]
-        responses = [event["response"] for event in self._events("response.done")]
-        return Turn(heard, [each for each in map(reply_of, responses) if each.text or each.calls])
+            yield at >= len(samples)
 
     async def _await_agent(self) -> None:
         """Let the agent finish, and give it the results of its calls."""
@@ -120,6 +157,9 @@ class SocketCaller:
     async def _send(self, type: str, **fields: Any) -> None:
         """Send an event, and wait until the server has handled it."""
         await self._conn.send(type, **fields)
+        await self._catch_up()
+
+    async def _catch_up(self) -> None:
         await self._conn.send("antiphon.mark", name="handled")
         await self._conn.until("antiphon.mark")
 
@@ -128,6 +168,23 @@ class SocketCaller:
 
     def _is_open(self, start: str, end: str) -> bool:
         return len(self._events(start)) > len(self._events(end))
+
+
+class SipCaller(SocketCaller):
+    """Speaks over G.711 at speaking pace. A line's clock cannot stop for a reply in mid-turn."""
+
+    def __init__(self, conn: Connection, errand: Errand, phone: Phone) -> None:
+        super().__init__(conn, errand)
+        self._phone = phone
+
+    async def _speak(self, samples: Samples) -> AsyncIterator[bool]:
+        self._phone.say(soxr.resample(samples, SAMPLE_RATE, RATE))
+        silence = 0.0
+        while silence < _MAX_SILENCE:
+            silence += 0.0 if self._phone.waiting else _STEP
+            await asyncio.sleep(_STEP)
+            await self._catch_up()
+            yield silence > 0
 
 
 def reply_of(response: dict[str, Any]) -> Reply:
