@@ -7,10 +7,12 @@ from collections.abc import Callable
 from antiphon.realtime.commands import PcmFormat
 from antiphon.realtime.link import no_transfer
 
+_EARLY_SECONDS = 0.002  # by which uvloop may wake a sleeper before its time
+
 
 def next_tick(period: float) -> float:
     """Return the next multiple of `period`. Calls share ticks, as waking the loop is costly."""
-    return (time.monotonic() // period + 1) * period
+    return ((time.monotonic() + _EARLY_SECONDS) // period + 1) * period
 
 
 class CallLine(ABC):

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from abc import abstractmethod
+from urllib.parse import unquote
 
 from antiphon.audio import pcm
 from antiphon.config.calls import TelephoneArgs
@@ -52,9 +53,7 @@ class TelephoneLine(CallLine):
         self._args, self._heard_at = args, time.monotonic()
         self._microphone, self._received = Microphone(_RepeatingConcealer(), self.input), b""
         self._ended = self._transferring = False
-        self._batch = (
-            0.0  # counted on the clock, so that all calls reach the voice detector at once
-        )
+        self._batch = 0.0  # counted on the clock, so that calls reach the voice detector together
 
     @property
     def is_gone(self) -> bool:
@@ -114,7 +113,7 @@ def transfer_failed(cause: str) -> RequestError:
 
 def user_of(address: str) -> str:
     """Return the user of a SIP address, the number of a `tel:` one, or a bare number."""
-    return re.split("[@;>]", address.rpartition("<")[2])[0].split(":", 1)[-1]
+    return unquote(re.split("[@;>]", address.rpartition("<")[2])[0].split(":", 1)[-1])
 
 
 def _number(address: str) -> str:

@@ -35,6 +35,7 @@ class RtpLine(TelephoneLine):
     _described: tuple[str, int] | None = None  # in the caller's SDP
     _remote: tuple[str, int] | None = None  # where sound goes
     _source: tuple[str, int] | None = None  # where it is taken from
+    _is_latched = False  # whether that source has been found since the SDP last named an address
     _law, _key_type, _direction = 0, 101, "sendrecv"  # the last is the caller's
 
     def _open(self, signalling_host: str) -> None:
@@ -80,6 +81,7 @@ class RtpLine(TelephoneLine):
         audio, described = theirs.audio, theirs.rtp_address
         if not (audio and described and audio.proto == "RTP/AVP" and 0 < audio.port < 2**16):
             raise ValueError
+        self._read()  # what has come so far belongs to the last description
         if not audio.attributes.keys() & _DIRECTIONS:  # aiosipua overlooks the session's own
             audio.attributes |= {name: [] for name in _DIRECTIONS if name in theirs.attributes}
         audio.attributes.pop("ptime", None)  # or the answer would promise to send packets so long
@@ -89,8 +91,8 @@ class RtpLine(TelephoneLine):
         self._key_type, self._heard_at = key_type, time.monotonic()
         self._direction = "inactive" if described[0] == "0.0.0.0" else audio.direction
         if described != self._described and self._direction != "inactive":
-            self._described, self._source = described, None
-            self._remote = described if self._args.allows(described[0]) else None
+            self._described, self._is_latched = described, False
+            self._remote = described if self._args.allows(described[0]) else self._source
             if not self._remote:
                 logger.warning(
                     "Call %s asks for its sound at %r, which --sip-allowed-networks does not list. "
@@ -99,7 +101,7 @@ class RtpLine(TelephoneLine):
                 )
         return answer
 
-    def tick(self) -> None:
+    def _read(self) -> None:
         assert self._socket
         with contextlib.suppress(OSError):  # nothing more to read
             for _ in range(_MAX_READ):
@@ -107,6 +109,10 @@ class RtpLine(TelephoneLine):
                 with contextlib.suppress(ValueError):
                     if not is_rtcp(data):
                         self._on_packet(RtpPacket.parse(data), source[:2])
+
+    def tick(self) -> None:
+        assert self._socket
+        self._read()
         super().tick()
         frame = round(time.monotonic() / FRAME_SECONDS)
         due = range(max(self._frame, frame - _MAX_LATE) + 1 if self._frame else frame, frame + 1)
@@ -125,10 +131,11 @@ class RtpLine(TelephoneLine):
     def _on_packet(self, packet: RtpPacket, source: tuple[str, int]) -> None:
         if source != self._source:
             hosts = self._described and (self._described[0], self._signalling_host)
-            is_first = not self._source and source[0] in (hosts or ())
+            is_first = not self._is_latched and source[0] in (hosts or ())
             if not ((is_first or source == self._described) and self._args.allows(source[0])):
                 return
             self._source = self._remote = source
+            self._is_latched = True
         if self._direction != "sendrecv":  # music on hold is not the caller's speech
             self._ssrc = -1
             return

@@ -164,8 +164,10 @@ class SipServer(sip.SipUAS):
                 line.flow = addr
         elif in_dialog and method not in ("ACK", "CANCEL"):
             return self._send_error(request, _NO_DIALOG, "Call/Transaction Does Not Exist")
-        state = call and call.dialog.state
-        if method == "CANCEL" and state is not sip.DialogState.EARLY:
+        state, allow = call and call.dialog.state, {"Allow": ", ".join(self._handlers)}
+        if method not in self._handlers:
+            self._send_error(request, 405, "Method Not Allowed", extra_headers=allow)
+        elif method == "CANCEL" and state is not sip.DialogState.EARLY:
             self._send_error(request, _NO_DIALOG, "Call/Transaction Does Not Exist")
         elif method == "INVITE" and line and not (in_dialog and state is sip.DialogState.CONFIRMED):
             self._send_error(request, 482, "Loop Detected")
@@ -173,9 +175,7 @@ class SipServer(sip.SipUAS):
             self._send_error(request, 420, "Bad Extension", extra_headers={"Unsupported": required})
         elif method == "OPTIONS":
             status = 200 if in_dialog or self._is_open() else 503
-            self._send_error(
-                request, status, "", extra_headers={"Allow": ", ".join(self._handlers)}
-            )
+            self._send_error(request, status, "", extra_headers=allow)
         else:
             try:
                 super()._handle_request(request, addr)

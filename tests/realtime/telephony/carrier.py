@@ -6,12 +6,12 @@ import contextlib
 import json
 from xml.etree import ElementTree
 
-import httpx
 from twilio.request_validator import RequestValidator
 from websockets.asyncio.client import connect
 
 from antiphon.audio import pcm
 from tests.realtime.caller import eventually
+from tests.realtime.telephony.phone import http_client
 
 TOKEN, PATH, STREAM = "auth token", "/v1/telephony/twilio", "MZ1"
 FORM = {"CallSid": "CA1", "From": "+15550123", "To": "+15550199", "FromCity": "", "CallerName": "É"}
@@ -23,7 +23,7 @@ def signed(url, form=FORM, token=TOKEN):
 
 async def post(url):
     """Returns the one verb of the TwiML."""
-    async with httpx.AsyncClient(timeout=60) as http:
+    async with http_client() as http:
         reply = await http.post(url, data=FORM, headers=signed(url))
     assert reply.status_code == 200 and "text/xml" in reply.headers["content-type"], reply.text
     [verb] = ElementTree.fromstring(reply.text)

@@ -7,6 +7,8 @@ import itertools
 import os
 import signal
 
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
 from tests.agents.support import BY_COMMAND, write_agent
 from tests.chat.scripted_server import calls, says
 from tests.realtime.caller import eventually
@@ -53,7 +55,9 @@ async def over_sip(server, stage, speech, says_bye):
 
 async def over_twilio(server, stage, speech, says_stop):
     verb = await carrier.ring(server, f"?agent={AGENT}")
-    if stage:  # or else its socket never comes
+    if not stage:  # its socket never comes
+        return
+    with contextlib.suppress(InvalidStatus, ConnectionClosed):  # a stalled caller is timed out
         async with carrier.streaming(verb) as call:
             await call.say(speech[: len(speech) // 3])
             if says_stop:

@@ -11,6 +11,7 @@ import socket
 import struct
 import time
 
+import httpx
 import numpy as np
 import psutil
 from aiortc.rtp import RtpPacket
@@ -27,6 +28,11 @@ SIP_FLAGS = "--sip-port", 0, "--sip-allowed-networks", "127.0.0.1"
 
 def sip_address(server):
     return "127.0.0.1", int(re.search(r"SIP +\S+, port (\d+)", server.log)[1])
+
+
+def http_client(**options):
+    """It waits long, and loads no certificates, which would hold up a telephone's packets."""
+    return httpx.AsyncClient(timeout=60, verify=False, **options)
 
 
 def rtp_ports(server):
@@ -159,11 +165,17 @@ class Phone:
 
     async def _listen(self):
         while True:
-            data = await asyncio.get_running_loop().sock_recv(self.rtp, 2048)
-            if data[0] == 0x80:  # or else it is signalling for an earlier owner of the port
+            data, source = await asyncio.get_running_loop().sock_recvfrom(self.rtp, 2048)
+            # Another server may still be sending to an earlier owner of the port.
+            if data[0] == 0x80 and source[1] == await self._far_port():
                 packet = RtpPacket.parse(data)
                 sound = pcm.decode(packet.payload, LAWS[packet.payload_type])
                 self.sounds.append((time.monotonic(), sound))
+
+    async def _far_port(self):
+        if not self.far_end:  # sound may come before the answer is read
+            await eventually(lambda: self.far_end, None)
+        return self.far_end[1]
 
     async def _read(self):
         loop, data = asyncio.get_running_loop(), b""
@@ -203,10 +215,10 @@ async def phone(server, **options):
 
 
 @contextlib.asynccontextmanager
-async def calling(server, user="agent", **options):
+async def calling(server, user="agent", told=None, **options):
     """A call that has been answered, to a server with `SIP_FLAGS`. It is hung up at the end."""
     async with phone(server, **options) as made:
-        response = await made.invite(user=user)
+        response = await made.invite(made.sdp(told), user=user)
         assert response.status_code == 200, response.status_code
         try:
             yield made
@@ -233,6 +245,14 @@ class Sideband:
         item = {"type": "message", "role": "user", "content": content}
         await self.send("conversation.item.create", item=item)
         await self.send("response.create")
+
+    async def record(self):
+        """Gathers the events until the socket closes."""
+        async for frame in self.socket:
+            self.events.append(json.loads(frame))
+
+    def of(self, type):
+        return [each for each in self.events if each["type"] == type]
 
     async def until(self, type):
         """The next event of this type."""

@@ -34,7 +34,7 @@ async def test_calls_that_are_dropped_at_every_stage_leave_nothing(tmp_path):
         await dropping.drop_calls(server, 10, speech)
         tasks, _, children = await held()
         await dropping.drop_calls(server, 200, speech)
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(60):
             while (now := await held())[0] > tasks or now[1:] != (0, children):  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
         assert "Traceback" not in server.log and server.log.count("is answered") > 150

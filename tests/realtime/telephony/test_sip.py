@@ -5,7 +5,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 import soxr
 from aiortc.rtp import RtpPacket
@@ -18,6 +17,7 @@ from tests.realtime.telephony.phone import (
     SIP_FLAGS,
     bound,
     calling,
+    http_client,
     phone,
     ping,
     rtp_ports,
@@ -54,19 +54,21 @@ def is_unread(*sockets):
     return True
 
 
-@pytest.mark.parametrize(("tcp", "law"), [(False, 0), (True, 8)])
-async def test_a_spoken_turn_is_answered_though_packets_are_lost(pbx, brain, tcp, law):
-    async with calling(pbx, tcp=tcp, law=law) as call, watching(pbx, call.id) as side:
-        call.lose(0.05)
-        call.say(fakes.hum("lazy dog", RATE))
-        await side.until(STOPPED)
-        await eventually(lambda: words(call) == "kitchen light")
-        await call.hang_up()
-        await eventually(lambda: not rtp_ports(pbx))
-    assert brain.requests[-1]["messages"][-1]["content"] == "lazy dog"
-    answer = next(each for each in call.messages if each.body)
-    assert parse_sdp(answer.text).audio.formats == [str(law), "96"]
-    assert ("transport=tcp" in answer.get_header("contact")) == tcp
+async def test_spoken_turns_are_answered_though_packets_are_lost(pbx, brain):
+    async def converse(text, tcp, law):
+        async with calling(pbx, tcp=tcp, law=law) as call, watching(pbx, call.id) as side:
+            call.lose(0.05)
+            call.say(fakes.hum(text, RATE))
+            await side.until(STOPPED)
+            await eventually(lambda: words(call) == "kitchen light")
+            await call.hang_up()
+        assert text in [each["messages"][-1]["content"] for each in brain.requests]
+        answer = next(each for each in call.messages if each.body)
+        assert parse_sdp(answer.text).audio.formats == [str(law), "96"]
+        assert ("transport=tcp" in answer.get_header("contact")) == tcp
+
+    await asyncio.gather(converse("lazy dog", False, 0), converse("brown fox", True, 8))
+    await eventually(lambda: not rtp_ports(pbx))
 
 
 async def test_keys_interrupt_a_reply_and_make_one_turn(pbx, brain):
@@ -90,12 +92,13 @@ async def test_a_repeated_invite_is_one_call_and_its_answer_is_repeated_until_th
         await eventually(lambda: sum(each.status_code == 200 for each in call.messages) > 1)
         call.send(invite)
         answer = await call.conclude(invite)
-        assert await ping(pbx) == 200 and len(rtp_ports(pbx)) == 1
+        assert await ping(pbx) == 200
+        await eventually(lambda: len(rtp_ports(pbx)) == 1)
         assert {each.status_code for each in call.messages} == {100, 180, 200}
         assert (await call.final(call.request("CANCEL", about=invite))).status_code == 481
 
         call.answers = False  # so the BYE is repeated too
-        async with httpx.AsyncClient() as http:
+        async with http_client() as http:
             assert (await http.post(f"{pbx.url}{CALLS}/{call.id}/hangup")).is_success
         bye = await call.until_asked("BYE", 2)
         call.reply(bye, 200)
@@ -124,6 +127,25 @@ async def test_on_hold_the_reply_waits_and_music_is_not_heard(pbx):
     assert "input_audio_buffer.speech_started" not in [each["type"] for each in side.events]
 
 
+async def test_sound_follows_a_caller_behind_nat_to_a_new_port(pbx):
+    with bound(UNLISTED) as private, bound(UNLISTED) as next_private:
+        async with calling(pbx, told=private.getsockname()) as call, phone(pbx) as moved:
+            await eventually(lambda: call.sounds)
+            await call.invite(call.sdp(next_private.getsockname()))
+            count = len(call.sounds)
+            await eventually(lambda: len(call.sounds) > count + 3)  # the old port still sends
+            moved.far_end = call.far_end
+            await eventually(lambda: moved.sounds)
+        assert is_unread(private, next_private)
+
+
+@pytest.mark.parametrize("method", ["INFO", "invite"])
+async def test_an_unknown_method_is_refused_with_the_known_ones(pbx, method):
+    async with phone(pbx) as call:
+        refusal = await call.final(call.request(method, call.sdp()))
+    assert refusal.status_code == 405 and "INVITE" in refusal.headers.get("allow")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "headers", "status"),
     [
@@ -148,14 +170,15 @@ async def test_an_address_that_is_not_listed_is_neither_heard_nor_sent_anything(
     async with phone(pbx, host=UNLISTED) as stranger, phone(pbx, host=UNLISTED, tcp=True) as other:
         stranger.request("INVITE", stranger.sdp())
         await eventually(lambda: f"SIP from {UNLISTED} is ignored" in pbx.log)
-        assert await asyncio.get_running_loop().sock_recv(other.sip.dup(), 1) == b""
+        with other.sip.dup() as same:
+            assert not await asyncio.wait_for(asyncio.get_running_loop().sock_recv(same, 1), 60)
         assert await ping(pbx) == 200 and not stranger.messages and not rtp_ports(pbx)
 
     with bound(UNLISTED) as bystander, bound(OTHER) as neighbour:
         there = "{}:{}".format(*bystander.getsockname())
         via = f"SIP/2.0/UDP {there};branch=z9hG4bK1;rport;received={UNLISTED};maddr={UNLISTED}"
         aimed = {"Via": via, "Contact": f"<sip:{there}>", "Record-Route": f"<sip:{there};lr>"}
-        async with phone(pbx) as call, httpx.AsyncClient() as http:
+        async with phone(pbx) as call, http_client() as http:
             call.sends = False
             await call.invite(call.sdp(bystander.getsockname()), **aimed)
             for each in (bystander, neighbour):  # neither may draw the call's sound to itself
@@ -186,15 +209,15 @@ async def test_malformed_packets_leave_a_call_and_the_port_as_they_were(pbx):
             other.send(spoiled(bytes(other.request(method, other.sdp()))))
             other.send(dice.randbytes(count))
             call.rtp.sendto(dice.choice([sound, dice.randbytes(dice.randrange(40))]), call.far_end)
-            await asyncio.sleep(0.001)
-        assert await ping(pbx) == 200
+            if count % 10 == 9:  # or a slow server's buffer would overflow, and lose a ping
+                assert await ping(pbx) == 200
         call.press("#")
         await side.until("input_audio_buffer.dtmf_event_received")
 
 
 @pytest.mark.parametrize("report", ["200 OK", "486 Busy Here"])
 async def test_a_transfer_ends_the_call_only_if_it_succeeds(pbx, report):
-    async with calling(pbx) as call, httpx.AsyncClient(base_url=f"{pbx.url}{CALLS}") as http:
+    async with calling(pbx) as call, http_client(base_url=f"{pbx.url}{CALLS}") as http:
         bad = await http.post(f"/{call.id}/refer", json={"target_uri": "sip:a>\r\nX: y"})
         assert bad.json()["error"]["param"] == "target_uri"
         asking = asyncio.create_task(http.post(f"/{call.id}/refer", json={"target_uri": "+1555"}))

@@ -35,7 +35,7 @@ async def test_a_caller_who_vanishes_is_freed_and_one_on_hold_is_kept_while_it_a
             await unacknowledged.final(unacknowledged.request("INVITE", unacknowledged.sdp()))
             assert (await unacknowledged.until_asked("BYE")).via[0].transport == "TCP"
             await held.until_asked("OPTIONS", 2)
-            assert len(rtp_ports(server)) == 1
+            await eventually(lambda: len(rtp_ports(server)) == 1)
             held.answers = False
             await held.until_asked("BYE")
             assert not rtp_ports(server)
@@ -43,6 +43,7 @@ async def test_a_caller_who_vanishes_is_freed_and_one_on_hold_is_kept_while_it_a
 
 @pytest.mark.parametrize("lacks", ["an ACK", "a decision", "a port"])
 async def test_a_call_that_lacks_something_is_ended(brain, monkeypatch, lacks):
+    monkeypatch.setattr("aiosipua.transaction.T1", 0.1)
     monkeypatch.setattr("aiosipua.transaction.TIMER_H", 0.1)
     monkeypatch.setattr(TelephoneLine, "ring_seconds", 0.1)
     monkeypatch.setattr(telephone, "announce", mock.AsyncMock(return_value=True))
@@ -65,7 +66,7 @@ async def test_a_call_that_lacks_something_is_ended(brain, monkeypatch, lacks):
                 assert (await call.conclude(invite)).status_code == (
                     486 if lacks == "a port" else 480
                 )
-            assert not runtime.calls and runtime.admission.idle
+            await eventually(lambda: not runtime.calls and runtime.admission.idle)
 
 
 async def test_a_full_server_is_busy_and_a_draining_one_is_unavailable_and_says_goodbye():

@@ -1,9 +1,12 @@
 """What keys and a caller's voice do to a call's session, without a line."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from antiphon.asr.live import events as live
 from antiphon.config.server import SessionArgs
+from antiphon.realtime.calls import line
 from antiphon.realtime.commands import DTMF, Feed, Outputs, PcmFormat, Reply, Spoken
 from antiphon.realtime.dialects.openai.call import CallDialect
 from antiphon.realtime.dialects.openai.setup import Setup
@@ -57,6 +60,12 @@ def test_keys_follow_the_settings_for_turns():
     events = script.send(DTMF, event="#")
     assert only(events, "conversation.item.done") and not only(events, "response.done")
     assert script.session.dialect.output.take(320) and not script.commands(Reply)
+
+
+@pytest.mark.parametrize("now", [0.999, 1.0, 1.015])
+def test_a_tick_that_comes_early_is_not_repeated(monkeypatch, now):
+    monkeypatch.setattr(line, "time", SimpleNamespace(monotonic=lambda: now))
+    assert line.next_tick(0.02) == pytest.approx(1.02)
 
 
 @pytest.mark.parametrize("key", ["", "12", "x", 1, None])

@@ -1,7 +1,6 @@
 import asyncio
 from xml.etree import ElementTree
 
-import httpx
 import pytest
 import soxr
 from websockets.asyncio.client import connect
@@ -10,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 from tests import fakes
 from tests.realtime.caller import CALLS, eventually
 from tests.realtime.telephony.carrier import FORM, PATH, TOKEN, post, ring, signed, streaming
-from tests.realtime.telephony.phone import RATE, watching
+from tests.realtime.telephony.phone import RATE, http_client, watching
 
 KEY = "key"
 
@@ -27,7 +26,7 @@ def server(brain):
 @pytest.fixture
 async def http(server):
     headers = {"authorization": f"Bearer {KEY}"}
-    async with httpx.AsyncClient(base_url=server.url + CALLS, headers=headers, timeout=60) as made:
+    async with http_client(base_url=server.url + CALLS, headers=headers) as made:
         yield made
 
 

@@ -44,9 +44,7 @@ class CallDialect(OpenAIDialect):
         self.output = OutputAudioBuffer(out, setup.capabilities.track)
         self._format, self._clear_line, self._pauses = format, clear_line, pauses
         self._keys, self._keys_due = "", 0.0  # and the seconds of input until they are a turn
-        self.turn_may_end = (
-            False  # whether the caller has paused, so that a reply awaits more audio
-        )
+        self.turn_may_end = False  # whether the caller has paused, so that a reply awaits audio
         self._transcribes = bool(setup.stream_config.model)
         self._handlers["input_audio_buffer.append"] = _refuse_append
         self._handlers["output_audio_buffer.clear"] = lambda _: self._stop_playback()
