@@ -140,13 +140,10 @@ class AgentFile:
         texts = " ".join(str(self.settings.get(name)) for name in _TEMPLATES)
         return {name: self.options.variables.get(name) for name in VARIABLE.findall(texts)}
 
-    @property
-    def required_variables(self) -> set[str]:
-        return {name for name, default in self.variables.items() if default is None}
-
     def session(self, variables: Mapping[str, str]) -> dict[str, Any]:
         """Return the session's settings. A variable's value is one line, and is never expanded."""
-        if missing := sorted(self.required_variables - variables.keys()):
+        required = {name for name, default in self.variables.items() if default is None}
+        if missing := sorted(required - variables.keys()):
             message = f"The agent {self.id!r} needs a value for: {', '.join(missing)}."
             raise RequestError(message, code="missing_required_parameter", param="prompt.variables")
         values = self.options.variables | {k: " ".join(v.split()) for k, v in variables.items()}

@@ -30,6 +30,7 @@ _FRAME_BYTES = 4  # of both channels
 _WRITE_BYTES = 2**16
 _MAX_UNWRITTEN_BYTES = 2**24
 _MAX_SOUND_BYTES = 8 * 3600 * pcm.SAMPLE_RATE * _FRAME_BYTES
+_MAX_DEPTH = 32  # of JSON, below which it is redacted as plain text
 _KEYS = re.compile(r"(?<=\(Keypad: )[^)]*")
 _CONTENT = ("text", "arguments", "output", "error")  # the fields of an entry that are redacted
 
@@ -130,17 +131,24 @@ def redacted(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mapped(
-    value: Any, change: Callable[[str, str, str], str], language: str, key: str = ""
+    value: Any, change: Callable[[str, str, str], str], language: str, key: str = "", depth: int = 0
 ) -> Any:
     """Change each text and number in a value. `change` also gets its key, and its language."""
+
+    def within(inner: Any, key: str) -> Any:
+        return _mapped(inner, change, language, key, depth + 1)
+
+    if depth > _MAX_DEPTH:
+        return change(str(value), key, language)
     if isinstance(value, dict):
-        return {change(k, "", language): _mapped(v, change, language, k) for k, v in value.items()}
+        return {change(k, "", language): within(v, k) for k, v in value.items()}
     if isinstance(value, list):
-        return [_mapped(each, change, language, key) for each in value]
+        return [within(each, key) for each in value]
     if isinstance(value, str) and value.startswith(("{", "[")):
         with contextlib.suppress(ValueError):
-            inner = pydantic_core.from_json(value)  # which bounds the depth
-            return json.dumps(_mapped(inner, change, language, key), ensure_ascii=False)
+            return json.dumps(
+                within(pydantic_core.from_json(value.encode()), key), ensure_ascii=False
+            )
     if value is None or isinstance(value, bool):
         return value
     changed = change(str(value), key, language)

@@ -27,13 +27,14 @@ def phrases_of(schemas: Iterable[Any]) -> tuple[str, ...]:
 
     The enumerations take turns, so that a huge one does not crowd out the others.
     """
-    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*_enumerations(schemas)))
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*enumerations(schemas)))
     values = (value for value in itertools.islice(in_turn, _MAX_NODES) if isinstance(value, str))
     phrases = dict.fromkeys(phrase for value in values for phrase in _spoken(value))
     return tuple(phrases)[:MAX_PHRASES]
 
 
-def _enumerations(schemas: Iterable[Any]) -> Iterator[list[Any]]:
+def enumerations(schemas: Iterable[Any]) -> Iterator[list[Any]]:
+    """Yield the values of each `enum` and `const` in the schemas."""
     pending = deque(schemas)
     for _ in range(_MAX_NODES):
         match pending.popleft() if pending else None:

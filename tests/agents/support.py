@@ -23,8 +23,9 @@ SHOP = Path(__file__).with_name("shop_server.py")
 BY_COMMAND = {"type": "mcp", "server_label": "shop", "command": [sys.executable, str(SHOP)]}
 CONFIRMED = BY_COMMAND | {"require_approval": ["order"]}
 URL = "http://127.0.0.1:9/mcp"  # which only sessions without I/O are given
+MILK = {"default": "whole", "enum": ["whole", "oat"]}
 TOOLS = [
-    ListedTool("order", "Order a drink.", {"properties": {"milk": {"default": "whole"}}}),
+    ListedTool("order", "Order a drink.", {"properties": {"milk": MILK}}),
     ListedTool("stamp", "Stamp a card.", {}),
     ListedTool("menu", "List the drinks.", {}, {"readOnlyHint": True}),
 ]

@@ -85,6 +85,23 @@ def test_a_record_tells_what_was_heard_and_what_became_of_each_call():
     assert record["turns"][-1]["interrupted"] and not record["turns"][1]["interrupted"]
 
 
+def test_a_call_that_was_never_read_back_is_not_recorded_as_declined():
+    script = AgentScript(agent_file(records=True, tools=[CONFIRMED]))
+    script.says("A latte")
+    script.calls(("order", {}), ends=None)
+    script.says("Wait")
+    assert [call["status"] for call in record_of(script)["tool_calls"]] == ["not_run"]
+
+
+def test_deeply_nested_text_is_redacted_and_does_not_lose_the_record():
+    script, text = AgentScript(agent_file(records={"redact": ["pci"]})), f"my card is {CARD} too"
+    for _ in range(4):
+        text = "[" * 190 + json.dumps(text) + "]" * 190
+    script.send("conversation.item.create", item=message(text))
+    [turn] = record_of(script)["turns"]
+    assert "my card is" in turn["text"] and "1111" not in turn["text"]
+
+
 def test_redaction_reaches_turns_the_agents_words_calls_keys_and_variables_but_not_the_tool():
     agent = agent_file(records={"redact": ["pci", "phone_number"]}, tools=[CONFIRMED])
     prompt = {"id": "cafe", "variables": {"caller": "+12025550173", "shop": "Lantern"}}

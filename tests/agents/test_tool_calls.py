@@ -17,6 +17,7 @@ from antiphon.realtime.commands import (
     ToolsListed,
     Transfer,
 )
+from antiphon.realtime.dialects.openai.tools.toolset import MAX_SERVERS
 from tests.agents.support import BY_COMMAND, CONFIRMED, DONE, TOOLS, URL, AgentScript, agent_file
 from tests.realtime.script import spoken, words
 from tests.realtime.wire import WEATHER, message, only, types
@@ -192,7 +193,10 @@ def test_the_files_sentence_gets_defaults_and_hides_no_argument():
     )
 
 
-@pytest.mark.parametrize("answer", ["No.", "Yes, but a small one.", "That's not right", "Please"])
+@pytest.mark.parametrize(
+    "answer",
+    ["No.", "Uh-uh", "Yes, but a small one.", "That's not right", "Oat.", "Two", "2", "How much?"],
+)
 def test_a_no_or_a_correction_goes_to_the_model_and_runs_nothing(answer):
     script = read_back()
     script.append(3.0)
@@ -204,7 +208,13 @@ def test_a_no_or_a_correction_goes_to_the_model_and_runs_nothing(answer):
     assert not script.runs
 
 
-@pytest.mark.parametrize(("heard", "answer"), [(1.0, "Yes"), (1.0, ""), (3.0, "Mm-hm")])
+@pytest.mark.parametrize(
+    ("heard", "answer"),
+    [
+        *((1.0, early) for early in ("Yes", "")),
+        *((3.0, unclear) for unclear in ("Mm-hm", "This", "This, please.", "Can you repeat that?")),
+    ],
+)
 def test_an_early_or_unclear_answer_gets_the_question_again(heard, answer):
     script = read_back()
     script.append(heard)
@@ -212,6 +222,31 @@ def test_an_early_or_unclear_answer_gets_the_question_again(heard, answer):
     assert not script.runs and script.words.startswith("Order, with")
     script.speaks()
     script.append(2.5)
+    script.says("Yes")
+    assert len(script.runs) == 1
+
+
+def test_the_third_unclear_answer_goes_to_the_model_and_a_typed_one_at_once():
+    script = read_back()
+    for _ in range(2):
+        script.append(3.0)
+        script.says("Tuesday")
+        assert script.words.startswith("Order, with")
+        script.speaks()
+    script.says("Tuesday")
+    assert not script.words and script.prompt[-1][1].endswith("Tuesday")
+    script = read_back()
+    script.send("conversation.item.create", item=message("Tuesday"))
+    assert not script.runs and not script.words and script.prompt[-1] == ("user", "Tuesday")
+
+
+def test_a_silence_that_times_out_gets_the_question_again():
+    script = read_back()
+    script.update(audio={"input": {"turn_detection": {"idle_timeout_ms": 1000}}})
+    events = script.append(3.0) + script.append(1.0) + script.append()
+    assert only(events, "response.created") and script.words.startswith("Order, with")
+    script.speaks()
+    script.append(3.0)
     script.says("Yes")
     assert len(script.runs) == 1
 
@@ -299,6 +334,26 @@ def test_a_client_may_name_only_servers_that_the_operator_lists(fields, cause):
     script = AgentScript(PLAIN, given={})
     tool = {"type": "mcp", "server_label": "own"} | fields
     assert cause in script.update(tools=[tool])["message"] and not script.tool_commands
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_servers_that_have_not_answered_or_have_failed_count_towards_a_sessions_limit(fails):
+    script = AgentScript(given={}, lists=False)
+    tool = {"type": "mcp", "server_label": "own", "server_url": URL}
+    for number in range(MAX_SERVERS + 4):
+        session = {"tools": [tool | {"authorization": str(number)}]}
+        events = script.send("session.update", session=session)
+        if fails and not only(events, "error"):
+            command = script.taken(ListTools)[-1]
+            script.report(command.id, ToolsListed(command.server, None))
+    assert len(script.taken(ListTools)) == MAX_SERVERS and "at most" in str(events)
+
+
+@pytest.mark.parametrize(("name", "runs"), [("order", 0), ("menu", 1), ("stamp", 0)])
+def test_a_tool_that_neither_filter_names_needs_approval(name, runs):
+    rule = {"always": {"tool_names": ["order"]}, "never": {"tool_names": ["menu"]}}
+    script = ordering(agent_file(tools=[BY_COMMAND | {"require_approval": rule}]), (name, {}))
+    assert len(script.runs) == runs
 
 
 def test_a_client_can_narrow_an_agents_tools_but_not_widen_them_or_waive_a_yes():

@@ -246,7 +246,8 @@ class Agent:
             self._response_due = False
             if words:  # which the model would imitate, and then ask for a yes by itself
                 response = self.say(words, hidden=True)
-                tools.question = response if is_question else tools.question
+                if is_question:
+                    tools.confirmation.question = response
             if tools.busy:
                 return
         if self._deferred:

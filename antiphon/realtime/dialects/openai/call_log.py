@@ -9,6 +9,7 @@ from antiphon.realtime.dialects.openai.conversation import Item
 from antiphon.realtime.dialects.openai.playback import Playback
 from antiphon.realtime.dialects.openai.reference import EchoReference
 from antiphon.realtime.dialects.openai.setup import Setup
+from antiphon.realtime.dialects.openai.tools.calls import DECLINED
 
 _MAX_CHARS = 2**22
 _MAX_GAP_SECONDS = 60.0
@@ -102,7 +103,8 @@ def _call(item: Item, is_answered: bool, output: str | None) -> dict[str, Any]:
     if item.type == "function_call":
         status = "unanswered" if output is None else "completed"
     elif item.type == "mcp_approval_request":
-        status = "declined" if is_answered else "unconfirmed"
+        is_declined = (item.result or "").startswith(DECLINED)
+        status = "declined" if is_declined else "not_run" if is_answered else "unconfirmed"
     else:
         status = "not_run" if not item.started else "failed" if error else "completed"
     return {

@@ -117,7 +117,7 @@ class OpenAIDialect(Dialect):
 
     def _start_pending(self) -> None:
         self.agent.start_pending()
-        self._lists.ask(self.agent.setups)
+        self._lists.ask(self.agent.setups, self._setup.listings)
 
     def refuse(self, error: Exception, event: Event) -> None:
         self._out.emit_error(error, event)
@@ -180,8 +180,7 @@ class OpenAIDialect(Dialect):
             self.agent.speech_ended(answer=False)
         self._out.emit("session.updated", session=setup.describe(self._id))
         if "tools" in event["session"]:  # a server that failed is asked again
-            for server in [each for each, tools in setup.listings.items() if tools is None]:
-                del setup.listings[server]
+            setup.listings.forget_failures()
         self._greet()
         self.agent.warm()
 

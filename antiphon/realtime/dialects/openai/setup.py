@@ -97,7 +97,7 @@ class Setup:
     @classmethod
     def initial(cls, capabilities: Capabilities, given: dict[str, Any]) -> Self:
         chosen = _DEFAULTS | _from_agent(capabilities, parse(PromptChoice, given).prompt)
-        return cls(capabilities, merge(chosen, _beside_prompt(given)), {})
+        return cls(capabilities, merge(chosen, _beside_prompt(given)), Listings())
 
     def updated(self, update: Any) -> "Setup":
         chosen = self.chosen

@@ -44,7 +44,7 @@ def adopt_agents(runtime: Runtime, agents: dict[str, AgentFile]) -> None:
             language = Setup.initial(
                 Capabilities(runtime), {"prompt": prompt}
             ).stream_config.language
-            lacking = set(Phrases._fields) - {"courtesies", *agent.options.phrases}
+            lacking = set(Phrases._fields) - {"courtesies", "again", *agent.options.phrases}
             if agent.servers and language and language not in PHRASES and lacking:
                 message = f"in this language, tools need phrases for {', '.join(sorted(lacking))}"
                 raise RequestError(message, param="language")

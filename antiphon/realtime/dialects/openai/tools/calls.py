@@ -3,21 +3,20 @@
 import time
 from collections import deque
 
-from antiphon.agents.file import BUILT_IN, HANG_UP, VARIABLE
+from antiphon.agents.file import BUILT_IN, HANG_UP
 from antiphon.agents.mcp_servers import ToolResult
-from antiphon.agents.phrases import Phrases, is_yes, spoken
-from antiphon.asr.live.interruption import is_backchannel
+from antiphon.agents.phrases import Phrases
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import CallTool, HangUp, Outputs, SetTimer, Transfer, new_id
 from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory
 from antiphon.realtime.dialects.openai.playback import Playback
 from antiphon.realtime.dialects.openai.response import Response, ServerCall
+from antiphon.realtime.dialects.openai.tools.confirmation import TAIL_SECONDS, Confirmation
 
 _SLOW_SECONDS = 1.0  # after which the caller is asked to wait
-_TAIL_SECONDS = 1.0  # of a reply, over which a caller may speak and still have heard it
 _GRACE_SECONDS = 2.0  # beyond a goodbye's length, for a client whose playback cannot be followed
-_AWAITED = "Not run yet, as it awaits approval."
-_DECLINED = "Not run, because the user did not confirm it."
+AWAITED = "Not run yet, as it awaits approval."
+DECLINED = "Not run, because the user did not confirm it."
 _REPEATED = "This call has already been run, and was not run again. Its result was: "
 
 
@@ -28,13 +27,11 @@ class ToolCalls:
         self._out, self._conversation, self._playback = out, conversation, playback
         self.results_due = False  # whether the model has a result to tell
         self.count = 0  # of calls since the user's last turn
-        self.question: Response | None = None  # the latest read-back
+        self.confirmation = Confirmation()
         self._turn: Item | None = None
         self._queue: deque[ServerCall] = deque()  # the first is running
         self._awaiting: dict[str, ServerCall] = {}  # by the id of the request for approval
-        self._judged: set[Item] = set()  # the answers to read-backs so far
-        self._asked_in: Phrases | None = None  # a short answer's own language is often misheard
-        self._question_was_cut = self._is_closed = False
+        self._is_closed = False
         self._leaving: ServerCall | None = None  # a built-in call that waits for the goodbye
         self._has_said_goodbye = False
         self._timer, self._is_late = "", False
@@ -88,7 +85,7 @@ class ToolCalls:
             elif earlier:
                 self._refuse(call, _REPEATED + str(earlier.item.result))
             elif call.tool.approver:
-                call.item.result, awaits, self.question = _AWAITED, True, None
+                call.item.result, awaits, self.confirmation.question = AWAITED, True, None
                 self._awaiting[call.item.id] = call
                 call.announce_done()
             elif awaits or (call.tool.server is BUILT_IN and len(response.calls) > 1):
@@ -102,8 +99,8 @@ class ToolCalls:
 
     def on_interruption(self, *, under_way: bool, stops: bool = True) -> None:
         """Note that the user or the client has cut in, perhaps on a response `under_way`."""
-        if under_way or self.running or self._playback.remaining > _TAIL_SECONDS:
-            self._was_cut = self._question_was_cut = True
+        if under_way or self.running or self._playback.remaining > TAIL_SECONDS:
+            self._was_cut = self.confirmation.was_cut = True
         if stops and (call := self._leaving):
             self._leaving = None
             self._finish(call, ToolResult("Not done, as the user spoke again.", failed=True))
@@ -129,30 +126,13 @@ class ToolCalls:
         return "", False
 
     def _confirm(self, phrases: Phrases) -> str:
-        """Judge what the user has said since the calls were made, or else read those back."""
+        """Act on the user's answer to the calls that await one, or return their read-back."""
         if not (calls := self._to_confirm):
             return ""
-        items, first = self._conversation.items, calls[0].item
-        later = items[items.index(first) :] if first in items else None
-        answers = [i for i in later or () if i.role == "user" and i not in self._judged]
-        self._judged.update(answers)
-        known = {phrases, self._asked_in or phrases}
-        agreeing = [i for i in answers if any(is_yes(i.text, each) for each in known)]
-        objects = any(each not in agreeing and not is_backchannel(each.text) for each in answers)
-        if objects or later is None or (agreeing and self._was_heard):
-            for call in calls:
-                self._decide(call, approve=not objects and later is not None)
-        elif not self.question or any(each.text or self._question_was_cut for each in answers):
-            self._asked_in, self._question_was_cut = phrases, False
-            return " ".join([*map(_read_back, calls), phrases.confirm])
-        return ""
-
-    @property
-    def _was_heard(self) -> bool:
-        if not self.question or self.question.status != "completed" or self._question_was_cut:
-            return False
-        parts = (part for item in self.question.items for part in item.parts)
-        return any(p.played is None or p.seconds - p.played <= _TAIL_SECONDS for p in parts)
+        verdict = self.confirmation.judge(calls, self._conversation.items, phrases)
+        for call in calls if verdict in ("approve", "decline") else ():
+            self._decide(call, approve=verdict == "approve")
+        return self.confirmation.ask(calls, phrases) if verdict == "ask" else ""
 
     def _decide(
         self,
@@ -165,14 +145,14 @@ class ToolCalls:
     ) -> None:
         request = self._awaiting.pop(call.item.id).item
         if not self._to_confirm:
-            self.question, self._judged = None, set()
+            self.confirmation = Confirmation()
         details = {"approval_request_id": request.id, "approve": approve, "reason": reason}
         answer = Item(id=id or new_id("item"), type="mcp_approval_response", details=details)
         self._conversation.add(answer)
         if approve:
             self._enqueue(call.approved())
         else:
-            request.result = f"{_DECLINED} {reason or ''}".strip()
+            request.result = f"{DECLINED} {reason or ''}".strip()
             self.results_due |= tell and call.goes_on
 
     def _leave(self, call: ServerCall, phrases: Phrases, *, has_played: bool) -> str:
@@ -273,17 +253,3 @@ class ToolCalls:
 def _destination(call: ServerCall) -> str | None:
     agent, name = call.response.setup.agent, str((call.arguments or {}).get("destination"))
     return agent.destinations.get(name) if agent and call.tool.listed.name != HANG_UP else None
-
-
-def _read_back(call: ServerCall) -> str:
-    """Put a call into words. Arguments that the file's sentence leaves out follow it."""
-    listed, template, arguments = call.tool.listed, call.tool.read_back, call.arguments or {}
-    if not template:
-        name = spoken(listed.name).capitalize()
-        return f"{name}, with {spoken(arguments)}." if spoken(arguments) else f"{name}."
-    fields = listed.input_schema.get("properties", {})
-    values = {k: v.get("default") for k, v in fields.items() if isinstance(v, dict)} | arguments
-    named = VARIABLE.findall(template)
-    rest = spoken({name: value for name, value in arguments.items() if name not in named})
-    sentence = VARIABLE.sub(lambda found: spoken(values.get(found[1])), template)
-    return f"{sentence} {rest}." if rest else sentence

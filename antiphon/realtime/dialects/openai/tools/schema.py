@@ -68,13 +68,13 @@ class McpTool(Shape):
         return not self.allowed_tools or self.allowed_tools.matches(tool)
 
     def needs_approval(self, tool: ListedTool, *, by_default: bool = False) -> bool:
-        """A tool that no filter names needs it, unless the filter says which ones `always` do."""
+        """A tool that no filter names needs it, unless only those that `always` do are given."""
         rule = self.require_approval
         if not isinstance(rule, ApprovalFilter):
             return rule == "always" if rule else by_default
-        if rule.always:
-            return rule.always.matches(tool)
-        return not (rule.never and rule.never.matches(tool))
+        if rule.always and rule.always.matches(tool):
+            return True
+        return not (rule.never.matches(tool) if rule.never else rule.always)
 
 
 AnyTool = Annotated[

@@ -13,8 +13,16 @@ from antiphon.realtime.dialects.openai.tools.schema import McpTool, SessionTool
 MAX_SERVERS = 16  # in the life of one session
 _MAX_NAME = 64  # characters that chat servers allow a function
 
-# The tools of each server that a session has asked for them, or None if that failed.
-Listings = dict[McpServer, list[ListedTool] | None]
+
+class Listings:
+    """What a session knows of its servers' tools."""
+
+    def __init__(self) -> None:
+        self.servers: list[McpServer] = []  # all that it has asked, each of which has a connection
+        self.tools: dict[McpServer, list[ListedTool] | None] = {}  # None if the request failed
+
+    def forget_failures(self) -> None:
+        self.tools = {server: tools for server, tools in self.tools.items() if tools is not None}
 
 
 class ServerTool(NamedTuple):
@@ -43,12 +51,12 @@ class Toolset:
             if any(server.label == tool.server_label for server in self.servers):
                 raise _refusal(f"Two mcp tools have the label {tool.server_label!r}.")
             self.servers[self._server_of(tool)] = tool
-        if len(self.servers.keys() | listings.keys()) > MAX_SERVERS:
+        if len({*self.servers, *listings.servers}) > MAX_SERVERS:
             raise _refusal(f"A session can use at most {MAX_SERVERS} MCP servers.")
 
     @property
     def unlisted(self) -> list[McpServer]:
-        return [server for server in self.servers if server not in (*self._listings, BUILT_IN)]
+        return [each for each in self.servers if each not in (*self._listings.tools, BUILT_IN)]
 
     @property
     def functions(self) -> list[SessionTool]:
@@ -81,7 +89,7 @@ class Toolset:
         if self._agent and self._agent.servers.get(server.label) == server:
             filed = McpTool.model_validate(self._agent.rules[server.label])
             read_backs = self._agent.read_backs.get(server.label, {})
-        tools = self._listings.get(server) or []
+        tools = self._listings.tools.get(server) or []
         if self._agent and server is BUILT_IN:
             transfers = self._capabilities.transfers
             tools = [tool for tool in self._agent.built_ins if transfers or tool.name != TRANSFER]
@@ -100,7 +108,7 @@ class Toolset:
             headers["Authorization"] = f"Bearer {tool.authorization}"
         if not tool.server_url:
             # As at OpenAI, a label alone stands for a server that the session has had before.
-            earlier = [server for server in self._listings if server.label == label]
+            earlier = [server for server in self._listings.servers if server.label == label]
             known = (self._agent and self._agent.servers.get(label)) or next(
                 (server for server in reversed(earlier) if server.url and not server.source), None
             )
