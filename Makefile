@@ -22,6 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE # the tests start many processes
 run: .venv/.run
 	$(BIN)/antiphon serve $(ARGS)
 
+# The agent of examples/cafe.yaml, or with ARGS="instructions" one of your own.
 talk: .venv/.run
 	$(BIN)/python examples/talk.py $(ARGS)
 

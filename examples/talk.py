@@ -2,7 +2,9 @@
 
 make talk    # or: python examples/talk.py ["You are a cheerful tour guide."]
 
-It starts a server unless one is running. It needs SoX (rec and play), or ALSA's arecord and aplay.
+The agent is that of cafe.yaml, which takes an order, unless you give instructions or a running
+server lacks it. A server is started if none is running. This needs SoX (rec and play), or ALSA's
+arecord and aplay.
 """
 
 import base64
@@ -15,13 +17,15 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import httpx
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 BASE_URL = os.environ.get("OPENAI_BASE_URL", "http://127.0.0.1:8000/v1")
-KEY = os.environ.get("OPENAI_API_KEY", "unused")
+HEADERS = {"Authorization": f"Bearer {os.environ.get('OPENAI_API_KEY', 'unused')}"}
+CAFE, INSTRUCTIONS = Path(__file__).with_name("cafe.yaml"), " ".join(sys.argv[1:])
 SOX = [
     "-q",
     "--buffer",
@@ -42,7 +46,6 @@ ALSA = ["-q", "--buffer-time", "100000", "-t", "raw", "-f", "S16_LE", "-r", "240
 BYTES_PER_SECOND, FRAME = 48_000, 960  # a frame is 20 ms
 SESSION = {
     "type": "realtime",
-    "instructions": " ".join(sys.argv[1:]) or "You are a friendly assistant. Answer briefly.",
     "audio": {
         "input": {
             "transcription": {},
@@ -111,6 +114,8 @@ def converse(socket, loudspeaker):
             print("You:", event["transcript"], flush=True)
         elif event["type"] == "response.output_audio_transcript.done":
             print("Agent:", event["transcript"], flush=True)
+        elif event["type"] == "response.output_item.done" and event["item"].get("output"):
+            print("Tool:", event["item"]["output"], flush=True)
         elif event["type"] == "error":
             sys.exit(event["error"]["message"])
 
@@ -120,6 +125,14 @@ def is_up():
         return httpx.get(f"{BASE_URL}/models").status_code < 500
     except httpx.TransportError:
         return False
+
+
+def chosen_agent():
+    """Return the settings that choose the cafe's agent, or else those that describe another."""
+    agents = httpx.get(f"{BASE_URL}/realtime/agents", headers=HEADERS, timeout=60).json()
+    if not INSTRUCTIONS and any(agent["id"] == CAFE.stem for agent in agents.get("data", [])):
+        return {"prompt": {"id": CAFE.stem}}
+    return {"instructions": INSTRUCTIONS or "You are a friendly assistant. Answer briefly."}
 
 
 def started(stack, *command, **options):
@@ -137,16 +150,15 @@ else:
 
 with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
     if not is_up() and "OPENAI_BASE_URL" not in os.environ:
-        server = started(stack, sys.executable, "-m", "antiphon", "serve")
+        flags = [] if INSTRUCTIONS else ["--agent", CAFE]
+        server = started(stack, sys.executable, "-m", "antiphon", "serve", *flags)
         while not is_up():
             if server.poll() is not None:
                 sys.exit("The server did not start.")
             time.sleep(0.5)
     url = f"{BASE_URL.replace('http', 'ws', 1)}/realtime?model=gpt-realtime"
-    socket = stack.enter_context(
-        connect(url, additional_headers={"Authorization": f"Bearer {KEY}"})
-    )
-    send(socket, "session.update", session=SESSION)
+    socket = stack.enter_context(connect(url, additional_headers=HEADERS))
+    send(socket, "session.update", session=SESSION | chosen_agent())
     loudspeaker = Loudspeaker(started(stack, *play, stdin=subprocess.PIPE, bufsize=0))
     recorder = started(stack, *record, stdout=subprocess.PIPE)
     threading.Thread(target=capture, args=[recorder, socket], daemon=True).start()

@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 from antiphon.agents.file import AgentFile
@@ -24,6 +25,7 @@ BY_COMMAND = {"type": "mcp", "server_label": "shop", "command": [sys.executable,
 CONFIRMED = BY_COMMAND | {"require_approval": ["order"]}
 URL = "http://127.0.0.1:9/mcp"  # which only sessions without I/O are given
 MILK = {"default": "whole", "enum": ["whole", "oat"]}
+RECORDS = "/v1/realtime/records"
 TOOLS = [
     ListedTool("order", "Order a drink.", {"properties": {"milk": MILK}}),
     ListedTool("stamp", "Stamp a card.", {}),
@@ -157,9 +159,28 @@ def served(**options):
 @contextlib.contextmanager
 def connected(http, key=None, **session):
     headers = {"authorization": f"Bearer {key}"} if key else {}
+    admission = http.app.state.runtime.admission
+    others = admission.sessions
     with http.websocket_connect("ws://localhost/v1/realtime", ["realtime"], headers=headers) as raw:
         socket = Socket(raw)
         if session:
             socket.send("session.update", session=session)
             socket.until("session.updated")
         yield socket
+        raw.close()  # and wait, or the test client's own cancel could end the session first
+        eventually(lambda: admission.sessions <= others)
+
+
+def listed(http, key=None, **query):
+    eventually(lambda: http.app.state.runtime.admission.idle)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    return http.get(RECORDS, params=query, headers=headers).json()["data"]
+
+
+def running(script, parent=None):
+    """Return the processes whose last argument is this script."""
+    found = []
+    for child in psutil.Process(parent).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [child] * (child.cmdline()[-1:] == [str(script)])
+    return found

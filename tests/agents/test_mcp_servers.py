@@ -1,21 +1,32 @@
 """Real MCP servers behind the whole application, with a scripted chat model."""
 
 import asyncio
+import io
 import json
 import logging
 import socket
 import subprocess
 import sys
 
-import psutil
 import pytest
+import soundfile
 
 from antiphon.agents import mcp_servers
 from antiphon.agents.mcp_servers import MAX_RESULT_CHARS, McpConnection, McpServer
-from tests import fakes, support
-from tests.agents.support import BY_COMMAND, SHOP, connected, eventually, served, write_agent
+from antiphon.audio import pcm
+from tests import fakes
+from tests.agents.support import (
+    BY_COMMAND,
+    RECORDS,
+    SHOP,
+    connected,
+    eventually,
+    listed,
+    running,
+    served,
+    write_agent,
+)
 from tests.chat.scripted_server import calls, says
-from tests.realtime.wire import message, only
 
 TOKEN = "tok-0123456789"
 CAFE = {"prompt": {"id": "cafe", "variables": {"caller": "+15550100"}}}
@@ -32,17 +43,7 @@ def run(socket, name, **arguments):
     return socket.reply()
 
 
-def running(script, parent=None):
-    found = []
-    for child in psutil.Process(parent).children(recursive=True):
-        try:
-            found += [child] * any(str(script) in part for part in child.cmdline())
-        except psutil.Error:
-            continue
-    return found
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def shop_url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, SHOP, str(listener.fileno())]
@@ -56,6 +57,7 @@ def test_a_command_is_one_process_that_keeps_its_secrets_comes_back_and_ends(
 ):
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
     monkeypatch.setenv("OTHER", "not for tools")
+    monkeypatch.setattr(mcp_servers, "_RESTART_SECONDS", 0)
     caplog.set_level(logging.DEBUG)
     fields = {
         "tools": [BY_COMMAND | {"env": {"TOKEN": "${SHOP_TOKEN}"}}],
@@ -90,9 +92,10 @@ def test_a_url_serves_an_agent_and_a_client_that_may_name_it(
     tool = {"type": "mcp", "server_label": "shop", "server_url": shop_url}
     filed = tool | {"server_url": shop_url + "?key=${SHOP_TOKEN}", "authorization": "${SHOP_TOKEN}"}
     text = {"output_modalities": ["text"]}
+    quiet = text | {"phrases": {"one_moment": ""}}
     paths = [
-        write_agent(tmp_path, tools=[filed], phrases={"one_moment": ""}, **text),
-        write_agent(tmp_path, "hasty", tools=[filed], tool_timeout_seconds=0.2, **text),
+        write_agent(tmp_path, tools=[filed], **quiet),
+        write_agent(tmp_path, "hasty", tools=[filed], tool_timeout_seconds=0.2, **quiet),
         write_agent(tmp_path, "slip", tools=[filed | {"require_approval": ["ordre"]}], **text),
     ]
     with served(agent=paths, allowed_mcp_urls=[shop_url]) as http:
@@ -119,6 +122,38 @@ def test_a_url_serves_an_agent_and_a_client_that_may_name_it(
         assert "not encrypted" in refusal.json()["error"]["message"]
 
 
+def test_a_caller_who_leaves_during_a_tool_is_freed_and_the_record_has_its_result_and_sound(
+    tmp_path, shop_url
+):
+    tool = {"type": "mcp", "server_label": "shop", "server_url": shop_url}
+    fields = {"tools": [tool], "greeting": "Lazy dog.", "phrases": {"one_moment": ""}}
+    path, gate = write_agent(tmp_path, records={"audio": True}, **fields), tmp_path / "gate"
+    with served(agent=[path], data_dir=tmp_path / "data") as http:
+        http.chat.script = lambda _: calls("wait", {"path": str(gate)})
+        with connected(http, **CAFE) as socket:
+            socket.reply()
+            socket.say(fakes.tones(2.0, "the quick brown fox", 1.0, rate=24_000))
+            eventually(gate.with_suffix(".begun").exists)
+        admission = http.app.state.runtime.admission
+        eventually(lambda: not admission.sessions)
+        assert not admission.idle and not http.get(RECORDS).json()["data"]
+        gate.touch()
+        [card] = listed(http)
+        record = http.get(url := f"{RECORDS}/{card['id']}").json()
+        sound, rate = soundfile.read(io.BytesIO(http.get(f"{url}/audio").content), dtype="float32")
+        assert http.delete(url).json()["deleted"] and http.get(url).status_code == 404
+    assert not list(tmp_path.glob("data/records/*"))
+    assert (card["outcome"], record["outcome"], record["sound"]) == ("caller_left",) * 2 + (
+        "whole",
+    )
+    assert [turn["text"] for turn in record["turns"]] == ["Lazy dog.", "the quick brown fox"]
+    [call] = record["tool_calls"]
+    assert (call["status"], call["output"]) == ("completed", "The wait is over.")
+    assert call["start"] <= record["seconds"] <= call["end"]
+    heard = ["".join(word.text for word in fakes.words_in(side)) for side in sound.T]
+    assert (rate, heard) == (pcm.SAMPLE_RATE, [" the quick brown fox", " lazy dog"])
+
+
 @pytest.mark.slow
 async def test_a_process_that_stops_answering_is_replaced(monkeypatch):
     connection = McpConnection(McpServer(label="shop", command=(sys.executable, str(SHOP))))
@@ -134,40 +169,3 @@ async def test_a_process_that_stops_answering_is_replaced(monkeypatch):
     finally:
         await connection.close()
     assert not running(SHOP)
-
-
-def test_the_example_takes_a_spoken_order_and_hangs_up():
-    order = {"drink": "flat white", "size": "small"}
-    replies = iter([calls("place_order", order), says("It is number 1."), calls("hang_up", {})])
-    with served(agent=[support.ROOT / "examples/cafe.yaml"]) as http:
-        http.chat.script = lambda _: next(replies)
-        with connected(http, prompt={"id": "cafe"}) as socket:
-            assert socket.reply() == "Lantern Cafe, hello. What can I get you?"
-            socket.say(fakes.tones(5.0, "the quick brown fox", 2.5, rate=24_000))
-            assert socket.reply() == "One small flat white, with whole milk. Is that right?"
-            socket.send("conversation.item.create", item=message("Yes."))
-            while socket.reply() != "It is number 1.":
-                pass
-            assert "Its number is 1" in http.chat.requests[-1]["messages"][-1]["content"]
-            socket.ask("Bye.")
-            assert socket.reply() == "Goodbye."
-            socket.say(fakes.tones(20.0, rate=24_000))
-            [*_, done] = only(socket.until("response.output_item.done"), "conversation.item.done")
-            assert (done["item"]["server_label"], done["item"]["name"]) == ("antiphon", "hang_up")
-            assert socket.socket.receive() == {
-                "type": "websocket.close",
-                "code": 1000,
-                "reason": "hang_up",
-            }
-    assert len((support.ROOT / "examples/cafe.yaml").read_text().splitlines()) < 30
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process with its parent")
-def test_a_command_that_never_answers_does_not_outlive_a_killed_server(tmp_path):
-    (script := tmp_path / "deaf.py").write_text("import time; open('up', 'w'); time.sleep(600)")
-    path = write_agent(tmp_path, tools=[BY_COMMAND | {"command": f"python {script}"}])
-    with fakes.serve("--agent", path) as server:
-        eventually((tmp_path / "up").exists)
-        [process] = running(script, server.process.pid)
-        server.process.kill()
-        eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)

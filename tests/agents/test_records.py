@@ -1,40 +1,32 @@
 """The records of calls: what they hold, what they hide, and who may read them."""
 
-import io
 import json
 from pathlib import Path
 
 import pytest
-import soundfile
 
 from antiphon.agents.records import redacted
-from antiphon.audio import pcm
 from antiphon.errors import StartupError
 from antiphon.realtime.commands import KeepRecord
 from antiphon.storage.store import Record
 from tests import fakes
 from tests.agents.support import (
-    BY_COMMAND,
     CONFIRMED,
+    RECORDS,
     AgentScript,
     agent_file,
     connected,
     eventually,
+    listed,
     served,
     write_agent,
 )
 from tests.chat.scripted_server import calls, says
 from tests.realtime.wire import WEATHER, listening, message
 
-RECORDS, CAFE = "/v1/realtime/records", {"prompt": {"id": "cafe"}}
+CAFE = {"prompt": {"id": "cafe"}}
 CARD = "4111 1111 1111 1111"
 FORMAT_1 = Path(__file__).with_name("format_1")
-
-
-def listed(http, key=None, **query):
-    eventually(lambda: http.app.state.runtime.admission.idle)
-    headers = {"authorization": f"Bearer {key}"} if key else {}
-    return http.get(RECORDS, params=query, headers=headers).json()["data"]
 
 
 def record_of(script):
@@ -127,37 +119,6 @@ def test_redaction_reaches_turns_the_agents_words_calls_keys_and_variables_but_n
     assert record["turns"][1]["text"] == "2 lattes on my card [CREDIT_CARD] please"
     assert (json.loads(call["arguments"])["count"], json.loads(call["output"])["order"]) == (2, 12)
     assert record["variables"] == {"caller": "[PHONE_NUMBER]", "shop": "Lantern"}
-
-
-def test_a_caller_who_leaves_during_a_tool_is_freed_and_the_record_has_its_result_and_sound(
-    tmp_path,
-):
-    fields = {"tools": [BY_COMMAND], "greeting": "Lazy dog.", "phrases": {"one_moment": ""}}
-    path, gate = write_agent(tmp_path, records={"audio": True}, **fields), tmp_path / "gate"
-    with served(agent=[path], data_dir=tmp_path / "data") as http:
-        http.chat.script = lambda _: calls("wait", {"path": str(gate)})
-        with connected(http, **CAFE) as socket:
-            socket.reply()
-            socket.say(fakes.tones(2.0, "the quick brown fox", 1.0, rate=24_000))
-            eventually(gate.with_suffix(".begun").exists)
-        admission = http.app.state.runtime.admission
-        eventually(lambda: not admission.sessions)
-        assert not admission.idle and not http.get(RECORDS).json()["data"]
-        gate.touch()
-        [card] = listed(http)
-        record = http.get(url := f"{RECORDS}/{card['id']}").json()
-        sound, rate = soundfile.read(io.BytesIO(http.get(f"{url}/audio").content), dtype="float32")
-        assert http.delete(url).json()["deleted"] and http.get(url).status_code == 404
-    assert not list(tmp_path.glob("data/records/*"))
-    assert (card["outcome"], record["outcome"], record["sound"]) == ("caller_left",) * 2 + (
-        "whole",
-    )
-    assert [turn["text"] for turn in record["turns"]] == ["Lazy dog.", "the quick brown fox"]
-    [call] = record["tool_calls"]
-    assert (call["status"], call["output"]) == ("completed", "The wait is over.")
-    assert call["start"] <= record["seconds"] <= call["end"]
-    heard = ["".join(word.text for word in fakes.words_in(side)) for side in sound.T]
-    assert (rate, heard) == (pcm.SAMPLE_RATE, [" the quick brown fox", " lazy dog"])
 
 
 def test_a_record_is_for_the_key_that_opened_the_session_or_minted_its_secret(tmp_path):

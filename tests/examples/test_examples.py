@@ -8,8 +8,8 @@ import sys
 import pytest
 import soundfile
 
-from antiphon.audio import pcm
 from tests import support
+from tests.examples.microphone import talk
 
 EXAMPLES = support.ROOT / "examples"
 SAMPLE = "The morning train leaves at seven. Please bring a warm coat."
@@ -104,19 +104,8 @@ def test_a_prompt_given_in_pieces_is_continued_as_a_whole(run):
     assert "is Rome. The capital of Spain is Madrid. The capital of France is Paris" in output
 
 
-def test_talk_plays_an_answer_to_what_the_microphone_hears(run, tmp_path, monkeypatch):
-    """The stand-in for SoX's recorder hangs up once the player has had a sound."""
+def test_talk_plays_an_answer_to_what_the_microphone_hears(server, tmp_path):
+    """This server has the small chat model, and not the cafe's agent."""
     speech = support.speak("What is the capital of France?", 24_000)
-    (tmp_path / "heard").write_bytes(pcm.encode(speech))
-    scripts = {
-        "rec": "cat heard; until [ \"$(tr -d '\\0' < played | wc -c)\" -gt 20000 ]; "
-        "do head -c 4800 /dev/zero; sleep 0.1; done",
-        "play": "exec cat > played",
-    }
-    (tmp_path / "played").touch()
-    for name, script in scripts.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    assert "France" in after("You", run("talk.py"))
-    assert abs(pcm.decode((tmp_path / "played").read_bytes()[:2_000_000])).max() > 0.1
+    output, played = talk(server, tmp_path, speech)
+    assert "France" in after("You", output) and abs(played).max() > 0.1
