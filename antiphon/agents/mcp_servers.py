@@ -25,6 +25,7 @@ _START_SECONDS = 120.0  # a command such as npx may have to download its program
 _ANSWER_SECONDS = 60.0  # for a list of tools
 _REFRESH_SECONDS = 60.0  # between lists, which also show that the server still answers
 _RESTART_SECONDS = 1.0
+_UNKNOWN = "so it is not known whether this was done. Do not retry."
 _TIMED_OUT, _CLOSED = -32001, -32000  # the codes that the SDK gives these failures
 # Runs a command that Linux kills when this process dies, even by SIGKILL.
 _WITH_PARENT = (
@@ -73,8 +74,7 @@ class ToolResult(NamedTuple):
 
 
 def timed_out(seconds: float) -> ToolResult:
-    text = f"No answer came within {seconds:g} s, so it is not known whether this was done."
-    return ToolResult(text, True, _TIMED_OUT)
+    return ToolResult(f"No answer came within {seconds:g} s, {_UNKNOWN}", True, _TIMED_OUT)
 
 
 class McpConnection:
@@ -122,12 +122,8 @@ class McpConnection:
             except Exception as error:
                 self._log(logging.WARNING, f"{name} failed: {type(error).__name__}")
                 code = error.code if isinstance(error, MCPError) else _CLOSED
-                unknown = (
-                    "The tool's server did not answer, so it is not known whether this was done."
-                )
-                return ToolResult(
-                    unknown if code == _CLOSED else self._shown(str(error)), True, code
-                )
+                lost = f"The tool's server did not answer, {_UNKNOWN}"
+                return ToolResult(lost if code == _CLOSED else self._shown(str(error)), True, code)
         return ToolResult(
             "The tool's server cannot be reached, so nothing was done.", True, _CLOSED
         )

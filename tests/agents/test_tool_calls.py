@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from antiphon.agents.mcp_servers import timed_out
 from antiphon.agents.phrases import PHRASES, is_yes
 from antiphon.asr.live import events as live
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyEnded
+from antiphon.chat.tools.outcomes import is_error, is_retriable
 from antiphon.realtime.commands import (
     Drop,
     HangUp,
@@ -76,7 +78,23 @@ def test_a_failure_is_told_to_the_model_and_the_client(code, error):
     failed, done, *_ = script.returns("No milk.", failed=True, code=code)
     assert failed["type"] == "response.mcp_call.failed"
     assert done["item"]["error"] == error | {"message": "No milk."}
-    assert script.prompt[-1] == ("tool", "The call failed. No milk.")
+    assert script.prompt[-1] == ("tool", "Error: No milk.")
+
+
+def test_the_chat_models_checks_can_tell_what_was_not_done_and_what_must_not_be_retried():
+    """Otherwise they would let it say that a declined order has been placed."""
+    declined, failed, late, repeated = read_back(), ordering(), ordering(), ordering()
+    declined.says("No")
+    failed.returns("No milk.", failed=True)
+    late.report(late.runs[0].id, timed_out(30))
+    repeated.says("Hello?")
+    repeated.speaks()
+    repeated.returns()
+    repeated.calls(LATTE)
+    scripts = declined, failed, late, repeated
+    results = [dict(script.prompt)["tool"] for script in scripts]
+    assert list(map(is_error, results)) == [True, True, True, False]
+    assert list(map(is_retriable, results)) == [False, True, False, False]
 
 
 def test_a_reply_waits_for_the_list_and_is_told_if_there_is_none():
@@ -419,7 +437,7 @@ def test_a_transfer_goes_only_to_a_listed_destination_and_its_failure_is_told():
     assert transfer.uri == "tel:+15550100"
     script.runs.append(transfer)
     script.returns("Busy here.", failed=True)
-    assert script.prompt[-1] == ("tool", "The call failed. Busy here.")
+    assert script.prompt[-1] == ("tool", "Error: Busy here.")
 
 
 def test_a_transfer_is_not_offered_where_the_link_cannot_do_it():

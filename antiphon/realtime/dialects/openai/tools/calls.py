@@ -15,8 +15,10 @@ from antiphon.realtime.dialects.openai.tools.confirmation import TAIL_SECONDS, C
 
 _SLOW_SECONDS = 1.0  # after which the caller is asked to wait
 _GRACE_SECONDS = 2.0  # beyond a goodbye's length, for a client whose playback cannot be followed
-AWAITED = "Not run yet, as it awaits approval."
-DECLINED = "Not run, because the user did not confirm it."
+# The chat model's checks know a failure by this word, and a final one by "Do not retry".
+_ERROR = "Error: "
+_AWAITED = f"{_ERROR}Not run yet, as it awaits approval. Do not retry."
+DECLINED = f"{_ERROR}Not run, because the user did not confirm it. Do not retry until they ask."
 _REPEATED = "This call has already been run, and was not run again. Its result was: "
 
 
@@ -78,14 +80,16 @@ class ToolCalls:
                 call.item.hidden = True
                 self._refuse(call, "Not run, as its response did not complete.", tell=False)
             elif self.count > options.max_tool_calls:
-                too_many = "Not run, after too many calls in a row. Answer the user now."
+                too_many = "Not run, after too many calls in a row. Do not retry, but answer now."
                 self._refuse(call, too_many, tell=response.setup.settings.tool_choice != "none")
             elif call.arguments is None:
                 self._refuse(call, "Not run, as its arguments are not a JSON object.")
             elif earlier:
-                self._refuse(call, _REPEATED + str(earlier.item.result))
+                self._refuse(call, told := _REPEATED + str(earlier.item.result))
+                if "output" in earlier.item.details:  # it is done, so this is no error
+                    call.item.result = told
             elif call.tool.approver:
-                call.item.result, awaits, self.confirmation.question = AWAITED, True, None
+                call.item.result, awaits, self.confirmation.question = _AWAITED, True, None
                 self._awaiting[call.item.id] = call
                 call.announce_done()
             elif awaits or (call.tool.server is BUILT_IN and len(response.calls) > 1):
@@ -235,7 +239,7 @@ class ToolCalls:
             call.announce_done()
             self._awaiting[call.item.id] = call
             self._decide(call, approve=False, reason=why, tell=False)
-            call.item.result = why
+            call.item.result = _ERROR + why
 
     def _finish(self, call: ServerCall, result: ToolResult) -> None:
         item, (text, failed, code) = call.item, result
@@ -243,7 +247,7 @@ class ToolCalls:
         if failed:
             kind = {"type": "protocol_error", "code": code} if code else {}
             item.details["error"] = {"type": "tool_execution_error", "message": text} | kind
-            item.result = f"The call failed. {text}" if item.started else text
+            item.result = _ERROR + text
         else:
             item.details["output"] = text
         call.emit("failed" if failed else "completed")
