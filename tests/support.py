@@ -113,8 +113,11 @@ def serve(*flags, env=None, python=None, within=contextlib.nullcontext):
                 command = [*(python or [sys.executable]), "-m", "antiphon", *arguments]
                 process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:
-            while not (ready := re.search(r"Open (https?://\S+)\n", log_path.read_text())):
-                assert process.poll() is None, log_path.read_text()
+            while True:
+                is_alive = process.poll() is None  # first, as it may end just after it got ready
+                if ready := re.search(r"Open (https?://\S+)\n", text := log_path.read_text()):
+                    break
+                assert is_alive, text
                 time.sleep(0.02)
             yield Server(ready[1], process, log_path)
         finally:

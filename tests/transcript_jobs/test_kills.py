@@ -106,18 +106,20 @@ def test_fifty_jobs_among_random_kills_give_the_results_of_an_undisturbed_run(tm
     assert kills >= 3
 
 
-@pytest.mark.parametrize("harm", [crash, hang])
-def test_a_job_that_crashes_the_server_twice_is_failed_and_its_neighbours_are_not(tmp_path, harm):
+def test_a_job_that_crashes_the_server_twice_is_failed_and_its_neighbours_are_not(tmp_path, caplog):
     with serving(tmp_path, Decoder(0)) as jobs:
         innocent = [jobs.submit(wav(*[FOX, 4] * 8)) for _ in range(3)]
         culprit = jobs.submit(wav("kitchen light"))
-    for _ in range(2):
-        with started(tmp_path, "--max-step-seconds", 2, harm=harm) as (server, _):
-            assert server.process.wait(60) in (-signal.SIGABRT, 1)
-    with started(tmp_path, harm=harm) as (server, jobs):
+    # The watchdog comes first, when all are blamed anyway, so a slow step cannot fail a neighbour.
+    with started(tmp_path, "--max-step-seconds", 2, harm=hang) as (server, _):
+        assert server.process.wait(60) == 1
+    with started(tmp_path, harm=crash) as (server, _):
+        assert server.process.wait(60) == -signal.SIGABRT
+        assert "last run crashed" in server.log
+    with serving(tmp_path) as jobs:
         assert "crashed twice" in jobs.ended(culprit)["error"]
         assert [jobs.ended(id)["text"] for id in innocent] == [" ".join([FOX] * 8)] * 3
-        assert "last run crashed" in server.log
+        assert "last run crashed" in caplog.text
 
 
 def test_a_job_is_blamed_for_an_end_for_want_of_memory(tmp_path, monkeypatch):
