@@ -4,6 +4,7 @@ import json
 import logging
 import socket
 import ssl
+import threading
 
 import pytest
 import trustme
@@ -71,6 +72,10 @@ def test_audio_comes_only_from_listed_hosts_also_after_a_redirect(tmp_path, look
                 f"{url}/big": "--max-upload-bytes",
             }.items():
                 assert cause in jobs.transcribe(bad)["error"]
+            page = jobs.call("GET", params={"status": "completed"}).json()["transcripts"]
+            assert page[0]["audio_url"] == good
+            zoned = jobs.order(f"http://[::1%.lan.test]:{port}/fox")  # an address, and no name
+            assert "no http or https URL" in zoned.json()["error"]
             assert "--webhook-hosts" in jobs.order(good, webhook_url=url).json()["error"]
             assert not other.seen and "unlisted.test" not in lookups
             eventually(lambda: b"RIFF" not in on_disk(tmp_path))
@@ -145,6 +150,28 @@ def test_a_webhook_is_retried_across_a_restart_and_its_secret_stays_one(
     last = server.seen[-1]
     assert (last.path, last.headers["x-secret"]) == ("/hook?n=1", "open sesame")
     assert json.loads(last.body) == {"transcript_id": id, "status": "completed"}
+
+
+def test_a_webhook_does_not_wait_for_another_that_gets_no_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(webhooks, "_TIMEOUT_SECONDS", 600)
+    asked, answers = threading.Event(), threading.Event()
+
+    def answer(path):
+        if path == "/slow":
+            asked.set()
+            answers.wait()
+        return 200, {}, b""
+
+    with other_server(answer) as server, serving(tmp_path, webhook_hosts=[server.host]) as jobs:
+        try:
+            slow = jobs.submit(webhook_url=f"http://{server.host}/slow")
+            eventually(asked.is_set)
+            quick = jobs.submit(webhook_url=f"http://{server.host}/quick")
+            eventually(lambda: jobs.get(quick).json()["webhook_status_code"])
+        finally:
+            answers.set()
+        eventually(lambda: jobs.get(slow).json()["webhook_status_code"])
+    assert [each.path for each in server.seen] == ["/quick", "/slow"]
 
 
 def test_a_webhook_s_secret_follows_no_redirect_to_another_origin(tmp_path, monkeypatch, caplog):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 import socket
 from collections.abc import AsyncIterator, Mapping
 
@@ -13,6 +14,7 @@ from antiphon.config.version import __version__
 from antiphon.errors import AntiphonError, RequestError
 
 _PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"[\w.:-]+")  # so no zone, by which an IPv6 address could end as a name does
 _MAX_REDIRECTS = 5
 _STALL_SECONDS = 60
 _HEADERS = {"user-agent": f"antiphon/{__version__}", "accept-encoding": "identity"}
@@ -28,7 +30,7 @@ def check_url(hosts: AllowedHosts, text: str, param: str) -> tuple[httpx.URL, li
     try:
         url = httpx.URL(text)
         host, port = url.raw_host.decode(), url.port or _PORTS[url.scheme]
-        if not (host and url.scheme in _PORTS and 0 < port < 2**16):
+        if not (_HOST.fullmatch(host) and url.scheme in _PORTS and 0 < port < 2**16):
             raise ValueError
     except (httpx.InvalidURL, KeyError, ValueError):
         raise RequestError(f"{param}: It is no http or https URL.", param=param) from None

@@ -22,17 +22,22 @@ _AT_ONCE = 32
 class Webhooks:
     def __init__(self, store: DataStore) -> None:
         self._store, self._hosts = store, store.args.allowed("webhook_hosts")
-        self.changed = asyncio.Event()  # one has become due
+        self.changed = asyncio.Event()  # one has become due, or has been tried
+        self._sending: set[str] = set()
 
     async def run(self) -> None:
         pending = f"due IS NOT NULL AND +kind = ? ORDER BY due LIMIT {_AT_ONCE}"  # + picks by_due
-        while True:
-            self.changed.clear()
-            hooks = await self._store.select(pending, WEBHOOK)
-            waits = [(hook.due or 0) - time.time() for hook in hooks]
-            if due := [hook for hook, wait in zip(hooks, waits, strict=True) if wait <= 0]:
-                await asyncio.gather(*map(self._try, due))
-            else:
+        async with asyncio.TaskGroup() as tries:
+            while True:
+                self.changed.clear()
+                busy, waits = set(self._sending), []  # first, as their rows may be out of date
+                hooks = await self._store.select(pending, WEBHOOK)
+                for hook in [each for each in hooks if each.id not in busy][: _AT_ONCE - len(busy)]:
+                    if (wait := (hook.due or 0) - time.time()) > 0:
+                        waits.append(wait)
+                    else:
+                        self._sending.add(hook.id)
+                        tries.create_task(self._try(hook))
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(waits, default=None)):
                         await self.changed.wait()
@@ -46,6 +51,8 @@ class Webhooks:
             await until_stored(lambda: store.commit(update=[hook, job] if job else [hook]))
         else:
             await until_stored(lambda: store.commit(update=[job] if job else [], delete=[hook.id]))
+        self._sending.remove(hook.id)
+        self.changed.set()
         if job:
             outcome = "retried" if tries < len(RETRY_SECONDS) else "abandoned"
             metrics.WEBHOOKS.labels(outcome if cause else "delivered").inc()
