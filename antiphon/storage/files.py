@@ -12,6 +12,7 @@ from typing import IO
 from antiphon.errors import RequestError
 
 FILE_OVERHEAD = 4096  # bytes that a file takes beyond its content
+_READ_BYTES = 2**16
 
 
 class StorageFull(RequestError):
@@ -56,6 +57,18 @@ class FileDraft:
         self.replaced = replaced
         for folder in self._path.parents[:2]:
             sync(folder)
+
+
+def read_file(path: Path) -> bytes:
+    """Read with few system calls, since a thread has to wait for the GIL after each."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        chunks = [os.read(descriptor, _READ_BYTES)]
+        while len(chunks[-1]) == _READ_BYTES:
+            chunks.append(os.read(descriptor, _READ_BYTES))
+        return b"".join(chunks)
+    finally:
+        os.close(descriptor)
 
 
 def sync(path: Path) -> None:

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from antiphon.config.storage import StorageArgs
-from antiphon.errors import StartupError
+from antiphon.errors import RequestError, StartupError
 from antiphon.storage.files import (
     FILE_OVERHEAD,
     FileDraft,
@@ -52,6 +52,7 @@ COMMIT;
 """
 _INDEX = "index.sqlite"
 _COLUMNS = "kind, tenant, id, status, created, ended, due, facts"
+_UNDELETED = "SELECT * FROM records WHERE id NOT IN (SELECT value FROM json_each(?))"
 _SPARE_BYTES = 2**25  # of the disk that new records leave to those that were accepted
 _DISK_THREADS = 8
 _SWEEP_SECONDS, _SWEEP_BATCH = 60.0, 100
@@ -81,6 +82,7 @@ class DataStore:
     def __init__(self, args: StorageArgs) -> None:
         self.args, self.folder = args, Path(args.data_dir or "").expanduser().absolute()
         self._records, self.used = self.folder / "records", 0  # bytes
+        self._deleted: set[str] = set()  # ids whose rows are hidden, and go with the next commit
         try:
             with contextlib.ExitStack() as stack:
                 self._open(stack)
@@ -93,7 +95,7 @@ class DataStore:
             raise StartupError(f"cannot use --data-dir {self.folder}: {cause}") from None
 
     def path(self, id: str, name: str) -> Path:
-        return self._records / id / name
+        return self._records.joinpath(id, name)
 
     async def read(self, id: str, name: str) -> bytes:
         """Return a record's file. It raises `FileNotFoundError` if the record was just deleted."""
@@ -107,7 +109,8 @@ class DataStore:
         """Return the records that fit an SQL condition, which may end in an order and a limit."""
 
         def rows() -> list[Record]:
-            found = self._db.execute(f"SELECT {_COLUMNS} FROM records WHERE {condition}", values)
+            query = f"SELECT {_COLUMNS} FROM ({_UNDELETED}) WHERE {condition}"
+            found = self._db.execute(query, (json.dumps([*self._deleted]), *values))
             return [Record(*row[:-1], facts=json.loads(row[-1])) for row in found]  # type: ignore[misc]
 
         return await run_to_end(self._thread, rows)
@@ -119,8 +122,7 @@ class DataStore:
                 await self.write(record.id, name, content)
             await self.commit(add=[record])
         except BaseException:
-            with contextlib.suppress(StorageFull):
-                await self.delete(record.id)
+            await self.delete(record.id)
             raise
 
     async def write(self, id: str, name: str, content: Content, *, accepted: bool = False) -> None:
@@ -151,6 +153,11 @@ class DataStore:
 
     async def check_room(self, size: int) -> None:
         """Refuse now what `write` would refuse part of the way through."""
+        if size > (limit := self.args.max_data_bytes):
+            message = (
+                f"The file is larger than all of --data-dir, {limit} bytes (--max-data-bytes)."
+            )
+            raise RequestError(message, status=413, code="file_too_large")
         self._check_limit(size)
         await asyncio.to_thread(check_disk, self.folder, size + _SPARE_BYTES)
 
@@ -169,12 +176,17 @@ class DataStore:
         await self._remove(delete)
 
     async def delete(self, *ids: str) -> None:
-        """Delete records, so that not even the write-ahead log tells of them."""
+        """Delete records, so that not even the write-ahead log tells of them.
+
+        It works on a full disk too. Their files then go first, and their rows once there is room.
+        """
+        self._deleted.update(ids)
         try:
             await self.commit(delete=ids)
-        except StorageFull:  # the log needs the room that their files take
+        except StorageFull:
             await self._remove(ids)
-            await self.commit(delete=ids)
+            with contextlib.suppress(StorageFull):
+                await self.commit()
         with contextlib.suppress(sqlite3.OperationalError):  # then the next deletion does it
             await run_to_end(
                 self._thread, self._db.executescript, "PRAGMA wal_checkpoint(TRUNCATE)"
@@ -184,10 +196,11 @@ class DataStore:
         """Delete the records whose time is up, until cancelled."""
         seconds = 3600 * self.args.retention_hours
         while True:
-            with contextlib.suppress(StorageFull):
-                over = f"ended < ? LIMIT {_SWEEP_BATCH}"
-                while expired := await self.select(over, time.time() - seconds):
-                    await self.delete(*(record.id for record in expired))
+            over = f"ended < ? LIMIT {_SWEEP_BATCH}"
+            while expired := await self.select(over, time.time() - seconds):
+                await self.delete(*(record.id for record in expired))
+            if self._deleted:
+                await self.delete()
             await asyncio.sleep(min(_SWEEP_SECONDS, seconds / 4))
 
     def _check_limit(self, size: int) -> None:
@@ -214,8 +227,12 @@ class DataStore:
         )
         sync(self.folder)
         sizes = dict(db.execute("SELECT id, bytes FROM records"))
-        self.used = sum(sizes.values())
-        for id in folders - sizes.keys():  # a kill came before its commit, or after its deletion
+        # These were deleted on a full disk. A record whose id is ID.NAME belongs to the record ID.
+        gone = {id for id, size in sizes.items() if size and id not in folders}
+        self._deleted = {id for id in sizes if id in gone or id.partition(".")[0] in gone}
+        kept = sizes.keys() - self._deleted
+        self.used = sum(sizes[id] for id in kept)
+        for id in folders - kept:  # a kill came before its commit, or after its deletion
             shutil.rmtree(self._records / id, ignore_errors=True)
 
     def _commit(
@@ -223,7 +240,9 @@ class DataStore:
     ) -> None:
         for row in added + updated:
             row["bytes"] = folder_size(self._records / row["id"])
+        gone = {*deleted, *self._deleted}
         with self._db as db:
+            db.executemany("DELETE FROM records WHERE id = ?", [[id] for id in gone])
             db.executemany(
                 "INSERT INTO records VALUES "
                 "(:id, :kind, :tenant, :status, :created, :ended, :due, :facts, :bytes)",
@@ -234,7 +253,7 @@ class DataStore:
                 "(:status, :ended, :due, :facts, :bytes) WHERE id = :id",
                 updated,
             )
-            db.executemany("DELETE FROM records WHERE id = ?", [[id] for id in deleted])
+        self._deleted -= gone
 
     async def _remove(self, ids: Sequence[str]) -> None:
         if ids:

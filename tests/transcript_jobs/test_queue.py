@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import errno
 import sqlite3
@@ -27,7 +28,8 @@ def test_a_deleted_job_frees_its_work_at_once_and_leaves_nothing(tmp_path, monke
         running, queued = jobs.submit(wav(*[FOX, 4] * 4)), jobs.submit()
         eventually(lambda: b".checkpoint" in on_disk(tmp_path) and decoder.open)
         eventually(lambda: 0 < jobs.get(running).json()["progress"] < 1)
-        assert jobs.get(running, "/segments").json()["segments"][0]["text"] == f" {FOX}"
+        so_far = eventually(lambda: jobs.get(running, "/segments").json()["segments"])
+        assert so_far[0]["text"] == f" {FOX}"
         assert [jobs.status(id) for id in (running, queued)] == ["processing", "queued"]
         for id in (queued, running, done):
             assert jobs.call("DELETE", f"/{id}").json()["id"] == id
@@ -103,12 +105,24 @@ def test_a_full_queue_or_folder_refuses_at_once(tmp_path):
             (bob.order(), 503, "--max-queued-transcripts"),
             (upload(bytes(300_000)), 503, "--max-data-bytes"),
             (upload(iter([bytes(300_000)])), 503, "--max-data-bytes"),
+            (upload(bytes(450_000)), 413, "--max-data-bytes"),  # as it would never fit
             (upload(bytes(900_000)), 413, "--max-upload-bytes"),
         ):
             assert (reply.status_code, flag in reply.json()["error"]) == (status, True)
         decoder.release()
         assert ann.ended(first)["text"] == bob.ended(second)["text"] == FOX
-        assert eventually(lambda: ann.order().is_success)
+        assert ann.order().is_success
+
+
+def test_a_job_that_shows_as_ended_takes_no_place_in_the_queue(tmp_path, monkeypatch):
+    async def never(_, ids):
+        if ids:
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(store.DataStore, "_remove", never)  # which is the last step of a job
+    limits = {"max_queued_transcripts": 1, "max_transcripts_per_key": ["1"]}
+    with serving(tmp_path, **TEAM, **limits) as jobs:
+        assert [Jobs(jobs.http, "a").transcribe()["text"] for _ in range(2)] == [FOX] * 2
 
 
 @contextlib.contextmanager
@@ -139,6 +153,44 @@ def test_a_full_disk_refuses_new_work_and_loses_none(tmp_path, for_files):
             assert "--data-dir cannot be written" in held_up["warning"]
         assert [jobs.ended(id)["text"] for id in [*ids, jobs.submit(url)]] == [FOX] * 3
         assert decoder.started == len(jobs.listed()) == 3
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_jobs_can_be_deleted_on_a_full_disk(tmp_path, restarts):
+    with contextlib.ExitStack() as server:
+        jobs = server.enter_context(serving(tmp_path, decoder := Decoder(2)))
+        kept, done, running = jobs.transcribe()["id"], jobs.transcribe()["id"], jobs.submit()
+        eventually(lambda: decoder.open)
+        with full_disk():
+            for id in (done, running):
+                assert jobs.call("DELETE", f"/{id}").status_code == 200
+                assert jobs.call("DELETE", f"/{id}").status_code == 404
+            assert jobs.listed(limit=1) == [kept]
+            eventually(lambda: [path.name for path in tmp_path.glob("records/*")] == [kept])
+            if restarts:
+                server.close()
+        if restarts:
+            jobs = server.enter_context(serving(tmp_path))
+        assert jobs.listed() == [kept]
+        jobs.call("DELETE", f"/{kept}")
+        assert [id for id in (kept, done, running) if id.encode() in on_disk(tmp_path)] == []
+
+
+def test_a_job_that_is_slow_to_end_leaves_its_upload_to_a_later_one(tmp_path, monkeypatch):
+    commit, has_room = store.DataStore._commit, threading.Event()
+
+    def unless_ending(self, added, updated, deleted):
+        if deleted and not has_room.is_set():
+            raise sqlite3.OperationalError("database or disk is full")
+        commit(self, added, updated, deleted)
+
+    monkeypatch.setattr(store.DataStore, "_commit", unless_ending)
+    with serving(tmp_path, max_running_transcripts=1) as jobs:
+        first = jobs.submit(url := jobs.upload(wav(FOX)))
+        eventually(lambda: jobs.get(first).json()["metadata"])
+        second = jobs.submit(url)
+        has_room.set()
+        assert jobs.ended(first)["text"] == jobs.ended(second)["text"] == FOX
 
 
 def test_a_job_waits_for_a_model_and_for_a_paused_engine(tmp_path):

@@ -113,6 +113,10 @@ def test_the_text_is_written_as_asked(jobs, said, fields, text):
             {"languages": ("en",), "language_per_utterance": True},
         ),
         (
+            {"language_detection_options": {"expected_languages": ["en"], "code_switching": 1}},
+            {"languages": ("en",), "language_per_utterance": True},
+        ),
+        (
             {"speech_models": ["universal-2"], "boost_param": "default", "summarization": False},
             {"hotwords": ""},
         ),
@@ -206,3 +210,16 @@ def test_usage_is_counted_for_the_key(jobs):
 def test_text_that_is_hard_to_encode_comes_back(jobs):
     body = json.dumps({"audio_url": jobs.upload(wav(FOX)), "prompt": "日本語\0"})
     assert jobs.ended(jobs.call("POST", content=body).json()["id"])["prompt"] == "日本語\0"
+
+
+def test_a_page_reads_no_file_for_the_jobs_of_uploads(jobs, monkeypatch):
+    done = jobs.transcribe()
+    monkeypatch.setattr("antiphon.server.routes.assemblyai.transcripts._read", None)
+    [listed] = jobs.call("GET", params={"limit": 1}).json()["transcripts"]
+    assert listed.pop("resource_url").endswith(done["id"])
+    assert "audio_url" in listed and listed.items() <= done.items()
+
+
+def test_a_long_request_comes_back_whole(jobs):
+    models = ["best", *["x" * 200] * 999]
+    assert jobs.transcribe(speech_models=models)["speech_models"] == models

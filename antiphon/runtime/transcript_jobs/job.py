@@ -120,8 +120,10 @@ class TranscriptJob:
         await until_stored(lambda: store.write(record.id, name, outcome, accepted=True), self)
         record.status, record.ended = status, time.time()
         changed = [record, dataclasses.replace(self.webhook, due=record.ended)]
-        unused = [self.scratch.id, *release()]
-        await until_stored(lambda: store.commit(update=changed, delete=unused), self)
+        # Each try asks anew, since another job may have claimed the upload meanwhile.
+        await until_stored(
+            lambda: store.commit(update=changed, delete=[self.scratch.id, *release()]), self
+        )
 
     async def _on_checkpoint(self, seconds: float) -> None:
         self._new_seconds, self.delay = self._new_seconds + seconds, 0.0

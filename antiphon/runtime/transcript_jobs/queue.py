@@ -109,8 +109,7 @@ class TranscriptQueue:
         except BaseException:
             self._release(job)
             self._forget(job)
-            with contextlib.suppress(StorageFull):
-                await store.delete(job.record.id, job.scratch.id, job.webhook.id)
+            await store.delete(job.record.id, job.scratch.id, job.webhook.id)
             raise
         self._enqueue(job)
         return job.record
@@ -135,10 +134,12 @@ class TranscriptQueue:
             logger.info("Taking up the transcript jobs that have not ended: %d", len(self.jobs))
 
     def _check_room(self, name: str) -> None:
-        most = self._account(name).limits["transcripts"]
-        if most is not None and self._lanes[name].unfinished >= most:
+        most, lane = self._account(name).limits["transcripts"], self._lanes[name]
+        # A caller may have seen the end of a job that is still cleaning up.
+        ended = sum(bool(job.record.ended and job.record.id in self.jobs) for job in lane.running)
+        if most is not None and lane.unfinished - ended >= most:
             whose, flag, status = f"The key named {name}", "--max-transcripts-per-key", 429
-        elif len(self.jobs) >= (most := self.store.args.max_queued_transcripts):
+        elif len(self.jobs) - ended >= (most := self.store.args.max_queued_transcripts):
             whose, flag, status = "The server", "--max-queued-transcripts", 503
         else:
             return
@@ -255,8 +256,7 @@ class TranscriptQueue:
         while True:
             old = await self.store.select("kind = ? AND created < ?", UPLOAD, time.time() - seconds)
             if unclaimed := [record.id for record in old if record.id not in self._claims]:
-                with contextlib.suppress(StorageFull):
-                    await self.store.delete(*unclaimed)
+                await self.store.delete(*unclaimed)
             await asyncio.sleep(min(60, seconds / 4))
 
 

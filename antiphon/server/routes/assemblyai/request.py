@@ -151,10 +151,11 @@ class TranscriptOrder(KnownFields, BaseModel):
         detection, language = self.language_detection_options, self.language_code
         if language and (self.language_detection or self.language_codes):
             raise invalid("language_code", "It contradicts language_detection and language_codes.")
-        detection = detection if self.language_detection else DetectionOptions()
+        if language or self.language_detection is False:
+            detection = DetectionOptions()
         among = self.language_codes or [c for c in detection.expected_languages if c != "all"]
         switches = detection.code_switching or len(self.language_codes) > 1
-        if self.language_detection or among:
+        if self.language_detection or among or switches:
             language = "auto"
         elif self.language_detection is False:
             language = language or default or "en"

@@ -30,6 +30,7 @@ from antiphon.server.endpoint import Endpoint, Nothing
 from antiphon.server.http import JsonResponse, read_json, read_query, runtime_of
 from antiphon.server.routes.assemblyai.reply import Json, TranscriptReply
 from antiphon.server.routes.assemblyai.request import TranscriptOrder
+from antiphon.storage.files import read_file
 from antiphon.storage.store import Record, id_at
 
 # The SDK takes only an http URL for an upload. No name under .invalid can ever be fetched.
@@ -193,16 +194,21 @@ async def list_page(runtime: Runtime, asked: tuple[TranscriptFilter, URL]) -> Js
 def _items(queue: TranscriptQueue, records: Sequence[Record], url: str) -> list[Json]:
     items = []
     for record in records:
-        if files := _read(queue, record, with_outcome=record.status == "error"):
+        has_failed = record.status == "error"
+        if (upload := record.facts.get("upload")) and not has_failed:  # files would slow the page
+            facts = {"audio_url": _UPLOADS + upload, "error": None}
+        elif files := _read(queue, record, with_outcome=has_failed):
             facts = {"audio_url": files[0]["audio_url"], "error": files[1].decode() or None}
-            items.append(_identity(record) | facts | {"resource_url": f"{url}/{record.id}"})
+        else:
+            continue
+        items.append(_identity(record) | facts | {"resource_url": f"{url}/{record.id}"})
     return items
 
 
 def _identity(record: Record) -> Json:
     times = {"created": record.created, "completed": record.ended}
     return {"id": record.id, "status": record.status} | {
-        name: at and f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%S.%f}"
+        name: at and datetime.fromtimestamp(at, UTC).isoformat("T", "microseconds")[:-6]
         for name, at in times.items()
     }
 
@@ -233,8 +239,8 @@ def _read(queue: TranscriptQueue, record: Record, with_outcome: bool) -> tuple[J
     """Return the request's fields and the outcome, or None if the job has just been deleted."""
     path = functools.partial(queue.store.path, record.id)
     try:
-        outcome = path(OUTCOME_FILES[record.status]).read_bytes() if with_outcome else b""
-        return json.loads(path(REQUEST_FILE).read_bytes())["fields"], outcome
+        outcome = read_file(path(OUTCOME_FILES[record.status])) if with_outcome else b""
+        return json.loads(read_file(path(REQUEST_FILE)))["fields"], outcome
     except FileNotFoundError:
         return None
 
