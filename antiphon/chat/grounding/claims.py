@@ -32,7 +32,9 @@ _CLAIM = re.compile(
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(after|before|if|once|until|when|whether)\b[^.?!\n]*\Z", re.IGNORECASE)
-_CALL = re.compile(r"""\{\s*["']name["']|<tools?>|\bcall(ing)? the (\w+ )?(function|tool)\b""")
+_CALL = re.compile(
+    r"""\{\s*["']name["']|<tools?>|\bcall(ing)? the (\w+ )?(function|tool)\b|\bcall \w+_\w"""
+)
 
 
 def spells_out_call(text: str) -> bool:

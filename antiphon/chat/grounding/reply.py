@@ -33,8 +33,9 @@ from antiphon.engine.messages import FinishReason, Generate, Sampling, Scores, T
 from antiphon.engine.threads import on_thread
 
 _DRAFT_TOKENS = 128  # beyond `max_tokens`, for values that will be struck out
-# How ready the model must be to open a call by itself, for one to be forced.
-_AFTER_ANSWER, _AFTER_CLAIM = math.log(0.3), math.log(0.02)
+# How likely the model must be to open a call by itself, for one to be forced. Instructions that
+# speak of asking make it reluctant even when it has been told everything.
+_MIN_OPENING = math.log(0.02)
 
 TokenStream = AsyncGenerator[Tokens, None]
 
@@ -97,7 +98,7 @@ class GroundedReply:
             return None
         if not (folded := prompts.folded(self._conversation)):
             return None
-        return Attempt(prompts.forced(folded), None, _AFTER_ANSWER, is_folded=True)
+        return Attempt(prompts.forced(folded), None, _MIN_OPENING, is_folded=True)
 
     def _after_failure(self, attempt: Attempt) -> Attempt | None:
         """Returns what follows an attempt whose text is refused, or whose call is not wanted."""
@@ -105,7 +106,7 @@ class GroundedReply:
             return self._plain
         if attempt is self._plain and self._may_force:
             reminded = prompts.with_reminder(self._conversation)
-            return Attempt(prompts.forced(reminded), None, _AFTER_CLAIM)
+            return Attempt(prompts.forced(reminded), None, _MIN_OPENING)
         if attempt is self._plain or attempt.min_opening:
             # If it makes the claim again, that may be of an earlier call.
             refuses = None if self._history.deeds else self._is_claim

@@ -11,6 +11,15 @@ from antiphon.chat.schema_prompt import prompt_json
 
 _DATE = re.compile(r"(?<![a-zA-Z])[dD]ate|(?<=[a-z])Date|YYYY")
 _TIME = re.compile(r"time|HH", re.IGNORECASE)
+_24_HOURS = re.compile(r'HH:[Mm]{2}|24[ -]?h|"format": "(date-)?time"')
+_12_HOUR_TIME = re.compile(r"\b(1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])(?:m\b|\.m\.)", re.IGNORECASE)
+_MERIDIEM = r" ?[ap](?:m\b|\.m\.)"
+_REPAIRED_TIME = re.compile(
+    rf"\b\d\d?(?:(?::\d\d)?({_MERIDIEM})|:\d\d)"
+    r"(?:[ ,.]+(?:no|wait|sorry|actually|rather|I mean|make (?:it|that)))+[ ,.]+(?:at )?"
+    rf"(\d\d?(?::\d\d|(?={_MERIDIEM})))({_MERIDIEM})?",
+    re.IGNORECASE,
+)
 _YEAR = re.compile(r"\b20\d\d\b")
 _HOUR = r"1[0-2]|[1-9]|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
 _CLOCK = re.compile(
@@ -24,7 +33,8 @@ def with_times(conversation: Conversation, today: datetime.date) -> Conversation
     schemas = prompt_json([tool.function.parameters for tool in conversation.tools])
     messages = conversation.messages
     if _TIME.search(schemas):
-        messages = [_with_figures(each) if each.role == "user" else each for each in messages]
+        in_24_hours = bool(_24_HOURS.search(schemas))
+        messages = [_with_figures(m, in_24_hours) if m.role == "user" else m for m in messages]
     if _DATE.search(schemas):
         messages = _with_week(messages, today)
     return conversation.model_copy(update={"messages": messages})
@@ -51,8 +61,8 @@ def _with_week(messages: list[Message], today: datetime.date) -> list[Message]:
     return [first.rewritten(f"{first.text}\n\n{week}".lstrip()), *rest]
 
 
-def _with_figures(message: Message) -> Message:
-    """Writes "half past six" as 6:30."""
+def _with_figures(message: Message, in_24_hours: bool) -> Message:
+    """Writes "half past six" as 6:30, "5 PM, no, 6 PM" as 6 PM, and perhaps that as 18:00 too."""
 
     def figures(found: re.Match[str]) -> str:
         amount, relation = found[1].lower().split()
@@ -62,7 +72,13 @@ def _with_figures(message: Message) -> Message:
         )
         return f"{hour - 1 or 12}:45" if relation == "to" else f"{hour}:{minutes:02}"
 
-    return message.rewritten(_CLOCK.sub(figures, message.text))
+    def glossed(found: re.Match[str]) -> str:
+        hour = int(found[1]) % 12 + 12 * (found[3].lower() == "p")
+        return f"{found[0]} ({hour:02}:{found[2] or '00'})"
+
+    text = _CLOCK.sub(figures, message.text)
+    text = _REPAIRED_TIME.sub(lambda found: found[2] + (found[3] or found[1] or ""), text)
+    return message.rewritten(_12_HOUR_TIME.sub(glossed, text) if in_24_hours else text)
 
 
 def _number(word: str) -> int:

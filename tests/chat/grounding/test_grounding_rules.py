@@ -121,6 +121,13 @@ def test_dates_and_times_are_worked_out_only_for_tools_that_take_them():
     week, question = texts([user(words)], start_date="string", time="string")
     assert "Tomorrow is Saturday 2031-03-01" in week
     assert question == "12:45, 6:30 or twenty five past two?"
+    clock = {"type": "string", "description": "HH:MM"}
+    for said, read in {
+        "At 5 p.m., no wait, 5:30.": "At 5:30 p.m. (17:30).",
+        "12 AM. Sorry, I mean 12 PM": "12 PM (12:00)",
+        "At 7 PM, no, make it 6 people": "At 7 PM (19:00), no, make it 6 people",
+    }.items():
+        assert texts([user(said)], time=clock) == [read]
     assert texts([user(words)], update="string") == [words]
     dated = [{"role": "system", "content": "It is 3 May 2030."}, user("Hi")]
     assert texts(dated, date="string") == ["It is 3 May 2030.", "Hi"]
