@@ -35,7 +35,7 @@ class Argument:
                 fields = [tree(key, each, schema.field(key)) for key, each in node.items()]
                 return cls(name, {each.name: each.data for each in fields}, schema, children=fields)
             if isinstance(node, list):
-                items = [tree(name, each, schema.item) for each in node]
+                items = [tree(name, each, schema.item(at)) for at, each in enumerate(node)]
                 return cls(name, [each.data for each in items], schema, children=items)
             data, (start, end) = json.loads(scalars[node][0]), scalars[node].span()
             quote = int(isinstance(data, str))
@@ -61,7 +61,12 @@ class Argument:
             return any(value in supported for value in argument.values())
 
         if not isinstance(self.data, dict):
-            kept = [item.prune(supported, missing) for item in self.children if is_given(item)]
+            given = [at for at, item in enumerate(self.children) if is_given(item)]
+            gaps = set(range(min(self.schema.positional_items, max(given, default=0)))) - {*given}
+            if self.children and (gaps or len(given) < self.schema.min_items):
+                missing.append(self.name)  # it would be too short, or its items would shift
+                return self.data
+            kept = [self.children[at].prune(supported, missing) for at in given]
             return kept if self.children else self.data
         fields, required = {}, self.schema.required(self.data)
         for each in self.children:

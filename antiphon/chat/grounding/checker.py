@@ -65,7 +65,9 @@ class CallChecker:
 
     async def owes_to_answer(self, history: History, unanswered: Conversation) -> bool:
         """Returns whether the checked calls have a value from the user's last message."""
-        is_named = any(history.is_news(value.data) for value in self._supported)
+        is_named = await on_thread(
+            self._urgency, lambda: any(history.is_news(value.data) for value in self._supported)
+        )
         gains = {} if is_named else await self._gains(self._supported, unanswered)
         return is_named or any(each > _ANSWERING_GAIN for each in gains.values())
 
@@ -97,8 +99,9 @@ class CallChecker:
         if not values:
             return {}
         spans, tokenizer = self._scored.spans, self._draft.tokenizer
-        start = sum(span.stop <= values[0].span.start for span in spans)
-        end = sum(span.start < values[-1].span.stop for span in spans)
+        first, last = min(v.span.start for v in values), max(v.span.stop for v in values)
+        start = sum(span.stop <= first for span in spans)
+        end = sum(span.start < last for span in spans)
         untold = ScoredCalls(spans[start:], await self._score(baseline, self._tokens[:end], start))
         return await on_thread(
             self._urgency, lambda: {v: gain(v, self._scored, untold, tokenizer) for v in values}

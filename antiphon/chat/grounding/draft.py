@@ -37,7 +37,7 @@ class Draft:
         self._opening = form.markup.opening.encode() if form.markup else b""
         self._pieces: list[bytes] = []
         self._text = ""
-        self._calls: list[tuple[str, list[str]]] = []
+        self._calls: list[tuple[str, int, list[str]]] = []  # name, token of it, arguments
         for token in sent:
             self.append(token, [])
         self.cleared = self._begun = len(sent)
@@ -64,12 +64,12 @@ class Draft:
 
     @property
     def calls(self) -> list[DraftCall]:
-        calls, data, end = [], self.data, 0
-        for name, parts in self._calls:
+        calls, data, spans = [], self.data, self.spans
+        for name, token, parts in self._calls:
             arguments = "".join(parts).encode()
-            if (start := data.find(arguments, end)) >= 0:  # or else it ends within a character
-                end = start + len(arguments)
-                calls.append(DraftCall(name, range(start, end)))
+            # A thought may have the same text, and a cut within a character is found nowhere.
+            start = max(data.find(arguments, spans[token].start), spans[token].start)
+            calls.append(DraftCall(name, range(start, start + len(arguments))))
         return calls
 
     @property
@@ -104,9 +104,9 @@ class Draft:
         for delta in self._parser.read(self._decoder.decode(self._pieces[-1]), last=last):
             match delta:
                 case CallStarted(_, name):
-                    self._calls.append((name, []))
+                    self._calls.append((name, len(self.tokens) - 1, []))
                 case ArgumentsDelta(text):
-                    self._calls[-1][1].append(text)
+                    self._calls[-1][2].append(text)
                 case TextDelta(text):
                     self._text = (self._text + text)[-_CLAIM_CHARACTERS:]
         if self.is_calling or self.min_opening is not None or not (last or self._may_pause):

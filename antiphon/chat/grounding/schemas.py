@@ -27,9 +27,17 @@ class ValueSchema:
             (fields.get(name) for fields in self._all("properties", dict)), self._root
         )
 
+    def item(self, index: int) -> "ValueSchema":
+        placed = [each[index] for each in self._all("prefixItems", list) if index < len(each)]
+        return ValueSchema(placed or self._all("items", dict), self._root)
+
     @property
-    def item(self) -> "ValueSchema":
-        return ValueSchema(self._all("items", dict), self._root)
+    def min_items(self) -> int:
+        return max(self._all("minItems", int), default=0)
+
+    @property
+    def positional_items(self) -> int:
+        return max(map(len, self._all("prefixItems", list)), default=0)
 
     def required(self, given: Iterable[str]) -> set[str]:
         """Returns the fields that are required by the alternatives which the `given` ones meet."""
@@ -49,7 +57,10 @@ class ValueSchema:
     def fallbacks(self) -> list[Any]:
         """Returns what may stand here although nobody has given it, best first."""
         null = [None] if self._has_type("null") else []
-        return [*self._all("default"), *null, *(self.options if len(self.options) == 1 else ())]
+        # Pydantic writes `name: str = None` as a string whose default is null.
+        is_typed = bool(self._all("type"))
+        defaults = [each for each in self._all("default") if each is not None or not is_typed]
+        return [*defaults, *null, *(self.options if len(self.options) == 1 else ())]
 
     def _has_type(self, name: str) -> bool:
         return any(name in _listed(kind) for kind in self._all("type"))

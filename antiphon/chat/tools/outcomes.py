@@ -19,7 +19,7 @@ _FINAL = re.compile(r"(not|never|n't) (try again|retry)", re.IGNORECASE)
 def is_error(result: str) -> bool:
     try:
         fields = from_json(result)
-    except ValueError:
+    except (TypeError, ValueError):  # a lone surrogate gives a TypeError
         fields = None
     return bool(fields.get("error") if isinstance(fields, dict) else _ERROR.search(result))
 

@@ -14,6 +14,7 @@ from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, Tex
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.engine.messages import Tokens, TokenScore
+from antiphon.errors import RequestError
 from antiphon.models.files import hub
 from tests.chat.support import TAGGED_TEMPLATE, assistant, result, tool, user
 from tests.support import CHAT_MODEL
@@ -234,3 +235,19 @@ async def test_a_caller_that_leaves_frees_the_draft(model):
     assert await anext(events) == TextDelta("One,")
     await events.aclose()
     assert model.engine.open == 0
+
+
+async def test_arguments_are_not_taken_from_a_thought(ask):
+    thought = '<think>{"drink": "tea"}</think>Sure! I have ordered it.'
+    _, calls = await ask("A tea.", thought, call("order", drink="tea"))
+    assert calls == [{"drink": "tea"}]
+
+
+async def test_a_key_that_comes_twice_is_checked_in_its_last_place(ask):
+    draft = TAGS.write("order", '{"size": "small", "guest": "Bo", "drink": "tea", "size": "large"}')
+    assert await ask("A tea.", draft) == ("", [{"drink": "tea"}])
+
+
+async def test_a_result_with_a_lone_surrogate_is_refused(ask):
+    with pytest.raises(RequestError, match="surrogate"):
+        await ask([user("A tea."), assistant(order="{}"), result("order", "\ud83d")])

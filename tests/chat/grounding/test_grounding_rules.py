@@ -131,3 +131,16 @@ def test_dates_and_times_are_worked_out_only_for_tools_that_take_them():
     assert texts([user(words)], update="string") == [words]
     dated = [{"role": "system", "content": "It is 3 May 2030."}, user("Hi")]
     assert texts(dated, date="string") == ["It is 3 May 2030.", "Hi"]
+
+
+@pytest.mark.parametrize("form", [{"minItems": 2}, {"prefixItems": [{}, {}]}])
+def test_an_array_that_cannot_lose_an_item_is_asked_for(form):
+    _, tree = parsed({"place": [1, 2]}, {"properties": {"place": form}})
+    pruned = tree.prune({v for v in tree.values() if v.data == 2}, missing := [])
+    assert (pruned, missing) == ({"place": [1, 2]}, ["place"])
+
+
+def test_a_null_default_does_not_stand_in_for_a_string():
+    schema = {"properties": {"a": {"type": "string", "default": None}}, "required": ["a"]}
+    _, tree = parsed({"a": "x"}, schema)
+    assert tree.prune(set(), missing := []) == {"a": "x"} and missing == ["a"]
