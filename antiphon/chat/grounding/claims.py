@@ -32,6 +32,7 @@ _CLAIM = re.compile(
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(after|before|if|once|until|when|whether)\b[^.?!\n]*\Z", re.IGNORECASE)
+_DENIAL = re.compile(r"\b(not|nothing|well|(no \w+|none|nothing) ha(s|ve) been) \Z", re.IGNORECASE)
 _CALL = re.compile(
     r"""\{\s*["']name["']|<tools?>|\bcall(ing)? the (\w+ )?(function|tool)\b|\bcall \w+_\w"""
 )
@@ -46,7 +47,8 @@ def claims_deed(text: str, results: str) -> bool:
     """Returns whether the text tells of a deed in a word that the tools' `results` do not have."""
     for found in _CLAIM.finditer(text.replace("\u2019", "'")):
         verb = found.lastindex or 0
-        is_reported = found[verb].lower() in results
-        if not is_reported and not _CONDITION.search(text, 0, found.start(verb)):
+        is_reported = re.search(rf"(?<![a-z]){found[verb].lower()}(?![a-z])", results)
+        is_denied = _DENIAL.search(text, 0, found.start(verb))
+        if not (is_reported or is_denied or _CONDITION.search(text, 0, found.start(verb))):
             return True
     return False

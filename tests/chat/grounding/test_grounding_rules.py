@@ -144,3 +144,14 @@ def test_a_null_default_does_not_stand_in_for_a_string():
     schema = {"properties": {"a": {"type": "string", "default": None}}, "required": ["a"]}
     _, tree = parsed({"a": "x"}, schema)
     assert tree.prune(set(), missing := []) == {"a": "x"} and missing == ["a"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Nothing has been booked.", "No bill has been paid.", "Well done!"]
+)
+def test_a_denial_or_praise_is_no_claim(text):
+    assert not claims_deed(text, "")
+
+
+def test_a_part_of_a_result_s_word_reports_no_deed():
+    assert claims_deed("No problem, it has been paid.", '{"status": "unpaid"}')
