@@ -47,11 +47,14 @@ class CallChecker:
             return []
         draft, first = self._draft, self._draft.first_call_token
         self._tokens, scores = draft.tokens[first:], draft.scores[first:]
-        if draft.has_preamble:  # what the model has just thought or said is no evidence
-            scores = await self._score(prompts.without_thought(self._conversation), self._tokens, 0)
+        values = [value for _, tree in calls for value in tree.values()]
+        written = [value.data for value in values]
+        evidence = await on_thread(self._urgency, lambda: history.without_echoes(written))
+        if evidence or draft.has_preamble:  # what the model itself has thought or said is none
+            evidence = prompts.without_thought(evidence or self._conversation)
+            scores = await self._score(evidence, self._tokens, 0)
         self._scored = ScoredCalls(draft.spans[first:], scores)
 
-        values = [value for _, tree in calls for value in tree.values()]
         verdicts = await on_thread(self._urgency, lambda: self._judge(values, history))
         plain = [value for value in values if verdicts[value]]
         doubtful = [value for value in values if verdicts[value] is None]

@@ -26,6 +26,7 @@ _CLAIM = re.compile(
             rf"{_SENTENCE}(?:\w+ )?({_DONE}|done)(?:[.!]| for\b| successfully\b)",
             rf"\b(?:(?:I|we)(?:'ll| will)|I'm going to|let me){_ADVERBS} ({_DO})\b",
             rf"(?:\b(?:I'm|I am|we're){_ADVERBS} |{_SENTENCE})({_DOING}) {_OBJECT}\b",
+            r"\b(?:is|are) now (on|off|open|active)\b",
             r"\byour\b[^.?!\n]{1,80} will (be ready|arrive)\b|\b(coming right up)\b",
         ]
     ),

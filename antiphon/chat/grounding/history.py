@@ -1,10 +1,13 @@
 """What a conversation has said and done so far."""
 
+import itertools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.grounding.mentions import Mentions
+from antiphon.chat.grounding.times import spellings
 from antiphon.chat.tools.outcomes import is_error, is_lookup
 
 _RETRACTION = re.compile(
@@ -12,6 +15,11 @@ _RETRACTION = re.compile(
     r"|sorry|wait|without)\b|n['\u2019]t\b",
     re.IGNORECASE,
 )
+_YES = re.compile(
+    r"\W*(that['\u2019]s |that is )?(yes|yeah|yep|sure|ok|okay|right|correct|exactly|fine)\b",
+    re.IGNORECASE,
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
 class Deed(NamedTuple):
@@ -23,6 +31,7 @@ class Deed(NamedTuple):
 
 class History:
     def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
         self._messages = messages = conversation.messages
         calls = {call.id: call.function for message in messages for call in message.tool_calls}
         results = [(at, each) for at, each in enumerate(messages) if each.role == "tool"]
@@ -35,6 +44,7 @@ class History:
         ]
         last_user = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
         self.has_just_acted = bool(self.deeds) and self.deeds[-1].position > last_user
+        self.has_just_failed = messages[-1].role == "tool" and is_error(messages[-1].text)
 
         # The user's words, but for those that an earlier call has used up.
         said = self._texts("user", since=self.deeds[-1].position if self.deeds else 0)
@@ -45,6 +55,23 @@ class History:
     def is_news(self, value: Any) -> bool:
         """Returns whether the user has just said this for the first time."""
         return self._answer.has(value) and not self._earlier.has(value)
+
+    def without_echoes(self, values: Sequence[Any]) -> Conversation | None:
+        """Returns the conversation less the agent's own statements of these values, if it has any.
+
+        "The amount is $150" is no evidence, unless the user has said yes to it.
+        """
+        untold = [
+            s for v in values if not any(map(self.told.has, each := spellings(v))) for s in each
+        ]
+        messages = list(self._messages)
+        for at, (message, answer) in enumerate(itertools.pairwise(self._messages)):
+            if untold and message.role == "assistant" and not _YES.match(answer.text):
+                sentences = _SENTENCE_END.split(message.text)
+                kept = [s for s in sentences if "?" in s or not any(map(Mentions([s]).has, untold))]
+                messages[at] = message if kept == sentences else message.rewritten(" ".join(kept))
+        is_same = messages == self._messages
+        return None if is_same else self._conversation.model_copy(update={"messages": messages})
 
     def has_done(self, name: str, arguments: dict[str, Any]) -> bool:
         """Returns whether an earlier call has done this, perhaps with further details."""

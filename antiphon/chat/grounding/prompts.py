@@ -9,6 +9,7 @@ from antiphon.chat.grounding.schemas import ValueSchema
 from antiphon.chat.tools.outcomes import words_in_name
 
 NOT_DONE = "(You have no tool for that, so nothing has been done. Answer me honestly and briefly.)"
+FAILED = "(That call has failed, so nothing has been done. Tell me so, briefly.)"
 QUESTION = r"[^:{<\n?\x{ff1f}]{3,300}[?\x{ff1f}]?"  # or it may write the answer: "Guests: 2"
 APOLOGY = "Sorry, I have not been able to do that."
 

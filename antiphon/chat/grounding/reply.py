@@ -104,13 +104,15 @@ class GroundedReply:
         """Returns what follows an attempt whose text is refused, or whose call is not wanted."""
         if attempt.is_folded:
             return self._plain
-        if attempt is self._plain and self._may_force:
+        has_failed = self._history.has_just_failed
+        if attempt is self._plain and self._may_force and not has_failed:
             reminded = prompts.with_reminder(self._conversation)
             return Attempt(prompts.forced(reminded), None, _MIN_OPENING)
         if attempt is self._plain or attempt.min_opening:
             # If it makes the claim again, that may be of an earlier call.
             refuses = None if self._history.deeds else self._is_claim
-            return Attempt(prompts.text_after(self._conversation, prompts.NOT_DONE), refuses)
+            note = prompts.FAILED if has_failed else prompts.NOT_DONE
+            return Attempt(prompts.text_after(self._conversation, note), refuses)
         return None
 
     def _is_no_reply(self, text: str) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from antiphon.chat.grounding.arguments import Argument
 from antiphon.chat.grounding.history import History
 from antiphon.chat.grounding.mentions import Mentions, words_of
-from antiphon.chat.grounding.times import spoken_times
+from antiphon.chat.grounding.times import spellings
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.engine.messages import Scores
 
@@ -50,7 +50,7 @@ def plain_verdict(
     """
     data, logprob = value.data, scored.logprob(value.span)
     is_text, is_open = isinstance(data, str), not value.schema.options
-    is_said = any(history.unused.has(each, rivals) for each in (data, *spoken_times(data)))
+    is_said = any(history.unused.has(each, rivals) for each in spellings(data))
     if is_text and is_open and data.casefold() in _PLACEHOLDERS and logprob < _SURE:
         return False
     # The model gives a word that was negated next to no chance. A number may be another field's.

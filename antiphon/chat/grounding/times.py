@@ -40,13 +40,13 @@ def with_times(conversation: Conversation, today: datetime.date) -> Conversation
     return conversation.model_copy(update={"messages": messages})
 
 
-def spoken_times(value: Any) -> list[str]:
-    """Returns ways to say a value that is a time such as "20:00", in figures."""
+def spellings(value: Any) -> list[Any]:
+    """Returns the value, and for a time such as "20:00" also the ways to say it."""
     if not isinstance(value, str) or not (found := re.fullmatch(r"(\d\d):(\d\d)(:00)?", value)):
-        return []
+        return [value]
     hour, minutes, half = int(found[1]) % 12 or 12, found[2], "pm" if found[1] >= "12" else "am"
     on_the_hour = [f"{hour} {half}", f"{hour} o'clock", f"at {hour}"] if minutes == "00" else []
-    return [f"{hour}:{minutes}", *on_the_hour]
+    return [value, f"{hour}:{minutes}", *on_the_hour]
 
 
 def _with_week(messages: list[Message], today: datetime.date) -> list[Message]:

@@ -48,7 +48,7 @@ class ScriptedEngine:
 
     def script(self, replies, told, untold):
         self.replies, self.told, self.untold = list(replies), told, untold
-        self.prompts, self.baselines, self.open = [], [], 0
+        self.prompts, self.baselines, self.scored, self.open = [], [], [], 0
 
     def scores(self, token, chances):
         chance = chances.get(self.tokenizer.text_of(token).strip(), 0.9999)
@@ -59,6 +59,7 @@ class ScriptedEngine:
         prompt = self.tokenizer.decode(command.prompt)
         if command.sampling.prompt_logprobs is not None:
             is_baseline = re.search(r"user\n(Order a drink|Book a table)\.|\?\)<\|im_end", prompt)
+            self.scored.append(prompt)
             self.baselines += [prompt] if is_baseline else []
             chances = self.untold if is_baseline else self.told
             scores = [
@@ -218,8 +219,14 @@ async def test_a_true_claim_stands_and_is_not_acted_on_twice(ask):
 
 async def test_a_failed_call_is_no_deed(ask):
     failed = [user("A tea."), assistant(order='{"drink": "tea"}'), result("order", "Error: closed")]
-    drafts = "It has been ordered.", call("order", drink="tea"), "We are closed."
-    assert await ask(failed, *drafts, told={"<": 0.001}) == ("We are closed.", [])
+    assert await ask(failed, "It has been ordered.", "We are closed.") == ("We are closed.", [])
+
+
+@pytest.mark.parametrize(("answer", "is_evidence"), [("At 7 PM.", False), ("Yes, at 7 PM.", True)])
+async def test_the_agent_s_own_guess_is_evidence_only_after_a_yes(ask, model, answer, is_evidence):
+    history = [user("A table."), assistant("That is for 6 people. When?"), user(answer)]
+    await ask(history, call("book", people=6, time="19:00"), untold={"6": 0.1})
+    assert any("assistant\nWhen?" in each for each in model.engine.scored) != is_evidence
 
 
 async def test_values_that_are_struck_out_do_not_count_against_max_tokens(ask, model):

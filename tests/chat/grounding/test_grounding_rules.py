@@ -99,6 +99,7 @@ def test_a_mention_is_of_whole_words_however_they_are_written(text, value, is_th
         ("Sure, I'll transfer that now.", True),
         ("Ordering a latte.", True),
         ("Your taxi is on its way.", True),
+        ("The lights are now off.", True),
         ("It has not been booked.", False),
         ("Once your order has been placed, you can pay.", False),
         ("I can book that. Shall I?", False),
