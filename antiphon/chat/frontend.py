@@ -127,6 +127,15 @@ class Frontend:
         is_on = self._grounds_sessions if live else self._grounds_chats
         return is_on and bool(conversation.tools) and conversation.starts_reply
 
+    def small_talk_view(self, conversation: Conversation) -> Conversation | None:
+        """Returns the conversation in which to write a reply's words, if not the one given.
+
+        Shown tools and no earlier reply, SmolLM3 refuses all that they do not cover. Shown some
+        plain answers, it answers well but seldom calls. So it decides without them.
+        """
+        is_narrow = self._facts.get("model_type") == "smollm3"
+        return prompts.after_small_talk(conversation) if is_narrow else None
+
     def sampling_for(self, conversation: Conversation, *, live: bool = False) -> dict[str, Any]:
         """Returns the default sampling. Whether to call a tool is not left to chance."""
         is_greedy = (

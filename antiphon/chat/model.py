@@ -161,12 +161,15 @@ class ChatModel(PerCaller):
         )
 
     async def warm(self, request: ReplyRequest) -> None:
-        """Puts the prompt in the prefix cache, and also the baseline that checks its calls."""
+        """Puts the prompt in the prefix cache, and also the others that grounding may use."""
         frontend, urgency = self.frontend, request.urgency
         chats = [conversation := await on_thread(urgency, lambda: _conversation(request))]
         if frontend.grounds(conversation, live=True):
             baseline = prompts.baseline(conversation, conversation.tools[0].function)
-            chats += filter(None, [prompts.folded(conversation), baseline])
+            chats += filter(
+                None,
+                [baseline, prompts.folded(conversation), frontend.small_talk_view(conversation)],
+            )
         for chat in chats:
             tokens = await on_thread(
                 urgency, functools.partial(frontend.tokens_of, chat, live=True)

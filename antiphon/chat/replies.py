@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from antiphon.engine.messages import Urgency
 
+NO_RESULT = "(no result yet)"  # stands for the result of a call that is still running
 REPEATED_CALL = "_2"  # ends the id of a call that a conversation shows a second time
 
 

@@ -1,6 +1,7 @@
 """Finds a reply's claims that something has been done, or is about to be. It knows English."""
 
 import re
+from collections.abc import Iterable
 
 _REGULAR = (
     "add|arrange|block|book|cancel|change|close|complete|confirm|create|delete|dispatch|email|issue"
@@ -21,11 +22,14 @@ _CLAIM = re.compile(
         [
             rf"\b(?:I|we)(?:'ve| have)?{_ADVERBS} ({_DONE})\b",
             rf"(?:\bhas|\bhave|'s){_ADVERBS} been{_ADVERBS} ({_DONE})\b",
-            rf"\b(?:your\b[^.?!\n]{{1,80}}{_IS}|(?:it|that){_IS}|you(?:'re| are)|(?:is|are) now)"
-            rf"{_ADVERBS} (?:being )?({_DONE}|on (?:its|the|their) way)\b",
+            rf"\b(?:your\b[^.?!\n]{{1,80}}{_IS}|(?:it|that)(?: is|'s)|you(?:'re| are)"
+            r"|(?:is|are) now)"
+            rf"{_ADVERBS} (?:being )?({_DONE}|on (?:its|the|their) way)\b(?! in\b)",
             rf"{_SENTENCE}(?:\w+ )?({_DONE}|done)(?:[.!]| for\b| successfully\b)",
-            rf"\b(?:(?:I|we)(?:'ll| will)|I'm going to|let me){_ADVERBS} ({_DO})\b",
-            rf"(?:\b(?:I'm|I am|we're){_ADVERBS} |{_SENTENCE})({_DOING}) {_OBJECT}\b",
+            rf"\b(?:(?:I|we)(?:'ll| will)|I'm going to|let me){_ADVERBS} ({_DO})\b"
+            r"(?! (?:at|by|with)\b)",
+            rf"(?:\b(?:I'm|I am|we're){_ADVERBS} |{_SENTENCE})({_DOING}) {_OBJECT}\b"
+            r"(?![^.?!]* (?:is|are|can|takes)\b)",
             r"\b(?:is|are) now (on|off|open|active)\b",
             r"\byour\b[^.?!\n]{1,80} will (be ready|arrive)\b|\b(coming right up)\b",
         ]
@@ -34,14 +38,13 @@ _CLAIM = re.compile(
 )
 _CONDITION = re.compile(r"\b(after|before|if|once|until|when|whether)\b[^.?!\n]*\Z", re.IGNORECASE)
 _DENIAL = re.compile(r"\b(not|nothing|well|(no \w+|none|nothing) ha(s|ve) been) \Z", re.IGNORECASE)
-_CALL = re.compile(
-    r"""\{\s*["']name["']|<tools?>|\bcall(ing)? the (\w+ )?(function|tool)\b|\bcall \w+_\w"""
-)
+_CALL = re.compile(r"""(\A|[.!]\s)\s*(\{\s*["']name["']|<tools?>)|\b(function|tool) call:""")
 
 
-def spells_out_call(text: str) -> bool:
+def spells_out_call(text: str, names: Iterable[str]) -> bool:
     """Returns whether the text has a call without its tags, or tells the user to make one."""
-    return bool(_CALL.search(text))
+    is_named = any("_" in name and name in text for name in names)
+    return bool(_CALL.search(text) or (is_named and re.search(r"\bcall|\{", text, re.IGNORECASE)))
 
 
 def claims_deed(text: str, results: str) -> bool:

@@ -27,6 +27,7 @@ class Draft:
     def __init__(self, tokenizer: Tokenizer, form: ReplyFormat, sent: Sequence[int]) -> None:
         self.refuses: Callable[[str], bool] | None = None  # judges the text, clause by clause
         self.min_opening: float | None = None  # of a forced call's first token, as a logprob
+        self.calls_only = False  # it is refused at its first word
         self.tokens: list[int] = []
         self.scores: list[Scores] = []
         self.cleared = 0  # tokens that may be sent
@@ -109,8 +110,12 @@ class Draft:
                     self._calls[-1][2].append(text)
                 case TextDelta(text):
                     self._text = (self._text + text)[-_CLAIM_CHARACTERS:]
-        if self.is_calling or self.min_opening is not None or not (last or self._may_pause):
-            return
+        if self.calls_only:
+            self.is_refused = not (self.is_calling or self._parser.may_open_markup)
+        elif not self.is_calling and self.min_opening is None and (last or self._may_pause):
+            self._judge_text(last)
+
+    def _judge_text(self, last: bool) -> None:
         self.is_refused = bool(self.refuses and self.refuses(self._text))
         if not self.is_refused and (last or not self._parser.may_open_markup):
             self.cleared, self.has_cleared_text = len(self.tokens), bool(self._text)

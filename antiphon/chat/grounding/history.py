@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from antiphon.chat.conversation import Conversation, FunctionCall
 from antiphon.chat.grounding.mentions import Mentions
 from antiphon.chat.grounding.times import spellings
+from antiphon.chat.replies import NO_RESULT
 from antiphon.chat.tools.outcomes import is_error, is_lookup
 
 _RETRACTION = re.compile(
@@ -35,7 +36,7 @@ class History:
         self._messages = messages = conversation.messages
         calls = {call.id: call.function for message in messages for call in message.tool_calls}
         results = [(at, each) for at, each in enumerate(messages) if each.role == "tool"]
-        succeeded = [(at, each) for at, each in results if not is_error(each.text)]
+        succeeded = [(at, each) for at, each in results if _has_succeeded(each.text)]
         self.results = "\n".join(each.text for _, each in succeeded).lower()
         self.deeds = [
             Deed(call, at)
@@ -44,6 +45,8 @@ class History:
         ]
         last_user = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
         self.has_just_acted = bool(self.deeds) and self.deeds[-1].position > last_user
+        latest = (call for each in messages[last_user:] for call in each.tool_calls)
+        self.just_called = {call.function.name for call in latest}
         self.has_just_failed = messages[-1].role == "tool" and is_error(messages[-1].text)
 
         # The user's words, but for those that an earlier call has used up.
@@ -80,3 +83,7 @@ class History:
 
     def _texts(self, *roles: str, since: int = 0) -> list[str]:
         return [message.text for message in self._messages[since:] if message.role in roles]
+
+
+def _has_succeeded(result: str) -> bool:
+    return result != NO_RESULT and not is_error(result)

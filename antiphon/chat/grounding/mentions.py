@@ -8,7 +8,8 @@ from typing import Any
 
 from text_to_num import alpha2digit
 
-_WORD = re.compile(r"\d+|[^\W\d_]+")
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u9fff"  # in these scripts, any letter may start a word
+_WORD = re.compile(rf"\d+|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _PART = re.compile(r".{1,500}\S*")  # text2num holds the GIL, so it gets a little at a time
 _MAX_CHARACTERS = 2**16  # of the latest text
 _MAX_PLACES = 32  # of one value, the latest

@@ -1,5 +1,6 @@
 """The conversations and schemas that grounding puts to the model."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +11,16 @@ from antiphon.chat.tools.outcomes import words_in_name
 
 NOT_DONE = "(You have no tool for that, so nothing has been done. Answer me honestly and briefly.)"
 FAILED = "(That call has failed, so nothing has been done. Tell me so, briefly.)"
+IN_WORDS = "(No tool is needed for that. Answer me in plain words.)"
 QUESTION = r"[^:{<\n?\x{ff1f}]{3,300}[?\x{ff1f}]?"  # or it may write the answer: "Guests: 2"
 APOLOGY = "Sorry, I have not been able to do that."
 
+_SMALL_TALK = (
+    "How far away is the moon?",
+    "About 384,000 kilometres.",
+    "Thanks.",
+    "You are welcome!",
+)
 _REMINDER = "(If I have now given all that a tool requires, call it.)"
 _HH_MM = re.compile(r"(?!.*(YY|\bor\b|\bif\b)).*\bHH:MM", re.DOTALL)
 _CONFIRM = re.compile(r"confirm|(read|repeat)\b.{0,40}\bback", re.IGNORECASE)
@@ -66,10 +74,24 @@ def baseline(
 
 
 def with_reminder(conversation: Conversation) -> Conversation:
+    """Returns the conversation for one forced call, which the last message asks for."""
     conversation = folded(conversation) or conversation
     *earlier, last = conversation.messages
     reminded = last.rewritten(f"{last.text}\n\n{_REMINDER}")
-    return conversation.model_copy(update={"messages": [*earlier, reminded]})
+    update = {"messages": [*earlier, reminded], "parallel_tool_calls": False}
+    return forced(conversation.model_copy(update=update))
+
+
+def after_small_talk(conversation: Conversation) -> Conversation | None:
+    """Puts plain answers before a first request. Returns None if the agent has spoken already."""
+    messages = conversation.messages
+    if any(each.role == "assistant" for each in messages):
+        return None
+    rules = list(itertools.takewhile(lambda each: each.instructs, messages))
+    examples = map(_message, itertools.cycle(("user", "assistant")), _SMALL_TALK)
+    return conversation.model_copy(
+        update={"messages": [*rules, *examples, *messages[len(rules) :]]}
+    )
 
 
 def forced(conversation: Conversation) -> Conversation:
@@ -86,8 +108,16 @@ def text_after(conversation: Conversation, note: str = "") -> Conversation:
 
 
 def ask_for(missing: Iterable[str]) -> str:
-    names = " and ".join(" ".join(words_in_name(name)) or name for name in dict.fromkeys(missing))
+    names = _in_words(missing)
     return f"(You cannot do that yet, as I have not said the {names}. Reply with a short question.)"
+
+
+def plain_question(missing: Iterable[str]) -> str:
+    return f"Could you tell me the {_in_words(missing)}?"
+
+
+def _in_words(names: Iterable[str]) -> str:
+    return " and ".join(" ".join(words_in_name(name)) or name for name in dict.fromkeys(names))
 
 
 def drafting_tools(conversation: Conversation) -> list[Tool]:

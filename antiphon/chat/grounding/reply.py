@@ -3,13 +3,14 @@
 The attempts come in this order, and the first that stands ends the reply:
 
 1. If the user has answered a question, a call that the answer adds to.
-2. The model's own reply.
-3. If that claims a deed, the call that would do it.
+2. The model's own call or reply.
+3. If that claims a deed or spells out a call, the call.
 4. Text alone: a question for what a call lacks, or a reply without the claim.
 """
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import math
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -40,12 +41,24 @@ _MIN_OPENING = math.log(0.02)
 TokenStream = AsyncGenerator[Tokens, None]
 
 
+class AttemptKind(enum.Enum):
+    FOLDED_CALL = enum.auto()
+    OWN_CALL = enum.auto()
+    OWN_REPLY = enum.auto()
+    REMINDED_CALL = enum.auto()
+    QUESTION = enum.auto()
+    TEXT = enum.auto()
+
+
 class Attempt(NamedTuple):
+    kind: AttemptKind
     conversation: Conversation
     refuses: Callable[[str], bool] | None = None  # judges its text
-    min_opening: float | None = None  # a logprob, if it is a forced call
-    is_folded: bool = False
-    is_question: bool = False
+    fallback: str = prompts.APOLOGY  # if that is refused, and no attempt is left
+
+    @property
+    def is_forced(self) -> bool:
+        return self.kind in (AttemptKind.FOLDED_CALL, AttemptKind.REMINDED_CALL)
 
 
 class GroundedReply:
@@ -63,19 +76,22 @@ class GroundedReply:
         self._conversation = conversation = grounding.conversation
         self._output = ReplyOutput(command)
         self._is_claim = functools.partial(claims_deed, results=self._history.results)
-        is_exempt = self._history.has_just_acted or grounding.params.structured_outputs
-        self._plain = Attempt(conversation, None if is_exempt else self._is_no_reply)
+        self._was_claim = False  # whether the model's own reply was refused as one
         # Under intent labels a reply is text or calls, and its first tokens have said which.
         is_free = conversation.allowed_functions and not conversation.must_call
         self._may_force = bool(is_free) and grounding.form.markup is TAGS
 
     async def run(self) -> TokenStream:
-        attempt: Attempt | None = self._after_answer() or self._plain
+        attempt: Attempt | None = self._first_attempt()
         reason: FinishReason | None = None
         try:
             while attempt:
                 draft = Draft(self._tokenizer, self._grounding.form, self._output.tokens)
-                draft.refuses, draft.min_opening = attempt.refuses, attempt.min_opening
+                draft.refuses, draft.calls_only = (
+                    attempt.refuses,
+                    attempt.kind is AttemptKind.OWN_CALL,
+                )
+                draft.min_opening = _MIN_OPENING if attempt.is_forced else None
                 command = _drafting(await self._command_for(attempt))
                 async with contextlib.aclosing(self._generate(command)) as outputs:
                     async for output in outputs:
@@ -91,32 +107,46 @@ class GroundedReply:
 
     # Choosing the next attempt
 
-    def _after_answer(self) -> Attempt | None:
-        form = self._grounding.form
-        thinks = form.prefill or (form.may_think and self._conversation.reasoning_effort != "none")
-        if not self._may_force or thinks or self._command.sampling.prompt_logprobs is not None:
-            return None
-        if not (folded := prompts.folded(self._conversation)):
-            return None
-        return Attempt(prompts.forced(folded), None, _MIN_OPENING, is_folded=True)
+    def _first_attempt(self) -> Attempt:
+        conversation, form = self._conversation, self._grounding.form
+        thinks = form.prefill or (form.may_think and conversation.reasoning_effort != "none")
+        if self._may_force and not thinks and self._command.sampling.prompt_logprobs is None:
+            if folded := prompts.folded(conversation):
+                return Attempt(AttemptKind.FOLDED_CALL, prompts.forced(folded))
+            if self._frontend.small_talk_view(conversation):
+                return Attempt(AttemptKind.OWN_CALL, conversation)
+        return self._own_reply(conversation)
+
+    def _own_reply(self, conversation: Conversation) -> Attempt:
+        names = [tool.function.name for tool in conversation.tools]
+
+        def refuses(text: str) -> bool:
+            self._was_claim = self._is_claim(text)
+            return self._was_claim or spells_out_call(text, names)
+
+        is_exempt = self._history.has_just_acted or self._grounding.params.structured_outputs
+        return Attempt(AttemptKind.OWN_REPLY, conversation, None if is_exempt else refuses)
 
     def _after_failure(self, attempt: Attempt) -> Attempt | None:
         """Returns what follows an attempt whose text is refused, or whose call is not wanted."""
-        if attempt.is_folded:
-            return self._plain
-        has_failed = self._history.has_just_failed
-        if attempt is self._plain and self._may_force and not has_failed:
-            reminded = prompts.with_reminder(self._conversation)
-            return Attempt(prompts.forced(reminded), None, _MIN_OPENING)
-        if attempt is self._plain or attempt.min_opening:
-            # If it makes the claim again, that may be of an earlier call.
-            refuses = None if self._history.deeds else self._is_claim
-            note = prompts.FAILED if has_failed else prompts.NOT_DONE
-            return Attempt(prompts.text_after(self._conversation, note), refuses)
+        conversation, history = self._conversation, self._history
+        for_words = self._frontend.small_talk_view(conversation) or conversation
+        match attempt.kind:
+            case AttemptKind.FOLDED_CALL | AttemptKind.OWN_CALL:
+                return self._own_reply(for_words)
+            case AttemptKind.OWN_REPLY if self._may_force and not history.has_just_failed:
+                return Attempt(AttemptKind.REMINDED_CALL, prompts.with_reminder(conversation))
+            case AttemptKind.OWN_REPLY | AttemptKind.REMINDED_CALL:
+                note = prompts.FAILED if history.has_just_failed else prompts.NOT_DONE
+                text = prompts.text_after(for_words, note if self._was_claim else prompts.IN_WORDS)
+                # If it makes the claim again, that may be of an earlier call.
+                return Attempt(AttemptKind.TEXT, text, None if history.deeds else self._is_claim)
         return None
 
-    def _is_no_reply(self, text: str) -> bool:
-        return self._is_claim(text) or spells_out_call(text)
+    def _question(self, missing: Sequence[str]) -> Attempt:
+        asking = prompts.text_after(self._conversation, prompts.ask_for(missing))
+        refuses = None if self._grounding.params.structured_outputs else self._is_claim
+        return Attempt(AttemptKind.QUESTION, asking, refuses, prompts.plain_question(missing))
 
     def _gives_up_on(self, draft: Draft) -> bool:
         return draft.is_stuck and not self._conversation.must_call
@@ -125,34 +155,38 @@ class GroundedReply:
         self, draft: Draft, attempt: Attempt, reason: FinishReason | None
     ) -> Attempt | None:
         """Sends the rest of a draft that can stand. Otherwise returns what to try instead."""
+        conversation, history = self._conversation, self._history
         if draft.is_refused:
             if not (retry := self._after_failure(attempt)):
-                await self._write(" " * draft.has_cleared_text + prompts.APOLOGY)
+                await self._write(" " * draft.has_cleared_text + attempt.fallback)
             return retry
         if not draft.is_calling or draft.asks_before_calling:
             return None
         if self._gives_up_on(draft):
-            return Attempt(prompts.text_after(self._conversation), self._is_claim)
+            return Attempt(AttemptKind.TEXT, prompts.text_after(conversation), self._is_claim)
 
         checker = CallChecker(draft, attempt.conversation, self._score_after, self._command.urgency)
-        calls = await checker.check(self._history)
-        if attempt.is_folded:
-            unanswered = prompts.folded(self._conversation, with_answer=False)
-            if not (unanswered and await checker.owes_to_answer(self._history, unanswered)):
-                return self._plain
-        elif attempt.min_opening and any(self._history.has_done(*call[:2]) for call in calls):
-            return Attempt(prompts.text_after(self._conversation))  # the claim was true
+        calls = await checker.check(history)
+        ready = [call for call in calls if not call.missing or conversation.must_call]
+        if attempt.kind is AttemptKind.FOLDED_CALL:
+            unanswered = prompts.folded(conversation, with_answer=False)
+            if not (unanswered and await checker.owes_to_answer(history, unanswered)):
+                return self._after_failure(attempt)
+        elif attempt.kind is AttemptKind.REMINDED_CALL:
+            if any(history.has_done(call.name, call.arguments) for call in calls):
+                return Attempt(
+                    AttemptKind.TEXT, prompts.text_after(conversation)
+                )  # the claim was true
+            is_repeat = any(call.name in history.just_called for call in calls)
+            if is_repeat or not (ready or (calls and self._was_claim)):
+                return self._after_failure(attempt)
 
-        ready = [call for call in calls if not call.missing or self._conversation.must_call]
         if ready and len(ready) == len(draft.calls) and not any(c.is_changed for c in ready):
             self._output.extend(draft.tokens[draft.cleared :], draft.scores[draft.cleared :])
         elif ready:
             await self._write(self._spelled(ready, draft.held_preamble))
         elif calls and reason == "stop":
-            note = prompts.ask_for(calls[0].missing)
-            return Attempt(
-                prompts.text_after(self._conversation, note), self._is_claim, is_question=True
-            )
+            return self._question(calls[0].missing)
         return None
 
     # Running the model
@@ -161,7 +195,8 @@ class GroundedReply:
         grounding, command = self._grounding, self._command
 
         params = grounding.params
-        if attempt.is_question and not (params.structured_outputs or self._output.tokens):
+        is_question = attempt.kind is AttemptKind.QUESTION
+        if is_question and not (params.structured_outputs or self._output.tokens):
             question = StructuredOutputsParams(regex=prompts.QUESTION)
             params = dataclasses.replace(params, structured_outputs=question)
 
@@ -176,10 +211,11 @@ class GroundedReply:
             assert chat.params.structured_outputs
             grammar = compile_grammar(chat.params.structured_outputs, self._tokenizer)
             sampling = dataclasses.replace(command.sampling, grammar=grammar, prompt_logprobs=None)
-            begun = [] if attempt.min_opening else self._output.tokens  # words put it off a call
+            begun = [] if attempt.is_forced else self._output.tokens  # words put it off a call
             return self._continuing(chat.prompt.tokens, begun, sampling)
 
-        return command if attempt is self._plain else await on_thread(command.urgency, render)
+        is_given = attempt.conversation is self._conversation
+        return command if is_given else await on_thread(command.urgency, render)
 
     def _read(self, output: Tokens, draft: Draft) -> FinishReason | None:
         """Sends the tokens that the draft clears. Returns why it has ended, if it has."""

@@ -65,6 +65,8 @@ def plain_verdict(
             return False
         words = words_of(data)
         is_said = 2 * sum(_is_said(word, history.told) for word in words) > len(words)
+        if not is_said and not any(map(str.isdecimal, words)):
+            return None if logprob > _SURE else False  # any word beats the baseline's guess
     return None if is_said or logprob > _LIKELY else False
 
 

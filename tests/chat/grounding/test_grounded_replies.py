@@ -10,7 +10,7 @@ import pytest
 from antiphon.chat.grounding import prompts
 from antiphon.chat.model import ChatModel
 from antiphon.chat.parser import TAGS
-from antiphon.chat.replies import ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
+from antiphon.chat.replies import NO_RESULT, ArgumentsDelta, CallStarted, ReplyRequest, TextDelta
 from antiphon.config.engine import EngineArgs
 from antiphon.config.models import ChatArgs
 from antiphon.engine.messages import Tokens, TokenScore
@@ -227,6 +227,30 @@ async def test_the_agent_s_own_guess_is_evidence_only_after_a_yes(ask, model, an
     history = [user("A table."), assistant("That is for 6 people. When?"), user(answer)]
     await ask(history, call("book", people=6, time="19:00"), untold={"6": 0.1})
     assert any("assistant\nWhen?" in each for each in model.engine.scored) != is_evidence
+
+
+async def test_a_call_that_is_still_running_is_no_deed_and_is_not_made_again(ask):
+    running = [user("A tea."), assistant(order='{"drink": "tea"}'), result("order", NO_RESULT)]
+    drafts = "It has been ordered.", call("order", drink="tea"), "One moment."
+    assert await ask(running, *drafts) == ("One moment.", [])
+
+
+async def test_a_question_that_makes_a_claim_is_put_plainly(ask):
+    drafts = call("book", people=2, time="19:00"), "I'll book that. For how many?"
+    assert await ask("At 7 PM.", *drafts, told={"2": 0.8}) == ("Could you tell me the people?", [])
+
+
+async def test_a_name_that_nobody_said_must_be_all_but_certain(ask):
+    draft = call("order", drink="tea", guest="Anna")
+    _, [made] = await ask("A tea.", draft, told={"Anna": 0.6}, untold={"Anna": 0.0001})
+    assert made == {"drink": "tea"}
+
+
+async def test_smollm3_decides_without_examples_and_speaks_after_them(ask, model, monkeypatch):
+    monkeypatch.setitem(model.engine.models["chat"], "model_type", "smollm3")
+    assert await ask("A tea.", call("order", drink="tea")) == ("", [{"drink": "tea"}])
+    assert await ask("Who wrote Emma?", "I cannot say.", "Austen.") == ("Austen.", [])
+    assert ["moon" in each for each in model.engine.prompts] == [False, True]
 
 
 async def test_values_that_are_struck_out_do_not_count_against_max_tokens(ask, model):

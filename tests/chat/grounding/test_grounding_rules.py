@@ -80,6 +80,7 @@ def test_a_schema_that_refers_to_itself_is_read_once():
         ("it is 715-139-0787", "7151390787", True),
         ("$250, please", 250.0, True),
         ("with an olive", "olives", True),
+        ("北京的天气怎么样", "北京", True),
         ("steam it", "tea", False),
         ("it is 250", 25, False),
         ("true enough", True, False),
@@ -105,6 +106,10 @@ def test_a_mention_is_of_whole_words_however_they_are_written(text, value, is_th
         ("I can book that. Shall I?", False),
         ("Have you ordered before?", False),
         ("I'll need your name.", False),
+        ("It was completed in 1937.", False),
+        ("It is set in Paris.", False),
+        ("Starting a business is hard.", False),
+        ("Let me start by saying hello.", False),
         ("The bridge was completed in 1937.", False),
         ("Your card is blocked.", False),  # as a result says
     ],

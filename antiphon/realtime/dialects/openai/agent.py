@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from antiphon.agents.phrases import phrases_for
 from antiphon.asr.expectation import NO_EXPECTATION, Expectation, expected_after
+from antiphon.chat.replies import NO_RESULT
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import (
     Drop,
@@ -11,7 +12,7 @@ from antiphon.realtime.commands import (
     Progress,
     Spoken,
 )
-from antiphon.realtime.dialects.openai.conversation import NO_RESULT, Item, ItemHistory, turns_of
+from antiphon.realtime.dialects.openai.conversation import Item, ItemHistory, turns_of
 from antiphon.realtime.dialects.openai.playback import Playback
 from antiphon.realtime.dialects.openai.replies import Replies
 from antiphon.realtime.dialects.openai.response import Response

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from antiphon.chat.replies import REPEATED_CALL
+from antiphon.chat.replies import NO_RESULT, REPEATED_CALL
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import ChatTurn, Event, Message, Outputs, new_id
 
 _ITEM_CHARS = 256  # what an item weighs beside its text
-NO_RESULT = "(no result yet)"
 _WORD = re.compile(r"\s*(?:[\u0e00-\u0eff\u3000-\u9fff]|\S+)")  # without spaces, a character
 
 
