@@ -144,7 +144,7 @@ class Frontend:
         return self.default_sampling | ({"temperature": 0.0} if is_greedy else {})
 
     def tokens_of(self, conversation: Conversation, *, live: bool = False) -> list[int]:
-        text, _ = self.template.render(self._with_times(conversation, live))
+        text, _ = self.template.render(self._prepared(conversation, live))
         return self.tokenize(text, add_special_tokens=conversation.add_special_tokens).tokens
 
     def render_trial(
@@ -175,7 +175,7 @@ class Frontend:
         live: bool = False,
     ) -> Rendered:
         """Renders a chat. The grammar follows the `enforced` tools in place of the prompt's."""
-        text, form = (template or self.template).render(self._with_times(conversation, live))
+        text, form = (template or self.template).render(self._prepared(conversation, live))
         _check_calls(form, params)
         prompt = self.tokenize(text, add_special_tokens=conversation.add_special_tokens)
         again = (
@@ -192,16 +192,17 @@ class Frontend:
         self, conversation: Conversation, params: SamplingParams, proposed: str, *, live: bool
     ) -> Rendered:
         """Renders a chat whose output is fit only for a `GroundedReply`."""
-        history = History(self._with_times(conversation, live))
+        history = History(self._prepared(conversation, live))
         tools = prompts.drafting_tools(conversation)
         chat = self.render(conversation, params, None, proposed, tools, live=live)
-        grounding = Grounding(conversation, history, params, proposed, tools, chat.form)
+        for_words = self.small_talk_view(conversation) or conversation
+        grounding = Grounding(conversation, for_words, history, params, proposed, tools, chat.form)
         return dataclasses.replace(chat, grounding=grounding)
 
-    def _with_times(self, conversation: Conversation, live: bool) -> Conversation:
+    def _prepared(self, conversation: Conversation, live: bool) -> Conversation:
         is_on = self._grounds_sessions if live else self._grounds_chats
         if is_on and conversation.tools:
-            return with_times(conversation, datetime.date.today())
+            return with_times(prompts.with_opening(conversation), datetime.date.today())
         return conversation
 
     def prepare(

@@ -39,7 +39,7 @@ class CallChecker:
         self._score, self._urgency = score, urgency
         self._scored = ScoredCalls((), ())
         self._tokens: list[int] = []
-        self._supported: list[Argument] = []
+        self.supported: list[Argument] = []
 
     async def check(self, history: History) -> list[CheckedCall]:
         """Returns the whole calls, without the optional values that have no support."""
@@ -59,8 +59,8 @@ class CallChecker:
         plain = [value for value in values if verdicts[value]]
         doubtful = [value for value in values if verdicts[value] is None]
         gained = await self._beyond_baselines(doubtful, calls[0][0], plain)
-        self._supported = [value for value in values if verdicts[value] or value in gained]
-        checked, supported = [], set(self._supported)
+        self.supported = [value for value in values if verdicts[value] or value in gained]
+        checked, supported = [], set(self.supported)
         for function, tree in calls:
             arguments = tree.prune(supported, missing := list[str]())
             checked.append(CheckedCall(function.name, arguments, missing, arguments != tree.data))
@@ -69,9 +69,9 @@ class CallChecker:
     async def owes_to_answer(self, history: History, unanswered: Conversation) -> bool:
         """Returns whether the checked calls have a value from the user's last message."""
         is_named = await on_thread(
-            self._urgency, lambda: any(history.is_news(value.data) for value in self._supported)
+            self._urgency, lambda: any(history.is_news(value.data) for value in self.supported)
         )
-        gains = {} if is_named else await self._gains(self._supported, unanswered)
+        gains = {} if is_named else await self._gains(self.supported, unanswered)
         return is_named or any(each > _ANSWERING_GAIN for each in gains.values())
 
     def _judge(self, values: Sequence[Argument], history: History) -> dict[Argument, bool | None]:

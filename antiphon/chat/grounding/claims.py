@@ -30,6 +30,7 @@ _CLAIM = re.compile(
             r"(?! (?:at|by|with)\b)",
             rf"(?:\b(?:I'm|I am|we're){_ADVERBS} |{_SENTENCE})({_DOING}) {_OBJECT}\b"
             r"(?![^.?!]* (?:is|are|can|takes)\b)",
+            r"\byour (?:order|booking|confirmation|reservation) (?:number|code) is #?(\w+)",
             r"\b(?:is|are) now (on|off|open|active)\b",
             r"\byour\b[^.?!\n]{1,80} will (be ready|arrive)\b|\b(coming right up)\b",
         ]
@@ -43,8 +44,10 @@ _CALL = re.compile(r"""(\A|[.!]\s)\s*(\{\s*["']name["']|<tools?>)|\b(function|to
 
 def spells_out_call(text: str, names: Iterable[str]) -> bool:
     """Returns whether the text has a call without its tags, or tells the user to make one."""
-    is_named = any("_" in name and name in text for name in names)
-    return bool(_CALL.search(text) or (is_named and re.search(r"\bcall|\{", text, re.IGNORECASE)))
+    compounds = [name for name in names if "_" in name]
+    is_alone = text.strip(" \n.!").lower().replace(" ", "_") in compounds  # "Hang up."
+    is_named = any(name in text for name in compounds) and re.search(r"\b[Cc]all|\{", text)
+    return bool(is_alone or is_named or _CALL.search(text))
 
 
 def claims_deed(text: str, results: str) -> bool:

@@ -2,15 +2,20 @@
 
 import codecs
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from antiphon.chat.grounding.attempts import Attempt, AttemptKind
 from antiphon.chat.parser import ReplyFormat, ReplyParser
 from antiphon.chat.replies import ArgumentsDelta, CallStarted, TextDelta
 from antiphon.chat.tokenizer import Tokenizer
 from antiphon.engine.messages import Scores
 
 _CLAUSE_ENDS = tuple(",.!?:;\n\u3002\uff01\uff0c\uff1f")
+# How likely the model must be to open a call by itself, for a forced one to stand. Instructions
+# that speak of asking make it reluctant even when it has been told everything.
+_MIN_OPENING = math.log(0.02)
 _MAX_HELD_TOKENS = 24  # of one clause
 _STUCK_TOKENS = 40
 _CLAIM_CHARACTERS = 400  # at the end of the text, which hold any new claim
@@ -24,14 +29,13 @@ class DraftCall(NamedTuple):
 class Draft:
     """Reads one attempt at a reply, which goes on from the tokens that have been `sent`."""
 
-    def __init__(self, tokenizer: Tokenizer, form: ReplyFormat, sent: Sequence[int]) -> None:
-        self.refuses: Callable[[str], bool] | None = None  # judges the text, clause by clause
-        self.min_opening: float | None = None  # of a forced call's first token, as a logprob
-        self.calls_only = False  # it is refused at its first word
+    def __init__(
+        self, tokenizer: Tokenizer, form: ReplyFormat, sent: Sequence[int], attempt: Attempt
+    ) -> None:
         self.tokens: list[int] = []
         self.scores: list[Scores] = []
         self.cleared = 0  # tokens that may be sent
-        self.is_refused = self.has_cleared_text = False
+        self.is_refused = False
         self.tokenizer = tokenizer
         self._parser = ReplyParser(form)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -39,9 +43,11 @@ class Draft:
         self._pieces: list[bytes] = []
         self._text = ""
         self._calls: list[tuple[str, int, list[str]]] = []  # name, token of it, arguments
+        self._attempt = attempt
         for token in sent:
-            self.append(token, [])
+            self._parse(token, [], last=False)
         self.cleared = self._begun = len(sent)
+        self.has_cleared_text = bool(self._text)
 
     @property
     def data(self) -> bytes:
@@ -89,16 +95,26 @@ class Draft:
     @property
     def has_preamble(self) -> bool:
         """Returns whether the model saw words of its own before it wrote the calls."""
-        return self.min_opening is None and self.first_call_token > 0
+        return not self._attempt.is_forced and self.first_call_token > 0
 
     @property
     def asks_before_calling(self) -> bool:
         """Returns whether it has put a question, and has not waited for the answer."""
-        return self.min_opening is None and self._text.rstrip().endswith("?")
+        return not self._attempt.is_forced and self._text.rstrip().endswith("?")
 
     def append(self, token: int, scores: Scores, *, last: bool = False) -> None:
-        if self.min_opening is not None and len(self.tokens) == self._begun:
-            self.is_refused = scores[0].logprob < self.min_opening
+        self._parse(token, scores, last=last)
+        if self._attempt.is_forced:
+            self.is_refused = self.scores[self._begun][0].logprob < _MIN_OPENING
+        elif self._attempt.kind is AttemptKind.OWN_CALL:
+            self.is_refused = not (self.is_calling or self._parser.may_open_markup)
+        elif not self.is_calling and (last or not self._waits_for_clause):
+            refuses = self._attempt.refuses
+            self.is_refused = bool(refuses and refuses(self._text))
+            if not self.is_refused and (last or not self._parser.may_open_markup):
+                self.cleared, self.has_cleared_text = len(self.tokens), bool(self._text)
+
+    def _parse(self, token: int, scores: Scores, *, last: bool) -> None:
         self.tokens.append(token)
         self.scores.append(scores)
         self._pieces.append(self.tokenizer.token_bytes(token, skip_special=True))
@@ -110,19 +126,9 @@ class Draft:
                     self._calls[-1][2].append(text)
                 case TextDelta(text):
                     self._text = (self._text + text)[-_CLAIM_CHARACTERS:]
-        if self.calls_only:
-            self.is_refused = not (self.is_calling or self._parser.may_open_markup)
-        elif not self.is_calling and self.min_opening is None and (last or self._may_pause):
-            self._judge_text(last)
-
-    def _judge_text(self, last: bool) -> None:
-        self.is_refused = bool(self.refuses and self.refuses(self._text))
-        if not self.is_refused and (last or not self._parser.may_open_markup):
-            self.cleared, self.has_cleared_text = len(self.tokens), bool(self._text)
 
     @property
-    def _may_pause(self) -> bool:
+    def _waits_for_clause(self) -> bool:
         in_clause = self._text and not self._text.rstrip(" ").endswith(_CLAUSE_ENDS)
-        return not (
-            self.refuses and in_clause and len(self.tokens) - self.cleared < _MAX_HELD_TOKENS
-        )
+        is_short = len(self.tokens) - self.cleared < _MAX_HELD_TOKENS
+        return bool(self._attempt.refuses and in_clause and is_short)

@@ -20,6 +20,7 @@ _YES = re.compile(
     r"\W*(that['\u2019]s |that is )?(yes|yeah|yep|sure|ok|okay|right|correct|exactly|fine)\b",
     re.IGNORECASE,
 )
+_CALLING_OFF = re.compile(r"\b(never ?mind|(forget|cancel|leave) (it|that))\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
@@ -47,6 +48,7 @@ class History:
         self.has_just_acted = bool(self.deeds) and self.deeds[-1].position > last_user
         latest = (call for each in messages[last_user:] for call in each.tool_calls)
         self.just_called = {call.function.name for call in latest}
+        self.is_called_off = bool(_CALLING_OFF.search(messages[last_user].text))
         self.has_just_failed = messages[-1].role == "tool" and is_error(messages[-1].text)
 
         # The user's words, but for those that an earlier call has used up.

@@ -7,7 +7,7 @@ from typing import Any
 
 from antiphon.chat.conversation import Conversation, Function, Message, Tool
 from antiphon.chat.grounding.schemas import ValueSchema
-from antiphon.chat.tools.outcomes import words_in_name
+from antiphon.chat.tools.outcomes import is_error, words_in_name
 
 NOT_DONE = "(You have no tool for that, so nothing has been done. Answer me honestly and briefly.)"
 FAILED = "(That call has failed, so nothing has been done. Tell me so, briefly.)"
@@ -44,11 +44,13 @@ def folded(conversation: Conversation, *, with_answer: bool = True) -> Conversat
         return None
     for before in range(start - 1, max(start - _MAX_FOLDED_MESSAGES, -1), -1):
         each = messages[before]
+        has_failed = each.tool_calls or (each.role == "tool" and is_error(each.text))
         if each.role == "user" and before < len(messages) - 2:
             start = before
-        elif each.role != "assistant" or each.tool_calls or "?" not in each.text:
+        elif not has_failed and (each.role != "assistant" or "?" not in each.text):
             break
-    if len(run := messages[start:]) == 1:
+    # A call that was declined at its read-back is left out, so that a correction makes it anew.
+    if len(run := [each for each in messages[start:] if each.text and each.role != "tool"]) < 2:
         return None
     parts = [each.text if each.role == "user" else f"({each.text})" for each in run]
     request = _message("user", " ".join(parts if with_answer else parts[:-1]))
@@ -82,10 +84,21 @@ def with_reminder(conversation: Conversation) -> Conversation:
     return forced(conversation.model_copy(update=update))
 
 
-def after_small_talk(conversation: Conversation) -> Conversation | None:
-    """Puts plain answers before a first request. Returns None if the agent has spoken already."""
+def with_opening(conversation: Conversation) -> Conversation:
+    """Gives a greeting something to answer. Otherwise a small model keeps coming back to it."""
     messages = conversation.messages
-    if any(each.role == "assistant" for each in messages):
+    rules = list(itertools.takewhile(lambda each: each.instructs, messages))
+    rest = messages[len(rules) :]
+    if not rest or rest[0].role != "assistant":
+        return conversation
+    return conversation.model_copy(update={"messages": [*rules, _message("user", "Hello?"), *rest]})
+
+
+def after_small_talk(conversation: Conversation) -> Conversation | None:
+    """Puts plain answers before a first request. Returns None if the agent has answered before."""
+    messages = conversation.messages
+    after_greeting = itertools.dropwhile(lambda each: each.role != "user", messages)
+    if any(each.role == "assistant" for each in after_greeting):
         return None
     rules = list(itertools.takewhile(lambda each: each.instructs, messages))
     examples = map(_message, itertools.cycle(("user", "assistant")), _SMALL_TALK)

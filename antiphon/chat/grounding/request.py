@@ -10,6 +10,7 @@ from antiphon.chat.parser import ReplyFormat
 
 class Grounding(NamedTuple):
     conversation: Conversation
+    for_words: Conversation  # the same, or another in which the model writes better text
     history: History
     params: SamplingParams  # the caller's, without the tools' grammar
     proposed: str  # the output of the trial for repeated calls

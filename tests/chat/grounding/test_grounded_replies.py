@@ -184,6 +184,20 @@ async def test_an_answer_that_adds_nothing_makes_no_call(ask):
     assert await ask(history, draft, "Of course.") == ("Of course.", [])
 
 
+async def test_a_correction_of_a_declined_call_makes_it_anew(ask, model):
+    declined = assistant(order='{"drink": "tea"}'), result("order", "Error: Not confirmed.")
+    history = [user("A tea."), *declined, assistant("A tea?"), user("No, a large one.")]
+    _, [made] = await ask(history, call("order", drink="tea", size="large"))
+    assert made == {"drink": "tea", "size": "large"}
+    assert "A tea. (A tea?) No, a large one." in model.engine.prompts[0]
+
+
+async def test_one_value_in_a_remark_is_no_order(ask):
+    history = [user("Hi."), assistant("What would you like?"), user("I had a tea once.")]
+    drafts = call("order", drink="tea"), "I see."
+    assert await ask(history, *drafts, told={"<": 0.1}) == ("I see.", [])
+
+
 async def test_instructions_to_confirm_first_are_not_passed_over(ask):
     rules = {"role": "system", "content": "Always confirm before you book."}
     assert await ask([rules, *QUESTION, user("Two.")], "Two at 7?") == ("Two at 7?", [])
@@ -207,6 +221,16 @@ async def test_a_claim_that_no_tool_can_make_good_is_never_sent(ask):
     drafts = claim, call("order", drink="tea")
     assert await ask("Cancel my tea.", *drafts, "I cannot.", told=unwilling) == ("I cannot.", [])
     assert await ask("Cancel my tea.", *drafts, claim, told=unwilling) == (prompts.APOLOGY, [])
+
+
+async def test_a_claim_is_not_made_good_once_the_user_has_called_it_off(ask):
+    history = [user("A tea."), assistant("Shall I order it?"), user("No, forget it.")]
+    assert await ask(history, "I'll order it.", "All right.") == ("All right.", [])
+
+
+async def test_a_greeting_is_shown_as_an_answer(ask, model):
+    await ask([assistant("Welcome."), user("Thanks.")], "Good day.")
+    assert "user\nHello?<|im_end|>\n<|im_start|>assistant\nWelcome." in model.engine.prompts[0]
 
 
 async def test_a_true_claim_stands_and_is_not_acted_on_twice(ask):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from antiphon.chat.conversation import Conversation
 from antiphon.chat.grounding.arguments import Argument
-from antiphon.chat.grounding.claims import claims_deed
+from antiphon.chat.grounding.claims import claims_deed, spells_out_call
 from antiphon.chat.grounding.mentions import Mentions
 from antiphon.chat.grounding.times import with_times
 from tests.chat.support import tool, user
@@ -100,6 +100,7 @@ def test_a_mention_is_of_whole_words_however_they_are_written(text, value, is_th
         ("Sure, I'll transfer that now.", True),
         ("Ordering a latte.", True),
         ("Your taxi is on its way.", True),
+        ("Your order number is 12345.", True),
         ("The lights are now off.", True),
         ("It has not been booked.", False),
         ("Once your order has been placed, you can pay.", False),
@@ -116,6 +117,14 @@ def test_a_mention_is_of_whole_words_however_they_are_written(text, value, is_th
 )
 def test_claims(text, is_claim):
     assert claims_deed(text, '{"card": "blocked"}') == is_claim
+
+
+@pytest.mark.parametrize(
+    ("text", "is_call"),
+    [("Hang up.", True), ("I will call hang_up.", True), ("Please do not hang up.", False)],
+)
+def test_a_call_may_be_spelled_out(text, is_call):
+    assert spells_out_call(text, ["hang_up"]) == is_call
 
 
 def test_dates_and_times_are_worked_out_only_for_tools_that_take_them():
