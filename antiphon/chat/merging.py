@@ -11,7 +11,8 @@ T = TypeVar("T")
 async def merge(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[tuple[int, T], None]:
     """Yield each item with the index of its stream. A failure, or leaving, closes them all.
 
-    A stream is read no further until its last item has been taken, so nothing queues up.
+    Items come in the order in which they were made, as a later one may outdate an earlier. A stream
+    is read no further until its last item has been taken, so nothing queues up.
     """
     async with contextlib.AsyncExitStack() as stack:
         for stream in streams:
@@ -21,15 +22,21 @@ async def merge(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[tu
                 yield 0, item
             return
 
-        reads = {asyncio.ensure_future(anext(s)): index for index, s in enumerate(streams)}
+        done = asyncio.Queue[asyncio.Future[T]]()
+        reads: dict[asyncio.Future[T], int] = {}
+
+        def start_read(index: int) -> None:
+            reads[read := asyncio.ensure_future(anext(streams[index]))] = index
+            read.add_done_callback(done.put_nowait)
+
         try:
+            for index in range(len(streams)):
+                start_read(index)
             while reads:
-                done, _ = await asyncio.wait(reads, return_when=asyncio.FIRST_COMPLETED)
-                for read in sorted(done, key=reads.__getitem__):
-                    index = reads.pop(read)
-                    if not isinstance(read.exception(), StopAsyncIteration):
-                        yield index, read.result()
-                        reads[asyncio.ensure_future(anext(streams[index]))] = index
+                index = reads.pop(read := await done.get())
+                if not isinstance(read.exception(), StopAsyncIteration):
+                    yield index, read.result()
+                    start_read(index)
         finally:
             for read in reads:
                 read.cancel()

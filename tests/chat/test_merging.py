@@ -21,6 +21,19 @@ async def test_every_item_comes_once_in_the_order_of_its_stream():
     assert sorted(items, key=lambda item: item[0]) == [(0, 0), (0, 1), (0, 2), (2, 0), (2, 1)]
 
 
+async def test_items_that_are_made_in_one_moment_keep_their_order():
+    events, waiting = [asyncio.Event(), asyncio.Event()], []
+
+    async def once(event):
+        waiting.append(event)
+        if len(waiting) == 2:
+            asyncio.get_running_loop().call_soon(lambda: [each.set() for each in reversed(events)])
+        await event.wait()
+        yield
+
+    assert [index async for index, _ in merge(list(map(once, events)))] == [1, 0]
+
+
 async def test_one_stream_s_failure_closes_the_others():
     async def fail():
         raise KeyError
