@@ -24,8 +24,11 @@ class WordCounter:
     async def remaining_tokens(self, request):
         return 2000 - sum(len(message["content"].split()) for message in request.messages)
 
-    async def reply(self, request):
+    async def warm(self, request):
         self.prompts.append([line for m in request.messages for line in m["content"].split(" \n")])
+
+    async def reply(self, request):
+        await self.warm(request)
         yield ReplyEnded("stop", 2000 - await self.remaining_tokens(request), 0)
 
     async def tokens_read(self, spec):
