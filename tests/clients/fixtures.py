@@ -50,6 +50,8 @@ def _reply(body):
     words = last["content"].lower()
     if last["role"] == "tool":
         return says(FORECAST if "sunny" in words else "The tool said nothing.")
+    # A client may cut a reply to nothing, and the user's turns around it are then joined.
+    words = words.rpartition("\n")[2]
     if words.endswith("into german."):
         return says(GERMAN)
     if "weather" in words:
