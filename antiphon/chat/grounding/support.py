@@ -21,8 +21,9 @@ ALTERNATIVES = 8  # logprobs for each token
 
 # A model's probability for a value, as a logprob.
 _SURE, _LIKELY, _POSSIBLE = math.log(0.9), math.log(0.4), math.log(0.2)
-_RULED_OUT = math.log(0.02)
+_RULED_OUT, _NEGATED = math.log(0.02), math.log(0.003)
 _PLACEHOLDERS = {"caller", "customer", "guest", "i", "me", "my", "name", "unknown", "user", "you"}
+_NUMERIC_FIELD = re.compile(r"(phone|zip)[_ ]?(number|code)?$", re.IGNORECASE)
 _MAX_OPTIONS = 256
 _MAX_DETAIL_WORDS = 8  # a longer text is the model's own composition
 
@@ -53,8 +54,13 @@ def plain_verdict(
     is_said = any(history.unused.has(each, rivals) for each in spellings(data))
     if is_text and is_open and data.casefold() in _PLACEHOLDERS and logprob < _SURE:
         return False
+    if is_text and is_open and _NUMERIC_FIELD.search(value.name) and not re.search(r"\d", data):
+        return False  # words that were said, but for another field
     # The model gives a word that was negated next to no chance. A number may be another field's.
     if is_said and logprob > (_POSSIBLE if is_text else _SURE):
+        return True
+    # It also gives an option little if it would have copied the user's "Americano" or "16 ounce".
+    if is_said and is_text and not is_open and not history.has_retraction and logprob > _NEGATED:
         return True
     if is_text and is_open:
         if logprob > _SURE and history.told.has(data):
@@ -80,7 +86,9 @@ def named_instead(
     named = [option for option in value.schema.options if said.has(option, rivals)]
     whole = [option for option in named if Mentions([str(option)]).has(value.data)]
     # "house coffee" has become "coffee", or "sweetener" has become "sugar".
-    is_doubtful = said.has(value.data) or _POSSIBLE < scored.logprob(value.span) < _SURE
+    logprob = scored.logprob(value.span)
+    may_be_outdated = logprob > _SURE and not any(map(history.is_news, named))
+    is_doubtful = said.has(value.data) or (logprob > _POSSIBLE and not may_be_outdated)
     candidates = whole or (named if is_doubtful else [])
     return candidates[0] if len(candidates) == 1 and not history.has_retraction else None
 

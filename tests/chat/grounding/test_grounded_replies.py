@@ -27,6 +27,7 @@ ORDER = tool(
     size={"enum": ["small", "medium", "large"]},
     roast={"enum": ["medium roast", "dark roast"]},
     guest="string",
+    phone="string",
 )
 ORDER["function"]["parameters"]["required"] = ["drink"]
 BOOK = tool("book", "Book a table.", people="integer", time="string")
@@ -124,6 +125,7 @@ async def test_values_that_were_said_need_no_baseline(ask, model):
         ("A tea.", 0.99, 0.98, False),  # the model's usual guess
         ("A tea.", 0.1, 0.001, False),
         ("A tea, a big one.", 0.99, 0.3, True),
+        ("A Large tea.", 0.02, 0.3, True),  # it would have kept the capital
         ("A tea, but not a large one.", 0.001, 0.3, False),
     ],
 )
@@ -268,6 +270,11 @@ async def test_a_name_that_nobody_said_must_be_all_but_certain(ask):
     draft = call("order", drink="tea", guest="Anna")
     _, [made] = await ask("A tea.", draft, told={"Anna": 0.6}, untold={"Anna": 0.0001})
     assert made == {"drink": "tea"}
+
+
+async def test_a_name_is_no_telephone_number(ask):
+    draft = call("order", drink="tea", phone="Ann Lee")
+    assert await ask("A tea for Ann Lee.", draft) == ("", [{"drink": "tea"}])
 
 
 async def test_smollm3_decides_without_examples_and_speaks_after_them(ask, model, monkeypatch):
