@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from antiphon.chat.conversation import LEFT_OUT
 from antiphon.errors import AntiphonError
 
 logger = logging.getLogger(__name__)
@@ -230,11 +231,8 @@ class McpConnection:
         logger.log(level, "%s: %s", about, server.without_secrets(text))
 
     def _shown(self, text: str) -> str:
-        text, rest = (
-            self._server.without_secrets(text),
-            " (The rest was too long, and is left out.)",
-        )
-        return text[:MAX_RESULT_CHARS] + rest * (len(text) > MAX_RESULT_CHARS)
+        text = self._server.without_secrets(text)
+        return text[:MAX_RESULT_CHARS] + LEFT_OUT * (len(text) > MAX_RESULT_CHARS)
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """Validates messages and tools in the shapes of OpenAI's chat completions."""
 
 import contextlib
+import itertools
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
@@ -11,6 +13,7 @@ from antiphon.errors import RequestError
 
 MAX_MESSAGES = 8192
 MAX_TOOLS = 128
+LEFT_OUT = " (The rest was too long, and is left out.)"  # tells the model that a text is cut
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _SDK_FIELDS = ("index", "parsed", "parsed_arguments")
@@ -189,6 +192,12 @@ class ResponseFormat(Schema):
 
 def _schema_instructions(schema: Any) -> list[str]:
     return [f"Answer in JSON of this form:\n{form}"] if (form := describe_schema(schema)) else []
+
+
+def split_rules(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """Returns the instructions that open a conversation, and the messages after them."""
+    rules = list(itertools.takewhile(lambda each: each.instructs, messages))
+    return rules, list(messages[len(rules) :])
 
 
 class Conversation(Schema):

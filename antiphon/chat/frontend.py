@@ -124,8 +124,11 @@ class Frontend:
 
     def grounds(self, conversation: Conversation, *, live: bool = False) -> bool:
         """Returns whether the reply's calls and claims are checked. A session's reply is `live`."""
+        return self._is_grounded(conversation, live) and conversation.starts_reply
+
+    def _is_grounded(self, conversation: Conversation, live: bool) -> bool:
         is_on = self._grounds_sessions if live else self._grounds_chats
-        return is_on and bool(conversation.tools) and conversation.starts_reply
+        return is_on and bool(conversation.tools)
 
     def small_talk_view(self, conversation: Conversation) -> Conversation | None:
         """Returns the conversation in which to write a reply's words, if not the one given.
@@ -200,8 +203,7 @@ class Frontend:
         return dataclasses.replace(chat, grounding=grounding)
 
     def _prepared(self, conversation: Conversation, live: bool) -> Conversation:
-        is_on = self._grounds_sessions if live else self._grounds_chats
-        if is_on and conversation.tools:
+        if self._is_grounded(conversation, live):
             return with_times(prompts.with_opening(conversation), datetime.date.today())
         return conversation
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from antiphon.chat.conversation import LEFT_OUT
 from antiphon.chat.replies import ReplyRequest
 from antiphon.errors import RequestError
 from antiphon.realtime.commands import ChatTurn, Message, ReplySpec
@@ -14,7 +15,6 @@ REPLY_TOKENS = 256  # kept free for the reply, or a quarter of a small context
 NEXT_TURN = ChatTurn("", [{"role": "user", "content": ""}])
 
 _EXCERPT = 200  # characters that stay of a message which is too long to keep
-_LEFT_OUT = " (The rest was too long, and is left out.)"
 
 Room = Callable[[ReplyRequest], Awaitable[int]]
 
@@ -119,7 +119,7 @@ def _system_turns(turns: list[ChatTurn]) -> list[ChatTurn]:
 def _shortened(turn: ChatTurn) -> ChatTurn:
     def excerpt(message: Message) -> Message:
         if len(text := message["content"]) > 2 * _EXCERPT:
-            message = {**message, "content": text[:_EXCERPT] + _LEFT_OUT}
+            message = {**message, "content": text[:_EXCERPT] + LEFT_OUT}
         if calls := message.get("tool_calls"):
             message = {**message, "tool_calls": list(map(brief, calls))}
         return message
@@ -127,7 +127,7 @@ def _shortened(turn: ChatTurn) -> ChatTurn:
     def brief(call: Message) -> Message:
         if len(text := call["function"]["arguments"]) <= 2 * _EXCERPT:
             return call
-        arguments = json.dumps({"excerpt": text[:_EXCERPT] + _LEFT_OUT})
+        arguments = json.dumps({"excerpt": text[:_EXCERPT] + LEFT_OUT})
         return {**call, "function": {**call["function"], "arguments": arguments}}
 
     return ChatTurn(turn.id, list(map(excerpt, turn.messages)))

@@ -60,6 +60,16 @@ def scripted_server():
             server.shutdown()
 
 
+@contextlib.contextmanager
+def storyteller(story, otherwise):
+    """A server with a long reply for whoever asks for a story, and a short one for the rest."""
+    with scripted_server() as server:
+        server.script = lambda body: says(
+            story if "story" in body["messages"][-1]["content"] else otherwise
+        )
+        yield server
+
+
 def _frames(reply):
     for piece in reply:
         yield (piece if isinstance(piece, str) else f"data: {json.dumps(piece)}\n\n").encode()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from antiphon.chat.conversation import Conversation, Function, Message, Tool
+from antiphon.chat.conversation import Conversation, Function, Message, Tool, split_rules
 from antiphon.chat.grounding.schemas import ValueSchema
 from antiphon.chat.tools.outcomes import is_error, words_in_name
 
@@ -86,9 +86,7 @@ def with_reminder(conversation: Conversation) -> Conversation:
 
 def with_opening(conversation: Conversation) -> Conversation:
     """Gives a greeting something to answer. Otherwise a small model keeps coming back to it."""
-    messages = conversation.messages
-    rules = list(itertools.takewhile(lambda each: each.instructs, messages))
-    rest = messages[len(rules) :]
+    rules, rest = split_rules(conversation.messages)
     if not rest or rest[0].role != "assistant":
         return conversation
     return conversation.model_copy(update={"messages": [*rules, _message("user", "Hello?"), *rest]})
@@ -96,15 +94,12 @@ def with_opening(conversation: Conversation) -> Conversation:
 
 def after_small_talk(conversation: Conversation) -> Conversation | None:
     """Puts plain answers before a first request. Returns None if the agent has answered before."""
-    messages = conversation.messages
-    after_greeting = itertools.dropwhile(lambda each: each.role != "user", messages)
+    rules, rest = split_rules(conversation.messages)
+    after_greeting = itertools.dropwhile(lambda each: each.role != "user", rest)
     if any(each.role == "assistant" for each in after_greeting):
         return None
-    rules = list(itertools.takewhile(lambda each: each.instructs, messages))
     examples = map(_message, itertools.cycle(("user", "assistant")), _SMALL_TALK)
-    return conversation.model_copy(
-        update={"messages": [*rules, *examples, *messages[len(rules) :]]}
-    )
+    return conversation.model_copy(update={"messages": [*rules, *examples, *rest]})
 
 
 def forced(conversation: Conversation) -> Conversation:

@@ -59,7 +59,7 @@ def plain_verdict(
     # The model gives a word that was negated next to no chance. A number may be another field's.
     if is_said and logprob > (_POSSIBLE if is_text else _SURE):
         return True
-    # It also gives an option little if it would have copied the user's "Americano" or "16 ounce".
+    # An option also gets little if the model would have spelled it as the user did.
     if is_said and is_text and not is_open and not history.has_retraction and logprob > _NEGATED:
         return True
     if is_text and is_open:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message
+from antiphon.chat.conversation import MAX_TOOLS, Conversation, Function, Message, split_rules
 from antiphon.chat.parser import INTENTS
 from antiphon.chat.schema_prompt import prompt_json
 from antiphon.chat.tools.outcomes import LOOKUP_VERBS, is_retriable, words_in_name
@@ -44,8 +44,7 @@ class Intents:
         """
         written: list[Turn] = []
         if self._functions:
-            system = list(itertools.takewhile(lambda m: m.instructs, messages))
-            messages = messages[len(system) :]
+            system, messages = split_rules(messages)
             rules = "\n\n".join([*(message.text for message in system), self._instructions()])
             written = [_turn("system", rules), *self._examples()]
         called: dict[str | None, str] = {}

@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus
 from antiphon.config.calls import CallArgs
 from antiphon.errors import StartupError
 from tests import fakes, support
-from tests.chat.scripted_server import says, scripted_server
+from tests.chat.scripted_server import storyteller
 from tests.realtime.caller import CALLS, RATE, SDP, caller, calling, eventually
 from tests.realtime.wire import COMPLETED
 
@@ -26,10 +26,7 @@ TRANSCRIBING = {"type": "transcription", "audio": {"input": {"transcription": {"
 
 @pytest.fixture(scope="module")
 def brain():
-    with scripted_server() as brain:
-        brain.script = lambda body: says(
-            STORY if "story" in body["messages"][-1]["content"] else "Hello there."
-        )
+    with storyteller(STORY, "Hello there.") as brain:
         yield brain
 
 

@@ -166,9 +166,7 @@ class ToolCalls:
             return goodbye
         if has_played or self._is_late:
             self._leaving = None
-            self._queue.append(call)
-            if len(self._queue) == 1:
-                self._run(call)
+            self._run_in_turn(call)
         elif not self._timer:
             self._start_timer(self._playback.remaining + _GRACE_SECONDS)
         return ""
@@ -177,14 +175,17 @@ class ToolCalls:
 
     def _enqueue(self, call: ServerCall) -> None:
         if call.tool.server is not BUILT_IN:
-            self._queue.append(call)
-            if len(self._queue) == 1:
-                self._run(call)
+            self._run_in_turn(call)
         elif self._leaving or not (call.tool.listed.name == HANG_UP or _destination(call)):
             self._refuse(call, "Not done. There is no such destination, or the call is ending.")
         else:
             self._leaving, self._timer, self._is_late = call, "", False
             self._has_said_goodbye = any(item.text.strip() for item in call.response.items)
+
+    def _run_in_turn(self, call: ServerCall) -> None:
+        self._queue.append(call)
+        if len(self._queue) == 1:
+            self._run(call)
 
     def _run(self, call: ServerCall) -> None:
         setup, item, commands = call.response.setup, call.item, self._out.tool_commands
