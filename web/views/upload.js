@@ -1,10 +1,8 @@
 // Recordings, transcribed as they are sent, and then played along with their words. Each try is a
 // *take*, an entry with a `file` to which lines belong, so a new one never replaces an old one.
-// Where the server has jobs, every file is sent at once, and its take has the id of its `job`.
 
 import {
   announce,
-  clock,
   delay,
   fillSelect,
   languageName,
@@ -16,16 +14,14 @@ import { addExports, transcriptWriters } from "../exports.js";
 import { hintsOf, offerHearing } from "../hearing.js";
 import { Highlight } from "../highlight.js";
 import * as jobs from "../jobs.js";
-import { Lines, Speakers } from "../lines.js";
+import { Lines } from "../lines.js";
 import { Player } from "../player.js";
-import { stream } from "../server.js";
+import { TakeQueue, UNREADABLE } from "../takes.js";
 import { modelIsOff, View } from "../view.js";
 
 const MAX_TAKES = 50;
 const NO_SPEECH = "No speech was found";
-const CAN_CLOSE = ". You may close this tab";
 const CHOOSE_A_FILE = ["Choose a file", () => picker.click()];
-const UNREADABLE = new Error("The browser cannot read it. It may have been moved or changed.");
 
 export const view = new View("upload", {
   draw: (line) => lines.draw(line),
@@ -33,29 +29,36 @@ export const view = new View("upload", {
   cleared: () => [current(), ...linesOf(current())],
   onDrawn: showTake,
   onClear() {
+    const { running } = queue;
     if (running && !work.entries.includes(running.take)) running.controller.abort();
-    work.lastUndo.entries.forEach(dropJob);
+    work.lastUndo.entries.forEach((take) => queue.dropJob(take));
   },
   onUndo: ([entry]) => turnTo(entry.take ?? entry.id),
   onEscape: stopAll,
-  goesOnAlone: () => [running.take, ...queue].every(remember),
+  goesOnAlone: () => [queue.running.take, ...queue.waiting].every((take) => queue.remember(take)),
 });
 const { action, again, dock, name, outcome, picker, pick, progress, sheet, takes, unplaced } =
   view.parts;
 const { work } = view;
 
-const files = new WeakMap(); // by take, until the page is left
-const queue = []; // takes that wait
-const sendings = new WeakMap(); // by take: {controller, ended}, for its file's way to a job
-let lastSending = Promise.resolve();
-let retentionHours; // if the server has jobs
-let running = null; // {take, controller, speakers, report, share, waiting}
+const queue = new TakeQueue(view, {
+  linesOf,
+  onWords: reveal,
+  onProgress: showTake,
+  onDone(take) {
+    const said = hasSpeech(take) ? ["The transcript is ready", ...lacksOf(take)] : [NO_SPEECH];
+    announce(`${said.join(". ")}.`);
+  },
+  onFailure: fail,
+});
+const { files } = queue;
 let wanted = []; // the takes that were last asked for, unless the user has turned to another thing
 
 const lines = new Lines(view, {
   shown: () => linesOf(current()),
   written: () => withRest(current(), ["cut", "open"]),
-  onRename: (from, to) => running?.take === current() && running.speakers.rename(from, to),
+  onRename: (from, to) =>
+    queue.running?.take === current() && queue.running.speakers.rename(from, to),
   onEdit() {
     player.pause();
     current().edited = true;
@@ -73,8 +76,8 @@ export async function offer({ speech }) {
   view.limit(speech ? null : modelIsOff("speech"));
   pick.disabled = !speech;
   offerHearing(view, speech ?? [], { translatesAlone: true });
-  retentionHours = speech?.[0].retention_hours;
-  if (retentionHours) await takeUpJobs();
+  queue.retentionHours = speech?.[0].retention_hours;
+  if (queue.retentionHours) await takeUpJobs();
 }
 
 /** Goes on with the jobs that a reload has cut off, and those of tabs that were closed. */
@@ -89,21 +92,9 @@ async function takeUpJobs() {
   }
   for (const take of allTakes().filter(({ job, status }) => job && status === "cut")) {
     work.update(take, { status: "open" });
-    queue.push(take);
+    queue.waiting.push(take);
   }
-  if (queue.length && !running) drain();
-}
-
-/** Returns whether a later visit will find the take. */
-function remember(take) {
-  return Boolean(take.job && retentionHours) && jobs.remember(take, linesOf(take), retentionHours);
-}
-
-function dropJob(take) {
-  sendings.get(take)?.controller.abort();
-  if (!take.job) return;
-  jobs.remove(take.job);
-  work.update(take, { job: null });
+  queue.start();
 }
 
 function allTakes() {
@@ -129,7 +120,7 @@ function turnTo(id) {
 function reveal() {
   const take = wanted.find((each) => work.entries.includes(each));
   if (!take || take.id === work.fields.take) return;
-  const hasText = linesOf(take).length || (running?.take === take && running.waiting);
+  const hasText = linesOf(take).length || (queue.running?.take === take && queue.running.waiting);
   if (hasText || take.status === "done") choose(take.id);
 }
 
@@ -165,11 +156,9 @@ function open(file) {
   }
   if (current()) choose(current().id);
   const take = work.add({ status: "open", file: described, hints });
-  files.set(take, file);
-  queue.push(take);
-  if (retentionHours) sendLater(take);
+  queue.add(take, file);
   if (allTakes().length === 1) choose(take.id);
-  if (!running) drain();
+  queue.start();
   return take;
 }
 
@@ -186,157 +175,12 @@ export function openAll(chosen) {
   sheet.focus();
 }
 
-async function drain() {
-  view.busy = true;
-  while (queue.length) {
-    const take = queue.shift();
-    const speakers = new Speakers(() => linesOf(take));
-    running = {
-      take,
-      speakers,
-      controller: new AbortController(),
-      report: "Sending…",
-      waiting: "",
-    };
-    await (take.job || sendings.has(take) ? followJob : transcribe)(take).catch((error) => fail(take, error));
-    reveal();
-  }
-  [running, view.busy] = [null, false];
-  view.draw();
-}
-
-/** A browser reports a file that it cannot send as a failure of the network, or never. */
-async function checkReadable(take, signal) {
-  const firstByte = files.get(take).slice(0, 1).arrayBuffer();
-  await firstByte.catch(() => Promise.reject(UNREADABLE));
-  signal.throwIfAborted();
-}
-
-function showSent(take, share) {
-  if (running?.take !== take) return;
-  const report = share < 1 ? `Sending… ${Math.floor(100 * share)}%` : "Sent. Waiting for words…";
-  Object.assign(running, { report, share });
-  showTake();
-}
-
-/** Makes a job of the take, after the files before it have been sent. */
-function sendLater(take) {
-  const controller = new AbortController();
-  const { signal } = controller;
-  const ended = lastSending.then(async () => {
-    await checkReadable(take, signal);
-    const onSent = (share) => showSent(take, share);
-    work.update(take, { job: await jobs.submit(files.get(take), take.hints, { signal, onSent }) });
-    if (signal.aborted) dropJob(take);
-    else remember(take);
-  });
-  lastSending = ended.catch(() => {}); // which `followJob` reports in its turn
-  sendings.set(take, { controller, ended });
-}
-
-async function followJob(take) {
-  const { signal } = running.controller;
-  signal.addEventListener("abort", () => dropJob(take));
-  view.draw();
-  await sendings.get(take)?.ended;
-  signal.throwIfAborted();
-  const end = await jobs.follow(take.job, {
-    signal,
-    onState({ status, progress, metadata, segments, words, duration = take.duration }, first) {
-      segments.forEach((segment, at) => {
-        if (first + at >= (take.segments ?? 0)) return addLine(take, segment, words);
-        const shown = linesOf(take).find(({ start }) => start === segment.start)?.words[0];
-        if (segment.speaker && shown) running.speakers.know(segment.speaker, shown.speaker);
-        takeWords(segment.text, words);
-      });
-      const done = status === "queued" ? "Queued" : `${Math.floor(100 * progress)}% done`;
-      running.report = metadata?.warning ?? `${done}${remember(take) ? CAN_CLOSE : ""}`;
-      running.share = progress || undefined;
-      reveal();
-      const count = Math.max(take.segments ?? 0, first + segments.length);
-      work.update(take, { duration, segments: count });
-    },
-  });
-  finish(take, end, Date.parse(`${end.completed}Z`) - Date.parse(`${end.created}Z`));
-}
-
-async function transcribe(take) {
-  await checkReadable(take, running.controller.signal);
-  const body = new FormData();
-  const asked = {
-    response_format: "verbose_json",
-    "timestamp_granularities[]": "word",
-    stream: true,
-  };
-  for (const [field, value] of Object.entries({ ...asked, ...take.hints })) {
-    for (const each of [value ?? []].flat()) body.append(field, each);
-  }
-  body.set("file", files.get(take));
-  const startedAt = performance.now();
-  view.draw();
-  return stream("v1/audio/transcriptions", {
-    body,
-    signal: running.controller.signal,
-    onSent: (share) => showSent(take, share),
-    onEvent(frame) {
-      if (frame.type === "transcript.text.delta") advance(take, frame);
-      if (frame.type === "transcript.text.done") finish(take, frame, performance.now() - startedAt);
-    },
-  });
-}
-
-/** Text comes first without times, and is shown faint until its segment follows. */
-function advance(take, { delta, segments, words: timed, seconds_done, duration }) {
-  running.waiting += delta;
-  for (const segment of segments) {
-    running.waiting = running.waiting.trimStart().slice(segment.text.trim().length);
-    addLine(take, segment, timed);
-  }
-  reveal();
-  running.share = duration ? seconds_done / duration : undefined;
-  running.report = `${clock(seconds_done)}${duration ? ` of ${clock(duration)}` : ""} done`;
-  work.update(take, { duration });
-}
-
-function addLine(take, segment, timed) {
-  const { text, start, end, language, speaker, source_text: source, untranslated } = segment;
-  const words = takeWords(text, timed, speaker && running.speakers.nameOf(speaker));
-  const status = untranslated ? "untranslated" : "done";
-  work.add({ take: take.id, status, start, end, language, source, words });
-}
-
-/** The last frame lists what the server could not transcribe or translate. */
-function finish(take, { duration, untranscribed = [], untranslated = [] }, ms) {
-  for (const line of linesOf(take)) {
-    const middle = (line.start + line.end) / 2;
-    if (untranslated.some(({ start, end }) => start <= middle && middle <= end))
-      work.update(line, { status: "untranslated" });
-  }
-  for (const { start, end } of untranscribed)
-    work.add({ take: take.id, status: "gap", noSpeech: true, start, end, words: [] });
-  work.update(take, { status: "done", duration, ms });
-  const said = hasSpeech(take) ? ["The transcript is ready", ...lacksOf(take)] : [NO_SPEECH];
-  announce(`${said.join(". ")}.`);
-}
-
-/** Removes a segment's words from `timed`. They come bare, so their spaces come from its text. */
-function takeWords(text, timed, speaker) {
-  const taken = [];
-  while (timed.length && text.trimStart().startsWith(timed[0].word)) {
-    const { word, start, end } = timed.shift();
-    const length = text.indexOf(word) + word.length;
-    taken.push({ text: text.slice(0, length), start, end, speaker });
-    text = text.slice(length);
-  }
-  return taken;
-}
-
 function fail(take, error) {
   const isCleared = !work.entries.includes(take); // and then Undo must find it
-  dropJob(take);
+  queue.dropJob(take);
   work.update(take, { status: "cut" });
   if (!isCleared && !linesOf(take).length) work.remove(take);
-  if (running.controller.signal.aborted) return;
+  if (queue.running.controller.signal.aborted) return;
   // The same file would only be refused again.
   const isRefused = error === UNREADABLE || error.status === 400 || error.status === 413;
   const file = files.get(take);
@@ -351,29 +195,29 @@ function transcribeAgain() {
     const sentence = "Choose the file again to transcribe it with these settings.";
     return view.complain("settings", sentence, ...CHOOSE_A_FILE);
   }
-  if (queue.includes(take)) {
-    dropJob(take);
-    work.remove(...queue.splice(queue.indexOf(take), 1));
-  } else if (running?.take === take) running.controller.abort();
+  if (queue.waiting.includes(take)) {
+    queue.dropJob(take);
+    work.remove(...queue.waiting.splice(queue.waiting.indexOf(take), 1));
+  } else if (queue.running?.take === take) queue.running.controller.abort();
   show([file]);
   sheet.focus();
 }
 
 function stopAll() {
-  const waiting = queue.splice(0);
+  const waiting = queue.waiting.splice(0);
   const goOn = () => openAll(waiting.flatMap((take) => files.get(take) ?? []));
   const names = waiting.map(({ file }) => file.name).join(", ");
   if (names) view.complain("queue", `These were not sent: ${names}.`, "Send them", goOn);
-  waiting.forEach(dropJob);
+  waiting.forEach((take) => queue.dropJob(take));
   work.remove(...waiting);
-  running.controller.abort();
+  queue.running.controller.abort();
 }
 
 function showTake() {
-  const take = current();
+  const [take, { running }] = [current(), queue];
   dock.hidden = !take;
   view.root.classList.toggle("loaded", Boolean(take));
-  view.parts.clear.disabled = !take || queue.includes(take);
+  view.parts.clear.disabled = !take || queue.waiting.includes(take);
   showTakes(take);
   unplaced.textContent = running && running.take === take ? running.waiting : "";
   progress.hidden = !running;
@@ -385,7 +229,7 @@ function showTake() {
   player.load(files.get(take));
   if (!take) return;
   const whose = running && running.take !== take ? `${running.take.file.name}: ` : "";
-  const waiting = queue.length ? ` · ${queue.length} more to come` : "";
+  const waiting = queue.waiting.length ? ` · ${queue.waiting.length} more to come` : "";
   setText(name, take.file.name);
   setText(outcome, running ? whose + running.report + waiting : outcomeOf(take));
   highlight.words = linesOf(take).flatMap(({ words }) => words);
@@ -452,11 +296,15 @@ function downloadName() {
   return hints.to_language ? `${stem}.${hints.to_language}` : stem;
 }
 
+function rememberAll() {
+  for (const take of allTakes()) queue.remember(take);
+}
+
 // The page may be closed without another event, and the corrections must be stored by then.
-document.addEventListener("visibilitychange", () => allTakes().forEach(remember));
-addEventListener("pagehide", () => allTakes().forEach(remember));
+document.addEventListener("visibilitychange", rememberAll);
+addEventListener("pagehide", rememberAll);
 pick.onclick = () => picker.click();
-action.onclick = singleClick(() => (running ? stopAll() : picker.click()));
+action.onclick = singleClick(() => (queue.running ? stopAll() : picker.click()));
 again.onclick = singleClick(transcribeAgain);
 takes.onchange = () => turnTo(Number(takes.value));
 picker.onchange = () => {
