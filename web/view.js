@@ -36,6 +36,7 @@ export class View {
     this.restoreFields();
     this.root.addEventListener("input", ({ target }) => this.keep(target));
     this.root.addEventListener("keydown", (event) => this.#press(event));
+    sheet.addEventListener("pointerdown", capturePress);
     clear.onclick = singleClick(() => this.#clear());
     undo.onclick = () => this.#undo();
   }
@@ -134,7 +135,7 @@ export class View {
     else this.calm();
   }
 
-  /** Keeps the end of the sheet in sight, except while the reader has scrolled back from it. */
+  /** Keeps the end of the sheet in sight, unless the reader has scrolled back or edits a line. */
   followEnd() {
     const { list, sheet } = this.parts;
     let [following, top] = [true, 0];
@@ -143,7 +144,9 @@ export class View {
       following = atEnd || (following && sheet.scrollTop >= top);
       top = sheet.scrollTop;
     };
-    const sizes = new ResizeObserver(() => following && sheet.scrollTo(0, sheet.scrollHeight));
+    const sizes = new ResizeObserver(() => {
+      if (following && !list.querySelector("textarea")) sheet.scrollTo(0, sheet.scrollHeight);
+    });
     sizes.observe(sheet);
     sizes.observe(list);
   }
@@ -208,6 +211,17 @@ export class View {
     if (!action || target.matches(isOwn) || (!undoes && (ctrlKey || metaKey || altKey))) return;
     if (action(event) !== false) event.preventDefault();
   }
+}
+
+/** New lines and notices move the sheet, so a press stays with its button until the pointer leaves. */
+function capturePress({ target, pointerId }) {
+  const button = target.closest("button");
+  if (!button) return;
+  const { left, right, top, bottom } = button.getBoundingClientRect();
+  button.setPointerCapture(pointerId);
+  button.onpointermove = ({ x, y }) => {
+    if (x < left || x > right || y < top || y > bottom) button.releasePointerCapture(pointerId);
+  };
 }
 
 /** The button of `after` that stands for this one of `before`, by its label or else by its place. */

@@ -118,6 +118,34 @@ def test_speakers_have_colours_and_names_that_reach_the_downloads(page, visit):
     assert "<v &lt;Ann&gt;>Good" in download(panel, "VTT")[1]
 
 
+def test_a_press_stays_with_its_button_when_new_lines_move_it(page, visit, fake_url):
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    panel = visit("transcribe", fake_url)
+    start_listening(panel)
+    feed_microphone(page, tones(0.6, "please", 1.0))
+    first, field = panel.locator(".line").first, panel.get_by_label("Correction")
+    correct = first.locator(".correct")
+
+    correct.hover()
+    page.mouse.down()
+    page.mouse.move(5, 5)  # a press that is dragged away does not count
+    page.mouse.up()
+    expect(field).to_have_count(0)
+
+    correct.hover()
+    page.mouse.down()
+    feed_microphone(page, tones(*["light", 1.0] * 10))
+    expect(panel.locator(".line.done")).to_have_count(11)
+    expect(first).not_to_be_in_viewport()
+    page.mouse.up()
+    expect(field).to_be_in_viewport()
+
+    feed_microphone(page, tones("dog", 1.0))
+    expect(panel.locator(".line.done")).to_have_count(12)
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    expect(field).to_be_in_viewport()
+
+
 def test_captions_are_translated_with_the_chosen_model_and_vocabulary(
     page, visit, fake_url, remote
 ):
