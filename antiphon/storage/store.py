@@ -161,6 +161,20 @@ class DataStore:
         self._check_limit(size)
         await asyncio.to_thread(check_disk, self.folder, size + _SPARE_BYTES)
 
+    async def check_share(self, kind: str, tenant: str) -> None:
+        """Refuse a tenant whose records of a kind take more room than is left for the others."""
+        query = "SELECT total(bytes) FROM records WHERE kind = ? AND tenant = ?"
+        [held] = await run_to_end(
+            self._thread, lambda: self._db.execute(query, (kind, tenant)).fetchone()
+        )
+        if held > max(self.args.max_data_bytes - self.used, 0):
+            raise RequestError(
+                f"This key's {kind}s take more of --data-dir than is left for other keys "
+                "(--max-data-bytes). Try again when some of its jobs have ended.",
+                status=429,
+                code="storage_full",
+            )
+
     async def commit(
         self, add: Sequence[Record] = (), update: Sequence[Record] = (), delete: Sequence[str] = ()
     ) -> None:

@@ -125,6 +125,21 @@ def test_a_job_that_shows_as_ended_takes_no_place_in_the_queue(tmp_path, monkeyp
         assert [Jobs(jobs.http, "a").transcribe()["text"] for _ in range(2)] == [FOX] * 2
 
 
+def test_one_of_several_keys_cannot_fill_the_folder(tmp_path):
+    def fill(jobs):
+        replies = (
+            jobs.http.post("/v2/upload", content=bytes(90_000), headers=jobs.headers)
+            for _ in range(12)
+        )
+        return [reply.status_code for reply in replies]
+
+    with serving(tmp_path / "team", max_data_bytes=10**6, **TEAM) as jobs:
+        assert fill(Jobs(jobs.http, "a")) == [200] * 6 + [429] * 6
+        assert Jobs(jobs.http, "b").transcribe()["text"] == FOX
+    with serving(tmp_path / "alone", max_data_bytes=10**6, api_key="a") as jobs:
+        assert fill(Jobs(jobs.http, "a")) == [200] * 10 + [503] * 2
+
+
 @contextlib.contextmanager
 def full_disk(*, for_files=True):
     def no_room(*_):

@@ -78,6 +78,8 @@ class TranscriptQueue:
                     await self._set_queued(self.jobs.values())
 
     async def upload(self, tenant: str, audio: AsyncIterable[bytes]) -> str:
+        if tenant and len(self._models.settings.key_names) > 1:
+            await self.store.check_share(UPLOAD, tenant)
         await self.store.add(record := Record(UPLOAD, tenant), {AUDIO_FILE: audio})
         return record.id
 
