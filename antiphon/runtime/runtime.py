@@ -5,6 +5,7 @@ import contextlib
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_CALL_SIGNATURES = 2**16
 _SPOKEN_REPLY_BYTES = 16 * 2**20
 
 
@@ -52,6 +54,7 @@ class Runtime(Models):
         self.responses = NoStore() if self.replicated else ResponseStore()
         self.spoken_replies = TenantStore[Any](_SPOKEN_REPLY_BYTES)
         self.calls: dict[str, Any] = {}  # those that ring or are open, by id
+        self.call_signatures = deque[str](maxlen=_CALL_SIGNATURES)  # of the latest signed calls
         self.agents: dict[str, AgentFile] = {}  # by id; the first answers telephone calls
         self.mcp_connections: dict[McpServer, McpConnection] = {}
         self.detached: set[asyncio.Task[None]] = set()

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+import secrets
 from xml.etree import ElementTree
 
 from twilio.request_validator import RequestValidator
@@ -21,17 +22,17 @@ def signed(url, form=FORM, token=TOKEN):
     return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, form)}
 
 
-async def post(url):
+async def post(url, form=FORM):
     """Returns the one verb of the TwiML."""
     async with http_client() as http:
-        reply = await http.post(url, data=FORM, headers=signed(url))
+        reply = await http.post(url, data=form, headers=signed(url, form))
     assert reply.status_code == 200 and "text/xml" in reply.headers["content-type"], reply.text
     [verb] = ElementTree.fromstring(reply.text)
     return verb
 
 
 async def ring(server, query=""):
-    return await post(server.url + PATH + query)
+    return await post(server.url + PATH + query, FORM | {"CallSid": f"CA{secrets.token_hex(16)}"})
 
 
 class MediaStream:

@@ -116,6 +116,16 @@ def test_only_the_signature_of_the_public_url_and_the_whole_form_is_taken():
             assert f'<Stream url="wss://example.org/voice{PATH}/' in reply.text
 
 
+def test_a_copy_of_a_signed_webhook_opens_no_call():
+    with fakes.client(twilio_auth_token=TOKEN) as http:
+        first, copy, other = (
+            http.post(PATH, data=form, headers=signed(f"http://localhost{PATH}", form))
+            for form in (FORM, FORM, FORM | {"CallSid": "CA2"})
+        )
+    assert "<Connect" in first.text and "<Connect" in other.text
+    assert copy.status_code == 403 and "answered before" in copy.text
+
+
 def test_a_server_with_keys_and_no_token_takes_no_call():
     with fakes.client(api_key=KEY) as http:
         reply = http.post(PATH, data=FORM, headers=signed(f"http://localhost{PATH}", token=""))

@@ -28,6 +28,7 @@ from antiphon.server.routes.realtime.telephone import DECLINED, take_call
 logger = logging.getLogger(__name__)
 
 _FORM = "application/x-www-form-urlencoded"
+_SIGNATURE = "x-twilio-signature"
 _OF_A_CALL = f"{TWILIO}/{{call_id}}/{{token}}"  # Twilio allows a stream's URL no query
 
 
@@ -73,7 +74,7 @@ async def read_webhook(request: Request, _: object) -> Webhook:
 
 def _is_signed(request: Request, token: str, url: str, fields: list[tuple[str, str]]) -> bool:
     """Twilio signs the URL, with or without its port, followed by the fields in their order."""
-    given = request.headers.get("x-twilio-signature", "").encode()
+    given = request.headers.get(_SIGNATURE, "").encode()
     tail = "".join(name + value for name, value in sorted(set(fields)))
     bare = re.sub(r"^(\w+://[^/]+?):\d+/", r"\1/", url)
     usual = re.sub(r"^(\w+://[^/]+)", rf"\1:{443 if url.startswith('https') else 80}", bare)
@@ -81,6 +82,14 @@ def _is_signed(request: Request, token: str, url: str, fields: list[tuple[str, s
         hmac.digest(token.encode(), (each + tail).encode(), "sha1") for each in (url, bare, usual)
     )
     return any(hmac.compare_digest(given, base64.b64encode(each)) for each in digests)
+
+
+def _refuse_replay(runtime: Runtime, signature: str) -> None:
+    """Twilio signs no time, so a copy of a webhook could open calls in a caller's name."""
+    if signature in runtime.call_signatures:
+        message = "This webhook has been answered before. Each one opens a single call."
+        raise RequestError(message, status=403, code="invalid_signature")
+    runtime.call_signatures.append(signature)
 
 
 async def ring(runtime: Runtime, webhook: Webhook) -> Response:
@@ -91,6 +100,8 @@ async def ring(runtime: Runtime, webhook: Webhook) -> Response:
             f"There is no agent {agent[:100]!r}. Known: {', '.join(runtime.agents) or 'none'}."
         )
         raise RequestError(message, status=404, code="prompt_not_found", param="agent")
+    if runtime.settings.telephone.twilio_auth_token:
+        _refuse_replay(runtime, webhook.request.headers[_SIGNATURE])
     line = TwilioLine(runtime.settings.telephone, webhook.form, agent)
     line.variables |= variables
     take_call(runtime, line)
