@@ -13,8 +13,8 @@ from tests.engine.toy import generate
 CAPACITY = Capacity(rows=4, blocks=900, block_size=16, max_length=9000, max_step_tokens=512)
 
 
-def scheduler_with(*commands):
-    scheduler = Scheduler({"toy": CAPACITY, "other": CAPACITY})
+def scheduler_with(*commands, models=("toy", "other")):
+    scheduler = Scheduler(dict.fromkeys(models, CAPACITY))
     for serial, command in enumerate(commands):
         scheduler.add(Request(command, serial, seed=0, arrived=0), now=0)
     return scheduler
@@ -88,17 +88,24 @@ def test_hearing_goes_before_speaking_and_speaking_before_writing(first, second)
 
 
 def test_a_long_prompt_is_chunked_beside_a_stream():
-    scheduler = scheduler_with(generate("stream", [1], 99), generate("long", [2] * 2000, 1))
+    commands = generate("stream", [1], 99), generate("long", [2] * 2000, 1)
+    scheduler = scheduler_with(*commands, models=["toy"])
     assert [step(scheduler, 0) for _ in range(2)] == [{"stream": 1, "long": 511}] * 2
 
 
-def test_steps_keep_to_their_time_only_while_someone_is_live():
-    scheduler = scheduler_with(generate("long", [2] * 8000, 1, urgency=Urgency.PARTIAL))
+@pytest.mark.parametrize(("models", "later"), [(["toy"], 512), (["toy", "other"], 300)])
+def test_steps_are_short_while_someone_is_live_and_bounded_beside_another_model(models, later):
+    command = generate("long", [2] * 8000, 1, urgency=Urgency.PARTIAL)
+    scheduler = scheduler_with(command, models=models)
     for _ in range(10):
         tokens = step(scheduler, 0)["long"]
         scheduler.observe("toy", tokens, tokens * STEP_SECONDS / 30)
     assert tokens == 30
-    assert step(scheduler, 60) == {"long": 512}
+    assert step(scheduler, 60) == {"long": later}
+
+
+def test_a_model_that_has_not_been_timed_starts_with_a_small_step():
+    assert step(scheduler_with(generate("long", [2] * 2000, 1)), 0) == {"long": 80}
 
 
 def test_a_lower_priority_number_takes_the_row_of_a_higher_one():

@@ -24,6 +24,8 @@ QUEUE_DELAY = {  # seconds
     Urgency.BULK: 0.5,
 }
 STEP_SECONDS = 0.04  # what a step aims at while anyone is live
+_IDLE_STEP_SECONDS = 0.4  # and otherwise, as whoever begins to speak must wait for its end
+_FIRST_BUDGET = 8.0  # tokens in STEP_SECONDS, until a model has been timed
 _LIVE_SECONDS = 10  # how long live work keeps steps short
 _BULK_CONTEXT_SHARE = 0.5  # of the room for encoder state; the rest is kept for live callers
 
@@ -53,7 +55,7 @@ class Scheduler:
             self.add_model(model, capacity)
 
     def add_model(self, model: str, capacity: Capacity) -> None:
-        self.by_model[model], self._token_budgets[model] = ModelScheduler(capacity), 64.0
+        self.by_model[model], self._token_budgets[model] = ModelScheduler(capacity), _FIRST_BUDGET
 
     def has_work(self, model: str) -> bool:
         return any(work.command.model == model for work in self._all_work())
@@ -153,9 +155,7 @@ class Scheduler:
             return self._batch([job for job in jobs if _queue_of(job) == queue])
         urgency = max(urgency, Urgency.PARTIAL)  # a partial's few tokens hardly lengthen a step
         self._served = [(each, model, kind) for each in Urgency if each <= urgency]
-        limit = self.by_model[model].capacity.max_step_tokens
-        token_budget = int(self._token_budgets[model]) if now < self._live_until else limit
-        chunks = self.by_model[model].schedule(urgency, token_budget)
+        chunks = self.by_model[model].schedule(urgency, self._token_budget(model, now))
         return Decode(model, chunks) if chunks else None  # those that await masks may hold all rows
 
     def observe(self, model: str, tokens: int, seconds: float) -> None:
@@ -165,6 +165,13 @@ class Scheduler:
             fitting = tokens * STEP_SECONDS / max(seconds, 1e-6)
             limit = self.by_model[model].capacity.max_step_tokens
             self._token_budgets[model] = min((token_budget + fitting) / 2, limit)
+
+    def _token_budget(self, model: str, now: float) -> int:
+        if now < self._live_until:
+            return round(self._token_budgets[model])
+        if len(self.by_model) > 1:
+            return round(self._token_budgets[model] * _IDLE_STEP_SECONDS / STEP_SECONDS)
+        return self.by_model[model].capacity.max_step_tokens  # no other model can be kept waiting
 
     def _all_work(self) -> list[Request | Job]:
         return [*self.requests.values(), *self.jobs.values()]
