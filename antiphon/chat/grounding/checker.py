@@ -10,7 +10,13 @@ from antiphon.chat.grounding import prompts
 from antiphon.chat.grounding.arguments import Argument
 from antiphon.chat.grounding.draft import Draft
 from antiphon.chat.grounding.history import History
-from antiphon.chat.grounding.support import ScoredCalls, gain, named_instead, plain_verdict
+from antiphon.chat.grounding.support import (
+    ScoredCalls,
+    gain,
+    named_instead,
+    plain_verdict,
+    respelled,
+)
 from antiphon.engine.messages import Scores, Urgency
 from antiphon.engine.threads import on_thread
 
@@ -78,8 +84,10 @@ class CallChecker:
         rivals = list({repr(o): o for value in values for o in value.schema.options}.values())
         verdicts: dict[Argument, bool | None] = {}
         for value in values:
-            named = named_instead(value, rivals, history, self._scored)
-            if named is None or any(other.data == named for other in values):
+            named = respelled(value, rivals, history, self._scored, self._draft.tokenizer)
+            if named is None:
+                named = named_instead(value, rivals, history, self._scored)
+            if named is None or any(other.data == named for other in values if other is not value):
                 verdicts[value] = plain_verdict(value, rivals, history, self._scored)
             else:
                 value.data, verdicts[value] = named, True

@@ -21,7 +21,7 @@ ALTERNATIVES = 8  # logprobs for each token
 
 # A model's probability for a value, as a logprob.
 _SURE, _LIKELY, _POSSIBLE = math.log(0.9), math.log(0.4), math.log(0.2)
-_RULED_OUT, _NEGATED = math.log(0.02), math.log(0.003)
+_RULED_OUT = math.log(0.02)
 _PLACEHOLDERS = {"caller", "customer", "guest", "i", "me", "my", "name", "unknown", "user", "you"}
 _NUMERIC_FIELD = re.compile(r"(phone|zip)[_ ]?(number|code)?$", re.IGNORECASE)
 _MAX_OPTIONS = 256
@@ -59,9 +59,6 @@ def plain_verdict(
     # The model gives a word that was negated next to no chance. A number may be another field's.
     if is_said and logprob > (_POSSIBLE if is_text else _SURE):
         return True
-    # An option also gets little if the model would have spelled it as the user did.
-    if is_said and is_text and not is_open and not history.has_retraction and logprob > _NEGATED:
-        return True
     if is_text and is_open:
         if logprob > _SURE and history.told.has(data):
             return True
@@ -74,6 +71,27 @@ def plain_verdict(
         if not is_said and not any(map(str.isdecimal, words)):
             return None if logprob > _SURE else False  # any word beats the baseline's guess
     return None if is_said or logprob > _LIKELY else False
+
+
+def respelled(
+    value: Argument,
+    rivals: Sequence[Any],
+    history: History,
+    scored: ScoredCalls,
+    tokenizer: Tokenizer,
+) -> Any | None:
+    """Returns the named option that the model would have begun, had the grammar let it.
+
+    A model that wants "Americano" cannot have it where the schema says "americano", and may then
+    write any option.
+    """
+    written, favourite, *_ = scored.over(value.span)[0]
+    start = tokenizer.text_of(favourite.token).strip().casefold()
+    if favourite.token == written.token or not start:
+        return None
+    begun = [each for each in value.schema.options if str(each).casefold().startswith(start)]
+    named = [each for each in begun if history.unused.has(each, rivals)]
+    return named[0] if len(named) == 1 else None
 
 
 def named_instead(

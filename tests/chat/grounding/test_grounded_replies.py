@@ -47,13 +47,16 @@ class ScriptedEngine:
         self.models = {"chat": facts | dict.fromkeys(("device", "kernels", "quantization"))}
         self.tokenizer = None
 
-    def script(self, replies, told, untold):
+    def script(self, replies, told, untold, rival=None):
+        """The `rival` text, if any, has all the chance that a token lacks."""
         self.replies, self.told, self.untold = list(replies), told, untold
+        self.rival = self.tokenizer.encode(rival)[0] if rival else OTHER
         self.prompts, self.baselines, self.scored, self.open = [], [], [], 0
 
     def scores(self, token, chances):
         chance = chances.get(self.tokenizer.text_of(token).strip(), 0.9999)
-        both = TokenScore(token, math.log(chance), 1), TokenScore(OTHER, math.log(1 - chance), 2)
+        rival = TokenScore(self.rival, math.log(1 - chance), 2)
+        both = TokenScore(token, math.log(chance), 1), rival
         return [both[0], *sorted(both, key=lambda each: -each.logprob)]
 
     async def generate(self, command):
@@ -91,8 +94,8 @@ def model():
 
 @pytest.fixture
 def ask(model):
-    async def ask(messages, *replies, told=None, untold=None, **fields):
-        model.engine.script(replies, told or {}, untold or told or {})
+    async def ask(messages, *replies, told=None, untold=None, rival=None, **fields):
+        model.engine.script(replies, told or {}, untold or told or {}, rival)
         messages = [user(messages)] if isinstance(messages, str) else messages
         text, calls = "", []
         async for event in model.reply(
@@ -125,7 +128,6 @@ async def test_values_that_were_said_need_no_baseline(ask, model):
         ("A tea.", 0.99, 0.98, False),  # the model's usual guess
         ("A tea.", 0.1, 0.001, False),
         ("A tea, a big one.", 0.99, 0.3, True),
-        ("A Large tea.", 0.02, 0.3, True),  # it would have kept the capital
         ("A tea, but not a large one.", 0.001, 0.3, False),
     ],
 )
@@ -135,6 +137,23 @@ async def test_an_optional_value_stays_only_if_the_words_make_it_likely(
     draft = call("order", drink="tea", size="large")
     _, [made] = await ask(words, draft, told={"large": told}, untold={"large": untold})
     assert made == {"drink": "tea"} | ({"size": "large"} if is_kept else {})
+
+
+@pytest.mark.parametrize(
+    ("words", "written", "rival", "size"),
+    [
+        ("A Large tea.", "large", "Large", "large"),
+        ("A Large tea.", "small", "Large", "large"),
+        ("A tea.", "small", "Large", None),
+        ("A tea, and I mean no Large one.", "large", "none", None),
+    ],
+)
+async def test_an_option_stands_if_the_model_wanted_the_user_s_spelling_of_it(
+    ask, words, written, rival, size
+):
+    draft = call("order", drink="tea", size=written)
+    _, [made] = await ask(words, draft, told={written: 0.02}, rival=rival)
+    assert made.get("size") == size
 
 
 async def test_a_word_supports_one_value(ask):
