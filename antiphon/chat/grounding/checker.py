@@ -65,7 +65,12 @@ class CallChecker:
         plain = [value for value in values if verdicts[value]]
         doubtful = [value for value in values if verdicts[value] is None]
         gained = await self._beyond_baselines(doubtful, calls[0][0], plain)
-        self.supported = [value for value in values if verdicts[value] or value in gained]
+        guesses: list[tuple[str, Any]] = []  # a further item or call copies them with confidence
+        for value in values:
+            if verdicts[value] or (value in gained and (value.name, value.data) not in guesses):
+                self.supported.append(value)
+            else:
+                guesses.append((value.name, value.data))
         checked, supported = [], set(self.supported)
         for function, tree in calls:
             arguments = tree.prune(supported, missing := list[str]())

@@ -182,6 +182,21 @@ async def test_of_two_calls_the_complete_one_is_made(ask):
     assert await ask("A tea, and a table.", draft) == ("", [{"drink": "tea"}])
 
 
+async def test_a_second_call_does_not_inherit_the_first_one_s_guess(ask, model, monkeypatch):
+    scores, last = model.engine.scores, []
+
+    def surer_each_time(token, chances):
+        if model.engine.tokenizer.text_of(token) == "large" and chances is model.engine.told:
+            chances = {"large": 0.9999} if last else chances
+            last.append(token)
+        return scores(token, chances)
+
+    monkeypatch.setattr(model.engine, "scores", surer_each_time)
+    draft = "\n".join(call("order", drink=drink, size="large") for drink in ("tea", "cocoa"))
+    made = await ask("A tea and a cocoa.", draft, told={"large": 0.6}, untold={"large": 0.5})
+    assert made == ("", [{"drink": "tea"}, {"drink": "cocoa"}])
+
+
 async def test_a_number_that_the_model_has_completed_is_no_detail(ask):
     draft = call("book", people=4, time="May 3, 10:45")
     told, untold = {"1": 0.3}, {"May": 0.001}
