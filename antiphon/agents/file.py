@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
+from antiphon.agents.destinations import destination_uri
 from antiphon.agents.document import Keys, YamlDocument
 from antiphon.agents.mcp_servers import ListedTool, McpServer
 from antiphon.agents.phrases import Phrases
@@ -49,15 +50,6 @@ def _split(value: Any) -> Any:
 
 def _split_list(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _as_uri(value: Any) -> Any:
-    number = re.sub(r"[ ().-]", "", str(value)).removeprefix("tel:")
-    if re.fullmatch(r"\+?\d+", number):
-        return f"tel:{number}"
-    if not re.fullmatch(r"(sips?|tel):[!#-;=?-~]+", str(value)):
-        raise ValueError("A destination is a number or a URI, such as sip:desk@example.org")
-    return value
 
 
 class RecordOptions(_Section):
@@ -101,7 +93,7 @@ class _HangUpTool(_Section):
 class _TransferTool(_Section):
     type: str
     description: str = "Put the caller through to someone else, if they ask for that."
-    destinations: dict[str, Annotated[str, BeforeValidator(_as_uri)]] = Field(min_length=1)
+    destinations: dict[str, Annotated[str, BeforeValidator(destination_uri)]] = Field(min_length=1)
 
 
 class AgentFile:
@@ -258,3 +250,11 @@ def _listed_names(value: Any) -> Iterator[str]:
     elif isinstance(value, dict):
         for each in value.values():
             yield from _listed_names(each)
+
+
+def find_agent(agents: Mapping[str, AgentFile], id: str, *, param: str) -> AgentFile:
+    if not (agent := agents.get(id)):
+        known = ", ".join(agents) or "none, as it was started without --agent"
+        message = f"There is no agent {id[:100]!r}. This server has {known}."
+        raise RequestError(message, status=404, code="prompt_not_found", param=param)
+    return agent

@@ -6,6 +6,7 @@ import time
 from abc import abstractmethod
 from urllib.parse import unquote
 
+from antiphon.agents.destinations import destination_uri
 from antiphon.audio import pcm
 from antiphon.config.calls import TelephoneArgs
 from antiphon.errors import RequestError
@@ -80,10 +81,10 @@ class TelephoneLine(CallLine):
                 self.deliver(audio)
 
     async def transfer(self, uri: str) -> None:
-        uri = f"tel:{uri}" if re.fullmatch(r"\+?\d+", uri) else uri
-        if not re.fullmatch(r"(sips?|tel):[!#-;=?-~]{1,500}", uri):
-            message = "The destination must be a number, or a tel: or sip: URI."
-            raise RequestError(message, code="invalid_value", param="target_uri")
+        try:
+            uri = destination_uri(uri)
+        except ValueError as error:
+            raise RequestError(f"{error}.", code="invalid_value", param="target_uri") from None
         if self._transferring:
             raise transfer_failed("another is under way")
         self._transferring = True

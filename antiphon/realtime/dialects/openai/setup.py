@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from antiphon.agents.file import AgentFile, AgentOptions
+from antiphon.agents.file import AgentFile, AgentOptions, find_agent
 from antiphon.asr.live.events import StreamConfig, TurnDetection
 from antiphon.errors import RequestError
 from antiphon.realtime.capabilities import Capabilities
@@ -253,11 +253,7 @@ class Setup:
 
 
 def _agent_of(capabilities: Capabilities, prompt: StoredPrompt) -> AgentFile:
-    if not (agent := capabilities.agents.get(prompt.id)):
-        known = ", ".join(capabilities.agents) or "none, as it was started without --agent"
-        message = f"There is no agent {prompt.id!r}. This server has {known}."
-        raise RequestError(message, status=404, code="prompt_not_found", param="prompt.id")
-    return agent
+    return find_agent(capabilities.agents, prompt.id, param="prompt.id")
 
 
 def _from_agent(capabilities: Capabilities, prompt: StoredPrompt | None) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
+from antiphon.agents.file import find_agent
 from antiphon.errors import RequestError
 from antiphon.realtime.link import SocketLink
 from antiphon.realtime.telephony.twilio import TwilioLine
@@ -95,11 +96,8 @@ def _refuse_replay(runtime: Runtime, signature: str) -> None:
 async def ring(runtime: Runtime, webhook: Webhook) -> Response:
     check_single_replica(runtime)
     variables = dict(webhook.request.query_params)
-    if (agent := variables.pop("agent", "")) and agent not in runtime.agents:
-        message = (
-            f"There is no agent {agent[:100]!r}. Known: {', '.join(runtime.agents) or 'none'}."
-        )
-        raise RequestError(message, status=404, code="prompt_not_found", param="agent")
+    if agent := variables.pop("agent", ""):
+        find_agent(runtime.agents, agent, param="agent")
     if runtime.settings.telephone.twilio_auth_token:
         _refuse_replay(runtime, webhook.request.headers[_SIGNATURE])
     line = TwilioLine(runtime.settings.telephone, webhook.form, agent)
