@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from antiphon.kernels import cpu
@@ -102,6 +102,9 @@ def test_the_largest_groups_err_little_more(long_spans, most):
     bits=st.sampled_from([8, 4]),
     long_spans=st.booleans(),
 )
+@example(  # one input is two millionths of a level from an edge
+    rows=1, inputs=640, outputs=16, before=Activation.GELU, extras=False, bits=8, long_spans=True
+)
 def test_linear_equals_the_reference_and_ignores_the_batch(
     kernels, rows, inputs, outputs, before, extras, bits, long_spans
 ):
@@ -118,11 +121,16 @@ def test_linear_equals_the_reference_and_ignores_the_batch(
 
     y = kernels.linear(x, weight, bias, before, residual, gain)
 
-    # An input at the edge of two int8 levels may round either way, but few are.
-    error = (y - reference.linear(x, weight, bias, before, residual, gain)).abs()
-    assert error.max() < 2e-2 and error.median() < 1e-5
     alone = kernels.linear(x[-1:], weight, bias, before, residual[-1:] if extras else None, gain)
     assert torch.equal(alone, y[-1:])
+    # An input at the edge of two int8 levels may round either way, which moves its whole row.
+    # Few are, but a median shows that only among enough rows.
+    x = torch.cat([x, torch.randn(8, x.shape[1])])
+    residual = torch.cat([residual, torch.randn(8, outputs)]) if extras else None
+    among = kernels.linear(x, weight, bias, before, residual, gain)
+    assert torch.equal(among[:rows], y)
+    error = (among - reference.linear(x, weight, bias, before, residual, gain)).abs()
+    assert error.max() < 2e-2 and error.median() < 1e-5
 
 
 @pytest.mark.parametrize(
