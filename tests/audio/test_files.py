@@ -110,6 +110,13 @@ def test_half_a_sample_and_trailing_tags_are_not_sound():
     assert np.array_equal(read(tagged), read(clean))
 
 
+def test_a_title_that_is_not_utf_8_does_not_spoil_a_file():
+    clean = sound_file(tone(1))
+    title = b"INFOINAM" + struct.pack("<I", 6) + "Café\0\0".encode("latin-1")
+    tagged = clean[:36] + b"LIST" + struct.pack("<I", len(title)) + title + clean[36:]
+    assert np.array_equal(read(tagged), read(clean))
+
+
 @pytest.mark.parametrize("channels", [(1, 1), (1, -1), (0, 1), (0, 0, 1, 0, 0, 0), (1, -1) * 6])
 def test_no_layout_of_channels_loses_the_sound(channels):
     data = sound_file(np.outer(tone(rate=44_100), channels), 44_100)
