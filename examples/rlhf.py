@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import httpx
+import httpx2
 import torch
 from torch import Tensor, distributed
 from transformers import AutoModelForCausalLM
@@ -31,7 +31,7 @@ TRAINED = "model.layers.29.mlp"  # the last block's, so the backward pass is sho
 
 
 @contextlib.contextmanager
-def serve() -> Iterator[httpx.Client]:
+def serve() -> Iterator[httpx2.Client]:
     flags = f"--port 0 --chat-model {MODEL} --speech-model none --voice none --device cpu"
     command = [sys.executable, "-m", "antiphon", "serve", "--enable-controls", *flags.split()]
     with subprocess.Popen([*command, "--disable-log-stats"], stdout=subprocess.PIPE) as process:
@@ -39,20 +39,20 @@ def serve() -> Iterator[httpx.Client]:
             assert process.stdout is not None
             if not (ready := re.search(r"http://\S+", process.stdout.readline().decode())):
                 sys.exit("The server did not start.")
-            with httpx.Client(base_url=ready[0], timeout=300) as server:
+            with httpx2.Client(base_url=ready[0], timeout=300) as server:
                 yield server
         finally:
             process.terminate()
 
 
-def post(server: httpx.Client, path: str, **body: Any) -> Any:
+def post(server: httpx2.Client, path: str, **body: Any) -> Any:
     reply = server.post(path, json=body)
     if reply.is_error:
         sys.exit(f"{path}: {reply.text}")
     return reply.json()
 
 
-def connect(server: httpx.Client) -> None:
+def connect(server: httpx2.Client) -> None:
     """Form a group of two: this process is rank 0, and the server rank 1."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -64,7 +64,7 @@ def connect(server: httpx.Client) -> None:
         joined.result()
 
 
-def push(server: httpx.Client, weights: dict[str, Tensor], version: str) -> None:
+def push(server: httpx2.Client, weights: dict[str, Tensor], version: str) -> None:
     info = {
         "names": list(weights),
         "dtype_names": [str(tensor.dtype) for tensor in weights.values()],
@@ -79,7 +79,7 @@ def push(server: httpx.Client, weights: dict[str, Tensor], version: str) -> None
     post(server, "/finish_weight_update", weight_version=version)
 
 
-def roll_out(server: httpx.Client, seed: int) -> list[dict[str, Any]]:
+def roll_out(server: httpx2.Client, seed: int) -> list[dict[str, Any]]:
     """Samples straight from the model's distribution, prompt after prompt."""
     sampling = {"temperature": 1, "top_p": 1, "max_tokens": TOKENS, "ignore_eos": True}
     wanted = {"n": SAMPLES, "seed": seed, "logprobs": 0, "return_token_ids": True}

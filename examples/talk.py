@@ -19,7 +19,7 @@ import threading
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -122,14 +122,14 @@ def converse(socket, loudspeaker):
 
 def is_up():
     try:
-        return httpx.get(f"{BASE_URL}/models").status_code < 500
-    except httpx.TransportError:
+        return httpx2.get(f"{BASE_URL}/models").status_code < 500
+    except httpx2.TransportError:
         return False
 
 
 def chosen_agent():
     """Return the settings that choose the cafe's agent, or else those that describe another."""
-    agents = httpx.get(f"{BASE_URL}/realtime/agents", headers=HEADERS, timeout=60).json()
+    agents = httpx2.get(f"{BASE_URL}/realtime/agents", headers=HEADERS, timeout=60).json()
     if not INSTRUCTIONS and any(agent["id"] == CAFE.stem for agent in agents.get("data", [])):
         return {"prompt": {"id": CAFE.stem}}
     return {"instructions": INSTRUCTIONS or "You are a friendly assistant. Answer briefly."}

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-import httpx
+import httpx2
 import soundfile
 import soxr
 from websockets.sync.client import connect
@@ -23,7 +23,7 @@ RATE = 16_000  # the dialect has no other
 path = sys.argv[1] if sys.argv[1:] else Path(__file__).with_name("sample.wav")
 samples, rate = soundfile.read(path, always_2d=True)
 pcm = (soxr.resample(samples.mean(axis=1), rate, RATE).clip(-1, 1) * 32767).astype("<i2")
-models = httpx.get(f"{BASE_URL}/models", headers=HEADERS).raise_for_status().json()["data"]
+models = httpx2.get(f"{BASE_URL}/models", headers=HEADERS).raise_for_status().json()["data"]
 
 
 def speak(socket):

@@ -37,6 +37,8 @@ class ScriptedServer(ThreadingHTTPServer):
     headers as a third, or to None, which hangs up. `probe_script` answers Antiphon's own probes.
     """
 
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -78,7 +80,9 @@ def _frames(reply):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if not (sent := self.rfile.read(int(self.headers["content-length"]))):
+            return  # the caller hung up after its headers
+        body = json.loads(sent)
         server, is_probe = self.server, body["messages"] == PROBE
         (server.probes if is_probe else server.requests).append(body)
         if not is_probe:

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import dataclasses
 
+import psutil
 import pytest
 
 from antiphon.chat.remote.client import RemoteChat
@@ -10,6 +11,7 @@ from antiphon.config.models import RemoteChatArgs
 from antiphon.errors import RequestError, StartupError
 from tests.chat.scripted_server import chunk, says, scripted_server, stalls_after
 from tests.chat.support import tool
+from tests.realtime.caller import eventually
 
 HELLO = ReplyRequest(messages=[{"role": "user", "content": "Hello"}])
 
@@ -79,6 +81,21 @@ async def test_closing_a_reply_hangs_up(other, remote):
     async with contextlib.aclosing(remote.reply(HELLO)) as events:
         assert await anext(events) == TextDelta("Well")
     assert await asyncio.to_thread(other.hung_up.wait, 20)
+
+
+async def test_a_reply_cancelled_at_any_step_leaves_no_connection(other, remote):
+    def connections():
+        ends = (each.raddr for each in psutil.Process().net_connections())
+        return sum(end == other.server_address for end in ends)
+
+    await events_of(remote)
+    for steps in list(range(40)) * 3:
+        reply = asyncio.create_task(events_of(remote))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        reply.cancel()
+        await asyncio.wait([reply])
+    await eventually(lambda: connections() == 0, seconds=10)
 
 
 @pytest.mark.parametrize(

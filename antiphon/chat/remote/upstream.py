@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 import pydantic
 
 from antiphon.chat.remote.chunks import ChunkReader, Json, RemoteChunk
@@ -17,10 +17,10 @@ from antiphon.errors import RequestError
 
 T = TypeVar("T")
 
-_TIMEOUT = httpx.Timeout(120, connect=10)  # seconds without a byte
+_TIMEOUT = httpx2.Timeout(120, connect=10)  # seconds without a byte
 # Admission bounds the callers, and one must not wait for another's connection. An idle one
 # outlasts a speaker's turn, but not the four minutes after which some NATs forget it.
-_POOL = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
+_POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
 _LINE_BYTES, _REPLY_BYTES, _ERROR_BYTES = 2**22, 2**28, 2**16
 _BAD_GATEWAY, _GATEWAY_TIMEOUT = 502, 504
 _FORWARDED_STATUSES = {*range(400, 500), 503} - {401, 407}  # these two blame --chat-url-key
@@ -40,7 +40,7 @@ class UpstreamError(RequestError):
 class Upstream:
     def __init__(self, args: RemoteChatArgs) -> None:
         self._args = args
-        self._client = httpx.AsyncClient(
+        self._client = httpx2.AsyncClient(
             base_url=str(args.chat_url).rstrip("/").removesuffix("/chat/completions"),
             headers={"authorization": f"Bearer {args.chat_url_key}"} if args.chat_url_key else {},
             timeout=_TIMEOUT,
@@ -81,10 +81,10 @@ class Upstream:
                         raise self._forwarded_error(_unwrap_error(chunk.error))
                     if choices := reader.read(chunk):
                         yield chunk.extras | {"choices": choices}
-        except httpx.HTTPError as error:
-            if isinstance(error, httpx.TimeoutException):
+        except httpx2.HTTPError as error:
+            if isinstance(error, httpx2.TimeoutException):
                 raise self._failure("it did not answer in time", _GATEWAY_TIMEOUT) from None
-            if isinstance(error, httpx.ConnectError):
+            if isinstance(error, httpx2.ConnectError):
                 raise self._failure(f"it cannot be reached ({error})") from None
             raise self._failure("the connection to it broke off") from None
         except pydantic.ValidationError:
@@ -92,10 +92,10 @@ class Upstream:
         if not reader.finished:
             raise self._failure("its stream ended before the reply did")
 
-    async def _post(self, body: Json) -> httpx.Response:
+    async def _post(self, body: Json) -> httpx2.Response:
         """Tries twice, since a server may close an idle connection just as it is used again."""
         request = self._client.build_request("POST", "chat/completions", json=body)
-        with contextlib.suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+        with contextlib.suppress(httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
             return await self._client.send(request, stream=True)
         return await self._client.send(request, stream=True)
 
@@ -110,7 +110,7 @@ class Upstream:
         finally:
             self._waits.discard(wait)
 
-    async def _refusal(self, response: httpx.Response) -> UpstreamError:
+    async def _refusal(self, response: httpx2.Response) -> UpstreamError:
         error: Json = {"message": response.reason_phrase}
         with contextlib.suppress(ValueError):
             error = _unwrap_error(json.loads(await anext(response.aiter_bytes(_ERROR_BYTES), b"")))
@@ -151,20 +151,20 @@ class Upstream:
         return (text.replace(key, "…") if key else text).strip()[:500]
 
 
-async def _parsed(response: httpx.Response) -> AsyncIterator[RemoteChunk]:
+async def _parsed(response: httpx2.Response) -> AsyncIterator[RemoteChunk]:
     async for line in _lines(response):
         field, _, data = line.partition(b":")
         if field == b"data" and data.strip() not in (b"", b"[DONE]"):
             yield RemoteChunk.model_validate_json(data)
 
 
-async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
-    """Yields the body's lines. httpx would also split at separators that a JSON string may hold."""
+async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """Yields the body's lines. httpx2 also splits at separators that a JSON string may hold."""
     rest = b""
     async for data in response.aiter_bytes():
         *lines, rest = (rest + data).split(b"\n")
         if len(rest) > _LINE_BYTES or response.num_bytes_downloaded > _REPLY_BYTES:
-            raise httpx.DecodingError("in a reply that does not end")
+            raise httpx2.DecodingError("in a reply that does not end")
         for line in lines:
             yield line
     yield rest

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import httpx
+    import httpx2
     from websockets.exceptions import WebSocketException
 
     from antiphon.cli.bench.figures import table
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         print(table(figures))
         if args.json:
             args.json.write_text(json.dumps(figures, indent=2) + "\n")
-    except (OSError, httpx.HTTPError, WebSocketException) as error:
+    except (OSError, httpx2.HTTPError, WebSocketException) as error:
         raise AntiphonError(f"cannot measure {args.url}: {error or type(error).__name__}") from None
     return 0
 

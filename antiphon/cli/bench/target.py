@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 import numpy as np
 from websockets.asyncio.client import ClientConnection, connect
 
@@ -38,12 +38,12 @@ class Target:
     def _headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.api_key}"} if self.api_key else {}
 
-    def http(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
+    def http(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
             base_url=f"{self.url}/v1",
             headers=self._headers,
             timeout=TIMEOUT_SECONDS,
-            limits=httpx.Limits(max_connections=None),
+            limits=httpx2.Limits(max_connections=None),
             event_hooks={"response": [_raise_for_status]},
         )
 
@@ -141,7 +141,7 @@ async def map_concurrently(
     return await asyncio.gather(*map(one, items))
 
 
-async def _raise_for_status(response: httpx.Response) -> None:
+async def _raise_for_status(response: httpx2.Response) -> None:
     if response.is_error:
         body = (await response.aread()).decode(errors="replace")[:300]
         raise AntiphonError(f"{response.url} answers {response.status_code}: {body}")

@@ -6,7 +6,7 @@ import hmac
 import logging
 import time
 
-import httpx
+import httpx2
 
 from antiphon.config.calls import TelephoneArgs
 from antiphon.realtime.commands import new_id
@@ -15,7 +15,7 @@ from antiphon.runtime.wire import dumps
 
 logger = logging.getLogger(__name__)
 
-_ssl_context = functools.cache(httpx.create_ssl_context)  # making one holds up every call's sound
+_ssl_context = functools.cache(httpx2.create_ssl_context)  # making one holds up every call's sound
 
 
 async def announce(args: TelephoneArgs, line: TelephoneLine) -> bool:
@@ -33,13 +33,13 @@ async def announce(args: TelephoneArgs, line: TelephoneLine) -> bool:
     }
     try:
         async with (
-            httpx.AsyncClient(verify=_ssl_context(), timeout=line.ring_seconds) as http,
+            httpx2.AsyncClient(verify=_ssl_context(), timeout=line.ring_seconds) as http,
             http.stream("POST", str(args.call_webhook_url), content=body, headers=headers) as reply,
         ):
             if reply.is_success:
                 return True
             cause = f"status {reply.status_code}"
-    except httpx.HTTPError as error:
+    except httpx2.HTTPError as error:
         cause = repr(error)
     logger.warning("--call-webhook-url was not told of call %s: %s", line.id, cause)
     return False
