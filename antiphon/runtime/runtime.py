@@ -76,8 +76,10 @@ class Runtime(Models):
                 except RequestError as error:
                     raise StartupError(f"--lora-modules {name}={folder}: {error}") from None
             self.admission = self._admission()
-            self.transcripts = self.store and TranscriptQueue(
-                self.store, self, self.accounts, self.admission
+            self.transcripts = (
+                TranscriptQueue(self.store, self, self.accounts, self.admission)
+                if self.store
+                else None
             )
             if settings.loads_eagerly:
                 self.manager.load_usual()
