@@ -138,14 +138,18 @@ export class View {
   /** Keeps the end of the sheet in sight, unless the reader has scrolled back or edits a line. */
   followEnd() {
     const { list, sheet } = this.parts;
-    let [following, top] = [true, 0];
+    let [following, top, height] = [true, 0, 0];
+    const measure = () => ([top, height] = [sheet.scrollTop, sheet.clientHeight]);
     sheet.onscroll = () => {
       const atEnd = sheet.scrollHeight - sheet.scrollTop - sheet.clientHeight < NEAR_THE_END;
-      following = atEnd || (following && sheet.scrollTop >= top);
-      top = sheet.scrollTop;
+      // A sheet that grows scrolls back too, and that is not the reader's doing.
+      const readerWentBack = sheet.scrollTop < top && sheet.clientHeight === height;
+      following = atEnd || (following && !readerWentBack);
+      measure();
     };
     const sizes = new ResizeObserver(() => {
       if (following && !list.querySelector("textarea")) sheet.scrollTo(0, sheet.scrollHeight);
+      measure();
     });
     sizes.observe(sheet);
     sizes.observe(list);

@@ -25,6 +25,20 @@ WATCH = """() => {
     seen.tentative ||= Boolean(document.querySelector(".line .tentative")?.textContent);
   }).observe(document.body, { subtree: true, childList: true, attributes: true });
 }"""
+# The browser scrolls back as the sheet grows, and tells of it only after the list has grown too.
+GROW_SHEET_THEN_LIST = """async (sheet, withinAFrame) => {
+  const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  const list = sheet.querySelector("ol");
+  sheet.style.marginTop = "100px";
+  list.style.minHeight = "2000px";
+  for (let count = 0; count < 3; count++) await frame();
+  sheet.style.marginTop = "0";
+  if (withinAFrame) sheet.getBoundingClientRect(); // which forces a layout
+  else await frame();
+  list.style.minHeight = "3000px";
+  for (let count = 0; count < 3; count++) await frame();
+  return sheet.scrollHeight - sheet.scrollTop - sheet.clientHeight;
+}"""
 ODD_DEVICE = """window.AudioContext = class extends AudioContext {
   constructor(options) { super({ sampleRate: 88200, ...options }); }
 };"""
@@ -144,6 +158,18 @@ def test_a_press_stays_with_its_button_when_new_lines_move_it(page, visit, fake_
     expect(panel.locator(".line.done")).to_have_count(12)
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     expect(field).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("within_a_frame", [True, False])
+def test_the_end_is_still_followed_when_a_notice_gives_its_room_back(
+    page, visit, fake_url, within_a_frame
+):
+    page.add_init_script(SCRIPTED_MICROPHONE)
+    panel = visit("transcribe", fake_url)
+    start_listening(panel)
+    feed_microphone(page, tones(0.6, "please", 1.0))
+    expect(panel.locator(".line.done")).to_have_count(1)
+    assert panel.locator(".sheet").evaluate(GROW_SHEET_THEN_LIST, within_a_frame) <= 1
 
 
 def test_captions_are_translated_with_the_chosen_model_and_vocabulary(
