@@ -37,7 +37,7 @@ class ScriptedServer(ThreadingHTTPServer):
     headers as a third, or to None, which hangs up. `probe_script` answers Antiphon's own probes.
     """
 
-    request_queue_size = 128
+    request_queue_size = 128  # with the usual 5, a burst of connections waits for TCP's retries
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
